@@ -1,0 +1,23 @@
+//! The harness of the black-box tests: it starts servers and talks to them over TCP.
+//!
+//! - [`Server`] runs forebay, Redis or Valkey in a folder and on a port of its own.
+//! - [`Client`] sends commands and returns each [`Reply`] exactly as it was typed on the wire.
+//! - [`same_as_redis`] and [`Server::converse`] play a conversation written out in the test.
+//!
+//! Everything here panics on failure, and a failing test prints the logs of its processes.
+
+mod client;
+mod conversation;
+mod process;
+mod programs;
+mod reply;
+mod server;
+mod wait;
+
+pub use client::{Client, encode, words};
+pub use conversation::same_as_redis;
+pub use process::{Process, Signal, stdout_of};
+pub use programs::{binary, peer, repository};
+pub use reply::Reply;
+pub use server::{Port, Server, TINY};
+pub use wait::{PATIENCE, wait_for, wait_until};
