@@ -1,5 +1,6 @@
 //! Memory that direct I/O accepts.
 
+use std::io;
 use std::ops::{Deref, DerefMut};
 
 /// The unit of direct I/O, and the largest sector that a write may tear.
@@ -34,4 +35,17 @@ impl DerefMut for AlignedBuf {
         let len = self.storage.len() - BLOCK_BYTES;
         &mut self.storage[self.start..][..len]
     }
+}
+
+/// Refuses a direct write that is not whole blocks, even where the filesystem would let it pass.
+pub(super) fn check_direct_write(offset: u64, bytes: &[u8]) -> io::Result<()> {
+    let bits = offset | (bytes.as_ptr().addr() | bytes.len()) as u64;
+    if bytes.is_empty() || bits.is_multiple_of(BLOCK_BYTES as u64) {
+        return Ok(());
+    }
+    let message = format!(
+        "a direct write of {} bytes at byte {offset} is not aligned",
+        bytes.len()
+    );
+    Err(io::Error::new(io::ErrorKind::InvalidInput, message))
 }

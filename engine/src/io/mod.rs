@@ -4,6 +4,8 @@
 //! complete on another thread.
 
 mod buffer;
+mod os;
+mod sim;
 
 use std::any::Any;
 use std::io;
@@ -11,6 +13,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use buffer::{AlignedBuf, BLOCK_BYTES};
+pub use os::{Access, Backend, open};
+pub use sim::{Counts, Operation, SimDisk, SyncSite};
 
 /// A store's directory. Changes to names are durable only after [`Disk::sync_directory`].
 pub trait Disk: Send + Sync {
@@ -27,6 +31,7 @@ pub trait Disk: Send + Sync {
     /// Removes a name. The space returns when the last handle closes.
     fn remove(&self, name: &str) -> io::Result<()>;
     /// Makes every earlier creation, rename and removal durable.
+    #[track_caller]
     fn sync_directory(&self) -> io::Result<()>;
     /// The size of the filesystem, and what is left of it.
     fn space(&self) -> io::Result<Space>;
@@ -48,6 +53,7 @@ pub trait File: Any + Send + Sync {
     /// Cuts the file to `len` bytes.
     fn truncate(&self, len: u64) -> io::Result<()>;
     /// Makes earlier writes durable. After a failure they may be lost whatever later calls say.
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
     /// Asks the kernel to forget the file's clean pages.
     fn drop_cache(&self);
