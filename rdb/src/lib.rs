@@ -1,0 +1,36 @@
+//! Redis's RDB files and `DUMP` payloads, read and written as a series of [`Event`]s.
+//!
+//! Memory use follows the largest element, not the largest key, and no length in the input is
+//! trusted further than the bytes that follow it.
+//!
+//! ```
+//! use forebay_rdb::{Error, Event, Key, Kind, Target, Writer};
+//!
+//! let mut writer = Writer::file(Vec::new(), Target::Redis7_2);
+//! let key = Key { db: 0, name: b"jobs", kind: Kind::List, deadline_ms: None, len: 1, bytes: 4 };
+//! for event in [Event::Begin(key), Event::Element(b"ping"), Event::End] {
+//!     writer.write(event)?;
+//! }
+//! let file = writer.finish()?;
+//!
+//! let mut elements = Vec::new();
+//! forebay_rdb::read_file(&mut &file[..], None, |event| {
+//!     if let Event::Element(element) = event {
+//!         elements.push(element.to_vec());
+//!     }
+//!     Ok::<_, Error>(())
+//! })?;
+//! assert_eq!(elements, [b"ping"]);
+//! # Ok::<_, Box<dyn std::error::Error>>(())
+//! ```
+
+mod error;
+mod event;
+mod format;
+mod read;
+mod write;
+
+pub use error::{Cause, Error};
+pub use event::{Consumer, Event, Fields, Group, Idempotence, Key, Kind, StreamId, StreamInfo};
+pub use read::{Payload, read_file};
+pub use write::{Target, Writer};

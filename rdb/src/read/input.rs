@@ -1,0 +1,203 @@
+//! Buffered input with a running checksum, and the format's lengths and strings.
+//!
+//! The buffer grows only once it is full of bytes that really arrived.
+
+use std::io::{ErrorKind, Read};
+use std::ops::Range;
+
+use crc_fast::Digest;
+
+use super::lzf;
+use crate::format::{LENGTH_32, LENGTH_64, crc64};
+use crate::{Cause, Error};
+
+const BUFFER_BYTES: usize = 256 << 10;
+/// Twice Redis's default limit on a value, and its limit on a listpack.
+const STRING_BYTES_MAX: u64 = 1 << 30;
+
+pub struct Input<'r> {
+    source: &'r mut dyn Read,
+    source_bytes: Option<u64>,
+    buffer: Vec<u8>,
+    unread: Range<usize>,
+    /// The offset of the buffer's first byte. `digest` covers all before it.
+    base: u64,
+    digest: Digest,
+    /// The last string, if it was compressed or stored as a number.
+    decoded: Vec<u8>,
+}
+
+/// What can stand at the start of a string.
+enum Prefix {
+    Length(u64),
+    Encoded(u8),
+}
+
+impl<'r> Input<'r> {
+    pub fn new(source: &'r mut dyn Read, source_bytes: Option<u64>) -> Self {
+        let capacity = source_bytes
+            .unwrap_or(u64::MAX)
+            .clamp(16, BUFFER_BYTES as u64);
+        Self {
+            source,
+            source_bytes,
+            buffer: vec![0; capacity as usize],
+            unread: 0..0,
+            base: 0,
+            digest: crc64(),
+            decoded: Vec::new(),
+        }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.base + self.unread.start as u64
+    }
+
+    pub fn malformed(&self, what: &'static str) -> Error {
+        Cause::Malformed(what).at(self.offset())
+    }
+
+    /// The CRC-64 of all that was consumed.
+    pub fn checksum(&mut self) -> u64 {
+        self.discard_consumed();
+        self.digest.finalize()
+    }
+
+    /// The next `len` bytes, or fewer where the input ends, without consuming them.
+    pub fn peek(&mut self, len: usize) -> Result<&[u8], Error> {
+        self.fill(len)?;
+        Ok(&self.buffer[self.unread.start..][..len.min(self.unread.len())])
+    }
+
+    fn discard_consumed(&mut self) {
+        self.digest.update(&self.buffer[..self.unread.start]);
+        self.base = self.offset();
+        self.buffer.copy_within(self.unread.clone(), 0);
+        self.unread = 0..self.unread.len();
+    }
+
+    #[cold]
+    fn fill(&mut self, len: usize) -> Result<(), Error> {
+        self.discard_consumed();
+        while self.unread.end < len {
+            if self.unread.end == self.buffer.len() {
+                self.buffer.resize(len.min(self.buffer.len() * 2), 0);
+            }
+            match self.source.read(&mut self.buffer[self.unread.end..]) {
+                Ok(0) => break,
+                Ok(read) => self.unread.end += read,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(Cause::Io(error).at(self.base + self.unread.end as u64)),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn consume(&mut self, len: u64) -> Result<Range<usize>, Error> {
+        if (self.unread.len() as u64) < len {
+            self.require(len)?;
+        }
+        let start = self.unread.start;
+        self.unread.start += len as usize;
+        Ok(start..self.unread.start)
+    }
+
+    #[cold]
+    fn require(&mut self, len: u64) -> Result<(), Error> {
+        let offset = self.offset();
+        if self
+            .source_bytes
+            .is_some_and(|total| len > total.saturating_sub(offset))
+        {
+            return Err(Cause::Truncated.at(offset));
+        }
+        if len > STRING_BYTES_MAX {
+            return Err(Cause::TooLarge(len).at(offset));
+        }
+        self.fill(len as usize)?;
+        if (self.unread.len() as u64) < len {
+            return Err(Cause::Truncated.at(offset));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn bytes(&mut self, len: u64) -> Result<&[u8], Error> {
+        let range = self.consume(len)?;
+        Ok(&self.buffer[range])
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Error> {
+        let mut array = [0; N];
+        array.copy_from_slice(self.bytes(N as u64)?);
+        Ok(array)
+    }
+
+    #[inline]
+    pub fn byte(&mut self) -> Result<u8, Error> {
+        Ok(self.array::<1>()?[0])
+    }
+
+    /// A time in Unix milliseconds. A negative one stands for none.
+    pub fn time_ms(&mut self) -> Result<Option<u64>, Error> {
+        Ok(u64::try_from(i64::from_le_bytes(self.array()?)).ok())
+    }
+
+    #[inline]
+    fn prefix(&mut self) -> Result<Prefix, Error> {
+        let first = self.byte()?;
+        let low = first & 0x3f;
+        Ok(match first {
+            0x00..0x40 => Prefix::Length(low.into()),
+            0x40..0x80 => Prefix::Length(u16::from_be_bytes([low, self.byte()?]).into()),
+            LENGTH_32 => Prefix::Length(u32::from_be_bytes(self.array()?).into()),
+            LENGTH_64 => Prefix::Length(u64::from_be_bytes(self.array()?)),
+            0xc0.. => Prefix::Encoded(low),
+            _ => return Err(self.malformed("a length has an unknown width")),
+        })
+    }
+
+    /// A length, which is also how the format stores most other numbers.
+    pub fn length(&mut self) -> Result<u64, Error> {
+        match self.prefix()? {
+            Prefix::Length(len) => Ok(len),
+            Prefix::Encoded(_) => Err(self.malformed("a string stands where a length belongs")),
+        }
+    }
+
+    #[inline]
+    pub fn string(&mut self) -> Result<&[u8], Error> {
+        let number = match self.prefix()? {
+            Prefix::Length(len) => return self.bytes(len),
+            Prefix::Encoded(0) => i8::from_le_bytes(self.array()?).into(),
+            Prefix::Encoded(1) => i16::from_le_bytes(self.array()?).into(),
+            Prefix::Encoded(2) => i32::from_le_bytes(self.array()?),
+            Prefix::Encoded(3) => return self.compressed_string(),
+            Prefix::Encoded(_) => return Err(self.malformed("a string has an unknown encoding")),
+        };
+        self.decoded.clear();
+        self.decoded
+            .extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        Ok(&self.decoded)
+    }
+
+    /// Reads a string that has to outlive the next read.
+    pub fn string_into(&mut self, copy: &mut Vec<u8>) -> Result<(), Error> {
+        copy.clear();
+        copy.extend_from_slice(self.string()?);
+        Ok(())
+    }
+
+    fn compressed_string(&mut self) -> Result<&[u8], Error> {
+        let offset = self.offset();
+        let (stored_len, len) = (self.length()?, self.length()?);
+        if len > STRING_BYTES_MAX {
+            return Err(Cause::TooLarge(len).at(offset));
+        }
+        let stored = self.consume(stored_len)?;
+        lzf::decompress(&self.buffer[stored], len as usize, &mut self.decoded)
+            .ok_or_else(|| Cause::Malformed("a string does not decompress").at(offset))
+    }
+}

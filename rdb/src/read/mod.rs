@@ -1,0 +1,205 @@
+//! Reading: the frames around values, which are a file and a `DUMP` payload.
+
+mod input;
+mod lzf;
+mod packed;
+mod skip;
+mod stream;
+mod value;
+
+use std::io::Read;
+
+use self::input::Input;
+use crate::format::{crc64, opcode};
+use crate::{Cause, Error, Event, Key, Kind};
+
+/// The two lines of servers, which give different meanings to the newer type bytes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Family {
+    Redis,
+    Valkey,
+}
+
+impl Family {
+    fn of_version(version: u32) -> Result<Self, Cause> {
+        match version {
+            // Files have had a checksum since version 5.
+            5..=14 => Ok(Family::Redis),
+            80 => Ok(Family::Valkey),
+            _ => Err(Cause::Version(version)),
+        }
+    }
+}
+
+/// Ends a read. The two are kept apart so that the input's faults can be given their key.
+enum Stop<E> {
+    Input(Error),
+    Sink(E),
+}
+
+impl<E> From<Error> for Stop<E> {
+    fn from(error: Error) -> Self {
+        Stop::Input(error)
+    }
+}
+
+impl<E: From<Error>> Stop<E> {
+    fn into_error(self) -> E {
+        match self {
+            Stop::Input(error) => error.into(),
+            Stop::Sink(error) => error,
+        }
+    }
+}
+
+/// Receives events.
+trait Sink<E> {
+    fn emit(&mut self, event: Event<'_>) -> Result<(), Stop<E>>;
+}
+
+impl<E, F: FnMut(Event<'_>) -> Result<(), E>> Sink<E> for F {
+    #[inline]
+    fn emit(&mut self, event: Event<'_>) -> Result<(), Stop<E>> {
+        self(event).map_err(Stop::Sink)
+    }
+}
+
+const UNNAMED: Key<'static> = Key {
+    db: 0,
+    name: b"",
+    kind: Kind::String,
+    deadline_ms: None,
+    len: 0,
+    bytes: 0,
+};
+
+/// Reads a whole RDB file, and stops at the first error of the input or of `sink`.
+///
+/// The checksum comes last, so events are known to be undamaged only once this returns `Ok`.
+/// `source_bytes`, where the size is known, lets a damaged length be refused without reading on.
+pub fn read_file<E: From<Error>>(
+    source: &mut dyn Read,
+    source_bytes: Option<u64>,
+    mut sink: impl FnMut(Event<'_>) -> Result<(), E>,
+) -> Result<(), E> {
+    let input = &mut Input::new(source, source_bytes);
+    let family = read_header(input)?;
+    read_keys(input, family, &mut sink).map_err(Stop::into_error)?;
+
+    let (offset, computed) = (input.offset(), input.checksum());
+    let stored = u64::from_le_bytes(input.array()?);
+    // `rdbchecksum no` stores zero.
+    if stored != 0 && stored != computed {
+        return Err(Cause::Checksum { stored, computed }.at(offset).into());
+    }
+    if !input.peek(1)?.is_empty() {
+        return Err(Cause::Trailing.at(input.offset()).into());
+    }
+    Ok(())
+}
+
+fn read_header(input: &mut Input) -> Result<Family, Error> {
+    let header = input.peek(9)?;
+    let Some(digits) = header
+        .strip_prefix(b"REDIS")
+        .or(header.strip_prefix(b"VALKEY"))
+    else {
+        return Err(Cause::Foreign(describe_foreign(header)).at(0));
+    };
+    let version = str::from_utf8(digits)
+        .ok()
+        .and_then(|text| text.parse().ok());
+    let foreign = Cause::Foreign(describe_foreign(header));
+    input.bytes(9)?;
+    version
+        .ok_or(foreign)
+        .and_then(Family::of_version)
+        .map_err(|cause| cause.at(0))
+}
+
+fn describe_foreign(start: &[u8]) -> String {
+    match start {
+        [] => "it is empty".into(),
+        [0x1f, 0x8b, ..] => "it is compressed with gzip; unpack it first".into(),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is compressed with zstd; unpack it first".into(),
+        [b'*', b'0'..=b'9', ..] => "it is an append-only file; have Redis load it and SAVE".into(),
+        _ => format!("it starts with \"{}\"", start.escape_ascii()),
+    }
+}
+
+fn read_keys<E>(input: &mut Input, family: Family, sink: &mut impl Sink<E>) -> Result<(), Stop<E>> {
+    let (mut db, mut deadline_ms, mut name) = (0, None, Vec::new());
+    loop {
+        match input.byte()? {
+            opcode::END => return Ok(()),
+            opcode::SELECT_DB => db = input.length()?,
+            opcode::DEADLINE_MS => deadline_ms = Some(input.time_ms()?.unwrap_or(0)),
+            opcode::DEADLINE_S => {
+                deadline_ms = Some(u64::from(u32::from_le_bytes(input.array()?)) * 1000);
+            }
+            opcode @ opcode::KEY_META_OR_SLOT_IMPORT.. => {
+                if let Some(what) = skip::annotation(input, family, opcode)? {
+                    sink.emit(Event::Ignored(what))?;
+                }
+            }
+            encoding => {
+                let encoding = value::Encoding::new(input, family, encoding)?;
+                input.string_into(&mut name)?;
+                let key = Key {
+                    db,
+                    name: &name,
+                    deadline_ms: deadline_ms.take(),
+                    ..UNNAMED
+                };
+                value::read(input, encoding, key, sink).map_err(|stop| match stop {
+                    Stop::Input(error) => Stop::Input(Error {
+                        key: Some(name.clone()),
+                        ..error
+                    }),
+                    Stop::Sink(_) => stop,
+                })?;
+            }
+        }
+    }
+}
+
+/// The argument of `RESTORE`, with a good version and checksum.
+#[derive(Debug, Clone, Copy)]
+pub struct Payload<'a> {
+    value: &'a [u8],
+    family: Family,
+}
+
+impl<'a> Payload<'a> {
+    /// Checks the footer.
+    pub fn new(bytes: &'a [u8]) -> Result<Self, Error> {
+        let truncated = || Cause::Truncated.at(bytes.len() as u64);
+        let (covered, stored) = bytes.split_last_chunk().ok_or_else(truncated)?;
+        let (value, version) = covered.split_last_chunk().ok_or_else(truncated)?;
+        let family = Family::of_version(u16::from_le_bytes(*version).into())
+            .map_err(|cause| cause.at(value.len() as u64))?;
+        let mut digest = crc64();
+        digest.update(covered);
+        let (stored, computed) = (u64::from_le_bytes(*stored), digest.finalize());
+        if stored != computed {
+            return Err(Cause::Checksum { stored, computed }.at(covered.len() as u64));
+        }
+        Ok(Self { value, family })
+    }
+
+    /// Reads the value as one key, with an empty name, in database 0.
+    pub fn read<E: From<Error>>(
+        &self,
+        mut sink: impl FnMut(Event<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut source = self.value;
+        let input = &mut Input::new(&mut source, Some(self.value.len() as u64));
+        let mut first = input.byte()?;
+        if first == opcode::KEY_META_OR_SLOT_IMPORT {
+            skip::annotation(input, self.family, first)?;
+            first = input.byte()?;
+        }
+        let encoding = value::Encoding::new(input, self.family, first)?;
+        value::read(input, encoding, UNNAMED, &mut sink).map_err(Stop::into_error)
+    }
+}

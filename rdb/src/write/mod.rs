@@ -1,0 +1,149 @@
+//! Writing. Every type but the stream has a plain encoding that all servers load and that needs
+//! no more than one element at a time, so that is the one used.
+
+mod node;
+mod output;
+mod stream;
+
+use std::io::{self, Write};
+
+use self::output::Output;
+use self::stream::StreamWriter;
+use crate::format::{encoding, opcode};
+use crate::{Event, Key, Kind};
+
+/// The oldest server that has to load the output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    /// Redis 7.2 and every Valkey. They know no idempotent adds, so those events are dropped, and
+    /// released entries go to a consumer named `released`.
+    Redis7_2,
+    /// Redis 8.8, which holds all that events can say.
+    Redis8_8,
+}
+
+impl Target {
+    fn version(self) -> u16 {
+        match self {
+            Target::Redis7_2 => 11,
+            Target::Redis8_8 => 14,
+        }
+    }
+}
+
+/// Turns events into a file or a `DUMP` payload.
+///
+/// A key whose events do not match its counts is an error of the kind `InvalidInput`.
+pub struct Writer<W> {
+    output: Output<W>,
+    target: Target,
+    is_file: bool,
+    db: Option<u64>,
+    /// The elements that the current key still owes.
+    owed: u64,
+    stream: Option<StreamWriter>,
+}
+
+impl<W: Write> Writer<W> {
+    /// Starts an RDB file.
+    pub fn file(sink: W, target: Target) -> Self {
+        let mut writer = Self {
+            is_file: true,
+            ..Self::payload(sink, target)
+        };
+        writer
+            .output
+            .bytes(format!("REDIS{:04}", target.version()).as_bytes());
+        writer
+    }
+
+    /// Starts a `DUMP` payload, which holds one key without its name and deadline.
+    pub fn payload(sink: W, target: Target) -> Self {
+        Self {
+            output: Output::new(sink),
+            target,
+            is_file: false,
+            db: None,
+            owed: 0,
+            stream: None,
+        }
+    }
+
+    /// Adds the next event.
+    pub fn write(&mut self, event: Event<'_>) -> io::Result<()> {
+        if let Event::Element(_) | Event::Field(..) | Event::Scored(..) | Event::Entry(..) = event {
+            self.owed = self.owed.checked_sub(1).ok_or_else(miscounted)?;
+        }
+        match event {
+            Event::Begin(key) => self.begin(key),
+            Event::Element(element) => self.output.string(element),
+            Event::Field(field, value) => {
+                self.output.string(field);
+                self.output.string(value);
+            }
+            Event::Scored(member, score) => {
+                self.output.string(member);
+                self.output.bytes(&score.to_le_bytes());
+            }
+            Event::End if self.owed != 0 => return Err(miscounted()),
+            Event::End => {
+                if let Some(stream) = self.stream.take() {
+                    stream.finish(&mut self.output);
+                }
+            }
+            _ => self
+                .stream
+                .as_mut()
+                .ok_or_else(miscounted)?
+                .write(&mut self.output, event)?,
+        }
+        self.output.flush_if_full()
+    }
+
+    fn begin(&mut self, key: Key<'_>) {
+        let output = &mut self.output;
+        if self.is_file && self.db.replace(key.db) != Some(key.db) {
+            output.byte(opcode::SELECT_DB);
+            output.length(key.db);
+        }
+        if self.is_file && key.deadline_ms.is_some() {
+            output.byte(opcode::DEADLINE_MS);
+            output.time_ms(key.deadline_ms);
+        }
+        output.byte(match (key.kind, self.target) {
+            (Kind::String, _) => encoding::STRING,
+            (Kind::List, _) => encoding::LIST,
+            (Kind::Set, _) => encoding::SET,
+            (Kind::Hash, _) => encoding::HASH,
+            (Kind::SortedSet, _) => encoding::SORTED_SET,
+            (Kind::Stream, Target::Redis7_2) => encoding::STREAM_7_2,
+            (Kind::Stream, Target::Redis8_8) => encoding::STREAM_8_8,
+        });
+        if self.is_file {
+            output.string(key.name);
+        }
+        self.owed = key.len;
+        match key.kind {
+            Kind::String => self.owed = 1,
+            Kind::Stream => self.stream = Some(StreamWriter::begin(output, self.target, key)),
+            _ => output.length(key.len),
+        }
+    }
+
+    /// Writes the footer, and returns the sink without flushing it.
+    pub fn finish(mut self) -> io::Result<W> {
+        if self.is_file {
+            self.output.byte(opcode::END);
+        } else {
+            self.output.bytes(&self.target.version().to_le_bytes());
+        }
+        self.output.finish()
+    }
+}
+
+fn miscounted() -> io::Error {
+    io::Error::new(
+        io::ErrorKind::InvalidInput,
+        "a key's events do not match its type and counts",
+    )
+}
