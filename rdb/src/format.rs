@@ -71,16 +71,14 @@ pub fn crc64() -> Digest {
 }
 
 /// How many bytes repeat a listpack item's size behind it, at 7 bits each.
-///
-/// Redis spends one more than needed on the largest size of each width but the first.
 pub fn back_length_bytes(item_bytes: usize) -> usize {
-    match item_bytes {
-        0..=127 => 1,
-        128..16_383 => 2,
-        16_383..2_097_151 => 3,
-        2_097_151..268_435_455 => 4,
-        _ => 5,
-    }
+    (item_bytes | 1).ilog2() as usize / 7 + 1
+}
+
+/// Whether servers disagree on an item of this size. Redis before 8.8 and Valkey before 9.1 put
+/// a zero in front of its back length, and neither kind of server reads the other's form.
+pub fn is_disputed_size(item_bytes: usize) -> bool {
+    matches!(item_bytes, 0x3fff | 0x1f_ffff | 0xfff_ffff)
 }
 
 #[cfg(test)]

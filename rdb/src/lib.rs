@@ -33,4 +33,4 @@ mod write;
 pub use error::{Cause, Error};
 pub use event::{Consumer, Event, Fields, Group, Idempotence, Key, Kind, StreamId, StreamInfo};
 pub use read::{Payload, read_file};
-pub use write::{Target, Writer};
+pub use write::{Concessions, Target, Writer};

@@ -1,6 +1,6 @@
 //! The containers that pack many short items into one string: listpack, ziplist and intset.
 
-use crate::format::{LISTPACK_HEADER_BYTES, PACK_END, back_length_bytes};
+use crate::format::{LISTPACK_HEADER_BYTES, PACK_END, back_length_bytes, is_disputed_size};
 use crate::{Cause, Error};
 
 /// A ziplist starts with its size, the offset of its last item and its number of items.
@@ -139,7 +139,9 @@ impl<'a> Packed<'a> {
             0xf4 => self.signed(8)?,
             _ => return None,
         };
-        self.take(back_length_bytes(before - self.rest.len()))?;
+        let size = before - self.rest.len();
+        let is_padded = is_disputed_size(size) && self.rest.first() == Some(&0);
+        self.take(back_length_bytes(size) + usize::from(is_padded))?;
         Some(item)
     }
 

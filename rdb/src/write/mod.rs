@@ -15,8 +15,7 @@ use crate::{Event, Key, Kind};
 /// The oldest server that has to load the output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Target {
-    /// Redis 7.2 and every Valkey. They know no idempotent adds, so those events are dropped, and
-    /// released entries go to a consumer named `released`.
+    /// Redis 7.2 and Valkey, at the price of the [`Concessions`].
     Redis7_2,
     /// Redis 8.8, which holds all that events can say.
     Redis8_8,
@@ -31,6 +30,18 @@ impl Target {
     }
 }
 
+/// How often streams could not be written exactly for [`Target::Redis7_2`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Concessions {
+    /// Released entries that were given to a consumer named `released`.
+    pub released_entries: u64,
+    /// Streams whose settings and memory of idempotent adds were left out.
+    pub idempotent_streams: u64,
+    /// Streams that Redis 8.8 and Valkey 9.1 cannot read in this form, because they hold a name or
+    /// value of exactly 16,378, 2,097,146 or 268,435,450 bytes. No form of those suits all servers.
+    pub disputed_streams: u64,
+}
+
 /// Turns events into a file or a `DUMP` payload.
 ///
 /// A key whose events do not match its counts is an error of the kind `InvalidInput`.
@@ -42,6 +53,7 @@ pub struct Writer<W> {
     /// The elements that the current key still owes.
     owed: u64,
     stream: Option<StreamWriter>,
+    concessions: Concessions,
 }
 
 impl<W: Write> Writer<W> {
@@ -66,6 +78,7 @@ impl<W: Write> Writer<W> {
             db: None,
             owed: 0,
             stream: None,
+            concessions: Concessions::default(),
         }
     }
 
@@ -73,6 +86,11 @@ impl<W: Write> Writer<W> {
     pub fn write(&mut self, event: Event<'_>) -> io::Result<()> {
         if let Event::Element(_) | Event::Field(..) | Event::Scored(..) | Event::Entry(..) = event {
             self.owed = self.owed.checked_sub(1).ok_or_else(miscounted)?;
+        }
+        if self.target == Target::Redis7_2 {
+            self.concessions.released_entries += u64::from(matches!(event, Event::Released(_)));
+            self.concessions.idempotent_streams +=
+                u64::from(matches!(event, Event::Idempotence(_)));
         }
         match event {
             Event::Begin(key) => self.begin(key),
@@ -88,6 +106,7 @@ impl<W: Write> Writer<W> {
             Event::End if self.owed != 0 => return Err(miscounted()),
             Event::End => {
                 if let Some(stream) = self.stream.take() {
+                    self.concessions.disputed_streams += u64::from(stream.has_padded());
                     stream.finish(&mut self.output);
                 }
             }
@@ -128,6 +147,11 @@ impl<W: Write> Writer<W> {
             Kind::Stream => self.stream = Some(StreamWriter::begin(output, self.target, key)),
             _ => output.length(key.len),
         }
+    }
+
+    /// What the keys so far have had to give up.
+    pub fn concessions(&self) -> Concessions {
+        self.concessions
     }
 
     /// Writes the footer, and returns the sink without flushing it.

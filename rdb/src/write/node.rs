@@ -2,15 +2,18 @@
 
 use std::io::Write;
 
+use super::Target;
 use super::output::Output;
-use crate::format::{LISTPACK_HEADER_BYTES, PACK_END, back_length_bytes, entry_flag};
+use crate::format::{
+    LISTPACK_HEADER_BYTES, PACK_END, back_length_bytes, entry_flag, is_disputed_size,
+};
 use crate::{Fields, StreamId};
 
-#[derive(Default)]
 pub struct Node {
     base: StreamId,
     /// The field names of the first entry, which later ones need not repeat.
     names: Fields,
+    head: Items,
     entries: Items,
     pub len: u64,
     /// The size of the entries' names and values.
@@ -18,6 +21,26 @@ pub struct Node {
 }
 
 impl Node {
+    pub fn new(target: Target) -> Self {
+        let items = || Items {
+            pads: target == Target::Redis7_2,
+            ..Items::default()
+        };
+        Self {
+            base: StreamId::default(),
+            names: Fields::default(),
+            head: items(),
+            entries: items(),
+            len: 0,
+            bytes: 0,
+        }
+    }
+
+    /// Whether any item so far was written in a form that only older servers read.
+    pub fn has_padded(&self) -> bool {
+        self.head.has_padded || self.entries.has_padded
+    }
+
     pub fn push(&mut self, id: StreamId, fields: &Fields) {
         let names = fields.iter().step_by(2);
         if self.len == 0 {
@@ -52,7 +75,7 @@ impl Node {
 
     /// Writes the node and empties it.
     pub fn flush(&mut self, output: &mut Output<impl Write>) {
-        let mut head = Items::default();
+        let head = &mut self.head;
         for number in [self.len, 0, self.names.iter().len() as u64] {
             head.integer(number as i64);
         }
@@ -69,8 +92,11 @@ impl Node {
         output.bytes(&self.entries.bytes);
         output.byte(PACK_END);
 
-        self.entries.bytes.clear();
-        (self.entries.count, self.len, self.bytes) = (0, 0, 0);
+        for items in [head, &mut self.entries] {
+            items.bytes.clear();
+            items.count = 0;
+        }
+        (self.len, self.bytes) = (0, 0);
     }
 }
 
@@ -79,6 +105,9 @@ impl Node {
 struct Items {
     bytes: Vec<u8>,
     count: usize,
+    /// See [`is_disputed_size`].
+    pads: bool,
+    has_padded: bool,
 }
 
 impl Items {
@@ -106,7 +135,9 @@ impl Items {
         self.bytes.extend_from_slice(body);
         // The size again, to be read backwards: the top bit says that more lies to the left.
         let size = head.len() + body.len();
-        let width = back_length_bytes(size);
+        let is_padded = self.pads && is_disputed_size(size);
+        self.has_padded |= is_padded;
+        let width = back_length_bytes(size) + usize::from(is_padded);
         for place in (0..width).rev() {
             let more = if place + 1 < width { 0x80 } else { 0 };
             self.bytes.push((size >> (7 * place)) as u8 & 0x7f | more);

@@ -42,7 +42,7 @@ impl StreamWriter {
             target,
             len: key.len,
             first_id: None,
-            node: Node::default(),
+            node: Node::new(target),
             nodes_left: nodes,
             entries_left: key.len,
             group: None,
@@ -140,6 +140,10 @@ impl StreamWriter {
         output.length(settings.remembered_max);
         output.length(settings.producers);
         self.idempotence = Some(settings);
+    }
+
+    pub fn has_padded(&self) -> bool {
+        self.node.has_padded()
     }
 
     pub fn finish(mut self, output: &mut Output<impl Write>) {
