@@ -1,0 +1,94 @@
+//! `scenario`: promises about memory, disk, restarts and isolation, each beside its target.
+
+mod backlog;
+mod disk;
+mod frameworks;
+mod neighbour;
+mod redis_benchmark;
+mod stage;
+
+use anyhow::Result;
+
+use crate::options::{Label, RunOptions};
+use crate::report::{Figure, Figures, Report};
+use crate::servers::{Fsync, Product, ServerOptions};
+use crate::system::{check_interrupt, scratch_folder};
+use stage::Stage;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    run: RunOptions,
+    #[command(flatten)]
+    servers: ServerOptions,
+    /// The durability of all servers
+    #[arg(long, default_value = "always")]
+    appendfsync: Fsync,
+}
+
+type Script = fn(&Stage) -> Result<Vec<Figure>>;
+
+/// All but `long`.
+const DEFAULT_GROUPS: [&str; 5] = ["backlog", "disk", "isolation", "frameworks", "programs"];
+
+#[rustfmt::skip]
+const SCENARIOS: &[(&str, &str, Script, &str)] = &[
+    ("backlog", "backlog-16kb", backlog::large_jobs, "fill with 250,000 x 16 KiB, kill, restart cold, drain"),
+    ("backlog", "backlog-100b", backlog::small_jobs, "the same with 20 million x 100 B"),
+    ("backlog", "many-lists", backlog::many_lists, "100,000 lists of 200 x 100 B, pushed and popped at random"),
+    ("backlog", "stream", backlog::stream, "a 4 GiB stream of 1 KiB entries, read by a group after a kill"),
+    ("backlog", "delayed", backlog::delayed, "10 million delayed jobs, counted after a kill"),
+    ("disk", "sparse", disk::sparse, "one job in ten of 100,000 x 32 KiB stays behind"),
+    ("disk", "full-disk", disk::full, "a 600 MiB filesystem filled with 50 kB jobs, restarted and drained (needs root)"),
+    ("isolation", "during-checkpoints", neighbour::checkpoints, "a second client's p99 during checkpoints"),
+    ("isolation", "during-compaction", neighbour::compaction, "the same during compaction"),
+    ("isolation", "during-del", neighbour::huge_delete, "the same during DEL of 20 million jobs"),
+    ("isolation", "during-lrem", neighbour::cold_remove, "the same during LREM over 5 million cold jobs"),
+    ("isolation", "stalled-clients", neighbour::stalled_clients, "half-sent requests, and LRANGEs of 500 MiB that nobody reads"),
+    ("frameworks", "celery", frameworks::celery, "a 2 GiB backlog shaped like Celery's"),
+    ("frameworks", "sidekiq", frameworks::sidekiq, "a 2 GiB backlog shaped like Sidekiq's"),
+    ("frameworks", "rq", frameworks::rq, "100,000 x 16 KiB shaped like RQ's jobs, beside Redis"),
+    ("frameworks", "bullmq", frameworks::bullmq, "100,000 x 16 KiB shaped like BullMQ's jobs, beside Redis"),
+    ("frameworks", "bytes-per-key", frameworks::bytes_per_key, "the memory of a million small keys, beside Redis"),
+    ("programs", "redis-benchmark", redis_benchmark::list_tests, "redis-benchmark's list tests, beside Redis"),
+    ("long", "backlog-200m", backlog::huge, "200 million x 100 B, beside 20 million"),
+    ("long", "soak", backlog::soak, "ten minutes of steady pushes and pops"),
+];
+
+pub fn run(args: &Args) -> Result<()> {
+    let scenarios = SCENARIOS
+        .iter()
+        .map(|&(group, name, script, about)| (Label::new(group, name, about), script));
+    let Some(scenarios) = args
+        .run
+        .choose(scenarios.collect(), |row| &row.0, &DEFAULT_GROUPS)?
+    else {
+        return Ok(());
+    };
+    let (products, scale) = (args.servers.products(false)?, args.run.scale(1));
+    scratch_folder(&args.servers.dir)?;
+    let mut report = Report::new(products.iter().map(Product::describe))?;
+    let mut figures = Figures::default();
+    for (label, script) in scenarios {
+        let turns = (0..scale.rounds).flat_map(|_| &products);
+        for product in turns.take_while(|_| check_interrupt().is_ok()) {
+            let subject = format!("{} on {}", label.name, product.name);
+            eprintln!("{subject}: {}", label.about);
+            match script(&Stage {
+                product,
+                options: &args.servers,
+                fsync: args.appendfsync,
+                scale,
+            }) {
+                Ok(measured) => figures.add(&label.name, &product.name, measured),
+                Err(error) => report.note_failure(&subject, &error, product.is_forebay()),
+            }
+        }
+    }
+    report.publish(
+        "scenario",
+        &figures.table().to_string(),
+        &figures,
+        args.run.out.as_deref(),
+    )
+}

@@ -1,0 +1,96 @@
+//! A blocking client for the commands around a measurement.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Leaf, Parser, write_bulk, write_header};
+
+/// Where a server listens.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub address: SocketAddr,
+    pub password: Option<String>,
+    /// Known for a server on this machine, whose CPU time can then be read.
+    pub pid: Option<u32>,
+}
+
+pub struct Client {
+    socket: TcpStream,
+}
+
+impl Client {
+    /// Returns once the server has accepted the connection and answered on it.
+    pub fn connect(endpoint: &Endpoint) -> Result<Self> {
+        let socket = TcpStream::connect_timeout(&endpoint.address, Duration::from_secs(10))
+            .with_context(|| format!("cannot connect to {}", endpoint.address))?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(Duration::from_secs(300)))?;
+        let mut client = Self { socket };
+        if let Some(password) = &endpoint.password {
+            client.call(&["AUTH", password])?;
+        }
+        client.run("PING")?;
+        Ok(client)
+    }
+
+    pub fn into_socket(self) -> TcpStream {
+        self.socket
+    }
+
+    /// Sends a command without waiting for its reply.
+    pub fn send(&mut self, words: &[impl AsRef<[u8]>]) -> Result<()> {
+        let mut request = Vec::new();
+        write_header(&mut request, b'*', words.len());
+        for word in words {
+            write_bulk(&mut request, &[word.as_ref()]);
+        }
+        Ok(self.socket.write_all(&request)?)
+    }
+
+    /// Runs a command and returns the values in its reply, without nesting or nils.
+    pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>> {
+        self.send(words)?;
+        let (mut input, mut parser) = (Vec::new(), Parser::default());
+        let mut block = [0; 16 << 10];
+        loop {
+            let count = self.socket.read(&mut block).context("no reply")?;
+            ensure!(count > 0, "the server closed the connection");
+            input.extend_from_slice(&block[..count]);
+            if let Some(reply) = parser.parse(&input)? {
+                reply.check()?;
+                let values = reply.leaves().filter_map(|leaf| match leaf {
+                    Leaf::Data(data) => Some(data.to_vec()),
+                    _ => None,
+                });
+                return Ok(values.collect());
+            }
+        }
+    }
+
+    /// Like [`Self::call`], for a command and a reply that are text.
+    pub fn run(&mut self, line: &str) -> Result<Vec<String>> {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let values = self.call(&words).with_context(|| line.to_owned())?;
+        let texts = values
+            .iter()
+            .map(|value| String::from_utf8_lossy(value).into_owned());
+        Ok(texts.collect())
+    }
+
+    pub fn count(&mut self, line: &str) -> Result<u64> {
+        let count = self.run(line)?.first().and_then(|text| text.parse().ok());
+        count.with_context(|| format!("{line}: expected a count"))
+    }
+
+    /// One field of `INFO`.
+    pub fn info(&mut self, field: &str) -> Result<Option<String>> {
+        let info = self.run("INFO")?.concat();
+        let value = info
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        Ok(value.map(str::to_owned))
+    }
+}
