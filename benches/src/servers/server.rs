@@ -76,18 +76,18 @@ impl Server {
         Ok(kill_process_group(Pid::from_child(&self.child), signal)?)
     }
 
-    /// Ends the server by `signal` and starts it again with nothing in the page cache.
-    /// Returns the time from that start to the answer to `first_command`.
-    pub fn restart_cold(
-        &mut self,
-        signal: Signal,
-        session: &mut Session,
-        first_command: &str,
-    ) -> Result<Duration> {
+    /// Ends the server by `signal`. Its data stays.
+    pub fn stop(&mut self, signal: Signal) -> Result<()> {
         self.earlier_peak_bytes = self.peak_rss_bytes()?;
         self.signal(signal)?;
         let ended = wait_for(PATIENCE, POLL, || Ok(self.child.try_wait()?.is_some()))?;
         ensure!(ended, "{} does not stop", self.product.name);
+        Ok(())
+    }
+
+    /// Starts the stopped server with nothing in the page cache, and points `session` at it.
+    /// Returns the time from that start to the answer to `first_command`.
+    pub fn start_cold(&mut self, session: &mut Session, first_command: &str) -> Result<Duration> {
         system::evict(&self.data)?;
 
         let start = Instant::now();
@@ -97,7 +97,7 @@ impl Server {
             &self.data,
             self.log.as_file(),
         )?;
-        self.await_answer().map_err(|error| self.explain(error))?;
+        self.await_answer()?;
         session.endpoint = self.endpoint.clone();
         session.call(first_command)?;
         Ok(start.elapsed())

@@ -92,7 +92,7 @@ where
         .caption(metric.title, (FONT, 19))
         .margin(10)
         .x_label_area_size(40)
-        .y_label_area_size(76)
+        .y_label_area_size(86)
         .build_cartesian_2d(-0.3..sweep.values.len() as f64 - 0.7, y_range)?;
     let name_position = |x: &f64| {
         let value = sweep

@@ -149,7 +149,8 @@ fn take_reading(server: &mut Server, Backlog { payloads, jobs, .. }: &Backlog) -
 
     // The restart gets a backlog of its own: it would have emptied the RAM whose worth the drain shows.
     session.run(&fill(size, *jobs))?;
-    let restart = server.restart_cold(Signal::KILL, &mut session, "LINDEX @queue 0")?;
+    server.stop(Signal::KILL)?;
+    let restart = server.start_cold(&mut session, "LINDEX @queue 0")?;
     session.check_length("LLEN @queue")?;
     Ok(Reading {
         push: (&pushed).into(),

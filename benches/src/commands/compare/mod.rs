@@ -151,7 +151,8 @@ impl Contest<'_> {
     fn prepare(&self, server: &mut Server, session: &mut Session) -> Result<()> {
         self.workload.prepare(session)?;
         if self.workload.cold {
-            server.restart_cold(Signal::TERM, session, "PING")?;
+            server.stop(Signal::TERM)?;
+            server.start_cold(session, "PING")?;
         }
         if self.workload.backlog.is_some() {
             server.settle()?;

@@ -37,9 +37,28 @@ impl Striped {
         Ok(Self { session, stripes })
     }
 
+    /// The bytes of the jobs in `@behind`.
+    pub fn live_bytes(&self) -> u64 {
+        self.stripes * Self::JOB_BYTES
+    }
+
+    /// Takes the jobs in `@behind`, which must be all that the store holds.
+    pub fn drain_behind(&mut self) -> Result<()> {
+        let jobs = Jobs::Count(self.stripes);
+        perform(
+            &mut self.session,
+            &single((16, 4), "LPOP @behind", Expect::JOB, jobs),
+        )?;
+        ensure!(
+            self.session.call("DBSIZE")? == ["0"],
+            "the drained store is not empty"
+        );
+        Ok(())
+    }
+
     /// The most disk that the store should take once `@queue` is gone.
     pub fn bound_bytes(&self) -> u64 {
-        self.stripes * Self::JOB_BYTES * 13 / 10 + 128 * MIB
+        self.live_bytes() * 13 / 10 + 128 * MIB
     }
 }
 
@@ -53,13 +72,9 @@ pub fn sparse(stage: &Stage) -> Result<Vec<Figure>> {
         let start = Instant::now();
         let bytes = await_shrinking(server, store.bound_bytes(), Duration::from_secs(30))?;
         let waited = start.elapsed();
-        perform(
-            &mut store.session,
-            &single((16, 4), "LPOP @behind", Expect::JOB, Jobs::Outstanding),
-        )?;
-        store.session.check_length("DBSIZE")?;
+        store.drain_behind()?;
         Ok(vec![
-            Figure::mib("live jobs", store.stripes * Striped::JOB_BYTES),
+            Figure::mib("live jobs", store.live_bytes()),
             Figure::mib("disk within 30 s", bytes).at_most(store.bound_bytes() as f64 / MIB as f64),
             Figure::new("time waited for that", waited.as_secs_f64(), "s"),
             peak_rss(server)?,

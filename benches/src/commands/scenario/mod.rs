@@ -6,6 +6,7 @@ mod frameworks;
 mod neighbour;
 mod redis_benchmark;
 mod stage;
+mod tool;
 
 use anyhow::Result;
 
@@ -51,6 +52,8 @@ const SCENARIOS: &[(&str, &str, Script, &str)] = &[
     ("frameworks", "bullmq", frameworks::bullmq, "100,000 x 16 KiB shaped like BullMQ's jobs, beside Redis"),
     ("frameworks", "bytes-per-key", frameworks::bytes_per_key, "the memory of a million small keys, beside Redis"),
     ("programs", "redis-benchmark", redis_benchmark::list_tests, "redis-benchmark's list tests, beside Redis"),
+    ("programs", "tool-import", tool::import, "forebay-tool import, beside Redis loading the same RDB file"),
+    ("programs", "tool-store", tool::maintain, "forebay-tool inspect, verify, export and compact, beside the device"),
     ("long", "backlog-200m", backlog::huge, "200 million x 100 B, beside 20 million"),
     ("long", "soak", backlog::soak, "ten minutes of steady pushes and pops"),
 ];

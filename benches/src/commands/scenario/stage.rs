@@ -78,7 +78,8 @@ pub fn peak_rss(server: &Server) -> Result<Figure> {
 
 /// Kills the server, and times a cold start up to the answer to `first_command`.
 pub fn crash(server: &mut Server, session: &mut Session, first_command: &str) -> Result<Figure> {
-    let time = server.restart_cold(Signal::KILL, session, first_command)?;
+    server.stop(Signal::KILL)?;
+    let time = server.start_cold(session, first_command)?;
     Ok(Figure::new("first answer after kill -9", time.as_secs_f64(), "s").at_most(1.0))
 }
 
