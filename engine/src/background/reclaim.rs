@@ -1,0 +1,228 @@
+//! Gives disk space back.
+//!
+//! A checkpoint finds the segments that are dead or sparse as it begins. They are freed or
+//! compacted only once it is durable, so that recovery cannot need what was dropped, and once
+//! every older snapshot is gone.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::{AT_ONCE, Job, TICK};
+use crate::engine::Shared;
+use crate::error::{Error, Result};
+use crate::log::liveness::Account;
+use crate::log::write::{Compacted, Compaction};
+use crate::log::{FileName, Ledger, SegmentId, count};
+
+/// Compaction starts when dead bytes pass this fraction of the live ones, plus a segment.
+const WASTE_DIVISOR: u64 = 6;
+/// Bounds the bitmaps that one checkpoint copies.
+const SPARSE_MAX: usize = 128;
+/// Recycled files are kept this long after the last one was freed.
+const RECYCLED_MS: u64 = 2000;
+
+/// What a checkpoint makes unnecessary.
+pub(super) struct Garbage {
+    pin: Arc<()>,
+    /// With the lengths of their files.
+    dead: Vec<(SegmentId, u64)>,
+    sparse: Vec<(SegmentId, Account)>,
+}
+
+#[derive(Default)]
+pub(super) struct Reclaimer {
+    pinned: VecDeque<Garbage>,
+    sparse: VecDeque<(SegmentId, Account)>,
+    compaction: Option<Compaction>,
+    /// Segments that could not be read through, and so stay as they are.
+    unreadable: BTreeSet<SegmentId>,
+    last_freed_ms: u64,
+}
+
+fn sealed(ledger: &Ledger) -> impl Iterator<Item = (SegmentId, &Account)> {
+    ledger
+        .liveness
+        .accounts()
+        .iter()
+        .map(|(&id, account)| (id, account))
+        .filter(|&(id, _)| ledger.is_sealed(id))
+}
+
+impl Reclaimer {
+    /// What a checkpoint would free without copying.
+    pub fn dead_bytes(&self, ledger: &Ledger) -> u64 {
+        let accounts = ledger.liveness.accounts().iter();
+        // A checkpoint seals the cold head's segment.
+        let dead = accounts.filter(|&(&id, account)| {
+            account.live_slots == 0 && (id.is_cold() || ledger.is_sealed(id))
+        });
+        dead.map(|(_, account)| account.file_bytes.max(1)).sum()
+    }
+
+    /// The segments worth compacting, the sparsest first. A queue that is being drained has
+    /// only one or two that are partly dead, so it causes none.
+    pub fn choose_sparse(&self, ledger: &Ledger, is_tight: bool) -> Vec<SegmentId> {
+        let busy = self.compaction.is_some()
+            || !self.sparse.is_empty()
+            || self.pinned.iter().any(|garbage| !garbage.sparse.is_empty());
+        let in_use = || {
+            sealed(ledger)
+                .filter(|(id, account)| account.live_slots > 0 && !self.unreadable.contains(id))
+        };
+        let (file_bytes, mut waste) = in_use().fold((0, 0), |(all, waste), (_, account)| {
+            (all + account.file_bytes, waste + account.wasted_bytes())
+        });
+        let tolerated = (file_bytes - waste) / WASTE_DIVISOR
+            + if is_tight {
+                0
+            } else {
+                ledger.hot.segment_bytes
+            };
+        if busy || waste <= tolerated {
+            return Vec::new();
+        }
+        let worth_it = |account: &Account| account.wasted_bytes() > account.file_bytes / 8 + 8192;
+        let mut sparse: Vec<_> = in_use().filter(|(_, account)| worth_it(account)).collect();
+        sparse.sort_by_key(|(_, account)| {
+            u128::from(account.live_bytes) * 1024 / u128::from(account.held_bytes.max(1))
+        });
+        let needed = sparse
+            .into_iter()
+            .take(SPARSE_MAX)
+            .take_while(|(_, account)| {
+                let needed = waste > tolerated * 3 / 4;
+                waste -= account.wasted_bytes();
+                needed
+            });
+        needed.map(|(id, _)| id).collect()
+    }
+
+    /// Closes the accounts of dead segments, at the start of a checkpoint.
+    pub fn collect(&self, ledger: &mut Ledger, pin: Arc<()>, is_tight: bool) -> Garbage {
+        let dead = sealed(ledger).filter(|(_, account)| account.live_slots == 0);
+        let dead: Vec<_> = dead.map(|(id, account)| (id, account.file_bytes)).collect();
+        for &(id, bytes) in &dead {
+            ledger.liveness.replace(id, None);
+            ledger.doomed_bytes += bytes;
+        }
+        let sparse = self.choose_sparse(ledger, is_tight).into_iter();
+        let sparse = sparse
+            .map(|id| (id, ledger.liveness.accounts()[&id].clone()))
+            .collect();
+        Garbage { pin, dead, sparse }
+    }
+
+    /// Takes over what a checkpoint found, now that it is durable.
+    pub fn accept(&mut self, garbage: Garbage) {
+        self.pinned.push_back(garbage);
+    }
+
+    /// Removes or recycles the dead segments that no snapshot can refer to.
+    pub fn free(&mut self, shared: &Shared) -> Result<()> {
+        while let Some(garbage) = self
+            .pinned
+            .pop_front_if(|garbage| Arc::strong_count(&garbage.pin) == 1)
+        {
+            self.sparse.extend(garbage.sparse);
+            for (id, bytes) in garbage.dead {
+                self.sparse.retain(|(sparse, _)| *sparse != id);
+                self.unreadable.remove(&id);
+                if let Some(compaction) = self.compaction.take_if(|compaction| compaction.id == id)
+                {
+                    compaction.abandon(&shared.fetcher)?;
+                }
+                let spares = &shared.journal.spares;
+                if id.is_cold() || bytes < spares.segment_bytes || !spares.offer(id) {
+                    shared.directory.remove(FileName::Segment(id))?;
+                }
+                shared.fetcher.handles.close(id);
+                shared.state.lock().ledger.doomed_bytes -= bytes;
+                count(&shared.directory.counters.segments_freed, 1);
+                self.last_freed_ms = (shared.clock)();
+                shared.background.wake(Job::Space);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn step(&mut self, shared: &Shared) -> Result<Duration> {
+        self.free(shared)?;
+        if (shared.clock)().abs_diff(self.last_freed_ms) >= RECYCLED_MS {
+            shared.journal.spares.shed(0)?;
+        }
+        let Some(id) = self
+            .compaction
+            .as_ref()
+            .map(|compaction| compaction.id)
+            .or(self.sparse.front().map(|(id, _)| *id))
+        else {
+            return Ok(TICK);
+        };
+        let (started, batches) = (
+            Instant::now(),
+            shared.directory.counters.batches.load(Ordering::Relaxed),
+        );
+        if let Err(error) = self.compact(shared, id) {
+            // The original is untouched, so this is no reason to stop.
+            if !matches!(error, Error::DiskFull(_)) {
+                tracing::warn!("cannot compact a segment: {error}");
+                self.unreadable.insert(id);
+            }
+            self.compaction
+                .take()
+                .map_or(Ok(()), |compaction| compaction.abandon(&shared.fetcher))?;
+            return Ok(TICK);
+        }
+        // While clients write, compaction takes a quarter of the time.
+        let in_use = shared.directory.counters.batches.load(Ordering::Relaxed) != batches;
+        Ok(if in_use && shared.threads {
+            (started.elapsed() * 3).min(TICK)
+        } else {
+            AT_ONCE
+        })
+    }
+
+    fn compact(&mut self, shared: &Shared, id: SegmentId) -> Result<()> {
+        let (level, is_live) = {
+            let state = shared.state.lock();
+            let account = state.ledger.liveness.accounts().get(&id);
+            (
+                state.books.options.compression,
+                account.is_some_and(|account| account.live_slots > 0),
+            )
+        };
+        let Some(compaction) = &mut self.compaction else {
+            if let Some((_, account)) = self.sparse.pop_front().filter(|_| is_live) {
+                self.compaction = Some(Compaction::begin(&shared.fetcher, id, account)?);
+            }
+            return Ok(());
+        };
+        if let Some(Compacted {
+            file_bytes,
+            held_bytes,
+        }) = compaction.step(&shared.fetcher, level)?
+        {
+            self.compaction = None;
+            shared
+                .state
+                .lock()
+                .ledger
+                .liveness
+                .set_compacted(id, file_bytes, held_bytes);
+            count(&shared.directory.counters.compactions, 1);
+            shared.background.wake(Job::Space);
+        }
+        Ok(())
+    }
+
+    /// Frees what can be freed at once, and drops the rest of the work.
+    pub fn finish(&mut self, shared: &Shared) -> Result<()> {
+        self.free(shared)?;
+        self.sparse.clear();
+        self.compaction
+            .take()
+            .map_or(Ok(()), |compaction| compaction.abandon(&shared.fetcher))
+    }
+}

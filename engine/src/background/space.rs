@@ -1,0 +1,84 @@
+//! Keeps the journal supplied with files, and knows how much disk is left.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::TICK;
+use crate::engine::Shared;
+use crate::error::{DiskLimit, Error, Result};
+use crate::store::{Room, State};
+
+const SYNC_INTERVAL_MS: u64 = 1000;
+/// Kept free beside what a checkpoint will write: for the journal of pops, for one compaction,
+/// and for the notes of workers.
+const RESERVE_SEGMENTS: u64 = 3;
+
+pub(super) fn step(shared: &Shared) -> Result<Duration> {
+    let prepared = shared.journal.spares.prepare(true);
+    measure_room(shared)?;
+    let (now_ms, last_sync_ms) = ((shared.clock)(), &shared.background.last_sync_ms);
+    if now_ms.abs_diff(last_sync_ms.load(Ordering::Relaxed)) >= SYNC_INTERVAL_MS
+        || shared.journal.has_dirty_segment()
+    {
+        last_sync_ms.store(now_ms, Ordering::Relaxed);
+        shared.flush(true)?;
+    }
+    match prepared {
+        // The journal's writer tries again when it needs the file, and fails for good then.
+        Err(error @ Error::Io(_)) => tracing::warn!("cannot prepare a journal segment: {error}"),
+        outcome => outcome?,
+    }
+    Ok(TICK)
+}
+
+/// Finds how much new data fits before the reserve, on the filesystem and within the budget.
+pub(crate) fn measure_room(shared: &Shared) -> Result<()> {
+    let spares = &shared.journal.spares;
+    let (ballast, segment_bytes) = (&spares.ballast, spares.segment_bytes);
+    if !ballast.is_held() {
+        ballast.restore(2 * segment_bytes)?;
+    }
+    let (demand, unwritten_bytes) = (
+        Room::demand(&shared.state.lock().ledger),
+        shared.fetcher.cache.lock().unwritten_bytes() as u64,
+    );
+    let (free_bytes, spare_bytes) = (shared.directory.space()?.free_bytes, spares.bytes());
+
+    let mut state = shared.state.lock();
+    let State { ledger, books, .. } = &mut *state;
+    let segments: u64 = ledger
+        .liveness
+        .accounts()
+        .values()
+        .map(|account| account.file_bytes)
+        .sum();
+    let ballast_bytes = if ballast.is_held() { ballast.bytes } else { 0 };
+    let stored = segments + ledger.doomed_bytes + books.manifest.checkpoint_bytes;
+    let dirty_bytes = ledger.work().since(books.checkpointed).dirty_bytes;
+    let reserve =
+        (RESERVE_SEGMENTS * segment_bytes + dirty_bytes + books.manifest.full_bytes) as i64;
+    // Spare files are as good as free space.
+    let on_filesystem = (free_bytes + spare_bytes) as i64 - unwritten_bytes as i64 - reserve;
+    let on_filesystem = if ballast.is_held() {
+        on_filesystem
+    } else {
+        on_filesystem.min(-1)
+    };
+    let in_budget = books.options.disk_bytes.map_or(i64::MAX, |budget| {
+        budget as i64 - (stored + ballast.bytes) as i64 - reserve
+    });
+    books.room = Room {
+        measured_bytes: on_filesystem.min(in_budget),
+        limit: if in_budget < on_filesystem {
+            DiskLimit::Budget
+        } else {
+            DiskLimit::Filesystem
+        },
+        used_bytes: stored + spare_bytes + ballast_bytes,
+        measured_at: demand,
+        stale: false,
+    };
+    let is_tight = books.room.measured_bytes < spare_bytes as i64;
+    drop(state);
+    if is_tight { spares.shed(1) } else { Ok(()) }
+}

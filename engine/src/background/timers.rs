@@ -1,0 +1,86 @@
+//! Removes expired keys, releases deleted data, and measures the process's memory.
+
+use std::time::Duration;
+
+use super::{AT_ONCE, Job, TICK};
+use crate::engine::Shared;
+use crate::error::{Error, Result};
+use crate::keyspace::{Db, Handle, Place, Space};
+use crate::store::{Attempt, Txn};
+
+/// Bounds one turn with the lock.
+const KEYS_PER_STEP: usize = 64;
+/// Memory outside the engine can grow quickly while clients are active.
+const PROBE_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(super) fn step(shared: &Shared) -> Result<Duration> {
+    let probing = probe_memory(shared);
+    let mut attempt = Attempt::default();
+    let (next_ms, ticket) = shared.run(&mut attempt, |txn| {
+        txn.sweep_scratch();
+        Ok(expire_keys(txn).map(|deadline| (deadline + 1).saturating_sub(txn.now_ms())))
+    });
+    if !shared.is_durable(ticket) {
+        shared.background.wake(Job::Journal);
+    }
+    let more_trash = match shared
+        .run(&mut attempt, |txn| txn.empty_trash(KEYS_PER_STEP))
+        .0
+    {
+        Err(error @ Error::Io(_)) => {
+            tracing::warn!("cannot release deleted data yet: {error}");
+            false
+        }
+        outcome => outcome?,
+    };
+    let pause = next_ms?
+        .map_or(TICK, Duration::from_millis)
+        .min(if probing { PROBE_INTERVAL } else { TICK });
+    // A lock that is taken again at once would starve the clients.
+    std::thread::yield_now();
+    Ok(if more_trash { AT_ONCE } else { pause })
+}
+
+/// The key of a space whose deadline comes first.
+fn soonest(txn: &Txn, space: Space) -> Option<(u64, Handle)> {
+    let &(deadline, slot) = txn.keyspace.table_of(space).deadlines.first()?;
+    Some((
+        deadline,
+        Handle {
+            space,
+            place: Place {
+                table: txn.keyspace.map[space.index()],
+                slot,
+            },
+        },
+    ))
+}
+
+/// Removes some keys that are due, and returns the next deadline.
+fn expire_keys(txn: &mut Txn) -> Option<u64> {
+    let mut left = KEYS_PER_STEP;
+    let next_in = |db: Db| loop {
+        let (deadline, handle) = soonest(txn, db.into())?;
+        if left == 0 || !txn.expire_if_due(handle) {
+            return Some(deadline);
+        }
+        left -= 1;
+    };
+    Db::all().filter_map(next_in).min()
+}
+
+/// Learns what the process holds beside the engine's data. Says whether that is on the move.
+fn probe_memory(shared: &Shared) -> bool {
+    let Some(probe) = shared.state.lock().books.options.memory_probe else {
+        return false;
+    };
+    let process_bytes = probe() as usize;
+    let mut state = shared.state.lock();
+    let cache = shared.fetcher.cache.lock();
+    let foreign = process_bytes
+        .saturating_sub(state.keyspace.heap_bytes() + cache.bytes() + cache.unwritten_bytes());
+    let before = state.books.memory.foreign_bytes.unwrap_or(foreign);
+    // It falls slowly, since what was needed once will be needed again.
+    state.books.memory.foreign_bytes = Some(foreign.max(before - before / 16));
+    foreign.abs_diff(before) > 64 << 10
+}

@@ -1,0 +1,13 @@
+//! The stored state from which recovery starts.
+//!
+//! A checkpoint file is a list of changes to slots and accounts: first all of them, then those of
+//! each later checkpoint. The manifest says how much of which file counts, and where the journal
+//! takes over. Replacing the manifest is what makes a checkpoint happen.
+
+mod changes;
+mod file;
+mod manifest;
+
+pub(crate) use changes::Changes;
+pub(crate) use file::{CheckpointWriter, load};
+pub(crate) use manifest::Manifest;

@@ -1,0 +1,133 @@
+//! Group commit: whoever writes the journal writes it for everyone.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use parking_lot::MutexGuard;
+
+use super::Shared;
+use crate::background::Job;
+use crate::error::{Error, Result};
+use crate::io::Access;
+use crate::log::Position;
+use crate::log::write::JournalWriter;
+use crate::store::State;
+
+/// An async caller writes a batch itself only while that is about as quick as a hand-off.
+const INLINE_BYTES_MAX: u64 = 32 << 10;
+const INLINE_NANOS_MAX: u64 = 400_000;
+
+/// A point in the order of transactions.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub(crate) Position);
+
+impl Shared {
+    pub fn is_durable(&self, ticket: Ticket) -> bool {
+        ticket.0 <= self.journal.acknowledged() || self.access == Access::ReadOnly
+    }
+
+    /// Writes all that is pending. With `sync` it is synced even under `everysec`.
+    pub fn flush(&self, sync: bool) -> Result<()> {
+        let mut writer = self.journal.writer.lock();
+        if let Some(stalled) = self.journal.take_stalled(&mut writer) {
+            self.check()?;
+            if self.guard(self.journal.write(&mut writer, stalled))? {
+                self.guard(self.journal.sync())?;
+            }
+            self.progress.notify(usize::MAX);
+        }
+        let state = self.state.lock();
+        self.flush_locked(writer, state, sync)
+    }
+
+    fn flush_locked(
+        &self,
+        mut writer: MutexGuard<JournalWriter>,
+        mut state: MutexGuard<State>,
+        sync: bool,
+    ) -> Result<()> {
+        self.check()?;
+        let (ledger, started) = (&mut state.ledger, Instant::now());
+        let is_small = (1..=INLINE_BYTES_MAX).contains(&ledger.hot.pending_bytes());
+        let blocks_writers = ledger.hot.syncs_every_batch();
+        let batch = ledger
+            .hot
+            .cut(self.journal.synced(), sync, &mut ledger.liveness);
+        drop(state);
+        let must_sync = self.guard(self.journal.write(&mut writer, batch))?;
+        // Under `everysec` later batches are acknowledged while this one is synced.
+        let writer = (blocks_writers || !sync).then_some(writer);
+        if writer.is_none() {
+            self.progress.notify(usize::MAX);
+        }
+        if must_sync {
+            self.guard(self.journal.sync())?;
+        }
+        if is_small && writer.is_some() {
+            self.journal.note_small_batch(started.elapsed());
+        }
+        drop(writer);
+        self.progress.notify(usize::MAX);
+        Ok(())
+    }
+
+    /// Writes the pending batch if nobody else is at it and it will be quick.
+    fn flush_if_quick(&self) -> Option<Result<()>> {
+        if self.journal.batch_nanos.load(Ordering::Relaxed) > INLINE_NANOS_MAX {
+            return None;
+        }
+        let writer = self
+            .journal
+            .writer
+            .try_lock()
+            .filter(|writer| !writer.is_stalled())?;
+        let state = self
+            .state
+            .try_lock()
+            .filter(|state| state.ledger.hot.pending_bytes() <= INLINE_BYTES_MAX)?;
+        Some(self.flush_locked(writer, state, false))
+    }
+
+    /// See [`Engine::durable`](super::Engine::durable). A caller that `may_block` always leads.
+    pub async fn durable(&self, ticket: Ticket, may_block: bool) -> Result<()> {
+        let mut tried = false;
+        loop {
+            let is_settled = || self.is_durable(ticket) && !self.congested.load(Ordering::SeqCst);
+            if is_settled() {
+                return Ok(());
+            }
+            self.check()?;
+            if !self.threads {
+                self.flush(false)?;
+                self.catch_up()?;
+                continue;
+            }
+            if !std::mem::replace(&mut tried, true) && !self.is_durable(ticket) {
+                let flushed = match may_block {
+                    true => (!self.journal.writer.is_locked()).then(|| self.flush(false)),
+                    false => self.flush_if_quick(),
+                };
+                match flushed {
+                    // The journal's thread keeps trying on a full disk.
+                    None | Some(Err(Error::DiskFull(_))) => self.background.wake(Job::Journal),
+                    Some(outcome) => outcome?,
+                }
+                continue;
+            }
+            event_listener::listener!(self.progress => progress);
+            if !is_settled() && self.failure.get().is_none() {
+                progress.await;
+            }
+        }
+    }
+
+    /// Does the background work that congestion waits for, where there are no threads.
+    pub fn catch_up(&self) -> Result<()> {
+        while self.congested.load(Ordering::SeqCst) {
+            Job::Cold.step(self)?;
+            Job::Storage.step(self)?;
+            drop(self.lock());
+        }
+        Ok(())
+    }
+}

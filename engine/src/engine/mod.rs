@@ -1,0 +1,277 @@
+//! The handle that programs hold, and what its threads share.
+
+mod commit;
+mod recovery;
+mod retry;
+mod session;
+mod stats;
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime};
+
+use event_listener::Event;
+use parking_lot::Mutex;
+
+pub use commit::Ticket;
+pub use session::Session;
+pub use stats::Stats;
+
+use crate::background::{Background, Job};
+use crate::error::{Error, Location, Result};
+use crate::io::{self, Access, Disk};
+use crate::log::write::Journal;
+use crate::log::{Directory, Fetcher};
+use crate::options::Options;
+use crate::store::{Attempt, State, Txn};
+
+/// Gives the time in Unix milliseconds.
+pub type Clock = Arc<dyn Fn() -> u64 + Send + Sync>;
+
+/// All that an engine takes from its surroundings, so that a test can supply it.
+pub struct Environment {
+    /// The store's directory.
+    pub disk: Arc<dyn Disk>,
+    /// The time, for expiry and pacing.
+    pub clock: Clock,
+    /// The source of salts and hash keys. It must be secret, and new each time a store is opened.
+    pub seed: u64,
+    /// Without threads, background work happens only in [`Engine::step`] and where a caller
+    /// would otherwise wait for it, so that a run can be repeated exactly.
+    pub threads: bool,
+    /// Under [`Access::ReadOnly`] no file is changed, and transactions must not write.
+    pub access: Access,
+}
+
+impl Environment {
+    /// A real directory, locked, with the system's clock.
+    pub fn system(path: &Path, backend: io::Backend, access: Access) -> Result<Self> {
+        let disk = io::open(path, backend, access).map_err(|cause| {
+            Location {
+                path: path.into(),
+                offset: 0,
+            }
+            .failed("open", cause)
+        })?;
+        let clock = Arc::new(|| {
+            SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_millis() as u64
+        });
+        Ok(Self {
+            disk,
+            clock,
+            seed: RandomState::new().hash_one(()),
+            threads: access == Access::ReadWrite,
+            access,
+        })
+    }
+}
+
+pub(crate) struct Shared {
+    pub state: Mutex<State>,
+    pub directory: Arc<Directory>,
+    pub fetcher: Arc<Fetcher>,
+    pub journal: Journal,
+    pub background: Background,
+    pub clock: Clock,
+    pub threads: bool,
+    pub access: Access,
+    /// Once set, nothing more is changed or acknowledged.
+    pub failure: OnceLock<Error>,
+    pub stopped: Event,
+    /// Whether writers are ahead of the background work, so that replies are held back.
+    pub congested: AtomicBool,
+    /// Notified when the journal advances, congestion ends or the engine stops.
+    pub progress: Event,
+}
+
+impl Shared {
+    pub fn check(&self) -> Result<()> {
+        self.failure
+            .get()
+            .map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    /// Stops the engine for good.
+    pub fn stop(&self, reason: Error) {
+        if self.failure.set(reason.clone()).is_ok() && !matches!(reason, Error::Closed) {
+            tracing::error!(
+                "{reason}; nothing more is acknowledged until the store is opened again"
+            );
+        }
+        self.progress.notify(usize::MAX);
+        self.stopped.notify(usize::MAX);
+        self.background.wake_all();
+    }
+
+    /// Stops the engine after a failed write or sync. A full disk is only passed on.
+    pub fn guard<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| {
+            if !matches!(error, Error::DiskFull(_)) {
+                self.stop(error.clone());
+            }
+        })
+    }
+}
+
+/// Stops the threads when the last handle goes, as the death of the process would.
+struct Owner {
+    shared: Arc<Shared>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Owner {
+    fn shut_down(&self) {
+        self.shared.stop(Error::Closed);
+        self.threads
+            .lock()
+            .drain(..)
+            .for_each(|thread| _ = thread.join());
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}
+
+/// An open store. Clones share it, and any thread may use it.
+///
+/// The directory stays locked until the last clone is dropped. Dropping without
+/// [`Engine::close`] loses nothing that was acknowledged, but the next start replays the journal.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) shared: Arc<Shared>,
+    owner: Arc<Owner>,
+}
+
+impl Engine {
+    /// Opens the store in a directory, or makes one there, and recovers it if need be.
+    pub fn open(directory: impl AsRef<Path>, options: Options) -> Result<Self> {
+        options.validate()?;
+        Self::open_on(
+            Environment::system(directory.as_ref(), options.backend, Access::ReadWrite)?,
+            options,
+        )
+    }
+
+    /// Like [`Engine::open`], on any disk and clock.
+    pub fn open_on(environment: Environment, options: Options) -> Result<Self> {
+        options.validate()?;
+        let shared = recovery::recover(environment, options)?;
+        let owner = Arc::new(Owner {
+            shared: shared.clone(),
+            threads: Mutex::default(),
+        });
+        for job in Job::ALL.into_iter().filter(|_| shared.threads) {
+            owner.threads.lock().push(job.spawn(shared.clone())?);
+        }
+        Ok(Self { shared, owner })
+    }
+
+    /// Runs a transaction, blocking for any data that it needs from disk, and returns once its
+    /// outcome is durable. `operation` may be called more than once; only the last call counts.
+    pub fn transact<T>(&self, operation: impl FnMut(&mut Txn) -> Result<T>) -> Result<T> {
+        self.shared.transact(&mut Attempt::default(), operation)
+    }
+
+    /// Takes the lock, for any number of transactions that are then made durable together.
+    pub fn lock(&self) -> Session<'_> {
+        self.shared.lock()
+    }
+
+    /// Like [`Engine::lock`], but gives up after `timeout`.
+    pub fn try_lock_for(&self, timeout: Duration) -> Option<Session<'_>> {
+        let state = self
+            .shared
+            .state
+            .try_lock()
+            .or_else(|| self.shared.state.try_lock_for(timeout));
+        state.map(|state| Session::new(&self.shared, state))
+    }
+
+    /// Applies new options. The segment size, chunk size and back end stay as they were.
+    pub fn reconfigure(&self, options: &Options) -> Result<()> {
+        self.lock()
+            .run(&mut Attempt::default(), |txn| txn.reconfigure(options))
+    }
+
+    /// Takes a checkpoint that holds every transaction so far.
+    pub async fn checkpoint(&self) -> Result<()> {
+        self.shared.checkpoint().await
+    }
+
+    /// Has a checkpoint taken soon. This does not take the lock.
+    pub fn request_checkpoint(&self) {
+        self.shared.background.request_checkpoint();
+    }
+
+    /// Does one bounded piece of a background job, and says whether it has more to do at once.
+    pub fn step(&self, job: Job) -> Result<bool> {
+        job.step(&self.shared).map(|pause| pause.is_zero())
+    }
+
+    /// Waits until a write or sync has failed, or the engine is closed, and says why.
+    pub async fn failed(&self) -> Error {
+        loop {
+            let stopped = self.shared.stopped.listen();
+            if let Err(failure) = self.shared.check() {
+                return failure;
+            }
+            stopped.await;
+        }
+    }
+
+    /// Takes a last checkpoint and stops. The journal is then empty, so that later damage cannot
+    /// pass for a torn write.
+    pub fn close(&self) -> Result<()> {
+        let sealed = match self.shared.access {
+            Access::ReadWrite => self.shared.seal(),
+            Access::ReadOnly => Ok(()),
+        };
+        self.owner.shut_down();
+        sealed
+    }
+
+    /// Whether what was done before `ticket` may be shown, with no need to await
+    /// [`Engine::durable`].
+    pub fn is_durable(&self, ticket: Ticket) -> bool {
+        self.shared.is_durable(ticket) && !self.shared.congested.load(Ordering::Relaxed)
+    }
+
+    /// Waits until what was done before `ticket` is as durable as [`Options::fsync`] asks, and
+    /// while writers are ahead of spilling or checkpoints. One write serves all who wait. A lone
+    /// caller on a fast disk makes that write itself, since waking a thread would take longer.
+    pub async fn durable(&self, ticket: Ticket) -> Result<()> {
+        self.shared.durable(ticket, false).await
+    }
+}
+
+impl Txn<'_> {
+    /// [`Engine::reconfigure`], for one who holds the lock. It is not undone with the transaction.
+    pub fn reconfigure(&mut self, options: &Options) -> Result<()> {
+        options.validate()?;
+        let Options {
+            segment_bytes,
+            chunk_bytes,
+            backend,
+            ..
+        } = self.books.options;
+        self.books.options = Options {
+            segment_bytes,
+            chunk_bytes,
+            backend,
+            ..options.clone()
+        };
+        self.books.memory.set_budget(options.memory_bytes);
+        self.books.room.stale = true;
+        self.pager.ledger.hot.set_fsync(options.fsync);
+        Ok(())
+    }
+}

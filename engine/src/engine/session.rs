@@ -1,0 +1,111 @@
+//! One turn with the lock.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering;
+
+use parking_lot::MutexGuard;
+
+use super::{Shared, Ticket};
+use crate::background::Job;
+use crate::error::{Error, Result};
+use crate::io::Access;
+use crate::log::Address;
+use crate::store::{Attempt, State, Txn};
+
+/// The engine's lock. Hold it for a batch of transactions, and never while waiting for anything.
+pub struct Session<'a> {
+    shared: &'a Shared,
+    /// Only `None` while the session is dropped.
+    state: Option<MutexGuard<'a, State>>,
+    now_ms: u64,
+    /// Read ahead once the lock is released.
+    hints: Vec<Address>,
+}
+
+impl Shared {
+    pub fn lock(&self) -> Session<'_> {
+        Session::new(self, self.state.lock())
+    }
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn new(shared: &'a Shared, state: MutexGuard<'a, State>) -> Self {
+        Self {
+            shared,
+            state: Some(state),
+            now_ms: (shared.clock)(),
+            hints: Vec::new(),
+        }
+    }
+
+    fn state(&mut self) -> &mut State {
+        self.state.as_mut().expect("the lock is held").deref_mut()
+    }
+
+    /// Runs one transaction. If it fails it is undone; otherwise the waiters on its keys are
+    /// served. Show its outcome to nobody before a later [`Session::ticket`] is durable.
+    #[inline]
+    pub fn run<T, E: From<Error>>(
+        &mut self,
+        attempt: &mut Attempt,
+        operation: impl FnOnce(&mut Txn) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.shared.check()?;
+        attempt.begin();
+        let outcome = self.between(attempt, |txn| {
+            let outcome = txn.nested(operation);
+            txn.commit();
+            txn.notify();
+            outcome
+        });
+        attempt.end(outcome.is_err());
+        if attempt.detour.tries == 0 {
+            self.hints.append(&mut attempt.reads.hints);
+        }
+        outcome
+    }
+
+    /// Gives access to the state for work that is not a transaction.
+    #[inline]
+    pub(crate) fn between<T>(
+        &mut self,
+        attempt: &mut Attempt,
+        work: impl FnOnce(&mut Txn) -> T,
+    ) -> T {
+        let (fetcher, now_ms) = (&self.shared.fetcher, self.now_ms);
+        work(&mut Txn::new(self.state(), fetcher, attempt, now_ms))
+    }
+
+    /// Stands for all transactions so far, anyone's.
+    pub fn ticket(&self) -> Ticket {
+        Ticket(
+            self.state
+                .as_ref()
+                .expect("the lock is held")
+                .deref()
+                .ledger
+                .hot
+                .horizon(),
+        )
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        let shared = self.shared;
+        if shared.access == Access::ReadWrite && !std::thread::panicking() {
+            self.between(&mut Attempt::default(), |txn| txn.relieve_memory());
+            let congested = shared.background.review(self.state());
+            if congested != shared.congested.load(Ordering::Relaxed) {
+                shared.congested.store(congested, Ordering::SeqCst);
+                shared.background.wake(Job::Cold);
+                shared.progress.notify(usize::MAX);
+            }
+        } else if std::thread::panicking() {
+            // A transaction may have been left half done.
+            shared.stop(Error::invalid("a transaction panicked"));
+        }
+        self.state = None;
+        shared.fetcher.prefetch(&mut self.hints);
+    }
+}

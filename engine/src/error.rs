@@ -1,0 +1,123 @@
+//! What can go wrong, and where.
+
+use std::fmt;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+/// The result of every fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed operation. It has changed nothing.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The operation needs data from disk: await [`Attempt::ready`](crate::Attempt::ready) and
+    /// run it again. [`Engine::transact`](crate::Engine::transact) does that by itself.
+    #[error("the operation must wait for the disk and run again")]
+    Retry,
+    /// The key holds another type.
+    #[error("the key holds another type")]
+    WrongType,
+    /// The key does not exist.
+    #[error("no such key")]
+    NoSuchKey,
+    /// The list has no such position.
+    #[error("index out of range")]
+    IndexOutOfRange,
+    /// What cannot leave RAM fills the memory budget.
+    #[error("key names fill the memory budget; delete keys or raise maxmemory")]
+    OutOfMemory,
+    /// The disk budget or the filesystem is full. Removals still work.
+    #[error("{0}; consume or delete data to make room")]
+    DiskFull(DiskLimit),
+    /// A counted pop would return too much at once.
+    #[error(
+        "the reply would pass {limit_bytes} bytes, so nothing was removed; ask for fewer \
+         elements, or raise max-pop-reply and maxmemory"
+    )]
+    ReplyTooLarge {
+        /// The budget in force.
+        limit_bytes: u64,
+    },
+    /// An option, argument or directory cannot be used.
+    #[error("{0}")]
+    Invalid(Arc<str>),
+    /// Stored bytes are not what was written.
+    #[error(transparent)]
+    Damaged(Arc<Damage>),
+    /// The operating system refused or failed.
+    #[error(transparent)]
+    Io(Arc<IoFailure>),
+    /// The engine was closed.
+    #[error("the store is closed")]
+    Closed,
+}
+
+/// Which limit a full disk has met.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum DiskLimit {
+    /// [`Options::disk_bytes`](crate::Options::disk_bytes).
+    #[error("the disk budget (maxdisk) is full")]
+    Budget,
+    /// The filesystem or a quota.
+    #[error("the disk is full")]
+    Filesystem,
+}
+
+/// A byte position in a file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    /// The file.
+    pub path: Arc<Path>,
+    /// The distance from its start.
+    pub offset: u64,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at offset {}", self.path.display(), self.offset)
+    }
+}
+
+impl Location {
+    pub(crate) fn damaged(self, problem: &'static str) -> Error {
+        Error::Damaged(Arc::new(Damage { at: self, problem }))
+    }
+
+    pub(crate) fn failed(self, action: &'static str, cause: io::Error) -> Error {
+        Error::Io(Arc::new(IoFailure {
+            at: self,
+            action,
+            cause,
+        }))
+    }
+}
+
+/// Bytes that fail their checksum, or are missing.
+#[derive(Debug, thiserror::Error)]
+#[error("{at} is damaged: {problem}")]
+pub struct Damage {
+    /// Where.
+    pub at: Location,
+    /// What is wrong there.
+    pub problem: &'static str,
+}
+
+/// A failed system call.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {at}: {cause}")]
+pub struct IoFailure {
+    /// Where.
+    pub at: Location,
+    /// What was tried.
+    pub action: &'static str,
+    /// What the system said.
+    pub cause: io::Error,
+}
+
+impl Error {
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::Invalid(message.into().into())
+    }
+}

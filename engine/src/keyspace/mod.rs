@@ -1,0 +1,98 @@
+//! Which keys exist, and what each holds.
+//!
+//! Keys live in tables. A *space* is a name for a table, so flushing or swapping a database only
+//! changes a map; a table that no space names is emptied in the background.
+
+mod names;
+mod object;
+mod table;
+
+pub(crate) use names::Space;
+pub use names::{Db, Kind};
+pub(crate) use object::{Object, Open, PARTS_MAX, Slot};
+pub(crate) use table::{Marks, Table};
+
+/// Which table each space names.
+pub(crate) type SpaceMap = [u16; Space::COUNT];
+
+/// A key that exists. It stays valid until the key is removed, or its database flushed or swapped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Handle {
+    pub space: Space,
+    pub place: Place,
+}
+
+/// A slot of a table.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub table: u16,
+    pub slot: u32,
+}
+
+pub(crate) struct Keyspace {
+    pub tables: Vec<Table>,
+    pub map: SpaceMap,
+    hash_keys: (u64, u64),
+}
+
+impl Keyspace {
+    pub fn new(hash_keys: (u64, u64)) -> Self {
+        let tables = (0..Space::COUNT).map(|_| Table::new(hash_keys)).collect();
+        Self {
+            tables,
+            map: std::array::from_fn(|space| space as u16),
+            hash_keys,
+        }
+    }
+
+    pub fn table_of(&self, space: Space) -> &Table {
+        &self.tables[usize::from(self.map[space.index()])]
+    }
+
+    /// A table by number, made with all before it if need be.
+    #[inline]
+    pub fn table_mut(&mut self, table: u16) -> &mut Table {
+        while self.tables.len() <= table.into() {
+            self.tables.push(Table::new(self.hash_keys));
+        }
+        &mut self.tables[usize::from(table)]
+    }
+
+    pub fn find(&self, space: Space, key: &[u8]) -> Option<Handle> {
+        let slot = self.table_of(space).find(key)?;
+        Some(Handle {
+            space,
+            place: Place {
+                table: self.map[space.index()],
+                slot,
+            },
+        })
+    }
+
+    pub fn slot(&self, place: Place) -> &Slot {
+        self.tables[usize::from(place.table)].slot(place.slot)
+    }
+
+    /// The tables that no space names, with their numbers.
+    pub fn unnamed(&self) -> impl Iterator<Item = (u16, &Table)> {
+        (0..)
+            .zip(&self.tables)
+            .filter(|(number, _)| !self.map.contains(number))
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.tables.iter().map(Table::heap_bytes).sum()
+    }
+
+    /// The first marked slot at or after `from`, in the order of tables and slots.
+    pub fn next_marked(&self, from: Place, mark: impl Fn(&Marks) -> u64) -> Option<Place> {
+        (0..)
+            .zip(&self.tables)
+            .skip(from.table.into())
+            .find_map(|(table, slots)| {
+                let slot =
+                    slots.next_marked(if table == from.table { from.slot } else { 0 }, &mark)?;
+                Some(Place { table, slot })
+            })
+    }
+}

@@ -1,0 +1,15 @@
+//! The layout that all files share: one block of header, then checksummed records.
+//! `docs/format.md` describes it.
+
+mod header;
+mod packed;
+mod record;
+mod scanner;
+mod writer;
+
+pub use header::FORMAT_VERSION;
+pub(crate) use header::{FIRST_OFFSET, FileHeader, Role};
+pub(crate) use packed::{Compressor, PackedWriter, Segment};
+pub(crate) use record::{Record, RecordHeader, RecordKind, SLOTS_MAX, span};
+pub(crate) use scanner::Scanner;
+pub(crate) use writer::RecordWriter;

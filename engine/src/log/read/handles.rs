@@ -1,0 +1,88 @@
+//! The segments that are open for reading, bounded in descriptors and in memory.
+
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use crate::error::Result;
+use crate::log::format::Segment;
+use crate::log::{Directory, SegmentId};
+
+const DESCRIPTORS_MAX: usize = 256;
+const INDEX_BYTES_MAX: usize = 4 << 20;
+
+pub(crate) struct Handles {
+    open: Mutex<Open>,
+    /// Held while a file is opened, so that `close` cannot be undone by an open in progress.
+    opening: Mutex<()>,
+}
+
+struct Open {
+    segments: LruCache<SegmentId, (Arc<Segment>, usize), FixedState>,
+    index_bytes: usize,
+    /// The cold segment being written, whose index exists nowhere else yet.
+    growing: Option<Arc<Segment>>,
+}
+
+impl Handles {
+    pub fn new() -> Self {
+        let segments = LruCache::unbounded_with_hasher(FixedState::default());
+        Self {
+            open: Mutex::new(Open {
+                segments,
+                index_bytes: 0,
+                growing: None,
+            }),
+            opening: Mutex::new(()),
+        }
+    }
+
+    /// The segment, if that takes no I/O.
+    pub fn get(&self, id: SegmentId) -> Option<Arc<Segment>> {
+        let mut open = self.open.lock();
+        let growing = open
+            .growing
+            .as_ref()
+            .filter(|segment| segment.header.id == id.0)
+            .cloned();
+        growing.or_else(|| open.segments.get(&id).map(|(segment, _)| segment.clone()))
+    }
+
+    pub fn open(&self, directory: &Directory, id: SegmentId) -> Result<Arc<Segment>> {
+        if let Some(segment) = self.get(id) {
+            return Ok(segment);
+        }
+        let _opening = self.opening.lock();
+        let segment = Arc::new(Segment::open(directory, id)?);
+        let bytes = segment.heap_bytes();
+        // Closing a file can be slow, so it happens after the lock is released.
+        let mut evicted = Vec::new();
+        let mut open = self.open.lock();
+        while open.segments.len() >= DESCRIPTORS_MAX || open.index_bytes + bytes > INDEX_BYTES_MAX {
+            let Some((_, (oldest, freed))) = open.segments.pop_lru() else {
+                break;
+            };
+            open.index_bytes -= freed;
+            evicted.push(oldest);
+        }
+        let replaced = open.segments.put(id, (segment.clone(), bytes));
+        open.index_bytes = open.index_bytes + bytes - replaced.map_or(0, |(_, freed)| freed);
+        drop(open);
+        Ok(segment)
+    }
+
+    pub fn set_growing(&self, segment: Option<Arc<Segment>>) {
+        self.open.lock().growing = segment;
+    }
+
+    /// Lets go of a file that has been removed or replaced, so that its space returns.
+    pub fn close(&self, id: SegmentId) {
+        let _opening = self.opening.lock();
+        let mut open = self.open.lock();
+        let closed = open.segments.pop(&id);
+        open.index_bytes -= closed.as_ref().map_or(0, |(_, freed)| *freed);
+        drop(open);
+    }
+}

@@ -1,0 +1,42 @@
+//! A sequence's root as bytes: its packs, and the addresses of its tree.
+
+use super::node::{decode_all, encode_all};
+use super::{Packed, Sequence, Tree};
+use crate::codec::{Decoder, Encode};
+
+const FRONT: u8 = 1;
+const BACK: u8 = 2;
+const MIDDLE: u8 = 4;
+
+impl Sequence {
+    /// The tree must be flushed.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let flags_at = out.len();
+        out.push(0);
+        for (flag, pack) in [(FRONT, &self.front), (BACK, &self.back)] {
+            if !pack.is_empty() {
+                out[flags_at] |= flag;
+                out.counted(pack.bytes());
+            }
+        }
+        if !self.middle.roots.is_empty() {
+            out[flags_at] |= MIDDLE;
+            encode_all(&self.middle.roots, out);
+        }
+    }
+
+    pub fn decode(input: &mut Decoder) -> Option<Self> {
+        let flags = input.byte()?;
+        let mut sequence = Self::default();
+        for (flag, pack) in [(FRONT, &mut sequence.front), (BACK, &mut sequence.back)] {
+            if flags & flag != 0 {
+                let entries = input.counted()?;
+                pack.set(entries, Packed(entries).check()?);
+            }
+        }
+        if flags & MIDDLE != 0 {
+            sequence.middle = Tree::new(decode_all(input)?);
+        }
+        Some(sequence)
+    }
+}

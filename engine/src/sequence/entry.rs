@@ -1,0 +1,223 @@
+//! The packed form of entries, which is the same in RAM, in the journal and in cold chunks.
+//!
+//! An entry is: the content's length times two, plus one for a reference; the tag's length; the
+//! tag; the content; and the length of all that, so that it can be read backwards.
+
+use std::ops::{Add, Sub};
+
+use smallvec::SmallVec;
+
+use super::End;
+use crate::codec::{Decoder, Encode};
+use crate::log::{Address, Blob, SegmentId};
+
+/// A sort key, or what a list notes about an element.
+pub(crate) type Tag = SmallVec<[u8; 16]>;
+
+const BLOB_BYTES: usize = 24;
+/// As the last byte of an entry: its length is in the four bytes before.
+const LONG_TRAILER: u8 = u8::MAX;
+
+/// A value, or where it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content<'a> {
+    Inline(&'a [u8]),
+    Offloaded(Blob),
+}
+
+impl Content<'_> {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Inline(bytes) => bytes.len() as u64,
+            Self::Offloaded(blob) => blob.address.len.into(),
+        }
+    }
+
+    pub fn address(&self) -> Option<Address> {
+        match self {
+            Self::Inline(_) => None,
+            Self::Offloaded(blob) => Some(blob.address),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub tag: &'a [u8],
+    pub content: Content<'a>,
+}
+
+impl<'a> Entry<'a> {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        match self.content {
+            Content::Inline(bytes) => {
+                out.varint((bytes.len() as u64) << 1);
+                out.counted(self.tag);
+                out.extend_from_slice(bytes);
+            }
+            Content::Offloaded(Blob { address, crc }) => {
+                out.varint((BLOB_BYTES as u64) << 1 | 1);
+                out.counted(self.tag);
+                out.extend_from_slice(&address.segment.0.to_le_bytes());
+                let fields = [address.slot, address.offset, address.len, crc];
+                out.extend_from_slice(fields.map(u32::to_le_bytes).as_flattened());
+            }
+        }
+        match out.len() - start {
+            short if short < LONG_TRAILER.into() => out.push(short as u8),
+            long => {
+                out.extend_from_slice(&(long as u32).to_le_bytes());
+                out.push(LONG_TRAILER);
+            }
+        }
+    }
+
+    /// The entry at the start of `bytes`, and its encoded length.
+    #[inline]
+    pub fn decode(bytes: &'a [u8]) -> Option<(Self, usize)> {
+        let mut input = Decoder(bytes);
+        let lead: usize = input.number()?;
+        let (tag, body) = (input.counted()?, input.take(lead >> 1)?);
+        let content = if lead & 1 == 0 {
+            Content::Inline(body)
+        } else {
+            Content::Offloaded(decode_blob(body)?)
+        };
+        let len = bytes.len() - input.0.len();
+        let len = len + if len < LONG_TRAILER.into() { 1 } else { 5 };
+        (len <= bytes.len()).then_some((Self { tag, content }, len))
+    }
+
+    pub fn summary(&self) -> Summary {
+        let bytes = self.content.len();
+        Summary {
+            count: 1,
+            bytes,
+            offloaded_bytes: self.content.address().map_or(0, |_| bytes),
+        }
+    }
+}
+
+fn decode_blob(body: &[u8]) -> Option<Blob> {
+    let mut input = Decoder(body);
+    let address = Address {
+        segment: SegmentId(input.u64()?),
+        slot: input.u32()?,
+        offset: input.u32()?,
+        len: input.u32()?,
+    };
+    Some(Blob {
+        address,
+        crc: input.u32()?,
+    })
+}
+
+/// The encoded length of the entry at the end of `bytes`.
+#[inline]
+fn last_len(bytes: &[u8]) -> Option<usize> {
+    match bytes.split_last()? {
+        (&LONG_TRAILER, rest) => Some(u32::from_le_bytes(*rest.last_chunk()?) as usize + 5),
+        (&short, _) => Some(usize::from(short) + 1),
+    }
+}
+
+/// Whole entries, one after another, to be taken from either end.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Packed<'a>(pub &'a [u8]);
+
+impl<'a> Packed<'a> {
+    #[inline]
+    pub fn next_from(&mut self, end: End) -> Option<Entry<'a>> {
+        match end {
+            End::Left => self.next(),
+            End::Right => self.next_back(),
+        }
+    }
+
+    /// The byte offset of entry `index` among `count`, found from the nearer end.
+    pub fn offset(mut self, index: u64, count: u64) -> usize {
+        let len = self.0.len();
+        if index <= count / 3 {
+            (0..index).for_each(|_| _ = self.next());
+            return len - self.0.len();
+        }
+        (index..count).fold(len, |end, _| end - last_len(&self.0[..end]).unwrap_or(0))
+    }
+
+    /// The totals, if every entry is well formed. Bytes from disk pass through here first.
+    pub fn check(mut self) -> Option<Summary> {
+        let mut summary = Summary::default();
+        while !self.0.is_empty() {
+            let (entry, len) = Entry::decode(self.0)?;
+            let encoded = self.0.split_off(..len)?;
+            summary = (last_len(encoded) == Some(len)).then(|| summary + entry.summary())?;
+        }
+        Some(summary)
+    }
+
+    pub fn summary(self) -> Summary {
+        self.fold(Summary::default(), |total, entry| total + entry.summary())
+    }
+
+    pub fn addresses(self) -> impl Iterator<Item = Address> {
+        self.filter_map(|entry| entry.content.address())
+    }
+}
+
+impl<'a> Iterator for Packed<'a> {
+    type Item = Entry<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        let (entry, len) = Entry::decode(self.0)?;
+        self.0 = &self.0[len..];
+        Some(entry)
+    }
+}
+
+impl DoubleEndedIterator for Packed<'_> {
+    #[inline]
+    fn next_back(&mut self) -> Option<Self::Item> {
+        let last = self
+            .0
+            .split_off(self.0.len().checked_sub(last_len(self.0)?)?..)?;
+        Entry::decode(last).map(|(entry, _)| entry)
+    }
+}
+
+/// Totals over some entries.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Summary {
+    pub count: u64,
+    /// The length of their values, wherever those are.
+    pub bytes: u64,
+    /// The part of that which is in the value log. Zero means that there are no references.
+    pub offloaded_bytes: u64,
+}
+
+impl Add for Summary {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self {
+            count: self.count + other.count,
+            bytes: self.bytes + other.bytes,
+            offloaded_bytes: self.offloaded_bytes + other.offloaded_bytes,
+        }
+    }
+}
+
+impl Sub for Summary {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        Self {
+            count: self.count - other.count,
+            bytes: self.bytes - other.bytes,
+            offloaded_bytes: self.offloaded_bytes - other.offloaded_bytes,
+        }
+    }
+}

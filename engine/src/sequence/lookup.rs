@@ -1,0 +1,296 @@
+//! Finds entries without changing the sequence. Cold nodes are read through the cache.
+
+use std::cmp::Ordering;
+use std::ops::{ControlFlow, Range};
+
+use bytes::Bytes;
+
+use super::node::{Body, FIRST_TAG_BYTES, Node};
+use super::tree::holder;
+use super::{End, Entry, Packed, Sequence, Summary};
+use crate::error::Result;
+use crate::log::{Address, Reader};
+
+/// A pack or a leaf.
+pub(crate) struct Run<'a> {
+    borrowed: &'a [u8],
+    shared: Option<Bytes>,
+    /// The positions of its entries.
+    pub positions: Range<u64>,
+}
+
+impl Run<'_> {
+    fn bytes(&self) -> &[u8] {
+        self.shared.as_deref().unwrap_or(self.borrowed)
+    }
+
+    /// Those of its entries that are in `wanted`, and how many they are.
+    pub fn clip(&self, wanted: &Range<u64>) -> (Packed<'_>, u64) {
+        let Range { start, end } = self.positions;
+        let (from, to) = (wanted.start.max(start) - start, wanted.end.min(end) - start);
+        let from_byte = Packed(self.bytes()).offset(from, end - start);
+        let rest = &self.bytes()[from_byte..];
+        (
+            Packed(&rest[..Packed(rest).offset(to - from, end - start - from)]),
+            to - from,
+        )
+    }
+
+    /// Keeps a part of its bytes, without a copy where it can.
+    pub fn keep(&self, part: &[u8]) -> Bytes {
+        match &self.shared {
+            Some(leaf) => leaf.slice_ref(part),
+            None => Bytes::copy_from_slice(part),
+        }
+    }
+}
+
+/// A look at what the next entries from a position will need from disk.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Survey {
+    /// The end that the walk moves away from.
+    pub from: End,
+    /// Entries to pass over first.
+    pub skip: u64,
+    pub count_max: u64,
+    /// Stop after about this many bytes of chunks and values.
+    pub bytes_max: u64,
+    /// Whether offloaded values are wanted, or only chunks.
+    pub values: bool,
+    /// Whether the operation will fail without them, so that they are fetched with its next miss.
+    pub needed: bool,
+}
+
+impl Sequence {
+    /// The pack or leaf that holds `position`.
+    #[inline]
+    pub fn run_at(&self, position: u64, reader: &mut Reader) -> Result<Run<'_>> {
+        let (front_end, back_start) = (self.front.len(), self.len() - self.back.len());
+        if position < front_end {
+            return Ok(Run {
+                borrowed: self.front.bytes(),
+                shared: None,
+                positions: 0..front_end,
+            });
+        }
+        if position >= back_start {
+            return Ok(Run {
+                borrowed: self.back.bytes(),
+                shared: None,
+                positions: back_start..self.len(),
+            });
+        }
+        leaf_at(&self.middle.roots, position - front_end, position, reader)
+    }
+
+    /// Calls `visit` with the entries at `positions`, starting from one end of them.
+    pub fn visit<T>(
+        &self,
+        mut positions: Range<u64>,
+        from: End,
+        reader: &mut Reader,
+        mut visit: impl FnMut(u64, Entry, &mut Reader) -> Result<ControlFlow<T>>,
+    ) -> Result<Option<T>> {
+        while !positions.is_empty() {
+            let next = |positions: &Range<u64>| {
+                positions.start + from.position(0, positions.end - positions.start)
+            };
+            let run = self.run_at(next(&positions), reader)?;
+            let (mut entries, _) = run.clip(&positions);
+            while let Some(entry) = entries.next_from(from) {
+                if let ControlFlow::Break(found) = visit(next(&positions), entry, reader)? {
+                    return Ok(Some(found));
+                }
+                match from {
+                    End::Left => positions.start += 1,
+                    End::Right => positions.end -= 1,
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// In a sequence sorted by tag: the position of `tag`, or else where it would go.
+    pub fn seek(&self, tag: &[u8], reader: &mut Reader) -> Result<Result<u64, u64>> {
+        let starts_by = |entries| Packed(entries).next().is_some_and(|first| first.tag <= tag);
+        if starts_by(self.back.bytes()) {
+            return Ok(seek_in_leaf(
+                self.back.bytes(),
+                tag,
+                self.len() - self.back.len(),
+            ));
+        }
+        let found = seek_among(&self.middle.roots, tag, self.front.len(), reader)?;
+        Ok(found.unwrap_or_else(|| seek_in_leaf(self.front.bytes(), tag, 0)))
+    }
+
+    /// Asks for the records that a walk will need, as far as they can be known without waiting.
+    pub fn survey(&self, mut survey: Survey, reader: &mut Reader) {
+        let [near, far] = match survey.from {
+            End::Left => [&self.front, &self.back],
+            End::Right => [&self.back, &self.front],
+        };
+        survey.leaf(near.bytes(), near.summary, reader);
+        survey.nodes(&self.middle.roots, reader);
+        survey.leaf(far.bytes(), far.summary, reader);
+    }
+
+    /// Whether any chunk or value could be on disk.
+    pub fn reaches_disk(&self) -> bool {
+        !self.middle.roots.is_empty()
+            || self.front.summary.offloaded_bytes + self.back.summary.offloaded_bytes > 0
+    }
+}
+
+fn leaf_at(
+    nodes: &[Node],
+    within: u64,
+    position: u64,
+    reader: &mut Reader,
+) -> Result<Run<'static>> {
+    let (index, within) = holder(nodes, within);
+    let node = &nodes[index];
+    match node.read(reader)? {
+        Body::Inner(children) => leaf_at(&children, within, position, reader),
+        Body::Leaf(entries) => {
+            let start = position - within;
+            Ok(Run {
+                borrowed: &[],
+                shared: Some(entries),
+                positions: start..start + node.summary.count,
+            })
+        }
+    }
+}
+
+fn seek_in_leaf(entries: &[u8], tag: &[u8], mut position: u64) -> Result<u64, u64> {
+    for entry in Packed(entries) {
+        // Most tags differ in their first bytes, which is much cheaper to see than by a call.
+        let early = entry.tag.first_chunk().zip(tag.first_chunk());
+        let order = early.map_or(Ordering::Equal, |(a, b)| {
+            u64::from_be_bytes(*a).cmp(&u64::from_be_bytes(*b))
+        });
+        match order.then_with(|| entry.tag.cmp(tag)) {
+            Ordering::Less => position += 1,
+            Ordering::Equal => return Ok(position),
+            Ordering::Greater => break,
+        }
+    }
+    Err(position)
+}
+
+/// `None` if `tag` comes before all of the nodes, whose first entry is at `start`.
+fn seek_among(
+    nodes: &[Node],
+    tag: &[u8],
+    start: u64,
+    reader: &mut Reader,
+) -> Result<Option<Result<u64, u64>>> {
+    let (mut low, mut high) = (0, nodes.len());
+    while low < high {
+        let middle = (low + high) / 2;
+        if starts_by(&nodes[middle], tag, reader)? {
+            low = middle + 1
+        } else {
+            high = middle
+        }
+    }
+    let Some((node, before)) = nodes[..low].split_last() else {
+        return Ok(None);
+    };
+    let start = start + before.iter().map(|node| node.summary.count).sum::<u64>();
+    match node.read(reader)? {
+        Body::Leaf(entries) => Ok(Some(seek_in_leaf(&entries, tag, start))),
+        Body::Inner(children) => seek_among(&children, tag, start, reader),
+    }
+}
+
+/// Whether a node's first tag is at most `tag`.
+fn starts_by(node: &Node, tag: &[u8], reader: &mut Reader) -> Result<bool> {
+    if node.first_tag.len() < FIRST_TAG_BYTES || !tag.starts_with(&node.first_tag) {
+        return Ok(*node.first_tag <= *tag);
+    }
+    let first = leaf_at(std::slice::from_ref(node), 0, 0, reader)?;
+    Ok(Packed(first.bytes())
+        .next()
+        .is_some_and(|entry| entry.tag <= tag))
+}
+
+impl Survey {
+    /// What an entry costs beside its value, so that tiny ones also use up the window.
+    pub const ENTRY_BYTES: u64 = 16;
+
+    fn is_done(&self) -> bool {
+        self.count_max == 0 || self.bytes_max == 0
+    }
+
+    fn request(&self, address: Address, reader: &mut Reader) {
+        if self.needed {
+            reader.expect(address)
+        } else {
+            reader.hint(address)
+        }
+    }
+
+    /// Counts entries as passed, without looking at them.
+    fn pass(&mut self, summary: Summary) {
+        let skipped = self.skip.min(summary.count);
+        self.skip -= skipped;
+        if skipped < summary.count {
+            let unwanted = if self.values {
+                0
+            } else {
+                summary.offloaded_bytes
+            };
+            let bytes = summary.bytes.saturating_sub(unwanted) + summary.count * Self::ENTRY_BYTES;
+            self.count_max = self.count_max.saturating_sub(summary.count - skipped);
+            self.bytes_max = self
+                .bytes_max
+                .saturating_sub(bytes / summary.count * (summary.count - skipped));
+        }
+    }
+
+    fn leaf(&mut self, entries: &[u8], summary: Summary, reader: &mut Reader) {
+        if !self.values || summary.offloaded_bytes == 0 || self.skip >= summary.count {
+            return self.pass(summary);
+        }
+        let mut entries = Packed(entries);
+        while let Some(entry) = entries.next_from(self.from).filter(|_| !self.is_done()) {
+            if let Some(address) = entry.content.address().filter(|_| self.skip == 0) {
+                self.request(address, reader);
+            }
+            self.pass(entry.summary());
+        }
+    }
+
+    fn nodes(&mut self, nodes: &[Node], reader: &mut Reader) {
+        for distance in 0..nodes.len() as u64 {
+            if self.is_done() {
+                return;
+            }
+            let node = &nodes[self.from.position(distance, nodes.len() as u64) as usize];
+            if self.skip >= node.summary.count {
+                self.pass(node.summary);
+                continue;
+            }
+            let fetched;
+            let body = match (&node.body, node.home) {
+                (None, Some(home)) => {
+                    self.request(home, reader);
+                    let leads_on =
+                        node.height > 0 || self.values && node.summary.offloaded_bytes > 0;
+                    fetched = leads_on
+                        .then(|| node.parse(reader.at_hand(home)?.ok()?))
+                        .flatten();
+                    &fetched
+                }
+                (body, _) => body,
+            };
+            match body {
+                Some(Body::Leaf(entries)) => self.leaf(entries, node.summary, reader),
+                Some(Body::Inner(children)) => self.nodes(children, reader),
+                None => self.pass(node.summary),
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The one data structure: a sequence of entries, reached by rank or, if its tags are in order,
+//! by tag. Every type is made of these.
+//!
+//! Each end is a mutable pack. Between them is a counted tree of immutable leaves, any subtree of
+//! which can be on disk. The root's children differ in height, lowest at the ends, so a push never
+//! reads the disk and a pop reads each node once.
+//!
+//! A call that returns an error, [`Error::Retry`](crate::Error::Retry) included, may have brought
+//! nodes into RAM but has not changed the entries. Nothing that it brought in leaves before the
+//! next spill, so undoing a change never needs the disk.
+
+mod edit;
+mod encoding;
+mod entry;
+mod lookup;
+mod node;
+mod pack;
+mod residence;
+mod tree;
+
+pub(crate) use entry::{Content, Entry, Packed, Summary, Tag};
+pub(crate) use lookup::Survey;
+pub(crate) use node::Node;
+use pack::Pack;
+use tree::Tree;
+
+/// An end of a list, or the direction from it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    /// The head, where index 0 is.
+    Left,
+    /// The tail, where index -1 is.
+    Right,
+}
+
+impl End {
+    /// The other end.
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Left => Self::Right,
+            Self::Right => Self::Left,
+        }
+    }
+
+    /// The position that is `distance` from this end among `len` entries.
+    pub(crate) fn position(self, distance: u64, len: u64) -> u64 {
+        match self {
+            Self::Left => distance,
+            Self::Right => len - 1 - distance,
+        }
+    }
+}
+
+/// The sizes to which leaves and inner nodes are filled.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Shape {
+    leaf_bytes: usize,
+    fanout: usize,
+}
+
+impl Shape {
+    /// Bounds the scan within a leaf.
+    const LEAF_ENTRIES: u64 = 128;
+
+    pub fn new(chunk_bytes: usize) -> Self {
+        Self {
+            leaf_bytes: chunk_bytes,
+            fanout: (chunk_bytes / 256).clamp(3, 32),
+        }
+    }
+
+    /// A single entry always fits.
+    fn fits(self, entries: u64, bytes: usize) -> bool {
+        entries <= 1 || entries <= Self::LEAF_ENTRIES && bytes <= self.leaf_bytes
+    }
+}
+
+/// Cloning shares the tree's nodes. The clone owns no records until [`Sequence::retain_all`].
+#[derive(Clone, Default)]
+pub(crate) struct Sequence {
+    front: Pack,
+    middle: Tree,
+    back: Pack,
+}
+
+impl Sequence {
+    pub fn len(&self) -> u64 {
+        self.front.len() + self.middle.summary.count + self.back.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn summary(&self) -> Summary {
+        self.front.summary + self.middle.summary + self.back.summary
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.front.heap_bytes() + self.middle.heap_bytes() + self.back.heap_bytes()
+    }
+
+    fn pack_mut(&mut self, end: End) -> &mut Pack {
+        match end {
+            End::Left => &mut self.front,
+            End::Right => &mut self.back,
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! A subtree, in RAM, on disk or both.
+//!
+//! A node with a home has not changed since it was written, and all below it have homes too.
+//! Its record then owns the records that it refers to; otherwise the node itself does.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Packed, Summary, Tag};
+use crate::codec::{Decoder, Encode};
+use crate::error::Result;
+use crate::log::{Address, Pager, Reader};
+
+/// Longer tags are cut in the index, so that inner nodes stay small.
+pub(super) const FIRST_TAG_BYTES: usize = 128;
+
+#[derive(Clone)]
+pub(crate) enum Body {
+    Leaf(Bytes),
+    Inner(Arc<Vec<Node>>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub summary: Summary,
+    /// Zero for a leaf, and otherwise more than that of any child.
+    pub height: u8,
+    /// The start of the first entry's tag.
+    pub(super) first_tag: Tag,
+    pub home: Option<Address>,
+    pub(super) body: Option<Body>,
+    /// The RAM that the body and all below it take.
+    pub(super) heap_bytes: usize,
+}
+
+impl Node {
+    pub(super) fn leaf(entries: Bytes, summary: Summary) -> Self {
+        let tag = Packed(&entries).next().map_or(&[][..], |entry| entry.tag);
+        let first_tag = Tag::from_slice(&tag[..tag.len().min(FIRST_TAG_BYTES)]);
+        let heap_bytes = entries.len();
+        Self {
+            summary,
+            height: 0,
+            first_tag,
+            home: None,
+            body: Some(Body::Leaf(entries)),
+            heap_bytes,
+        }
+    }
+
+    pub(super) fn inner(children: Vec<Node>) -> Self {
+        let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
+        let body = Some(Body::Inner(Arc::new(children)));
+        let mut node = Self {
+            summary: Summary::default(),
+            height,
+            first_tag: Tag::new(),
+            home: None,
+            body,
+            heap_bytes: 0,
+        };
+        node.refresh();
+        node
+    }
+
+    /// Recomputes what an inner node knows of its children.
+    pub(super) fn refresh(&mut self) {
+        if let Some(Body::Inner(children)) = &self.body {
+            let (summary, below) = totals(children);
+            (self.summary, self.heap_bytes) =
+                (summary, below + children.capacity() * size_of::<Self>());
+            if let Some(first) = children.first() {
+                self.first_tag.clone_from(&first.first_tag);
+            }
+        }
+    }
+
+    /// The body, read if need be but not kept.
+    pub fn read(&self, reader: &mut Reader) -> Result<Body> {
+        match (&self.body, self.home) {
+            (Some(body), _) => Ok(body.clone()),
+            (None, Some(home)) => self
+                .parse(reader.read(home)?)
+                .ok_or_else(|| reader.malformed(home)),
+            (None, None) => unreachable!("a node is in RAM or on disk"),
+        }
+    }
+
+    pub(super) fn parse(&self, record: Bytes) -> Option<Body> {
+        if self.height == 0 {
+            return (Packed(&record).check()? == self.summary).then_some(Body::Leaf(record));
+        }
+        let children = decode_all(&mut Decoder(&record))?;
+        let lower = children.iter().all(|child| child.height < self.height);
+        (lower && totals(&children).0 == self.summary).then(|| Body::Inner(Arc::new(children)))
+    }
+
+    /// Brings the body into RAM and gives up the home, so that the node can change.
+    pub(super) fn thaw(&mut self, pager: &mut Pager) -> Result<&mut Body> {
+        if let Some(home) = self.home {
+            let body = self.read(&mut pager.reader)?;
+            if !pager.release_for_change(home) {
+                // The record lives on in a copy, which keeps its claim on all below.
+                body.each_owned(&mut |address| pager.retain(address));
+            }
+            if let Body::Leaf(entries) = &body {
+                self.heap_bytes = entries.len();
+            }
+            (self.home, self.body) = (None, Some(body));
+            self.refresh();
+        }
+        Ok(self.body.as_mut().expect("a node is in RAM or on disk"))
+    }
+
+    /// Gives this node and all below it homes.
+    pub(super) fn flush(&mut self, pager: &mut Pager) {
+        let record = match &mut self.body {
+            Some(Body::Leaf(entries)) if self.home.is_none() => entries.clone(),
+            Some(Body::Inner(children)) if self.home.is_none() => {
+                Arc::make_mut(children)
+                    .iter_mut()
+                    .for_each(|child| child.flush(pager));
+                let mut record = Vec::new();
+                encode_all(children, &mut record);
+                record.into_boxed_slice().into()
+            }
+            _ => return,
+        };
+        self.home = Some(pager.write_node(record));
+    }
+
+    pub(super) fn evict(&mut self, pager: &mut Pager) {
+        self.flush(pager);
+        (self.body, self.heap_bytes) = (None, 0);
+    }
+
+    /// Visits the records that this node owns directly.
+    pub(super) fn each_owned(&self, visit: &mut impl FnMut(Address)) {
+        match (self.home, &self.body) {
+            (Some(home), _) => visit(home),
+            (None, Some(body)) if self.height > 0 || self.summary.offloaded_bytes > 0 => {
+                body.each_owned(visit)
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Body {
+    pub(super) fn each_owned(&self, visit: &mut impl FnMut(Address)) {
+        match self {
+            Self::Leaf(entries) => Packed(entries).addresses().for_each(visit),
+            Self::Inner(children) => children.iter().for_each(|child| child.each_owned(visit)),
+        }
+    }
+}
+
+/// The entries in some nodes, and the RAM below them.
+pub(super) fn totals(nodes: &[Node]) -> (Summary, usize) {
+    let add = |(summary, bytes), node: &Node| (summary + node.summary, bytes + node.heap_bytes);
+    nodes.iter().fold((Summary::default(), 0), add)
+}
+
+/// Encodes nodes that have homes.
+pub(super) fn encode_all(nodes: &[Node], out: &mut Vec<u8>) {
+    out.varint(nodes.len() as u64);
+    for node in nodes {
+        out.push(node.height);
+        out.varint(node.summary.count);
+        out.varint(node.summary.bytes);
+        out.varint(node.summary.offloaded_bytes);
+        out.counted(&node.first_tag);
+        node.home
+            .expect("a node is flushed before it is encoded")
+            .encode(out);
+    }
+}
+
+pub(super) fn decode_all(input: &mut Decoder) -> Option<Vec<Node>> {
+    let len: usize = input.number()?;
+    let mut nodes = Vec::with_capacity(len.min(input.0.len()));
+    for _ in 0..len {
+        let height = input.byte()?;
+        // Bounded so that no sum of them overflows.
+        let mut total = || input.varint().filter(|total| *total < 1 << 56);
+        let summary = Summary {
+            count: total().filter(|count| *count > 0)?,
+            bytes: total()?,
+            offloaded_bytes: total()?,
+        };
+        let first_tag = Tag::from_slice(input.counted()?);
+        nodes.push(Node {
+            summary,
+            height,
+            first_tag,
+            home: Some(Address::decode(input)?),
+            body: None,
+            heap_bytes: 0,
+        });
+    }
+    Some(nodes)
+}

@@ -1,0 +1,195 @@
+//! Moves a sequence out of RAM, and takes and gives up its claims on the log.
+
+use std::sync::Arc;
+
+use super::node::{Body, Node};
+use super::{End, Packed, Sequence, Shape};
+use crate::error::{Error, Result};
+use crate::log::{Address, Pager};
+
+/// Spilling a pack smaller than this would leave an address of the same size in its place.
+const SPILL_BYTES_MIN: usize = 64;
+/// The leaves at each end of a busy sequence that stay in RAM.
+const END_LEAVES: u64 = 2;
+
+impl Sequence {
+    /// Whether [`Sequence::spill_all`] would free memory.
+    pub fn is_spillable(&self) -> bool {
+        self.middle.resident_bytes > 0
+            || self.packed_bytes() >= SPILL_BYTES_MIN
+            || self.middle.roots.len() > 16
+    }
+
+    /// The bytes of the entries in the two packs.
+    pub fn packed_bytes(&self) -> usize {
+        self.front.bytes().len() + self.back.bytes().len()
+    }
+
+    /// Whether the tree is on disk and has few roots, so that the encoding is short.
+    pub fn is_shallow(&self) -> bool {
+        self.middle.resident_bytes == 0 && self.middle.roots.len() <= 16
+    }
+
+    /// Moves a lone leaf that has changed to a pack, where it can be encoded without a home.
+    pub fn settle(&mut self) {
+        if let (
+            [
+                Node {
+                    home: None,
+                    body: Some(Body::Leaf(entries)),
+                    summary,
+                    ..
+                },
+            ],
+            true,
+        ) = (&self.middle.roots[..], self.back.is_empty())
+        {
+            self.back.set(entries, *summary);
+            self.middle = super::Tree::default();
+        }
+    }
+
+    /// Evicts about `bytes` of the tree, starting near `from` and sparing both ends.
+    pub fn spill_middle(&mut self, from: End, bytes: usize, shape: Shape, pager: &mut Pager) {
+        let spared = END_LEAVES * shape.leaf_bytes as u64;
+        if self.middle.resident_bytes as u64 > 2 * spared {
+            let mut left = bytes;
+            evict_among(&mut self.middle.roots, from, [true; 2], &mut left, pager);
+            self.middle.refresh();
+        }
+    }
+
+    /// Leaves only a few addresses in RAM.
+    pub fn spill_all(&mut self, shape: Shape, pager: &mut Pager) {
+        if self.packed_bytes() >= SPILL_BYTES_MIN {
+            self.freeze(End::Left, shape);
+            self.freeze(End::Right, shape);
+        }
+        self.middle.fold(2, shape, |height| 2 + height);
+        self.middle
+            .roots
+            .iter_mut()
+            .for_each(|root| root.evict(pager));
+        self.middle.roots.shrink_to_fit();
+        self.middle.refresh();
+        self.front.shrink();
+        self.back.shrink();
+    }
+
+    /// Gives every node of the tree a home, as encoding requires.
+    pub fn flush(&mut self, pager: &mut Pager) {
+        self.middle
+            .roots
+            .iter_mut()
+            .for_each(|root| root.flush(pager));
+    }
+
+    /// Makes this clone an owner of all that the original owns.
+    pub fn retain_all(&self, pager: &mut Pager) {
+        self.each_owned(&mut |address| pager.retain(address));
+    }
+
+    /// Visits the records that the sequence owns directly: not those that cold nodes own.
+    pub fn each_owned(&self, visit: &mut impl FnMut(Address)) {
+        Packed(self.front.bytes()).addresses().for_each(&mut *visit);
+        self.middle
+            .roots
+            .iter()
+            .for_each(|root| root.each_owned(visit));
+        Packed(self.back.bytes()).addresses().for_each(visit);
+    }
+
+    /// Empties the packs and releases their values.
+    pub fn release_packs(&mut self, pager: &mut Pager) {
+        for pack in [&mut self.front, &mut self.back].map(std::mem::take) {
+            if pack.summary.offloaded_bytes > 0 {
+                Packed(pack.bytes())
+                    .addresses()
+                    .for_each(|address| _ = pager.release(address));
+            }
+        }
+    }
+
+    /// Removes or opens up the last root, releasing its records. It reads only nodes that
+    /// are the last to refer to others.
+    pub fn release_step(&mut self, pager: &mut Pager) -> Result<()> {
+        let Some(index) = self.middle.roots.len().checked_sub(1) else {
+            return Ok(());
+        };
+        let node = &self.middle.roots[index];
+        let leads_on = |node: &Node| node.height > 0 || node.summary.offloaded_bytes > 0;
+        if leads_on(node)
+            && !node
+                .home
+                .is_some_and(|home| pager.ledger.liveness.is_shared(home))
+        {
+            match node.read(&mut pager.reader) {
+                Ok(Body::Inner(children)) => {
+                    let cold = children
+                        .iter()
+                        .filter(|child| child.body.is_none() && leads_on(child));
+                    cold.filter_map(|child| child.home)
+                        .for_each(|home| pager.reader.hint(home));
+                    return self.middle.expand(index, pager);
+                }
+                Ok(leaf) if node.home.is_some() => {
+                    leaf.each_owned(&mut |address| _ = pager.release(address))
+                }
+                Ok(_) => {}
+                Err(Error::Damaged(damage)) => {
+                    tracing::warn!("{damage}; what it referred to stays on disk until a repair");
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.middle
+            .remove_root(index)
+            .each_owned(&mut |address| _ = pager.release(address));
+        Ok(())
+    }
+}
+
+/// Evicts among `nodes` until `left` is used up. `is_end` says which of their two ends is an end
+/// of the whole tree.
+fn evict_among(
+    nodes: &mut [Node],
+    from: End,
+    is_end: [bool; 2],
+    left: &mut usize,
+    pager: &mut Pager,
+) {
+    let len = nodes.len() as u64;
+    for index in (0..len).map(|distance| from.position(distance, len)) {
+        let node = &mut nodes[index as usize];
+        if *left == 0 {
+            return;
+        }
+        if node.heap_bytes == 0 {
+            continue;
+        }
+        let reach = if node.height == 0 { END_LEAVES } else { 1 };
+        let near = [
+            is_end[0] && index < reach,
+            is_end[1] && index + reach >= len,
+        ];
+        let spared = near[0] || near[1];
+        if let Some(Body::Inner(children)) = node
+            .body
+            .as_mut()
+            .filter(|_| spared || node.heap_bytes > *left)
+        {
+            evict_among(
+                Arc::make_mut(children).as_mut_slice(),
+                from,
+                near,
+                left,
+                pager,
+            );
+            node.refresh();
+        }
+        if !spared && *left > 0 {
+            *left = left.saturating_sub(node.heap_bytes);
+            node.evict(pager);
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! The counted tree between a sequence's two packs.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::node::{Body, Node, totals};
+use super::pack::locate;
+use super::{End, Packed, Shape, Summary};
+use crate::error::Result;
+use crate::log::Pager;
+
+#[derive(Clone, Default)]
+pub(super) struct Tree {
+    pub roots: Vec<Node>,
+    pub summary: Summary,
+    /// The RAM below the roots.
+    pub resident_bytes: usize,
+}
+
+/// A change to one entry.
+pub(super) enum Edit<'a> {
+    Insert(&'a [u8], Summary),
+    /// Appends the entry's encoding to the buffer.
+    Remove(&'a mut Vec<u8>),
+}
+
+impl Tree {
+    pub fn new(roots: Vec<Node>) -> Self {
+        let mut tree = Self {
+            roots,
+            ..Self::default()
+        };
+        tree.refresh();
+        tree
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.resident_bytes + self.roots.capacity() * size_of::<Node>()
+    }
+
+    pub fn refresh(&mut self) {
+        (self.summary, self.resident_bytes) = totals(&self.roots);
+    }
+
+    fn outermost(&self, end: End) -> Option<usize> {
+        (!self.roots.is_empty()).then(|| end.position(0, self.roots.len() as u64) as usize)
+    }
+
+    pub fn attach(&mut self, end: End, node: Node, shape: Shape) {
+        self.summary = self.summary + node.summary;
+        self.resident_bytes += node.heap_bytes;
+        self.roots.insert(
+            if end == End::Left {
+                0
+            } else {
+                self.roots.len()
+            },
+            node,
+        );
+        self.fold_when_wide(shape);
+    }
+
+    /// Takes the largest outermost node of at most `count_max` entries, or else the leaf.
+    /// `prepare` sees it first and may refuse.
+    pub fn detach(
+        &mut self,
+        end: End,
+        count_max: u64,
+        pager: &mut Pager,
+        prepare: impl FnOnce(&mut Node, &mut Pager) -> Result<()>,
+    ) -> Result<Option<Node>> {
+        while let Some(index) = self.outermost(end) {
+            let node = &mut self.roots[index];
+            if node.height == 0 || node.summary.count <= count_max {
+                self.resident_bytes -= node.heap_bytes;
+                let prepared = prepare(node, pager);
+                self.resident_bytes += node.heap_bytes;
+                prepared?;
+                return Ok(Some(self.remove_root(index)));
+            }
+            self.expand(index, pager)?;
+        }
+        Ok(None)
+    }
+
+    pub fn remove_root(&mut self, index: usize) -> Node {
+        let node = self.roots.remove(index);
+        self.summary = self.summary - node.summary;
+        self.resident_bytes -= node.heap_bytes;
+        node
+    }
+
+    /// Replaces an inner root with its children.
+    pub fn expand(&mut self, index: usize, pager: &mut Pager) -> Result<()> {
+        if let Body::Inner(children) = self.roots[index].thaw(pager)? {
+            let children = Arc::unwrap_or_clone(std::mem::take(children));
+            self.roots.splice(index..=index, children);
+        }
+        self.refresh();
+        Ok(())
+    }
+
+    pub fn edit(
+        &mut self,
+        position: u64,
+        edit: Edit,
+        shape: Shape,
+        pager: &mut Pager,
+    ) -> Result<()> {
+        let edited = edit_among(&mut self.roots, position, edit, shape, pager);
+        self.refresh();
+        self.fold_when_wide(shape);
+        edited
+    }
+
+    fn fold_when_wide(&mut self, shape: Shape) {
+        if self.roots.len() > 2 * shape.fanout {
+            self.fold(shape.fanout, shape, |height| (2 + height) * shape.fanout);
+        }
+    }
+
+    /// Groups the lowest runs of at least `run_min` roots under new inner nodes, until there are
+    /// no more roots than `width` allows for the tree's height.
+    pub fn fold(&mut self, run_min: usize, shape: Shape, width: impl Fn(usize) -> usize) {
+        loop {
+            let top = self.roots.iter().map(|node| node.height).max().unwrap_or(0);
+            if self.roots.len() <= width(top.into()) {
+                return;
+            }
+            let run = (0..top)
+                .map(|height| self.longest_run(height))
+                .find(|run| run.len() >= run_min);
+            let run = run.unwrap_or(0..self.roots.len());
+            // The group is taken on the side away from the nearer end, which will be popped first.
+            let len = run.len().min(shape.fanout);
+            let rises = self.roots[run.start].height < self.roots[run.end - 1].height;
+            let from_right = run.start == 0 && (run.end < self.roots.len() || rises);
+            let start = if from_right { run.end - len } else { run.start };
+            let group = Node::inner(self.roots.drain(start..start + len).collect());
+            self.roots.insert(start, group);
+            self.refresh();
+        }
+    }
+
+    fn longest_run(&self, height_max: u8) -> Range<usize> {
+        let (mut longest, mut start) = (0..0, 0);
+        for (index, node) in self.roots.iter().enumerate() {
+            if node.height > height_max {
+                start = index + 1;
+            } else if index + 1 - start > longest.len() {
+                longest = start..index + 1;
+            }
+        }
+        longest
+    }
+}
+
+/// The index of the node that holds `position`, and the position within it.
+pub(super) fn holder(nodes: &[Node], mut position: u64) -> (usize, u64) {
+    for (index, node) in nodes.iter().enumerate() {
+        if position < node.summary.count {
+            return (index, position);
+        }
+        position -= node.summary.count;
+    }
+    (nodes.len(), position)
+}
+
+fn edit_among(
+    nodes: &mut Vec<Node>,
+    position: u64,
+    edit: Edit,
+    shape: Shape,
+    pager: &mut Pager,
+) -> Result<()> {
+    let (mut index, mut within) = holder(nodes, position);
+    if let (Edit::Insert(entry, summary), 0) = (&edit, within) {
+        // Between two nodes nothing need be read, which undoing a removal relies on.
+        let is_changed = |index: usize| nodes.get(index).is_some_and(|node| node.home.is_none());
+        if index > 0 && is_changed(index - 1) {
+            index -= 1;
+            within = nodes[index].summary.count;
+        } else if !is_changed(index) {
+            nodes.insert(index, Node::leaf(Bytes::copy_from_slice(entry), *summary));
+            return Ok(());
+        }
+    }
+    let node = &mut nodes[index];
+    let before = node.summary;
+    match node.thaw(pager)? {
+        Body::Leaf(entries) => *node = edit_leaf(entries, before, within, edit),
+        Body::Inner(children) => {
+            let edited = edit_among(Arc::make_mut(children), within, edit, shape, pager);
+            node.refresh();
+            edited?;
+        }
+    }
+    if node.summary.count == 0 {
+        nodes.remove(index);
+    } else if node.summary.count > before.count {
+        split(nodes, index, shape);
+    } else {
+        merge(nodes, index.max(1) - 1, shape);
+    }
+    Ok(())
+}
+
+fn edit_leaf(entries: &[u8], summary: Summary, index: u64, edit: Edit) -> Node {
+    let (parts, summary) = match edit {
+        Edit::Insert(entry, added) => {
+            let (before, after) = entries.split_at(Packed(entries).offset(index, summary.count));
+            ([before, entry, after], summary + added)
+        }
+        Edit::Remove(out) => {
+            let (range, removed) = locate(entries, index, summary.count);
+            out.extend_from_slice(&entries[range.clone()]);
+            (
+                [&entries[..range.start], &[], &entries[range.end..]],
+                summary - removed,
+            )
+        }
+    };
+    Node::leaf(parts.concat().into(), summary)
+}
+
+/// Both halves of `entries`, each with its totals.
+pub(super) fn halve(entries: &[u8], summary: Summary) -> [(&[u8], Summary); 2] {
+    let (left, right) = entries.split_at(Packed(entries).offset(summary.count / 2, summary.count));
+    let left_summary = Packed(left).summary();
+    [(left, left_summary), (right, summary - left_summary)]
+}
+
+fn split(nodes: &mut Vec<Node>, index: usize, shape: Shape) {
+    let node = &mut nodes[index];
+    let [left, right] = match &mut node.body {
+        Some(Body::Leaf(entries)) if !shape.fits(node.summary.count, entries.len()) => {
+            halve(entries, node.summary)
+                .map(|(half, summary)| Node::leaf(Bytes::copy_from_slice(half), summary))
+        }
+        Some(Body::Inner(children)) if children.len() > shape.fanout * 3 / 2 => {
+            let (left, right) = children.split_at(children.len() / 2);
+            [left, right].map(|half| Node {
+                height: node.height,
+                ..Node::inner(half.to_vec())
+            })
+        }
+        _ => return,
+    };
+    *node = left;
+    nodes.insert(index + 1, right);
+}
+
+/// Joins two small leaves that are both in RAM only.
+fn merge(nodes: &mut Vec<Node>, index: usize, shape: Shape) {
+    let [left, right, ..] = &nodes[index..] else {
+        return;
+    };
+    let (None, None, Some(Body::Leaf(first)), Some(Body::Leaf(second))) =
+        (left.home, right.home, &left.body, &right.body)
+    else {
+        return;
+    };
+    let summary = left.summary + right.summary;
+    if shape.fits(summary.count * 2, (first.len() + second.len()) * 2) {
+        nodes[index] = Node::leaf([&first[..], second].concat().into(), summary);
+        nodes.remove(index + 1);
+    }
+}

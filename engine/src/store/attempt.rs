@@ -1,0 +1,61 @@
+//! What an operation carries from one try to the next.
+
+use std::sync::Arc;
+
+use event_listener::EventListener;
+
+use super::{Hold, LongScan, Matches};
+use crate::error::Result;
+use crate::log::Reads;
+
+/// The progress of an operation that may have to wait for the disk.
+///
+/// After [`Error::Retry`](crate::Error::Retry), await [`Attempt::ready`] and run the same
+/// operation with the same attempt. One attempt serves any number of operations in turn.
+#[derive(Default)]
+pub struct Attempt {
+    pub(crate) reads: Reads,
+    pub(crate) detour: Detour,
+    /// Whether the next run is a retry.
+    pub(crate) resumed: bool,
+}
+
+/// Waits other than for records.
+#[derive(Default)]
+pub(crate) struct Detour {
+    pub tries: u32,
+    /// Another operation's hold on a key that this one changes.
+    pub awaited_hold: Option<EventListener>,
+    /// This operation's own hold, with the scan to run under it and then that scan's outcome.
+    pub hold: Option<Arc<Hold>>,
+    pub scan: Option<Box<LongScan>>,
+    pub matches: Option<Result<Matches>>,
+}
+
+impl Attempt {
+    /// Others can take what was fetched for an operation, so after this many tries it reads in
+    /// place rather than starve.
+    const TRIES_MAX: u32 = 24;
+
+    pub(crate) fn begin(&mut self) {
+        if !std::mem::take(&mut self.resumed) && self.detour.tries > 0 {
+            self.reset();
+        }
+        self.reads.blocking = self.detour.tries >= Self::TRIES_MAX;
+    }
+
+    pub(crate) fn end(&mut self, failed: bool) {
+        let waits =
+            self.reads.missed || self.detour.awaited_hold.is_some() || self.detour.scan.is_some();
+        if failed && waits {
+            self.detour.tries += 1;
+        } else {
+            self.reset();
+        }
+    }
+
+    fn reset(&mut self) {
+        self.reads.clear();
+        self.detour = Detour::default();
+    }
+}

@@ -1,0 +1,100 @@
+//! The state behind the engine's one lock, and the transactions that change it.
+//!
+//! Types are built from a handful of changes to objects and their sequences. Each of those is
+//! journaled by position, can be undone, and is captured for a checkpoint in progress, so a type
+//! needs no code of its own for atomicity, recovery, spilling or freeing space.
+
+mod attempt;
+mod capture;
+mod entries;
+mod hold;
+mod interests;
+mod memory;
+mod objects;
+mod operation;
+mod parts;
+mod room;
+mod scan;
+mod trash;
+mod txn;
+mod undo;
+mod value;
+
+use std::sync::{Arc, Weak};
+
+pub use attempt::Attempt;
+pub(crate) use attempt::Detour;
+pub(crate) use capture::Capture;
+pub use entries::{Entries, Item};
+pub(crate) use hold::Hold;
+pub use interests::{Interest, Served, Waiter, WaiterId, Watch};
+pub(crate) use memory::Memory;
+pub(crate) use room::{Growth, Room};
+pub use scan::Search;
+pub(crate) use scan::{LongScan, Matches};
+pub use txn::Txn;
+pub use value::Value;
+pub(crate) use value::{Held, Stored};
+
+use crate::checkpoint::Manifest;
+use crate::keyspace::Keyspace;
+use crate::log::{Ledger, Work};
+use crate::options::Options;
+use crate::sequence::Shape;
+
+pub(crate) struct State {
+    pub keyspace: Keyspace,
+    pub ledger: Ledger,
+    pub books: Books,
+}
+
+/// All of the state but the data.
+pub(crate) struct Books {
+    pub options: Options,
+    pub shape: Shape,
+    pub memory: Memory,
+    pub room: Room,
+    pub capture: Option<Capture>,
+    /// The last durable checkpoint, and the work that had been done when it began.
+    pub manifest: Manifest,
+    pub checkpointed: Work,
+    /// Snapshots hold a clone. Each checkpoint starts a new one, and frees no space until the
+    /// older ones are gone.
+    pub pin: Arc<()>,
+    pub interests: interests::Interests,
+    pub holds: Vec<Weak<Hold>>,
+    pub random: fastrand::Rng,
+    pub expired_keys: u64,
+    /// Set when the timer thread has work sooner than it expects.
+    pub timers_due: bool,
+    unit: undo::Unit,
+    serial: u64,
+}
+
+impl Books {
+    pub fn new(options: Options, manifest: Manifest, seed: u64) -> Self {
+        Self {
+            shape: Shape::new(options.chunk_bytes),
+            memory: Memory::new(options.memory_bytes),
+            room: Room::default(),
+            capture: None,
+            manifest,
+            checkpointed: Work::default(),
+            pin: Arc::default(),
+            interests: interests::Interests::default(),
+            holds: Vec::new(),
+            random: fastrand::Rng::with_seed(seed),
+            expired_keys: 0,
+            timers_due: false,
+            unit: undo::Unit::default(),
+            serial: 0,
+            options,
+        }
+    }
+
+    /// A number that this run has not used yet.
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}

@@ -1,0 +1,232 @@
+//! Finds, makes, moves and removes whole keys.
+
+use super::Txn;
+use super::operation::Operation;
+use super::undo::Undo;
+use crate::error::{Error, Result};
+use crate::keyspace::{Db, Handle, Kind, Object, Open, Place, Slot, Space};
+
+/// The timer thread looks at least this often.
+const TIMER_HORIZON_MS: u64 = 200;
+
+impl Txn<'_> {
+    /// A key, not opened. One that has expired is removed instead.
+    #[inline]
+    pub(crate) fn peek(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
+        self.keyspace
+            .find(space, key)
+            .filter(|&handle| !self.expire_if_due(handle))
+    }
+
+    /// A key of any type, ready for use.
+    #[inline]
+    pub(crate) fn find(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
+        self.peek(space, key)
+            .inspect(|handle| self.open(handle.place))
+    }
+
+    /// A key that must be of this type if it exists.
+    #[inline]
+    pub(crate) fn find_as(&mut self, db: Db, key: &[u8], kind: Kind) -> Result<Option<Handle>> {
+        match self.find(db.into(), key) {
+            Some(handle) if self.kind_of(handle) != kind => Err(Error::WrongType),
+            found => Ok(found),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn open(&mut self, place: Place) {
+        let table = self.keyspace.table_mut(place.table);
+        let (marks, bit) = table.marks_of(place.slot);
+        marks.referenced |= bit;
+        if table.open(place.slot) {
+            self.books.memory.opened.push_back(place);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn kind_of(&self, handle: Handle) -> Kind {
+        self.keyspace.slot(handle.place).head().0
+    }
+
+    #[inline]
+    pub(crate) fn deadline_of(&self, handle: Handle) -> Option<u64> {
+        self.keyspace.slot(handle.place).head().1
+    }
+
+    #[inline]
+    pub(crate) fn expire_if_due(&mut self, handle: Handle) -> bool {
+        let due = self
+            .deadline_of(handle)
+            .is_some_and(|deadline| deadline < self.now_ms)
+            && handle.space.is_db();
+        if due {
+            let written = self.written;
+            self.break_holds(handle.space, Some(handle.place));
+            self.destroy(handle).expect("no hold is left to wait for");
+            self.written = written;
+            self.books.expired_keys += 1;
+        }
+        due
+    }
+
+    /// Makes an empty object under a name that is free.
+    pub(crate) fn create(&mut self, space: Space, key: &[u8], kind: Kind) -> Handle {
+        self.journal(None, Operation::Create { space, key, kind });
+        let handle = self.add(space, Open::new(key, Object::new(kind)));
+        self.books.unit.undo.push(Undo::Created(handle.place));
+        self.books.unit.selected = Some(handle);
+        handle
+    }
+
+    /// Gives an object a slot.
+    pub(super) fn add(&mut self, space: Space, open: Box<Open>) -> Handle {
+        let place = Place {
+            table: self.keyspace.map[space.index()],
+            slot: self.keyspace.table_of(space).vacancy(),
+        };
+        self.touch(place);
+        self.books.interests.note_change(space, &open.key);
+        self.written |= space != Space::TRASH;
+        self.keyspace
+            .table_mut(place.table)
+            .insert(place.slot, Slot::Open(open));
+        self.books.memory.opened.push_back(place);
+        self.open(place);
+        Handle { space, place }
+    }
+
+    /// Removes a key at once, whatever its size. It need not be open.
+    pub(crate) fn destroy(&mut self, handle: Handle) -> Result<()> {
+        let content = self.take_out(handle, Operation::Destroy)?;
+        self.books
+            .unit
+            .undo
+            .push(Undo::Destroyed(handle.place, content));
+        Ok(())
+    }
+
+    /// Removes a key whose parts have all become empty.
+    #[inline]
+    pub(crate) fn destroy_if_empty(&mut self, handle: Handle) -> Result<()> {
+        let empty = self
+            .keyspace
+            .slot(handle.place)
+            .as_open()
+            .object
+            .parts()
+            .iter()
+            .all(|part| part.is_empty());
+        if empty { self.destroy(handle) } else { Ok(()) }
+    }
+
+    fn take_out(&mut self, handle: Handle, operation: Operation) -> Result<Slot> {
+        self.announce_change(handle)?;
+        self.touch(handle.place);
+        self.journal(Some(handle), operation);
+        self.books.unit.selected = None;
+        Ok(self
+            .keyspace
+            .table_mut(handle.place.table)
+            .remove(handle.place.slot))
+    }
+
+    /// Moves an object to a name that is free.
+    pub(crate) fn rename_object(
+        &mut self,
+        handle: Handle,
+        space: Space,
+        key: &[u8],
+    ) -> Result<Handle> {
+        let mut open = self
+            .take_out(handle, Operation::Rename { space, key })?
+            .into_open();
+        let old_key = std::mem::replace(&mut open.key, key.into());
+        let renamed = self.add(space, open);
+        self.books.unit.undo.push(Undo::Renamed {
+            from: handle.place,
+            key: old_key,
+            to: renamed.place,
+        });
+        Ok(renamed)
+    }
+
+    /// Copies an open key to a name that is free. Both share their chunks and values on disk.
+    pub(crate) fn copy_object(&mut self, handle: Handle, space: Space, key: &[u8]) -> Handle {
+        self.touch(handle.place);
+        self.journal(Some(handle), Operation::Copy { space, key });
+        let object = self.change(handle.place, |open, _, pager| {
+            // With homes, the copy need only claim the roots.
+            open.object.flush(pager);
+            open.object
+                .parts()
+                .iter()
+                .for_each(|part| part.retain_all(pager));
+            open.object.clone()
+        });
+        let copy = self.add(space, Open::new(key, object));
+        self.books.unit.undo.push(Undo::Created(copy.place));
+        copy
+    }
+
+    /// Sets or clears the deadline of an open key.
+    pub(crate) fn schedule(&mut self, handle: Handle, deadline: Option<u64>) -> Result<()> {
+        self.announce_change(handle)?;
+        self.touch(handle.place);
+        self.journal(Some(handle), Operation::Deadline(deadline));
+        let old = self
+            .keyspace
+            .table_mut(handle.place.table)
+            .set_deadline(handle.place.slot, deadline);
+        self.books.unit.undo.push(Undo::Deadline(handle.place, old));
+        self.books.timers_due |=
+            deadline.is_some_and(|deadline| deadline < self.now_ms + TIMER_HORIZON_MS);
+        Ok(())
+    }
+
+    /// Empties a space at once. Its keys are released in the background.
+    pub(crate) fn clear_space(&mut self, space: Space) {
+        if self.keyspace.table_of(space).len() > 0 {
+            self.before_remap(&[space], Operation::Clear(space));
+            let spare = self
+                .keyspace
+                .unnamed()
+                .find(|(_, table)| table.len() == 0)
+                .map(|(number, _)| number);
+            let table = spare.unwrap_or_else(|| {
+                self.keyspace
+                    .tables
+                    .len()
+                    .try_into()
+                    .expect("few flushes are pending")
+            });
+            self.keyspace.table_mut(table);
+            self.keyspace.map[space.index()] = table;
+        }
+    }
+
+    pub(crate) fn swap_spaces(&mut self, first: Space, second: Space) {
+        self.before_remap(&[first, second], Operation::Swap(first, second));
+        self.keyspace.map.swap(first.index(), second.index());
+    }
+
+    fn before_remap(&mut self, spaces: &[Space], operation: Operation) {
+        for &space in spaces {
+            self.break_holds(space, None);
+            let exists = |key: &[u8]| {
+                spaces
+                    .iter()
+                    .any(|&space| self.keyspace.find(space, key).is_some())
+            };
+            self.books.interests.note_changes(space, exists);
+        }
+        self.journal(None, operation);
+        self.books.unit.selected = None;
+        self.books
+            .unit
+            .undo
+            .push(Undo::Remapped(Box::new(self.keyspace.map)));
+        self.books.timers_due = true;
+        self.written = true;
+    }
+}

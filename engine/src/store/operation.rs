@@ -1,0 +1,261 @@
+//! The journal's operations. They name positions and absolute times, so a replay reads no value,
+//! needs no clock, and does not depend on what was in RAM.
+
+use super::{Txn, Value};
+use crate::codec::{Decoder, Encode};
+use crate::error::{Location, Result};
+use crate::keyspace::{Handle, Kind, PARTS_MAX, Space};
+use crate::sequence::{End, Entry, Packed};
+
+/// One change. Those without a space are to the key that was last selected or created.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Operation<'a> {
+    Select {
+        space: Space,
+        key: &'a [u8],
+    },
+    Create {
+        space: Space,
+        key: &'a [u8],
+        kind: Kind,
+    },
+    Destroy,
+    Rename {
+        space: Space,
+        key: &'a [u8],
+    },
+    Copy {
+        space: Space,
+        key: &'a [u8],
+    },
+    Deadline(Option<u64>),
+    Insert {
+        part: u8,
+        position: u64,
+        entry: &'a [u8],
+    },
+    Remove {
+        part: u8,
+        position: u64,
+    },
+    Trim {
+        part: u8,
+        end: End,
+        count: u64,
+    },
+    Clear(Space),
+    Swap(Space, Space),
+}
+
+impl<'a> Operation<'a> {
+    /// The low half of the first byte is the code, and the high half the part.
+    #[inline]
+    fn encode(self, out: &mut Vec<u8>) {
+        let mut named = |code, space: Space, key| {
+            out.extend([code, space.index() as u8]);
+            out.counted(key);
+        };
+        let numbered = |out: &mut Vec<u8>, code, part: u8, number| {
+            out.push(part << 4 | code);
+            out.varint(number);
+        };
+        match self {
+            Self::Select { space, key } => named(1, space, key),
+            Self::Create { space, key, kind } => {
+                named(2, space, key);
+                out.push(kind as u8);
+            }
+            Self::Destroy => out.push(3),
+            Self::Rename { space, key } => named(4, space, key),
+            Self::Copy { space, key } => named(5, space, key),
+            Self::Deadline(deadline) => {
+                numbered(out, 6, 0, deadline.map_or(0, |deadline| deadline + 1))
+            }
+            Self::Insert {
+                part,
+                position,
+                entry,
+            } => {
+                numbered(out, 7, part, position);
+                out.extend_from_slice(entry);
+            }
+            Self::Remove { part, position } => numbered(out, 8, part, position),
+            Self::Trim { part, end, count } => numbered(out, 9 + end as u8, part, count),
+            Self::Clear(space) => out.extend([11, space.index() as u8]),
+            Self::Swap(first, second) => {
+                out.extend([12, first.index() as u8, second.index() as u8])
+            }
+        }
+    }
+
+    #[inline]
+    pub fn decode(input: &mut Decoder<'a>) -> Option<Self> {
+        const { assert!(PARTS_MAX == 16) };
+        let space = |input: &mut Decoder| Space::new(input.byte()?);
+        let first = input.byte()?;
+        let part = first >> 4;
+        Some(match first & 15 {
+            1 => Self::Select {
+                space: space(input)?,
+                key: input.counted()?,
+            },
+            2 => Self::Create {
+                space: space(input)?,
+                key: input.counted()?,
+                kind: Kind::from_code(input.byte()?)?,
+            },
+            3 => Self::Destroy,
+            4 => Self::Rename {
+                space: space(input)?,
+                key: input.counted()?,
+            },
+            5 => Self::Copy {
+                space: space(input)?,
+                key: input.counted()?,
+            },
+            6 => Self::Deadline(input.varint()?.checked_sub(1)),
+            7 => Self::Insert {
+                part,
+                position: input.varint()?,
+                entry: input.take(Entry::decode(input.0)?.1)?,
+            },
+            8 => Self::Remove {
+                part,
+                position: input.varint()?,
+            },
+            9 => Self::Trim {
+                part,
+                end: End::Left,
+                count: input.varint()?,
+            },
+            10 => Self::Trim {
+                part,
+                end: End::Right,
+                count: input.varint()?,
+            },
+            11 => Self::Clear(space(input)?),
+            12 => Self::Swap(space(input)?, space(input)?),
+            _ => return None,
+        })
+    }
+}
+
+impl Txn<'_> {
+    /// Journals a change, to the key `subject` if it has one.
+    #[inline]
+    pub(super) fn journal(&mut self, subject: Option<Handle>, operation: Operation) {
+        let ledger = &mut *self.pager.ledger;
+        let entry_bytes = if let Operation::Insert { entry, .. } = operation {
+            entry.len()
+        } else {
+            0
+        };
+        ledger.work_mut().add_operation(entry_bytes);
+        if !self.journaled {
+            return;
+        }
+        // Each commit stands alone.
+        let selected = self
+            .books
+            .unit
+            .selected
+            .filter(|_| ledger.hot.has_operations());
+        if let Some(handle) = subject.filter(|_| subject != selected) {
+            let key = self.keyspace.slot(handle.place).key();
+            Operation::Select {
+                space: handle.space,
+                key,
+            }
+            .encode(ledger.hot.operations());
+            self.books.unit.selected = subject;
+        }
+        operation.encode(ledger.hot.operations());
+    }
+
+    /// Applies a commit that was read from the journal at `at`.
+    pub(crate) fn replay(&mut self, operations: &[u8], at: &Location) -> Result<()> {
+        self.journaled = false;
+        self.never_retry();
+        let (mut input, mut selected) = (Decoder(operations), None);
+        while !input.is_empty() {
+            let applied = Operation::decode(&mut input)
+                .and_then(|operation| self.apply(operation, &mut selected));
+            applied.ok_or_else(|| {
+                at.clone()
+                    .damaged("a commit does not fit the state before it")
+            })??;
+        }
+        self.commit();
+        Ok(())
+    }
+
+    /// `None` if the operation cannot have been made in this state.
+    #[inline]
+    fn apply(&mut self, operation: Operation, selected: &mut Option<Handle>) -> Option<Result<()>> {
+        if let Operation::Create { space, key, .. }
+        | Operation::Rename { space, key }
+        | Operation::Copy { space, key } = operation
+            && self.keyspace.find(space, key).is_some()
+        {
+            return None;
+        }
+        match operation {
+            Operation::Select { space, key } => {
+                *selected = Some(
+                    self.keyspace
+                        .find(space, key)
+                        .inspect(|handle| self.open(handle.place))?,
+                );
+            }
+            Operation::Create { space, key, kind } => {
+                *selected = Some(self.create(space, key, kind))
+            }
+            Operation::Destroy => return Some(self.destroy(selected.take()?)),
+            Operation::Rename { space, key } => {
+                return Some(self.rename_object(selected.take()?, space, key).map(drop));
+            }
+            Operation::Copy { space, key } => _ = self.copy_object((*selected)?, space, key),
+            Operation::Deadline(deadline) => return Some(self.schedule((*selected)?, deadline)),
+            Operation::Insert {
+                part,
+                position,
+                entry,
+            } => {
+                let handle =
+                    selected.filter(|&handle| position <= self.part(handle, part).len())?;
+                let Entry { tag, content } = Packed(entry).next()?;
+                return Some(self.insert(
+                    handle,
+                    part,
+                    position,
+                    tag,
+                    Value {
+                        content,
+                        shared: None,
+                    },
+                ));
+            }
+            Operation::Remove { part, position } => {
+                let handle = selected.filter(|&handle| position < self.part(handle, part).len())?;
+                if position == 0 || position + 1 == self.part(handle, part).len() {
+                    self.read_ahead(
+                        handle,
+                        part,
+                        if position == 0 { End::Left } else { End::Right },
+                        0,
+                        1,
+                        false,
+                    );
+                }
+                return Some(self.remove(handle, part, position).map(drop));
+            }
+            Operation::Trim { part, end, count } => {
+                let handle = selected.filter(|&handle| count <= self.part(handle, part).len())?;
+                return Some(self.trim(handle, part, end, count));
+            }
+            Operation::Clear(space) => self.clear_space(space),
+            Operation::Swap(first, second) => self.swap_spaces(first, second),
+        }
+        Some(Ok(()))
+    }
+}

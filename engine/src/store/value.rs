@@ -1,0 +1,105 @@
+//! Values on their way into and out of sequences.
+
+use bytes::Bytes;
+
+use crate::log::Blob;
+use crate::sequence::{Content, Entry, Tag};
+
+/// Bytes to be stored.
+///
+/// A slice is copied. [`Bytes`] that go to the value log are kept as they are, and stay in the
+/// cache for a while, so they should not be a small part of a large allocation.
+#[derive(Debug, Clone, Copy)]
+pub struct Value<'a> {
+    pub(super) content: Content<'a>,
+    pub(super) shared: Option<&'a Bytes>,
+}
+
+impl Value<'_> {
+    /// Its length in bytes.
+    pub fn len(&self) -> u64 {
+        self.content.len()
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl<'a> From<&'a [u8]> for Value<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self {
+            content: Content::Inline(bytes),
+            shared: None,
+        }
+    }
+}
+
+impl<'a, const N: usize> From<&'a [u8; N]> for Value<'a> {
+    fn from(bytes: &'a [u8; N]) -> Self {
+        bytes.as_slice().into()
+    }
+}
+
+impl<'a> From<&'a Vec<u8>> for Value<'a> {
+    fn from(bytes: &'a Vec<u8>) -> Self {
+        bytes.as_slice().into()
+    }
+}
+
+impl<'a> From<&'a str> for Value<'a> {
+    fn from(text: &'a str) -> Self {
+        text.as_bytes().into()
+    }
+}
+
+impl<'a> From<&'a Bytes> for Value<'a> {
+    fn from(bytes: &'a Bytes) -> Self {
+        Self {
+            content: Content::Inline(bytes),
+            shared: Some(bytes),
+        }
+    }
+}
+
+/// A value as a sequence held it. A reference is good until its transaction ends.
+#[derive(Debug, Clone)]
+pub(crate) enum Held {
+    Inline(Bytes),
+    Offloaded(Blob),
+}
+
+impl Held {
+    /// For storing it again. A reference is moved, not the bytes that it refers to.
+    pub fn as_value(&self) -> Value<'_> {
+        match self {
+            Self::Inline(bytes) => bytes.into(),
+            Self::Offloaded(blob) => Value {
+                content: Content::Offloaded(*blob),
+                shared: None,
+            },
+        }
+    }
+}
+
+/// A copy of an entry.
+#[derive(Debug, Clone)]
+pub(crate) struct Stored {
+    pub tag: Tag,
+    pub value: Held,
+}
+
+impl From<Entry<'_>> for Stored {
+    #[inline]
+    fn from(entry: Entry) -> Self {
+        let value = match entry.content {
+            Content::Inline(bytes) => Held::Inline(Bytes::copy_from_slice(bytes)),
+            Content::Offloaded(blob) => Held::Offloaded(blob),
+        };
+        Self {
+            tag: Tag::from_slice(entry.tag),
+            value,
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Operations on keys of any type.
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result};
+use crate::keyspace::{Db, Handle, Kind, Place, Space};
+use crate::store::{Growth, Txn};
+
+impl Txn<'_> {
+    /// The type of a key, if it exists.
+    pub fn kind(&mut self, db: Db, key: &[u8]) -> Result<Option<Kind>> {
+        Ok(self.peek(db.into(), key).map(|handle| self.kind_of(handle)))
+    }
+
+    /// Removes a key at once, whatever its size, and says whether it existed.
+    pub fn delete(&mut self, db: Db, key: &[u8]) -> Result<bool> {
+        self.peek(db.into(), key)
+            .map_or(Ok(false), |handle| self.destroy(handle).map(|()| true))
+    }
+
+    /// `None` if the key is missing, and otherwise when it expires, in Unix milliseconds.
+    pub fn deadline(&mut self, db: Db, key: &[u8]) -> Result<Option<Option<u64>>> {
+        Ok(self
+            .peek(db.into(), key)
+            .map(|handle| self.deadline_of(handle)))
+    }
+
+    /// Sets or clears when a key expires, and says whether it exists. A time that has come
+    /// removes the key.
+    pub fn set_deadline(&mut self, db: Db, key: &[u8], deadline: Option<u64>) -> Result<bool> {
+        let Some(handle) = self.find(db.into(), key) else {
+            return Ok(false);
+        };
+        self.expire_at(handle, deadline).map(|()| true)
+    }
+
+    pub(crate) fn expire_at(&mut self, handle: Handle, deadline: Option<u64>) -> Result<()> {
+        match deadline {
+            Some(deadline) if deadline <= self.now_ms() => self.destroy(handle),
+            _ if deadline.is_none() && self.deadline_of(handle).is_none() => Ok(()),
+            _ => self.schedule(
+                handle,
+                deadline.map(|deadline| deadline.min(i64::MAX as u64)),
+            ),
+        }
+    }
+
+    /// Moves a key, with its deadline. False if the new name is taken and `replace` is not set.
+    pub fn rename(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        to_db: Db,
+        to_key: &[u8],
+        replace: bool,
+    ) -> Result<bool> {
+        let handle = self.peek(db.into(), key).ok_or(Error::NoSuchKey)?;
+        if (db, key) == (to_db, to_key) {
+            return Ok(replace);
+        }
+        let free = self.make_way(to_db, to_key, replace)?;
+        if free {
+            self.rename_object(handle, to_db.into(), to_key)?;
+        }
+        Ok(free)
+    }
+
+    /// Copies a key, with its deadline. The two share their data on disk, so size does not
+    /// matter. False if the key is missing, or the new name is taken and `replace` is not set.
+    pub fn copy(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        to_db: Db,
+        to_key: &[u8],
+        replace: bool,
+    ) -> Result<bool> {
+        let Some(handle) = self.find(db.into(), key) else {
+            return Ok(false);
+        };
+        self.admit(Growth::Job, 0)?;
+        self.admit_key(Growth::Job)?;
+        let free = (db, key) != (to_db, to_key) && self.make_way(to_db, to_key, replace)?;
+        if free {
+            self.copy_object(handle, to_db.into(), to_key);
+        }
+        Ok(free)
+    }
+
+    /// Whether a name is free, after removing what has it if `replace` is set.
+    fn make_way(&mut self, db: Db, key: &[u8], replace: bool) -> Result<bool> {
+        match self.peek(db.into(), key) {
+            Some(taken) if replace => self.destroy(taken).map(|()| true),
+            taken => Ok(taken.is_none()),
+        }
+    }
+
+    /// The RAM that a key takes now. What is on disk does not count.
+    pub fn memory_usage(&mut self, db: Db, key: &[u8]) -> Result<Option<u64>> {
+        Ok(self
+            .peek(db.into(), key)
+            .map(|handle| self.keyspace.slot(handle.place).heap_bytes() as u64 + 24))
+    }
+
+    /// Shows `visit` up to `count` keys from `cursor` on, and returns the next cursor. Start
+    /// with 0; it is 0 again at the end. A key that exists throughout is shown exactly once.
+    pub fn scan(
+        &mut self,
+        db: Db,
+        cursor: u64,
+        count: usize,
+        mut visit: impl FnMut(&[u8], Kind),
+    ) -> Result<u64> {
+        let mut next = self.key_from(db, cursor);
+        for _ in 0..count {
+            let Some(handle) = next else { break };
+            if !self.expire_if_due(handle) {
+                visit(self.keyspace.slot(handle.place).key(), self.kind_of(handle));
+            }
+            next = self.key_from(db, u64::from(handle.place.slot) + 1);
+        }
+        Ok(next.map_or(0, |handle| handle.place.slot.into()))
+    }
+
+    fn key_from(&self, db: Db, slot: u64) -> Option<Handle> {
+        let space = Space::from(db);
+        let slot = self
+            .keyspace
+            .table_of(space)
+            .next_marked(slot.try_into().ok()?, |marks| marks.occupied)?;
+        Some(Handle {
+            space,
+            place: Place {
+                table: self.keyspace.map[space.index()],
+                slot,
+            },
+        })
+    }
+
+    /// Some key, unless the database is empty.
+    pub fn random_key(&mut self, db: Db) -> Result<Option<Bytes>> {
+        loop {
+            let table = self.keyspace.table_of(db.into());
+            // A few darts keep a key behind a long gap from being picked far more often.
+            let limit = table.slot_limit().max(1);
+            let darts = std::iter::repeat_with(|| self.books.random.u32(..limit)).take(256);
+            let mut darts = darts
+                .enumerate()
+                .skip_while(|&(thrown, slot)| thrown < 255 && !table.is_occupied(slot));
+            let slot = darts.next().map_or(0, |(_, slot)| slot);
+            let Some(handle) = self
+                .key_from(db, slot.into())
+                .or_else(|| self.key_from(db, 0))
+            else {
+                return Ok(None);
+            };
+            if !self.expire_if_due(handle) {
+                return Ok(Some(Bytes::copy_from_slice(
+                    self.keyspace.slot(handle.place).key(),
+                )));
+            }
+        }
+    }
+
+    /// How many keys a database has, with any that have just expired.
+    pub fn key_count(&self, db: Db) -> Result<usize> {
+        Ok(self.keyspace.table_of(db.into()).len())
+    }
+
+    /// Empties a database at once.
+    pub fn flush(&mut self, db: Db) -> Result<()> {
+        self.clear_space(db.into());
+        self.clear_space(Space::queues(db));
+        Ok(())
+    }
+
+    /// Exchanges the contents of two databases.
+    pub fn swap(&mut self, first: Db, second: Db) -> Result<()> {
+        if first != second {
+            self.swap_spaces(first.into(), second.into());
+            self.swap_spaces(Space::queues(first), Space::queues(second));
+        }
+        Ok(())
+    }
+}
