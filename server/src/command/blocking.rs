@@ -1,0 +1,114 @@
+//! Commands that take from the first of several keys, and wait if none has anything.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use forebay_engine::{Db, Interest, Kind, Served, Ticket, Txn, Waiter};
+
+use super::{Context, Outcome};
+use crate::resp::{Args, Block, Failure, Reply, Serve};
+use crate::state::{Answer, Client, Signals};
+
+/// What came of trying one key: `None` if it had nothing.
+pub type Taken = Result<Option<Reply>, Failure>;
+
+/// Tries `take` on each key in order, until one answers.
+pub fn first<'k>(
+    txn: &mut Txn,
+    db: Db,
+    keys: impl IntoIterator<Item = &'k [u8]>,
+    mut take: impl FnMut(&mut Txn, Db, &[u8]) -> Taken,
+) -> Taken {
+    keys.into_iter()
+        .find_map(|key| take(txn, db, key).transpose())
+        .transpose()
+}
+
+/// Like [`first`], but if no key answers it waits for one of them to hold a `kind`, and then tries
+/// them all again. The answer on timeout is a nil array.
+pub fn first_or_wait(
+    cx: &mut Context,
+    keys: Args,
+    kind: Kind,
+    timeout: Option<Duration>,
+    mut take: impl FnMut(&mut Txn, Db, &[u8]) -> Taken + Send + 'static,
+) -> Outcome {
+    let db = cx.db;
+    if let Some(reply) = first(cx.txn, db, keys.iter(), &mut take)? {
+        return Ok(reply);
+    }
+    let keys: Vec<Bytes> = (0..keys.len()).map(|index| keys.bytes(index)).collect();
+    Ok(Reply::Block(Box::new(Block {
+        keys: keys.clone(),
+        interest: Interest::Kind(kind),
+        timeout,
+        on_timeout: Reply::NilArray,
+        serve: Box::new(move |txn, _| first(txn, db, keys.iter().map(|key| &key[..]), &mut take)),
+    })))
+}
+
+/// What a connection keeps while its command waits.
+pub struct Waiting {
+    /// `None` waits for ever.
+    pub timeout: Option<Duration>,
+    /// The answer when the time is up.
+    pub on_timeout: Reply,
+}
+
+/// Puts a client in line for the keys of `block`.
+pub(super) fn enlist(txn: &mut Txn, db: Db, block: Block, client: &Arc<Client>) -> Waiting {
+    let keys: Vec<&[u8]> = block.keys.iter().map(|key| &key[..]).collect();
+    let waiter = BlockedClient {
+        client: Arc::clone(client),
+        serve: block.serve,
+        reply: Reply::NOTHING,
+    };
+    client.set_waiter(txn.wait(db, &keys, block.interest, Box::new(waiter)));
+    Waiting {
+        timeout: block.timeout,
+        on_timeout: block.on_timeout,
+    }
+}
+
+/// Ends a client's wait with `answer`. Returns `false` if it is not waiting.
+pub fn unblock(txn: &mut Txn, client: &Client, answer: Answer) -> bool {
+    let was_waiting = client
+        .waiter()
+        .is_some_and(|waiter| txn.cancel_wait(waiter));
+    if was_waiting {
+        client.answer(answer);
+    }
+    was_waiting
+}
+
+struct BlockedClient {
+    client: Arc<Client>,
+    serve: Serve,
+    reply: Reply,
+}
+
+impl Waiter for BlockedClient {
+    fn is_gone(&self) -> bool {
+        let is_gone = self.client.is_gone();
+        if is_gone {
+            // The connection may not be reading, and would then wait for ever.
+            self.client.signal(Signals::DRAIN);
+        }
+        is_gone
+    }
+
+    fn serve(&mut self, txn: &mut Txn, key: &[u8]) -> Served {
+        let (reply, served) = match (self.serve)(txn, key) {
+            Ok(None) => return Served::NotYet,
+            Ok(Some(reply)) => (reply, Served::Done),
+            Err(failure) => (failure.into(), Served::Failed),
+        };
+        self.reply = reply;
+        served
+    }
+
+    fn finish(self: Box<Self>, ticket: Ticket) {
+        self.client.answer(Answer::Reply(self.reply, ticket));
+    }
+}

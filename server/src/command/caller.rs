@@ -1,0 +1,204 @@
+//! The state of a connection that its commands can see and change.
+
+use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use forebay_engine::{Db, Ticket, Txn, Watch};
+
+use super::Outcome;
+use super::table::Entry;
+use crate::config::Config;
+use crate::resp::{Protocol, Requests};
+use crate::state::{Activity, Client, Message, Scope, Server};
+
+/// Work that a command leaves for after the engine's lock is released, and that makes its reply.
+/// The command itself returns [`Reply::NOTHING`](crate::resp::Reply::NOTHING), and must be refused in
+/// transactions and scripts.
+pub type Deferred = Pin<Box<dyn Future<Output = Outcome> + Send>>;
+
+/// Which replies a client wants, by CLIENT REPLY.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ReplyMode {
+    /// All.
+    #[default]
+    On,
+    /// None.
+    Off,
+    /// Neither this command's nor the next one's.
+    SkipNext,
+    /// Not this command's.
+    Skip,
+}
+
+/// The commands since MULTI.
+#[derive(Default)]
+pub struct Queue {
+    pub(super) requests: Requests,
+    pub(super) entries: Vec<&'static Entry>,
+    /// Whether a command was refused, which dooms the whole.
+    pub(super) is_spoiled: bool,
+}
+
+/// One connection's state.
+pub struct Caller {
+    /// The daemon.
+    pub server: Arc<Server>,
+    /// What other threads see of this connection.
+    pub client: Arc<Client>,
+    /// The settings, as of the start of this batch of commands.
+    pub config: Arc<Config>,
+    config_version: u64,
+    /// The protocol of its replies.
+    pub protocol: Protocol,
+    /// Which replies it wants.
+    pub reply_mode: ReplyMode,
+    /// Set to close the connection once the replies so far have been sent.
+    pub is_closing: bool,
+    /// Filled by [`Caller::defer`].
+    pub deferred: Option<Deferred>,
+    pub(super) db: Db,
+    pub(super) has_authenticated: bool,
+    pub(super) last_command: Option<&'static str>,
+    pub(super) queue: Option<Box<Queue>>,
+    pub(super) watch: Watch,
+    pub(super) watched: usize,
+    /// Whether the watch is over but the engine has yet to be told.
+    watch_is_stale: bool,
+    pub(super) subscriptions: [BTreeSet<Bytes>; 3],
+    pub(super) is_monitor: bool,
+    /// Messages of the running command, which leave only if it commits.
+    pub(super) outbox: Vec<(Arc<Client>, Message)>,
+}
+
+impl Caller {
+    /// The state of a new connection.
+    pub fn new(server: Arc<Server>, client: Arc<Client>) -> Caller {
+        let (config_version, config) = (server.config_version(), server.config());
+        Caller {
+            has_authenticated: config.password.is_none(),
+            server,
+            client,
+            config,
+            config_version,
+            protocol: Protocol::default(),
+            reply_mode: ReplyMode::default(),
+            is_closing: false,
+            deferred: None,
+            db: Db::default(),
+            last_command: None,
+            queue: None,
+            watch: Watch::default(),
+            watched: 0,
+            watch_is_stale: false,
+            subscriptions: Default::default(),
+            is_monitor: false,
+            outbox: Vec::new(),
+        }
+    }
+
+    /// Picks up changed settings.
+    pub fn refresh_config(&mut self) {
+        let version = self.server.config_version();
+        if version != self.config_version {
+            (self.config_version, self.config) = (version, self.server.config());
+        }
+    }
+
+    /// Whether it may run any command.
+    pub fn is_authenticated(&self) -> bool {
+        self.has_authenticated || self.config.password.is_none()
+    }
+
+    /// Whether it speaks RESP2 and has subscriptions, so that replies could pass for messages.
+    pub fn is_in_subscribed_mode(&self) -> bool {
+        self.protocol == Protocol::Resp2 && self.subscriptions.iter().any(|names| !names.is_empty())
+    }
+
+    /// Leaves work for after the engine's lock is released; see [`Deferred`].
+    pub fn defer<F: Future<Output = Outcome> + Send + 'static>(
+        &mut self,
+        work: impl FnOnce(Arc<Server>) -> F,
+    ) {
+        self.deferred = Some(Box::pin(work(Arc::clone(&self.server))));
+    }
+
+    /// The memory held by the open transaction.
+    pub fn queued_bytes(&self) -> usize {
+        self.queue
+            .as_ref()
+            .map_or(0, |queue| queue.requests.bytes())
+    }
+
+    /// Its part of what CLIENT LIST shows.
+    pub fn activity(&self) -> Activity {
+        Activity {
+            db: self.db.index(),
+            protocol: self.protocol,
+            command: self.last_command,
+            subscriptions: self.subscriptions.each_ref().map(BTreeSet::len),
+            is_monitor: self.is_monitor,
+            queued: self.queue.as_ref().map(|queue| queue.entries.len()),
+            watched: self.watched,
+            ..Activity::default()
+        }
+    }
+
+    /// Drops the open transaction and the watch. It needs no lock, so it works while a script runs.
+    pub(super) fn discard(&mut self) {
+        self.queue = None;
+        self.watch_is_stale |= std::mem::take(&mut self.watched) > 0;
+    }
+
+    /// Whether [`Caller::settle_watch`] has work to do.
+    pub fn has_stale_watch(&self) -> bool {
+        self.watch_is_stale
+    }
+
+    /// Tells the engine of a watch that has ended.
+    pub fn settle_watch(&mut self, txn: &mut Txn) {
+        if std::mem::take(&mut self.watch_is_stale) {
+            txn.unwatch(&self.watch);
+        }
+    }
+
+    /// Ends its transaction, watch, subscriptions and monitoring.
+    pub fn leave_everything(&mut self) {
+        self.discard();
+        for scope in Scope::ALL {
+            for name in std::mem::take(&mut self.subscriptions[scope as usize]) {
+                self.server.pubsub.unsubscribe(scope, &name, self.client.id);
+            }
+        }
+        if std::mem::take(&mut self.is_monitor) {
+            self.server.pubsub.set_monitor(&self.client, false);
+        }
+    }
+
+    /// Takes back what was published since the outbox had `len` messages. Monitors still see the
+    /// commands that failed.
+    pub(super) fn retract_published(&mut self, len: usize) {
+        self.outbox
+            .extract_if(len.., |(_, message)| {
+                matches!(message, Message::Published(..))
+            })
+            .for_each(drop);
+    }
+
+    /// Hands the outbox to its recipients, who send it on once `ticket` is durable.
+    pub(super) fn deliver(&mut self, ticket: Ticket) {
+        let limit = (self.config.subscriber_bytes as usize).min(self.config.client_buffer_bytes());
+        for (client, message) in std::mem::take(&mut self.outbox) {
+            if !client.deliver(message, ticket, limit) {
+                self.server.stats.output_disconnections.add(1);
+                let peer = &client.endpoints.peer;
+                tracing::warn!(
+                    peer,
+                    limit,
+                    "closing a subscriber that fell behind; see max-subscriber-buffer"
+                );
+            }
+        }
+    }
+}

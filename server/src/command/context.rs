@@ -1,0 +1,71 @@
+//! What a handler works with, and how one command runs inside another.
+
+use std::time::Instant;
+
+use forebay_engine::{Db, Txn};
+
+use super::table::Entry;
+use super::{Caller, Handler, Outcome, observe};
+use crate::resp::{Args, Failure, Protocol, Reply};
+
+/// A command's transaction and its caller.
+pub struct Context<'a, 'e> {
+    /// The open transaction.
+    pub txn: &'a mut Txn<'e>,
+    /// The selected database. A change reaches the connection when the command succeeds.
+    pub db: Db,
+    /// The protocol to shape replies for. A script sets its own while it runs.
+    pub protocol: Protocol,
+    /// The connection.
+    pub caller: &'a mut Caller,
+    /// Whether this is part of EXEC or a script, where nothing waits.
+    pub is_nested: bool,
+    /// Whether a script is the caller. A script sets it while it runs.
+    pub in_script: bool,
+}
+
+impl Context<'_, '_> {
+    /// Runs one command of a transaction or script. If it fails, only its own changes are rolled
+    /// back; a failure that [`Failure::is_retry`] must be passed up. It never blocks.
+    ///
+    /// The caller has found `entry` by [`resolve`](super::table::resolve) and checked its flags.
+    pub fn call(&mut self, entry: &'static Entry, args: Args) -> Outcome {
+        observe::announce(self.caller, self.db, self.in_script, entry, args);
+        let started = Instant::now();
+        let outcome = match entry.handler {
+            Handler::Engine(run) => self.nested(|cx| run(cx, args)),
+            Handler::Local(run) => run(self.caller, args),
+        };
+        observe::record(self.caller, entry, args, started.elapsed(), &outcome);
+        match outcome {
+            Ok(Reply::Block(block)) => Ok(block.on_timeout),
+            outcome => outcome,
+        }
+    }
+
+    /// Runs `work` behind a savepoint: on `Err` its changes and its published messages are undone.
+    pub fn nested<T>(
+        &mut self,
+        work: impl FnOnce(&mut Context) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let Context {
+            db,
+            protocol,
+            in_script,
+            ..
+        } = *self;
+        let published = self.caller.outbox.len();
+        let result = self.txn.nested(|txn| {
+            let mut inner = Context {
+                txn,
+                db,
+                protocol,
+                caller: self.caller,
+                is_nested: true,
+                in_script,
+            };
+            work(&mut inner).inspect(|_| self.db = inner.db)
+        });
+        result.inspect_err(|_| self.caller.retract_published(published))
+    }
+}

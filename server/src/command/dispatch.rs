@@ -1,0 +1,229 @@
+//! The way of a request from a connection: its checks, the engine's lock, and its handler.
+
+use std::time::{Duration, Instant};
+
+use forebay_engine::{Attempt, Session, Ticket};
+
+use super::blocking::{Waiting, enlist};
+use super::table::{self, Entry, Mismatch};
+use super::{Caller, Context, Flags, Handler, Outcome, observe};
+use crate::resp::{Args, Failure, Reply};
+use crate::state::{Busy, Server, Signals};
+
+/// What came of a request.
+pub enum Step {
+    /// It is done.
+    Replied(Reply),
+    /// It waits for a key, and its client will be given an answer.
+    Blocked(Waiting),
+    /// It needs cold data. End the batch, await the attempt, and run it again.
+    NeedsData,
+    /// Another thread holds the engine. End the batch, await [`Server::engine_freed`], and run it again.
+    NeedsLock,
+    /// Messages were published before it. Put them in the output, and run it again.
+    AfterMessages,
+}
+
+/// Consecutive requests of one connection, under one hold of the engine's lock.
+///
+/// The lock is taken by the first request that needs it and released when the batch is dropped.
+pub struct Batch<'s> {
+    server: &'s Server,
+    session: Option<Session<'s>>,
+    started: Instant,
+    /// When the last command ended. The next one starts then, which halves the clock reads.
+    mark: Instant,
+}
+
+impl<'s> Batch<'s> {
+    /// Starts a batch.
+    pub fn new(server: &'s Server) -> Batch<'s> {
+        let started = Instant::now();
+        Batch {
+            server,
+            session: None,
+            started,
+            mark: started,
+        }
+    }
+
+    /// How long it has run.
+    pub fn elapsed(&self) -> Duration {
+        self.mark - self.started
+    }
+
+    /// What must be durable before the replies so far may leave.
+    pub fn ticket(&self) -> Ticket {
+        self.session
+            .as_ref()
+            .map(Session::ticket)
+            .unwrap_or_default()
+    }
+
+    /// Runs one request.
+    pub fn run(&mut self, caller: &mut Caller, attempt: &mut Attempt, args: Args) -> Step {
+        let entry = match admit(caller, args) {
+            Ok(entry) => entry,
+            Err(reply) => {
+                // If this was a retry, what the earlier tries hold must not outlive it.
+                *attempt = Attempt::default();
+                return Step::Replied(reply);
+            }
+        };
+        if caller.queue.is_some() && !entry.is(Flags::UNQUEUED) {
+            return Step::Replied(enqueue(caller, entry, args));
+        }
+        if matches!(entry.handler, Handler::Engine(_)) && self.session.is_none() {
+            self.session = self.server.try_session();
+            if self.session.is_none() {
+                return Step::NeedsLock;
+            }
+            self.mark = Instant::now();
+        }
+        if caller.client.signals().contains(Signals::MESSAGES) {
+            return Step::AfterMessages;
+        }
+
+        // Monitors see EXEC after its commands, and a script before its commands.
+        let is_exec = entry.is(Flags::UNQUEUED) && entry.name == "exec";
+        if !is_exec {
+            observe::announce(caller, caller.db, false, entry, args);
+        }
+        let mut waiting = None;
+        let outcome = match (entry.handler, &mut self.session) {
+            (Handler::Local(run), _) => run(caller, args),
+            (Handler::Engine(run), Some(session)) => {
+                transact(session, caller, attempt, &mut waiting, |cx| run(cx, args))
+            }
+            (Handler::Engine(_), None) => return Step::NeedsLock,
+        };
+        match &outcome {
+            Err(failure) if failure.is_retry() => {
+                caller.outbox.clear();
+                return Step::NeedsData;
+            }
+            Err(_) => caller.retract_published(0),
+            Ok(_) => {}
+        }
+        if is_exec {
+            observe::announce(caller, caller.db, false, entry, args);
+        }
+        if !caller.outbox.is_empty() {
+            caller.deliver(self.ticket());
+        }
+        let started = std::mem::replace(&mut self.mark, Instant::now());
+        observe::record(caller, entry, args, self.mark - started, &outcome);
+        match waiting {
+            Some(waiting) => Step::Blocked(waiting),
+            None => Step::Replied(outcome.unwrap_or_else(Reply::from)),
+        }
+    }
+}
+
+/// Runs a handler in a transaction of its own. If it blocks, that goes to `waiting`.
+fn transact(
+    session: &mut Session,
+    caller: &mut Caller,
+    attempt: &mut Attempt,
+    waiting: &mut Option<Waiting>,
+    handler: impl FnOnce(&mut Context) -> Outcome,
+) -> Outcome {
+    session.run(attempt, |txn| {
+        caller.settle_watch(txn);
+        let (db, protocol) = (caller.db, caller.protocol);
+        let mut cx = Context {
+            txn,
+            db,
+            protocol,
+            caller,
+            is_nested: false,
+            in_script: false,
+        };
+        let reply = handler(&mut cx)?;
+        cx.caller.db = cx.db;
+        let Reply::Block(block) = reply else {
+            return Ok(reply);
+        };
+        *waiting = Some(enlist(cx.txn, db, *block, &cx.caller.client));
+        Ok(Reply::NOTHING)
+    })
+}
+
+/// Finds a request's command and checks that this connection may send it now.
+#[inline]
+fn admit(caller: &mut Caller, args: Args) -> Result<&'static Entry, Reply> {
+    let entry = table::resolve(args).map_err(|mismatch| match mismatch {
+        // A web page can make a browser send its own text to a local port.
+        Mismatch::Command if args.is(0, "post") || args.is(0, "host:") => refuse_http(caller),
+        Mismatch::Arity(entry) => reject(caller, Some(entry), mismatch.failure(args)),
+        _ => reject(caller, None, mismatch.failure(args)),
+    })?;
+    caller.last_command = Some(entry.name);
+    let failure = if !caller.is_authenticated() && !entry.is(Flags::NO_AUTH) {
+        Failure::line("NOAUTH Authentication required.")
+    } else if caller.queue.is_some() && entry.is(Flags::NO_MULTI) {
+        Failure::line("ERR Command not allowed inside a transaction")
+    } else if caller.is_in_subscribed_mode() && !entry.is(Flags::WHILE_SUBSCRIBED) {
+        Failure::err(format_args!(
+            "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
+            entry.name
+        ))
+    } else if caller.server.busy.is_overdue() && !entry.is(Flags::ALLOW_BUSY) {
+        Busy::FAILURE
+    } else if caller.is_monitor && entry.is(Flags::READONLY | Flags::WRITE) {
+        Failure::line("ERR Replica can't interact with the keyspace")
+    } else {
+        return Ok(entry);
+    };
+    Err(reject(caller, Some(entry), failure))
+}
+
+fn enqueue(caller: &mut Caller, entry: &'static Entry, args: Args) -> Reply {
+    let limits = caller.config.limits(true);
+    if let Some(queue) = caller.queue.as_mut().filter(|queue| !queue.is_spoiled) {
+        queue.requests.push(args);
+        queue.entries.push(entry);
+    }
+    if caller.queued_bytes() > limits.request_bytes {
+        let (limit, setting) = (limits.request_bytes, limits.request_setting);
+        let message =
+            format!("transaction is larger than {limit} bytes; raise {setting} to accept it");
+        return reject(caller, Some(entry), Failure::err(message));
+    }
+    Reply::status("QUEUED")
+}
+
+/// Refuses a request without running it, which dooms an open transaction.
+#[cold]
+fn reject(caller: &mut Caller, entry: Option<&Entry>, failure: Failure) -> Reply {
+    let mut line = failure.into_line();
+    if entry.is_some_and(|entry| entry.name == "exec") {
+        caller.discard();
+        let reason = line.strip_prefix(b"ERR ").unwrap_or(&line);
+        line = [b"EXECABORT Transaction discarded because of: ", reason]
+            .concat()
+            .into();
+    } else if let Some(queue) = &mut caller.queue {
+        **queue = Default::default();
+        queue.is_spoiled = true;
+    }
+    if let Some(entry) = entry {
+        caller.server.stats.commands[entry.index].rejected.add(1);
+    }
+    caller.server.stats.record_error(&line);
+    Reply::Error(line)
+}
+
+#[cold]
+fn refuse_http(caller: &mut Caller) -> Reply {
+    static WARNED: crate::log::Throttle = crate::log::Throttle::new();
+    if WARNED.allows() {
+        let peer = &caller.client.endpoints.peer;
+        tracing::warn!(
+            peer,
+            "closing a connection that sent an HTTP request; a web page may be attacking this port"
+        );
+    }
+    caller.is_closing = true;
+    Reply::NOTHING
+}

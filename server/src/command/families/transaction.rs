@@ -1,0 +1,99 @@
+//! Transactions.
+
+use crate::command::caller::Queue;
+use crate::command::prelude::*;
+
+const CONTROL: Flags = Flags::NOSCRIPT.union(Flags::UNQUEUED);
+
+#[rustfmt::skip]
+pub(super) const FAMILY: Family = Family { group: "transactions", title: "Transactions", commands: &[
+    Command::local("multi", 1, multi).with(CONTROL).with(Flags::ALLOW_BUSY).fast()
+        .doc("", "Starts queueing commands."),
+    Command::engine("exec", 1, Keys::None, exec).with(CONTROL)
+        .doc("", "Runs the queued commands as one unit, which a crash never splits."),
+    Command::local("discard", 1, discard).with(CONTROL).with(Flags::ALLOW_BUSY).fast()
+        .doc("", "Drops the queued commands."),
+    Command::engine("watch", -2, Keys::ALL, watch).with(CONTROL).fast()
+        .doc("key [key ...]", "Makes the next EXEC fail if one of the keys changes."),
+    Command::local("unwatch", 1, unwatch).with(Flags::NOSCRIPT).with(Flags::ALLOW_BUSY).fast()
+        .doc("", "Forgets the watched keys."),
+]};
+
+fn multi(caller: &mut Caller, _: Args) -> Outcome {
+    if caller.queue.is_some() {
+        return Err(Failure::line("ERR MULTI calls can not be nested"));
+    }
+    caller.queue = Some(Box::default());
+    Ok(Reply::OK)
+}
+
+fn discard(caller: &mut Caller, args: Args) -> Outcome {
+    caller
+        .queue
+        .as_ref()
+        .ok_or(Failure::line("ERR DISCARD without MULTI"))?;
+    unwatch(caller, args)
+}
+
+fn unwatch(caller: &mut Caller, _: Args) -> Outcome {
+    caller.discard();
+    Ok(Reply::OK)
+}
+
+fn watch(cx: &mut Context, args: Args) -> Outcome {
+    if cx.caller.queue.is_some() {
+        return Err(Failure::line("ERR WATCH inside MULTI is not allowed"));
+    }
+    for key in args.skip(1).iter() {
+        cx.txn.watch(cx.db, key, &cx.caller.watch);
+        cx.caller.watched += 1;
+    }
+    Ok(Reply::OK)
+}
+
+fn exec(cx: &mut Context, _: Args) -> Outcome {
+    let queue = cx
+        .caller
+        .queue
+        .take()
+        .ok_or(Failure::line("ERR EXEC without MULTI"))?;
+    let outcome = run_queue(cx, &queue);
+    if outcome.as_ref().is_err_and(Failure::is_retry) {
+        cx.caller.queue = Some(queue);
+    } else {
+        cx.caller.discard();
+        cx.caller.settle_watch(cx.txn);
+    }
+    outcome
+}
+
+fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
+    if queue.is_spoiled {
+        return Err(Failure::line(
+            "EXECABORT Transaction discarded because of previous errors.",
+        ));
+    }
+    if cx.caller.watched > 0 && !cx.txn.is_intact(&cx.caller.watch) {
+        return Ok(Reply::NilArray);
+    }
+    if queue.entries.iter().any(|entry| entry.is(Flags::NO_RETRY)) {
+        cx.txn.never_retry();
+    }
+    let mut replies = Vec::with_capacity(queue.entries.len());
+    for (entry, args) in queue.entries.iter().zip(queue.requests.iter()) {
+        replies.push(match cx.call(entry, args) {
+            Err(failure) if failure.is_retry() => return Err(failure),
+            // Half a transaction must not commit just because space ran out in the middle of it.
+            Err(failure) if failure.is_out_of_space() => {
+                let line = [
+                    b"EXECABORT Transaction discarded because of: ",
+                    &failure.into_line()[..],
+                ]
+                .concat();
+                return Err(Failure::Line(line.into()));
+            }
+            outcome => outcome.unwrap_or_else(Reply::from),
+        });
+    }
+    Ok(Reply::Array(replies))
+}

@@ -1,0 +1,30 @@
+//! Commands: their table, the way from a request to a handler, and the handlers by family.
+//!
+//! A handler parses its arguments, calls the engine and returns a [`Reply`](crate::resp::Reply).
+//! When it returns `Err` its changes are rolled back, and if the engine asked for a retry it is run
+//! again. Whatever it does outside the engine must therefore come after its last point of failure.
+
+pub mod arguments;
+pub mod blocking;
+mod caller;
+mod context;
+pub mod dispatch;
+pub mod families;
+mod observe;
+#[cfg(test)]
+mod reference;
+mod spec;
+pub mod table;
+
+pub use caller::{Caller, ReplyMode};
+pub use context::Context;
+pub use spec::{Command, Family, Flags, Handler, Keys, Outcome};
+
+/// What a file of handlers needs.
+pub mod prelude {
+    pub use forebay_engine::{Db, End, Error, Kind, Txn};
+
+    pub use super::arguments::{Keyword, Options, TimeUnit};
+    pub use super::{Caller, Command, Context, Family, Flags, Keys, Outcome};
+    pub use crate::resp::{Args, Failure, Layout, Protocol, Reply};
+}

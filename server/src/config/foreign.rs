@@ -1,0 +1,159 @@
+//! Redis's directives that are not settings here.
+
+/// Settings that clients and tools ask for, with the only value that each can have.
+pub const FIXED: &[(&str, &str)] = &[
+    ("appendonly", "yes"),
+    ("cluster-enabled", "no"),
+    ("daemonize", "no"),
+    ("databases", "16"),
+    ("maxmemory-policy", "noeviction"),
+    ("notify-keyspace-events", ""),
+    ("replicaof", ""),
+    ("save", ""),
+    ("slaveof", ""),
+];
+
+/// Directives that protect something, the value (if any) at which they do not, and what to do instead.
+const PROTECTIVE: &[(&[&str], &str, &str)] = &[
+    (
+        &["user", "aclfile"],
+        "",
+        "there are no ACLs; use requirepass",
+    ),
+    (
+        &["rename-command"],
+        "",
+        "commands cannot be renamed or disabled",
+    ),
+    (
+        &["replicaof", "slaveof"],
+        "no one",
+        "there is no replication",
+    ),
+    (
+        &["min-replicas-to-write", "min-slaves-to-write"],
+        "0",
+        "there is no replication",
+    ),
+    (&["cluster-enabled"], "no", "there is no cluster mode"),
+    (
+        &["tls-protocols", "tls-ciphers", "tls-ciphersuites"],
+        "",
+        "TLS 1.2 and 1.3 are offered, with rustls's cipher suites",
+    ),
+    (&["tls-ca-cert-dir"], "", "use tls-ca-cert-file"),
+    (
+        &["tls-key-file-pass"],
+        "",
+        "the key file must not be encrypted",
+    ),
+    (
+        &["tls-auth-clients-user"],
+        "off",
+        "there are no ACLs; use requirepass",
+    ),
+];
+
+/// Redis's other directives, none of which makes data or access safer here by being followed.
+const INERT: &[&str] = &[
+    "acl*",
+    "active*",
+    "always-show-logo",
+    "aof-*",
+    "append*name",
+    "appendonly",
+    "auto-aof-*",
+    "*-cpulist",
+    "*_cpulist",
+    "bind-source-addr",
+    "client-output-buffer-limit",
+    "cluster-*",
+    "crash-*",
+    "daemonize",
+    "databases",
+    "dbfilename",
+    "disable-thp",
+    "dynamic-hz",
+    "enable-*",
+    "*-max-listpack-*",
+    "*-max-ziplist-*",
+    "hide-user-data-from-log",
+    "hll-*",
+    "hz",
+    "ignore-warnings",
+    "io-threads-do-reads",
+    "jemalloc-bg-thread",
+    "key-memory-histograms",
+    "latency-*",
+    "lazyfree-*",
+    "lfu-*",
+    "list-compress-depth",
+    "loadmodule",
+    "locale-collate",
+    "lookahead",
+    "master*",
+    "max-new-*",
+    "maxmemory-*",
+    "min-replicas-*",
+    "min-slaves-*",
+    "no-appendfsync-on-rewrite",
+    "notify-keyspace-events",
+    "oom-score-*",
+    "pidfile",
+    "proc-title-template",
+    "propagation-error-behavior",
+    "rdb*",
+    "repl*",
+    "sanitize-dump-payload",
+    "save",
+    "set-max-*",
+    "set-proc-title",
+    "shutdown-*",
+    "slave*",
+    "slowlog-entry-*",
+    "socket-mark-id",
+    "stop-writes-on-bgsave-error",
+    "stream-*",
+    "supervised",
+    "syslog-*",
+    "tls-client-*",
+    "tls-cluster",
+    "tls-dh-params-file",
+    "tls-prefer-server-ciphers",
+    "tls-replication",
+    "tls-session-*",
+    "tracking-table-max-keys",
+];
+
+/// What becomes of a directive that is not a setting.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// It asks for what happens anyway.
+    Satisfied,
+    /// It is reported and skipped.
+    Ignored,
+    /// It stops the start, for this reason.
+    Refused(&'static str),
+    /// It stops the start too, because it may be a misspelling of a setting that matters.
+    Unknown,
+}
+
+pub(super) fn judge(name: &str, value: &str) -> Verdict {
+    if FIXED
+        .iter()
+        .any(|(fixed, only)| *fixed == name && only.eq_ignore_ascii_case(value))
+    {
+        return Verdict::Satisfied;
+    }
+    match PROTECTIVE.iter().find(|(names, ..)| names.contains(&name)) {
+        Some((_, harmless, _)) if harmless.eq_ignore_ascii_case(value) => Verdict::Satisfied,
+        Some((.., reason)) => Verdict::Refused(reason),
+        None if INERT
+            .iter()
+            .any(|pattern| crate::glob::matches(pattern.as_bytes(), name.as_bytes())) =>
+        {
+            Verdict::Ignored
+        }
+        None => Verdict::Unknown,
+    }
+}

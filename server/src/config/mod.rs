@@ -1,0 +1,100 @@
+//! Settings: their definitions, where their values come from, and what follows from them.
+
+mod foreign;
+mod machine;
+mod settings;
+mod sources;
+mod syntax;
+
+use forebay_engine::Options;
+
+pub use foreign::FIXED;
+pub use settings::{ClientAuth, Config, LogFormat, SETTINGS, Setting};
+pub use sources::{Loaded, command_line, load, read_text};
+pub use syntax::BindAddress;
+
+use crate::resp::Limits;
+
+/// Limits that follow the memory budget go no lower than they are at this budget, the smallest
+/// for which the process promises to stay within it.
+const PROMISED_MEMORY_BYTES_MIN: u64 = 32 << 20;
+
+/// Other names that Redis accepts for a setting.
+pub const ALIASES: &[(&str, &str)] = &[("lua-time-limit", "busy-reply-threshold")];
+
+impl Setting {
+    /// Finds a setting by its lower-case name or alias.
+    pub fn find(name: &str) -> Option<&'static Setting> {
+        let name = ALIASES
+            .iter()
+            .find(|(alias, _)| *alias == name)
+            .map_or(name, |(_, name)| name);
+        SETTINGS.iter().find(|setting| setting.name == name)
+    }
+
+    /// Its value for people to read: a size gets the largest unit that divides it.
+    pub fn describe(&self, config: &Config) -> String {
+        let text = (self.get)(config);
+        let bytes = text
+            .parse::<u64>()
+            .ok()
+            .filter(|&bytes| bytes > 0 && self.placeholder == "SIZE");
+        let with_unit = |bytes: u64| {
+            let (shift, unit) = [(30, "gb"), (20, "mb"), (10, "kb")]
+                .into_iter()
+                .find(|(shift, _)| bytes.trailing_zeros() >= *shift)?;
+            Some(format!("{}{unit}", bytes >> shift))
+        };
+        bytes.and_then(with_unit).unwrap_or(text)
+    }
+}
+
+impl Config {
+    /// Replaces the values that stand for "as suits this machine".
+    pub fn resolve(&mut self) {
+        self.memory_bytes = Some(self.memory_budget());
+        if self.io_threads == 0 {
+            self.io_threads = (machine::cores() / 2).clamp(1, 8);
+        }
+    }
+
+    /// `maxmemory` in bytes.
+    pub fn memory_budget(&self) -> u64 {
+        self.memory_bytes
+            .unwrap_or_else(|| (machine::memory_bytes() / 4).max(PROMISED_MEMORY_BYTES_MIN))
+    }
+
+    /// What all clients' unfinished requests may hold before they count as pressure on the memory
+    /// budget, and likewise their unsent replies.
+    pub fn client_buffer_bytes(&self) -> usize {
+        (self.memory_budget().max(PROMISED_MEMORY_BYTES_MIN) / 4) as usize
+    }
+
+    /// What one connection may send.
+    pub fn limits(&self, authenticated: bool) -> Limits {
+        let (request_bytes, request_setting) = (self.client_buffer_bytes() * 2, "maxmemory")
+            .min((self.request_bytes as usize, "client-query-buffer-limit"));
+        Limits {
+            bulk_bytes: self.bulk_bytes as usize,
+            request_bytes,
+            request_setting,
+            authenticated,
+        }
+    }
+
+    /// The engine's share of the settings.
+    pub fn engine_options(&self) -> Options {
+        Options {
+            fsync: self.fsync,
+            memory_bytes: self.memory_budget(),
+            disk_bytes: self.disk_bytes,
+            offload_bytes: self.offload_bytes as usize,
+            compression: self.compression,
+            reply_bytes: self.pop_reply_bytes,
+            segment_bytes: self.segment_bytes,
+            chunk_bytes: self.chunk_bytes as usize,
+            backend: self.backend,
+            memory_probe: Some(crate::memory::active_bytes),
+        }
+    }
+}

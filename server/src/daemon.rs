@@ -1,0 +1,128 @@
+//! The daemon's life: start, housekeeping and stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use forebay_engine::Engine;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use crate::command::table;
+use crate::config::Loaded;
+use crate::net::Listeners;
+use crate::state::{Server, Signals};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long connections get to finish when the daemon stops.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// Serves until SIGTERM, SIGINT or SHUTDOWN, or until the store fails.
+pub fn run(loaded: Loaded) -> Result<()> {
+    let Loaded {
+        config,
+        file,
+        ignored,
+    } = loaded;
+    for directive in ignored {
+        tracing::warn!(
+            directive,
+            "ignoring a Redis directive that means nothing here"
+        );
+    }
+    let files_max = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files_max,
+            maximum: files_max,
+        },
+    );
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(config.io_threads)
+        .thread_name("forebay-net")
+        .enable_all()
+        .build()?;
+    let served = runtime.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let engine = Engine::open(&config.dir, config.engine_options())
+            .with_context(|| format!("cannot open the store in {}", config.dir.display()))?;
+        let listeners = Listeners::bind(&config).inspect_err(|_| _ = engine.close())?;
+        let version = env!("CARGO_PKG_VERSION");
+        tracing::info!(version, dir = ?config.dir, maxmemory = config.memory_budget(), "ready to accept connections");
+
+        let server = Arc::new(Server::new(engine, config, file, table::rows().count()));
+        tokio::spawn(keep_house(Arc::clone(&server)));
+        let mut accepting = accept(listeners, &server);
+        let cause = tokio::select! {
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+            () = server.shutdown.notified() => "SHUTDOWN",
+            error = server.engine.failed() => return Err(anyhow!(error).context("the store can take no more writes")),
+        };
+        tracing::info!(cause, "stopping");
+        accepting.shutdown().await;
+        drain(&server).await;
+        Ok(server)
+    });
+    let Ok(server) = served else {
+        runtime.shutdown_background();
+        return served.map(drop);
+    };
+    drop(runtime);
+    server.engine.close().context("cannot close the store")?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn accept(mut listeners: Listeners, server: &Arc<Server>) -> JoinSet<()> {
+    let mut tasks: JoinSet<()> = listeners.take_resp(server).into_iter().collect();
+    for listener in listeners.http {
+        tasks.spawn(crate::http::serve(listener, Arc::clone(server)));
+    }
+    tasks
+}
+
+async fn keep_house(server: Arc<Server>) {
+    let mut ticks = interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    loop {
+        ticks.tick().await;
+        let now_ms = server.started.elapsed().as_millis() as u64;
+        if now_ms / 1000 != server.clients.now_ms() / 1000 {
+            server.stats.sample();
+        }
+        let is_space_short = || {
+            server
+                .try_session()
+                .is_some_and(|mut session| session.stats().under_pressure)
+        };
+        server
+            .clients
+            .tick(now_ms, &server.config(), is_space_short);
+    }
+}
+
+/// Lets each connection finish the requests that have arrived. A script that outlasts the grace
+/// period is rolled back.
+async fn drain(server: &Server) {
+    server
+        .clients
+        .all()
+        .iter()
+        .for_each(|client| client.signal(Signals::DRAIN));
+    let all_closed = async {
+        while server.clients.count() > 0 {
+            sleep(Duration::from_millis(2)).await;
+        }
+    };
+    if timeout(GRACE, all_closed).await.is_err() {
+        tracing::warn!(
+            connections = server.clients.count(),
+            "closing connections that did not finish in time"
+        );
+    }
+    server.busy.interrupt_for_shutdown();
+}

@@ -1,0 +1,24 @@
+//! A daemon that serves a [`forebay_engine`] store to Redis clients.
+//!
+//! Each module uses only those below it:
+//!
+//! - [`daemon`] starts and stops everything.
+//! - `net` serves sockets, and `http` metrics and health checks.
+//! - [`command`] holds the command table and the handlers.
+//! - [`state`] is what connections share.
+//! - [`config`] defines the settings.
+//! - [`resp`] parses requests and encodes replies.
+
+pub mod command;
+pub mod config;
+pub mod daemon;
+pub mod glob;
+mod http;
+pub mod log;
+mod memory;
+mod net;
+pub mod resp;
+pub mod state;
+
+/// The release of Redis whose replies the daemon follows. Clients choose features by it.
+pub const REDIS_VERSION: &str = "8.8.0";

@@ -1,0 +1,52 @@
+//! The daemon's log.
+
+use std::fs::OpenOptions;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+
+use crate::config::{Config, LogFormat};
+
+/// Sends this process's log where the settings say.
+pub fn init(config: &Config) -> Result<()> {
+    let writer = match &config.log_file {
+        None => BoxMakeWriter::new(std::io::stderr),
+        Some(path) => {
+            let file = OpenOptions::new().create(true).append(true).open(path);
+            BoxMakeWriter::new(
+                file.with_context(|| format!("cannot open the log file {}", path.display()))?,
+            )
+        }
+    };
+    // Reporting a full or closed log on standard error would panic if that is closed too.
+    let log = tracing_subscriber::fmt()
+        .with_max_level(config.log_level)
+        .with_target(false)
+        .log_internal_errors(false)
+        .with_writer(writer);
+    match config.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    Ok(())
+}
+
+/// Lets a warning that clients can cause through once a minute.
+pub(crate) struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    pub(crate) const fn new() -> Throttle {
+        Throttle(Mutex::new(None))
+    }
+
+    pub(crate) fn allows(&self) -> bool {
+        let mut last = self.0.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(60));
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
+}

@@ -1,0 +1,281 @@
+//! The task that serves one connection.
+//!
+//! A round is one read, one batch under the engine's lock, one wait for the journal, and one write.
+//! Invariant: nothing is written to the socket unless `ticket` is durable, and `ticket` covers
+//! every reply and message in the output.
+
+mod events;
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use forebay_engine::{Attempt, Ticket};
+use tokio::task::yield_now;
+use tokio::time::Sleep;
+
+use self::events::Event;
+use super::input::Input;
+use super::transport::Transport;
+use crate::command::dispatch::{Batch, Step};
+use crate::command::{Caller, ReplyMode, blocking};
+use crate::resp::{Failure, Output, ProtocolError, Reply};
+use crate::state::{Answer, Client, Server};
+
+/// How long one connection may hold the lock, or its thread, before others get a turn.
+const TURN: Duration = Duration::from_micros(500);
+/// With this much output a connection sends before it runs more.
+const BATCH_OUTPUT_BYTES: usize = 256 * 1024;
+
+/// A command that waits for a key.
+struct Blocked {
+    timer: Option<Pin<Box<Sleep>>>,
+    on_timeout: Reply,
+}
+
+/// Why a batch ended.
+enum Pause {
+    /// It is time to send.
+    Send,
+    TurnOver,
+    NeedsData,
+    NeedsLock,
+}
+
+pub(super) struct Connection {
+    transport: Transport,
+    input: Input,
+    output: Output,
+    caller: Caller,
+    attempt: Attempt,
+    ticket: Ticket,
+    blocked: Option<Blocked>,
+    /// The time spent on commands since the task last made way for others.
+    worked: Duration,
+    /// When bytes last moved or a command last ran.
+    progress_ms: u64,
+    /// This connection's part of all connections' input, as last reported.
+    accounted_bytes: usize,
+    is_favoured: bool,
+    /// Whether its input was refused, so that more of it may be on the way.
+    was_refused: bool,
+    /// Runs while reading is held back for lack of memory.
+    backoff: Option<Pin<Box<Sleep>>>,
+}
+
+impl Connection {
+    pub(super) fn new(
+        server: Arc<Server>,
+        client: Arc<Client>,
+        transport: Transport,
+    ) -> Connection {
+        Connection {
+            transport,
+            input: Input::default(),
+            output: Output::default(),
+            progress_ms: client.created_ms,
+            caller: Caller::new(server, client),
+            attempt: Attempt::default(),
+            ticket: Ticket::default(),
+            blocked: None,
+            worked: Duration::ZERO,
+            accounted_bytes: 0,
+            is_favoured: false,
+            was_refused: false,
+            backoff: None,
+        }
+    }
+
+    /// Serves the connection until it ends, and leaves nothing of it behind.
+    pub(super) async fn serve(&mut self, server: &Server) {
+        let ended = self.run(server).await;
+        if let Err(error) = &ended {
+            tracing::debug!(peer = self.caller.client.endpoints.peer, %error, "connection lost");
+        }
+        self.input.abandon();
+        self.output = Output::default();
+        self.caller.leave_everything();
+        self.account_input(server);
+        if self.blocked.is_some() || self.caller.has_stale_watch() {
+            Box::pin(self.stop_waiting(server)).await;
+        }
+        if ended.is_ok() && self.was_refused {
+            Box::pin(self.transport.linger()).await;
+        }
+    }
+
+    async fn run(&mut self, server: &Server) -> io::Result<()> {
+        loop {
+            let event = std::future::poll_fn(|cx| self.poll_event(cx, server)).await?;
+            match event {
+                Event::Requests => self.run_requests(server).await,
+                Event::Messages => self.take_messages(),
+                Event::Answer => self.take_answer(),
+                Event::WaitOver => Box::pin(self.stop_waiting(server)).await,
+                Event::Refill => {
+                    yield_now().await;
+                    Box::pin(self.output.refill()).await;
+                }
+                Event::Close => return Ok(()),
+            }
+            if !server.engine.is_durable(self.ticket) {
+                // The other connections that are ready run first, and one sync covers them all.
+                self.make_way().await;
+                server
+                    .engine
+                    .durable(self.ticket)
+                    .await
+                    .map_err(io::Error::other)?;
+            } else if self.worked >= TURN {
+                self.make_way().await;
+            }
+            if !matches!(event, Event::Messages) {
+                self.progress_ms = server.clients.now_ms();
+            }
+        }
+    }
+
+    async fn make_way(&mut self) {
+        self.worked = Duration::ZERO;
+        yield_now().await;
+    }
+
+    async fn run_requests(&mut self, server: &Server) {
+        let output_bytes_max = self.output.bytes() + BATCH_OUTPUT_BYTES;
+        loop {
+            match self.run_batch(server, output_bytes_max) {
+                Pause::Send => break,
+                Pause::TurnOver => self.make_way().await,
+                Pause::NeedsData => self.attempt.ready(&server.engine).await,
+                Pause::NeedsLock => Box::pin(server.engine_freed()).await,
+            }
+        }
+        if let Some(work) = self.caller.deferred.take() {
+            let reply = work.await.unwrap_or_else(Reply::from);
+            self.reply(reply);
+        }
+        if self.caller.is_closing {
+            self.input.abandon();
+        }
+    }
+
+    fn run_batch(&mut self, server: &Server, output_bytes_max: usize) -> Pause {
+        self.caller.refresh_config();
+        let mut batch = Batch::new(server);
+        let pause = loop {
+            let caller = &mut self.caller;
+            let Some(args) = self
+                .input
+                .current(|| caller.config.limits(caller.is_authenticated()))
+            else {
+                if let Some(error) = self.input.take_error() {
+                    self.refuse_input(server, error);
+                }
+                break Pause::Send;
+            };
+            match batch.run(caller, &mut self.attempt, args) {
+                Step::Replied(reply) => self.finish_command(reply),
+                Step::Blocked(waiting) => {
+                    let timer = waiting
+                        .timeout
+                        .map(|timeout| Box::pin(tokio::time::sleep(timeout)));
+                    self.blocked = Some(Blocked {
+                        timer,
+                        on_timeout: waiting.on_timeout,
+                    });
+                }
+                Step::NeedsData => break Pause::NeedsData,
+                Step::NeedsLock => break Pause::NeedsLock,
+                Step::AfterMessages => {
+                    self.take_messages();
+                    continue;
+                }
+            }
+            self.input.advance();
+            let must_pause =
+                self.blocked.is_some() || self.caller.is_closing || self.caller.deferred.is_some();
+            if must_pause || !self.input.has_work() || self.output.bytes() >= output_bytes_max {
+                break Pause::Send;
+            }
+            if batch.elapsed() >= TURN {
+                break Pause::TurnOver;
+            }
+        };
+        self.worked += batch.elapsed();
+        self.ticket = self.ticket.max(batch.ticket());
+        pause
+    }
+
+    fn finish_command(&mut self, reply: Reply) {
+        self.reply(reply);
+        self.caller.reply_mode = match self.caller.reply_mode {
+            ReplyMode::SkipNext => ReplyMode::Skip,
+            ReplyMode::Skip => ReplyMode::On,
+            mode => mode,
+        };
+    }
+
+    fn reply(&mut self, reply: Reply) {
+        // Confirmations of subscriptions are messages, which CLIENT REPLY does not silence.
+        if self.caller.reply_mode == ReplyMode::On
+            || matches!(reply, Reply::Push(_) | Reply::Several(_))
+        {
+            self.output.push(reply, self.caller.protocol);
+        }
+    }
+
+    fn refuse_input(&mut self, server: &Server, error: ProtocolError) {
+        tracing::debug!(peer = self.caller.client.endpoints.peer, %error, "closing a connection");
+        if matches!(error, ProtocolError::TooLarge { .. }) {
+            server.stats.input_disconnections.add(1);
+        }
+        server.stats.record_error(b"ERR");
+        self.output
+            .push(Failure::err(error).into(), self.caller.protocol);
+        self.caller.is_closing = true;
+        self.was_refused = true;
+    }
+
+    fn take_messages(&mut self) {
+        let (messages, ticket) = self.caller.client.take_messages();
+        self.ticket = self.ticket.max(ticket);
+        messages
+            .into_iter()
+            .for_each(|message| self.output.push(message.into(), self.caller.protocol));
+    }
+
+    fn take_answer(&mut self) {
+        match (self.caller.client.take_answer(), self.blocked.take()) {
+            (Some(Answer::Reply(reply, ticket)), _) => {
+                if let Reply::Error(line) = &reply {
+                    self.caller.server.stats.record_error(line);
+                }
+                self.ticket = self.ticket.max(ticket);
+                self.finish_command(reply);
+            }
+            (_, Some(blocked)) => self.finish_command(blocked.on_timeout),
+            _ => {}
+        }
+    }
+
+    /// Leaves the engine's waiters, and ends a watch that is over. If the command was served in the
+    /// meantime, that answer stands.
+    async fn stop_waiting(&mut self, server: &Server) {
+        let caller = &mut self.caller;
+        _ = server
+            .with_txn(|txn| {
+                caller.settle_watch(txn);
+                Ok(blocking::unblock(txn, &caller.client, Answer::Timeout))
+            })
+            .await;
+        // A client that has hung up did not time out, and what it sent next must not overtake.
+        if self.input.has_ended() {
+            self.input.abandon();
+            if let Some(blocked) = &mut self.blocked {
+                blocked.on_timeout = Reply::NOTHING;
+            }
+        }
+        self.take_answer();
+    }
+}

@@ -1,0 +1,11 @@
+//! Sockets: listening, admitting, and the task that serves each connection.
+
+mod accept;
+mod connection;
+mod input;
+mod socket;
+mod tls;
+mod transport;
+
+pub use accept::{Listeners, accept_forever};
+pub use socket::{Listener, Socket};

@@ -1,0 +1,61 @@
+//! The TLS settings as rustls wants them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+
+use crate::config::{ClientAuth, Config, read_text};
+
+pub(super) fn acceptor(config: &Config) -> Result<TlsAcceptor> {
+    let chain: Vec<CertificateDer> = read_pem("tls-cert-file", &config.tls_cert_file)?;
+    let key: PrivateKeyDer = read_pem("tls-key-file", &config.tls_key_file)?.swap_remove(0);
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds anywhere"
+    )]
+    let provider = Arc::new(ring::default_provider());
+    let verifier = if config.tls_client_auth == ClientAuth::Off {
+        WebPkiClientVerifier::no_client_auth()
+    } else {
+        let authorities = read_pem("tls-ca-cert-file", &config.tls_ca_file)
+            .context("clients' certificates are checked unless tls-auth-clients is no")?;
+        let mut roots = RootCertStore::empty();
+        authorities
+            .into_iter()
+            .try_for_each(|authority| roots.add(authority))
+            .context("tls-ca-cert-file")?;
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&provider));
+        match config.tls_client_auth {
+            ClientAuth::Optional => verifier.allow_unauthenticated().build()?,
+            _ => verifier.build()?,
+        }
+    };
+    let server = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, key);
+    Ok(Arc::new(server.context("cannot use tls-cert-file with tls-key-file")?).into())
+}
+
+/// Reads at least one item from the file that a setting names.
+fn read_pem<T: PemObject>(setting: &str, path: &Option<PathBuf>) -> Result<Vec<T>> {
+    let path = path
+        .as_ref()
+        .with_context(|| format!("tls-port needs {setting}"))?;
+    let items: Result<Vec<T>, _> = T::pem_slice_iter(read_text(path)?.as_bytes()).collect();
+    let items = items.with_context(|| format!("{setting} {} is not PEM", path.display()))?;
+    ensure!(
+        !items.is_empty(),
+        "{setting} {} has no unencrypted PEM section of the right kind",
+        path.display()
+    );
+    Ok(items)
+}

@@ -1,0 +1,84 @@
+//! Why a command failed, and the error line that its client gets.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use forebay_engine::Error;
+
+use super::Reply;
+
+/// A failed command. Its changes are rolled back.
+#[derive(Debug, Clone)]
+pub enum Failure {
+    /// The engine refused, or asks for the command to be run again.
+    Engine(Error),
+    /// A whole error line, code included.
+    Line(Bytes),
+}
+
+impl Failure {
+    /// An unknown, missing or misplaced option.
+    pub const SYNTAX: Failure = Failure::line("ERR syntax error");
+    /// An argument that should be an integer.
+    pub const NOT_INTEGER: Failure = Failure::line("ERR value is not an integer or out of range");
+    /// An argument that should be a float.
+    pub const NOT_FLOAT: Failure = Failure::line("ERR value is not a valid float");
+
+    /// A fixed error line that starts with its code.
+    pub const fn line(line: &'static str) -> Failure {
+        Failure::Line(Bytes::from_static(line.as_bytes()))
+    }
+
+    /// An error with the code `ERR`.
+    pub fn err(message: impl Display) -> Failure {
+        Failure::Line(format!("ERR {message}").into())
+    }
+
+    /// The wrong number of arguments for the command of this lower-case name.
+    pub fn arity(name: &str) -> Failure {
+        Failure::err(format_args!(
+            "wrong number of arguments for '{name}' command"
+        ))
+    }
+
+    /// Whether the command must be run again once cold data has been fetched.
+    pub fn is_retry(&self) -> bool {
+        matches!(self, Failure::Engine(Error::Retry))
+    }
+
+    /// Whether the memory or disk budget refused the command.
+    pub fn is_out_of_space(&self) -> bool {
+        matches!(
+            self,
+            Failure::Engine(Error::OutOfMemory | Error::DiskFull(_))
+        )
+    }
+
+    /// The error line, code included.
+    pub fn into_line(self) -> Bytes {
+        match self {
+            Failure::Line(line) => line,
+            Failure::Engine(error) => match error {
+                Error::WrongType => {
+                    "WRONGTYPE Operation against a key holding the wrong kind of value".into()
+                }
+                Error::NoSuchKey => "ERR no such key".into(),
+                Error::IndexOutOfRange => "ERR index out of range".into(),
+                Error::OutOfMemory => format!("OOM {error}").into(),
+                _ => format!("ERR {error}").into(),
+            },
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::Engine(error)
+    }
+}
+
+impl From<Failure> for Reply {
+    fn from(failure: Failure) -> Reply {
+        Reply::Error(failure.into_line())
+    }
+}

@@ -1,0 +1,141 @@
+//! What all connections share.
+
+mod busy;
+mod client;
+mod clients;
+mod pubsub;
+mod slowlog;
+mod stats;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use forebay_engine::{Attempt, Engine, Error, Session, Txn};
+use parking_lot::RwLock;
+use tokio::sync::Notify;
+
+pub use busy::{Busy, Interrupt};
+pub use client::{Activity, Answer, Client, Endpoints, Label, Message, Signals};
+pub use clients::Clients;
+pub use pubsub::{PubSub, Scope};
+pub use slowlog::{SlowEntry, SlowLog};
+pub use stats::{CommandStats, Counter, LATENCY_BOUNDS_MICROS, Stats};
+
+use crate::config::Config;
+
+/// The longest that a connection's thread waits for the engine before it serves others.
+const LOCK_PATIENCE: Duration = Duration::from_millis(5);
+
+/// The running daemon.
+pub struct Server {
+    /// The data.
+    pub engine: Engine,
+    /// The open connections.
+    pub clients: Clients,
+    /// Subscribers and monitors.
+    pub pubsub: PubSub,
+    /// The script that holds the engine, if any.
+    pub busy: Busy,
+    /// The counters of INFO and the metrics.
+    pub stats: Stats,
+    /// The latest slow commands.
+    pub slowlog: SlowLog,
+    /// When the daemon started.
+    pub started: Instant,
+    /// Tells this run from any other.
+    pub run_id: String,
+    /// The configuration file, if there is one.
+    pub config_file: Option<PathBuf>,
+    /// Notified to stop the daemon.
+    pub shutdown: Notify,
+    config: RwLock<Arc<Config>>,
+    config_version: AtomicU64,
+}
+
+impl Server {
+    /// `commands` is the size of the command table.
+    pub fn new(
+        engine: Engine,
+        config: Config,
+        config_file: Option<PathBuf>,
+        commands: usize,
+    ) -> Server {
+        Server {
+            engine,
+            clients: Clients::default(),
+            pubsub: PubSub::default(),
+            busy: Busy::default(),
+            stats: Stats::new(commands),
+            slowlog: SlowLog::default(),
+            started: Instant::now(),
+            run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
+            config_file,
+            shutdown: Notify::new(),
+            config: RwLock::new(Arc::new(config)),
+            config_version: AtomicU64::new(0),
+        }
+    }
+
+    /// The current settings.
+    pub fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.config.read())
+    }
+
+    /// Changes with the settings, so that a copy of them can be checked cheaply.
+    pub fn config_version(&self) -> u64 {
+        self.config_version.load(Ordering::Acquire)
+    }
+
+    /// Replaces the settings, the engine's among them. The transaction puts changes in one order.
+    pub fn set_config(&self, txn: &mut Txn, mut config: Config) -> Result<(), Error> {
+        config.resolve();
+        txn.reconfigure(&config.engine_options())?;
+        *self.config.write() = Arc::new(config);
+        self.config_version.fetch_add(1, Ordering::Release);
+        Ok(())
+    }
+
+    /// Locks the engine unless that would hold up this thread's other connections for long.
+    /// After `None`, await [`Server::engine_freed`] and try again.
+    pub fn try_session(&self) -> Option<Session<'_>> {
+        if self.busy.is_long() {
+            None
+        } else {
+            self.engine.try_lock_for(LOCK_PATIENCE)
+        }
+    }
+
+    /// Waits until the engine's lock is worth another try.
+    pub async fn engine_freed(&self) {
+        if self.busy.is_long() {
+            tokio::time::sleep(LOCK_PATIENCE).await;
+        } else {
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Runs `work` in a transaction of its own, without waiting for it to be durable.
+    pub async fn with_txn<T>(
+        &self,
+        mut work: impl FnMut(&mut Txn) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut attempt = Attempt::default();
+        loop {
+            let outcome = self
+                .try_session()
+                .map(|mut session| session.run(&mut attempt, &mut work));
+            match outcome {
+                None => self.engine_freed().await,
+                Some(Err(Error::Retry)) => attempt.ready(&self.engine).await,
+                Some(result) => return result,
+            }
+        }
+    }
+}
+
+/// The time since the Unix epoch.
+pub fn unix_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
