@@ -3,6 +3,7 @@
 mod backlog;
 mod disk;
 mod frameworks;
+mod library;
 mod neighbour;
 mod redis_benchmark;
 mod stage;
@@ -52,6 +53,7 @@ const SCENARIOS: &[(&str, &str, Script, &str)] = &[
     ("frameworks", "bullmq", frameworks::bullmq, "100,000 x 16 KiB shaped like BullMQ's jobs, beside Redis"),
     ("frameworks", "bytes-per-key", frameworks::bytes_per_key, "the memory of a million small keys, beside Redis"),
     ("programs", "redis-benchmark", redis_benchmark::list_tests, "redis-benchmark's list tests, beside Redis"),
+    ("programs", "library", library::push_then_pop, "the engine in this process, as threads x jobs per transaction"),
     ("programs", "tool-import", tool::import, "forebay-tool import, beside Redis loading the same RDB file"),
     ("programs", "tool-store", tool::maintain, "forebay-tool inspect, verify, export and compact, beside the device"),
     ("long", "backlog-200m", backlog::huge, "200 million x 100 B, beside 20 million"),
