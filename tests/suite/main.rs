@@ -1,3 +1,18 @@
 //! Every black-box test, in one binary because each binary costs a link. Run by `tests/run`.
 
+#![allow(clippy::unwrap_used, reason = "helpers of tests are test code too")]
+
+mod blocking;
+mod clients;
+mod compare;
+mod crashes;
+mod disk;
 mod harness;
+mod jobs;
+mod keys;
+mod lifecycle;
+mod lists;
+mod memory;
+mod protocol;
+mod recovery;
+mod transactions;

@@ -1,0 +1,43 @@
+//! The same seeded random commands go to a real Redis and to forebay, and the replies must agree.
+//!
+//! To cover another data type, describe its commands as a [`family::Family`] in a module of its
+//! own, with a test of that family alone, and add it to [`ALL`].
+
+mod family;
+mod keys;
+mod lists;
+mod pair;
+
+use forebay_tests::TINY;
+
+use family::Family;
+use pair::compare;
+
+const ALL: &[&Family] = &[
+    // Keys of every type meet the commands of every other.
+    &keys::KEYS,
+    &lists::LISTS,
+];
+
+#[test]
+fn with_the_defaults() {
+    compare(ALL, "");
+}
+
+#[test]
+fn with_the_thread_pool() {
+    compare(ALL, "--io-backend threads");
+}
+
+#[test]
+fn with_tiny_limits() {
+    compare(ALL, TINY);
+}
+
+#[test]
+fn with_tiny_limits_the_thread_pool_and_everysec() {
+    compare(
+        ALL,
+        &format!("{TINY} --io-backend threads --appendfsync everysec"),
+    );
+}

@@ -1,0 +1,144 @@
+//! Redis and forebay side by side, given the same commands.
+
+use std::collections::BTreeMap;
+use std::{env, thread};
+
+use fastrand::Rng;
+use forebay_tests::{Client, Reply, Server, words};
+
+use super::family::{Call, Family, Generator, equal};
+
+const ROUNDS: usize = 4;
+const BATCHES_PER_ROUND: usize = 120;
+const HISTORY_SHOWN: usize = 25;
+
+/// Compares the replies to seeded random commands, with forebay started with `flags`.
+///
+/// Rounds alternate between RESP2 and RESP3. After each, forebay is killed or stopped and started
+/// again, and all data is compared. `FOREBAY_TEST_SEED` chooses other commands.
+pub fn compare(families: &'static [&'static Family], flags: &str) {
+    let seed = env::var("FOREBAY_TEST_SEED").map_or(0, |s| s.parse().expect("a number as seed"));
+    // Each set of flags gets commands of its own.
+    let rng = Rng::with_seed(flags.bytes().map(u64::from).sum::<u64>() ^ (seed << 32));
+    let mut generator = Generator { rng, families };
+    let (redis, mut forebay) = (Server::redis(), Server::with_flags(flags));
+    let mut wording = BTreeMap::new();
+    for round in 0..ROUNDS {
+        let mut pair = Pair::connect(&redis, &forebay, 2 + round % 2);
+        for _ in 0..BATCHES_PER_ROUND {
+            let len = generator.rng.usize(1..20);
+            let calls: Vec<_> = (0..len).map(|_| generator.call()).collect();
+            match generator.rng.u8(..8) {
+                0 => pair.transaction(&calls[..len.min(5)]),
+                _ => pair.pipeline(&calls),
+            }
+        }
+        wording.append(&mut pair.wording);
+        if round == 1 {
+            forebay.stop();
+        } else {
+            forebay.kill();
+        }
+        forebay.launch();
+        let mut pair = Pair::connect(&redis, &forebay, 3);
+        for select in ["SELECT 0", "SELECT 1"] {
+            pair.pipeline(&[exact(select), exact("DBSIZE")]);
+            pair.pipeline(&generator.read_back());
+        }
+    }
+    let differences: Vec<_> = wording.into_values().collect();
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+fn exact(line: &str) -> Call {
+    Call {
+        args: words(line),
+        agreement: equal,
+    }
+}
+
+fn show(call: &Call) -> String {
+    let show_arg = |arg: &Vec<u8>| match arg.len() {
+        0 => "\"\"".to_owned(),
+        1..=20 => arg.escape_ascii().to_string(),
+        len => format!("<{len} bytes to {:02x}>", arg[len - 1]),
+    };
+    call.args.iter().map(show_arg).collect::<Vec<_>>().join(" ")
+}
+
+struct Pair {
+    redis: Client,
+    forebay: Client,
+    history: Vec<String>,
+    /// Commands that both refused, in other words. The data is still the same, so the run goes on
+    /// and reports them all at its end.
+    wording: BTreeMap<(Vec<u8>, Reply), String>,
+}
+
+impl Pair {
+    fn connect(redis: &Server, forebay: &Server, protocol: usize) -> Self {
+        let [redis, forebay] = [redis, forebay].map(|server| {
+            let mut client = server.client();
+            client.check(&format!("HELLO {protocol}"), r#".."proto".."#);
+            client
+        });
+        Self {
+            redis,
+            forebay,
+            history: vec![format!("(start of forebay) HELLO {protocol}")],
+            wording: BTreeMap::new(),
+        }
+    }
+
+    fn send(&mut self, calls: &[Call]) -> Vec<(Reply, Reply)> {
+        let [expected, actual] = [&mut self.redis, &mut self.forebay]
+            .map(|client| client.pipeline(calls.iter().map(|call| &call.args)));
+        expected.into_iter().zip(actual).collect()
+    }
+
+    fn pipeline(&mut self, calls: &[Call]) {
+        for (call, (expected, actual)) in calls.iter().zip(self.send(calls)) {
+            self.check(call, &expected, &actual);
+        }
+    }
+
+    fn transaction(&mut self, calls: &[Call]) {
+        self.pipeline(&[exact("MULTI")]);
+        self.pipeline(calls);
+        let exec = [exact("EXEC")];
+        match self.send(&exec).remove(0) {
+            (Reply::Array(expected), Reply::Array(actual)) if expected.len() == actual.len() => {
+                self.history.push("EXEC".to_owned());
+                for (call, (expected, actual)) in calls.iter().zip(expected.iter().zip(&actual)) {
+                    self.check(call, expected, actual);
+                }
+            }
+            (expected, actual) => self.check(&exec[0], &expected, &actual),
+        }
+    }
+
+    fn check(&mut self, call: &Call, expected: &Reply, actual: &Reply) {
+        let command = show(call);
+        let difference = || format!("{command}\n    Redis: {expected:?}\n  forebay: {actual:?}");
+        match (expected.is_error(), actual.is_error()) {
+            _ if expected == actual => {}
+            (true, true) => {
+                let kind = (call.args[0].to_ascii_uppercase(), expected.clone());
+                self.wording.insert(kind, difference());
+            }
+            (false, false) if (call.agreement)(expected, actual) => {}
+            _ => panic!("{}", difference()),
+        }
+        let reply = format!("{expected:?}");
+        self.history.push(format!("{command:.200} => {reply:.100}"));
+    }
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let recent = &self.history[self.history.len().saturating_sub(HISTORY_SHOWN)..];
+            eprintln!("--- the commands before\n{}", recent.join("\n"));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Starting and stopping: signals, the directory lock, bad flags and the choice of I/O back end.
+
+use std::collections::BTreeMap;
+use std::{env, fs, thread};
+
+use forebay_tests::{Client, Process, Server, Signal, wait_until};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::jobs::{drain, fill};
+
+#[test]
+fn each_way_to_stop_exits_with_zero_though_clients_are_waiting() {
+    let ways: [fn(&mut Server); 3] = [
+        |server| server.process().signal(Signal::TERM),
+        |server| server.process().signal(Signal::INT),
+        |server| server.converse("SHUTDOWN => closed"),
+    ];
+    let mut server = Server::with_flags("--appendfsync everysec");
+    for (before, stop) in ways.into_iter().enumerate() {
+        let [mut idle, mut blocked, mut half_sent] = [(); 3].map(|()| server.client());
+        blocked.send("BLPOP empty 0");
+        half_sent.send_bytes(b"*3\r\n$5\r\nRPUSH\r\n");
+        idle.wait_for_blocked(1);
+        idle.check("RPUSH q job", &(before + 1).to_string());
+        stop(&mut server);
+        assert_eq!(server.process().wait().code(), Some(0));
+        server.launch();
+    }
+    server.client().check("LLEN q", "3");
+}
+
+#[test]
+fn a_second_server_is_refused_the_same_folder() {
+    let (first, mut second) = (Server::start(), Server::stopped(""));
+    second.dir.clone_from(&first.dir);
+    let log = second.refusal();
+    assert!(log.contains(first.dir.to_str().unwrap()), "{log}");
+    assert!(log.contains("in use") || log.contains("lock"), "{log}");
+    first.client().check("RPUSH q job", "1");
+}
+
+#[test]
+fn a_missing_folder_is_created_and_a_file_in_its_place_is_named() {
+    let mut server = Server::stopped("");
+    server.dir.push("new/nested");
+    server.launch();
+    server.converse("RPUSH q job => 1\n! crash\nLLEN q => 1");
+    server.stop();
+
+    server.dir.push("notes.txt");
+    fs::write(&server.dir, "mine").unwrap();
+    assert!(server.refusal().contains("notes.txt"));
+    assert_eq!(fs::read(&server.dir).unwrap(), b"mine");
+}
+
+#[test]
+fn a_bad_flag_is_named() {
+    for flags in [
+        "--maxmemory lots",
+        "--maxmemory 1kb",
+        "--appendfsync never",
+        "--io-backend tape",
+        "--nonsense 1",
+    ] {
+        let log = Server::stopped(flags).refusal();
+        let name = flags.trim_start_matches('-').split(' ').next().unwrap();
+        assert!(log.contains(name), "{flags}: {log}");
+    }
+}
+
+#[test]
+fn every_save_command_takes_a_checkpoint_that_lastsave_reports() {
+    let server = Server::start();
+    let mut client = server.client();
+    for (save, reply) in [
+        ("SAVE", "OK"),
+        ("BGSAVE", "Background saving started"),
+        ("BGREWRITEAOF", "Background append only file rewriting .."),
+    ] {
+        let before = client.run("LASTSAVE").integer();
+        wait_until("the next second", || {
+            client.run("TIME").items()[0].text().parse::<i64>().unwrap() > before
+        });
+        client.run("RPUSH q job");
+        client.check(save, reply);
+        wait_until("a checkpoint", || client.run("LASTSAVE").integer() > before);
+    }
+}
+
+/// Runs `action` on a thread that, like a process in Docker, may not set up an io_uring. Processes
+/// that it starts inherit the ban, and other threads do not have it.
+fn without_io_uring(action: impl FnOnce() + Send) {
+    let filter = SeccompFilter::new(
+        BTreeMap::from([(libc::SYS_io_uring_setup, vec![])]),
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::EPERM.unsigned_abs()),
+        env::consts::ARCH.try_into().unwrap(),
+    );
+    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            seccompiler::apply_filter(&program).unwrap();
+            action();
+        });
+    });
+}
+
+#[test]
+fn the_thread_pool_takes_over_where_io_uring_is_forbidden() {
+    let mut server = Server::start();
+    fill(&mut server.client(), "q", 0..50, 20_000);
+    server.kill();
+    without_io_uring(|| server.launch());
+    let mut client = server.client();
+    assert_eq!(client.info("io_backend"), "threads");
+    assert!(server.log().contains("thread pool"), "{}", server.log());
+    drain(&mut client, "q", 0..50, 20_000);
+}
+
+#[test]
+fn insisting_on_a_forbidden_io_uring_stops_the_start() {
+    let server = Server::stopped("--io-backend io_uring");
+    without_io_uring(|| assert!(server.refusal().contains("io_uring")));
+}
+
+#[test]
+fn io_uring_is_the_default_wherever_it_can_be_had() {
+    let insisting = Server::stopped("--io-backend io_uring");
+    let mut process = Process::spawn(&mut insisting.command());
+    wait_until("the server to listen or give up", || {
+        Client::connect(insisting.port()).is_ok() || process.exit_status().is_some()
+    });
+    let expected = process.exit_status().map_or("io_uring", |_| "threads");
+    let server = Server::start();
+    assert_eq!(server.client().info("io_backend"), expected);
+    assert!(server.log().contains("io_uring"), "{}", server.log());
+}

@@ -1,0 +1,118 @@
+//! `--maxmemory` is a budget for the process, not a limit on the backlog.
+
+use forebay_tests::{Reply, Server, wait_until};
+
+use crate::jobs::{drain, fill, job, number_of, push};
+
+const BUDGET: &str = "--maxmemory 32mb";
+const RESIDENT_BYTES_MAX: u64 = (32 + 16) << 20;
+const BACKLOG_BYTES: u64 = 4 * (32 << 20);
+
+#[track_caller]
+fn assert_within_budget(server: &mut Server) {
+    let peak = server.process().peak_resident_bytes();
+    assert!(peak <= RESIDENT_BYTES_MAX, "{} MiB", peak >> 20);
+}
+
+fn fill_crash_and_drain(len: usize) {
+    let count = BACKLOG_BYTES / len as u64;
+    let mut server = Server::with_flags(BUDGET);
+    fill(&mut server.client(), "q", 0..count, len);
+    assert_within_budget(&mut server);
+    server.crash_and_restart();
+
+    let mut client = server.client();
+    let middle = count / 2;
+    assert_eq!(
+        number_of(&client.run(&format!("LINDEX q {middle}"))),
+        middle
+    );
+    let position = client.call(&[b"LPOS", &b"q"[..], &job(middle, len)]);
+    assert_eq!(position.integer(), middle as i64);
+    drain(&mut client, "q", 0..count, len);
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn a_backlog_of_small_jobs_may_be_several_times_the_budget() {
+    fill_crash_and_drain(200);
+}
+
+#[test]
+fn a_backlog_of_large_jobs_may_be_several_times_the_budget() {
+    fill_crash_and_drain(16 * 1024);
+}
+
+#[test]
+fn many_short_lists_may_be_several_times_the_budget() {
+    const LISTS: u64 = 8000;
+    let numbers = |list: u64| list * 64..(list + 1) * 64;
+    let mut server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    for first in (0..LISTS).step_by(20) {
+        let lists = first..first + 20;
+        let replies = client.pipeline(lists.map(|n| push(&format!("q{n}"), numbers(n), 200)));
+        assert_eq!(replies, vec![Reply::Integer(64); 20]);
+    }
+    for list in (0..LISTS).step_by(37) {
+        drain(&mut client, &format!("q{list}"), numbers(list), 200);
+    }
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn a_range_larger_than_the_budget_is_streamed_from_a_snapshot() {
+    let mut server = Server::with_flags(BUDGET);
+    let (mut reader, mut writer) = (server.client(), server.client());
+    fill(&mut writer, "q", 0..64_000, 1000);
+    reader.send("LRANGE q 0 -1");
+    reader.socket().peek(&mut [0]).unwrap();
+    writer.check("DEL q", "1");
+    writer.check("SAVE", "OK");
+    assert!(reader.read().items().iter().map(number_of).eq(0..64_000));
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn key_names_that_fill_the_budget_refuse_new_keys_but_not_draining() {
+    let mut server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    fill(&mut client, "todo", 0..10, 100);
+    fill(&mut client, "doing", 10..11, 100);
+    let name = |n: usize| format!("{n:01000}");
+    let mut names = 0;
+    let refusal = loop {
+        assert!(names < 100_000, "100 MB of names were accepted");
+        let batch: Vec<_> = (names..names + 200).map(name).collect();
+        let replies = client.pipeline(batch.iter().map(|key| ["RPUSH", key, "x"]));
+        names += batch.len();
+        if let Some(error) = replies.into_iter().find(Reply::is_error) {
+            break error;
+        }
+    };
+    assert!(refusal.matches("-OOM ..maxmemory.."), "{refusal}");
+    assert!(names > 10_000, "only {names} names fit");
+    assert_eq!(number_of(&client.run("LPOP todo")), 0);
+    assert_eq!(number_of(&client.run("LMOVE todo doing LEFT LEFT")), 1);
+    assert_eq!(number_of(&client.run("LMOVE todo new LEFT LEFT")), 2);
+    assert_within_budget(&mut server);
+
+    server.crash_and_restart();
+    let mut client = server.client();
+    let deleted = client.pipeline((0..5000).map(|n| ["DEL".into(), name(n)]));
+    assert_eq!(deleted, vec![Reply::Integer(1); 5000]);
+    assert_eq!(client.call(&["RPUSH", &name(0), "x"]), Reply::Integer(1));
+}
+
+#[test]
+fn lowering_the_budget_of_a_running_server_moves_data_to_disk() {
+    let server = Server::with_flags("--maxmemory 256mb");
+    let mut client = server.client();
+    fill(&mut client, "q", 0..300_000, 200);
+    assert!(client.info_number("used_memory") > 50 << 20);
+    client.check("CONFIG SET maxmemory 32mb", "OK");
+    wait_until("memory to be freed", || {
+        client.info_number("used_memory_rss") <= RESIDENT_BYTES_MAX
+    });
+    drain(&mut client, "q", 0..300_000, 200);
+}
