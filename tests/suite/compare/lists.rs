@@ -20,7 +20,8 @@ pub const LISTS: Family = Family {
         rule(3, "LLEN <key>"),
         rule(8, "LRANGE <key> <index> <index>"),
         rule(5, "LINDEX <key> <index>"),
-        rule(5, "LSET <key> <index> <value>"),
+        // Redis cuts this index to 32 bits when the list is short.
+        rule(5, "LSET <key> <signed-count>|<count>|-40|1x <value>").never_mangled(),
         rule(6, "LINSERT <key> BEFORE|AFTER <value> <value>"),
         rule(6, "LREM <key> <signed-count> <value>"),
         rule(2, "LTRIM <key> <count> -1|-2|-9"),
