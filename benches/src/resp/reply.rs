@@ -62,7 +62,7 @@ impl<'a> Reply<'a> {
     pub fn check(&self) -> Result<()> {
         for leaf in self.leaves() {
             if let Leaf::Error(message) = leaf {
-                bail!(ErrorReply(message.escape_ascii().to_string()));
+                bail!(ErrorReply(printable(message)));
             }
         }
         Ok(())
@@ -71,7 +71,7 @@ impl<'a> Reply<'a> {
 
 impl fmt::Display for Reply<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.wire[..self.wire.len().min(60)].escape_ascii().fmt(f)
+        f.write_str(&printable(self.wire))
     }
 }
 
@@ -118,6 +118,15 @@ impl Parser {
             spans: &self.spans,
         }))
     }
+}
+
+/// The start of `bytes`, with all but printable ASCII escaped.
+fn printable(bytes: &[u8]) -> String {
+    let escape = |&byte: &u8| match byte {
+        b' '..=b'~' => char::from(byte).to_string(),
+        _ => byte.escape_ascii().to_string(),
+    };
+    bytes.iter().take(200).map(escape).collect()
 }
 
 fn parse_integer(digits: &[u8]) -> Result<i64> {

@@ -28,6 +28,7 @@ pub struct Server {
     log: tempfile::NamedTempFile,
     /// The highest RSS of the processes before this one.
     earlier_peak_bytes: u64,
+    is_stopped: bool,
     _folder: TempDir,
 }
 
@@ -48,6 +49,7 @@ impl Server {
             data,
             log,
             earlier_peak_bytes: 0,
+            is_stopped: false,
             _folder: folder,
         };
         server
@@ -82,6 +84,7 @@ impl Server {
         self.signal(signal)?;
         let ended = wait_for(PATIENCE, POLL, || Ok(self.child.try_wait()?.is_some()))?;
         ensure!(ended, "{} does not stop", self.product.name);
+        self.is_stopped = true;
         Ok(())
     }
 
@@ -97,6 +100,7 @@ impl Server {
             &self.data,
             self.log.as_file(),
         )?;
+        self.is_stopped = false;
         self.await_answer()?;
         session.endpoint = self.endpoint.clone();
         session.call(first_command)?;
@@ -117,6 +121,9 @@ impl Server {
 
     /// Adds the end of the log to `error` if the server has died.
     pub fn explain(&mut self, error: anyhow::Error) -> anyhow::Error {
+        if self.is_stopped {
+            return error;
+        }
         let grace = Duration::from_millis(100);
         let _ = wait_for(grace, POLL, || Ok(self.child.try_wait()?.is_some()));
         let Ok(Some(status)) = self.child.try_wait() else {

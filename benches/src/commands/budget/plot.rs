@@ -18,11 +18,11 @@ const LEGEND_COLUMNS: usize = 4;
 /// Okabe and Ito's colours, which the colour-blind can tell apart.
 const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
-    RGBColor(86, 180, 233),
     RGBColor(213, 94, 0),
-    RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),
+    RGBColor(230, 159, 0),
     RGBColor(204, 121, 167),
+    RGBColor(86, 180, 233),
     RGBColor(0, 0, 0),
 ];
 

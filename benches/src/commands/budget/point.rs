@@ -141,6 +141,7 @@ fn take_reading(server: &mut Server, Backlog { payloads, jobs, .. }: &Backlog) -
     let shape = (in_flight.min(16), in_flight.div_ceil(16));
     let mut session = server.session(payloads.clone(), Ledger::new(shape.0, Order::Queue));
 
+    server.settle()?;
     let written_before = written_bytes(server.pid())?;
     let pushed = session.run(&push(shape, *jobs))?;
     let (disk_bytes, page_cache_bytes) = (disk_bytes(&server.data)?, cached_bytes(&server.data)?);

@@ -154,10 +154,7 @@ impl Contest<'_> {
             server.stop(Signal::TERM)?;
             server.start_cold(session, "PING")?;
         }
-        if self.workload.backlog.is_some() {
-            server.settle()?;
-        }
-        Ok(())
+        server.settle()
     }
 
     fn blank_lines(&self, products: &[Product]) -> Vec<Line> {

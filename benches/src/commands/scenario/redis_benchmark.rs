@@ -14,6 +14,7 @@ pub fn list_tests(stage: &Stage) -> Result<Vec<Figure>> {
     for (depth, requests) in [(1, 50_000), (16, 200_000)] {
         let (ours, redis) = stage.beside_redis(|stage| {
             stage.on_server("256mb", |server| {
+                server.settle()?;
                 let address = server.endpoint.address;
                 let arguments = format!(
                     "-h {} -p {} -n {} -P {depth} -t lpush,rpush,lpop,rpop,lrange_100 --csv",
