@@ -16,3 +16,8 @@ mod memory;
 mod protocol;
 mod recovery;
 mod transactions;
+mod access;
+mod limits;
+mod operations;
+mod pubsub;
+mod tls;

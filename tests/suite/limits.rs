@@ -1,0 +1,207 @@
+//! What clients may take of the daemon, and what happens past that.
+
+use std::io::Write;
+use std::process::Command;
+use std::thread;
+
+use forebay_tests::{Client, Reply, Server, same_as_redis, wait_until};
+
+const MB: usize = 1 << 20;
+
+fn assert_resident_below_twice_the_budget(server: &mut Server) {
+    let peak = server.process().peak_resident_bytes();
+    assert!(peak < 128 * MB as u64, "{peak} bytes were resident");
+}
+
+#[test]
+fn a_request_past_a_limit_is_refused_with_the_setting_to_raise() {
+    for (flags, len, error) in [
+        ("--maxmemory 32mb", 17 * MB, "raise maxmemory to accept it"),
+        (
+            "--client-query-buffer-limit 1mb",
+            2 * MB,
+            "raise client-query-buffer-limit to accept it",
+        ),
+        ("--proto-max-bulk-len 1mb", MB + 1, "invalid bulk length"),
+    ] {
+        let server = Server::with_flags(flags);
+        let mut client = server.client();
+        let reply = client.call(&["RPUSH", "q", &"x".repeat(len)]);
+        assert!(
+            reply.matches(&format!("-ERR Protocol error: ..{error}")),
+            "{reply}"
+        );
+        client.expect_closed();
+        assert_eq!(
+            server.client().call(&["RPUSH", "q", &"x".repeat(len / 3)]),
+            Reply::Integer(1)
+        );
+    }
+}
+
+#[test]
+fn a_transaction_past_the_limit_is_discarded_whole() {
+    let server = Server::with_flags("--client-query-buffer-limit 1mb");
+    let (mut client, push) = (
+        server.client(),
+        format!("RPUSH q {}", "x".repeat(MB * 2 / 3)),
+    );
+    client.check("MULTI", "OK");
+    client.check(&push, "QUEUED");
+    client.check(
+        &push,
+        "-ERR transaction is larger than 1048576 bytes; raise client-query-buffer-limit..",
+    );
+    client.check("EXEC", "-EXECABORT ..");
+    client.check("LLEN q", "0");
+}
+
+#[test]
+fn announced_lengths_take_no_memory() {
+    let mut server = Server::with_flags("--maxmemory 64mb");
+    let mut clients: Vec<Client> = (0..300).map(|_| server.client()).collect();
+    for client in &mut clients {
+        client.send_bytes(b"PING\r\n*2000000000\r\n$30000000\r\nx");
+        assert!(client.read().matches("PONG"));
+    }
+    assert!(server.client().info_number("used_memory") < 64 * MB as u64);
+    assert_resident_below_twice_the_budget(&mut server);
+}
+
+#[test]
+fn half_sent_requests_are_closed_when_they_crowd_the_budget() {
+    let mut server = Server::with_flags("--maxmemory 64mb");
+    let half = [
+        b"*3\r\n$5\r\nRPUSH\r\n$1\r\nq\r\n$20000000\r\n".to_vec(),
+        vec![b'x'; 10 * MB],
+    ]
+    .concat();
+    let clients: Vec<Client> = (0..16).map(|_| server.client()).collect();
+    thread::scope(|scope| {
+        for client in &clients {
+            scope.spawn(|| client.socket().write_all(&half));
+        }
+    });
+    let mut other = server.client();
+    wait_until("all but one to be closed", || {
+        other.info_number("client_query_buffer_limit_disconnections") >= 15
+    });
+    assert_eq!(
+        other.call(&["RPUSH", "q", &"x".repeat(MB)]),
+        Reply::Integer(1)
+    );
+    assert_resident_below_twice_the_budget(&mut server);
+}
+
+#[test]
+fn large_requests_that_outgrow_the_budget_together_take_turns() {
+    let mut server = Server::with_flags("--maxmemory 64mb");
+    let job = "x".repeat(8 * MB);
+    thread::scope(|scope| {
+        for mut client in (0..20).map(|_| server.client()) {
+            let job = &job;
+            scope.spawn(move || assert!(client.call(&["RPUSH", "q", job]).integer() > 0));
+        }
+    });
+    server.client().check("LLEN q", "20");
+    assert_resident_below_twice_the_budget(&mut server);
+}
+
+#[test]
+fn readers_that_never_read_hold_little() {
+    let mut server = Server::with_flags("--maxmemory 64mb");
+    let (mut producer, job) = (server.client(), "x".repeat(100_000));
+    for _ in 0..10 {
+        producer.pipeline([["RPUSH", "q", &job]; 100]);
+    }
+    let mut readers: Vec<Client> = (0..8).map(|_| server.client()).collect();
+    readers
+        .iter_mut()
+        .for_each(|reader| reader.send_bytes(&b"LRANGE q 0 -1\r\n".repeat(100)));
+    assert_eq!(readers[0].read().items().len(), 1000);
+    producer.check("LLEN q", "1000");
+    assert_resident_below_twice_the_budget(&mut server);
+}
+
+#[test]
+fn blocked_workers_cost_little_and_are_served_in_order() {
+    const WORKERS: u64 = 500;
+    let server = Server::start();
+    let mut producer = server.client();
+    let before = producer.info_number("used_memory");
+    let block = |position| {
+        let mut worker = server.client();
+        worker.send("BLPOP q 0");
+        producer.wait_for_blocked(position);
+        worker
+    };
+    let workers: Vec<Client> = (1..=WORKERS).map(block).collect();
+    let each = producer.info_number("used_memory").saturating_sub(before) / WORKERS;
+    assert!(each < 6000, "a worker takes {each} bytes");
+    producer.pipeline((0..WORKERS).map(|job| ["RPUSH".into(), "q".into(), job.to_string()]));
+    for (job, mut worker) in workers.into_iter().enumerate() {
+        assert_eq!(worker.read().items()[1].text(), job.to_string());
+    }
+}
+
+#[test]
+fn a_client_past_maxclients_is_told_so() {
+    let server = Server::start();
+    let mut first = server.client();
+    first.check("CONFIG SET maxclients 1", "OK");
+    let mut second = server.client();
+    assert!(second.read().matches("-ERR max number of clients reached"));
+    second.expect_closed();
+    assert_eq!(first.info_number("rejected_connections"), 1);
+}
+
+#[test]
+fn the_store_keeps_its_descriptors_when_clients_want_them_all() {
+    let mut server = Server::stopped("--segment-size 64kb");
+    let daemon = server.command();
+    let mut limited = Command::new("sh");
+    limited
+        .args(["-c", r#"ulimit -n 128 && exec "$@""#, "sh"])
+        .arg(daemon.get_program())
+        .args(daemon.get_args());
+    server.launch_with(&mut limited);
+    let mut first = server.client();
+    let mut crowd: Vec<Client> = (0..200).map(|_| server.client()).collect();
+    assert!(
+        crowd[199]
+            .read()
+            .matches("-ERR max number of clients reached")
+    );
+    let job = "x".repeat(30_000);
+    for len in 1..=400 {
+        assert_eq!(first.call(&["RPUSH", "q", &job]), Reply::Integer(len));
+    }
+    first.check("SAVE", "OK");
+    assert!(
+        first
+            .run("LRANGE q 0 -1")
+            .items()
+            .iter()
+            .all(|item| !item.is_error())
+    );
+    drop(crowd);
+    wait_until("the crowd to leave", || {
+        first.info_number("connected_clients") == 1
+    });
+    server.client().check("LLEN q", "400");
+}
+
+#[test]
+fn the_idle_timeout_spares_waiters_and_subscribers() {
+    same_as_redis(
+        r#"
+        worker: BLPOP q 0 => blocks
+        listener: SUBSCRIBE a => [..]
+        idle: CONFIG SET timeout 1 => OK
+        idle: => closed
+        late: PUBLISH a x => 1
+        late: RPUSH q job => 1
+        worker: => ["q", "job"]
+        "#,
+    );
+}

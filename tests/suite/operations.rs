@@ -1,0 +1,194 @@
+//! Configuration sources, logs, the slow log, metrics and health checks.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+
+use forebay_tests::{Port, Server, repository, same_as_redis};
+
+/// A stopped server whose configuration file has this text.
+fn with_file(text: &str, flags: &str) -> Server {
+    let mut server = Server::stopped(flags);
+    let file = server.dir.join("forebay.conf");
+    fs::write(&file, text).unwrap();
+    server.dir.push("store");
+    server.flags.insert(0, file.to_str().unwrap().into());
+    server
+}
+
+#[test]
+fn flags_override_variables_which_override_the_file() {
+    let mut server = with_file(
+        "maxclients 11\ntimeout 1000\nslowlog-max-len 11\nsave 60 1\n",
+        "--timeout 3000",
+    );
+    server.launch_with(
+        server
+            .command()
+            .env("FOREBAY_SLOWLOG_MAX_LEN", "22")
+            .env("FOREBAY_TIMEOUT", "2000"),
+    );
+    server.converse(
+        r#"
+        CONFIG GET maxclients => ["maxclients", "11"]
+        CONFIG GET slowlog-max-len => ["slowlog-max-len", "22"]
+        CONFIG GET timeout => ["timeout", "3000"]
+        "#,
+    );
+    assert!(
+        server
+            .log()
+            .contains(r#"means nothing here directive="save""#)
+    );
+}
+
+#[test]
+fn a_directive_whose_loss_would_weaken_security_stops_the_start() {
+    let server = with_file("maxclients 11\nuser default on >hunter2 ~* +@all\n", "");
+    let log = server.refusal();
+    assert!(
+        log.contains("forebay.conf line 2: user is not supported"),
+        "{log}"
+    );
+    assert!(!log.contains("hunter2") && !server.dir.exists());
+}
+
+#[test]
+fn settings_that_cannot_differ_are_shown_and_kept() {
+    Server::start().converse(
+        r#"
+        CONFIG GET appendonly save => ["appendonly", "yes", "save", ""]
+        CONFIG SET maxmemory-policy noeviction => OK
+        CONFIG SET maxmemory-policy allkeys-lru => -ERR CONFIG SET failed ..
+        CONFIG SET appendonly no => -ERR CONFIG SET failed ..
+        "#,
+    );
+}
+
+#[test]
+fn every_line_of_a_json_log_is_an_object() {
+    let mut server = Server::with_flags("--log-format json");
+    server.stop();
+    let lines: Vec<serde_json::Value> = server
+        .log()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    assert!(
+        lines
+            .iter()
+            .all(|line| line["timestamp"].is_string() && line["level"].is_string())
+    );
+    assert!(
+        lines
+            .iter()
+            .any(|line| line["message"] == "stopping" && line["cause"] == "SIGTERM")
+    );
+}
+
+#[test]
+fn the_slow_log_keeps_the_newest_commands_shortened() {
+    same_as_redis(&format!(
+        r#"
+        CLIENT SETNAME producer => OK
+        CONFIG SET slowlog-log-slower-than 0 slowlog-max-len 2 => OK
+        RPUSH q {} => 1
+        SLOWLOG GET 1 => [[1, .., ["RPUSH", "q", "{}... (2 more bytes)"], "127.0.0.1:..", "producer"..]]
+        RPUSH q {} => 41
+        SLOWLOG GET 1 => [[.."e", "... (11 more arguments)"], ..]]
+        SLOWLOG LEN => 2
+        CONFIG SET slowlog-log-slower-than -1 => OK
+        SLOWLOG RESET => OK
+        SLOWLOG GET => []
+        "#,
+        "x".repeat(130),
+        "x".repeat(128),
+        "e ".repeat(40),
+    ));
+}
+
+fn with_http(flags: &str) -> (Server, Port) {
+    let port = Port::reserve();
+    (
+        Server::with_flags(&format!("--http-port {} {flags}", port.number())),
+        port,
+    )
+}
+
+fn http(port: &Port, request: &str) -> String {
+    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port.number())).unwrap();
+    stream
+        .write_all(format!("{request} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())
+        .unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    response
+}
+
+#[test]
+fn the_http_port_answers_health_checks_and_nothing_unknown() {
+    let (_server, port) = with_http("--requirepass hunter2");
+    for (request, status) in [
+        ("GET /healthz", 200),
+        ("HEAD /readyz?verbose", 200),
+        ("GET /", 404),
+        ("POST /metrics", 405),
+        ("no such thing", 400),
+    ] {
+        assert!(
+            http(&port, request).starts_with(&format!("HTTP/1.1 {status} ")),
+            "{request}"
+        );
+    }
+}
+
+#[test]
+fn metrics_name_only_the_longest_queues_and_escape_their_names() {
+    let (mut server, port) = with_http("--metrics-max-queues 2");
+    server.converse(
+        r#"
+        RPUSH mail a bb ccc => 3
+        RPUSH short a => 1
+        SELECT 2 => OK
+        RPUSH "a\"\n\xff" a b => 2
+        "#,
+    );
+    let mut worker = server.client();
+    worker.send("BLPOP empty 0");
+    server.client().wait_for_blocked(1);
+    let page = http(&port, "GET /metrics");
+    for line in [
+        r#"forebay_queue_length{db="0",queue="mail"} 3"#,
+        r#"forebay_queue_bytes{db="0",queue="mail"} 6"#,
+        r#"forebay_queue_length{db="2",queue="a\\\"\\n\\xff"} 2"#,
+        "forebay_queues 3",
+        "forebay_queued_jobs 6",
+        "forebay_blocked_clients 1",
+        r#"forebay_command_seconds_bucket{command="rpush",le="+Inf"} 3"#,
+    ] {
+        assert!(
+            page.lines().any(|found| found == line),
+            "{line} is not in\n{page}"
+        );
+    }
+    assert!(!page.contains("short"));
+}
+
+#[test]
+fn the_example_alerts_use_metrics_that_exist() {
+    let (server, port) = with_http("");
+    server.client().check("RPUSH q a", "1");
+    let page = http(&port, "GET /metrics");
+    let manual = fs::read_to_string(repository().join("docs/operations.md")).unwrap();
+    let words = manual.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let metrics: Vec<_> = words
+        .filter(|word| word.starts_with("forebay_") && !word.ends_with('_'))
+        .collect();
+    assert!(metrics.len() > 5);
+    for metric in metrics {
+        assert!(
+            page.contains(&format!("# TYPE {metric} ")),
+            "{metric} is not served"
+        );
+    }
+}
