@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use forebay_engine::Engine;
+use forebay_engine::{Engine, Error};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::command::table;
-use crate::config::Loaded;
+use crate::config::{Config, Loaded};
 use crate::net::Listeners;
 use crate::state::{Server, Signals};
 
@@ -27,10 +27,7 @@ pub fn run(loaded: Loaded) -> Result<()> {
         ignored,
     } = loaded;
     for directive in ignored {
-        tracing::warn!(
-            directive,
-            "ignoring a Redis directive that means nothing here"
-        );
+        tracing::warn!(directive, "ignoring a setting that means nothing here");
     }
     let files_max = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(
@@ -47,8 +44,9 @@ pub fn run(loaded: Loaded) -> Result<()> {
         .build()?;
     let served = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let engine = Engine::open(&config.dir, config.engine_options())
-            .with_context(|| format!("cannot open the store in {}", config.dir.display()))?;
+        // A closed terminal is no reason to stop.
+        let _hangup = signal(SignalKind::hangup())?;
+        let engine = open(&config)?;
         let listeners = Listeners::bind(&config).inspect_err(|_| _ = engine.close())?;
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(version, dir = ?config.dir, maxmemory = config.memory_budget(), "ready to accept connections");
@@ -75,6 +73,17 @@ pub fn run(loaded: Loaded) -> Result<()> {
     server.engine.close().context("cannot close the store")?;
     tracing::info!("stopped");
     Ok(())
+}
+
+fn open(config: &Config) -> Result<Engine> {
+    Engine::open(&config.dir, config.engine_options()).map_err(|error| {
+        let dir = config.dir.display();
+        let remedy = match error {
+            Error::Damaged(_) => format!("; `forebay-tool repair {dir}` saves what can be read"),
+            _ => String::new(),
+        };
+        anyhow!("cannot open the store in {dir}: {error}{remedy}")
+    })
 }
 
 fn accept(mut listeners: Listeners, server: &Arc<Server>) -> JoinSet<()> {

@@ -108,6 +108,22 @@ fn large_requests_that_outgrow_the_budget_together_take_turns() {
 }
 
 #[test]
+fn large_transactions_take_turns_too() {
+    let mut server = Server::with_flags("--maxmemory 64mb");
+    let job = "x".repeat(100_000);
+    let mut commands = vec![vec!["RPUSH", "q", &job]; 80];
+    commands.insert(0, vec!["MULTI"]);
+    commands.push(vec!["EXEC"]);
+    thread::scope(|scope| {
+        for mut client in (0..20).map(|_| server.client()) {
+            let commands = &commands;
+            scope.spawn(move || assert_eq!(client.pipeline(commands)[81].items().len(), 80));
+        }
+    });
+    assert_resident_below_twice_the_budget(&mut server);
+}
+
+#[test]
 fn readers_that_never_read_hold_little() {
     let mut server = Server::with_flags("--maxmemory 64mb");
     let (mut producer, job) = (server.client(), "x".repeat(100_000));

@@ -1,5 +1,7 @@
 //! Configuration sources, logs, the slow log, metrics and health checks.
 
+#![allow(clippy::unwrap_used, reason = "the helpers of tests may panic too")]
+
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
@@ -40,6 +42,15 @@ fn flags_override_variables_which_override_the_file() {
             .log()
             .contains(r#"means nothing here directive="save""#)
     );
+}
+
+#[test]
+fn accidental_variables_change_nothing() {
+    let mut server = with_file("requirepass hunter2", "");
+    let variables = [("FOREBAY_REQUIREPASS", ""), ("FOREBAY_MAX_MEMORY", "1gb")];
+    server.launch_with(server.command().envs(variables));
+    server.client().check("PING", "-NOAUTH ..");
+    assert!(server.log().contains("FOREBAY_MAX_MEMORY"));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! TLS, with certificates made for each test.
 
+#![allow(clippy::unwrap_used, reason = "the helpers of tests may panic too")]
+
 use std::fs;
 use std::io::{self, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};

@@ -4,12 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 
 use super::foreign::{self, FIXED, Verdict};
 use super::{Config, SETTINGS, Setting};
 use crate::resp::words;
 
+const VARIABLE_PREFIX: &str = "FOREBAY_";
 const INCLUDE_DEPTH_MAX: usize = 16;
 
 /// The settings to start with.
@@ -19,7 +21,7 @@ pub struct Loaded {
     pub config: Config,
     /// The configuration file, if there was one.
     pub file: Option<PathBuf>,
-    /// Redis's directives that were skipped, to be logged once there is a log.
+    /// Directives and variables that were skipped, to be logged once there is a log.
     pub ignored: Vec<String>,
 }
 
@@ -37,7 +39,6 @@ pub fn command_line() -> clap::Command {
             "" => setting.help.to_owned(),
             default => format!("{} [default: {default}]", setting.help),
         };
-        let variable = format!("FOREBAY_{}", setting.name.to_uppercase().replace('-', "_"));
         let values_max = if setting.placeholder == "ADDRESS" {
             16
         } else {
@@ -47,13 +48,13 @@ pub fn command_line() -> clap::Command {
             .value_name(setting.placeholder)
             .num_args(1..=values_max)
             .help(help)
-            .env(variable)
+            .env(variable(setting.name))
             .hide_env_values(true)
     });
     let file = Arg::new("file")
         .value_name("CONFIG_FILE")
         .value_parser(value_parser!(PathBuf))
-        .env("FOREBAY_CONFIG")
+        .env(variable("config"))
         .help(
             "A file in the syntax of redis.conf. Variables override it, and flags override both.",
         );
@@ -70,6 +71,25 @@ pub fn command_line() -> clap::Command {
         )
 }
 
+fn variable(setting: &str) -> String {
+    format!(
+        "{VARIABLE_PREFIX}{}",
+        setting.to_uppercase().replace('-', "_")
+    )
+}
+
+/// The variables that look like settings and are none, such as a misspelt password.
+fn stray_variables() -> impl Iterator<Item = String> {
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names.filter(|name| {
+        let mut known = SETTINGS
+            .iter()
+            .map(|setting| setting.name)
+            .chain(["config"]);
+        name.starts_with(VARIABLE_PREFIX) && !known.any(|setting| variable(setting) == *name)
+    })
+}
+
 /// Reads every source that a parsed [`command_line`] names.
 pub fn load(matches: &ArgMatches) -> Result<Loaded> {
     let mut loaded = Loaded {
@@ -84,10 +104,18 @@ pub fn load(matches: &ArgMatches) -> Result<Loaded> {
         .map(|setting| setting.name)
         .chain(FIXED.iter().map(|(name, _)| *name))
     {
-        if let Some(words) = matches.get_many::<String>(name) {
-            loaded.apply(name, &words.cloned().collect::<Vec<_>>().join(" "))?;
+        let Some(words) = matches.get_many::<String>(name) else {
+            continue;
+        };
+        let value = words.cloned().collect::<Vec<_>>().join(" ");
+        // Templates leave variables empty, which must not clear the file's password. Kubernetes sets
+        // FOREBAY_PORT to a URL wherever a service is named forebay.
+        let is_accidental = value.is_empty() || (name == "port" && value.starts_with("tcp://"));
+        if !(is_accidental && matches.value_source(name) == Some(ValueSource::EnvVariable)) {
+            loaded.apply(name, &value)?;
         }
     }
+    loaded.ignored.extend(stray_variables());
     let config = &mut loaded.config;
     if let Some(file) = &config.password_file {
         ensure!(
@@ -214,7 +242,11 @@ mod tests {
     fn inert_directives_are_reported() {
         let loaded =
             load_with("appendonly yes\nsave 60 1\nhz 10\ncluster-enabled no", &[]).unwrap();
-        assert_eq!(loaded.ignored, ["save", "hz"]);
+        let directives = loaded
+            .ignored
+            .iter()
+            .filter(|name| !name.starts_with(VARIABLE_PREFIX));
+        assert_eq!(directives.collect::<Vec<_>>(), ["save", "hz"]);
     }
 
     #[test]

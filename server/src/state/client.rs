@@ -185,6 +185,11 @@ impl Client {
             || poll(&mut socket, Some(&Timespec::default())) == Ok(1)
     }
 
+    /// Whether it has sent bytes that have not been read.
+    pub fn has_unread_input(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
+    }
+
     /// The signals that are raised.
     pub fn signals(&self) -> Signals {
         Signals::from_bits_retain(self.signals.load(Ordering::Acquire))
@@ -222,9 +227,13 @@ impl Client {
         }
     }
 
-    /// What was last published.
+    /// What was last published, with the queued messages counted as output.
     pub fn activity(&self) -> Activity {
-        self.shared.lock().activity
+        let shared = self.shared.lock();
+        Activity {
+            output_bytes: shared.activity.output_bytes + shared.message_bytes,
+            ..shared.activity
+        }
     }
 
     /// A label; empty if it is not set.

@@ -12,6 +12,8 @@ use crate::state::{Activity, Server, Signals};
 
 /// Input is reported in these steps, so that small requests never touch the shared total.
 const ACCOUNT_STEP_BYTES: usize = 4096;
+/// Requests up to this size are held back only when memory is very short.
+const ORDINARY_REQUEST_BYTES: usize = 64 * 1024;
 /// How often a connection that is held back looks whether there is memory again.
 const BACKOFF: Duration = Duration::from_millis(5);
 
@@ -111,13 +113,19 @@ impl Connection {
     fn poll_receive(&mut self, cx: &mut Context, server: &Server) -> Poll<io::Result<()>> {
         self.caller.refresh_config();
         let (held, budget) = (self.input.bytes(), self.caller.config.client_buffer_bytes());
-        let is_memory_short = server.clients.input_bytes() > budget;
+        let total = server.clients.input_bytes();
+        let is_memory_short = total > budget;
         let is_ahead = self.input.has_work();
         // Whole requests are waiting for something else, so it is that which wakes the task.
         if !self.input.wants_bytes() || (is_ahead && held > budget) {
             return Poll::Pending;
         }
-        if is_memory_short && self.accounted_bytes >= SMALL_READ_BYTES {
+        let allowance = if total > 2 * budget {
+            SMALL_READ_BYTES
+        } else {
+            ORDINARY_REQUEST_BYTES
+        };
+        if is_memory_short && self.accounted_bytes >= allowance {
             self.is_favoured =
                 self.is_favoured || (!is_ahead && server.clients.try_favour(self.caller.client.id));
             if !self.is_favoured {
@@ -147,11 +155,12 @@ impl Connection {
         Poll::Ready(Ok(()))
     }
 
-    /// Brings the shared total up to date. The favour ends once the request that had it has run.
+    /// Brings the shared total up to date. The favour ends once the request or transaction that had
+    /// it has run, which frees most of what the connection holds.
     pub(super) fn account_input(&mut self, server: &Server) {
         let bytes = (self.input.bytes() + self.caller.queued_bytes()) / ACCOUNT_STEP_BYTES
             * ACCOUNT_STEP_BYTES;
-        if bytes < self.accounted_bytes && std::mem::take(&mut self.is_favoured) {
+        if bytes <= self.accounted_bytes / 2 && std::mem::take(&mut self.is_favoured) {
             server.clients.release_favour(self.caller.client.id);
         }
         if bytes != self.accounted_bytes {

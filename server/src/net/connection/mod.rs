@@ -21,7 +21,7 @@ use super::transport::Transport;
 use crate::command::dispatch::{Batch, Step};
 use crate::command::{Caller, ReplyMode, blocking};
 use crate::resp::{Failure, Output, ProtocolError, Reply};
-use crate::state::{Answer, Client, Server};
+use crate::state::{Answer, Client, Server, Signals};
 
 /// How long one connection may hold the lock, or its thread, before others get a turn.
 const TURN: Duration = Duration::from_micros(500);
@@ -100,7 +100,10 @@ impl Connection {
         if self.blocked.is_some() || self.caller.has_stale_watch() {
             Box::pin(self.stop_waiting(server)).await;
         }
-        if ended.is_ok() && self.was_refused {
+        // Closing with input unread resets the connection, which can discard replies on their way.
+        let client = &self.caller.client;
+        let was_cut_short = client.signals().contains(Signals::DRAIN) && client.has_unread_input();
+        if ended.is_ok() && (self.was_refused || was_cut_short) {
             Box::pin(self.transport.linger()).await;
         }
     }
