@@ -1,9 +1,10 @@
 //! The daemon's life: start, housekeeping and stop.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use forebay_engine::{Engine, Error};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -42,37 +43,43 @@ pub fn run(loaded: Loaded) -> Result<()> {
         .thread_name("forebay-net")
         .enable_all()
         .build()?;
-    let served = runtime.block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        // A closed terminal is no reason to stop.
-        let _hangup = signal(SignalKind::hangup())?;
-        let engine = open(&config)?;
-        let listeners = Listeners::bind(&config).inspect_err(|_| _ = engine.close())?;
-        let version = env!("CARGO_PKG_VERSION");
-        tracing::info!(version, dir = ?config.dir, maxmemory = config.memory_budget(), "ready to accept connections");
-
-        let server = Arc::new(Server::new(engine, config, file, table::rows().count()));
-        tokio::spawn(keep_house(Arc::clone(&server)));
-        let mut accepting = accept(listeners, &server);
-        let cause = tokio::select! {
-            _ = terminate.recv() => "SIGTERM",
-            _ = interrupt.recv() => "SIGINT",
-            () = server.shutdown.notified() => "SHUTDOWN",
-            error = server.engine.failed() => return Err(anyhow!(error).context("the store can take no more writes")),
-        };
-        tracing::info!(cause, "stopping");
-        accepting.shutdown().await;
-        drain(&server).await;
-        Ok(server)
-    });
-    let Ok(server) = served else {
-        runtime.shutdown_background();
-        return served.map(drop);
+    let server = match runtime.block_on(serve(config, file)) {
+        Ok(server) => server,
+        Err(error) => {
+            runtime.shutdown_background();
+            return Err(error);
+        }
     };
     drop(runtime);
     server.engine.close().context("cannot close the store")?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Returns once the connections have been drained.
+async fn serve(config: Config, file: Option<PathBuf>) -> Result<Arc<Server>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    // A closed terminal is no reason to stop.
+    let _hangup = signal(SignalKind::hangup())?;
+    let engine = open(&config)?;
+    let listeners = Listeners::bind(&config).inspect_err(|_| _ = engine.close())?;
+    let (version, maxmemory) = (env!("CARGO_PKG_VERSION"), config.memory_budget());
+    tracing::info!(version, dir = ?config.dir, maxmemory, "ready to accept connections");
+
+    let server = Arc::new(Server::new(engine, config, file, table::rows().count()));
+    tokio::spawn(keep_house(Arc::clone(&server)));
+    let mut accepting = accept(listeners, &server);
+    let cause = tokio::select! {
+        _ = terminate.recv() => "SIGTERM",
+        _ = interrupt.recv() => "SIGINT",
+        () = server.shutdown.notified() => "SHUTDOWN",
+        error = server.engine.failed() => bail!("the store can take no more writes: {error}"),
+    };
+    tracing::info!(cause, "stopping");
+    accepting.shutdown().await;
+    drain(&server).await;
+    Ok(server)
 }
 
 fn open(config: &Config) -> Result<Engine> {

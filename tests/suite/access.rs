@@ -1,7 +1,5 @@
 //! Who may connect, and how: passwords, the HTTP guard, the Unix socket and private files.
 
-#![allow(clippy::unwrap_used, reason = "the helpers of tests may panic too")]
-
 use std::fs;
 use std::io::{BufReader, Write};
 use std::os::unix::fs::PermissionsExt;

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests are test code too")]
 
+mod access;
 mod blocking;
 mod clients;
 mod compare;
@@ -11,13 +12,12 @@ mod harness;
 mod jobs;
 mod keys;
 mod lifecycle;
+mod limits;
 mod lists;
 mod memory;
-mod protocol;
-mod recovery;
-mod transactions;
-mod access;
-mod limits;
 mod operations;
+mod protocol;
 mod pubsub;
+mod recovery;
 mod tls;
+mod transactions;

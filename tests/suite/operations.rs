@@ -1,7 +1,5 @@
 //! Configuration sources, logs, the slow log, metrics and health checks.
 
-#![allow(clippy::unwrap_used, reason = "the helpers of tests may panic too")]
-
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};

@@ -1,7 +1,5 @@
 //! TLS, with certificates made for each test.
 
-#![allow(clippy::unwrap_used, reason = "the helpers of tests may panic too")]
-
 use std::fs;
 use std::io::{self, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};

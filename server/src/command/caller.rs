@@ -14,8 +14,8 @@ use crate::resp::{Protocol, Requests};
 use crate::state::{Activity, Client, Message, Scope, Server};
 
 /// Work that a command leaves for after the engine's lock is released, and that makes its reply.
-/// The command itself returns [`Reply::NOTHING`](crate::resp::Reply::NOTHING), and must be refused in
-/// transactions and scripts.
+/// The command itself returns [`Reply::NOTHING`](crate::resp::Reply::NOTHING), and must be refused
+/// in transactions and scripts.
 pub type Deferred = Pin<Box<dyn Future<Output = Outcome> + Send>>;
 
 /// Which replies a client wants, by CLIENT REPLY.

@@ -18,7 +18,8 @@ pub enum Step {
     Blocked(Waiting),
     /// It needs cold data. End the batch, await the attempt, and run it again.
     NeedsData,
-    /// Another thread holds the engine. End the batch, await [`Server::engine_freed`], and run it again.
+    /// Another thread holds the engine. End the batch, await [`Server::engine_freed`], and run it
+    /// again.
     NeedsLock,
     /// Messages were published before it. Put them in the output, and run it again.
     AfterMessages,
@@ -165,7 +166,8 @@ fn admit(caller: &mut Caller, args: Args) -> Result<&'static Entry, Reply> {
         Failure::line("ERR Command not allowed inside a transaction")
     } else if caller.is_in_subscribed_mode() && !entry.is(Flags::WHILE_SUBSCRIBED) {
         Failure::err(format_args!(
-            "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
+            "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are \
+             allowed in this context",
             entry.name
         ))
     } else if caller.server.busy.is_overdue() && !entry.is(Flags::ALLOW_BUSY) {

@@ -13,7 +13,8 @@ pub const FIXED: &[(&str, &str)] = &[
     ("slaveof", ""),
 ];
 
-/// Directives that protect something, the value (if any) at which they do not, and what to do instead.
+/// Directives that protect something, the value (if any) at which they do not, and what to do
+/// instead.
 const PROTECTIVE: &[(&[&str], &str, &str)] = &[
     (
         &["user", "aclfile"],

@@ -52,6 +52,23 @@ pub enum LogFormat {
     Json,
 }
 
+const BACKENDS: Choice<Backend> = Choice(&[
+    ("auto", Backend::Auto),
+    ("io_uring", Backend::IoUring),
+    ("threads", Backend::Threads),
+]);
+const CLIENT_AUTHS: Choice<ClientAuth> = Choice(&[
+    ("no", ClientAuth::Off),
+    ("yes", ClientAuth::Required),
+    ("optional", ClientAuth::Optional),
+]);
+const LOG_LEVELS: Choice<Level> = Choice(&[
+    ("debug", Level::TRACE),
+    ("verbose", Level::DEBUG),
+    ("notice", Level::INFO),
+    ("warning", Level::WARN),
+]);
+
 const LIVE: bool = true;
 const AT_START: bool = false;
 
@@ -60,7 +77,8 @@ const fn placeholder<T, S: Syntax<T>>(_: &S) -> &'static str {
 }
 
 macro_rules! settings {
-    ($($(#[doc = $help:literal])+ $live:ident $name:literal $field:ident: $type:ty = $default:expr, $syntax:expr;)*) => {
+    ($($(#[doc = $help:literal])+
+       $live:ident $name:literal $field:ident: $type:ty = $default:expr, $syntax:expr;)*) => {
         /// The value of every setting. It is not `Debug`, since it holds the password.
         #[derive(Clone)]
         pub struct Config {
@@ -120,8 +138,7 @@ settings! {
     /// The size of an index chunk, which is the unit in which data leaves memory.
     AT_START "chunk-size" chunk_bytes: u64 = engine().chunk_bytes as u64, Size(32..=MB);
     /// `io_uring`, `threads`, or `auto` for io_uring where the system allows it.
-    AT_START "io-backend" backend: Backend = Backend::Auto,
-        Choice(&[("auto", Backend::Auto), ("io_uring", Backend::IoUring), ("threads", Backend::Threads)]);
+    AT_START "io-backend" backend: Backend = Backend::Auto, BACKENDS;
     /// Threads that serve connections. 0 stands for half the cores, from 1 to 8.
     AT_START "io-threads" io_threads: usize = 0, Integer(0..=128);
 
@@ -138,7 +155,8 @@ settings! {
     AT_START "tcp-backlog" tcp_backlog: u32 = 4096, Integer(1..=i32::MAX as u32);
     /// Seconds of silence before a peer is probed, so that dead ones are dropped. 0 turns it off.
     LIVE "tcp-keepalive" keepalive_seconds: u64 = 300, Integer(0..=32767);
-    /// Seconds after which an idle client is closed, unless it is blocked or subscribed. 0 is never.
+    /// Seconds after which an idle client is closed, unless it is blocked or subscribed. 0 is
+    /// never.
     LIVE "timeout" idle_seconds: u64 = 0, Integer(0..=i32::MAX as u64);
 
     /// The password that clients must give.
@@ -156,8 +174,7 @@ settings! {
     /// The authorities that clients' certificates must come from, in PEM.
     AT_START "tls-ca-cert-file" tls_ca_file: Option<PathBuf> = None, Path;
     /// Whether TLS clients need a certificate: `yes`, `optional` or `no`.
-    AT_START "tls-auth-clients" tls_client_auth: ClientAuth = ClientAuth::Required,
-        Choice(&[("no", ClientAuth::Off), ("yes", ClientAuth::Required), ("optional", ClientAuth::Optional)]);
+    AT_START "tls-auth-clients" tls_client_auth: ClientAuth = ClientAuth::Required, CLIENT_AUTHS;
 
     /// The most connections at once.
     LIVE "maxclients" clients_max: u32 = 20_000, Integer(1..=u32::MAX);
@@ -182,8 +199,7 @@ settings! {
     /// How many commands the slow log keeps.
     LIVE "slowlog-max-len" slowlog_len: usize = 128, Integer(0..=100_000);
     /// `debug`, `verbose`, `notice` or `warning`.
-    AT_START "loglevel" log_level: Level = Level::INFO,
-        Choice(&[("debug", Level::TRACE), ("verbose", Level::DEBUG), ("notice", Level::INFO), ("warning", Level::WARN)]);
+    AT_START "loglevel" log_level: Level = Level::INFO, LOG_LEVELS;
     /// `text`, or `json` for one object per line.
     AT_START "log-format" log_format: LogFormat = LogFormat::Text,
         Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);

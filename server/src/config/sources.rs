@@ -108,8 +108,8 @@ pub fn load(matches: &ArgMatches) -> Result<Loaded> {
             continue;
         };
         let value = words.cloned().collect::<Vec<_>>().join(" ");
-        // Templates leave variables empty, which must not clear the file's password. Kubernetes sets
-        // FOREBAY_PORT to a URL wherever a service is named forebay.
+        // Templates leave variables empty, which must not clear the file's password. Kubernetes
+        // sets FOREBAY_PORT to a URL wherever a service is named forebay.
         let is_accidental = value.is_empty() || (name == "port" && value.starts_with("tcp://"));
         if !(is_accidental && matches.value_source(name) == Some(ValueSource::EnvVariable)) {
             loaded.apply(name, &value)?;
@@ -211,7 +211,8 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
-        let file = "\u{feff}# it's a comment\r\n\r\n  PORT 7000\r\nrequirepass \"a b\"\r\nbind 10.0.0.1 -::1\r\n";
+        let file = "\u{feff}# it's a comment\r\n\r\n  PORT 7000\r\nrequirepass \"a b\"\r\n\
+                    bind 10.0.0.1 -::1\r\n";
         let config = load_with(file, &[]).unwrap().config;
         assert_eq!(
             (config.port, config.password.as_deref(), config.bind.len()),

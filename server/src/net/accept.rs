@@ -19,8 +19,9 @@ use crate::state::{Client, Server};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Descriptors that clients cannot take, so that the store can always open its files.
 const RESERVED_DESCRIPTORS: u64 = 384;
-const DENIED: &str = "-DENIED forebay is running in protected mode: it has no password, so it serves only its own \
-    machine. Set requirepass, or set protected-mode to no if the network is trusted.\r\n";
+const DENIED: &str = "-DENIED forebay is running in protected mode: it has no password, so it \
+    serves only its own machine. Set requirepass, or set protected-mode to no if the network is \
+    trusted.\r\n";
 
 /// Every listening socket.
 #[derive(Default)]

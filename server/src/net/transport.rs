@@ -11,7 +11,8 @@ use tokio_rustls::server::TlsStream;
 use super::Socket;
 use crate::resp::Output;
 
-/// How long a closing connection's input is still taken, so that its last reply is not lost to a reset.
+/// How long a closing connection's input is still taken, so that its last reply is not lost to a
+/// reset.
 const LINGER: Duration = Duration::from_secs(2);
 
 pub(super) enum Transport {

@@ -66,10 +66,11 @@ impl Failure {
                 Error::IndexOutOfRange => "ERR index out of range".into(),
                 Error::OutOfMemory => format!("OOM {error}").into(),
                 Error::Damaged(_) => format!(
-                    "ERR {error}; nothing was changed. LTRIM, LSET and DEL remove damaged data without \
-                     reading it, and forebay-tool repair saves all the rest"
-                ).into(),
-_ => format!("ERR {error}").into(),
+                    "ERR {error}; nothing was changed. LTRIM, LSET and DEL remove damaged data \
+                     without reading it, and forebay-tool repair saves all the rest"
+                )
+                .into(),
+                _ => format!("ERR {error}").into(),
             },
         }
     }

@@ -52,7 +52,8 @@ impl Output {
         self.streams > 0
     }
 
-    /// What can be sent now. If there is nothing, and the output is not empty, call [`Output::refill`].
+    /// What can be sent now. If there is nothing, and the output is not empty, call
+    /// [`Output::refill`].
     pub fn slices(&self) -> SmallVec<[IoSlice<'_>; 16]> {
         let mut slices = SmallVec::new();
         for piece in &self.pieces {

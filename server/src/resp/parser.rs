@@ -59,7 +59,8 @@ impl Partial {
         self.len - self.bytes.len()
     }
 
-    /// Grows by doubling, but never past the announced length, so that nothing is wasted at the end.
+    /// Grows by doubling, but never past the announced length, so that nothing is wasted at the
+    /// end.
     fn reserve(&mut self, bytes: usize) {
         if self.bytes.capacity() - self.bytes.len() < bytes {
             self.bytes

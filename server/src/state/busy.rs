@@ -107,8 +107,9 @@ impl Busy {
         match &mut *self.script.lock() {
             None => Err(Failure::line("NOTBUSY No scripts in execution right now.")),
             Some(script) if script.has_written => Err(Failure::line(
-                "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either \
-                 wait the script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.",
+                "UNKILLABLE Sorry the script already executed write commands against the dataset. \
+                 You can either wait the script termination or kill the server in a hard way \
+                 using the SHUTDOWN NOSAVE command.",
             )),
             Some(script) => {
                 script.killed = true;

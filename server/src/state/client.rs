@@ -256,7 +256,8 @@ impl Client {
         self.shared.lock().waiter = Some(waiter);
     }
 
-    /// Ends its wait. The caller holds the engine's lock, and has taken the waiter out of the engine.
+    /// Ends its wait. The caller holds the engine's lock, and has taken the waiter out of the
+    /// engine.
     pub fn answer(&self, answer: Answer) {
         let mut shared = self.shared.lock();
         shared.waiter = None;

@@ -70,7 +70,8 @@ impl Clients {
         self.by_id.lock().len()
     }
 
-    /// Milliseconds since the start, as of the last [`Clients::tick`]. Reading it costs no system call.
+    /// Milliseconds since the start, as of the last [`Clients::tick`]. Reading it costs no system
+    /// call.
     pub fn now_ms(&self) -> u64 {
         self.now_ms.load(Relaxed)
     }

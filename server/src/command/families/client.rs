@@ -111,8 +111,9 @@ fn describe(caller: &Caller, client: &Client) -> String {
     let label = |label| String::from_utf8_lossy(&client.label(label)).into_owned();
     let [channels, patterns, shards] = activity.subscriptions;
     format!(
-        "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} psub={patterns} \
-         ssub={shards} multi={} watch={} qbuf={} omem={} tot-mem={} cmd={} user=default resp={} lib-name={} lib-ver={}\n",
+        "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} \
+         psub={patterns} ssub={shards} multi={} watch={} qbuf={} omem={} tot-mem={} cmd={} \
+         user=default resp={} lib-name={} lib-ver={}\n",
         client.id,
         client.endpoints.peer,
         client.endpoints.local,

@@ -74,9 +74,9 @@ fn hello(caller: &mut Caller, args: Args) -> Outcome {
     }
     if !caller.is_authenticated() {
         return Err(Failure::line(
-            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH \
-             <user> <pass> option can be used to authenticate the client and select the RESP protocol version at \
-             the same time",
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
+             HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
+             select the RESP protocol version at the same time",
         ));
     }
     if let Some(name) = name {

@@ -213,7 +213,10 @@ fn commandstats(report: &mut Report, server: &Server, _: &Stats) {
             let mean = micros / calls.max(1) as f64;
             report.field(
                 format_args!("cmdstat_{}", entry.name),
-                format_args!("calls={calls},usec={micros:.0},usec_per_call={mean:.2},rejected_calls={rejected},failed_calls={failed}"),
+                format_args!(
+                    "calls={calls},usec={micros:.0},usec_per_call={mean:.2},\
+                     rejected_calls={rejected},failed_calls={failed}"
+                ),
             );
         }
     }
