@@ -1,0 +1,156 @@
+//! Transactions as data, so that the engine and an oracle can run the same ones.
+
+use std::fmt;
+
+use bytes::Bytes;
+use forebay_engine::{Db, End, Error, Result, Txn};
+
+use super::model::Model;
+use super::reply::Reply;
+
+/// An operation. One without a `model` is checked against a twin engine.
+pub struct Verb {
+    pub name: &'static str,
+    pub weight: u32,
+    pub engine: fn(&mut Txn, &Args) -> Result<Reply>,
+    pub model: Option<fn(&mut Model, &Args) -> Result<Reply>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub db: Db,
+    pub name: Bytes,
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.db.index(), self.name.escape_ascii())
+    }
+}
+
+/// Random arguments, of which each verb takes what it needs.
+#[derive(Clone)]
+pub struct Args {
+    pub key: Key,
+    pub other: Key,
+    pub end: End,
+    pub other_end: End,
+    /// Mostly near an end, and negative to count from the tail.
+    pub index: i64,
+    pub other_index: i64,
+    pub count: u64,
+    pub flag: bool,
+    /// Probably stored already.
+    pub needle: Bytes,
+    /// One or more.
+    pub values: Vec<Bytes>,
+    pub deadline: Option<u64>,
+}
+
+impl Args {
+    pub fn for_key(key: &Key) -> Self {
+        Self {
+            key: key.clone(),
+            other: key.clone(),
+            end: End::Left,
+            other_end: End::Left,
+            index: 0,
+            other_index: -1,
+            count: 0,
+            flag: false,
+            needle: Bytes::new(),
+            values: vec![Bytes::new()],
+            deadline: None,
+        }
+    }
+
+    pub fn value(&self) -> &Bytes {
+        &self.values[0]
+    }
+}
+
+#[derive(Clone)]
+pub enum Step {
+    Call(&'static Verb, Box<Args>),
+    /// Several steps, whose changes are `undone` after they have answered.
+    Group {
+        steps: Vec<Step>,
+        undone: bool,
+    },
+}
+
+impl Step {
+    pub fn call(verb: &'static Verb, args: Args) -> Self {
+        Self::Call(verb, Box::new(args))
+    }
+
+    /// The same step, leaving no trace: not even the removal of expired keys.
+    pub fn undone(self) -> Self {
+        Self::Group {
+            steps: vec![self],
+            undone: true,
+        }
+    }
+
+    /// An error that follows from the data is a reply. Any other ends the transaction.
+    pub fn run(&self, txn: &mut Txn) -> Result<Reply> {
+        match self {
+            Self::Call(verb, args) => txn.nested(|txn| (verb.engine)(txn, args)).or_else(refusal),
+            Self::Group { steps, undone } => {
+                let outcome = txn.nested(|txn| {
+                    let replies = steps.iter().map(|step| step.run(txn));
+                    match replies.collect::<Result<_>>().map(Reply::Array) {
+                        Ok(reply) if !undone => Ok(reply),
+                        outcome => Err(outcome),
+                    }
+                });
+                outcome.or_else(|outcome| outcome)
+            }
+        }
+    }
+
+    pub fn run_on_model(&self, model: &mut Model) -> Reply {
+        match self {
+            Self::Call(verb, args) => verb.model.unwrap()(model, args).or_else(refusal).unwrap(),
+            Self::Group { steps, undone } => {
+                let mut copy = undone.then(|| model.clone());
+                let model = copy.as_mut().unwrap_or(model);
+                Reply::Array(steps.iter().map(|step| step.run_on_model(model)).collect())
+            }
+        }
+    }
+}
+
+fn refusal(error: Error) -> Result<Reply> {
+    match error {
+        Error::Retry
+        | Error::OutOfMemory
+        | Error::DiskFull(_)
+        | Error::Damaged(_)
+        | Error::Io(_)
+        | Error::Closed => Err(error),
+        refusal => Ok(Reply::debug(refusal)),
+    }
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Call(verb, a) => {
+                let (ends, indexes) = ((a.end, a.other_end), (a.index, a.other_index));
+                let values = Reply::from((a.needle.clone(), a.values.clone()));
+                write!(
+                    f,
+                    "{} {:?} {:?} {ends:?} {indexes:?} ",
+                    verb.name, a.key, a.other
+                )?;
+                write!(f, "{} {} {values:?} {:?}", a.count, a.flag, a.deadline)
+            }
+            Self::Group {
+                steps,
+                undone: true,
+            } => write!(f, "undone {steps:?}"),
+            Self::Group { steps, .. } => write!(f, "{steps:?}"),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What may happen in a run, and what did.
+
+use std::ops::AddAssign;
+use std::path::PathBuf;
+
+use forebay_engine::Backend;
+use forebay_engine::io::SyncSite;
+
+#[derive(Clone, Default)]
+pub struct Scenario {
+    /// How many things the clients, the background and the surroundings do.
+    pub actions: u32,
+    /// Every type against a twin engine, in place of lists and strings against the model.
+    pub every_type: bool,
+    /// About how many calls on the disk pass before each crash or restart.
+    pub lifetime: Option<u64>,
+    /// A single power cut, after exactly this many calls.
+    pub power_cut: Option<u64>,
+    /// Whether reads, writes and syncs fail now and then.
+    pub failures: bool,
+    /// Whether the disk, or the budget for it, is so small that it fills.
+    pub small_disk: bool,
+    /// Whether the engine runs its own threads. Such a run cannot be repeated exactly.
+    pub threads: bool,
+    /// A real directory in place of the simulated disk.
+    pub directory: Option<(PathBuf, Backend)>,
+    /// A sync that is to have no effect.
+    pub missing_sync: Option<SyncSite>,
+}
+
+/// Counts that show whether the runs reached what they are meant to test.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub transactions: u64,
+    pub retries: u64,
+    pub refusals: u64,
+    pub crashes: u64,
+    pub crashes_in_recovery: u64,
+    pub failures: u64,
+    pub checkpoints: u64,
+    pub compactions: u64,
+    pub disk_calls: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.transactions += other.transactions;
+        self.retries += other.retries;
+        self.refusals += other.refusals;
+        self.crashes += other.crashes;
+        self.crashes_in_recovery += other.crashes_in_recovery;
+        self.failures += other.failures;
+        self.checkpoints += other.checkpoints;
+        self.compactions += other.compactions;
+        self.disk_calls += other.disk_calls;
+    }
+}

@@ -1,0 +1,57 @@
+//! The operations of each type. A new type adds a [`Family`] here and a line to [`describe`].
+
+mod keys;
+mod lists;
+
+use forebay_engine::{Kind, Result, Txn};
+
+pub use keys::{DELETE, KEYS};
+pub use lists::{MOVE, POP, POP_MANY, RANGE};
+
+use super::command::{Args, Verb};
+use super::reply::Reply;
+
+/// Verbs that mostly keep to keys of their own.
+pub struct Family {
+    /// How those keys' names start.
+    pub prefix: &'static str,
+    pub verbs: &'static [Verb],
+}
+
+/// What the model knows.
+pub const MODELLED: &[Family] = &[lists::FAMILY, keys::STRINGS];
+pub const ALL: &[Family] = &[lists::FAMILY, keys::STRINGS];
+
+/// Verbs for keys of any type.
+pub const GENERIC: &[Verb] = keys::GENERIC;
+
+/// Everything that is stored about a key.
+pub const DESCRIBE: Verb = Verb {
+    name: "describe",
+    weight: 1,
+    engine: describe,
+    model: Some(|model, a| {
+        let described = model.get(&a.key).map(|object| {
+            let elements = Vec::from_iter(object.elements.iter().cloned());
+            ((object.kind.name(), object.deadline), elements)
+        });
+        Ok(described.into())
+    }),
+};
+
+fn describe(txn: &mut Txn, a: &Args) -> Result<Reply> {
+    let (db, key) = (a.key.db, &*a.key.name);
+    let Some(kind) = txn.kind(db, key)? else {
+        return Ok(Reply::Nil);
+    };
+    let contents = match kind {
+        Kind::String => txn.string_get(db, key)?.into(),
+        Kind::List => (RANGE.engine)(txn, &Args::for_key(&a.key))?,
+        _ => unreachable!("no verb makes a {kind:?}"),
+    };
+    Ok(Some(((kind.name(), txn.deadline(db, key)?.flatten()), contents)).into())
+}
+
+fn reply<T: Into<Reply>>(outcome: Result<T>) -> Result<Reply> {
+    outcome.map(Into::into)
+}

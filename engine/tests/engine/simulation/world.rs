@@ -1,0 +1,196 @@
+//! One run: the lives of an engine on one disk, and the crashes between them.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use forebay_engine::io::{self, Access, Disk, Operation, SimDisk};
+use forebay_engine::{Attempt, Db, Engine, Environment, Error, Options, Result};
+
+use super::command::{Args, Key, Step};
+use super::history::History;
+use super::life::Life;
+use super::model::Model;
+use super::oracle::{Oracle, Time};
+use super::reply::Reply;
+use super::scenario::{Scenario, Tally};
+use super::verbs::{self, DESCRIBE, KEYS};
+use super::workload::{Workload, skewed, tiny_options};
+
+const SMALL_DISK_BYTES: u64 = 2 << 20;
+
+pub struct World {
+    pub scenario: Scenario,
+    pub rng: Rng,
+    pub time: Time,
+    pub disk: Arc<SimDisk>,
+    pub workload: Workload,
+    pub history: History,
+    pub tally: Tally,
+    pub options: Options,
+    /// Whether all that the last life wrote is still there.
+    cache_survived: bool,
+}
+
+impl World {
+    pub fn new(seed: u64, scenario: Scenario) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let disk = SimDisk::new(rng.u64(..));
+        let mut options = Options::default();
+        match scenario.small_disk {
+            true if rng.bool() => options.disk_bytes = Some(SMALL_DISK_BYTES),
+            true => disk.set_capacity(SMALL_DISK_BYTES),
+            false => {}
+        }
+        if let Some(missing) = scenario.missing_sync.clone() {
+            disk.ignore_syncs(move |site| *site == missing);
+        }
+        if let Some(calls) = scenario.power_cut {
+            disk.lose_power(calls);
+        }
+        let (families, oracle) = match scenario.every_type {
+            true => (verbs::ALL, Oracle::twin()),
+            false => (verbs::MODELLED, Oracle::Model(Model::default())),
+        };
+        Self {
+            workload: Workload::new(rng.fork(), families),
+            history: History::new(oracle),
+            time: Time::default(),
+            tally: Tally::default(),
+            cache_survived: true,
+            scenario,
+            rng,
+            disk,
+            options,
+        }
+    }
+
+    pub fn run(&mut self) {
+        let mut actions = self.scenario.actions;
+        while actions > 0 {
+            let engine = self.start();
+            self.plan_faults(1);
+            let ending = Life::new(self, engine).run(&mut actions);
+            self.restart(ending.is_err());
+        }
+        self.disk.cancel_faults();
+        (self.scenario.lifetime, self.scenario.failures) = (None, false);
+        let engine = self.start();
+        Life::new(self, engine).empty_the_store();
+    }
+
+    /// Opens the store, as often as it takes, and checks what it holds.
+    fn start(&mut self) -> Engine {
+        loop {
+            if self.rng.u8(..3) == 0 {
+                self.plan_faults(4);
+            }
+            let disk_bytes = self.options.disk_bytes;
+            self.options = Options {
+                disk_bytes,
+                ..tiny_options(&mut self.rng)
+            };
+            trace!("open with {:?}", self.options);
+            let opened = Engine::open_on(self.environment(), self.options.clone());
+            match opened.and_then(|engine| Ok((self.inspect(&engine)?, engine))) {
+                Ok((found, engine)) => {
+                    self.history
+                        .recover(self.time.now_ms(), &found, self.cache_survived);
+                    self.cache_survived = true;
+                    return engine;
+                }
+                Err(error) => {
+                    self.excuse(&error);
+                    assert!(matches!(error, Error::Io(_)), "cannot start: {error}");
+                    self.tally.crashes_in_recovery += 1;
+                    self.restart(true);
+                }
+            }
+        }
+    }
+
+    fn environment(&mut self) -> Environment {
+        let disk: Arc<dyn Disk> = match &self.scenario.directory {
+            Some((path, backend)) => io::open(path, *backend, Access::ReadWrite).unwrap(),
+            None => self.disk.clone(),
+        };
+        Environment {
+            threads: self.scenario.threads,
+            ..self.time.environment(disk, self.rng.u64(..))
+        }
+    }
+
+    /// The steps that list each database that is in use.
+    pub fn listings(&self) -> Vec<Step> {
+        let listing = |db| {
+            Step::call(
+                &KEYS,
+                Args::for_key(&Key {
+                    db,
+                    name: "".into(),
+                }),
+            )
+        };
+        Db::all().take(2).map(listing).collect()
+    }
+
+    /// Reads everything, and changes nothing.
+    fn inspect(&self, engine: &Engine) -> Result<Vec<(Step, Reply)>> {
+        let describe = |key| Step::call(&DESCRIBE, Args::for_key(key));
+        let reads = self.workload.keys().map(describe).chain(self.listings());
+        let run = |read: Step| {
+            let reply = engine.lock().run(&mut Attempt::default(), |txn| {
+                txn.never_retry();
+                read.run(txn)
+            })?;
+            Ok((read, reply))
+        };
+        reads.map(Step::undone).map(run).collect()
+    }
+
+    /// Plans faults that come `sooner` times as early as the scenario says.
+    fn plan_faults(&mut self, sooner: u64) {
+        let Some(lifetime) = self.scenario.lifetime else {
+            return;
+        };
+        self.disk.cancel_faults();
+        let calls = 2 * lifetime / sooner;
+        self.disk.lose_power(self.rng.u64(..=calls));
+        if self.scenario.failures {
+            for _ in 0..skewed(&mut self.rng, 4) {
+                self.disk.fail(Operation::Read, self.rng.u64(..=calls / 2));
+            }
+            self.disk.fail(Operation::Write, self.rng.u64(..=calls));
+            self.disk.fail(Operation::Sync, self.rng.u64(..=calls / 2));
+        }
+    }
+
+    /// Replaces the disk with what the next process finds.
+    fn restart(&mut self, crashed: bool) {
+        let counts = self.disk.counts();
+        self.tally.disk_calls += counts.total();
+        self.tally.failures += counts.failures;
+        self.tally.crashes += u64::from(crashed);
+        let loses_power = self.scenario.directory.is_none()
+            && (self.scenario.power_cut.is_some() || self.rng.u8(..3) > 0);
+        trace!("restart after {counts:?}, losing power: {loses_power}");
+        self.cache_survived &= !loses_power && counts.failures == 0;
+        self.disk = if loses_power {
+            self.disk.after_power_loss()
+        } else {
+            self.disk.after_kill()
+        };
+    }
+
+    /// Checks that an error has a cause in this scenario.
+    pub fn excuse(&mut self, error: &Error) {
+        trace!("error: {error}");
+        let has_cause = match error {
+            Error::Io(_) => self.disk.is_down() || self.disk.counts().failures > 0,
+            Error::DiskFull(_) => self.scenario.small_disk,
+            Error::OutOfMemory => self.options.memory_bytes <= 128 << 10,
+            _ => false,
+        };
+        self.tally.refusals += u64::from(!matches!(error, Error::Io(_)));
+        assert!(has_cause, "{error}");
+    }
+}
