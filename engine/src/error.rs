@@ -31,6 +31,14 @@ pub enum Error {
     /// The disk budget or the filesystem is full. Removals still work.
     #[error("{0}; consume or delete data to make room")]
     DiskFull(DiskLimit),
+    /// A push would pass a bound of the list's [`Policy`](crate::Policy).
+    #[error("the queue is full: its {bound} is {limit}")]
+    QueueFull {
+        /// Which bound.
+        bound: &'static str,
+        /// Its value.
+        limit: u64,
+    },
     /// A counted pop would return too much at once.
     #[error(
         "the reply would pass {limit_bytes} bytes, so nothing was removed; ask for fewer \

@@ -11,6 +11,7 @@ mod disk;
 mod harness;
 mod jobs;
 mod keys;
+mod leases;
 mod lifecycle;
 mod limits;
 mod lists;

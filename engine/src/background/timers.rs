@@ -1,4 +1,4 @@
-//! Removes expired keys, releases deleted data, and measures the process's memory.
+//! Removes expired keys, returns due jobs, releases deleted data, and measures the process's memory.
 
 use std::time::Duration;
 
@@ -10,6 +10,9 @@ use crate::store::{Attempt, Txn};
 
 /// Bounds one turn with the lock.
 const KEYS_PER_STEP: usize = 64;
+/// How long a queue's timer waits while its list is held by a long scan, and after a fault.
+const HELD_PAUSE_MS: u64 = 10;
+const FAULT_PAUSE_MS: u64 = 5000;
 /// Memory outside the engine can grow quickly while clients are active.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -18,7 +21,13 @@ pub(super) fn step(shared: &Shared) -> Result<Duration> {
     let mut attempt = Attempt::default();
     let (next_ms, ticket) = shared.run(&mut attempt, |txn| {
         txn.sweep_scratch();
-        Ok(expire_keys(txn).map(|deadline| (deadline + 1).saturating_sub(txn.now_ms())))
+        txn.books.meters.drop_unread(txn.now_ms());
+        let next = attend_queue(txn)?
+            .into_iter()
+            .chain(expire_keys(txn).map(|deadline| deadline + 1));
+        Ok(next
+            .min()
+            .map(|time_ms| time_ms.saturating_sub(txn.now_ms())))
     });
     if !shared.is_durable(ticket) {
         shared.background.wake(Job::Journal);
@@ -54,6 +63,34 @@ fn soonest(txn: &Txn, space: Space) -> Option<(u64, Handle)> {
             },
         },
     ))
+}
+
+/// Attends to the queue that has been due longest, and returns when the next one is.
+fn attend_queue(txn: &mut Txn) -> Result<Option<u64>> {
+    let first = |txn: &Txn| {
+        Db::all()
+            .filter_map(|db| Some((soonest(txn, Space::queues(db))?, db)))
+            .min_by_key(|((due_ms, _), _)| *due_ms)
+    };
+    if let Some(((_, handle), db)) = first(txn).filter(|((due_ms, _), _)| *due_ms <= txn.now_ms()) {
+        let key = txn.keyspace.slot(handle.place).key().to_vec();
+        // One queue's trouble must not hold up the timers of the others.
+        let pause_ms = match txn.nested(|txn| txn.attend_if_due(db, &key)) {
+            Err(Error::Retry) if txn.detour.awaited_hold.take().is_some() => HELD_PAUSE_MS,
+            Err(error @ (Error::Damaged(_) | Error::Io(_) | Error::Invalid(_))) => {
+                tracing::warn!(
+                    "cannot return the due jobs of \"{}\": {error}",
+                    key.escape_ascii()
+                );
+                FAULT_PAUSE_MS
+            }
+            outcome => outcome.map(|()| 0)?,
+        };
+        if pause_ms > 0 {
+            txn.postpone(handle, Some(txn.now_ms() + pause_ms));
+        }
+    }
+    Ok(first(txn).map(|((due_ms, _), _)| due_ms))
 }
 
 /// Removes some keys that are due, and returns the next deadline.

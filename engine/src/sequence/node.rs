@@ -32,6 +32,8 @@ pub(crate) struct Node {
     pub(super) body: Option<Body>,
     /// The RAM that the body and all below it take.
     pub(super) heap_bytes: usize,
+    /// The tree's count of edits when one last passed through here, or zero.
+    pub(super) edited_at: u32,
 }
 
 impl Node {
@@ -46,11 +48,17 @@ impl Node {
             home: None,
             body: Some(Body::Leaf(entries)),
             heap_bytes,
+            edited_at: 0,
         }
     }
 
     pub(super) fn inner(children: Vec<Node>) -> Self {
         let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
+        let edited_at = children
+            .iter()
+            .map(|child| child.edited_at)
+            .max()
+            .unwrap_or(0);
         let body = Some(Body::Inner(Arc::new(children)));
         let mut node = Self {
             summary: Summary::default(),
@@ -59,6 +67,7 @@ impl Node {
             home: None,
             body,
             heap_bytes: 0,
+            edited_at,
         };
         node.refresh();
         node
@@ -197,6 +206,7 @@ pub(super) fn decode_all(input: &mut Decoder) -> Option<Vec<Node>> {
             home: Some(Address::decode(input)?),
             body: None,
             heap_bytes: 0,
+            edited_at: 0,
         });
     }
     Some(nodes)

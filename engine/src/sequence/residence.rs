@@ -53,8 +53,15 @@ impl Sequence {
     pub fn spill_middle(&mut self, from: End, bytes: usize, shape: Shape, pager: &mut Pager) {
         let spared = END_LEAVES * shape.leaf_bytes as u64;
         if self.middle.resident_bytes as u64 > 2 * spared {
-            let mut left = bytes;
-            evict_among(&mut self.middle.roots, from, [true; 2], &mut left, pager);
+            // So few edits cannot have touched all that is in RAM.
+            let recent_edits = (self.middle.resident_bytes / shape.leaf_bytes / 2) as u32;
+            let mut eviction = Eviction {
+                from,
+                left_bytes: bytes,
+                edits: self.middle.edits,
+                recent_edits,
+            };
+            eviction.among(&mut self.middle.roots, [true; 2], pager);
             self.middle.refresh();
         }
     }
@@ -149,47 +156,44 @@ impl Sequence {
     }
 }
 
-/// Evicts among `nodes` until `left` is used up. `is_end` says which of their two ends is an end
-/// of the whole tree.
-fn evict_among(
-    nodes: &mut [Node],
+/// One round of taking memory from a tree's middle.
+struct Eviction {
     from: End,
-    is_end: [bool; 2],
-    left: &mut usize,
-    pager: &mut Pager,
-) {
-    let len = nodes.len() as u64;
-    for index in (0..len).map(|distance| from.position(distance, len)) {
-        let node = &mut nodes[index as usize];
-        if *left == 0 {
-            return;
-        }
-        if node.heap_bytes == 0 {
-            continue;
-        }
-        let reach = if node.height == 0 { END_LEAVES } else { 1 };
-        let near = [
-            is_end[0] && index < reach,
-            is_end[1] && index + reach >= len,
-        ];
-        let spared = near[0] || near[1];
-        if let Some(Body::Inner(children)) = node
-            .body
-            .as_mut()
-            .filter(|_| spared || node.heap_bytes > *left)
-        {
-            evict_among(
-                Arc::make_mut(children).as_mut_slice(),
-                from,
-                near,
-                left,
-                pager,
-            );
-            node.refresh();
-        }
-        if !spared && *left > 0 {
-            *left = left.saturating_sub(node.heap_bytes);
-            node.evict(pager);
+    left_bytes: usize,
+    edits: u32,
+    /// Nodes that one of this many last edits touched are spared.
+    recent_edits: u32,
+}
+
+impl Eviction {
+    /// `is_end` says which of the two ends of `nodes` is an end of the whole tree.
+    fn among(&mut self, nodes: &mut [Node], is_end: [bool; 2], pager: &mut Pager) {
+        let (len, from) = (nodes.len() as u64, self.from);
+        for index in (0..len).map(|distance| from.position(distance, len)) {
+            let node = &mut nodes[index as usize];
+            if self.left_bytes == 0 {
+                return;
+            }
+            if node.heap_bytes == 0 {
+                continue;
+            }
+            let reach = if node.height == 0 { END_LEAVES } else { 1 };
+            let near = [
+                is_end[0] && index < reach,
+                is_end[1] && index + reach >= len,
+            ];
+            let is_recent =
+                node.edited_at != 0 && self.edits.wrapping_sub(node.edited_at) < self.recent_edits;
+            let spared = near[0] || near[1] || is_recent;
+            let in_part = spared || node.heap_bytes > self.left_bytes;
+            if let Some(Body::Inner(children)) = node.body.as_mut().filter(|_| in_part) {
+                self.among(Arc::make_mut(children).as_mut_slice(), near, pager);
+                node.refresh();
+            }
+            if !spared && self.left_bytes > 0 {
+                self.left_bytes = self.left_bytes.saturating_sub(node.heap_bytes);
+                node.evict(pager);
+            }
         }
     }
 }

@@ -17,6 +17,8 @@ pub(super) struct Tree {
     pub summary: Summary,
     /// The RAM below the roots.
     pub resident_bytes: usize,
+    /// Counts edits in the middle, so that spilling can spare the places where they happen.
+    pub edits: u32,
 }
 
 /// A change to one entry.
@@ -109,7 +111,8 @@ impl Tree {
         shape: Shape,
         pager: &mut Pager,
     ) -> Result<()> {
-        let edited = edit_among(&mut self.roots, position, edit, shape, pager);
+        self.edits = self.edits.wrapping_add(1);
+        let edited = edit_among(&mut self.roots, position, edit, self.edits, shape, pager);
         self.refresh();
         self.fold_when_wide(shape);
         edited
@@ -172,6 +175,7 @@ fn edit_among(
     nodes: &mut Vec<Node>,
     position: u64,
     edit: Edit,
+    now: u32,
     shape: Shape,
     pager: &mut Pager,
 ) -> Result<()> {
@@ -192,11 +196,12 @@ fn edit_among(
     match node.thaw(pager)? {
         Body::Leaf(entries) => *node = edit_leaf(entries, before, within, edit),
         Body::Inner(children) => {
-            let edited = edit_among(Arc::make_mut(children), within, edit, shape, pager);
+            let edited = edit_among(Arc::make_mut(children), within, edit, now, shape, pager);
             node.refresh();
             edited?;
         }
     }
+    node.edited_at = now;
     if node.summary.count == 0 {
         nodes.remove(index);
     } else if node.summary.count > before.count {
@@ -248,8 +253,9 @@ fn split(nodes: &mut Vec<Node>, index: usize, shape: Shape) {
         }
         _ => return,
     };
-    *node = left;
-    nodes.insert(index + 1, right);
+    let edited_at = node.edited_at;
+    *node = Node { edited_at, ..left };
+    nodes.insert(index + 1, Node { edited_at, ..right });
 }
 
 /// Joins two small leaves that are both in RAM only.

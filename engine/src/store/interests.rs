@@ -33,7 +33,7 @@ pub enum Served {
 /// A blocked operation. Waiters on a key are asked in the order of their arrival, after the
 /// transaction that changed the key and before any other.
 pub trait Waiter: Send {
-    /// Whether nobody is left to receive the outcome. Such a waiter is dropped unasked.
+    /// Whether nobody is left to receive the outcome. What such a waiter did is undone.
     fn is_gone(&self) -> bool;
     /// Tries the operation on the key that changed. It never meets [`Error::Retry`](crate::Error::Retry).
     fn serve(&mut self, txn: &mut Txn, key: &[u8]) -> Served;
@@ -274,19 +274,25 @@ impl Txn<'_> {
             let Some(mut waiting) = self.books.interests.waiting.remove(&id) else {
                 continue;
             };
-            if waiting.waiter.is_gone() {
-                self.books.interests.dismiss(id, &waiting);
-                continue;
-            }
-            let outcome = self.nested(|txn| match waiting.waiter.serve(txn, key) {
-                Served::Done => Ok(()),
-                undone => Err(undone),
+
+            // Whether it is gone may take a system call, so that is asked only if it matters.
+            let mut is_gone = false;
+            let outcome = self.nested(|txn| {
+                let served = waiting.waiter.serve(txn, key);
+                is_gone = served != Served::NotYet && waiting.waiter.is_gone();
+                if served == Served::Done && !is_gone {
+                    Ok(())
+                } else {
+                    Err(served)
+                }
             });
             self.commit();
             if outcome == Err(Served::NotYet) {
                 self.books.interests.waiting.insert(id, waiting);
-            } else {
-                self.books.interests.dismiss(id, &waiting);
+                continue;
+            }
+            self.books.interests.dismiss(id, &waiting);
+            if !is_gone {
                 waiting
                     .waiter
                     .finish(Ticket(self.pager.ledger.hot.horizon()));

@@ -10,6 +10,7 @@ mod entries;
 mod hold;
 mod interests;
 mod memory;
+mod meters;
 mod objects;
 mod operation;
 mod parts;
@@ -63,6 +64,7 @@ pub(crate) struct Books {
     pub pin: Arc<()>,
     pub interests: interests::Interests,
     pub holds: Vec<Weak<Hold>>,
+    pub meters: meters::Meters,
     pub random: fastrand::Rng,
     pub expired_keys: u64,
     /// Set when the timer thread has work sooner than it expects.
@@ -83,6 +85,7 @@ impl Books {
             pin: Arc::default(),
             interests: interests::Interests::default(),
             holds: Vec::new(),
+            meters: meters::Meters::default(),
             random: fastrand::Rng::with_seed(seed),
             expired_keys: 0,
             timers_due: false,
@@ -93,7 +96,7 @@ impl Books {
     }
 
     /// A number that this run has not used yet.
-    fn next_serial(&mut self) -> u64 {
+    pub fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
     }

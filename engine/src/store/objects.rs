@@ -174,6 +174,13 @@ impl Txn<'_> {
         self.announce_change(handle)?;
         self.touch(handle.place);
         self.journal(Some(handle), Operation::Deadline(deadline));
+        self.postpone(handle, deadline);
+        Ok(())
+    }
+
+    /// Moves a timer without journaling it, which is right only if it moves later: after a crash
+    /// it then fires early, and finds nothing due.
+    pub(crate) fn postpone(&mut self, handle: Handle, deadline: Option<u64>) {
         let old = self
             .keyspace
             .table_mut(handle.place.table)
@@ -181,7 +188,6 @@ impl Txn<'_> {
         self.books.unit.undo.push(Undo::Deadline(handle.place, old));
         self.books.timers_due |=
             deadline.is_some_and(|deadline| deadline < self.now_ms + TIMER_HORIZON_MS);
-        Ok(())
     }
 
     /// Empties a space at once. Its keys are released in the background.

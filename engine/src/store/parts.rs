@@ -300,7 +300,6 @@ impl<'a> Txn<'a> {
     }
 
     /// In a part sorted by tag: the position of `tag`, or else where it would go.
-    #[allow(dead_code)]
     pub(crate) fn seek(
         &mut self,
         handle: Handle,
@@ -312,7 +311,6 @@ impl<'a> Txn<'a> {
     }
 
     /// In a part sorted by tag: the value under `tag`.
-    #[allow(dead_code)]
     pub(crate) fn get(&mut self, handle: Handle, part: u8, tag: &[u8]) -> Result<Option<Held>> {
         let position = self.seek(handle, part, tag)?.ok();
         position
@@ -321,7 +319,6 @@ impl<'a> Txn<'a> {
     }
 
     /// In a part sorted by tag: sets the value under `tag`, and says whether the tag is new.
-    #[allow(dead_code)]
     pub(crate) fn put(
         &mut self,
         handle: Handle,
@@ -340,7 +337,6 @@ impl<'a> Txn<'a> {
     }
 
     /// In a part sorted by tag: removes `tag`, and returns what it held.
-    #[allow(dead_code)]
     pub(crate) fn unset(
         &mut self,
         handle: Handle,

@@ -90,16 +90,22 @@ pub(crate) struct Stored {
     pub value: Held,
 }
 
+impl From<Content<'_>> for Held {
+    #[inline]
+    fn from(content: Content) -> Self {
+        match content {
+            Content::Inline(bytes) => Self::Inline(Bytes::copy_from_slice(bytes)),
+            Content::Offloaded(blob) => Self::Offloaded(blob),
+        }
+    }
+}
+
 impl From<Entry<'_>> for Stored {
     #[inline]
     fn from(entry: Entry) -> Self {
-        let value = match entry.content {
-            Content::Inline(bytes) => Held::Inline(Bytes::copy_from_slice(bytes)),
-            Content::Offloaded(blob) => Held::Offloaded(blob),
-        };
         Self {
             tag: Tag::from_slice(entry.tag),
-            value,
+            value: entry.content.into(),
         }
     }
 }

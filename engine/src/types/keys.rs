@@ -109,21 +109,30 @@ impl Txn<'_> {
         db: Db,
         cursor: u64,
         count: usize,
-        mut visit: impl FnMut(&[u8], Kind),
+        visit: impl FnMut(&[u8], Kind),
     ) -> Result<u64> {
-        let mut next = self.key_from(db, cursor);
+        Ok(self.scan_space(db.into(), cursor, count, visit))
+    }
+
+    pub(super) fn scan_space(
+        &mut self,
+        space: Space,
+        cursor: u64,
+        count: usize,
+        mut visit: impl FnMut(&[u8], Kind),
+    ) -> u64 {
+        let mut next = self.key_from(space, cursor);
         for _ in 0..count {
             let Some(handle) = next else { break };
             if !self.expire_if_due(handle) {
                 visit(self.keyspace.slot(handle.place).key(), self.kind_of(handle));
             }
-            next = self.key_from(db, u64::from(handle.place.slot) + 1);
+            next = self.key_from(space, u64::from(handle.place.slot) + 1);
         }
-        Ok(next.map_or(0, |handle| handle.place.slot.into()))
+        next.map_or(0, |handle| handle.place.slot.into())
     }
 
-    fn key_from(&self, db: Db, slot: u64) -> Option<Handle> {
-        let space = Space::from(db);
+    fn key_from(&self, space: Space, slot: u64) -> Option<Handle> {
         let slot = self
             .keyspace
             .table_of(space)
@@ -149,8 +158,8 @@ impl Txn<'_> {
                 .skip_while(|&(thrown, slot)| thrown < 255 && !table.is_occupied(slot));
             let slot = darts.next().map_or(0, |(_, slot)| slot);
             let Some(handle) = self
-                .key_from(db, slot.into())
-                .or_else(|| self.key_from(db, 0))
+                .key_from(db.into(), slot.into())
+                .or_else(|| self.key_from(db.into(), 0))
             else {
                 return Ok(None);
             };

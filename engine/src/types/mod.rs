@@ -2,6 +2,8 @@
 
 mod keys;
 mod list;
+mod queue;
 mod string;
 
 pub use list::ListInfo;
+pub use queue::{Claim, HeldJob, Holding, ID_WINDOW_MS, Policy, Push, QueueInfo, Receipt};

@@ -65,6 +65,7 @@ impl Failure {
                 Error::NoSuchKey => "ERR no such key".into(),
                 Error::IndexOutOfRange => "ERR index out of range".into(),
                 Error::OutOfMemory => format!("OOM {error}").into(),
+                Error::QueueFull { .. } => format!("FULL {error}").into(),
                 Error::Damaged(_) => format!(
                     "ERR {error}; nothing was changed. LTRIM, LSET and DEL remove damaged data \
                      without reading it, and forebay-tool repair saves all the rest"

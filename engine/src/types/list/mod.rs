@@ -102,14 +102,47 @@ impl Txn<'_> {
         values: impl IntoIterator<Item = impl Into<Value<'v>>>,
     ) -> Result<u64> {
         let list = self.find_or_create(db, key, Kind::List, Growth::Job, 0)?;
-        let stamp = stamp(self.now_ms());
+        let (stamp, policy) = (stamp(self.now_ms()), self.queue_policy(db, key)?);
+        let len_before = self.part(list, ELEMENTS).len();
         for value in values {
             let value = value.into();
             self.admit(Growth::Job, value.len())?;
+            policy.admit(self.part(list, ELEMENTS).summary(), 1, value.len())?;
             self.push(list, ELEMENTS, end, &stamp, value)?;
         }
         let len = self.part(list, ELEMENTS).len();
+        self.books.meters.count_pushes(db, key, len - len_before);
         self.destroy_if_empty(list).map(|()| len)
+    }
+
+    /// Adds an element that was stored already, so that neither space nor bounds refuse it.
+    pub(crate) fn append_moved(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        end: End,
+        tag: &[u8],
+        value: Value,
+    ) -> Result<()> {
+        let list = self.find_as(db, key, Kind::List)?;
+        let list = list.unwrap_or_else(|| self.create(db.into(), key, Kind::List));
+        self.push(list, ELEMENTS, end, tag, value)?;
+        self.books.meters.count_pushes(db, key, 1);
+        Ok(())
+    }
+
+    /// Checks that the bounds of a list, which need not exist, allow `count` and `bytes` more.
+    pub(crate) fn admit_to_bounds(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        list: Option<Handle>,
+        count: u64,
+        bytes: u64,
+    ) -> Result<()> {
+        let held = list.map(|list| self.part(list, ELEMENTS).summary());
+        self.queue_policy(db, key)?
+            .admit(held.unwrap_or_default(), count, bytes)
     }
 
     /// Removes the outermost element of a list, which may be left empty.
@@ -200,15 +233,12 @@ impl Txn<'_> {
         };
         let target = self.find_as(db, to, Kind::List)?;
         let element = self.take_element(source, from_end)?;
+        let value = element.value.as_value();
+        if target != Some(source) {
+            self.admit_to_bounds(db, to, target, 1, value.len())?;
+        }
         let bytes = self.load(element.value.clone())?;
-        let target = target.unwrap_or_else(|| self.create(db.into(), to, Kind::List));
-        self.push(
-            target,
-            ELEMENTS,
-            to_end,
-            &element.tag,
-            element.value.as_value(),
-        )?;
+        self.append_moved(db, to, to_end, &element.tag, value)?;
         self.destroy_if_empty(source).map(|()| Some(bytes))
     }
 
@@ -230,7 +260,11 @@ impl Txn<'_> {
         let position =
             position_of(index, self.part(list, ELEMENTS).len()).ok_or(Error::IndexOutOfRange)?;
         self.admit(Growth::Note, value.len())?;
-        self.replace(list, ELEMENTS, position, &stamp(self.now_ms()), value)
+        let old_len = self.remove(list, ELEMENTS, position)?.content.len();
+        if value.len() > old_len {
+            self.admit_to_bounds(db, key, Some(list), 0, value.len())?;
+        }
+        self.insert(list, ELEMENTS, position, &stamp(self.now_ms()), value)
     }
 
     /// The elements from `start` to `stop` inclusive.

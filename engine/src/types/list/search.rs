@@ -37,6 +37,7 @@ impl Txn<'_> {
         let Some(&position) = found.positions.first() else {
             return Ok(None);
         };
+        self.admit_to_bounds(db, key, Some(list), 1, value.len())?;
         self.insert(
             list,
             ELEMENTS,

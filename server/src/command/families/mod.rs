@@ -12,12 +12,14 @@ mod introspection;
 pub mod key;
 mod list;
 mod pubsub;
+mod queue;
 pub mod string;
 mod transaction;
 
 /// Every family, in the order of the manual.
 pub static FAMILIES: &[Family] = &[
     list::FAMILY,
+    queue::FAMILY,
     string::FAMILY,
     key::FAMILY,
     expire::FAMILY,

@@ -1,0 +1,80 @@
+//! Leases, delays and bounds on plain lists.
+//!
+//! The ready jobs are the list itself. Everything else is in an object of the same name in the
+//! database's queue space, whose deadline is when it next needs attention. A job moves between
+//! the two as an entry, so a large one stays where it is on disk.
+
+mod held;
+mod info;
+mod lease;
+mod policy;
+mod push;
+mod timers;
+
+pub use held::{HeldJob, Holding, Receipt};
+pub use info::QueueInfo;
+pub use lease::Claim;
+pub use policy::Policy;
+pub use push::{ID_WINDOW_MS, Push};
+
+use crate::keyspace::{Db, Handle, Kind, Space};
+use crate::store::Txn;
+
+/// One entry, unless the policy is the default.
+const POLICY: u8 = 0;
+/// Leased jobs by receipt.
+const LEASES: u8 = 1;
+/// The end of each lease, then its receipt.
+const LEASE_ENDS: u8 = 2;
+/// Delayed jobs that are due soon, in the order in which they are due.
+const NEAR: u8 = 3;
+/// The other delayed jobs, in coarse buckets of time and within those as they came.
+const FAR: u8 = 4;
+/// Jobs that are out of attempts, until the dead-letter key takes them.
+const PARKED: u8 = 5;
+/// Jobs that cannot return while their key holds another type.
+const STRANDED: u8 = 6;
+/// The IDs of recent pushes, each with the time at which it is forgotten.
+const IDS: u8 = 7;
+/// That time, then the ID.
+const ID_ENDS: u8 = 8;
+
+const TIME_BYTES: usize = 6;
+
+/// Unix milliseconds in a form that sorts. It holds times up to the year 10889.
+fn encode_time(time_ms: u64) -> [u8; TIME_BYTES] {
+    let [_, _, time @ ..] = time_ms.min((1 << 48) - 1).to_be_bytes();
+    time
+}
+
+fn decode_time(bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .take(TIME_BYTES)
+        .fold(0, |time, &byte| time << 8 | u64::from(byte))
+}
+
+/// A list's name, and the object that holds the rest of its queue.
+#[derive(Clone, Copy)]
+struct Queue<'k> {
+    db: Db,
+    key: &'k [u8],
+    handle: Handle,
+}
+
+impl Txn<'_> {
+    #[inline]
+    fn find_queue<'k>(&mut self, db: Db, key: &'k [u8]) -> Option<Queue<'k>> {
+        self.find(Space::queues(db), key)
+            .map(|handle| Queue { db, key, handle })
+    }
+
+    fn ensure_queue<'k>(&mut self, db: Db, key: &'k [u8]) -> Queue<'k> {
+        let found = self.find_queue(db, key);
+        found.unwrap_or_else(|| Queue {
+            db,
+            key,
+            handle: self.create(Space::queues(db), key, Kind::Queue),
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! What a queue allows, and what becomes of jobs that fail.
+
+use bytes::Bytes;
+
+use super::{POLICY, Queue};
+use crate::codec::{Decoder, Encode};
+use crate::error::{Error, Result};
+use crate::keyspace::Db;
+use crate::sequence::Summary;
+use crate::store::{Growth, Txn};
+
+/// The rules of one queue. Zero means no limit, and is the default.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// The most ready jobs that a push may leave.
+    pub len_max: u64,
+    /// The most bytes of ready jobs that a push may leave.
+    pub bytes_max: u64,
+    /// How often a job may be claimed.
+    pub attempts_max: u64,
+    /// How long a job waits after a failed attempt.
+    pub backoff_ms: u64,
+    /// The list, in the same database, that takes jobs which are out of attempts.
+    pub dead_letter: Option<Bytes>,
+}
+
+impl Policy {
+    /// Checks that a list with these totals may grow by `count` elements and `bytes`.
+    #[inline]
+    pub(crate) fn admit(&self, held: Summary, count: u64, bytes: u64) -> Result<()> {
+        let bounds = [
+            ("MAXLEN", self.len_max, held.count, count),
+            ("MAXBYTES", self.bytes_max, held.bytes, bytes),
+        ];
+        match bounds
+            .into_iter()
+            .find(|&(_, limit, held, added)| limit > 0 && added > 0 && held + added > limit)
+        {
+            Some((bound, limit, ..)) => Err(Error::QueueFull { bound, limit }),
+            None => Ok(()),
+        }
+    }
+
+    fn decode(tag: &[u8]) -> Option<Self> {
+        let mut input = Decoder(tag);
+        Some(Self {
+            len_max: input.varint()?,
+            bytes_max: input.varint()?,
+            attempts_max: input.varint()?,
+            backoff_ms: input.varint()?,
+            dead_letter: input.counted().map(Bytes::copy_from_slice),
+        })
+    }
+}
+
+impl Txn<'_> {
+    /// The policy of a list, which need not exist.
+    #[inline]
+    pub fn queue_policy(&mut self, db: Db, key: &[u8]) -> Result<Policy> {
+        self.find_queue(db, key)
+            .map_or(Ok(Policy::default()), |queue| self.policy_of(queue))
+    }
+
+    pub(super) fn policy_of(&mut self, queue: Queue) -> Result<Policy> {
+        if self.part(queue.handle, POLICY).is_empty() {
+            return Ok(Policy::default());
+        }
+        let policy = Policy::decode(&self.entry(queue.handle, POLICY, 0)?.tag);
+        policy.ok_or_else(|| Error::invalid("the stored policy of the queue is malformed"))
+    }
+
+    /// Sets the policy of a list. It stays whether or not the list exists.
+    pub fn queue_configure(&mut self, db: Db, key: &[u8], policy: &Policy) -> Result<()> {
+        if policy.dead_letter.as_deref() == Some(key) {
+            return Err(Error::invalid("a queue cannot be its own dead-letter key"));
+        }
+        let is_default = *policy == Policy::default();
+        if !is_default && self.find_queue(db, key).is_none() {
+            self.admit(Growth::Note, 0)?;
+            self.admit_key(Growth::Note)?;
+        }
+        let queue = self.ensure_queue(db, key);
+        if !self.part(queue.handle, POLICY).is_empty() {
+            self.remove(queue.handle, POLICY, 0)?;
+        }
+        if !is_default {
+            let mut tag = Vec::new();
+            [
+                policy.len_max,
+                policy.bytes_max,
+                policy.attempts_max,
+                policy.backoff_ms,
+            ]
+            .into_iter()
+            .for_each(|field| tag.varint(field));
+            policy.dead_letter.iter().for_each(|key| tag.counted(key));
+            self.insert(queue.handle, POLICY, 0, &tag, b"".into())?;
+        }
+        // Parked jobs may have somewhere to go now.
+        self.wake_by(queue, self.now_ms())?;
+        self.attend(queue)
+    }
+}
