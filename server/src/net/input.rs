@@ -12,7 +12,7 @@ use crate::resp::{Args, Limits, Parser, ProtocolError, Requests};
 
 const READ_BYTES: usize = 256 * 1024;
 /// The size of a read while memory is short.
-pub(super) const SMALL_READ_BYTES: usize = 16 * 1024;
+const SMALL_READ_BYTES: usize = 4096;
 /// With this much of one argument to come, it is read straight into its own allocation.
 const DIRECT_READ_BYTES_MIN: usize = 64 * 1024;
 
@@ -42,9 +42,9 @@ impl Input {
         cx: &mut Context,
         transport: &mut Transport,
         limits: &Limits,
-        is_memory_short: bool,
+        reads_little: bool,
     ) -> Poll<io::Result<usize>> {
-        let read = if is_memory_short {
+        let read = if reads_little {
             ready!(self.poll_through(
                 cx,
                 transport,

@@ -13,7 +13,7 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Server", com
     Command::local("command|info", -2, info)
         .doc("[name ...]", "Returns commands' arity, flags and key positions."),
     Command::local("command|docs", -2, docs)
-        .doc("[name ...]", "Returns commands' summaries."),
+        .doc("[name ...]", "Returns commands' summaries and syntax."),
     Command::local("command|list", -2, list)
         .doc("[FILTERBY MODULE name|ACLCAT category|PATTERN pattern]", "Lists the commands' names."),
     Command::local("command|getkeys", -3, getkeys)
@@ -88,11 +88,34 @@ fn info(_: &mut Caller, args: Args) -> Outcome {
     ))
 }
 
+/// The outermost parts of a command's syntax, which is enough for a shell to show it.
+fn arguments(syntax: &'static str) -> Reply {
+    let mut depth = 0;
+    let parts = syntax.split(|letter| {
+        depth += i32::from(letter == '[') - i32::from(letter == ']');
+        letter == ' ' && depth == 0
+    });
+    Reply::array(parts.map(|part| {
+        let optional = part
+            .strip_prefix('[')
+            .and_then(|part| part.strip_suffix(']'));
+        let fields = [
+            ("name", optional.unwrap_or(part).into()),
+            ("type", "string".into()),
+        ];
+        let flags = optional.map(|_| ("flags", Reply::Set(vec![Reply::status("optional")])));
+        Reply::map(fields.into_iter().chain(flags))
+    }))
+}
+
 fn document(entry: &Entry) -> (&'static str, Reply) {
     let mut fields = vec![
         ("summary", Reply::from(entry.summary)),
         ("group", entry.family.group.into()),
     ];
+    if !entry.syntax.is_empty() {
+        fields.push(("arguments", arguments(entry.syntax)));
+    }
     if !entry.subcommands.is_empty() {
         fields.push((
             "subcommands",

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use super::Connection;
 use crate::log::Throttle;
-use crate::net::input::SMALL_READ_BYTES;
-use crate::net::transport::Sent;
+
+use crate::net::transport::{Sent, Transport};
 use crate::state::{Activity, Server, Signals};
 
 /// Input is reported in these steps, so that small requests never touch the shared total.
 const ACCOUNT_STEP_BYTES: usize = 4096;
+/// Requests up to this size are never held back.
+const SMALL_REQUEST_BYTES: usize = 16 * 1024;
 /// Requests up to this size are held back only when memory is very short.
 const ORDINARY_REQUEST_BYTES: usize = 64 * 1024;
 /// How often a connection that is held back looks whether there is memory again.
@@ -120,8 +122,8 @@ impl Connection {
         if !self.input.wants_bytes() || (is_ahead && held > budget) {
             return Poll::Pending;
         }
-        let allowance = if total > 2 * budget {
-            SMALL_READ_BYTES
+        let allowance = if total > budget + budget / 2 {
+            SMALL_REQUEST_BYTES
         } else {
             ORDINARY_REQUEST_BYTES
         };
@@ -129,8 +131,9 @@ impl Connection {
             self.is_favoured =
                 self.is_favoured || (!is_ahead && server.clients.try_favour(self.caller.client.id));
             if !self.is_favoured {
-                // Being held back is not the client's fault.
-                if !is_ahead {
+                // A client that has more to give has not stalled. TLS may hold some of it already.
+                let is_tls = matches!(self.transport, Transport::Tls(_));
+                if !is_ahead && (is_tls || self.caller.client.has_unread_input()) {
                     self.progress_ms = server.clients.now_ms();
                 }
                 ready!(
@@ -144,12 +147,15 @@ impl Connection {
             }
         }
         let limits = self.caller.config.limits(self.caller.is_authenticated());
-        let read = ready!(self.input.poll_read(
-            cx,
-            &mut self.transport,
-            &limits,
-            is_memory_short && !self.is_favoured
-        ))?;
+        let reads_little = is_memory_short && !self.is_favoured;
+        let read = self
+            .input
+            .poll_read(cx, &mut self.transport, &limits, reads_little);
+        // While there is some room, others need not wait for a client that has gone quiet.
+        if read.is_pending() && total < 2 * budget {
+            self.release_favour(server);
+        }
+        let read = ready!(read)?;
         server.stats.input_bytes.add(read as u64);
         self.progress_ms = server.clients.now_ms();
         Poll::Ready(Ok(()))
@@ -160,13 +166,19 @@ impl Connection {
     pub(super) fn account_input(&mut self, server: &Server) {
         let bytes = (self.input.bytes() + self.caller.queued_bytes()) / ACCOUNT_STEP_BYTES
             * ACCOUNT_STEP_BYTES;
-        if bytes <= self.accounted_bytes / 2 && std::mem::take(&mut self.is_favoured) {
-            server.clients.release_favour(self.caller.client.id);
+        if bytes <= self.accounted_bytes / 2 {
+            self.release_favour(server);
         }
         if bytes != self.accounted_bytes {
             server
                 .clients
                 .account_input(std::mem::replace(&mut self.accounted_bytes, bytes), bytes);
+        }
+    }
+
+    fn release_favour(&mut self, server: &Server) {
+        if std::mem::take(&mut self.is_favoured) {
+            server.clients.release_favour(self.caller.client.id);
         }
     }
 
