@@ -184,6 +184,24 @@ fn metrics_name_only_the_longest_queues_and_escape_their_names() {
 }
 
 #[test]
+fn a_queue_with_only_held_jobs_has_metrics() {
+    let (mut server, port) = with_http("--metrics-max-queues 1");
+    server.converse(
+        "
+        RPUSH plain a => 1
+        RPUSH mail a => 1
+        QCLAIM 1 mail LEFT LEASE 600000 => [..]
+        QPUSH mail RIGHT DELAY 600000 ELEMENTS b c => ..
+        ",
+    );
+    let page = http(&port, "GET /metrics");
+    for (metric, value) in [("length", 0), ("leased", 1), ("delayed", 2)] {
+        let line = format!(r#"forebay_queue_{metric}{{db="0",queue="mail"}} {value}"#);
+        assert!(page.lines().any(|found| found == line), "{line}");
+    }
+}
+
+#[test]
 fn the_example_alerts_use_metrics_that_exist() {
     let (server, port) = with_http("");
     server.client().check("RPUSH q a", "1");

@@ -16,7 +16,7 @@ mod reference;
 mod spec;
 pub mod table;
 
-pub use caller::{Caller, ReplyMode};
+pub use caller::{Caller, Deferred, ReplyMode};
 pub use context::Context;
 pub use spec::{Command, Family, Flags, Handler, Keys, Outcome};
 

@@ -2,9 +2,9 @@
 
 use std::fmt::{Display, Write};
 
-use forebay_engine::{Error, Stats};
+use forebay_engine::{Error, QueueInfo, Stats};
 
-use super::queues::{self, Queue, Survey};
+use super::queues::{self, Survey};
 use crate::command::table;
 use crate::memory;
 use crate::state::{LATENCY_BOUNDS_MICROS, Server};
@@ -176,27 +176,21 @@ fn commands(page: &mut Page, server: &Server) {
 }
 
 fn queues(page: &mut Page, survey: &Survey) {
-    type Gauge = (&'static str, &'static str, fn(&Queue) -> f64);
-    const GAUGES: [Gauge; 3] = [
-        ("queue_length", "Elements in a list.", |queue| {
-            queue.info.len as f64
-        }),
-        ("queue_bytes", "Their total length.", |queue| {
-            queue.info.bytes as f64
-        }),
-        ("queue_oldest_seconds", "The age of the oldest.", |queue| {
-            queue.age.as_secs_f64()
-        }),
+    type Gauge = (&'static str, &'static str, fn(&QueueInfo) -> f64);
+    #[rustfmt::skip]
+    const GAUGES: [Gauge; 6] = [
+        ("queue_length", "Ready jobs.", |info| info.ready as f64),
+        ("queue_bytes", "Their total length.", |info| info.bytes as f64),
+        ("queue_oldest_seconds", "The age of the oldest.", |info| info.oldest_age_ms as f64 / 1e3),
+        ("queue_leased", "Jobs that workers have claimed.", |info| info.leased as f64),
+        ("queue_delayed", "Jobs whose time has not come.", |info| info.delayed as f64),
+        ("queue_parked", "Jobs that wait for a key that can take them.", |info| info.parked as f64),
     ];
-    page.single(
-        "queues",
-        "Lists, with or without metrics of their own.",
-        survey.count,
-    );
+    page.single("queues", "All lists.", survey.lists);
     page.single("queued_jobs", "Elements in all lists.", survey.jobs);
     for (name, help, value) in GAUGES {
         page.describe(name, "gauge", help);
-        for queue in &survey.longest {
+        for queue in &survey.largest {
             page.sample(
                 name,
                 format_args!(
@@ -204,7 +198,7 @@ fn queues(page: &mut Page, survey: &Survey) {
                     queue.db.index(),
                     label(&queue.key)
                 ),
-                value(queue),
+                value(&queue.info),
             );
         }
     }
