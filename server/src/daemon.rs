@@ -41,6 +41,7 @@ pub fn run(loaded: Loaded) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.io_threads)
         .thread_name("forebay-net")
+        .thread_stack_size(crate::script::STACK_BYTES)
         .enable_all()
         .build()?;
     let server = match runtime.block_on(serve(config, file)) {

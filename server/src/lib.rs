@@ -6,6 +6,7 @@
 //! - `net` serves sockets, and `http` metrics and health checks.
 //! - [`command`] holds the command table and the handlers.
 //! - [`state`] is what connections share.
+//! - [`script`] runs Lua.
 //! - [`config`] defines the settings.
 //! - [`resp`] parses requests and encodes replies.
 
@@ -18,6 +19,7 @@ pub mod log;
 mod memory;
 mod net;
 pub mod resp;
+pub mod script;
 pub mod state;
 
 /// The release of Redis whose replies the daemon follows. Clients choose features by it.

@@ -70,6 +70,11 @@ impl Config {
         (self.memory_budget().max(PROMISED_MEMORY_BYTES_MIN) / 4) as usize
     }
 
+    /// What the Lua interpreter may hold.
+    pub fn script_memory_bytes(&self) -> usize {
+        (self.client_buffer_bytes() * 2).min(self.script_bytes as usize)
+    }
+
     /// What one connection may send.
     pub fn limits(&self, authenticated: bool) -> Limits {
         let (request_bytes, request_setting) = (self.client_buffer_bytes() * 2, "maxmemory")

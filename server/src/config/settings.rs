@@ -185,7 +185,9 @@ settings! {
     /// How far a subscriber or monitor may fall behind before it is closed. A quarter of
     /// `maxmemory` limits it too.
     LIVE "max-subscriber-buffer" subscriber_bytes: u64 = 32 * MB, Size(KB..=UNBOUNDED);
-    /// Milliseconds that a script may run before other clients get BUSY.
+    /// The most memory for Lua, cached scripts included. Half of `maxmemory` limits it too.
+    LIVE "max-script-memory" script_bytes: u64 = 512 * MB, Size(MB..=UNBOUNDED);
+    /// Milliseconds that a script may run before other clients get BUSY. With 0 they wait.
     LIVE "busy-reply-threshold" busy_ms: u64 = 5000, Integer(0..=UNBOUNDED);
 
     /// The HTTP port for metrics and health checks. 0 turns it off.

@@ -123,6 +123,11 @@ impl Busy {
         self.shutting_down.store(true, Relaxed);
     }
 
+    /// Whether scripts are being stopped for good.
+    pub fn is_shutting_down(&self) -> bool {
+        self.shutting_down.load(Relaxed)
+    }
+
     /// Whether a script has held the lock too long for a thread to wait on it.
     pub fn is_long(&self) -> bool {
         self.phase.load(Relaxed) != QUICK

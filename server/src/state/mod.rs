@@ -24,6 +24,7 @@ pub use slowlog::{SlowEntry, SlowLog};
 pub use stats::{CommandStats, Counter, LATENCY_BOUNDS_MICROS, Stats};
 
 use crate::config::Config;
+use crate::script::Scripts;
 
 /// The longest that a connection's thread waits for the engine before it serves others.
 const LOCK_PATIENCE: Duration = Duration::from_millis(5);
@@ -36,6 +37,8 @@ pub struct Server {
     pub clients: Clients,
     /// Subscribers and monitors.
     pub pubsub: PubSub,
+    /// The cached scripts and their interpreter.
+    pub scripts: Scripts,
     /// The script that holds the engine, if any.
     pub busy: Busy,
     /// The counters of INFO and the metrics.
@@ -66,6 +69,7 @@ impl Server {
             engine,
             clients: Clients::default(),
             pubsub: PubSub::default(),
+            scripts: Scripts::default(),
             busy: Busy::default(),
             stats: Stats::new(commands),
             slowlog: SlowLog::default(),

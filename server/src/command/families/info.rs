@@ -120,6 +120,8 @@ fn memory(report: &mut Report, server: &Server, _: &Stats) {
         (memory::allocated_bytes(), memory::resident_bytes());
     report.size("used_memory", allocated);
     report.size("used_memory_rss", resident);
+    report.size("used_memory_lua", server.scripts.used_bytes() as u64);
+    report.field("number_of_cached_scripts", server.scripts.cached());
     report.size("used_memory_peak", resident_peak.max(allocated));
     report.size("maxmemory", server.config().memory_budget());
     report.field("maxmemory_policy", "noeviction");

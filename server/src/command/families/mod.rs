@@ -13,6 +13,7 @@ pub mod key;
 mod list;
 mod pubsub;
 mod queue;
+mod scripting;
 pub mod string;
 mod transaction;
 
@@ -24,6 +25,7 @@ pub static FAMILIES: &[Family] = &[
     key::FAMILY,
     expire::FAMILY,
     transaction::FAMILY,
+    scripting::FAMILY,
     pubsub::FAMILY,
     connection::FAMILY,
     client::FAMILY,

@@ -83,6 +83,8 @@ fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
     for (entry, args) in queue.entries.iter().zip(queue.requests.iter()) {
         replies.push(match cx.call(entry, args) {
             Err(failure) if failure.is_retry() => return Err(failure),
+            // SHUTDOWN NOSAVE has discarded a script, and the unit that it is part of goes with it.
+            Err(failure) if cx.caller.server.busy.is_shutting_down() => return Err(failure),
             // Half a transaction must not commit just because space ran out in the middle of it.
             Err(failure) if failure.is_out_of_space() => {
                 let line = [

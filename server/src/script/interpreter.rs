@@ -1,0 +1,211 @@
+//! The one Lua state, and the only way for text to become a function in it.
+
+use mlua::chunk::ChunkMode;
+use mlua::{
+    Function, HookTriggers, Lua, LuaOptions, LuaString, RegistryKey, StdLib, Table, Value, VmState,
+};
+
+use super::convert::Outgoing;
+use super::fault::{self, Fault, NO_MEMORY, Report, SANDBOX};
+use super::library::{self, json};
+use super::running::{self, State};
+use super::{Digest, Host, Invocation};
+use crate::resp::{Args, Failure, Reply};
+
+const POLL_INSTRUCTIONS: u32 = 5000;
+
+/// Far below the gigabyte at which Lua's lexer overflows on a long bracket (CVE-2025-46819).
+const SOURCE_BYTES_MAX: usize = 64 << 20;
+
+/// The garbage that may stay between scripts, beyond as much as is in use.
+const GARBAGE_BYTES_MAX: usize = 1 << 20;
+
+/// What a cached script takes outside Lua.
+const ENTRY_BYTES: usize = 256;
+
+pub(super) struct Interpreter {
+    lua: Lua,
+    /// The read-only globals.
+    environment: Table,
+    /// The sandbox's function that runs a script.
+    run: Function,
+    json: json::Shared,
+    memory_bytes: usize,
+    /// The memory in use after the last full collection.
+    live_bytes: usize,
+}
+
+impl Interpreter {
+    pub fn new() -> mlua::Result<Interpreter> {
+        let standard = StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::OS;
+        let lua = Lua::new_with(standard, LuaOptions::default())?;
+        let json = json::Shared::default();
+        let arguments = (library::all(&lua, &json)?, sandbox_support(&lua)?);
+        let sandbox = include_bytes!("sandbox.lua");
+        let sandbox = compile(&lua, sandbox, &format!("={SANDBOX}"), lua.globals())?;
+        let (environment, run) = sandbox.call(arguments)?;
+        let triggers = HookTriggers::new().every_nth_instruction(POLL_INSTRUCTIONS);
+        lua.set_global_hook(triggers, |lua, _| {
+            running::poll().map_err(|fault| fault.raise(lua))?;
+            Ok(VmState::Continue)
+        })?;
+        Ok(Interpreter {
+            live_bytes: lua.used_memory(),
+            memory_bytes: 0,
+            lua,
+            environment,
+            run,
+            json,
+        })
+    }
+
+    pub fn memory_limit(&self) -> usize {
+        self.memory_bytes
+    }
+
+    pub fn set_memory_limit(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.memory_bytes = bytes;
+        self.lua.set_memory_limit(bytes).map_err(Failure::err)?;
+        Ok(())
+    }
+
+    /// Returns a script's function and the memory that it takes.
+    pub fn compile(&self, text: &[u8]) -> Result<(RegistryKey, usize), Failure> {
+        // This frees the scripts that the cache has dropped.
+        self.lua.expire_registry_values();
+        let before = self.lua.used_memory();
+        let key = compile(&self.lua, text, "@user_script", self.environment.clone())
+            .and_then(|function| self.lua.create_registry_value(function));
+        let bytes = self.lua.used_memory().saturating_sub(before);
+        match key {
+            Ok(key) => Ok((key, bytes.max(text.len()) + ENTRY_BYTES)),
+            Err(mlua::Error::SyntaxError { message, .. }) => Err(Failure::err(format_args!(
+                "Error compiling script (new function): {message}"
+            ))),
+            Err(error) => Err(self.failure(error.into())),
+        }
+    }
+
+    /// See [`Scripts::run`](super::Scripts::run).
+    pub fn run(
+        &self,
+        script: &RegistryKey,
+        digest: Digest,
+        invocation: &Invocation,
+        host: &mut dyn Host,
+    ) -> Result<Reply, Failure> {
+        self.json.reset();
+        let call = || self.call(script, invocation);
+        let (result, state) = running::enter(host, self.memory_bytes, call);
+        let State { stop, report, .. } = state;
+        match (stop, report, result) {
+            (Some(stop), None, _) => Err(stop),
+            (Some(stop), Some(report), _) => {
+                Err(Failure::Line(report.locate(&stop.into_line(), digest)))
+            }
+            (None, _, Ok((true, value))) => {
+                let mut outgoing = Outgoing {
+                    protocol: state.protocol,
+                    room_bytes: self.memory_bytes,
+                };
+                let reply = running::unmetered(&self.lua, || outgoing.reply(&value, 0));
+                reply.map_err(|fault| self.failure(fault))
+            }
+            (None, Some(report), Ok(_)) => match &report.line {
+                Some(line) => Ok(Reply::Error(report.locate(line, digest))),
+                None => Err(self.failure(Fault::OutOfMemory)),
+            },
+            // Lua reports neither a refused allocation nor an error while it reports one.
+            (None, None, Ok((false, error))) => Err(self.failure(match error.as_string() {
+                Some(text) if *text != NO_MEMORY => Fault::Plain(text.to_string_lossy()),
+                _ => Fault::OutOfMemory,
+            })),
+            (None, _, Err(fault)) => Err(self.failure(fault)),
+        }
+    }
+
+    /// Collects what a large script left, which Lua would keep until more is allocated. Returns
+    /// the memory in use.
+    pub fn tidy(&mut self) -> usize {
+        let garbage_max = (self.live_bytes + GARBAGE_BYTES_MAX).min(self.memory_bytes / 4);
+        if self.lua.used_memory() > self.live_bytes + garbage_max {
+            // The collector itself allocates when it shrinks its tables.
+            _ = running::unmetered(&self.lua, || Ok(self.lua.gc_collect()?));
+            self.live_bytes = self.lua.used_memory();
+        }
+        self.lua.used_memory()
+    }
+
+    /// Whether the script came to its end, and its result or error.
+    fn call(&self, script: &RegistryKey, invocation: &Invocation) -> Result<(bool, Value), Fault> {
+        let strings = |args: Args| {
+            let strings = args.iter().map(LuaString::wrap);
+            self.lua.create_sequence_from(strings)
+        };
+        let (keys, arguments) = running::unmetered(&self.lua, || {
+            Ok((strings(invocation.keys)?, strings(invocation.arguments)?))
+        })?;
+        Ok(self.run.call((script, keys, arguments))?)
+    }
+
+    fn failure(&self, fault: Fault) -> Failure {
+        match fault {
+            Fault::OutOfMemory => Failure::err(format_args!(
+                "script needs more than {} bytes of memory and has changed nothing; raise \
+                 max-script-memory, or maxmemory, half of which limits it too",
+                self.memory_bytes
+            )),
+            fault => Failure::err(fault),
+        }
+    }
+}
+
+/// Compiles text, and never bytecode, which Lua does not verify.
+///
+/// The collector is stopped meanwhile, because Lua's parser does not anchor the chunk's name and
+/// would use it after it was freed (CVE-2025-49844). No Lua runs that could start it again.
+fn compile(lua: &Lua, text: &[u8], name: &str, environment: Table) -> mlua::Result<Function> {
+    if text.len() > SOURCE_BYTES_MAX {
+        return Err(mlua::Error::SyntaxError {
+            message: format!("the text is longer than {SOURCE_BYTES_MAX} bytes"),
+            incomplete_input: false,
+        });
+    }
+    let chunk = lua.load(text).set_name(name).set_mode(ChunkMode::Text);
+    lua.gc_stop();
+    let function = chunk.set_environment(environment).into_function();
+    lua.gc_restart();
+    function
+}
+
+/// The functions that `sandbox.lua` is built on.
+fn sandbox_support(lua: &Lua) -> mlua::Result<Table> {
+    const NAME_BYTES_MAX: usize = 256;
+    let load = |lua: &Lua, (text, name, environment): (LuaString, LuaString, Table)| {
+        let name = name.as_bytes();
+        let name = name
+            .iter()
+            .take(NAME_BYTES_MAX)
+            .take_while(|&&byte| byte != 0);
+        let name = String::from_utf8_lossy(&name.copied().collect::<Vec<_>>()).into_owned();
+        match compile(lua, &text.as_bytes(), &name, environment) {
+            Ok(function) => Ok((Some(function), None)),
+            Err(mlua::Error::SyntaxError { message, .. }) => Ok((None, Some(message))),
+            Err(error) => Err(error),
+        }
+    };
+    let report = |lua: &Lua, error: Value| {
+        let report = Report::new(lua, &error)?;
+        running::state(|state| state.report = Some(report));
+        Ok(())
+    };
+    let poll = |lua: &Lua, ()| running::poll().map_err(|fault| fault.raise(lua));
+    let is_stopped = |_: &Lua, ()| Ok(running::state(|state| state.stop.is_some()));
+    lua.create_table_from([
+        ("compile", lua.create_function(load)?),
+        ("report", lua.create_function(report)?),
+        ("caught", lua.create_function(fault::caught)?),
+        ("poll", lua.create_function(poll)?),
+        ("is_stopped", lua.create_function(is_stopped)?),
+    ])
+}

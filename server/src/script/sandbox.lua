@@ -1,0 +1,235 @@
+-- Builds the globals that scripts see, and returns them with the function that runs a script.
+--
+-- A script holds no table that outlives it: it sees each library through an empty table whose
+-- metatable is hidden. Whatever can catch an error asks first whether the script must end.
+
+---@class Support
+---@field compile fun(text: string, name: string, environment: table): function?, string?
+---@field report fun(problem: any) Notes the error that ends a script.
+---@field caught fun(problem: any): any Turns an error from Rust into a string or table.
+---@field poll fun() Raises an error if the script must end.
+---@field is_stopped fun(): boolean
+
+---@type table<string, table>, Support
+local libraries, support = ...
+
+local caught, poll, is_stopped, report = support.caught, support.poll, support.is_stopped, support.report
+local pcall, xpcall, unpack, type, next = pcall, xpcall, unpack, type, next
+local gsub, insert = string.gsub, table.insert
+
+local READ_ONLY = "Attempt to modify a readonly table"
+local INT_MAX = 2 ^ 31 - 1
+local RESULTS_MAX = 8000
+local PATTERN_DEPTH_MAX = 5000
+local COLLECTOR_PERCENT = 200
+
+---@type table<string, any>
+local globals = {
+  _VERSION = _VERSION, assert = assert, error = error, gcinfo = gcinfo, getmetatable = getmetatable,
+  ipairs = ipairs, next = next, rawequal = rawequal, select = select,
+  tonumber = tonumber, tostring = tostring, type = type, KEYS = false, ARGV = false,
+}
+
+-- Read-only tables
+
+---@type table<table, table> The table behind each view.
+local viewed = {}
+
+---@type table What `getmetatable` gives for a view.
+local hidden = {}
+
+local function refuse_write()
+  error(READ_ONLY, 2)
+end
+
+---@param target table
+---@param view table?
+---@return table
+local function read_only(target, view)
+  view = setmetatable(view or {}, { __index = target, __newindex = refuse_write, __metatable = hidden })
+  viewed[view] = target
+  return view
+end
+
+read_only({}, hidden)
+local environment = read_only(globals)
+globals._G = environment
+
+---@param original function
+---@return function
+local function sparing_views(original)
+  return function(target, ...)
+    if viewed[target] then error(READ_ONLY, 0) end
+    return original(target, ...)
+  end
+end
+
+globals.rawset = sparing_views(rawset)
+globals.setmetatable = sparing_views(setmetatable)
+
+function globals.rawget(target, key)
+  return rawget(viewed[target] or target, key)
+end
+
+function globals.pairs(list)
+  if type(list) ~= "table" then
+    error("bad argument #1 to 'pairs' (table expected, got " .. type(list) .. ")", 2)
+  end
+  local target = viewed[list]
+  if not target then return next, list, nil end
+  return function(_, key) return next(target, key) end, list, nil
+end
+
+-- `table.insert` ignores metatables, and is too hot to wrap. It is lent on first use instead, and
+-- the views are emptied after a script that had it.
+table.insert = nil -- luacheck: ignore 122
+setmetatable(table, {
+  __index = function(library, name)
+    if name ~= "insert" then return nil end
+    library.insert = insert
+    return insert
+  end,
+})
+
+local is_collector_tuned = false
+
+function globals.collectgarbage(...)
+  is_collector_tuned = true
+  return collectgarbage(...)
+end
+
+local rawget, table = rawget, table
+
+local function undo_last_script()
+  if rawget(table, "insert") then
+    for view in next, viewed do
+      for key in next, view do rawset(view, key, nil) end
+    end
+    table.insert = nil
+  end
+  if is_collector_tuned then
+    collectgarbage("setpause", COLLECTOR_PERCENT)
+    collectgarbage("setstepmul", COLLECTOR_PERCENT)
+    collectgarbage("restart")
+    is_collector_tuned = false
+  end
+end
+
+-- Catching errors
+
+---@param ok boolean
+local function settle(ok, ...)
+  if ok then return ok, ... end
+  poll()
+  return ok, caught((...))
+end
+
+-- As in Redis, `pcall` gives a failed command's message instead of its table.
+---@param ok boolean
+local function settle_as_text(ok, ...)
+  if ok then return ok, ... end
+  local _, problem = settle(ok, ...)
+  local message = type(problem) == "table" and problem.err
+  return ok, type(message) == "string" and message or problem
+end
+
+function globals.pcall(...)
+  return settle_as_text(pcall(...))
+end
+
+function globals.xpcall(body, handler)
+  return settle(xpcall(body, function(problem)
+    -- The hook is off while an error that it raised is handled, so this handler could not be ended.
+    if is_stopped() then return problem end
+    return handler(caught(problem))
+  end))
+end
+
+local resume = coroutine.resume
+libraries.coroutine = {
+  running = coroutine.running, status = coroutine.status, yield = coroutine.yield,
+  resume = function(...) return settle(resume(...)) end,
+}
+
+-- Each coroutine counts its instructions from zero, so short ones would never reach the hook.
+for _, name in ipairs({ "create", "wrap" }) do
+  local original = coroutine[name]
+  libraries.coroutine[name] = function(body)
+    poll()
+    return original(body)
+  end
+end
+
+-- Functions that are unsafe in stock Lua 5.1
+
+-- The count of results overflows for a wide range (CVE-2025-46817).
+function globals.unpack(list, first, last)
+  if first == nil and last == nil then return unpack(list) end
+  local from = tonumber(first or 1)
+  local to = tonumber(last or type(list) == "table" and #list or 0)
+  if not from or not to then error("bad argument to 'unpack' (number expected)") end
+  if from > to then return end
+  local is_narrow = from > -INT_MAX and to < INT_MAX and to - from < RESULTS_MAX
+  if not is_narrow then error("too many results to unpack") end
+  return unpack(list, from, to)
+end
+
+-- Matching recurses on the C stack for each repetition and capture, with no limit.
+for _, name in ipairs({ "find", "match", "gmatch", "gfind", "gsub" }) do
+  local original = string[name]
+  string[name] = function(text, pattern, third, fourth) -- luacheck: ignore 122
+    if type(pattern) == "string" and #pattern > PATTERN_DEPTH_MAX and not (name == "find" and fourth) then
+      local _, depth = gsub(pattern, "[?*+()-]", "")
+      if depth > PATTERN_DEPTH_MAX then error("pattern too complex") end
+    end
+    return original(text, pattern, third, fourth)
+  end
+end
+
+function globals.loadstring(text, name)
+  return support.compile(text, name or text, environment)
+end
+
+-- The text is gathered first, so that no script runs while Lua parses.
+function globals.load(reader, name)
+  local pieces = {}
+  repeat
+    local ok, piece = settle(pcall(reader))
+    if not ok then return nil, piece end
+    pieces[#pieces + 1] = piece
+  until piece == nil or piece == ""
+  return globals.loadstring(table.concat(pieces), name or "=(load)")
+end
+
+-- The libraries
+
+for name, original in pairs(math) do
+  libraries.math[name] = libraries.math[name] or original
+end
+libraries.os = { clock = os.clock }
+libraries.string = string
+libraries.table = table
+for name, library in pairs(libraries) do
+  globals[name] = read_only(library)
+end
+getmetatable("").__metatable = read_only({ __index = globals.string })
+
+setmetatable(globals, {
+  __index = function(_, name)
+    error("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'", 2)
+  end,
+})
+
+---@param script function
+---@param keys string[]
+---@param arguments string[]
+---@return boolean ok, any result
+local function run(script, keys, arguments)
+  undo_last_script()
+  globals.KEYS, globals.ARGV = keys, arguments
+  local ok, result = xpcall(script, report)
+  globals.KEYS, globals.ARGV = false, false
+  return ok, result
+end
+
+return environment, run
