@@ -24,6 +24,7 @@ pub(super) fn step(shared: &Shared) -> Result<Duration> {
         txn.books.meters.drop_unread(txn.now_ms());
         let next = attend_queue(txn)?
             .into_iter()
+            .chain(txn.ring_alarms())
             .chain(expire_keys(txn).map(|deadline| deadline + 1));
         Ok(next
             .min()

@@ -74,6 +74,10 @@ pub(crate) struct Interests {
     waiting: BTreeMap<WaiterId, Waiting>,
     /// The keys of interest that the transaction in progress has changed.
     pub(super) changed: VecDeque<DbKey>,
+    /// When the waiters on a key are to be asked even if it has not changed.
+    alarms: BTreeMap<DbKey, u64>,
+    /// The keys whose alarms the transaction in progress has found due.
+    rung: Vec<DbKey>,
 }
 
 impl Interests {
@@ -184,6 +188,29 @@ impl Txn<'_> {
             .is_some()
     }
 
+    /// Has the waiters on a key asked at a time in Unix milliseconds, for those that wait for time
+    /// to pass. Only a key's earliest alarm is kept, so a waiter renews its own when it is asked.
+    pub fn ask_again(&mut self, db: Db, key: &[u8], at_ms: u64) {
+        let alarm = self.books.interests.alarms.entry((db, key.into()));
+        let alarm_ms = alarm.or_insert(u64::MAX);
+        if at_ms < *alarm_ms {
+            *alarm_ms = at_ms;
+            self.books.timers_due = true;
+        }
+    }
+
+    /// Has the waiters whose alarms are due asked after this transaction. Returns the next alarm.
+    pub(crate) fn ring_alarms(&mut self) -> Option<u64> {
+        let (interests, now_ms) = (&mut self.books.interests, self.now_ms);
+        interests.alarms.retain(|name, at_ms| {
+            interests
+                .rung
+                .extend((*at_ms <= now_ms).then(|| name.clone()));
+            *at_ms > now_ms && interests.keys[name.0.index()].contains_key(&name.1)
+        });
+        interests.alarms.values().min().copied()
+    }
+
     /// How many wait for a key.
     pub fn waiters(&self, db: Db, key: &[u8]) -> usize {
         self.books.interests.keys[db.index()]
@@ -250,6 +277,10 @@ impl Txn<'_> {
     /// Tells the watches and waiters of the keys that the committed transaction changed.
     #[inline]
     pub(crate) fn notify(&mut self) {
+        while let Some((db, key)) = self.books.interests.rung.pop() {
+            self.never_retry();
+            self.serve_waiters(db, &key);
+        }
         while !self.books.interests.changed.is_empty() {
             self.never_retry();
             self.lenient = false;

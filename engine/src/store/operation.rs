@@ -232,6 +232,7 @@ impl Txn<'_> {
                     Value {
                         content,
                         shared: None,
+                        may_offload: true,
                     },
                 ));
             }

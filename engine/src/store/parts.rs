@@ -77,7 +77,9 @@ impl<'a> Txn<'a> {
         self.touch(handle.place);
         let content = match value.content {
             Content::Inline(bytes)
-                if bytes.len() > self.books.options.offload_bytes && self.journaled =>
+                if bytes.len() > self.books.options.offload_bytes
+                    && value.may_offload
+                    && self.journaled =>
             {
                 let bytes = value
                     .shared

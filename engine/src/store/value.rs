@@ -13,9 +13,19 @@ use crate::sequence::{Content, Entry, Tag};
 pub struct Value<'a> {
     pub(super) content: Content<'a>,
     pub(super) shared: Option<&'a Bytes>,
+    pub(super) may_offload: bool,
 }
 
-impl Value<'_> {
+impl<'a> Value<'a> {
+    /// Metadata, which stays in its chunk whatever the threshold for offloading.
+    #[inline]
+    pub(crate) fn inline(bytes: &'a [u8]) -> Self {
+        Self {
+            may_offload: false,
+            ..bytes.into()
+        }
+    }
+
     /// Its length in bytes.
     pub fn len(&self) -> u64 {
         self.content.len()
@@ -32,6 +42,7 @@ impl<'a> From<&'a [u8]> for Value<'a> {
         Self {
             content: Content::Inline(bytes),
             shared: None,
+            may_offload: true,
         }
     }
 }
@@ -59,6 +70,7 @@ impl<'a> From<&'a Bytes> for Value<'a> {
         Self {
             content: Content::Inline(bytes),
             shared: Some(bytes),
+            may_offload: true,
         }
     }
 }
@@ -78,6 +90,7 @@ impl Held {
             Self::Offloaded(blob) => Value {
                 content: Content::Offloaded(*blob),
                 shared: None,
+                may_offload: true,
             },
         }
     }

@@ -112,6 +112,24 @@ impl<'a> Args<'a> {
         parse_integer(self.at(index)).ok_or(Failure::NOT_INTEGER)
     }
 
+    /// A 64-bit integer. Anything else gets the error line `otherwise`.
+    pub fn integer_or(self, index: usize, otherwise: &'static str) -> Result<i64, Failure> {
+        parse_integer(self.at(index)).ok_or(Failure::line(otherwise))
+    }
+
+    /// An integer for which anything negative counts as 0.
+    pub fn clamped(self, index: usize) -> Result<u64, Failure> {
+        Ok(self.integer(index)?.try_into().unwrap_or(0))
+    }
+
+    /// The error for a subcommand with arguments that it does not take.
+    pub fn subcommand_syntax(self) -> Failure {
+        let (container, name) = (excerpt(&self[0]).to_uppercase(), excerpt(&self[1]));
+        Failure::err(format_args!(
+            "unknown subcommand or wrong number of arguments for '{name}'. Try {container} HELP."
+        ))
+    }
+
     /// An integer in a range, which the error names.
     pub fn integer_in(self, index: usize, range: RangeInclusive<i64>) -> Result<i64, Failure> {
         Some(self.integer(index)?)

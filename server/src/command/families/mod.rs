@@ -14,6 +14,7 @@ mod list;
 mod pubsub;
 mod queue;
 mod scripting;
+mod stream;
 pub mod string;
 mod transaction;
 
@@ -21,6 +22,7 @@ mod transaction;
 pub static FAMILIES: &[Family] = &[
     list::FAMILY,
     queue::FAMILY,
+    stream::FAMILY,
     string::FAMILY,
     key::FAMILY,
     expire::FAMILY,

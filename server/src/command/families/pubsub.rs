@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
 use crate::glob;
 use crate::state::Scope;
@@ -110,10 +109,7 @@ fn unsubscribe(cx: &mut Context, args: Args, scope: Scope, kind: &'static str) -
 
 fn channels(caller: &mut Caller, args: Args, scope: Scope) -> Outcome {
     if args.len() > 3 {
-        let name = excerpt(&args[1]);
-        return Err(Failure::err(format_args!(
-            "unknown subcommand or wrong number of arguments for '{name}'. Try PUBSUB HELP."
-        )));
+        return Err(args.subcommand_syntax());
     }
     let names = caller.server.pubsub.names(scope).into_iter();
     Ok(Reply::array(names.filter(|name| {

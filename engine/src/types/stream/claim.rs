@@ -1,0 +1,201 @@
+//! Passes pending entries to another consumer, or to none.
+
+use super::deliver::Parcel;
+use super::pending::{Custody, DELIVERIES_MAX, NOBODY};
+use super::records::{PENDING, Serial};
+use super::{ConsumerGroup, Delivery, StreamId};
+use crate::error::Result;
+use crate::store::Held;
+
+/// How many pending entries an automatic claim looks at for each that it may take.
+const LOOKS_PER_CLAIM: u64 = 10;
+
+/// The terms of a claim.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Takeover {
+    /// Take only entries that were released or have been pending this long.
+    pub idle_ms_min: u64,
+    /// Record this as the time of delivery, instead of now.
+    pub delivered_ms: Option<u64>,
+    /// Record this as the count of deliveries.
+    pub deliveries: Option<u64>,
+    /// Also take entries that are not pending.
+    pub force: bool,
+    /// Read no content, and count no delivery.
+    pub ids_only: bool,
+    /// Move the group on to this ID, if it is not there yet.
+    pub last_id: StreamId,
+}
+
+/// What [`ConsumerGroup::auto_claim`] did.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AutoClaimed {
+    /// The entries taken over.
+    pub claimed: Vec<Delivery>,
+    /// Entries that had been deleted, and are now no longer pending.
+    pub deleted: Vec<StreamId>,
+    /// Where to go on. `None` at the end of the pending entries.
+    pub next: Option<StreamId>,
+}
+
+/// What releasing an entry does to its count of deliveries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Release {
+    /// Takes back the last delivery.
+    Uncounted,
+    /// Leaves the count.
+    Counted,
+    /// Sets it to `i64::MAX`, which marks an entry that nobody should try again.
+    Fatal,
+    /// Sets it.
+    Exactly(u64),
+}
+
+impl ConsumerGroup<'_, '_> {
+    /// Takes over those of `ids` that the terms allow. Deleted ones cease to be pending. It fails
+    /// if the entries would take more memory than a reply may.
+    pub fn claim(
+        &mut self,
+        consumer: &[u8],
+        ids: impl IntoIterator<Item = StreamId>,
+        terms: Takeover,
+    ) -> Result<Vec<Delivery>> {
+        let (claimed, ()) = self.claiming(consumer, terms, |group, claimant| {
+            for id in ids {
+                let Some(content) = group.stream.content(id)? else {
+                    group.forget(id)?;
+                    continue;
+                };
+                if !claimant.take(group, id, content)? {
+                    claimant.parcel.allowance.require(0)?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(claimed)
+    }
+
+    /// Goes through the pending entries from `start` on and takes over those that the terms allow,
+    /// until `count` are claimed or found deleted, or ten times as many are looked at.
+    pub fn auto_claim(
+        &mut self,
+        consumer: &[u8],
+        start: StreamId,
+        count: u64,
+        terms: Takeover,
+    ) -> Result<AutoClaimed> {
+        let mut deleted = Vec::new();
+        let (claimed, next) = self.claiming(consumer, terms, |group, claimant| {
+            let (prefix, ids) = (group.state.prefix(), start..=StreamId::MAX);
+            let positions = group.stream.id_span(PENDING, prefix, ids)?;
+            for (looks, position) in (0..).zip(positions) {
+                let position = position - deleted.len() as u64;
+                let id = group
+                    .stream
+                    .read(PENDING, position, |tag, _| tag.last_id())?;
+                let is_done = claimant.parcel.len() + deleted.len() as u64 == count
+                    || looks == count.saturating_mul(LOOKS_PER_CLAIM);
+                if is_done {
+                    return Ok(Some(id));
+                }
+                match group.stream.content(id)? {
+                    Some(content) if claimant.take(group, id, content.clone())? => {}
+                    None if claimant.parcel.allowance.take(0) => {
+                        group.forget(id)?;
+                        deleted.push(id);
+                    }
+                    _ => return Ok(Some(id)),
+                }
+            }
+            Ok(None)
+        })?;
+        Ok(AutoClaimed {
+            claimed,
+            deleted,
+            next,
+        })
+    }
+
+    /// Gives pending entries back, so that any consumer can claim them at once, and says how many.
+    /// With `force` that includes entries of the stream that were not pending.
+    pub fn release(
+        &mut self,
+        ids: impl IntoIterator<Item = StreamId>,
+        release: Release,
+        force: bool,
+    ) -> Result<u64> {
+        let mut count = 0;
+        for id in ids {
+            let before = match self.custody(id)? {
+                Some(custody) => custody.deliveries,
+                None if force && self.stream.position_of(id)?.is_some() => 0,
+                None => continue,
+            };
+            let deliveries = match release {
+                Release::Uncounted => before.saturating_sub(1),
+                Release::Counted => before,
+                Release::Fatal => DELIVERIES_MAX,
+                Release::Exactly(deliveries) => deliveries,
+            };
+            let custody = Custody {
+                owner: NOBODY,
+                delivered_ms: 0,
+                deliveries,
+            };
+            self.assign(id, custody)?;
+            count += 1;
+        }
+        self.save().map(|()| count)
+    }
+
+    fn claiming<T>(
+        &mut self,
+        consumer: &[u8],
+        terms: Takeover,
+        work: impl FnOnce(&mut Self, &mut Claimant) -> Result<T>,
+    ) -> Result<(Vec<Delivery>, T)> {
+        let last_id = &mut self.state.progress.last_id;
+        *last_id = terms.last_id.max(*last_id);
+        self.as_consumer(consumer, |group, owner| {
+            let mut claimant = Claimant {
+                owner,
+                terms,
+                parcel: Parcel::new(&group.stream),
+            };
+            let outcome = work(group, &mut claimant)?;
+            let claimed = claimant.parcel.open(&mut group.stream)?;
+            let is_active = !claimed.is_empty();
+            Ok(((claimed, outcome), is_active))
+        })
+    }
+}
+
+struct Claimant {
+    owner: Serial,
+    terms: Takeover,
+    parcel: Parcel,
+}
+
+impl Claimant {
+    /// Takes an entry that exists, if the terms allow. False if there was no room for it.
+    fn take(&mut self, group: &mut ConsumerGroup, id: StreamId, content: Held) -> Result<bool> {
+        let (terms, now_ms) = (self.terms, group.stream.txn.now_ms());
+        let before = match group.custody(id)? {
+            Some(custody) if custody.is_idle_for(terms.idle_ms_min, now_ms) => custody,
+            None if terms.force => Custody {
+                owner: NOBODY,
+                delivered_ms: now_ms,
+                deliveries: 1,
+            },
+            _ => return Ok(true),
+        };
+        let content = (!terms.ids_only).then_some(content);
+        if !self.parcel.add(id, content, Some(before)) {
+            return Ok(false);
+        }
+        let mut after = before.passed_to(self.owner, terms.delivered_ms.unwrap_or(now_ms));
+        let uncounted = terms.ids_only.then_some(before.deliveries);
+        after.deliveries = terms.deliveries.or(uncounted).unwrap_or(after.deliveries);
+        group.assign(id, after).map(|()| true)
+    }
+}

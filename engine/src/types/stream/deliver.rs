@@ -1,0 +1,249 @@
+//! Reading as a member of a group.
+//!
+//! Each read stops early where it would take more memory than a reply may. The next read goes on
+//! from there.
+
+use std::ops::{ControlFlow, Range};
+
+use super::pending::{Custody, SCAN_BATCH};
+use super::records::{ENTRIES, IDLE, Input, OWNED, Serial, at_most, malformed};
+use super::{Allowance, ConsumerGroup, Fields, Stream, StreamId};
+use crate::error::Result;
+use crate::sequence::{End, Entry};
+use crate::store::{Entries, Held, Stored};
+
+/// An entry that a consumer was given.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Delivery {
+    /// Its ID.
+    pub id: StreamId,
+    /// Its content. `None` if it has been deleted, or was not asked for.
+    pub fields: Option<Fields>,
+    /// How long it had been pending since its last delivery.
+    pub idle_ms: u64,
+    /// How often it had been delivered before.
+    pub earlier_deliveries: u64,
+}
+
+/// Deliveries whose content is still to be read, so that all of it is fetched in one wait.
+pub(super) struct Parcel {
+    items: Vec<(Delivery, Option<Held>)>,
+    pub allowance: Allowance,
+    now_ms: u64,
+}
+
+impl Parcel {
+    pub fn new(stream: &Stream) -> Self {
+        Self {
+            items: Vec::new(),
+            allowance: Allowance::new(stream.txn),
+            now_ms: stream.txn.now_ms(),
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.items.len() as u64
+    }
+
+    /// Adds an entry, with the custody that it was in, and says whether there was room.
+    pub fn add(&mut self, id: StreamId, content: Option<Held>, before: Option<Custody>) -> bool {
+        let bytes = content.as_ref().map_or(0, |held| held.as_value().len());
+        let delivery = Delivery {
+            id,
+            fields: None,
+            idle_ms: before.map_or(0, |custody| custody.idle_ms(self.now_ms)),
+            earlier_deliveries: before.map_or(0, |custody| custody.deliveries),
+        };
+        let fits = self.allowance.take(bytes);
+        if fits {
+            self.items.push((delivery, content));
+        }
+        fits
+    }
+
+    pub fn open(self, stream: &mut Stream) -> Result<Vec<Delivery>> {
+        for (_, content) in &self.items {
+            if let Some(Held::Offloaded(blob)) = content {
+                stream.txn.pager.reader.expect(blob.address);
+            }
+        }
+        let load = |(delivery, content): (Delivery, Option<Held>)| {
+            let bytes = content.map(|held| stream.txn.load(held)).transpose()?;
+            Ok(Delivery {
+                fields: bytes.map(Fields),
+                ..delivery
+            })
+        };
+        self.items.into_iter().map(load).collect()
+    }
+}
+
+impl Stream<'_, '_> {
+    /// The content of an entry, if it exists. An offloaded one is not read.
+    pub(super) fn content(&mut self, id: StreamId) -> Result<Option<Held>> {
+        self.txn.get(self.handle, ENTRIES, &id.to_bytes())
+    }
+}
+
+impl ConsumerGroup<'_, '_> {
+    /// Whether there are entries that it has not delivered.
+    #[inline]
+    pub fn has_new(&mut self) -> Result<bool> {
+        self.stream.has_entries_after(self.state.progress.last_id)
+    }
+
+    /// Delivers at most `count` entries that the group has not delivered before. With `keep` they
+    /// are pending until they are acknowledged. Each item converts to a
+    /// [`StreamEntry`](super::StreamEntry).
+    pub fn read_new(&mut self, consumer: &[u8], count: u64, keep: bool) -> Result<Entries> {
+        let positions = self.as_consumer(consumer, |group, owner| {
+            let mut allowance = Allowance::new(group.stream.txn);
+            let positions =
+                group.advance(keep.then_some(owner), count, |_, _| allowance.take(0))?;
+            Ok((positions.clone(), keep && !positions.is_empty()))
+        })?;
+        let Stream { txn, handle } = &mut self.stream;
+        Ok(txn.range(*handle, ENTRIES, positions, End::Left, true))
+    }
+
+    /// As [`ConsumerGroup::read_new`], but first takes over the entries that have been pending for
+    /// `idle_ms`: released ones first, and then those that have waited longest.
+    pub fn read_idle_and_new(
+        &mut self,
+        consumer: &[u8],
+        idle_ms: u64,
+        count: u64,
+        keep: bool,
+    ) -> Result<Vec<Delivery>> {
+        self.as_consumer(consumer, |group, owner| {
+            let (mut parcel, now_ms) = (Parcel::new(&group.stream), group.stream.txn.now_ms());
+            let mut taken = Vec::new();
+            group.each_idle(idle_ms, |group, id, content| {
+                let custody = group.custody(id)?.ok_or_else(malformed)?;
+                let fits = parcel.len() < count && parcel.add(id, Some(content), Some(custody));
+                taken.extend(fits.then_some((id, custody)));
+                Ok(fits && parcel.len() < count)
+            })?;
+            for &(id, custody) in &taken {
+                group.assign(id, custody.passed_to(owner, now_ms))?;
+            }
+            let new = group.advance(keep.then_some(owner), count - parcel.len(), |id, entry| {
+                parcel.add(id, Some(Stored::from(entry).value), None)
+            })?;
+            let is_active = !taken.is_empty() || keep && !new.is_empty();
+            Ok((parcel.open(&mut group.stream)?, is_active))
+        })
+    }
+
+    /// When [`ConsumerGroup::read_idle_and_new`] can next take over an entry, in Unix milliseconds.
+    /// That may be now, or never.
+    pub fn next_idle_ms(&mut self, idle_ms: u64) -> Result<Option<u64>> {
+        let mut is_due = false;
+        let due_end = self.each_idle(idle_ms, |_, _, _| {
+            is_due = true;
+            Ok(false)
+        })?;
+        if is_due {
+            return Ok(Some(self.stream.txn.now_ms()));
+        }
+        let delivered = |mut tag: Input, _: Input| tag.serial().and(tag.number());
+        let end = self.stream.end_of(IDLE, self.state.prefix())?;
+        let oldest = (due_end < end).then(|| self.stream.read(IDLE, due_end, delivered));
+        Ok(oldest.transpose()?.map(|ms| ms.saturating_add(idle_ms)))
+    }
+
+    /// Delivers again at most `count` of the entries above `id` that the consumer holds.
+    pub fn read_own(&mut self, consumer: &[u8], id: StreamId, count: u64) -> Result<Vec<Delivery>> {
+        self.as_consumer(consumer, |group, owner| {
+            let (mut parcel, now_ms) = (Parcel::new(&group.stream), group.stream.txn.now_ms());
+            let prefix = group.owned_by(owner);
+            let start = group.stream.end_of(OWNED, prefix.clone().id(id))?;
+            // Delivering again leaves the consumer's records where they are.
+            for position in at_most(start..group.stream.end_of(OWNED, prefix)?, count) {
+                let id = group.stream.read(OWNED, position, |tag, _| tag.last_id())?;
+                let custody = group.custody(id)?.ok_or_else(malformed)?;
+                let content = group.stream.content(id)?;
+                let exists = content.is_some();
+                if !parcel.add(id, content, Some(custody)) {
+                    break;
+                }
+                if exists {
+                    group.assign(id, custody.passed_to(owner, now_ms))?;
+                }
+            }
+            Ok((parcel.open(&mut group.stream)?, false))
+        })
+    }
+
+    /// Moves past at most `count` new entries, as long as `accept` takes them, and returns their
+    /// positions. They become pending if there is an owner.
+    fn advance(
+        &mut self,
+        owner: Option<Serial>,
+        count: u64,
+        mut accept: impl FnMut(StreamId, Entry) -> bool,
+    ) -> Result<Range<u64>> {
+        if count == 0 || !self.has_new()? {
+            return Ok(0..0);
+        }
+        let (info, handle) = (self.stream.info()?, self.stream.handle);
+        let passed = self.state.progress.last_id.to_bytes();
+        let start = match self.stream.txn.seek(handle, ENTRIES, &passed)? {
+            Ok(position) => position + 1,
+            Err(position) => position,
+        };
+        let (wanted, mut ids) = (at_most(start..info.len, count), Vec::new());
+        let txn = &mut self.stream.txn;
+        if count > 1 {
+            txn.expect(handle, ENTRIES, wanted.clone(), false);
+        }
+        txn.visit(handle, ENTRIES, wanted, End::Left, |_, entry| {
+            let Some(id) = Input(entry.tag).id().filter(|&id| accept(id, entry)) else {
+                return ControlFlow::Break(());
+            };
+            ids.push(id);
+            ControlFlow::Continue(())
+        })?;
+        let (positions, delivered_ms) = (start..start + ids.len() as u64, txn.now_ms());
+        self.stream.read_ahead(&positions)?;
+        for id in ids {
+            self.state.progress.advance(id, &info);
+            if let Some(owner) = owner {
+                let custody = Custody {
+                    owner,
+                    delivered_ms,
+                    deliveries: 1,
+                };
+                self.assign(id, custody)?;
+            }
+        }
+        Ok(positions)
+    }
+
+    /// Shows `look` the entries that exist and have been pending for `idle_ms`, oldest first, until
+    /// it answers false. Returns the position of the first record that is younger.
+    fn each_idle(
+        &mut self,
+        idle_ms: u64,
+        mut look: impl FnMut(&mut Self, StreamId, Held) -> Result<bool>,
+    ) -> Result<u64> {
+        let prefix = self.state.prefix();
+        let mut start = self.stream.start_of(IDLE, &prefix)?;
+        let Some(latest_ms) = self.stream.txn.now_ms().checked_sub(idle_ms) else {
+            return Ok(start);
+        };
+        let end = self.stream.end_of(IDLE, prefix.number(latest_ms))?;
+        while start < end {
+            let batch = at_most(start..end, SCAN_BATCH);
+            start = batch.end;
+            for id in self.stream.read_all(IDLE, batch, |_, mut id| id.id())? {
+                if let Some(content) = self.stream.content(id)?
+                    && !look(self, id, content)?
+                {
+                    return Ok(end);
+                }
+            }
+        }
+        Ok(end)
+    }
+}

@@ -1,0 +1,218 @@
+//! A group's pending entries. Each has a record by ID, one by age and, unless it was released,
+//! one by consumer. Only [`ConsumerGroup::assign`] and [`ConsumerGroup::forget`] change those.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+
+use super::records::{IDLE, Input, NAMES, OWNED, PENDING, Record, Serial, at_most, malformed};
+use super::{Allowance, ConsumerGroup, StreamId};
+use crate::error::Result;
+
+/// As an owner: the entry was released.
+pub(super) const NOBODY: Serial = 0;
+/// The count of deliveries stays here once it gets here.
+pub(super) const DELIVERIES_MAX: u64 = i64::MAX as u64;
+/// How many records a scan holds at a time.
+pub(super) const SCAN_BATCH: u64 = 128;
+
+/// An entry that a group has delivered and that nobody has acknowledged.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PendingEntry {
+    /// The entry, which may have been deleted since.
+    pub id: StreamId,
+    /// Who holds it. `None` if it was released.
+    pub consumer: Option<Bytes>,
+    /// When it was last delivered, in Unix milliseconds. 0 if it was released.
+    pub delivered_ms: u64,
+    /// How often it was delivered.
+    pub deliveries: u64,
+}
+
+/// Which pending entries to list.
+#[derive(Debug, Clone)]
+pub struct PendingQuery<'a> {
+    /// Those with these IDs.
+    pub ids: RangeInclusive<StreamId>,
+    /// Only those that this consumer holds.
+    pub consumer: Option<&'a [u8]>,
+    /// Only those that were released or have waited this long.
+    pub idle_ms_min: u64,
+    /// At most this many, the lowest IDs first.
+    pub count: u64,
+}
+
+impl Default for PendingQuery<'_> {
+    fn default() -> Self {
+        Self {
+            ids: StreamId::ZERO..=StreamId::MAX,
+            consumer: None,
+            idle_ms_min: 0,
+            count: u64::MAX,
+        }
+    }
+}
+
+/// Who has a pending entry, and since when.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Custody {
+    pub owner: Serial,
+    pub delivered_ms: u64,
+    pub deliveries: u64,
+}
+
+impl Custody {
+    /// With its turn.
+    pub fn decode(mut value: Input) -> Option<(Self, u64)> {
+        let (owner, delivered_ms, turn) = (value.serial()?, value.number()?, value.number()?);
+        let custody = Self {
+            owner,
+            delivered_ms,
+            deliveries: value.number()?,
+        };
+        Some((custody, turn))
+    }
+
+    pub fn idle_ms(&self, now_ms: u64) -> u64 {
+        now_ms.saturating_sub(self.delivered_ms)
+    }
+
+    pub fn is_idle_for(&self, idle_ms: u64, now_ms: u64) -> bool {
+        self.owner == NOBODY || self.idle_ms(now_ms) >= idle_ms
+    }
+
+    /// After one more delivery.
+    pub fn passed_to(&self, owner: Serial, now_ms: u64) -> Self {
+        Self {
+            owner,
+            delivered_ms: now_ms,
+            deliveries: self.deliveries.saturating_add(1).min(DELIVERIES_MAX),
+        }
+    }
+}
+
+impl ConsumerGroup<'_, '_> {
+    /// Ends the pendency of entries, and says how many of them were pending.
+    pub fn acknowledge(&mut self, ids: impl IntoIterator<Item = StreamId>) -> Result<u64> {
+        let mut ids = ids.into_iter();
+        ids.try_fold(0, |count, id| Ok(count + u64::from(self.forget(id)?)))
+    }
+
+    /// The lowest and the highest pending ID.
+    pub fn pending_bounds(&mut self) -> Result<Option<(StreamId, StreamId)>> {
+        let positions = self.stream.span(PENDING, self.state.prefix())?;
+        if positions.is_empty() {
+            return Ok(None);
+        }
+        let mut id_at = |position| self.stream.read(PENDING, position, |tag, _| tag.last_id());
+        Ok(Some((id_at(positions.start)?, id_at(positions.end - 1)?)))
+    }
+
+    /// Lists pending entries. It fails if they would take more memory than a reply may.
+    pub fn pending(&mut self, query: PendingQuery) -> Result<Vec<PendingEntry>> {
+        let (part, prefix) = match query.consumer.map(|name| self.consumer(name)).transpose()? {
+            Some(None) => return Ok(Vec::new()),
+            Some(Some((_, consumer))) => (OWNED, self.owned_by(consumer.serial)),
+            None => (PENDING, self.state.prefix()),
+        };
+        let mut positions = self.stream.id_span(part, prefix, query.ids)?;
+        let (now_ms, mut allowance) = (self.stream.txn.now_ms(), Allowance::new(self.stream.txn));
+        let (mut found, mut names) = (Vec::new(), BTreeMap::new());
+        while !positions.is_empty() && (found.len() as u64) < query.count {
+            let batch = at_most(positions.clone(), SCAN_BATCH);
+            positions.start = batch.end;
+            let records = self.stream.read_all(part, batch, |tag, value| {
+                Some((tag.last_id()?, Custody::decode(value)))
+            })?;
+            for (id, record) in records {
+                if found.len() as u64 == query.count {
+                    break;
+                }
+                let custody = match record {
+                    Some((custody, _)) => custody,
+                    None => self.custody(id)?.ok_or_else(malformed)?,
+                };
+                if custody.is_idle_for(query.idle_ms_min, now_ms) {
+                    allowance.require(0)?;
+                    found.push(PendingEntry {
+                        id,
+                        consumer: self.name_of(custody.owner, &mut names)?,
+                        delivered_ms: custody.delivered_ms,
+                        deliveries: custody.deliveries,
+                    });
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn name_of(
+        &mut self,
+        consumer: Serial,
+        known: &mut BTreeMap<Serial, Bytes>,
+    ) -> Result<Option<Bytes>> {
+        if consumer != NOBODY && !known.contains_key(&consumer) {
+            let copy = |name: Input| Some(Bytes::copy_from_slice(name.0));
+            let found = self.stream.find(NAMES, &self.owned_by(consumer), copy)?;
+            known.insert(consumer, found.ok_or_else(malformed)?.1);
+        }
+        Ok(known.get(&consumer).cloned())
+    }
+
+    pub(super) fn custody(&mut self, id: StreamId) -> Result<Option<Custody>> {
+        let tag = self.state.prefix().id(id);
+        let found = self.stream.find(PENDING, &tag, Custody::decode)?;
+        Ok(found.map(|(_, (custody, _))| custody))
+    }
+
+    /// Makes an entry pending, or passes it on. The caller saves the group.
+    pub(super) fn assign(&mut self, id: StreamId, custody: Custody) -> Result<()> {
+        let (tag, turn) = (self.state.prefix().id(id), self.state.turns);
+        self.state.turns += 1;
+        let value = Record::default()
+            .serial(custody.owner)
+            .number(custody.delivered_ms)
+            .number(turn)
+            .number(custody.deliveries);
+        match self.stream.txn.seek(self.stream.handle, PENDING, &tag)? {
+            Ok(position) => {
+                self.unindex(position, id)?;
+                self.stream.set_at(PENDING, position, &tag, &value)?;
+            }
+            Err(position) => self.stream.insert(PENDING, position, &tag, &value)?,
+        }
+        if custody.owner != NOBODY {
+            let tag = self.owned_by(custody.owner).id(id);
+            self.stream.set(OWNED, &tag, &[])?;
+        }
+        self.stream
+            .set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())
+    }
+
+    /// Ends the pendency of an entry, and says whether it was pending.
+    pub(super) fn forget(&mut self, id: StreamId) -> Result<bool> {
+        let (handle, tag) = (self.stream.handle, self.state.prefix().id(id));
+        let Ok(position) = self.stream.txn.seek(handle, PENDING, &tag)? else {
+            return Ok(false);
+        };
+        self.unindex(position, id)?;
+        self.stream.txn.remove(handle, PENDING, position)?;
+        Ok(true)
+    }
+
+    fn unindex(&mut self, position: u64, id: StreamId) -> Result<()> {
+        let decode = |_: Input, value: Input| Custody::decode(value);
+        let (custody, turn) = self.stream.read(PENDING, position, decode)?;
+        self.stream
+            .unset(OWNED, &self.owned_by(custody.owner).id(id))?;
+        self.stream.unset(IDLE, &self.age_tag(custody, turn))
+    }
+
+    fn age_tag(&self, custody: Custody, turn: u64) -> Record {
+        self.state
+            .prefix()
+            .number(custody.delivered_ms)
+            .number(turn)
+    }
+}

@@ -1,0 +1,65 @@
+//! The shapes in which entries are sent.
+
+use bytes::Bytes;
+use forebay_engine::{Deletion, Delivery, Entries, Fields, StreamEntry, StreamId};
+
+use crate::command::prelude::*;
+
+impl From<StreamId> for Reply {
+    fn from(id: StreamId) -> Reply {
+        let (mut ms, mut seq) = (itoa::Buffer::new(), itoa::Buffer::new());
+        let text = [ms.format(id.ms), "-", seq.format(id.seq)].concat();
+        Reply::Bulk(Bytes::from(text))
+    }
+}
+
+impl From<Fields> for Reply {
+    fn from(fields: Fields) -> Reply {
+        Reply::array(fields.iter())
+    }
+}
+
+impl From<StreamEntry> for Reply {
+    fn from(entry: StreamEntry) -> Reply {
+        Reply::Array(vec![entry.id.into(), entry.fields.into()])
+    }
+}
+
+impl From<Delivery> for Reply {
+    fn from(delivery: Delivery) -> Reply {
+        let fields = delivery.fields.map_or(Reply::NilArray, Reply::from);
+        Reply::Array(vec![delivery.id.into(), fields])
+    }
+}
+
+impl From<Deletion> for Reply {
+    fn from(deletion: Deletion) -> Reply {
+        Reply::Integer(match deletion {
+            Deletion::Missing => -1,
+            Deletion::Deleted => 1,
+            Deletion::Referenced => 2,
+        })
+    }
+}
+
+/// Any number of entries, read as the socket takes them.
+pub fn entries(entries: Entries) -> Reply {
+    Reply::streamed(
+        entries,
+        Layout::Array(|item| StreamEntry::from(item).into()),
+    )
+}
+
+/// Deletes each ID by `delete`. Without a target no ID is even read.
+pub fn deletions<T>(
+    target: Option<T>,
+    ids: Args,
+    mut delete: impl FnMut(&mut T, StreamId) -> Result<Deletion, Error>,
+) -> Outcome {
+    let Some(mut target) = target else {
+        return Ok(Reply::array(ids.iter().map(|_| Deletion::Missing)));
+    };
+    let ids = super::ids::all(ids)?.into_iter();
+    let outcomes = ids.map(|id| delete(&mut target, id).map(Reply::from));
+    Ok(Reply::Array(outcomes.collect::<Result<_, _>>()?))
+}
