@@ -51,6 +51,8 @@ pub struct Entries {
     ready: VecDeque<Piece>,
     cursor: Cursor,
     snapshot: Option<Box<Snapshot>>,
+    /// How much of the start of each tag is left out.
+    hidden_bytes: usize,
 }
 
 impl Default for Entries {
@@ -65,6 +67,18 @@ impl Default for Entries {
             ready: VecDeque::new(),
             cursor,
             snapshot: None,
+            hidden_bytes: 0,
+        }
+    }
+}
+
+impl FromIterator<Item> for Entries {
+    fn from_iter<I: IntoIterator<Item = Item>>(items: I) -> Self {
+        let ready: VecDeque<_> = items.into_iter().map(Ok).map(Piece::Single).collect();
+        Self {
+            len: ready.len() as u64,
+            ready,
+            ..Self::default()
         }
     }
 }
@@ -101,6 +115,21 @@ impl Entries {
     /// The next element if it is at hand. An error stands for one that cannot be read.
     #[inline]
     pub fn next_ready(&mut self) -> Option<Result<Item>> {
+        let mut next = self.next_as_stored();
+        if let Some(Ok(item)) = &mut next {
+            bytes::Buf::advance(&mut item.tag, self.hidden_bytes);
+        }
+        next
+    }
+
+    /// Leaves out the start of each tag, which only serves to sort it.
+    pub(crate) fn without_tag_prefix(mut self, bytes: usize) -> Self {
+        self.hidden_bytes = bytes;
+        self
+    }
+
+    #[inline]
+    fn next_as_stored(&mut self) -> Option<Result<Item>> {
         let Piece::Inline(run) = self.ready.front_mut()? else {
             let Some(Piece::Single(item)) = self.ready.pop_front() else {
                 return None;
@@ -275,6 +304,7 @@ impl Txn<'_> {
             ready,
             cursor,
             snapshot,
+            hidden_bytes: 0,
         }
     }
 

@@ -1,11 +1,24 @@
 //! The typed API: what each type keeps in its sequences, and its operations.
 
+mod algebra;
+mod batch;
+mod dictionary;
+mod hash;
 mod keys;
 mod list;
 mod queue;
+mod sample;
+mod set;
+mod sorted_set;
 mod stream;
 mod string;
 
+pub use algebra::{Aggregate, Combination, Operator};
+pub use batch::Allowance;
+pub use dictionary::{Page, Step};
 pub use list::ListInfo;
 pub use queue::{Claim, HeldJob, Holding, ID_WINDOW_MS, Policy, Push, QueueInfo, Receipt};
+pub use sample::Sample;
+pub use sorted_set::{Edge, Rescored, Rescoring, Scored, Selection, Span};
 pub use stream::*;
+pub use string::STRING_BYTES_MAX;

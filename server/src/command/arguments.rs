@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use forebay_engine::{Db, End};
 
-use crate::resp::number::{parse_float, parse_integer};
+use crate::resp::extended::Extended;
+use crate::resp::number::{parse_float, parse_float_loosely, parse_integer};
 use crate::resp::{Args, Failure};
 
 /// An argument in lower case, to match against words: `match &*args.keyword(1) { b"left" => .. }`.
@@ -212,9 +213,11 @@ impl<'a> Args<'a> {
 
     /// A timeout in seconds with a fraction; `None` for 0, which is for ever.
     pub fn timeout_seconds(self, index: usize, now_ms: u64) -> Result<Option<Duration>, Failure> {
-        let seconds = self.float(index).or(Err(Failure::line(
-            "ERR timeout is not a float or out of range",
-        )))?;
+        // Redis reads this one with the wider range of an 80-bit float.
+        let text = self.at(index);
+        let seconds = parse_float(text)
+            .or_else(|| Extended::parse(text).and(parse_float_loosely(text)))
+            .ok_or(Failure::line("ERR timeout is not a float or out of range"))?;
         timeout((seconds * 1000.0).ceil() as i64, now_ms)
     }
 

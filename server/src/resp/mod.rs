@@ -1,5 +1,6 @@
 //! The wire protocol: bytes to requests, and replies to bytes.
 
+pub mod extended;
 mod failure;
 pub mod number;
 mod output;

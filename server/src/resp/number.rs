@@ -33,6 +33,19 @@ pub fn parse_float(text: &[u8]) -> Option<f64> {
     (!value.is_nan() && !out_of_range).then_some(value)
 }
 
+/// Reads a double as C's `strtod` does, which Redis uses for bounds and for SORT: no text is zero,
+/// spaces may lead, and a number out of range is rounded.
+pub fn parse_float_loosely(text: &[u8]) -> Option<f64> {
+    if text.is_empty() {
+        return Some(0.0);
+    }
+    let text = text.trim_ascii_start();
+    let rounded = || str::from_utf8(text).ok()?.parse().ok();
+    parse_float(text)
+        .or_else(rounded)
+        .filter(|value| !value.is_nan())
+}
+
 /// Writes the shortest text that reads back as `value`, with an exponent where Redis uses one.
 pub fn format_double(value: f64) -> String {
     if value.is_nan() {

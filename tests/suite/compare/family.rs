@@ -83,6 +83,23 @@ pub fn same_type(expected: &Reply, actual: &Reply) -> bool {
     std::mem::discriminant(expected) == std::mem::discriminant(actual)
 }
 
+/// A scan that ends in one step, with the same elements.
+pub fn same_scan(expected: &Reply, actual: &Reply) -> bool {
+    let (expected, actual) = (expected.items(), actual.items());
+    expected[0] == actual[0] && in_any_order(&expected[1], &actual[1])
+}
+
+/// As many elements, for a reply whose elements are random.
+pub fn same_len(expected: &Reply, actual: &Reply) -> bool {
+    match (expected, actual) {
+        (Reply::Array(expected), Reply::Array(actual)) => {
+            expected.len() == actual.len()
+                && expected.iter().zip(actual).all(|(a, b)| same_len(a, b))
+        }
+        _ => same_type(expected, actual),
+    }
+}
+
 /// Picks one of the words of `choices`.
 pub fn one_of(rng: &mut Rng, choices: &str) -> Vec<u8> {
     let choices: Vec<_> = choices.split(' ').collect();
@@ -92,6 +109,32 @@ pub fn one_of(rng: &mut Rng, choices: &str) -> Vec<u8> {
 /// A number in decimal.
 pub fn decimal(number: impl ToString) -> Vec<u8> {
     number.to_string().into_bytes()
+}
+
+/// An integer that is mostly small, and sometimes at a limit.
+pub fn integer(rng: &mut Rng) -> Vec<u8> {
+    match rng.u8(..10) {
+        0 => one_of(rng, "9223372036854775807 -9223372036854775808 4294967296"),
+        _ => decimal(rng.i32(-9..10)),
+    }
+}
+
+/// A decimal number, which binary floats mostly have to round.
+pub fn float(rng: &mut Rng) -> Vec<u8> {
+    match rng.u8(..10) {
+        0 => one_of(rng, "inf -0 .5 +2. 1E3 0x1p-2 1e25 -1e25 1e-20"),
+        _ => format!("{}e-{}", rng.i16(..), rng.u8(..8)).into(),
+    }
+}
+
+/// A field or member. They repeat, and are enough for a collection to outgrow its small form.
+pub fn member(rng: &mut Rng) -> Vec<u8> {
+    match rng.u8(..100) {
+        0 => value(rng),
+        1..15 => decimal(rng.i32(-9..10)),
+        15..40 => format!("m{}", rng.u8(..6)).into(),
+        _ => format!("m{}", rng.u16(..400)).into(),
+    }
 }
 
 /// Few enough that commands keep meeting each other's keys.

@@ -2,7 +2,7 @@
 
 use forebay_tests::Reply;
 
-use super::family::{Family, in_any_order, one_of, rule, same_type};
+use super::family::{Family, in_any_order, one_of, rule, same_scan, same_type};
 
 pub const KEYS: Family = Family {
     key_prefix: "plain",
@@ -54,10 +54,4 @@ pub const KEYS: Family = Family {
 fn near<const SLACK: u64>(expected: &Reply, actual: &Reply) -> bool {
     let (expected, actual) = (expected.integer(), actual.integer());
     expected > 0 && actual > 0 && expected.abs_diff(actual) <= SLACK
-}
-
-/// A scan that ends in one step, with the same keys.
-fn same_scan(expected: &Reply, actual: &Reply) -> bool {
-    let (expected, actual) = (expected.items(), actual.items());
-    expected[0] == actual[0] && in_any_order(&expected[1], &actual[1])
 }

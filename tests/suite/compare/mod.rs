@@ -4,9 +4,13 @@
 //! own, with a test of that family alone, and add it to [`ALL`].
 
 mod family;
+mod hashes;
 mod keys;
 mod lists;
 mod pair;
+mod sets;
+mod sorted_sets;
+mod strings;
 
 use forebay_tests::TINY;
 
@@ -17,6 +21,10 @@ const ALL: &[&Family] = &[
     // Keys of every type meet the commands of every other.
     &keys::KEYS,
     &lists::LISTS,
+    &strings::STRINGS,
+    &hashes::HASHES,
+    &sets::SETS,
+    &sorted_sets::SORTED_SETS,
 ];
 
 #[test]

@@ -4,9 +4,12 @@ use super::Family;
 
 mod admin;
 mod client;
+mod collection;
 mod config;
 mod connection;
+mod counter;
 mod expire;
+mod hash;
 mod info;
 mod introspection;
 pub mod key;
@@ -14,8 +17,11 @@ mod list;
 mod pubsub;
 mod queue;
 mod scripting;
+mod set;
+mod sort;
+mod sorted_set;
 mod stream;
-pub mod string;
+mod string;
 mod transaction;
 
 /// Every family, in the order of the manual.
@@ -24,7 +30,12 @@ pub static FAMILIES: &[Family] = &[
     queue::FAMILY,
     stream::FAMILY,
     string::FAMILY,
+    counter::FAMILY,
+    hash::FAMILY,
+    set::FAMILY,
+    sorted_set::FAMILY,
     key::FAMILY,
+    sort::FAMILY,
     expire::FAMILY,
     transaction::FAMILY,
     scripting::FAMILY,

@@ -1,0 +1,184 @@
+//! Help for operations on many entries: few trips to the disk, and a bound on their memory.
+
+use std::ops::{ControlFlow, Range};
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result};
+use crate::keyspace::Handle;
+use crate::sequence::{End, Entry};
+use crate::store::{Held, Item, Stored, Txn};
+
+/// The most records that one try asks for.
+const MISSES_MAX: u32 = 512;
+/// What an item of a result costs beside its bytes.
+const ITEM_BYTES: u64 = 80;
+
+/// The memory that a result which cannot be streamed may still take.
+#[derive(Debug)]
+pub struct Allowance {
+    limit_bytes: u64,
+    spent_bytes: u64,
+}
+
+impl Allowance {
+    /// Accounts for an item. The first is never refused, so any one value can be read.
+    pub fn spend(&mut self, bytes: u64) -> Result<()> {
+        let is_first = self.spent_bytes == 0;
+        self.spent_bytes += bytes + ITEM_BYTES;
+        if is_first {
+            return Ok(());
+        }
+        self.check(self.spent_bytes)
+    }
+
+    /// Refuses at once a number of items that cannot fit.
+    pub(super) fn check_count(&self, items: u64) -> Result<()> {
+        self.check(items.saturating_sub(1).saturating_mul(ITEM_BYTES))
+    }
+
+    pub(super) fn check(&self, bytes: u64) -> Result<()> {
+        if bytes <= self.limit_bytes {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "the result would take more than {} bytes of memory; ask for less, or raise \
+             max-pop-reply and maxmemory",
+            self.limit_bytes
+        )))
+    }
+}
+
+impl Txn<'_> {
+    /// Starts to account for a result against
+    /// [`Options::reply_bytes`](crate::Options::reply_bytes).
+    pub fn allowance(&self) -> Allowance {
+        Allowance {
+            limit_bytes: self.reply_limit(),
+            spent_bytes: 0,
+        }
+    }
+
+    /// Does `step` for each input. It goes on past those that meet cold data, so that one retry
+    /// fetches for all of them; what the steps did is then undone with the rest.
+    #[inline]
+    pub(super) fn for_each<I>(
+        &mut self,
+        inputs: impl IntoIterator<Item = I>,
+        mut step: impl FnMut(&mut Self, I) -> Result<()>,
+    ) -> Result<()> {
+        let mut misses = 0;
+        for input in inputs {
+            match step(self, input) {
+                Ok(()) => {}
+                Err(Error::Retry) if misses < MISSES_MAX => misses += 1,
+                Err(error) if misses == 0 => return Err(error),
+                Err(_) => break,
+            }
+        }
+        if misses == 0 {
+            Ok(())
+        } else {
+            Err(Error::Retry)
+        }
+    }
+
+    /// Like [`Txn::for_each`], and collects the outcomes.
+    pub(super) fn map_each<I, T>(
+        &mut self,
+        inputs: impl IntoIterator<Item = I>,
+        mut step: impl FnMut(&mut Self, I) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let inputs = inputs.into_iter();
+        let mut outcomes = Vec::with_capacity(inputs.size_hint().0);
+        self.for_each(inputs, |txn, input| {
+            step(txn, input).map(|outcome| outcomes.push(outcome))
+        })?;
+        Ok(outcomes)
+    }
+
+    /// Like [`Txn::for_each`], and counts the steps that say yes.
+    #[inline]
+    pub(super) fn count_each<I>(
+        &mut self,
+        inputs: impl IntoIterator<Item = I>,
+        mut step: impl FnMut(&mut Self, I) -> Result<bool>,
+    ) -> Result<u64> {
+        let mut count = 0;
+        self.for_each(inputs, |txn, input| {
+            step(txn, input).map(|yes| count += u64::from(yes))
+        })?;
+        Ok(count)
+    }
+
+    /// Like [`Txn::visit`], but a miss fetches the chunks of all the positions.
+    #[inline]
+    pub(super) fn sweep<T>(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        positions: Range<u64>,
+        from: End,
+        visit: impl FnMut(u64, Entry) -> ControlFlow<T>,
+    ) -> Result<Option<T>> {
+        let outcome = self.visit(handle, part, positions.clone(), from, visit);
+        if let Err(Error::Retry) = outcome {
+            self.expect(handle, part, positions, false);
+        }
+        outcome
+    }
+
+    /// What `convert` makes of each entry at `positions`, from one end of them.
+    pub(super) fn gather<T>(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        positions: Range<u64>,
+        from: End,
+        mut convert: impl FnMut(Entry) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut gathered = Vec::new();
+        let failure = self.sweep(handle, part, positions, from, |_, entry| {
+            match convert(entry).map(|item| gathered.push(item)) {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(error) => ControlFlow::Break(error),
+            }
+        })?;
+        failure.map_or(Ok(gathered), Err)
+    }
+
+    /// What `convert` makes of the entry at a position that exists.
+    #[inline]
+    pub(super) fn inspect<T>(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        position: u64,
+        mut convert: impl FnMut(Entry) -> T,
+    ) -> Result<T> {
+        let positions = position..position + 1;
+        self.visit(handle, part, positions, End::Left, |_, entry| {
+            ControlFlow::Break(convert(entry))
+        })?
+        .ok_or(Error::IndexOutOfRange)
+    }
+
+    /// The bytes of the value at a position that exists.
+    #[inline]
+    pub(super) fn value_at(&mut self, handle: Handle, part: u8, position: u64) -> Result<Bytes> {
+        let held = self.inspect(handle, part, position, hold)?;
+        self.load(held)
+    }
+
+    /// Reads the value of a tag, if there is one to read.
+    pub(super) fn load_item(&mut self, (tag, value): (Bytes, Option<Held>)) -> Result<Item> {
+        let value = value.map_or(Ok(Bytes::new()), |value| self.load(value))?;
+        Ok(Item { tag, value })
+    }
+}
+
+/// A copy of an entry's value alone.
+#[inline]
+pub(super) fn hold(entry: Entry) -> Held {
+    Stored::from(Entry { tag: &[], ..entry }).value
+}

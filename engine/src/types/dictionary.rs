@@ -1,0 +1,265 @@
+//! Values by name: what hashes, sets and the index of a sorted set have in common.
+//!
+//! A small dictionary is the part [`LISTED`], whose tags are the names, in the order that its type
+//! chose. A larger one is the part [`HASHED`], sorted by tags that are a hash of the name and then
+//! the name. The hash spreads the names over the integers, so it serves as the cursor of a scan.
+
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::batch::hold;
+use crate::error::Result;
+use crate::keyspace::Handle;
+use crate::sequence::{End, Entry};
+use crate::store::{Entries, Item, Stored, Txn, Value};
+
+pub(super) const LISTED: u8 = 0;
+pub(super) const HASHED: u8 = 1;
+
+const HASH_BYTES: usize = 4;
+/// A search of the small form reads all of it, which these keep to a few chunks.
+pub(super) const LISTED_MAX: u64 = 128;
+const LISTED_LONG_MAX: u64 = 32;
+const SHORT_BYTES_MAX: u64 = 64;
+/// A page of a scan ends early at about this size.
+const PAGE_BYTES: u64 = 4 << 20;
+const PAGE_ITEM_BYTES: u64 = 16;
+
+/// A name behind what it is sorted by.
+pub(super) type SortKey = SmallVec<[u8; 64]>;
+
+pub(super) fn sort_key(prefix: &[u8], name: &[u8]) -> SortKey {
+    let mut key = SortKey::with_capacity(prefix.len() + name.len());
+    key.extend_from_slice(prefix);
+    key.extend_from_slice(name);
+    key
+}
+
+/// The tag of a name in [`HASHED`].
+pub(super) fn hashed(name: &[u8]) -> SortKey {
+    sort_key(&crc32c::crc32c(name).to_be_bytes(), name)
+}
+
+/// Whether `len` names are too many for the small form, given the size of a name or value.
+pub(super) fn outgrows_listing(len: u64, bytes: u64) -> bool {
+    len > LISTED_MAX || len > LISTED_LONG_MAX && bytes > SHORT_BYTES_MAX
+}
+
+/// Some of a collection, from one step of a scan.
+///
+/// A scan starts with cursor 0 and is over when it gets 0 back. An element that is present
+/// throughout is on at least one page, whatever else changes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Page<T> {
+    /// Where the next step starts.
+    pub cursor: u64,
+    /// The elements that passed the filter.
+    pub items: Vec<T>,
+}
+
+impl<T> Default for Page<T> {
+    fn default() -> Self {
+        Self {
+            cursor: 0,
+            items: Vec::new(),
+        }
+    }
+}
+
+impl<T> Page<T> {
+    /// Converts each element.
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
+        Page {
+            cursor: self.cursor,
+            items: self.items.into_iter().map(convert).collect(),
+        }
+    }
+}
+
+/// One step of a scan.
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    /// 0, or the cursor of the last [`Page`].
+    pub cursor: u64,
+    /// About how many elements to look at. A small collection is looked at whole.
+    pub count: u64,
+    /// Whether a name is wanted.
+    pub filter: &'a dyn Fn(&[u8]) -> bool,
+}
+
+/// The part that holds a collection's names.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Names {
+    pub handle: Handle,
+    pub part: u8,
+    pub len: u64,
+    /// How much of each tag comes before the name.
+    pub prefix_bytes: usize,
+}
+
+/// Where a name is, or else where it can go.
+pub(super) type Spot = Result<u64, u64>;
+
+impl Txn<'_> {
+    #[inline]
+    pub(super) fn names(&self, handle: Handle) -> Names {
+        let (part, len, prefix_bytes) = match self.part(handle, HASHED).len() {
+            0 => (LISTED, self.part(handle, LISTED).len(), 0),
+            len => (HASHED, len, HASH_BYTES),
+        };
+        Names {
+            handle,
+            part,
+            len,
+            prefix_bytes,
+        }
+    }
+
+    #[inline]
+    pub(super) fn locate(&mut self, names: Names, name: &[u8]) -> Result<Spot> {
+        if names.part == HASHED {
+            return self.seek(names.handle, HASHED, &hashed(name));
+        }
+        let found = self.sweep(
+            names.handle,
+            LISTED,
+            0..names.len,
+            End::Left,
+            |at, entry| {
+                // Names such as IDs have one length and differ at the end.
+                let other = &entry.tag[names.prefix_bytes..];
+                if other.last() == name.last() && other == name {
+                    ControlFlow::Break(at)
+                } else {
+                    ControlFlow::Continue(())
+                }
+            },
+        )?;
+        Ok(found.ok_or(names.len))
+    }
+
+    /// Sets the value of a name at the spot where it was located.
+    #[inline]
+    pub(super) fn write_name(
+        &mut self,
+        names: Names,
+        spot: Spot,
+        name: &[u8],
+        value: Value,
+    ) -> Result<()> {
+        let Names { handle, part, .. } = names;
+        let tag = match part {
+            HASHED => &hashed(name),
+            _ => name,
+        };
+        match spot {
+            Ok(position) => self.replace(handle, part, position, tag, value)?,
+            Err(position) => self.insert(handle, part, position, tag, value)?,
+        }
+        let len = names.len + u64::from(spot.is_err());
+        if part == LISTED && outgrows_listing(len, value.len().max(name.len() as u64)) {
+            let listed = self.gather(handle, LISTED, 0..len, End::Left, |entry| {
+                Ok(Stored::from(entry))
+            })?;
+            let entries = listed.iter().map(|it| (&it.tag[..], it.value.as_value()));
+            self.fill_hashed(handle, entries)?;
+            self.trim(handle, LISTED, End::Right, len)?;
+        }
+        Ok(())
+    }
+
+    /// Fills an empty [`HASHED`] with distinct names.
+    pub(super) fn fill_hashed<'v>(
+        &mut self,
+        handle: Handle,
+        entries: impl Iterator<Item = (&'v [u8], Value<'v>)>,
+    ) -> Result<()> {
+        let with_hash = |(name, value)| (crc32c::crc32c(name), name, value);
+        let mut entries: Vec<_> = entries.map(with_hash).collect();
+        entries.sort_unstable_by_key(|&(hash, name, _)| (hash, name));
+        entries.into_iter().try_for_each(|(hash, name, value)| {
+            let tag = sort_key(&hash.to_be_bytes(), name);
+            self.push(handle, HASHED, End::Right, &tag, value)
+        })
+    }
+
+    /// Removes a name, and says whether it was there. The key may be left empty.
+    pub(super) fn remove_name(&mut self, handle: Handle, name: &[u8]) -> Result<bool> {
+        let names = self.names(handle);
+        let position = self.locate(names, name)?;
+        position.map_or(Ok(false), |position| {
+            self.remove(handle, names.part, position).map(|_| true)
+        })
+    }
+
+    /// Removes names, and the key with the last of them. Returns how many were there.
+    pub(super) fn remove_names<'n>(
+        &mut self,
+        handle: Handle,
+        names: impl IntoIterator<Item = &'n [u8]>,
+    ) -> Result<u64> {
+        let removed = self.count_each(names, |txn, name| txn.remove_name(handle, name))?;
+        self.destroy_if_empty(handle).map(|()| removed)
+    }
+
+    /// Every name as an item's tag.
+    pub(super) fn all_names(&mut self, names: Names, values: bool) -> Entries {
+        self.range(names.handle, names.part, 0..names.len, End::Left, values)
+            .without_tag_prefix(names.prefix_bytes)
+    }
+
+    /// The items of a step, with whole tags.
+    fn scan_tags(&mut self, names: Names, step: Step, values: bool) -> Result<Page<Item>> {
+        let start = match u32::try_from(step.cursor) {
+            _ if names.part == LISTED => 0,
+            Ok(hash) => self
+                .seek(names.handle, HASHED, &hash.to_be_bytes())?
+                .unwrap_or_else(|position| position),
+            Err(_) => names.len,
+        };
+        let (mut found, mut bytes, mut last_hash) = (Vec::new(), 0, None);
+        let look = |position: u64, entry: Entry| {
+            if let Some(&hash) = entry.tag.first_chunk().filter(|_| names.part == HASHED) {
+                // A cursor cannot point between names that share a hash.
+                let is_boundary = last_hash.replace(hash).is_some_and(|last| last != hash);
+                if is_boundary && (position - start >= step.count || bytes >= PAGE_BYTES) {
+                    return ControlFlow::Break(u32::from_be_bytes(hash));
+                }
+            }
+            bytes += entry.tag.len() as u64 + PAGE_ITEM_BYTES;
+            if (step.filter)(&entry.tag[names.prefix_bytes..]) {
+                bytes += if values { entry.content.len() } else { 0 };
+                found.push((
+                    Bytes::copy_from_slice(entry.tag),
+                    values.then(|| hold(entry)),
+                ));
+            }
+            ControlFlow::Continue(())
+        };
+        let cursor = self.visit(names.handle, names.part, start..names.len, End::Left, look);
+        if cursor.is_err() {
+            let count = step.count.min(PAGE_BYTES / PAGE_ITEM_BYTES);
+            self.expect(names.handle, names.part, start..start + count + 1, false);
+        }
+        Ok(Page {
+            cursor: cursor?.map_or(0, u64::from),
+            items: self.map_each(found, Self::load_item)?,
+        })
+    }
+
+    /// One step of a scan. `convert` gets each tag's prefix, and an item whose tag is the name.
+    pub(super) fn scan_names<T>(
+        &mut self,
+        names: Names,
+        step: Step,
+        values: bool,
+        convert: impl Fn(&[u8], Item) -> T,
+    ) -> Result<Page<T>> {
+        Ok(self.scan_tags(names, step, values)?.map(|mut item| {
+            let prefix = item.tag.split_to(names.prefix_bytes);
+            convert(&prefix, item)
+        }))
+    }
+}

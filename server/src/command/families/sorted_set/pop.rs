@@ -1,0 +1,65 @@
+//! The commands that take members from an end of a sorted set.
+
+use super::pair;
+use crate::command::arguments::MultiPop;
+use crate::command::blocking::{self, Taken};
+use crate::command::prelude::*;
+
+fn end(args: Args, index: usize) -> Result<End, Failure> {
+    match &*args.keyword(index) {
+        b"min" => Ok(End::Left),
+        b"max" => Ok(End::Right),
+        _ => Err(Failure::SYNTAX),
+    }
+}
+
+fn pop_one(txn: &mut Txn, db: Db, key: &[u8], from: End) -> Result<Option<[Reply; 2]>, Error> {
+    let popped = txn.sorted_set_pop(db, key, from, 1)?.pop();
+    Ok(popped.map(|scored| pair(scored).into()))
+}
+
+pub fn pop(cx: &mut Context, args: Args, from: End) -> Outcome {
+    match args.len() {
+        2 => Ok(Reply::array(
+            pop_one(cx.txn, cx.db, &args[1], from)?
+                .into_iter()
+                .flatten(),
+        )),
+        3 => {
+            let popped = cx
+                .txn
+                .sorted_set_pop(cx.db, &args[1], from, args.count(2)?)?;
+            Ok(Reply::Pairs(popped.into_iter().map(pair).collect()))
+        }
+        _ => Err(Failure::SYNTAX),
+    }
+}
+
+pub fn blocking_pop(cx: &mut Context, args: Args, from: End) -> Outcome {
+    let keys = args.slice(1..args.len() - 1);
+    let timeout = args.timeout_seconds(args.len() - 1, cx.txn.now_ms())?;
+    blocking::first_or_wait(cx, keys, Kind::SortedSet, timeout, move |txn, db, key| {
+        let popped = pop_one(txn, db, key, from)?;
+        Ok(popped.map(|[member, score]| Reply::array([Reply::copied(key), member, score])))
+    })
+}
+
+fn pop_many(from: End, count: u64) -> impl FnMut(&mut Txn, Db, &[u8]) -> Taken {
+    move |txn, db, key| {
+        let popped = txn.sorted_set_pop(db, key, from, count)?.into_iter();
+        let pairs = popped.map(|scored| Reply::array(<[Reply; 2]>::from(pair(scored))));
+        Ok((pairs.len() > 0).then(|| Reply::array([Reply::copied(key), Reply::array(pairs)])))
+    }
+}
+
+pub fn zmpop(cx: &mut Context, args: Args) -> Outcome {
+    let MultiPop { keys, from, count } = MultiPop::parse(args.skip(1), end)?;
+    let taken = blocking::first(cx.txn, cx.db, keys.iter(), pop_many(from, count))?;
+    Ok(taken.unwrap_or(Reply::NilArray))
+}
+
+pub fn bzmpop(cx: &mut Context, args: Args) -> Outcome {
+    let MultiPop { keys, from, count } = MultiPop::parse(args.skip(2), end)?;
+    let timeout = args.timeout_seconds(1, cx.txn.now_ms())?;
+    blocking::first_or_wait(cx, keys, Kind::SortedSet, timeout, pop_many(from, count))
+}
