@@ -9,14 +9,18 @@ mod workload;
 
 pub use workload::{Judged, Workload};
 
-use crate::options::Scale;
+use anyhow::Result;
 
-pub fn workloads(scale: Scale) -> Vec<Workload> {
+use crate::options::{RunOptions, Scale};
+
+/// The workloads that the user asked for, or `None` after listing them.
+pub fn choose(options: &RunOptions, scale: Scale) -> Result<Option<Vec<Workload>>> {
     let groups = [
         headline::workloads,
         wide::workloads,
         delivery::workloads,
         types::workloads,
     ];
-    groups.into_iter().flat_map(|group| group(scale)).collect()
+    let workloads = groups.into_iter().flat_map(|group| group(scale));
+    options.choose(workloads.collect(), |row| &row.label, &["headline"])
 }

@@ -43,10 +43,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let scale = args.run.scale(3);
-    let Some(workloads) =
-        args.run
-            .choose(catalog::workloads(scale), |row| &row.label, &["headline"])?
-    else {
+    let Some(workloads) = catalog::choose(&args.run, scale)? else {
         return Ok(());
     };
     let server = args.server.as_deref().unwrap_or_default();
