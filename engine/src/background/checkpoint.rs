@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::reclaim::{Garbage, Reclaimer};
+use super::reclaim::{Garbage, Need, Reclaimer};
 use super::{Job, cold};
 use crate::checkpoint::{CheckpointWriter, Manifest};
 use crate::engine::Shared;
@@ -33,6 +33,10 @@ pub(super) fn debt(ledger: &Ledger, books: &Books) -> u64 {
         ledger.work().since(books.checkpointed),
         books.manifest.full_bytes,
     );
+    // Each full segment of journal must be given back before the next is filled.
+    if work.journal_bytes >= ledger.hot.segment_bytes && books.room.is_critical(ledger) {
+        return DEBT_MAX;
+    }
     let dirty_limit = (DIRTY_SEGMENTS * ledger.hot.segment_bytes).max(full_bytes);
     (work.replay_nanos / REPLAY_NANOS.max(2 * full_bytes)).max(work.dirty_bytes / dirty_limit)
 }
@@ -134,12 +138,17 @@ fn is_due(shared: &Shared, reclaimer: &Reclaimer) -> bool {
     let state = shared.state.lock();
     let (ledger, books) = (&state.ledger, &state.books);
     let waited = (shared.clock)().abs_diff(books.manifest.time_ms) >= PATIENCE_MS;
-    let is_tight =
-        books.room.left_bytes(ledger) < (PROMPT_SEGMENTS * ledger.hot.segment_bytes) as i64;
+    let need = Need::of(&books.room, ledger);
     let dead_bytes = reclaimer.dead_bytes(ledger);
     debt(ledger, books) >= 1
-        || dead_bytes >= ledger.hot.segment_bytes * if is_tight { 1 } else { PROMPT_SEGMENTS }
-        || waited && (dead_bytes > 0 || !reclaimer.choose_sparse(ledger, is_tight).is_empty())
+        || dead_bytes
+            >= ledger.hot.segment_bytes
+                * if need == Need::Ordinary {
+                    PROMPT_SEGMENTS
+                } else {
+                    1
+                }
+        || waited && (dead_bytes > 0 || !reclaimer.choose_sparse(ledger, need).is_empty())
 }
 
 fn begin(shared: &Shared, reclaimer: &Reclaimer, request: u64) -> Result<Run> {
@@ -167,9 +176,9 @@ fn begin(shared: &Shared, reclaimer: &Reclaimer, request: u64) -> Result<Run> {
         let journal_start = ledger
             .hot
             .seal(shared.journal.synced(), true, &mut ledger.liveness);
-        let is_tight = txn.books.room.left_bytes(ledger) < (PROMPT_SEGMENTS * segment_bytes) as i64;
+        let need = Need::of(&txn.books.room, ledger);
         ledger.cold.roll();
-        let garbage = reclaimer.collect(ledger, std::mem::take(&mut txn.books.pin), is_tight);
+        let garbage = reclaimer.collect(ledger, std::mem::take(&mut txn.books.pin), need);
         let work = ledger.work();
         txn.begin_capture(full);
         let manifest = Manifest {

@@ -113,6 +113,7 @@ pub(crate) struct Background {
     /// for them, since only pops can make room.
     starved: AtomicBool,
     checkpointing: AtomicBool,
+    compacting: AtomicBool,
     last_sync_ms: AtomicU64,
 }
 
@@ -124,10 +125,21 @@ struct Storage {
 
 impl Storage {
     fn step(&mut self, shared: &Shared) -> Result<Duration> {
-        if self.checkpointer.step(shared, &mut self.reclaimer)? {
-            return Ok(AT_ONCE);
+        let pause = match self.checkpointer.step(shared, &mut self.reclaimer)? {
+            true => AT_ONCE,
+            false => self.reclaimer.step(shared)?,
+        };
+        let compacting = self.reclaimer.is_compacting();
+        if shared
+            .background
+            .compacting
+            .swap(compacting, Ordering::Relaxed)
+            != compacting
+        {
+            // The end of a turn with the lock decides anew whether writers must wait.
+            drop(shared.lock());
         }
-        self.reclaimer.step(shared)
+        Ok(pause)
     }
 }
 
@@ -145,6 +157,7 @@ impl Background {
             answers: Event::new(),
             starved: AtomicBool::new(false),
             checkpointing: AtomicBool::new(false),
+            compacting: AtomicBool::new(false),
             last_sync_ms: AtomicU64::new(now_ms),
         }
     }
@@ -193,6 +206,7 @@ impl Background {
                 .memory
                 .is_congested(keyspace.heap_bytes(), ledger.cold.spilled_bytes);
         behind && !self.starved.load(Ordering::Relaxed)
+            || self.compacting.load(Ordering::Relaxed) && books.room.is_critical(ledger)
     }
 }
 

@@ -5,16 +5,17 @@
 //! every older snapshot is gone.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
+
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::{AT_ONCE, Job, TICK};
 use crate::engine::Shared;
-use crate::error::{Error, Result};
+use crate::error::{DiskLimit, Error, Result};
 use crate::log::liveness::Account;
 use crate::log::write::{Compacted, Compaction};
-use crate::log::{FileName, Ledger, SegmentId, count};
+use crate::log::{FileName, Ledger, Pin, SegmentId, count};
+use crate::store::Room;
 
 /// Compaction starts when dead bytes pass this fraction of the live ones, plus a segment.
 const WASTE_DIVISOR: u64 = 6;
@@ -23,9 +24,32 @@ const SPARSE_MAX: usize = 128;
 /// Recycled files are kept this long after the last one was freed.
 const RECYCLED_MS: u64 = 2000;
 
+/// With room for fewer segments than this, the disk is tight.
+const TIGHT_SEGMENTS: u64 = 4;
+
+/// How badly space is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Need {
+    Ordinary,
+    Tight,
+    Critical,
+}
+
+impl Need {
+    pub fn of(room: &Room, ledger: &Ledger) -> Self {
+        if room.is_critical(ledger) {
+            Self::Critical
+        } else if room.left_bytes(ledger) < (TIGHT_SEGMENTS * ledger.hot.segment_bytes) as i64 {
+            Self::Tight
+        } else {
+            Self::Ordinary
+        }
+    }
+}
+
 /// What a checkpoint makes unnecessary.
 pub(super) struct Garbage {
-    pin: Arc<()>,
+    pin: Pin,
     /// With the lengths of their files.
     dead: Vec<(SegmentId, u64)>,
     sparse: Vec<(SegmentId, Account)>,
@@ -39,6 +63,13 @@ pub(super) struct Reclaimer {
     /// Segments that could not be read through, and so stay as they are.
     unreadable: BTreeSet<SegmentId>,
     last_freed_ms: u64,
+}
+
+/// The limit that the disk is about to reach, if it is.
+fn critical_limit(shared: &Shared) -> Option<DiskLimit> {
+    let state = shared.state.lock();
+    let room = &state.books.room;
+    room.is_critical(&state.ledger).then_some(room.limit)
 }
 
 fn sealed(ledger: &Ledger) -> impl Iterator<Item = (SegmentId, &Account)> {
@@ -63,10 +94,9 @@ impl Reclaimer {
 
     /// The segments worth compacting, the sparsest first. A queue that is being drained has
     /// only one or two that are partly dead, so it causes none.
-    pub fn choose_sparse(&self, ledger: &Ledger, is_tight: bool) -> Vec<SegmentId> {
-        let busy = self.compaction.is_some()
-            || !self.sparse.is_empty()
-            || self.pinned.iter().any(|garbage| !garbage.sparse.is_empty());
+    pub fn choose_sparse(&self, ledger: &Ledger, need: Need) -> Vec<SegmentId> {
+        let busy =
+            self.is_compacting() || self.pinned.iter().any(|garbage| !garbage.sparse.is_empty());
         let in_use = || {
             sealed(ledger)
                 .filter(|(id, account)| account.live_slots > 0 && !self.unreadable.contains(id))
@@ -74,16 +104,18 @@ impl Reclaimer {
         let (file_bytes, mut waste) = in_use().fold((0, 0), |(all, waste), (_, account)| {
             (all + account.file_bytes, waste + account.wasted_bytes())
         });
-        let tolerated = (file_bytes - waste) / WASTE_DIVISOR
-            + if is_tight {
-                0
-            } else {
-                ledger.hot.segment_bytes
-            };
+        let share = (file_bytes - waste) / WASTE_DIVISOR;
+        // A segment is worth copying if at least this fraction of it is waste.
+        let (tolerated, divisor) = match need {
+            Need::Ordinary => (share + ledger.hot.segment_bytes, 8),
+            Need::Tight => (share, 8),
+            Need::Critical => (0, 32),
+        };
         if busy || waste <= tolerated {
             return Vec::new();
         }
-        let worth_it = |account: &Account| account.wasted_bytes() > account.file_bytes / 8 + 8192;
+        let worth_it =
+            |account: &Account| account.wasted_bytes() > account.file_bytes / divisor + 8192;
         let mut sparse: Vec<_> = in_use().filter(|(_, account)| worth_it(account)).collect();
         sparse.sort_by_key(|(_, account)| {
             u128::from(account.live_bytes) * 1024 / u128::from(account.held_bytes.max(1))
@@ -100,14 +132,14 @@ impl Reclaimer {
     }
 
     /// Closes the accounts of dead segments, at the start of a checkpoint.
-    pub fn collect(&self, ledger: &mut Ledger, pin: Arc<()>, is_tight: bool) -> Garbage {
+    pub fn collect(&self, ledger: &mut Ledger, pin: Pin, need: Need) -> Garbage {
         let dead = sealed(ledger).filter(|(_, account)| account.live_slots == 0);
         let dead: Vec<_> = dead.map(|(id, account)| (id, account.file_bytes)).collect();
         for &(id, bytes) in &dead {
             ledger.liveness.replace(id, None);
             ledger.doomed_bytes += bytes;
         }
-        let sparse = self.choose_sparse(ledger, is_tight).into_iter();
+        let sparse = self.choose_sparse(ledger, need).into_iter();
         let sparse = sparse
             .map(|id| (id, ledger.liveness.accounts()[&id].clone()))
             .collect();
@@ -121,10 +153,17 @@ impl Reclaimer {
 
     /// Removes or recycles the dead segments that no snapshot can refer to.
     pub fn free(&mut self, shared: &Shared) -> Result<()> {
-        while let Some(garbage) = self
+        if self
             .pinned
-            .pop_front_if(|garbage| Arc::strong_count(&garbage.pin) == 1)
+            .iter()
+            .any(|garbage| !garbage.dead.is_empty() || !garbage.sparse.is_empty())
+            && let Some(limit) = critical_limit(shared)
         {
+            self.pinned
+                .iter()
+                .for_each(|garbage| garbage.pin.revoke(limit));
+        }
+        while let Some(garbage) = self.pinned.pop_front_if(|garbage| !garbage.pin.is_held()) {
             self.sparse.extend(garbage.sparse);
             for (id, bytes) in garbage.dead {
                 self.sparse.retain(|(sparse, _)| *sparse != id);
@@ -145,6 +184,10 @@ impl Reclaimer {
             }
         }
         Ok(())
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.compaction.is_some() || !self.sparse.is_empty()
     }
 
     pub fn step(&mut self, shared: &Shared) -> Result<Duration> {
@@ -177,11 +220,13 @@ impl Reclaimer {
         }
         // While clients write, compaction takes a quarter of the time.
         let in_use = shared.directory.counters.batches.load(Ordering::Relaxed) != batches;
-        Ok(if in_use && shared.threads {
-            (started.elapsed() * 3).min(TICK)
-        } else {
-            AT_ONCE
-        })
+        Ok(
+            if in_use && shared.threads && critical_limit(shared).is_none() {
+                (started.elapsed() * 3).min(TICK)
+            } else {
+                AT_ONCE
+            },
+        )
     }
 
     fn compact(&mut self, shared: &Shared, id: SegmentId) -> Result<()> {

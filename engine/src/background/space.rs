@@ -12,6 +12,9 @@ const SYNC_INTERVAL_MS: u64 = 1000;
 /// Kept free beside what a checkpoint will write: for the journal of pops, for one compaction,
 /// and for the notes of workers.
 const RESERVE_SEGMENTS: u64 = 3;
+/// A pop from a spilled list rewrites a chunk, so draining many lists at once first adds to the
+/// disk. This fraction of the cold segments is kept free, until they are worth compacting.
+const CHURN_DIVISOR: u64 = 12;
 
 pub(super) fn step(shared: &Shared) -> Result<Duration> {
     let prepared = shared.journal.spares.prepare(true);
@@ -46,17 +49,19 @@ pub(crate) fn measure_room(shared: &Shared) -> Result<()> {
 
     let mut state = shared.state.lock();
     let State { ledger, books, .. } = &mut *state;
-    let segments: u64 = ledger
-        .liveness
-        .accounts()
-        .values()
-        .map(|account| account.file_bytes)
-        .sum();
+    let file_bytes = |cold| -> u64 {
+        let accounts = ledger.liveness.accounts().iter();
+        accounts
+            .filter(|(id, _)| id.is_cold() == cold)
+            .map(|(_, account)| account.file_bytes)
+            .sum()
+    };
+    let (hot_bytes, cold_bytes) = (file_bytes(false), file_bytes(true));
     let ballast_bytes = if ballast.is_held() { ballast.bytes } else { 0 };
-    let stored = segments + ledger.doomed_bytes + books.manifest.checkpoint_bytes;
+    let stored = hot_bytes + cold_bytes + ledger.doomed_bytes + books.manifest.checkpoint_bytes;
     let dirty_bytes = ledger.work().since(books.checkpointed).dirty_bytes;
-    let reserve =
-        (RESERVE_SEGMENTS * segment_bytes + dirty_bytes + books.manifest.full_bytes) as i64;
+    let margin = RESERVE_SEGMENTS * segment_bytes + cold_bytes / CHURN_DIVISOR;
+    let reserve = (margin + dirty_bytes + books.manifest.full_bytes) as i64;
     // Spare files are as good as free space.
     let on_filesystem = (free_bytes + spare_bytes) as i64 - unwritten_bytes as i64 - reserve;
     let on_filesystem = if ballast.is_held() {
@@ -64,11 +69,17 @@ pub(crate) fn measure_room(shared: &Shared) -> Result<()> {
     } else {
         on_filesystem.min(-1)
     };
+    // The journal's next file is always there.
     let in_budget = books.options.disk_bytes.map_or(i64::MAX, |budget| {
-        budget as i64 - (stored + ballast.bytes) as i64 - reserve
+        budget as i64 - (stored + ballast.bytes + segment_bytes) as i64 - reserve
     });
     books.room = Room {
         measured_bytes: on_filesystem.min(in_budget),
+        floor_bytes: if ballast.is_held() {
+            -(margin as i64) / 2
+        } else {
+            0
+        },
         limit: if in_budget < on_filesystem {
             DiskLimit::Budget
         } else {

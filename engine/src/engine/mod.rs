@@ -138,6 +138,9 @@ impl Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         self.shut_down();
+        // Snapshots and reads can outlive the engine. A long scan may still be writing the journal.
+        let _writer = self.shared.journal.writer.lock();
+        self.shared.directory.disk.unlock();
     }
 }
 

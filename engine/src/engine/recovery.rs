@@ -114,8 +114,9 @@ pub(super) fn recover(environment: Environment, options: Options) -> Result<Arc<
     {
         if id <= tail.end.segment() {
             state.ledger.liveness.set_journal_bytes(id, bytes);
-            state.ledger.work_mut().replay_nanos += if tail.end > start { bytes } else { 0 };
+            state.ledger.work_mut().journal_bytes += if tail.end > start { bytes } else { 0 };
         } else if writable {
+            // The sync that names the next segment makes this durable before it matters.
             directory.remove(FileName::Segment(id))?;
         }
     }
@@ -142,8 +143,6 @@ pub(super) fn recover(environment: Environment, options: Options) -> Result<Arc<
         progress: Event::new(),
     });
     if writable {
-        // The removed segments must stay removed, or they could pass for the new ones.
-        shared.directory.sync()?;
         background::measure_room(&shared)?;
     } else {
         let limit = shared.state.lock().books.options.memory_bytes / 4;

@@ -93,7 +93,7 @@ fn run_scan(shared: &Shared, long: LongScan) -> Result<Matches> {
         removes,
         snapshot,
         hold,
-        _pin,
+        pin,
     } = long;
     let (name, from) = (hold.serial.to_le_bytes(), scan.search.from);
     let (mut reads, mut removed, mut done) = (Reads::default(), 0, false);
@@ -110,7 +110,7 @@ fn run_scan(shared: &Shared, long: LongScan) -> Result<Matches> {
                 pollster::block_on(reads.fetch(&shared.fetcher));
                 continue;
             }
-            outcome => done = outcome?,
+            outcome => done = outcome.map_err(|error| pin.explain(error))?,
         }
         reads.clear();
         shared.fetcher.prefetch(&mut reads.hints);

@@ -38,6 +38,9 @@ pub trait Disk: Send + Sync {
     /// Starts reads without waiting for them. Each one's `done` is called exactly once, on any
     /// thread, possibly before this returns.
     fn submit(&self, reads: Vec<Read>);
+    /// Lets others open the directory without waiting for reads to let go of this handle. Nothing
+    /// may be written afterwards.
+    fn unlock(&self) {}
 }
 
 /// An open file. Written bytes and a new length are durable only after [`File::sync`].

@@ -14,6 +14,8 @@ pub(crate) struct Work {
     pub replay_nanos: u64,
     /// An estimate of what a checkpoint would have to write.
     pub dirty_bytes: u64,
+    /// The length of the journal.
+    pub journal_bytes: u64,
 }
 
 impl Work {
@@ -30,6 +32,7 @@ impl Work {
         Self {
             replay_nanos: self.replay_nanos - earlier.replay_nanos,
             dirty_bytes: self.dirty_bytes - earlier.dirty_bytes,
+            journal_bytes: self.journal_bytes - earlier.journal_bytes,
         }
     }
 }
@@ -56,8 +59,10 @@ impl Ledger {
 
     /// The work so far. A replay reads the journal at about a byte a nanosecond.
     pub fn work(&self) -> Work {
+        let journal_bytes = self.work.journal_bytes + self.hot.appended_bytes;
         Work {
-            replay_nanos: self.work.replay_nanos + self.hot.appended_bytes,
+            replay_nanos: self.work.replay_nanos + journal_bytes,
+            journal_bytes,
             ..self.work
         }
     }
@@ -127,6 +132,7 @@ impl Pager<'_> {
     /// Releases the record of a node that is about to change.
     pub fn release_for_change(&mut self, address: Address) -> bool {
         self.ledger.work.replay_nanos += Work::THAW_NANOS;
+        self.ledger.work.dirty_bytes += u64::from(address.len);
         self.release(address)
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod directory;
 pub(crate) mod format;
 mod ledger;
 pub(crate) mod liveness;
+mod pin;
 pub(crate) mod read;
 pub(crate) mod write;
 
@@ -17,4 +18,5 @@ pub(crate) use address::{Address, Blob, Position, RecordId, SegmentId};
 pub(crate) use counters::{Counters, count};
 pub(crate) use directory::{Directory, FileName, NamedFile};
 pub(crate) use ledger::{Ledger, Pager, Work};
+pub(crate) use pin::Pin;
 pub(crate) use read::{Fetcher, Reader, Reads};

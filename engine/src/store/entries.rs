@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::Txn;
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
-use crate::log::{Fetcher, Reader, Reads};
+use crate::log::{Fetcher, Pin, Reader, Reads};
 use crate::sequence::{Content, End, Packed, Sequence, Survey};
 
 const BATCH_BYTES: u64 = 256 << 10;
@@ -41,11 +41,13 @@ struct Cursor {
 struct Snapshot {
     sequence: Sequence,
     fetcher: Arc<Fetcher>,
-    _pin: Arc<()>,
+    pin: Pin,
 }
 
 /// A range of elements. A short one is complete at once; a long one is read in batches by
-/// [`Entries::fetch`], and until it is finished or dropped no disk space is freed.
+/// [`Entries::fetch`], and until it is finished or dropped no disk space is freed. If the disk
+/// is about to run out it is freed anyway, and the elements that are lost to the range come as
+/// [`Error::DiskFull`].
 pub struct Entries {
     len: u64,
     ready: VecDeque<Piece>,
@@ -168,6 +170,11 @@ impl Entries {
             };
             self.cursor
                 .fill(&snapshot.sequence, &mut reader, &mut self.ready);
+            for piece in &mut self.ready {
+                if let Piece::Single(Err(error)) = piece {
+                    *error = snapshot.pin.explain(error.clone());
+                }
+            }
             self.cursor.look_ahead(&snapshot.sequence, &mut reader);
             if self.ready.is_empty() {
                 reads.fetch(&snapshot.fetcher).await;
@@ -296,7 +303,7 @@ impl Txn<'_> {
             Box::new(Snapshot {
                 sequence: sequence.clone(),
                 fetcher: fetcher.clone(),
-                _pin: self.books.pin.clone(),
+                pin: self.books.pin.clone(),
             })
         });
         Entries {

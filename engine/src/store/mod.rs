@@ -21,7 +21,7 @@ mod txn;
 mod undo;
 mod value;
 
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 pub use attempt::Attempt;
 pub(crate) use attempt::Detour;
@@ -39,7 +39,7 @@ pub(crate) use value::{Held, Stored};
 
 use crate::checkpoint::Manifest;
 use crate::keyspace::Keyspace;
-use crate::log::{Ledger, Work};
+use crate::log::{Ledger, Pin, Work};
 use crate::options::Options;
 use crate::sequence::Shape;
 
@@ -59,9 +59,7 @@ pub(crate) struct Books {
     /// The last durable checkpoint, and the work that had been done when it began.
     pub manifest: Manifest,
     pub checkpointed: Work,
-    /// Snapshots hold a clone. Each checkpoint starts a new one, and frees no space until the
-    /// older ones are gone.
-    pub pin: Arc<()>,
+    pub pin: Pin,
     pub interests: interests::Interests,
     pub holds: Vec<Weak<Hold>>,
     pub meters: meters::Meters,
@@ -82,7 +80,7 @@ impl Books {
             capture: None,
             manifest,
             checkpointed: Work::default(),
-            pin: Arc::default(),
+            pin: Pin::default(),
             interests: interests::Interests::default(),
             holds: Vec::new(),
             meters: meters::Meters::default(),

@@ -19,6 +19,8 @@ pub(crate) enum Growth {
 pub(crate) struct Room {
     /// As last measured. It is negative within the reserve.
     pub measured_bytes: i64,
+    /// Below this, so much of the reserve has gone that even removals wait for space to be freed.
+    pub floor_bytes: i64,
     pub limit: DiskLimit,
     /// The size of all the store's files then.
     pub used_bytes: u64,
@@ -32,6 +34,7 @@ impl Default for Room {
     fn default() -> Self {
         Self {
             measured_bytes: i64::MAX / 2,
+            floor_bytes: 0,
             limit: DiskLimit::Filesystem,
             used_bytes: 0,
             measured_at: 0,
@@ -49,6 +52,12 @@ impl Room {
 
     pub fn left_bytes(&self, ledger: &Ledger) -> i64 {
         self.measured_bytes - (Self::demand(ledger) - self.measured_at) as i64
+    }
+
+    /// Whether the journal could soon take the space that a checkpoint needs. Nothing could be
+    /// freed after that.
+    pub fn is_critical(&self, ledger: &Ledger) -> bool {
+        self.left_bytes(ledger) < self.floor_bytes
     }
 }
 

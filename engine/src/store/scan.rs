@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::{Hold, Txn};
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
-use crate::log::Reader;
+use crate::log::{Pin, Reader};
 use crate::sequence::{Content, End, Sequence, Survey};
 
 /// The most that a search does under the lock.
@@ -134,7 +134,7 @@ pub(crate) struct LongScan {
     pub removes: bool,
     pub snapshot: Sequence,
     pub hold: Arc<Hold>,
-    pub _pin: Arc<()>,
+    pub pin: Pin,
 }
 
 impl LongScan {
@@ -203,14 +203,14 @@ impl Txn<'_> {
             }
         }
         let (snapshot, needle) = (sequence.clone(), Bytes::copy_from_slice(needle));
-        let (hold, _pin) = (self.hold(handle)?, self.books.pin.clone());
+        let (hold, pin) = (self.hold(handle)?, self.books.pin.clone());
         self.detour.scan = Some(Box::new(LongScan {
             scan: Scan::new(search),
             needle,
             removes,
             snapshot,
             hold,
-            _pin,
+            pin,
         }));
         Err(Error::Retry)
     }

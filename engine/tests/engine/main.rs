@@ -2,5 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod damage;
 mod disk;
+mod full_disk;
+mod lock;
 mod simulation;
+mod store;
+mod syncs;

@@ -19,7 +19,7 @@ const LOCK_NAME: &str = "LOCK";
 pub(super) struct Directory {
     // Declared first, so that reads end before the lock is given up.
     reader: Box<dyn Reader>,
-    _lock: Option<Lock>,
+    lock: Option<Lock>,
     fd: OwnedFd,
     path: PathBuf,
     access: Access,
@@ -44,7 +44,7 @@ impl Directory {
         let lock = Lock::take(&fd, access).map_err(|error| failed("lock", error))?;
         Ok(Self {
             reader: start_reader()?,
-            _lock: lock,
+            lock,
             fd,
             path: path.to_owned(),
             access,
@@ -126,6 +126,10 @@ impl Disk for Directory {
         })
     }
 
+    fn unlock(&self) {
+        self.lock.iter().for_each(Lock::release);
+    }
+
     fn submit(&self, reads: Vec<Read>) {
         let requests: Vec<_> = reads.into_iter().filter_map(Request::new).collect();
         if !requests.is_empty() {
@@ -184,11 +188,16 @@ impl Lock {
             Err(error) => Err(error.into()),
         }
     }
+
+    fn release(&self) {
+        // If this fails, closing the file still unlocks it.
+        let _ = rustix::fs::flock(&self.0, FlockOperation::Unlock);
+    }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
         // Closing alone would leave it locked while a child that is being spawned has a copy.
-        let _ = rustix::fs::flock(&self.0, FlockOperation::Unlock);
+        self.release();
     }
 }

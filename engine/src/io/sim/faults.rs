@@ -68,8 +68,8 @@ pub(super) struct Faults {
     pub(super) counts: Counts,
     /// The calls that will fail, by their number within their kind.
     failing: Vec<(Operation, u64)>,
-    /// The number of the call during which the power goes.
-    pub(super) last_call: Option<u64>,
+    /// The call during which the power goes, by its number within one kind or among all.
+    last_call: Option<(Option<Operation>, u64)>,
     pub(super) is_down: bool,
     pub(super) sync_sites: BTreeSet<SyncSite>,
     pub(super) ignored_syncs: Option<SiteFilter>,
@@ -108,6 +108,12 @@ impl Faults {
         self.failing.push((operation, number));
     }
 
+    pub(super) fn lose_power(&mut self, operation: Option<Operation>, after: u64) {
+        let total = self.counts.total();
+        let so_far = operation.map_or(total, |operation| *self.counts.of(operation));
+        self.last_call = Some((operation, so_far + after));
+    }
+
     pub(super) fn cancel(&mut self) {
         self.failing.clear();
         self.last_call = None;
@@ -118,8 +124,10 @@ impl Faults {
         if self.is_down {
             Fate::LosesPower.result()?;
         }
-        self.is_down = self.last_call == Some(self.counts.total());
-        let fails = (self.failing).contains(&(operation, *self.counts.of(operation)));
+        let number = *self.counts.of(operation);
+        let names = [(None, self.counts.total()), (Some(operation), number)];
+        self.is_down = self.last_call.is_some_and(|last| names.contains(&last));
+        let fails = (self.failing).contains(&(operation, number));
         *self.counts.of(operation) += 1;
         self.counts.failures += u64::from(fails);
         Ok(match (self.is_down, fails) {

@@ -95,8 +95,12 @@ impl SimDisk {
 
     /// Lets `after` more calls pass, interrupts the next one and fails all that follow.
     pub fn lose_power(&self, after: u64) {
-        let faults = &mut self.state.lock().faults;
-        faults.last_call = Some(faults.counts.total() + after);
+        self.state.lock().faults.lose_power(None, after);
+    }
+
+    /// Like [`SimDisk::lose_power`], counting only calls of one kind.
+    pub fn lose_power_at(&self, operation: Operation, after: u64) {
+        self.state.lock().faults.lose_power(Some(operation), after);
     }
 
     /// Cancels the failures and the loss of power that have not happened yet.

@@ -13,6 +13,8 @@ pub(crate) struct RecordWriter {
     /// The offset in the file of the staging buffer's first byte.
     base: u64,
     filled: usize,
+    /// How much of that the file has already.
+    flushed: usize,
     /// How much of the file is known to have space.
     allocated: u64,
 }
@@ -26,6 +28,7 @@ impl RecordWriter {
             staging,
             base: offset,
             filled: 0,
+            flushed: 0,
             allocated: 0,
         }
     }
@@ -74,7 +77,8 @@ impl RecordWriter {
     /// Writes what is gathered. A partly used last block is written again by the next flush.
     pub fn flush(&mut self) -> Result<()> {
         let filled = self.filled;
-        if filled == 0 {
+        // Writing a block again for nothing could tear records that have been synced.
+        if filled == self.flushed {
             return Ok(());
         }
         self.pad();
@@ -83,6 +87,7 @@ impl RecordWriter {
         self.staging.copy_within(whole..filled, 0);
         self.base += whole as u64;
         self.filled = filled - whole;
+        self.flushed = self.filled;
         Ok(())
     }
 

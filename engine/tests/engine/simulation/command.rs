@@ -16,6 +16,21 @@ pub struct Verb {
     pub model: Option<fn(&mut Model, &Args) -> Result<Reply>>,
 }
 
+impl Verb {
+    pub const fn new(
+        name: &'static str,
+        weight: u32,
+        engine: fn(&mut Txn, &Args) -> Result<Reply>,
+    ) -> Self {
+        Self {
+            name,
+            weight,
+            engine,
+            model: None,
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub db: Db,
@@ -62,6 +77,13 @@ impl Args {
             values: vec![Bytes::new()],
             deadline: None,
         }
+    }
+
+    pub fn for_db(db: Db) -> Self {
+        Self::for_key(&Key {
+            db,
+            name: Bytes::new(),
+        })
     }
 
     pub fn value(&self) -> &Bytes {

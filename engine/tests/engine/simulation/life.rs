@@ -5,14 +5,16 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::{Context, Poll, Waker};
 
 use forebay_engine::io::Disk;
-use forebay_engine::{Attempt, End, Engine, Error, Fsync, Interest, Job, Kind, Options, Result};
+use forebay_engine::{
+    Attempt, Db, End, Engine, Error, Fsync, Interest, Job, Kind, Options, Result,
+};
 use pollster::block_on;
 
 use super::clients::{Blocked, Client, Snapshot};
 use super::command::{Args, Step};
 use super::history::Record;
 use super::reply::Reply;
-use super::verbs::{DELETE, MOVE, POP, POP_MANY};
+use super::verbs::{DELETE, FLUSH, MOVE, POP, POP_MANY};
 use super::workload::{skewed, tiny_options};
 use super::world::World;
 
@@ -36,7 +38,7 @@ pub struct Life<'a> {
 
 impl<'a> Life<'a> {
     /// Each with its usual weight.
-    const ACTIONS: [(usize, Action<'a>); 13] = [
+    const ACTIONS: [(usize, Action<'a>); 14] = [
         (100, Self::start_client),
         (100, Self::resume_client),
         (30, Self::acknowledge),
@@ -50,6 +52,7 @@ impl<'a> Life<'a> {
         (3, Self::request_checkpoint),
         (1, Self::checkpoint),
         (1, Self::reconfigure),
+        (1, Self::share_disk),
     ];
 
     pub fn new(world: &'a mut World, engine: Engine) -> Self {
@@ -210,8 +213,9 @@ impl<'a> Life<'a> {
         let ticket = self.world.history.last_ticket();
         match block_on(self.engine.durable(ticket)) {
             Err(Error::DiskFull(_)) => {
-                self.snapshots.clear();
-                self.clients.clear();
+                if self.world.is_squeezed {
+                    self.world.relieve_disk();
+                }
                 self.rest()?;
                 let outcome = block_on(self.engine.durable(ticket));
                 assert!(
@@ -349,6 +353,14 @@ impl<'a> Life<'a> {
         self.engine.reconfigure(&self.world.options)
     }
 
+    fn share_disk(&mut self) -> Result<()> {
+        match self.world.scenario.small_disk && self.world.rng.u8(..4) == 0 {
+            true => self.world.squeeze_disk(),
+            false => self.world.relieve_disk(),
+        }
+        Ok(())
+    }
+
     /// Pops or deletes everything, however full the disk is, and checks that the space returns.
     pub fn empty_the_store(mut self) {
         for key in Vec::from_iter(self.world.workload.keys().cloned()) {
@@ -364,6 +376,10 @@ impl<'a> Life<'a> {
                 self.acknowledge().unwrap();
             }
             self.execute_now(&Step::call(&DELETE, args)).unwrap();
+        }
+        for db in Db::all() {
+            self.execute_now(&Step::call(&FLUSH, Args::for_db(db)))
+                .unwrap();
         }
         self.acknowledge().unwrap();
         self.world.history.settle_all();

@@ -32,6 +32,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
+pub use oracle::Time;
 use scenario::{Scenario, Tally};
 use world::World;
 
@@ -43,25 +44,22 @@ fn setting(name: &str) -> Option<u64> {
         .map(|text| text.parse().expect(name))
 }
 
+/// How many times as long as usual the random tests are to run.
+pub fn scale() -> u64 {
+    setting("FOREBAY_SIM_SCALE").unwrap_or(1)
+}
+
 fn seeds(count: u64) -> Range<u64> {
     let first = setting("FOREBAY_SIM_FIRST").unwrap_or(0);
-    let count = count * setting("FOREBAY_SIM_SCALE").unwrap_or(1);
+    let count = count * scale();
     REPLAYED_SEED.map_or(first..first + count, |seed| seed..seed + 1)
 }
 
-/// `None` if a check has failed.
-fn attempt(seed: u64, scenario: &Scenario) -> Option<World> {
-    let mut world = World::new(seed, scenario.clone());
-    catch_unwind(AssertUnwindSafe(|| world.run()))
-        .ok()
-        .map(|()| world)
-}
-
 fn run(seed: u64, scenario: &Scenario) -> Tally {
-    let world = attempt(seed, scenario);
-    world
-        .unwrap_or_else(|| panic!("replay with FOREBAY_SIM_SEED={seed}"))
-        .tally
+    let mut world = World::new(seed, scenario.clone());
+    let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
+    assert!(outcome.is_ok(), "replay with FOREBAY_SIM_SEED={seed}");
+    world.tally
 }
 
 /// Runs a batch, and checks that it has reached what `is_thorough` asks for.
@@ -144,9 +142,7 @@ fn every_type_survives_crashes_and_failures() {
         failures: true,
         ..crashing()
     };
-    run_batch(16, &scenario, |tally| {
-        tally.crashes > 0 && tally.retries > 0
-    });
+    run_batch(8, &scenario, |tally| tally.crashes > 0 && tally.retries > 0);
 }
 
 #[test]

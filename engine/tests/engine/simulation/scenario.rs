@@ -4,7 +4,6 @@ use std::ops::AddAssign;
 use std::path::PathBuf;
 
 use forebay_engine::Backend;
-use forebay_engine::io::SyncSite;
 
 #[derive(Clone, Default)]
 pub struct Scenario {
@@ -24,8 +23,6 @@ pub struct Scenario {
     pub threads: bool,
     /// A real directory in place of the simulated disk.
     pub directory: Option<(PathBuf, Backend)>,
-    /// A sync that is to have no effect.
-    pub missing_sync: Option<SyncSite>,
 }
 
 /// Counts that show whether the runs reached what they are meant to test.

@@ -16,6 +16,7 @@ pub struct Workload {
     verbs: Vec<(&'static Verb, Option<usize>)>,
     /// By family.
     keys: Vec<Vec<Key>>,
+    pub summaries: Vec<&'static Verb>,
     value_bits: u32,
     batch_bits: u32,
     recent: Vec<Bytes>,
@@ -36,7 +37,7 @@ pub fn tiny_options(rng: &mut Rng) -> Options {
         } else {
             Fsync::EverySecond
         },
-        memory_bytes: 32 << 10 << rng.u32(0..6),
+        memory_bytes: 16 << 10 << skewed(rng, 3),
         offload_bytes: 8 << rng.u32(0..6),
         compression: rng.i32(0..2),
         segment_bytes: 64 << 10 << rng.u32(0..2),
@@ -75,8 +76,12 @@ impl Workload {
         Self {
             verbs,
             keys: families.iter().map(keys_of).collect(),
+            summaries: families
+                .iter()
+                .filter_map(|family| family.summary)
+                .collect(),
             value_bits: rng.u32(6..14),
-            batch_bits: rng.u32(3..9),
+            batch_bits: rng.u32(3..10),
             recent: vec![Bytes::new()],
             serial: 0,
             rng,

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use forebay_engine::io::{self, Access, Disk, Operation, SimDisk};
 use forebay_engine::{Attempt, Db, Engine, Environment, Error, Options, Result};
 
-use super::command::{Args, Key, Step};
+use super::command::{Args, Step};
 use super::history::History;
 use super::life::Life;
 use super::model::Model;
@@ -29,21 +29,20 @@ pub struct World {
     pub options: Options,
     /// Whether all that the last life wrote is still there.
     cache_survived: bool,
+    /// Whether another program has taken all the free space.
+    pub is_squeezed: bool,
 }
 
 impl World {
     pub fn new(seed: u64, scenario: Scenario) -> Self {
         let mut rng = Rng::with_seed(seed);
         let disk = SimDisk::new(rng.u64(..));
-        let mut options = Options::default();
-        match scenario.small_disk {
-            true if rng.bool() => options.disk_bytes = Some(SMALL_DISK_BYTES),
-            true => disk.set_capacity(SMALL_DISK_BYTES),
-            false => {}
-        }
-        if let Some(missing) = scenario.missing_sync.clone() {
-            disk.ignore_syncs(move |site| *site == missing);
-        }
+        let disk_bytes = (scenario.small_disk && rng.bool()).then_some(SMALL_DISK_BYTES);
+        let options = Options {
+            disk_bytes,
+            ..Options::default()
+        };
+
         if let Some(calls) = scenario.power_cut {
             disk.lose_power(calls);
         }
@@ -57,6 +56,7 @@ impl World {
             time: Time::default(),
             tally: Tally::default(),
             cache_survived: true,
+            is_squeezed: false,
             scenario,
             rng,
             disk,
@@ -66,12 +66,14 @@ impl World {
 
     pub fn run(&mut self) {
         let mut actions = self.scenario.actions;
+        self.relieve_disk();
         while actions > 0 {
             let engine = self.start();
             self.plan_faults(1);
             let ending = Life::new(self, engine).run(&mut actions);
             self.restart(ending.is_err());
         }
+        self.relieve_disk();
         self.disk.cancel_faults();
         (self.scenario.lifetime, self.scenario.failures) = (None, false);
         let engine = self.start();
@@ -121,22 +123,25 @@ impl World {
 
     /// The steps that list each database that is in use.
     pub fn listings(&self) -> Vec<Step> {
-        let listing = |db| {
-            Step::call(
-                &KEYS,
-                Args::for_key(&Key {
-                    db,
-                    name: "".into(),
-                }),
-            )
-        };
+        let listing = |db| Step::call(&KEYS, Args::for_db(db));
         Db::all().take(2).map(listing).collect()
     }
 
     /// Reads everything, and changes nothing.
     fn inspect(&self, engine: &Engine) -> Result<Vec<(Step, Reply)>> {
         let describe = |key| Step::call(&DESCRIBE, Args::for_key(key));
-        let reads = self.workload.keys().map(describe).chain(self.listings());
+
+        let summaries = self
+            .workload
+            .summaries
+            .iter()
+            .map(|verb| Step::call(verb, Args::for_db(Db::default())));
+        let reads = self
+            .workload
+            .keys()
+            .map(describe)
+            .chain(summaries)
+            .chain(self.listings());
         let run = |read: Step| {
             let reply = engine.lock().run(&mut Attempt::default(), |txn| {
                 txn.never_retry();
@@ -154,13 +159,22 @@ impl World {
         };
         self.disk.cancel_faults();
         let calls = 2 * lifetime / sooner;
-        self.disk.lose_power(self.rng.u64(..=calls));
+        // Reads are many, and crashes between them are all alike.
+        match self.rng.u8(..4) {
+            0 => self.disk.lose_power(self.rng.u64(..=calls)),
+            1 => self
+                .disk
+                .lose_power_at(Operation::Write, self.rng.u64(..=calls / 3)),
+            _ => self
+                .disk
+                .lose_power_at(Operation::Sync, self.rng.u64(..=calls / 8)),
+        }
         if self.scenario.failures {
             for _ in 0..skewed(&mut self.rng, 4) {
                 self.disk.fail(Operation::Read, self.rng.u64(..=calls / 2));
             }
-            self.disk.fail(Operation::Write, self.rng.u64(..=calls));
-            self.disk.fail(Operation::Sync, self.rng.u64(..=calls / 2));
+            self.disk.fail(Operation::Write, self.rng.u64(..=calls / 2));
+            self.disk.fail(Operation::Sync, self.rng.u64(..=calls / 6));
         }
     }
 
@@ -179,6 +193,26 @@ impl World {
         } else {
             self.disk.after_kill()
         };
+    }
+
+    pub fn squeeze_disk(&mut self) {
+        trace!("another program fills the disk");
+        self.is_squeezed = true;
+        self.disk
+            .set_capacity(self.disk.used_bytes().min(self.capacity_bytes()));
+    }
+
+    pub fn relieve_disk(&mut self) {
+        self.is_squeezed = false;
+        self.disk.set_capacity(self.capacity_bytes());
+    }
+
+    fn capacity_bytes(&self) -> u64 {
+        if self.scenario.small_disk && self.options.disk_bytes.is_none() {
+            SMALL_DISK_BYTES
+        } else {
+            1 << 40
+        }
     }
 
     /// Checks that an error has a cause in this scenario.

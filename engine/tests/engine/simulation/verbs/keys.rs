@@ -12,6 +12,7 @@ use crate::simulation::model::{Model, Object};
 
 pub const STRINGS: Family = Family {
     prefix: "string",
+    summary: None,
     verbs: &[
         Verb {
             name: "set",
@@ -66,6 +67,16 @@ pub const KEYS: Verb = Verb {
     }),
 };
 
+pub const FLUSH: Verb = Verb {
+    name: "flush",
+    weight: 1,
+    engine: |txn, a| reply(txn.flush(a.key.db)),
+    model: Some(|model, a| {
+        model.objects.retain(|key, _| key.db != a.key.db);
+        Ok(().into())
+    }),
+};
+
 pub const GENERIC: &[Verb] = &[
     DELETE,
     KEYS,
@@ -94,15 +105,7 @@ pub const GENERIC: &[Verb] = &[
         engine: |txn, a| reply(txn.copy(a.key.db, &a.key.name, a.other.db, &a.other.name, a.flag)),
         model: Some(|model, a| Ok(copy(model, a).into())),
     },
-    Verb {
-        name: "flush",
-        weight: 1,
-        engine: |txn, a| reply(txn.flush(a.key.db)),
-        model: Some(|model, a| {
-            model.objects.retain(|key, _| key.db != a.key.db);
-            Ok(().into())
-        }),
-    },
+    FLUSH,
     Verb {
         name: "swap",
         weight: 2,

@@ -72,6 +72,7 @@ pub const RANGE: Verb = Verb {
 
 pub const FAMILY: Family = Family {
     prefix: "list",
+    summary: None,
     verbs: &[
         Verb {
             name: "push",

@@ -2,10 +2,11 @@
 
 mod keys;
 mod lists;
+mod queues;
 
 use forebay_engine::{Kind, Result, Txn};
 
-pub use keys::{DELETE, KEYS};
+pub use keys::{DELETE, FLUSH, KEYS};
 pub use lists::{MOVE, POP, POP_MANY, RANGE};
 
 use super::command::{Args, Verb};
@@ -16,11 +17,13 @@ pub struct Family {
     /// How those keys' names start.
     pub prefix: &'static str,
     pub verbs: &'static [Verb],
+    /// Reads what the verbs store elsewhere.
+    pub summary: Option<&'static Verb>,
 }
 
 /// What the model knows.
 pub const MODELLED: &[Family] = &[lists::FAMILY, keys::STRINGS];
-pub const ALL: &[Family] = &[lists::FAMILY, keys::STRINGS];
+pub const ALL: &[Family] = &[lists::FAMILY, keys::STRINGS, queues::FAMILY];
 
 /// Verbs for keys of any type.
 pub const GENERIC: &[Verb] = keys::GENERIC;
