@@ -21,3 +21,8 @@ pub use programs::{binary, peer, repository};
 pub use reply::Reply;
 pub use server::{Port, Server, TINY};
 pub use wait::{PATIENCE, wait_for, wait_until};
+
+/// The seed of the random tests: 0, unless `FOREBAY_TEST_SEED` gives another.
+pub fn test_seed() -> u64 {
+    std::env::var("FOREBAY_TEST_SEED").map_or(0, |seed| seed.parse().expect("a number as seed"))
+}

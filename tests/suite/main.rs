@@ -20,5 +20,6 @@ mod operations;
 mod protocol;
 mod pubsub;
 mod recovery;
+mod scripts;
 mod tls;
 mod transactions;

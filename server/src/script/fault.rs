@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use mlua::{Error, IntoLua, Lua, Value};
 
-use super::{Digest, convert};
+use super::{Digest, convert, running};
 
 /// The name of the sandbox's own Lua in error messages.
 pub(super) const SANDBOX: &str = "sandbox";
@@ -31,6 +31,9 @@ pub(super) enum Fault {
     Reply(Bytes),
     #[error("{NO_MEMORY}")]
     OutOfMemory,
+    /// Lua's stack could not grow, for its own limit or for lack of memory.
+    #[error("too many values in one call")]
+    StackFull,
     /// The host has ended the script.
     #[error("the script was stopped")]
     Stopped,
@@ -57,7 +60,7 @@ impl Fault {
                 Fault::of(cause)
             }
             Error::MemoryError(_) => Fault::OutOfMemory,
-            Error::StackError => Fault::Plain("too many values in one call".into()),
+            Error::StackError => Fault::StackFull,
             _ => (error.downcast_ref().cloned()).unwrap_or_else(|| Fault::Plain(error.to_string())),
         }
     }
@@ -122,6 +125,9 @@ impl Report {
     /// Describes `error` while the stack that raised it still stands.
     pub fn new(lua: &Lua, error: &Value) -> mlua::Result<Report> {
         const LIBRARY_FRAMES_MAX: usize = 8;
+        const STACK_GROWTH_BYTES_MAX: usize = 256 << 10;
+        let memory_bytes = running::state(|state| state.memory_bytes);
+        let room_bytes = memory_bytes.saturating_sub(lua.used_memory());
         let position = (1..=LIBRARY_FRAMES_MAX).find_map(|level| Position::at(lua, level));
         let generic = |text: &[u8]| {
             // What Lua blames on a wrapper of the sandbox is the doing of the wrapper's caller.
@@ -137,6 +143,7 @@ impl Report {
             Value::Error(error) => match Fault::of(error) {
                 Fault::Reply(line) => Some(line.to_vec()),
                 Fault::OutOfMemory => None,
+                Fault::StackFull if room_bytes < STACK_GROWTH_BYTES_MAX => None,
                 fault => generic(fault.to_string().as_bytes()),
             },
             Value::Table(table) => match lua.coerce_string(table.raw_get("err")?)? {

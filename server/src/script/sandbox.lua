@@ -2,6 +2,7 @@
 --
 -- A script holds no table that outlives it: it sees each library through an empty table whose
 -- metatable is hidden. Whatever can catch an error asks first whether the script must end.
+-- luacheck: std lua51c, ignore 122
 
 ---@class Support
 ---@field compile fun(text: string, name: string, environment: table): function?, string?
@@ -82,7 +83,7 @@ end
 
 -- `table.insert` ignores metatables, and is too hot to wrap. It is lent on first use instead, and
 -- the views are emptied after a script that had it.
-table.insert = nil -- luacheck: ignore 122
+table.insert = nil
 setmetatable(table, {
   __index = function(library, name)
     if name ~= "insert" then return nil end
@@ -177,7 +178,7 @@ end
 -- Matching recurses on the C stack for each repetition and capture, with no limit.
 for _, name in ipairs({ "find", "match", "gmatch", "gfind", "gsub" }) do
   local original = string[name]
-  string[name] = function(text, pattern, third, fourth) -- luacheck: ignore 122
+  string[name] = function(text, pattern, third, fourth)
     if type(pattern) == "string" and #pattern > PATTERN_DEPTH_MAX and not (name == "find" and fourth) then
       local _, depth = gsub(pattern, "[?*+()-]", "")
       if depth > PATTERN_DEPTH_MAX then error("pattern too complex") end

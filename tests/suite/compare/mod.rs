@@ -8,6 +8,7 @@ mod hashes;
 mod keys;
 mod lists;
 mod pair;
+mod scripts;
 mod sets;
 mod sorted_sets;
 mod strings;
@@ -25,6 +26,7 @@ const ALL: &[&Family] = &[
     &hashes::HASHES,
     &sets::SETS,
     &sorted_sets::SORTED_SETS,
+    &scripts::SCRIPTS,
 ];
 
 #[test]

@@ -1,10 +1,10 @@
 //! Redis and forebay side by side, given the same commands.
 
 use std::collections::BTreeMap;
-use std::{env, thread};
+use std::thread;
 
 use fastrand::Rng;
-use forebay_tests::{Client, Reply, Server, words};
+use forebay_tests::{Client, Reply, Server, test_seed, words};
 
 use super::family::{Call, Family, Generator, equal};
 
@@ -17,9 +17,8 @@ const HISTORY_SHOWN: usize = 25;
 /// Rounds alternate between RESP2 and RESP3. After each, forebay is killed or stopped and started
 /// again, and all data is compared. `FOREBAY_TEST_SEED` chooses other commands.
 pub fn compare(families: &'static [&'static Family], flags: &str) {
-    let seed = env::var("FOREBAY_TEST_SEED").map_or(0, |s| s.parse().expect("a number as seed"));
     // Each set of flags gets commands of its own.
-    let rng = Rng::with_seed(flags.bytes().map(u64::from).sum::<u64>() ^ (seed << 32));
+    let rng = Rng::with_seed(flags.bytes().map(u64::from).sum::<u64>() ^ (test_seed() << 32));
     let mut generator = Generator { rng, families };
     let (redis, mut forebay) = (Server::redis(), Server::with_flags(flags));
     let mut wording = BTreeMap::new();

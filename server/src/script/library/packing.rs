@@ -189,6 +189,7 @@ fn unpack(call: Call) -> Result<MultiValue, Fault> {
         .checked_sub(1)
         .ok_or_else(|| Fault::Argument(3, "offset must be 1 or greater".into()))?;
     let too_short = || Fault::Argument(2, "data string too short".into());
+    data.get(offset..).ok_or_else(too_short)?;
     let (mut format, mut values) = (Format::new(&text), MultiValue::new());
     while let Some(Field {
         kind,
@@ -224,7 +225,7 @@ fn unpack(call: Call) -> Result<MultiValue, Fault> {
             }
         });
     }
-    values.push_back(Value::Number(offset as i64 as f64 + 1.0));
+    values.push_back(Value::Number(offset as f64 + 1.0));
     Ok(values)
 }
 
