@@ -11,6 +11,7 @@ mod pair;
 mod scripts;
 mod sets;
 mod sorted_sets;
+mod streams;
 mod strings;
 
 use forebay_tests::TINY;
@@ -27,6 +28,7 @@ const ALL: &[&Family] = &[
     &sets::SETS,
     &sorted_sets::SORTED_SETS,
     &scripts::SCRIPTS,
+    &streams::STREAMS,
 ];
 
 #[test]
