@@ -176,7 +176,7 @@ fn value(rng: &mut Rng) -> Vec<u8> {
 }
 
 /// None of these is a valid timeout or a near deadline.
-const BAD_ARGUMENTS: &str = " junk -1 1x nan 9223372036854775808 -9223372036854775808 1e999 0x";
+const BAD_ARGUMENTS: &str = " junk -1 1x nan 9223372036854775808 -9223372036854775808 1e9999 0x";
 
 /// A command ready to send.
 pub struct Call {
@@ -206,12 +206,32 @@ impl Generator {
             hit
         });
         let (family, rule) = drawn.expect("the lot is below the sum of the weights");
+        let mut call = self.instance(family, rule);
+        if rule.mangled && self.rng.u8(..12) == 0 {
+            self.mangle(&mut call.args);
+        }
+        call
+    }
+
+    /// An instance of the rule cut short at each place, and with each bad argument at each place.
+    pub fn bad_calls(&mut self, family: &Family, rule: &Rule) -> Vec<Call> {
+        const PLACES_MAX: usize = 12;
+        let Call { args, agreement } = self.instance(family, rule);
+        let mut variants = Vec::new();
+        for at in 1..=args.len().min(PLACES_MAX) {
+            variants.push(args[..at].to_vec());
+            let after = args.get(at + 1..).unwrap_or_default();
+            let replaced = |bad: &str| [&args[..at], &[bad.into()], after].concat();
+            variants.extend(BAD_ARGUMENTS.split(' ').map(replaced));
+        }
+        let calls = variants.into_iter().map(|args| Call { args, agreement });
+        calls.collect()
+    }
+
+    fn instance(&mut self, family: &Family, rule: &Rule) -> Call {
         let mut args = Vec::new();
         let words: Vec<_> = rule.template.split(' ').collect();
         self.expand(family, &words, &mut args);
-        if rule.mangled && self.rng.u8(..12) == 0 {
-            self.mangle(&mut args);
-        }
         let agreement = rule.agreement;
         Call { args, agreement }
     }

@@ -32,8 +32,9 @@ pub const KEYS: Family = Family {
         )
         .agreeing(same_scan)
         .never_mangled(),
-        rule(2, "EXPIRE <any-key> <seconds> [ NX|XX|GT|LT ] [ XX|GT ]"),
-        rule(1, "PEXPIRE <any-key> <millis> [ NX|XX|GT|LT ]"),
+        rule(1, "EXPIRE|PEXPIRE <any-key> <millis> [ NX|XX ]"),
+        // Mangling repeats a command, and which of two equal durations ends later is up to the clock.
+        rule(2, "EXPIRE <any-key> <seconds> [ NX|XX|GT|LT ] [ XX|GT ]").never_mangled(),
         rule(
             1,
             "EXPIREAT <any-key> <unix-seconds>|<unix-seconds>|1 [ NX|XX|GT|LT ]",

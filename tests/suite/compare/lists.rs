@@ -47,3 +47,34 @@ pub const LISTS: Family = Family {
 fn lists_alone() {
     compare(&[&LISTS], TINY);
 }
+
+/// Lists of a thousand elements or so, which with tiny chunks are trees of several levels.
+const LONG_LISTS: Family = Family {
+    key_prefix: "long",
+    slots: &[
+        ("job", |rng| format!("{:030}", rng.u32(..400)).into()),
+        ("far", |rng| decimal(rng.i32(-1000..1000))),
+        ("near-head", |rng| decimal(rng.u32(..80))),
+        ("near-tail", |rng| decimal(rng.i32(-80..0))),
+    ],
+    rules: &[
+        rule(14, "LPUSH|RPUSH <key> { { { <job> } } }"),
+        rule(4, "LPUSH|RPUSH <key> <value>"),
+        rule(6, "LPOP|RPOP <key> <near-head>"),
+        rule(4, "LTRIM <key> <near-head> <near-tail>").never_mangled(),
+        rule(1, "LRANGE <key> <far> <far>"),
+        rule(30, "LINDEX <key> <far>"),
+        rule(10, "LSET <key> <far> <job>|<value>").never_mangled(),
+        rule(2, "LINSERT <key> BEFORE|AFTER <job> <job>|<value>"),
+        rule(2, "LREM <key> 0|1|-2 <job>|<value>"),
+        rule(1, "LPOS <key> <job> RANK 1|3|-2 [ COUNT 0 ]"),
+        rule(6, "LMOVE <key> <key> LEFT|RIGHT LEFT|RIGHT"),
+        rule(1, "COPY <key> <key> REPLACE"),
+    ],
+    read_back: LISTS.read_back,
+};
+
+#[test]
+fn long_lists() {
+    compare(&[&LONG_LISTS], TINY);
+}

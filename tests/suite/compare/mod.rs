@@ -17,7 +17,7 @@ mod strings;
 use forebay_tests::TINY;
 
 use family::Family;
-use pair::compare;
+use pair::{compare, compare_refusals};
 
 const ALL: &[&Family] = &[
     // Keys of every type meet the commands of every other.
@@ -52,4 +52,9 @@ fn with_tiny_limits_the_thread_pool_and_everysec() {
         ALL,
         &format!("{TINY} --io-backend threads --appendfsync everysec"),
     );
+}
+
+#[test]
+fn with_bad_arguments_in_every_place() {
+    compare_refusals(ALL);
 }

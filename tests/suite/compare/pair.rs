@@ -10,6 +10,7 @@ use super::family::{Call, Family, Generator, equal};
 
 const ROUNDS: usize = 4;
 const BATCHES_PER_ROUND: usize = 120;
+const BAD_INSTANCES_PER_RULE: usize = 3;
 const HISTORY_SHOWN: usize = 25;
 
 /// Compares the replies to seeded random commands, with forebay started with `flags`.
@@ -17,9 +18,7 @@ const HISTORY_SHOWN: usize = 25;
 /// Rounds alternate between RESP2 and RESP3. After each, forebay is killed or stopped and started
 /// again, and all data is compared. `FOREBAY_TEST_SEED` chooses other commands.
 pub fn compare(families: &'static [&'static Family], flags: &str) {
-    // Each set of flags gets commands of its own.
-    let rng = Rng::with_seed(flags.bytes().map(u64::from).sum::<u64>() ^ (test_seed() << 32));
-    let mut generator = Generator { rng, families };
+    let mut generator = generator(families, flags);
     let (redis, mut forebay) = (Server::redis(), Server::with_flags(flags));
     let mut wording = BTreeMap::new();
     for round in 0..ROUNDS {
@@ -45,6 +44,37 @@ pub fn compare(families: &'static [&'static Family], flags: &str) {
             pair.pipeline(&generator.read_back());
         }
     }
+    assert_same_wording(wording);
+}
+
+/// Compares the replies to every command with bad arguments in every place.
+pub fn compare_refusals(families: &'static [&'static Family]) {
+    let mut generator = generator(families, "");
+    let (redis, forebay) = (Server::redis(), Server::start());
+    let mut pair = Pair::connect(&redis, &forebay, 2);
+    for family in families {
+        for rule in family.rules.iter().filter(|rule| rule.mangled) {
+            for _ in 0..BAD_INSTANCES_PER_RULE {
+                // Which of two faults is reported first depends on what the keys hold.
+                pair.pipeline(&[(); 10].map(|()| generator.call()));
+                pair.pipeline(&generator.bad_calls(family, rule));
+            }
+        }
+    }
+    assert_same_wording(std::mem::take(&mut pair.wording));
+}
+
+/// Each set of flags gets commands of its own.
+fn generator(families: &'static [&'static Family], flags: &str) -> Generator {
+    let rng = Rng::with_seed(flags.bytes().map(u64::from).sum::<u64>() ^ (test_seed() << 32));
+    Generator { rng, families }
+}
+
+/// Commands that both servers refused, but in other words, by command name and Redis's error.
+type Wording = BTreeMap<(Vec<u8>, Reply), String>;
+
+#[track_caller]
+fn assert_same_wording(wording: Wording) {
     let differences: Vec<_> = wording.into_values().collect();
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
@@ -69,9 +99,8 @@ struct Pair {
     redis: Client,
     forebay: Client,
     history: Vec<String>,
-    /// Commands that both refused, in other words. The data is still the same, so the run goes on
-    /// and reports them all at its end.
-    wording: BTreeMap<(Vec<u8>, Reply), String>,
+    /// These leave the data the same, so the run goes on and reports them all at its end.
+    wording: Wording,
 }
 
 impl Pair {
