@@ -8,6 +8,7 @@ mod clients;
 mod compare;
 mod crashes;
 mod disk;
+mod frameworks;
 mod harness;
 mod jobs;
 mod keys;

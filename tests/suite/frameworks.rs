@@ -1,0 +1,144 @@
+//! Real job frameworks run their jobs to the end, with nothing changed but the URL.
+//!
+//! Each application in `tests/frameworks` has three commands. `submit` enqueues jobs of every kind.
+//! `work` runs a worker with one slot. `report` waits until all jobs have ended, and prints their
+//! outcomes as the framework sees them.
+//!
+//! One job, the gate, holds the worker until the test lets it go on. At that moment some jobs are
+//! done, one is running and others wait, and that is when the server is killed. No pop is in flight
+//! then: a framework that fetches with BRPOP loses the job whose reply is lost, on any server.
+
+use std::fs;
+use std::process::Command;
+
+use forebay_tests::{Process, Server, peer, repository, stdout_of, wait_until};
+use tempfile::TempDir;
+
+struct Framework {
+    application: &'static str,
+    report: &'static [&'static str],
+}
+
+const CELERY: Framework = Framework {
+    application: "celery_app.py",
+    report: &[
+        "result: 144",
+        "chord: 285",
+        "countdown: True",
+        "retries: 2",
+        "failure: ValueError('no luck')",
+        "late ack: 'redelivered'",
+        "large: True",
+        "remote control: answered",
+    ],
+};
+
+const RQ: Framework = Framework {
+    application: "rq_app.py",
+    report: &[
+        "result: 144",
+        "large: 100000",
+        "retries: 3",
+        "dependent: 145",
+        "scheduled: True",
+        "failure: ValueError: no luck",
+        "left: 0",
+        "workers: 1",
+    ],
+};
+
+const BULLMQ: Framework = Framework {
+    application: "bullmq_app.js",
+    report: &[
+        "result: 144",
+        "flow: 14",
+        "delay: true",
+        "retries: 2",
+        "failure: no luck after 2",
+        "large: true",
+        "order: priority-1,priority-3,priority-5",
+        "progress events: 4",
+        "completed: 12, left: 0",
+        "workers: 1",
+    ],
+};
+
+const SIDEKIQ: Framework = Framework {
+    application: "sidekiq_app.rb",
+    report: &[
+        "large: 200000",
+        "result: 12",
+        "retries: 2",
+        "scheduled: true",
+        "dead: no luck",
+        "left: 0",
+        "workers: 1",
+    ],
+};
+
+impl Framework {
+    fn command(&self, verb: &str, server: &Server, folder: &TempDir) -> Command {
+        let mut command = match self.application.rsplit_once('.') {
+            Some((_, "py")) => Command::new(peer("python/bin/python")),
+            Some((_, "js")) => Command::new("node"),
+            _ => Command::new("ruby"),
+        };
+        command
+            .arg(repository().join("tests/frameworks").join(self.application))
+            .arg(verb)
+            .current_dir(folder)
+            .env("REDIS_URL", server.url())
+            .env("NODE_PATH", peer("node/node_modules"))
+            // The colon keeps the system's gems on the path.
+            .env("GEM_PATH", format!("{}:", peer("gems").display()));
+        command
+    }
+
+    fn submit(&self, server: &Server) {
+        stdout_of(&mut self.command("submit", server, &TempDir::new().unwrap()));
+    }
+
+    fn finish(&self, server: &mut Server, at_the_gate: fn(&mut Server)) {
+        let folder = TempDir::new().unwrap();
+        let mut worker = Process::spawn(&mut self.command("work", server, &folder));
+        wait_until("the worker to reach the gate", || {
+            assert_eq!(worker.exit_status(), None);
+            folder.path().join("gate-reached").exists()
+        });
+        at_the_gate(server);
+        fs::write(folder.path().join("gate-open"), "").unwrap();
+
+        let mut report = Process::spawn(&mut self.command("report", server, &folder));
+        assert!(report.wait().success());
+        assert_eq!(report.log().lines().collect::<Vec<_>>(), self.report);
+    }
+
+    fn run(&self, at_the_gate: fn(&mut Server)) {
+        let mut server = Server::start();
+        self.submit(&server);
+        self.finish(&mut server, at_the_gate);
+    }
+}
+
+macro_rules! test_framework {
+    ($name:ident, $framework:ident) => {
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn runs_its_jobs() {
+                $framework.run(|_| {});
+            }
+
+            #[test]
+            fn runs_its_jobs_across_a_crash() {
+                $framework.run(Server::crash_and_restart);
+            }
+        }
+    };
+}
+
+test_framework!(celery, CELERY);
+test_framework!(rq, RQ);
+test_framework!(bullmq, BULLMQ);
+test_framework!(sidekiq, SIDEKIQ);
