@@ -81,9 +81,18 @@ impl Txn<'_> {
 
     /// Gives an object a slot.
     pub(super) fn add(&mut self, space: Space, open: Box<Open>) -> Handle {
-        let place = Place {
-            table: self.keyspace.map[space.index()],
-            slot: self.keyspace.table_of(space).vacancy(),
+        let table = self.keyspace.map[space.index()];
+        let place = match self.books.unit.undo.last() {
+            // A key that is overwritten keeps its slot, or a scan in progress could miss it.
+            Some(Undo::Destroyed(place, old))
+                if place.table == table && *old.key() == *open.key =>
+            {
+                *place
+            }
+            _ => Place {
+                table,
+                slot: self.keyspace.table_of(space).vacancy(),
+            },
         };
         self.touch(place);
         self.books.interests.note_change(space, &open.key);
