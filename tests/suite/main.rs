@@ -5,6 +5,7 @@
 mod access;
 mod blocking;
 mod clients;
+mod collections;
 mod compare;
 mod crashes;
 mod disk;
@@ -22,5 +23,6 @@ mod protocol;
 mod pubsub;
 mod recovery;
 mod scripts;
+mod strings;
 mod tls;
 mod transactions;

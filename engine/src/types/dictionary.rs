@@ -263,3 +263,46 @@ impl Txn<'_> {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Db, Engine, Options};
+
+    #[test]
+    fn a_scan_gets_past_names_that_share_a_hash() {
+        // Whatever is followed by its own checksum has one and the same checksum.
+        let colliding = (0..200).map(|n| [&[n][..], &crc32c::crc32c(&[n]).to_le_bytes()].concat());
+        let mut members: Vec<_> = colliding.chain((0..200).map(|n| vec![n])).collect();
+        assert_eq!(
+            hashed(&members[0])[..HASH_BYTES],
+            hashed(&members[1])[..HASH_BYTES]
+        );
+
+        let directory = tempfile::tempdir().unwrap();
+        let (engine, db) = (
+            Engine::open(&directory, Options::default()).unwrap(),
+            Db::default(),
+        );
+        let added =
+            engine.transact(|txn| txn.set_add(db, b"set", members.iter().map(Vec::as_slice)));
+        assert_eq!(added.unwrap(), 400);
+        let mut step = Step {
+            cursor: 0,
+            count: 3,
+            filter: &|_| true,
+        };
+        let mut seen = Vec::new();
+        while step.cursor != 0 || seen.is_empty() {
+            let page = engine
+                .transact(|txn| txn.set_scan(db, b"set", step))
+                .unwrap();
+            seen.extend(page.items);
+            step.cursor = page.cursor;
+            assert!(seen.len() <= members.len());
+        }
+        seen.sort();
+        members.sort();
+        assert_eq!(seen, members);
+    }
+}
