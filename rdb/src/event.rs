@@ -179,6 +179,11 @@ impl Fields {
         })
     }
 
+    /// Each name with its value.
+    pub fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.iter().step_by(2).zip(self.iter().skip(1).step_by(2))
+    }
+
     /// The size of all names and values together.
     pub fn bytes(&self) -> usize {
         self.bytes.len()

@@ -13,7 +13,6 @@
 pub mod command;
 pub mod config;
 pub mod daemon;
-pub mod glob;
 mod http;
 pub mod log;
 mod memory;

@@ -119,7 +119,9 @@ impl Checkpointer {
                 .remove(FileName::Checkpoint(old.checkpoint_number))?;
         }
         count(&shared.directory.counters.checkpoints, 1);
-        reclaimer.accept(garbage);
+        if !shared.state.lock().books.is_importing {
+            reclaimer.accept(garbage);
+        }
         reclaimer.free(shared)?;
         answer(shared, request, Ok(()));
         Ok(true)
@@ -232,7 +234,7 @@ impl Run {
         cold::finish_before(shared, cold_limit)?;
         if self.manifest.checkpoint_bytes == 0 {
             self.manifest.checkpoint_bytes =
-                ballast.spend_on(|| self.writer.finish(&self.unwritten))?;
+                ballast.spend_on(|| self.writer.finish(&self.unwritten, &self.manifest))?;
         }
         if self.manifest.full_bytes == 0 {
             self.manifest.full_bytes = self.manifest.checkpoint_bytes;

@@ -166,6 +166,12 @@ impl Background {
         self.signals.0[job as usize].raise();
     }
 
+    /// Runs `work` while no checkpoint is published and no segment is freed or compacted.
+    pub fn with_files_at_rest<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _storage = self.storage.lock();
+        work()
+    }
+
     pub fn wake_all(&self) {
         Job::ALL.into_iter().for_each(|job| self.wake(job));
         self.answers.notify(usize::MAX);

@@ -12,6 +12,9 @@ const ACCOUNT: u8 = 2;
 /// A record that was written for this checkpoint, after its accounts were taken.
 const BIRTH: u8 = 3;
 
+/// Only a record with a single change is longer.
+const RECORD_BYTES_MAX: usize = 256;
+
 /// Changes on their way to the file.
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -48,6 +51,52 @@ impl Changes {
     }
 }
 
+/// One decoded change.
+enum Change<'a> {
+    Slot(Place, &'a [u8]),
+    Account(SegmentId, &'a [u8]),
+    Birth(Address),
+}
+
+impl<'a> Change<'a> {
+    #[inline]
+    fn decode(input: &mut Decoder<'a>) -> Option<Self> {
+        Some(match input.byte()? {
+            SLOT => {
+                let (table, slot) = (input.number()?, input.number()?);
+                Self::Slot(Place { table, slot }, input.counted()?)
+            }
+            ACCOUNT => Self::Account(SegmentId(input.varint()?), input.counted()?),
+            BIRTH => Self::Birth(Address::decode(input)?),
+            _ => return None,
+        })
+    }
+}
+
+/// Cuts whole changes into the payloads of records. Damage costs a record, so they are short.
+pub(super) fn split(mut changes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (mut rest, mut len) = (Decoder(changes), 0);
+        while Change::decode(&mut rest).is_some() {
+            let longer = changes.len() - rest.0.len();
+            if len > 0 && longer > RECORD_BYTES_MAX {
+                break;
+            }
+            len = longer;
+        }
+        changes.split_off(..len).filter(|_| len > 0)
+    })
+}
+
+/// The names of the keys in a damaged payload, as far as it can be followed.
+pub(crate) fn guess_keys(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut input = Decoder(payload);
+    std::iter::from_fn(move || Change::decode(&mut input)).filter_map(|change| match change {
+        Change::Slot(_, encoding) => Decoder(encoding).counted(),
+        _ => None,
+    })
+}
+
 /// Applies encoded changes. `None` means that they are malformed.
 pub(super) fn apply(
     changes: &[u8],
@@ -56,10 +105,9 @@ pub(super) fn apply(
 ) -> Option<()> {
     let mut input = Decoder(changes);
     while !input.is_empty() {
-        match input.byte()? {
-            SLOT => {
-                let (table, slot) = (keyspace.table_mut(input.number()?), input.number()?);
-                let encoding = input.counted()?;
+        match Change::decode(&mut input)? {
+            Change::Slot(Place { table, slot }, encoding) => {
+                let table = keyspace.table_mut(table);
                 if table.is_occupied(slot) {
                     table.remove(slot);
                 }
@@ -68,17 +116,11 @@ pub(super) fn apply(
                     table.insert(slot, Slot::Closed(encoding.into()));
                 }
             }
-            ACCOUNT => {
-                let (id, encoding) = (SegmentId(input.varint()?), input.counted()?);
-                let account = if encoding.is_empty() {
-                    None
-                } else {
-                    Some(Account::decode(&mut Decoder(encoding))?)
-                };
-                liveness.replace(id, account);
+            Change::Account(id, []) => liveness.replace(id, None),
+            Change::Account(id, encoding) => {
+                liveness.replace(id, Some(Account::decode(&mut Decoder(encoding))?));
             }
-            BIRTH => liveness.retain(Address::decode(&mut input)?),
-            _ => return None,
+            Change::Birth(address) => liveness.retain(address),
         }
     }
     Some(())

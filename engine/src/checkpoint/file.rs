@@ -1,7 +1,7 @@
 //! Writes and loads checkpoint files.
 
 use super::{Manifest, changes};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::io::{AlignedBuf, Caching, Mode};
 use crate::keyspace::Keyspace;
 use crate::log::format::{
@@ -54,47 +54,66 @@ impl CheckpointWriter {
 
     /// Adds whole changes. It may be called again after a full disk.
     pub fn append(&mut self, changes: &[u8]) -> Result<()> {
-        self.add(RecordKind::Commit, changes)
+        self.add(changes, 0)
     }
 
-    /// Syncs, and returns the file's length. It may be called again after a full disk.
-    pub fn finish(&mut self, changes: &[u8]) -> Result<u64> {
-        self.add(RecordKind::PaddedCommit, changes)?;
+    /// Adds the last changes and a copy of the manifest, from which a repair can replace a lost
+    /// one. Syncs, and returns the file's length. It may be called again after a full disk.
+    pub fn finish(&mut self, changes: &[u8], manifest: &Manifest) -> Result<u64> {
+        let copy = manifest.encode();
+        self.add(changes, span(copy.len()))?;
+        self.records
+            .append(RecordHeader::new(RecordKind::PaddedCommit, 0, &copy), &copy)?;
         self.records.pad();
         self.records.flush()?;
         self.records.file.sync()?;
         Ok(self.records.offset())
     }
 
-    fn add(&mut self, kind: RecordKind, changes: &[u8]) -> Result<()> {
-        self.records.reserve(span(changes.len()))?;
-        self.records
-            .append(RecordHeader::new(kind, 0, changes), changes)
+    fn add(&mut self, changes: &[u8], spare_bytes: usize) -> Result<()> {
+        let payloads: Vec<_> = changes::split(changes).collect();
+        let bytes: usize = payloads.iter().map(|payload| span(payload.len())).sum();
+        self.records.reserve(bytes + spare_bytes)?;
+        payloads.into_iter().try_for_each(|payload| {
+            self.records
+                .append(RecordHeader::new(RecordKind::Commit, 0, payload), payload)
+        })
     }
 }
 
-/// Loads the checkpoint that `manifest` names.
+/// Reads a checkpoint file from its first record.
+pub(crate) fn scanner(directory: &Directory, number: u64) -> Result<Scanner> {
+    let file = directory.open(FileName::Checkpoint(number), Mode::Read)?;
+    let header = FileHeader::read(&file, &[Role::Checkpoint], number)?;
+    Scanner::new(file, header.salt, FIRST_OFFSET.into())
+}
+
+/// Loads the checkpoint that `manifest` names. `on_damage` either fails, or moves the scanner on.
 pub(crate) fn load(
     directory: &Directory,
     manifest: &Manifest,
     keyspace: &mut Keyspace,
     liveness: &mut Liveness,
+    mut on_damage: impl FnMut(Error, &mut Scanner) -> Result<()>,
 ) -> Result<()> {
     keyspace.map = manifest.spaces;
     keyspace.table_mut(manifest.spaces.into_iter().max().unwrap_or_default());
     if manifest.checkpoint_number == 0 {
         return Ok(());
     }
-    let file = directory.open(FileName::Checkpoint(manifest.checkpoint_number), Mode::Read)?;
-    let header = FileHeader::read(&file, &[Role::Checkpoint], manifest.checkpoint_number)?;
-    let mut scanner = Scanner::new(file, header.salt, FIRST_OFFSET.into())?;
+    let mut scanner = scanner(directory, manifest.checkpoint_number)?;
     while scanner.offset < manifest.checkpoint_bytes {
-        let at = scanner.file.at(scanner.offset);
-        let Some(record) = scanner.next()? else {
-            return Err(at.damaged("a checkpoint record fails its checksum"));
+        let offset = scanner.offset;
+        let problem = match scanner.next()? {
+            None => "a checkpoint record fails its checksum",
+            Some(copy) if copy.header.kind == RecordKind::PaddedCommit => continue,
+            Some(record) => match changes::apply(record.payload, keyspace, liveness) {
+                Some(()) => continue,
+                None => "a checkpoint record is malformed",
+            },
         };
-        changes::apply(record.payload, keyspace, liveness)
-            .ok_or_else(|| at.damaged("a checkpoint record is malformed"))?;
+        scanner.offset = offset;
+        on_damage(scanner.file.at(offset).damaged(problem), &mut scanner)?;
     }
     liveness.take_changes(false, |_, _| {});
     Ok(())

@@ -36,7 +36,7 @@ impl Manifest {
         manifest.ok_or_else(|| at.damaged("the manifest fails its checksum"))
     }
 
-    fn decode(mut input: Decoder) -> Option<Self> {
+    pub fn decode(mut input: Decoder) -> Option<Self> {
         Some(Self {
             checkpoint_number: input.varint()?,
             checkpoint_bytes: input.varint()?,
@@ -50,8 +50,7 @@ impl Manifest {
         })
     }
 
-    /// Replaces the manifest durably. All the files that it names must be synced.
-    pub fn publish(&self, directory: &Directory) -> Result<()> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         let mut payload = Vec::new();
         let fields = [
             self.checkpoint_number,
@@ -64,6 +63,12 @@ impl Manifest {
             .into_iter()
             .chain(self.spaces.map(u64::from))
             .for_each(|field| payload.varint(field));
+        payload
+    }
+
+    /// Replaces the manifest durably. All the files that it names must be synced.
+    pub fn publish(&self, directory: &Directory) -> Result<()> {
+        let payload = self.encode();
         directory.with_draft(|draft| {
             let file = directory.open(draft, Mode::Create(Caching::Direct))?;
             let header = FileHeader::new(Role::Manifest, 0, directory.secret());

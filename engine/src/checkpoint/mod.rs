@@ -8,6 +8,6 @@ mod changes;
 mod file;
 mod manifest;
 
-pub(crate) use changes::Changes;
-pub(crate) use file::{CheckpointWriter, load};
+pub(crate) use changes::{Changes, guess_keys};
+pub(crate) use file::{CheckpointWriter, load, scanner};
 pub(crate) use manifest::Manifest;

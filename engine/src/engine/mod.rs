@@ -1,7 +1,8 @@
 //! The handle that programs hold, and what its threads share.
 
+pub(crate) mod backup;
 mod commit;
-mod recovery;
+pub(crate) mod recovery;
 mod retry;
 mod session;
 mod stats;
@@ -167,7 +168,11 @@ impl Engine {
     /// Like [`Engine::open`], on any disk and clock.
     pub fn open_on(environment: Environment, options: Options) -> Result<Self> {
         options.validate()?;
-        let shared = recovery::recover(environment, options)?;
+        Self::start(recovery::recover(environment, options)?)
+    }
+
+    /// Starts the threads of a store that has been recovered.
+    pub(crate) fn start(shared: Arc<Shared>) -> Result<Self> {
         let owner = Arc::new(Owner {
             shared: shared.clone(),
             threads: Mutex::default(),

@@ -26,7 +26,7 @@ use crate::store::{Attempt, Books, State, Txn};
 const SEGMENTS_PER_DISK_MIN: u64 = 32;
 const BALLAST_SEGMENTS: u64 = 3;
 
-pub(super) fn recover(environment: Environment, options: Options) -> Result<Arc<Shared>> {
+pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Shared>> {
     let Environment {
         disk,
         clock,
@@ -49,7 +49,13 @@ pub(super) fn recover(environment: Environment, options: Options) -> Result<Arc<
     let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
     let manifest = open_manifest(&directory, writable, &keyspace, now_ms)?;
     let mut liveness = Liveness::default();
-    checkpoint::load(&directory, &manifest, &mut keyspace, &mut liveness)?;
+    checkpoint::load(
+        &directory,
+        &manifest,
+        &mut keyspace,
+        &mut liveness,
+        |damage, _| Err(damage),
+    )?;
     let files = survey_files(&directory, &manifest, &mut liveness, writable)?;
 
     let signals = Signals::default();
@@ -152,7 +158,7 @@ pub(super) fn recover(environment: Environment, options: Options) -> Result<Arc<
 }
 
 /// Writes what a replay has spilled. On a full disk it stays in RAM.
-fn write_cold(state: &mut State, writer: &mut ColdWriter) -> Result<()> {
+pub(crate) fn write_cold(state: &mut State, writer: &mut ColdWriter) -> Result<()> {
     while state.ledger.cold.spilled_bytes as usize > state.books.memory.unwritten_share() / 2 {
         let batch = state.ledger.cold.peek(SegmentId(u64::MAX));
         match writer.write(&batch, 0) {
@@ -164,8 +170,20 @@ fn write_cold(state: &mut State, writer: &mut ColdWriter) -> Result<()> {
     Ok(())
 }
 
+/// Makes an empty segment, which gives the journal a place to start from.
+pub(crate) fn start_journal(directory: &Directory, number: u32) -> Result<Position> {
+    let id = SegmentId::hot(number);
+    directory.with_draft(|draft| {
+        let file = directory.open(draft, Mode::Create(Caching::Direct))?;
+        FileHeader::new(Role::Journal, id.0, directory.secret()).write(&file)?;
+        file.sync()?;
+        directory.rename(draft, FileName::Segment(id))
+    })?;
+    Ok(Position::new(number, FIRST_OFFSET))
+}
+
 /// Reads the manifest, or makes the first one in a directory that holds no store.
-fn open_manifest(
+pub(crate) fn open_manifest(
     directory: &Directory,
     writable: bool,
     empty: &Keyspace,
@@ -201,11 +219,7 @@ fn open_manifest(
     names
         .into_iter()
         .try_for_each(|name| directory.remove(name))?;
-    // An empty first segment gives the journal a place to start from.
-    let file = directory.open(FileName::Segment(first), Mode::Create(Caching::Direct))?;
-    FileHeader::new(Role::Journal, first.0, directory.secret()).write(&file)?;
-    file.sync()?;
-    let journal_start = Position::new(0, FIRST_OFFSET);
+    let journal_start = start_journal(directory, 0)?;
     let manifest = Manifest {
         checkpoint_number: 0,
         checkpoint_bytes: 0,
@@ -219,7 +233,7 @@ fn open_manifest(
 
 /// Checks that every segment with live records exists, syncs the journal so that what a replay
 /// reads stays true, and removes the files that nothing refers to. Returns the segments' lengths.
-fn survey_files(
+pub(crate) fn survey_files(
     directory: &Directory,
     manifest: &Manifest,
     liveness: &mut Liveness,

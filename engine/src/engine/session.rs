@@ -104,6 +104,8 @@ impl Drop for Session<'_> {
         } else if std::thread::panicking() {
             // A transaction may have been left half done.
             shared.stop(Error::invalid("a transaction panicked"));
+        } else {
+            self.between(&mut Attempt::default(), |txn| txn.close_idle());
         }
         self.state = None;
         shared.fetcher.prefetch(&mut self.hints);

@@ -39,6 +39,13 @@ impl Account {
         u32::from(self.is_live(slot)) + self.extra_owners.get(&slot).copied().unwrap_or(0)
     }
 
+    /// Whether both accounts give each record the same number of owners.
+    pub fn has_same_owners(&self, other: &Self) -> bool {
+        let mut slots = 0..self.slots.max(other.slots);
+        (self.live_slots, self.live_bytes) == (other.live_slots, other.live_bytes)
+            && slots.all(|slot| self.owners(slot) == other.owners(slot))
+    }
+
     /// An estimate of what compaction would free.
     pub fn wasted_bytes(&self) -> u64 {
         let dead_bytes = self.held_bytes.saturating_sub(self.live_bytes);

@@ -20,7 +20,7 @@ mod tree;
 
 pub(crate) use entry::{Content, Entry, Packed, Summary, Tag};
 pub(crate) use lookup::Survey;
-pub(crate) use node::Node;
+pub(crate) use node::{Body, Node};
 use pack::Pack;
 use tree::Tree;
 
@@ -94,6 +94,15 @@ impl Sequence {
 
     pub fn summary(&self) -> Summary {
         self.front.summary + self.middle.summary + self.back.summary
+    }
+
+    /// The left pack, the roots of the tree, and the right pack.
+    pub fn pieces(&self) -> (Packed<'_>, &[Node], Packed<'_>) {
+        (
+            Packed(self.front.bytes()),
+            &self.middle.roots,
+            Packed(self.back.bytes()),
+        )
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -85,6 +85,11 @@ impl Node {
         }
     }
 
+    /// The start of the first entry's tag.
+    pub fn first_tag(&self) -> &[u8] {
+        &self.first_tag
+    }
+
     /// The body, read if need be but not kept.
     pub fn read(&self, reader: &mut Reader) -> Result<Body> {
         match (&self.body, self.home) {

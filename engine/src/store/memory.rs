@@ -77,6 +77,12 @@ impl Memory {
 impl Txn<'_> {
     /// Does a bounded amount of closing and spilling. Only between transactions.
     pub(crate) fn relieve_memory(&mut self) {
+        self.close_idle();
+        self.spill();
+    }
+
+    /// Closes the keys that were opened longest ago, which needs no disk.
+    pub(crate) fn close_idle(&mut self) {
         let memory = &mut self.books.memory;
         let open_max = (memory.budget >> 15).clamp(4, 4096);
         while memory.opened.len() > open_max {
@@ -86,7 +92,10 @@ impl Txn<'_> {
             self.keyspace.table_mut(place.table).close(place.slot);
         }
         memory.opened.shrink_to(2 * open_max);
+    }
 
+    fn spill(&mut self) {
+        let memory = &mut self.books.memory;
         let (share, unwritten_share) = (memory.keyspace_share(), memory.unwritten_share());
         let step = STEP_BYTES.min(share / 16);
         let mut resident = self.keyspace.heap_bytes();

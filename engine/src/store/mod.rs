@@ -30,6 +30,7 @@ pub use entries::{Entries, Item};
 pub(crate) use hold::Hold;
 pub use interests::{Interest, Served, Waiter, WaiterId, Watch};
 pub(crate) use memory::Memory;
+pub(crate) use operation::Operation;
 pub(crate) use room::{Growth, Room};
 pub use scan::Search;
 pub(crate) use scan::{LongScan, Matches};
@@ -67,6 +68,8 @@ pub(crate) struct Books {
     pub expired_keys: u64,
     /// Set when the timer thread has work sooner than it expects.
     pub timers_due: bool,
+    /// During an import the journal takes only values, and no segment is freed or compacted.
+    pub is_importing: bool,
     unit: undo::Unit,
     serial: u64,
 }
@@ -87,6 +90,7 @@ impl Books {
             random: fastrand::Rng::with_seed(seed),
             expired_keys: 0,
             timers_due: false,
+            is_importing: false,
             unit: undo::Unit::default(),
             serial: 0,
             options,

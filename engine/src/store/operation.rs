@@ -151,7 +151,7 @@ impl Txn<'_> {
             0
         };
         ledger.work_mut().add_operation(entry_bytes);
-        if !self.journaled {
+        if !self.journaled || self.books.is_importing {
             return;
         }
         // Each commit stands alone.
@@ -191,7 +191,11 @@ impl Txn<'_> {
 
     /// `None` if the operation cannot have been made in this state.
     #[inline]
-    fn apply(&mut self, operation: Operation, selected: &mut Option<Handle>) -> Option<Result<()>> {
+    pub(crate) fn apply(
+        &mut self,
+        operation: Operation,
+        selected: &mut Option<Handle>,
+    ) -> Option<Result<()>> {
         if let Operation::Create { space, key, .. }
         | Operation::Rename { space, key }
         | Operation::Copy { space, key } = operation

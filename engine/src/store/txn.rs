@@ -21,7 +21,7 @@ pub struct Txn<'a> {
     pub(super) written: bool,
     pub(super) lenient: bool,
     /// False in a replay, whose changes are in the journal already.
-    pub(super) journaled: bool,
+    pub(crate) journaled: bool,
 }
 
 impl<'a> Txn<'a> {

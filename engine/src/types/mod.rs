@@ -1,6 +1,7 @@
 //! The typed API: what each type keeps in its sequences, and its operations.
 
 mod algebra;
+pub(crate) mod anatomy;
 mod batch;
 mod dictionary;
 mod hash;
@@ -17,6 +18,7 @@ pub use algebra::{Aggregate, Combination, Operator};
 pub use batch::Allowance;
 pub use dictionary::{Page, Step};
 pub use list::ListInfo;
+pub(crate) use list::{ELEMENTS, stamp, stamped_ms};
 pub use queue::{Claim, HeldJob, Holding, ID_WINDOW_MS, Policy, Push, QueueInfo, Receipt};
 pub use sample::Sample;
 pub use sorted_set::{Edge, Rescored, Rescoring, Scored, Selection, Span};

@@ -6,6 +6,7 @@ mod damage;
 mod disk;
 mod full_disk;
 mod lock;
+mod offline;
 mod simulation;
 mod store;
 mod syncs;

@@ -151,7 +151,7 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
         Some((.., reason)) => Verdict::Refused(reason),
         None if INERT
             .iter()
-            .any(|pattern| crate::glob::matches(pattern.as_bytes(), name.as_bytes())) =>
+            .any(|pattern| forebay_engine::glob::matches(pattern.as_bytes(), name.as_bytes())) =>
         {
             Verdict::Ignored
         }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{Client, Message};
-use crate::glob;
+use forebay_engine::glob;
 
 /// The three separate kinds of subscription.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

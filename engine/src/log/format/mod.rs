@@ -10,6 +10,6 @@ mod writer;
 pub use header::FORMAT_VERSION;
 pub(crate) use header::{FIRST_OFFSET, FileHeader, Role};
 pub(crate) use packed::{Compressor, PackedWriter, Segment};
-pub(crate) use record::{Record, RecordHeader, RecordKind, SLOTS_MAX, span};
+pub(crate) use record::{Record, RecordHeader, RecordKind, SLOTS_MAX, salted_crc, span};
 pub(crate) use scanner::Scanner;
 pub(crate) use writer::RecordWriter;

@@ -3,6 +3,7 @@
 //! Cold segments and compacted segments are *packed*: their records may be compressed and
 //! missing, so an index gives each slot's offset. That is how addresses survive compaction.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
@@ -93,6 +94,39 @@ impl Segment {
         self.file.read(start, (end - start) as usize, |bytes| {
             self.decode(address, start, bytes)
         })?
+    }
+}
+
+impl<'a> Record<'a> {
+    /// The address of a data record that is in this segment.
+    pub fn address(&self, segment: SegmentId) -> Option<Address> {
+        let (slot, offset) = (self.header.slot, self.offset as u32);
+        Some(Address {
+            segment,
+            slot,
+            offset,
+            len: self.data_len()?,
+        })
+    }
+
+    /// The length of a data record before compression.
+    fn data_len(&self) -> Option<u32> {
+        match self.header.kind {
+            RecordKind::Data => Some(self.header.len),
+            RecordKind::Compressed => zstd::zstd_safe::get_frame_content_size(self.payload)
+                .ok()??
+                .try_into()
+                .ok(),
+            _ => None,
+        }
+    }
+
+    /// What a data record holds.
+    pub fn data(&self) -> Option<Cow<'a, [u8]>> {
+        match self.header.kind {
+            RecordKind::Data => Some(self.payload.into()),
+            _ => decompress(self.payload, self.data_len()? as usize).map(Cow::Owned),
+        }
     }
 }
 

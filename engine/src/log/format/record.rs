@@ -89,7 +89,7 @@ impl RecordHeader {
     }
 }
 
-fn salted_crc(fields: &[u8], salt: u64, offset: u64) -> u32 {
+pub(crate) fn salted_crc(fields: &[u8], salt: u64, offset: u64) -> u32 {
     let mut message = [0; 28];
     message[..8].copy_from_slice(&salt.to_le_bytes());
     message[8..16].copy_from_slice(&offset.to_le_bytes());

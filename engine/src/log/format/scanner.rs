@@ -1,7 +1,7 @@
 //! Reads a file's records in order.
 
 use super::{Record, RecordHeader};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::log::NamedFile;
 
 const WINDOW_BYTES: usize = 512 << 10;
@@ -39,6 +39,31 @@ impl Scanner {
         self.fill(RecordHeader::BYTES + header.len as usize)?;
         let bytes = &self.window[(offset - self.window_offset) as usize..];
         Ok(Record::decode(bytes, salt, offset).inspect(|record| self.offset = record.end()))
+    }
+
+    /// The header at the offset if it is intact, whatever became of its payload.
+    pub fn header(&mut self) -> Result<Option<RecordHeader>> {
+        let (salt, offset) = (self.salt, self.offset);
+        Ok(RecordHeader::decode(
+            self.fill(RecordHeader::BYTES)?,
+            salt,
+            offset,
+        ))
+    }
+
+    /// Visits every whole record from the offset on, passing over damage.
+    pub fn for_each_intact<E: From<Error>>(
+        &mut self,
+        mut visit: impl FnMut(Record<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        loop {
+            while let Some(record) = self.next()? {
+                visit(record)?;
+            }
+            if !self.resume()? {
+                return Ok(());
+            }
+        }
     }
 
     /// Moves past damage to the next intact record header. False if the file has none.

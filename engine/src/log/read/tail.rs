@@ -30,14 +30,14 @@ pub(crate) struct Tail {
     pub damage: Option<Error>,
 }
 
-fn scanner(directory: &Directory, at: Position) -> Result<Scanner> {
+pub(crate) fn scanner(directory: &Directory, at: Position) -> Result<Scanner> {
     let file = directory.open(FileName::Segment(at.segment()), Mode::Read)?;
     let header = FileHeader::read(&file, &[Role::Journal], at.segment().0)?;
     Scanner::new(file, header.salt, at.offset().into())
 }
 
 /// The position that a start or commit record begins with, and the rest of it.
-fn split_position<'a>(record: &Record<'a>) -> Option<(Position, &'a [u8])> {
+pub(crate) fn split_position<'a>(record: &Record<'a>) -> Option<(Position, &'a [u8])> {
     let mut input = Decoder(record.payload);
     Some((Position(input.u64()?), input.0))
 }
@@ -126,14 +126,11 @@ pub(crate) fn read(
 /// The furthest position that any commit in the rest of a file names as synced.
 fn last_synced(scanner: &mut Scanner) -> Result<Option<Position>> {
     let mut synced = None;
-    loop {
-        while let Some(record) = scanner.next()? {
-            if record.header.kind.is_commit() {
-                synced = synced.max(split_position(&record).map(|(position, _)| position));
-            }
+    scanner.for_each_intact(|record| {
+        if record.header.kind.is_commit() {
+            synced = synced.max(split_position(&record).map(|(position, _)| position));
         }
-        if !scanner.resume()? {
-            return Ok(synced);
-        }
-    }
+        Ok::<_, Error>(())
+    })?;
+    Ok(synced)
 }

@@ -27,6 +27,8 @@ pub(crate) struct Compaction {
     writer: PackedWriter,
     compressor: Compressor,
     copied_slots: u32,
+    /// Whether what is compressed already is compressed anew.
+    pub recompresses: bool,
 }
 
 impl Compaction {
@@ -44,6 +46,7 @@ impl Compaction {
             writer,
             compressor: Compressor::default(),
             copied_slots: 0,
+            recompresses: false,
         })
     }
 
@@ -67,9 +70,11 @@ impl Compaction {
             if !kind.is_data() || !self.account.is_live(slot) {
                 continue;
             }
-            let (kind, payload) = match kind {
-                RecordKind::Data => self.compressor.pack(record.payload, level),
-                _ => (kind, record.payload),
+            let is_wanted = kind == RecordKind::Data || self.recompresses;
+            let data = is_wanted.then(|| record.data()).flatten();
+            let (kind, payload) = match &data {
+                Some(data) => self.compressor.pack(data, level),
+                None => (kind, record.payload),
             };
             let bytes = span(payload.len());
             if reserved < bytes {

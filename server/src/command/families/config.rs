@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
 use crate::config::{ALIASES, Config, FIXED, SETTINGS, Setting};
-use crate::glob;
+use forebay_engine::glob;
 
 const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
 

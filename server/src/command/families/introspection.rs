@@ -2,7 +2,7 @@
 
 use crate::command::prelude::*;
 use crate::command::table::{self, Entry, Mismatch};
-use crate::glob;
+use forebay_engine::glob;
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "server", title: "Server", commands: &[

@@ -1,7 +1,7 @@
 //! Keys of any type, and databases.
 
 use crate::command::prelude::*;
-use crate::glob;
+use forebay_engine::glob;
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", commands: &[

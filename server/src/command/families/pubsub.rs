@@ -8,8 +8,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::command::prelude::*;
-use crate::glob;
 use crate::state::Scope;
+use forebay_engine::glob;
 
 const LISTENS: Flags = Flags::PUBSUB
     .union(Flags::NOSCRIPT)

@@ -1,0 +1,153 @@
+//! Reads segments from end to end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::{Location, Result};
+use crate::log::format::{FIRST_OFFSET, RecordKind, Role, Scanner, Segment};
+use crate::log::read::tail::split_position;
+use crate::log::{Directory, Position, SegmentId};
+use crate::offline::Progress;
+use crate::offline::finding::{Effect, Finding};
+use crate::offline::image::{Census, Fingerprint, Image, journal_end};
+use crate::offline::progress::in_parallel;
+
+pub struct Scanned {
+    pub gaps: Gaps,
+    /// The segments that have gaps, or lack a record that a key refers to.
+    pub suspects: BTreeSet<SegmentId>,
+}
+
+/// Damaged stretches of files, by where they start.
+#[derive(Default)]
+pub struct Gaps(BTreeMap<(Arc<Path>, u64), Gap>);
+
+struct Gap {
+    finding: Finding,
+    end: u64,
+}
+
+impl Gaps {
+    /// Drops the gap around a fault that is reported with its effect.
+    pub fn explain(&mut self, at: &Location) {
+        let before = self.0.range(..=(at.path.clone(), at.offset)).next_back();
+        if let Some((start, _)) =
+            before.filter(|(start, gap)| start.0 == at.path && at.offset < gap.end)
+        {
+            self.0.remove(&start.clone());
+        }
+    }
+
+    pub fn unexplained(self) -> impl Iterator<Item = Finding> {
+        self.0.into_values().map(|gap| gap.finding)
+    }
+}
+
+pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Scanned> {
+    progress.begin("checking segments", Some(image.segments.values().sum()));
+    let referred_to = census
+        .fingerprints
+        .keys()
+        .filter(|id| !image.is_unwritten(**id));
+    let ids: BTreeSet<_> = image.segments.keys().chain(referred_to).copied().collect();
+    let ids: Vec<_> = ids.into_iter().collect();
+    let (directory, journal_start) = (&*image.directory, image.state.books.manifest.journal_start);
+    let sizes = &image.segments;
+    let outcomes = in_parallel(&ids, |&id| {
+        let outcome = match Segment::open(directory, id) {
+            Ok(segment) => scan(directory, &segment, census, journal_start),
+            Err(error) => Ok((
+                vec![Gap {
+                    finding: Finding::of(error, Effect::Nothing)?,
+                    end: u64::MAX,
+                }],
+                false,
+            )),
+        };
+        progress.advance(sizes.get(&id).copied().unwrap_or(0));
+        outcome
+    })?;
+
+    let mut scanned = Scanned {
+        gaps: Gaps::default(),
+        suspects: BTreeSet::new(),
+    };
+    for (id, (gaps, is_complete)) in ids.into_iter().zip(outcomes) {
+        if !is_complete || !gaps.is_empty() {
+            scanned.suspects.insert(id);
+        }
+        let by_start = |gap: Gap| ((gap.finding.at.path.clone(), gap.finding.at.offset), gap);
+        scanned.gaps.0.extend(gaps.into_iter().map(by_start));
+    }
+    Ok(scanned)
+}
+
+/// A segment's gaps, and whether it has every record that is referred to.
+fn scan(
+    directory: &Directory,
+    segment: &Segment,
+    census: &Census,
+    journal_start: Position,
+) -> Result<(Vec<Gap>, bool)> {
+    let (id, is_packed) = (
+        SegmentId(segment.header.id),
+        segment.header.role == Role::Packed,
+    );
+    let account = census.liveness.accounts().get(&id);
+    let offset_here = |position: Position| {
+        if position.segment() == id {
+            position.offset().into()
+        } else {
+            0
+        }
+    };
+    // Beyond what is known to have been synced, a journal may end in any way.
+    let mut synced = if is_packed {
+        segment.header.index_offset
+    } else {
+        offset_here(journal_start)
+    };
+    let (mut gaps, mut found) = (Vec::new(), Fingerprint::default());
+    let mut scanner = Scanner::new(
+        segment.file.clone(),
+        segment.header.salt,
+        FIRST_OFFSET.into(),
+    )?;
+    while !(is_packed && scanner.offset >= synced) {
+        let start = scanner.offset;
+        let Some(record) = scanner.next()? else {
+            let goes_on = scanner.resume()?;
+            let (at, problem) = (segment.file.at(start), "the record fails its checksum");
+            gaps.push(Gap {
+                finding: Finding {
+                    at,
+                    problem,
+                    effect: Effect::Nothing,
+                },
+                end: scanner.offset,
+            });
+            if goes_on {
+                continue;
+            }
+            break;
+        };
+        if let Some(address) = record.address(id) {
+            let is_live = account.is_some_and(|account| account.is_live(address.slot));
+            if is_live && segment.extent(address).start == start {
+                found.add(address);
+            }
+        } else if record.header.kind != RecordKind::Start {
+            synced = synced.max(split_position(&record).map_or(0, |(named, _)| offset_here(named)));
+        }
+    }
+    if !is_packed {
+        synced = synced.max(journal_end(directory, id.number() as u32)?.unwrap_or(0));
+    }
+    gaps.retain(|gap| gap.finding.at.offset < synced);
+    let expected = census.fingerprints.get(&id).copied().unwrap_or_default();
+    Ok((
+        gaps,
+        found == expected || is_packed && found.lengths == expected.lengths,
+    ))
+}

@@ -1,0 +1,186 @@
+//! Loads a checkpoint as recovery does, but reports damage and goes on where recovery refuses.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Image, places};
+use crate::checkpoint::{self, Manifest};
+use crate::codec::Decoder;
+use crate::error::{Error, Result};
+use crate::keyspace::Keyspace;
+use crate::log::format::{FIRST_OFFSET, RecordHeader, RecordKind, Scanner};
+use crate::log::liveness::Liveness;
+use crate::log::write::{Ballast, ColdHead, ColdWriter, HotHead};
+use crate::log::{Directory, Fetcher, FileName, Ledger, Position, SegmentId};
+use crate::offline::finding::{Effect, Finding, Report, unless_damaged};
+use crate::offline::{Progress, READING_BYTES};
+use crate::options::Options;
+use crate::store::{Books, State};
+
+/// How much of a damaged record is searched for the names of its keys.
+const GUESSED_BYTES_MAX: u64 = 1 << 20;
+
+impl Image {
+    pub fn load(
+        directory: Arc<Directory>,
+        now_ms: u64,
+        progress: &dyn Progress,
+        report: Report,
+    ) -> Result<Self> {
+        progress.begin("loading keys", None);
+        let mut is_exact = true;
+        let mut note = |finding: Finding| {
+            is_exact &= finding.effect == Effect::Nothing;
+            report(finding);
+        };
+        let manifest = read_manifest(&directory, &mut note)?;
+        let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
+        let mut liveness = Liveness::default();
+        let on_damage = |damage, scanner: &mut Scanner| {
+            note(Finding::of(
+                damage,
+                skip_damage(scanner, manifest.checkpoint_bytes)?,
+            )?);
+            Ok(())
+        };
+        if let Err(error) = checkpoint::load(
+            &directory,
+            &manifest,
+            &mut keyspace,
+            &mut liveness,
+            on_damage,
+        ) {
+            note(Finding::of(error, Effect::Keys { names: Vec::new() })?);
+        }
+        if !is_exact {
+            drop_duplicates(&mut keyspace);
+        }
+
+        let files = directory
+            .list()?
+            .into_iter()
+            .filter_map(|(name, bytes)| match name {
+                FileName::Segment(id) => Some((id, bytes)),
+                _ => None,
+            });
+        let segments: BTreeMap<_, _> = files.collect();
+        segments
+            .iter()
+            .for_each(|(&id, &bytes)| liveness.set_file_bytes(id, bytes));
+        let known = segments.keys().chain(liveness.accounts().keys());
+        let last_cold = known
+            .filter(|id| id.is_cold())
+            .max()
+            .map_or(0, |id| id.number());
+
+        let options = Options {
+            memory_bytes: READING_BYTES,
+            ..Options::default()
+        };
+        let hot = HotHead::new(manifest.journal_start, options.segment_bytes, options.fsync);
+        let ledger = Ledger::new(
+            hot,
+            ColdHead::new(last_cold + 1, options.segment_bytes),
+            liveness,
+        );
+        let fetcher = Arc::new(Fetcher::new(directory.clone(), None));
+        fetcher.cache.lock().set_limit(READING_BYTES as usize / 4);
+        let mut image = Self {
+            state: State {
+                keyspace,
+                ledger,
+                books: Books::new(options, manifest, directory.secret()),
+            },
+            cold: ColdWriter::new(
+                fetcher.clone(),
+                Arc::new(Ballast::new(directory.clone(), 0)),
+            ),
+            first_unwritten: SegmentId::cold(last_cold + 1),
+            commits: 0,
+            directory,
+            fetcher,
+            segments,
+            is_exact,
+            now_ms,
+        };
+        image.replay(report)?;
+        Ok(image)
+    }
+}
+
+/// The manifest, or else the copy of it that ends the newest whole checkpoint.
+pub fn read_manifest(directory: &Directory, report: Report) -> Result<Manifest> {
+    let error = match Manifest::read(directory) {
+        Ok(manifest) => return Ok(manifest),
+        Err(error) => error,
+    };
+    let finding = Finding::of(error, Effect::Nothing)?;
+    for (name, _) in directory.list()?.into_iter().rev() {
+        if let FileName::Checkpoint(number) = name
+            && let Some(mut scanner) = unless_damaged(checkpoint::scanner(directory, number))?
+            && let Some(manifest) = last_manifest_copy(&mut scanner)?
+        {
+            report(finding);
+            return Ok(manifest);
+        }
+    }
+    // Without a checkpoint the journal is all there is. Whatever of it is missing shows later.
+    report(finding);
+    Ok(Manifest {
+        checkpoint_number: 0,
+        checkpoint_bytes: 0,
+        full_bytes: 0,
+        journal_start: Position::new(0, FIRST_OFFSET),
+        time_ms: 0,
+        spaces: Keyspace::new((0, 0)).map,
+    })
+}
+
+fn last_manifest_copy(scanner: &mut Scanner) -> Result<Option<Manifest>> {
+    let mut last = None;
+    scanner.for_each_intact(|record| {
+        if record.header.kind == RecordKind::PaddedCommit {
+            let checkpoint_bytes = record.end();
+            let copy = Manifest::decode(Decoder(record.payload));
+            last = copy
+                .map(|copy| Manifest {
+                    checkpoint_bytes,
+                    ..copy
+                })
+                .or(last.take());
+        }
+        Ok::<_, Error>(())
+    })?;
+    Ok(last)
+}
+
+/// Moves to the next record, and says what was in between.
+fn skip_damage(scanner: &mut Scanner, end: u64) -> Result<Effect> {
+    let start = scanner.offset;
+    let kind = scanner.header()?.map(|header| header.kind);
+    if !scanner.resume()? {
+        scanner.offset = end;
+    }
+    if kind == Some(RecordKind::PaddedCommit) {
+        return Ok(Effect::Nothing);
+    }
+    let len = (scanner.offset - start).min(GUESSED_BYTES_MAX) as usize;
+    let payload = start + RecordHeader::BYTES as u64;
+    let names = |bytes: &[u8]| checkpoint::guess_keys(bytes).map(<[u8]>::to_vec).collect();
+    Ok(Effect::Keys {
+        names: scanner
+            .file
+            .read(payload, len.saturating_sub(RecordHeader::BYTES), names)?,
+    })
+}
+
+/// A key that moved to another slot is there twice if the record that emptied the first is lost.
+fn drop_duplicates(keyspace: &mut Keyspace) {
+    let shadowed = places(keyspace).filter(|&place| {
+        keyspace.tables[usize::from(place.table)].find(keyspace.slot(place).key())
+            != Some(place.slot)
+    });
+    for place in shadowed.collect::<Vec<_>>() {
+        keyspace.table_mut(place.table).remove(place.slot);
+    }
+}

@@ -1,0 +1,348 @@
+//! Replays a journal that may have holes.
+//!
+//! Operations name positions, so after a hole they no longer fit the keys that the hole may have
+//! changed. Such keys are *unsure* until they are made anew, and only what needs no position is
+//! applied to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Census, Image};
+use crate::codec::Decoder;
+use crate::error::{Error, Location, Result};
+use crate::keyspace::{Handle, Kind, Space};
+use crate::log::format::{FIRST_OFFSET, RecordKind};
+use crate::log::read::tail::{self, Commit};
+use crate::log::{Directory, FileName, Position, SegmentId};
+use crate::offline::finding::{Effect, Finding, KeyName, Report, unless_damaged};
+use crate::sequence::{End, Packed};
+use crate::store::{Operation, Stored, Txn};
+use crate::types::{ELEMENTS, stamped_ms};
+
+/// A tag that reads as a time within a year of now is taken for that of a list's element.
+const STAMP_AGE_MS_MAX: u64 = 365 * 24 * 3600 * 1000;
+
+type Name = (usize, Vec<u8>);
+
+#[derive(Default)]
+struct Doubts {
+    /// Whether keys are unsure unless they are exceptions, or the other way round.
+    after_hole: bool,
+    exceptions: BTreeSet<Name>,
+    tallies: BTreeMap<Name, Tally>,
+}
+
+struct Tally {
+    first_at: Location,
+    kind: Option<Kind>,
+    kept: u64,
+    dropped: u64,
+}
+
+impl Image {
+    /// Brings the checkpoint's state up to date, and leaves only wanted files in `segments`.
+    pub(super) fn replay(&mut self, report: Report) -> Result<()> {
+        let (directory, start) = (
+            self.directory.clone(),
+            self.state.books.manifest.journal_start,
+        );
+        let (mut doubts, mut last_at) = (Doubts::default(), None);
+        let read = tail::read(&directory, start, |commit| {
+            last_at = Some((commit.at.path.clone(), commit.at.offset));
+            self.apply(&commit, &mut doubts, report)
+        });
+        let mut last_number = match read.and_then(|tail| tail.damage.map_or(Ok(tail.end), Err)) {
+            Ok(end) => end.segment_number(),
+            Err(error) => {
+                report(Finding::of(error, Effect::Transactions)?);
+                self.is_exact = false;
+                each_commit(&directory, start, |commit, follows_hole| {
+                    if Some((commit.at.path.clone(), commit.at.offset)) <= last_at {
+                        return Ok(());
+                    }
+                    if follows_hole {
+                        (doubts.after_hole, doubts.exceptions) = (true, BTreeSet::new());
+                    }
+                    self.apply(&commit, &mut doubts, report)
+                })?;
+                u32::MAX
+            }
+        };
+        last_number = last_number.max(start.segment_number());
+        self.is_exact &= doubts.tallies.is_empty();
+        doubts.findings().for_each(report);
+
+        let journal = start.segment()..=SegmentId::hot(last_number);
+        let liveness = &mut self.state.ledger.liveness;
+        self.segments.retain(|id, bytes| {
+            let is_journal = !id.is_cold() && journal.contains(id);
+            if is_journal {
+                liveness.set_journal_bytes(*id, *bytes);
+            }
+            // Without all of the accounts, any segment may be wanted.
+            is_journal || liveness.accounts().contains_key(id) || !self.is_exact
+        });
+        Ok(())
+    }
+
+    fn apply(&mut self, commit: &Commit, doubts: &mut Doubts, report: Report) -> Result<()> {
+        if commit.operations.is_empty() {
+            return Ok(());
+        }
+        if self.commits == 0 {
+            self.cover_references(report)?;
+        }
+        self.commits += 1;
+        self.change(|txn| {
+            let (mut input, mut selected) = (Decoder(commit.operations), Selection::default());
+            while !input.is_empty() {
+                let Some(operation) = Operation::decode(&mut input) else {
+                    let at = commit.at.clone();
+                    report(Finding {
+                        at,
+                        problem: "a commit is malformed",
+                        effect: Effect::Transactions,
+                    });
+                    (doubts.after_hole, doubts.exceptions) = (true, BTreeSet::new());
+                    break;
+                };
+                doubts.apply(txn, operation, &mut selected, &commit.at)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Releasing a record that the accounts do not know would panic, so they are topped up first.
+    fn cover_references(&mut self, report: Report) -> Result<()> {
+        let (liveness, mut short) = (&mut self.state.ledger.liveness, BTreeSet::new());
+        Census::take(
+            &self.state.keyspace,
+            &self.fetcher,
+            &(),
+            &mut |address, owners| {
+                let account = liveness.accounts().get(&address.segment);
+                if account.is_none_or(|account| account.owners(address.slot) < owners) {
+                    liveness.retain(address);
+                    short.insert(address.segment);
+                }
+            },
+        )?;
+        for id in short.into_iter().filter(|_| self.is_exact) {
+            let at = self.directory.locate(FileName::Segment(id), 0);
+            let problem = "the checkpoint counts a record as dead that a key refers to";
+            report(Finding {
+                at,
+                problem,
+                effect: Effect::Nothing,
+            });
+        }
+        Ok(())
+    }
+}
+
+/// The key that a commit's operations are on. It may be missing from a damaged state.
+#[derive(Default)]
+struct Selection {
+    name: Name,
+    handle: Option<Handle>,
+}
+
+impl Doubts {
+    fn is_sure(&self, name: &Name) -> bool {
+        self.exceptions.contains(name) == self.after_hole
+    }
+
+    fn set_sure(&mut self, name: &Name, is_sure: bool) {
+        if is_sure == self.after_hole {
+            self.exceptions.insert(name.clone());
+        } else {
+            self.exceptions.remove(name);
+        }
+    }
+
+    fn apply(
+        &mut self,
+        txn: &mut Txn,
+        operation: Operation,
+        selected: &mut Selection,
+        at: &Location,
+    ) -> Result<()> {
+        use Operation::{Copy, Create, Insert, Remove, Rename, Select, Trim};
+        if let Create { space, key, .. } | Rename { space, key } | Copy { space, key } = operation {
+            // Whatever still has the name was removed in a hole.
+            txn.keyspace
+                .find(space, key)
+                .map_or(Ok(()), |stale| txn.destroy(stale))?;
+            let is_sure = matches!(operation, Create { .. }) || self.is_sure(&selected.name);
+            self.set_sure(&(space.index(), key.to_vec()), is_sure);
+        }
+        if let Select { space, key } | Create { space, key, .. } = operation {
+            *selected = Selection {
+                name: (space.index(), key.to_vec()),
+                handle: None,
+            };
+        }
+        if self.is_sure(&selected.name)
+            || !matches!(operation, Insert { .. } | Remove { .. } | Trim { .. })
+        {
+            let misfit = || {
+                Err(at
+                    .clone()
+                    .damaged("a commit does not fit the state before it"))
+            };
+            let applied = txn.nested(|txn| {
+                txn.apply(operation, &mut selected.handle)
+                    .unwrap_or_else(misfit)
+            });
+            if unless_damaged(applied)?.is_some() {
+                return Ok(());
+            }
+            self.set_sure(&selected.name, false);
+        }
+        if !matches!(operation, Select { .. }) {
+            let was_kept = keep_push(txn, operation, selected)?;
+            let kind = selected.handle.map(|handle| txn.kind_of(handle));
+            let new = || Tally {
+                first_at: at.clone(),
+                kind,
+                kept: 0,
+                dropped: 0,
+            };
+            let tally = self
+                .tallies
+                .entry(selected.name.clone())
+                .or_insert_with(new);
+            *if was_kept {
+                &mut tally.kept
+            } else {
+                &mut tally.dropped
+            } += 1;
+        }
+        Ok(())
+    }
+
+    fn findings(self) -> impl Iterator<Item = Finding> {
+        self.tallies
+            .into_iter()
+            .filter_map(|((space, name), tally)| {
+                let Tally {
+                    first_at: at,
+                    kind,
+                    kept,
+                    dropped,
+                } = tally;
+                let key = KeyName {
+                    db: Space::new(space as u8)?.db()?,
+                    name,
+                    kind,
+                };
+                let effect = Effect::LaterChanges { key, kept, dropped };
+                Some(Finding {
+                    at,
+                    problem: "changes from here on build on damaged data",
+                    effect,
+                })
+            })
+    }
+}
+
+/// Applies an insertion into a list at one of its ends, and says whether it was one.
+fn keep_push(txn: &mut Txn, operation: Operation, selected: &mut Selection) -> Result<bool> {
+    let Operation::Insert {
+        part: ELEMENTS,
+        position,
+        entry,
+    } = operation
+    else {
+        return Ok(false);
+    };
+    let (Some(space), Some(entry)) = (Space::new(selected.name.0 as u8), Packed(entry).next())
+    else {
+        return Ok(false);
+    };
+    // The type of a key that was made in a hole shows only in its entries.
+    if selected.handle.is_none()
+        && space.is_db()
+        && stamped_ms(entry.tag).abs_diff(txn.now_ms()) < STAMP_AGE_MS_MAX
+    {
+        selected.handle = Some(txn.create(space, &selected.name.1, Kind::List));
+    }
+    let Some(list) = selected
+        .handle
+        .filter(|&handle| txn.kind_of(handle) == Kind::List)
+    else {
+        return Ok(false);
+    };
+    let (end, Stored { tag, value }) = (
+        if position == 0 { End::Left } else { End::Right },
+        entry.into(),
+    );
+    txn.push(list, ELEMENTS, end, &tag, value.as_value())
+        .map(|()| true)
+}
+
+/// The numbers of the journal's files from `start` on.
+pub fn journal_numbers(directory: &Directory, start: Position) -> Result<Vec<u32>> {
+    let numbers = directory
+        .list()?
+        .into_iter()
+        .filter_map(|(name, _)| match name {
+            FileName::Segment(id) if !id.is_cold() && id >= start.segment() => {
+                Some(id.number() as u32)
+            }
+            _ => None,
+        });
+    Ok(numbers.collect())
+}
+
+/// Where the journal left a segment, if the next one is still there to say.
+pub fn journal_end(directory: &Directory, number: u32) -> Result<Option<u64>> {
+    let next = tail::scanner(directory, Position::new(number + 1, FIRST_OFFSET));
+    let Some(mut next) = unless_damaged(next)? else {
+        return Ok(None);
+    };
+    let start = next
+        .next()?
+        .filter(|record| record.header.kind == RecordKind::Start);
+    Ok(start
+        .as_ref()
+        .and_then(tail::split_position)
+        .map(|(end, _)| end.offset().into()))
+}
+
+/// Visits every whole commit from `start` on, and says of each whether something is missing
+/// between it and the one before.
+fn each_commit(
+    directory: &Directory,
+    start: Position,
+    mut visit: impl FnMut(Commit, bool) -> Result<()>,
+) -> Result<()> {
+    let (mut expected, mut follows_hole) = (start, false);
+    for number in journal_numbers(directory, start)? {
+        let from = start.max(Position::new(number, FIRST_OFFSET));
+        let Some(mut scanner) = unless_damaged(tail::scanner(directory, from))? else {
+            continue;
+        };
+        let (file, end) = (scanner.file.clone(), journal_end(directory, number)?);
+        scanner.for_each_intact(|record| {
+            if end.is_some_and(|end| record.offset >= end) {
+                return Ok(());
+            }
+            let (kind, named) = (record.header.kind, tail::split_position(&record));
+            let here = Position::new(number, record.offset as u32);
+            let before = named
+                .filter(|_| kind == RecordKind::Start)
+                .map_or(here, |(end, _)| end);
+            follows_hole |= before != expected;
+            expected = Position::new(number, record.end() as u32);
+            if let Some((_, operations)) = named.filter(|_| kind.is_commit()) {
+                let commit = Commit {
+                    operations,
+                    at: file.at(record.offset),
+                };
+                visit(commit, std::mem::take(&mut follows_hole))?;
+            }
+            Ok::<_, Error>(())
+        })?;
+    }
+    Ok(())
+}

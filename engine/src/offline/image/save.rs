@@ -1,0 +1,205 @@
+//! Makes an image the store's state.
+
+use super::{Census, Image, places};
+use crate::checkpoint::{Changes, CheckpointWriter, Manifest};
+use crate::engine::recovery::start_journal;
+use crate::error::Result;
+use crate::keyspace::{Place, Slot};
+use crate::log::write::{Compacted, Compaction};
+use crate::log::{FileName, SegmentId};
+use crate::offline::Progress;
+use crate::offline::progress::in_parallel;
+
+const WRITE_BYTES: usize = 256 << 10;
+
+impl Image {
+    /// Replaces the accounts with what the keys' references give.
+    pub fn recount(&mut self, progress: &dyn Progress) -> Result<()> {
+        let census = Census::take(
+            &self.state.keyspace,
+            &self.fetcher,
+            progress,
+            &mut |_, _| {},
+        )?;
+        if let Some(damage) = census.first_damage {
+            // What lies below it would count as dead.
+            return Err(damage);
+        }
+        let old = std::mem::replace(&mut self.state.ledger.liveness, census.liveness);
+        let liveness = &mut self.state.ledger.liveness;
+        for id in liveness.accounts().keys().copied().collect::<Vec<_>>() {
+            let file_bytes = self.segments.get(&id).copied().unwrap_or(0);
+            let held_bytes = old
+                .accounts()
+                .get(&id)
+                .map_or(file_bytes, |old| old.held_bytes);
+            liveness.set_compacted(id, file_bytes, held_bytes);
+        }
+        Ok(())
+    }
+
+    /// Writes chunks that were made in memory, and frees that memory.
+    pub fn spill(&mut self, place: Place) -> Result<()> {
+        self.change(|txn| {
+            let (shape, table) = (txn.books.shape, txn.keyspace.table_mut(place.table));
+            table.open(place.slot);
+            table.change(place.slot, |open| {
+                open.object
+                    .parts_mut()
+                    .iter_mut()
+                    .for_each(|part| part.spill_all(shape, &mut txn.pager));
+            });
+        });
+        self.write_chunks()
+    }
+
+    fn write_chunks(&mut self) -> Result<()> {
+        let (head, level) = (
+            &mut self.state.ledger.cold,
+            self.state.books.options.compression,
+        );
+        loop {
+            let batch = head.peek(SegmentId(u64::MAX));
+            if batch.is_empty() {
+                return Ok(());
+            }
+            self.cold.write(&batch, level)?;
+            head.mark_written(batch.len());
+        }
+    }
+
+    /// Gives every chunk a home, recounts, and starts an empty journal after a full checkpoint.
+    pub fn save(&mut self, progress: &dyn Progress) -> Result<()> {
+        let is_open = |&place: &Place| matches!(self.state.keyspace.slot(place), Slot::Open(_));
+        for place in places(&self.state.keyspace)
+            .filter(is_open)
+            .collect::<Vec<_>>()
+        {
+            self.change(|txn| {
+                let table = txn.keyspace.table_mut(place.table);
+                table.open(place.slot);
+                table.change(place.slot, |open| open.object.flush(&mut txn.pager));
+            });
+        }
+        self.write_chunks()?;
+        self.cold.finish_before(self.state.ledger.cold.roll())?;
+        self.segments.extend(self.cold.finished.drain(..));
+        self.recount(progress)?;
+
+        let last_hot = self
+            .directory
+            .list()?
+            .into_iter()
+            .filter_map(|(name, _)| match name {
+                FileName::Segment(id) if !id.is_cold() => Some(id.number() as u32),
+                _ => None,
+            });
+        let manifest = &mut self.state.books.manifest;
+        let number = last_hot.fold(manifest.journal_start.segment_number(), u32::max) + 1;
+        manifest.journal_start = start_journal(&self.directory, number)?;
+        self.write_checkpoint(progress)
+    }
+
+    /// Publishes the keys and accounts, and removes the files that nothing refers to then.
+    fn write_checkpoint(&mut self, progress: &dyn Progress) -> Result<()> {
+        progress.begin("writing a checkpoint", None);
+        let old = &self.state.books.manifest;
+        let numbers = self
+            .directory
+            .list()?
+            .into_iter()
+            .filter_map(|(name, _)| match name {
+                FileName::Checkpoint(number) => Some(number),
+                _ => None,
+            });
+        let mut manifest = Manifest {
+            checkpoint_number: numbers.fold(old.checkpoint_number, u64::max) + 1,
+            time_ms: self.now_ms,
+            ..old.clone()
+        };
+        let mut writer = CheckpointWriter::create(&self.directory, manifest.checkpoint_number)?;
+        let (mut changes, liveness) = (Changes::default(), &mut self.state.ledger.liveness);
+        liveness.take_changes(true, |id, account| changes.account(id, account));
+        for place in places(&self.state.keyspace) {
+            changes.slot(place, Some(self.state.keyspace.slot(place)));
+            if changes.bytes.len() >= WRITE_BYTES {
+                writer.append(&changes.bytes)?;
+                progress.advance(changes.bytes.len() as u64);
+                changes.bytes.clear();
+            }
+        }
+        manifest.checkpoint_bytes = writer.finish(&changes.bytes, &manifest)?;
+        manifest.full_bytes = manifest.checkpoint_bytes;
+        manifest.publish(&self.directory)?;
+
+        self.segments
+            .retain(|id, _| liveness.accounts().contains_key(id));
+        self.segments.insert(manifest.journal_start.segment(), 0);
+        self.state.books.manifest = manifest;
+        self.remove_unwanted_files()
+    }
+
+    /// Any store that loads can lose these, whatever happens next.
+    pub fn remove_unwanted_files(&self) -> Result<()> {
+        // Later journal files go first, so that no hole appears before one of them.
+        for name in self.unwanted_files()?.into_iter().rev() {
+            self.directory.remove(name)?;
+            if let FileName::Segment(id) = name {
+                self.fetcher.handles.close(id);
+            }
+        }
+        self.directory.sync()
+    }
+
+    /// Rewrites segments of a saved image with only their live records. With a level, what is
+    /// compressed already is compressed anew.
+    pub fn rewrite(
+        &mut self,
+        ids: &[SegmentId],
+        level: Option<i32>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let (accounts, fetcher) = (self.state.ledger.liveness.accounts(), &self.fetcher);
+        let ids: Vec<_> = ids
+            .iter()
+            .copied()
+            .filter(|id| accounts.contains_key(id))
+            .collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        progress.begin(
+            "compacting",
+            Some(ids.iter().map(|id| accounts[id].file_bytes).sum()),
+        );
+        let usual_level = self.state.books.options.compression;
+        let outcomes = in_parallel(&ids, |id| {
+            let mut compaction = Compaction::begin(fetcher, *id, accounts[id].clone())?;
+            compaction.recompresses = level.is_some();
+            loop {
+                match compaction.step(fetcher, level.unwrap_or(usual_level)) {
+                    Ok(None) => {}
+                    Ok(Some(compacted)) => {
+                        progress.advance(accounts[id].file_bytes);
+                        return Ok(compacted);
+                    }
+                    Err(error) => return compaction.abandon(fetcher).and(Err(error)),
+                }
+            }
+        })?;
+        for (
+            id,
+            Compacted {
+                file_bytes,
+                held_bytes,
+            },
+        ) in ids.into_iter().zip(outcomes)
+        {
+            self.state
+                .ledger
+                .liveness
+                .set_compacted(id, file_bytes, held_bytes);
+        }
+        self.write_checkpoint(progress)
+    }
+}

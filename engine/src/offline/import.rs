@@ -1,0 +1,233 @@
+//! Adds any amount of data to a store, all or nothing.
+//!
+//! An engine runs on hard links to the store's files in a subfolder, the *stage*. It journals no
+//! operations, only values, and frees no segment. So its new files change nothing for the store,
+//! even as they are moved in, until its manifest follows them.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::Progress;
+use super::image::journal_numbers;
+use crate::background::Job;
+use crate::checkpoint::Manifest;
+use crate::engine::backup::{failed, link_files};
+use crate::engine::{Engine, Environment, Ticket, recovery};
+use crate::error::{Error, Result};
+use crate::io::{Access, Backend};
+use crate::keyspace::Keyspace;
+use crate::log::{Directory, FileName, Position, SegmentId};
+use crate::options::Options;
+use crate::store::{Attempt, Txn};
+
+const STAGE_NAME: &str = "import.tmp";
+/// The budget for data in passing. Keys get theirs on top, since their names must stay in RAM.
+const BASE_MEMORY_BYTES: u64 = 48 << 20;
+const BYTES_PER_KEY: u64 = 256;
+/// Values are written once this many wait, while as many again are gathered.
+const BATCH_BYTES: u64 = 2 << 20;
+
+/// An import in progress. Dropping it leaves the store as it was.
+pub struct Import {
+    engine: Engine,
+    /// The end of the batch that is being written.
+    writing: Ticket,
+    /// Where the store's own journal ends.
+    old_end: Position,
+    // Declared last, so that the engine has stopped before its files are removed.
+    target: Target,
+}
+
+struct Target {
+    directory: Directory,
+    path: PathBuf,
+    /// What to remove unless the import succeeds.
+    made_folder: bool,
+    made_store: bool,
+}
+
+impl Import {
+    /// Locks the store at `path`, which is made if there is none.
+    pub fn begin(path: &Path, options: Options) -> Result<Self> {
+        options.validate()?;
+        let made_folder = !path.exists();
+        let environment = Environment::system(path, Backend::Threads, Access::ReadWrite)?;
+        let directory = Directory::new(environment.disk, environment.seed);
+        let mut target = Target {
+            directory,
+            path: path.into(),
+            made_folder,
+            made_store: false,
+        };
+        let had_files = !target.directory.list()?.is_empty();
+        recovery::open_manifest(
+            &target.directory,
+            true,
+            &Keyspace::new((0, 0)),
+            (environment.clock)(),
+        )?;
+        target.made_store = !had_files;
+
+        let stage = path.join(STAGE_NAME);
+        discard_stage(path)?;
+        let names = target.directory.list()?.into_iter().map(|(name, _)| name);
+        link_files(
+            path,
+            &stage,
+            names.filter(|name| *name != FileName::Ballast),
+        )?;
+        let staged = Environment::system(&stage, options.backend, Access::ReadWrite)?;
+        let shared = recovery::recover(
+            staged,
+            Options {
+                memory_bytes: BASE_MEMORY_BYTES,
+                ..options
+            },
+        )?;
+        let old_end = {
+            let mut state = shared.state.lock();
+            state.books.is_importing = true;
+            state.ledger.hot.committed()
+        };
+        let engine = Engine::start(shared)?;
+        Ok(Self {
+            engine,
+            writing: Ticket::default(),
+            old_end,
+            target,
+        })
+    }
+
+    /// Runs one transaction, which should add no more than a few hundred kilobytes beside any one
+    /// large value. It waits while the disk is behind.
+    pub fn run<T, E: From<Error>>(
+        &mut self,
+        operation: impl FnOnce(&mut Txn) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let shared = &self.engine.shared;
+        let mut session = shared.lock();
+        let (outcome, is_batch_full) = session.run(&mut Attempt::default(), |txn| {
+            txn.never_retry();
+            make_room_for_keys(txn)?;
+            let outcome = operation(txn)?;
+            Ok::<_, E>((outcome, txn.pager.ledger.hot.pending_bytes() >= BATCH_BYTES))
+        })?;
+        let mut awaited = Ticket::default();
+        if is_batch_full {
+            let end = session.between(&mut Attempt::default(), |txn| {
+                let ledger = &mut *txn.pager.ledger;
+                ledger
+                    .hot
+                    .seal(shared.journal.synced(), true, &mut ledger.liveness)
+            });
+            awaited = std::mem::replace(&mut self.writing, Ticket(end));
+            shared.background.wake(Job::Journal);
+        }
+        drop(session);
+        pollster::block_on(shared.durable(awaited, false))?;
+        Ok(outcome)
+    }
+
+    /// Makes all that was added part of the store.
+    pub fn commit(mut self, progress: &dyn Progress) -> Result<()> {
+        progress.begin("writing a checkpoint", None);
+        pollster::block_on(self.engine.checkpoint())?;
+        self.engine.close()?;
+        let (staged, directory) = (&self.engine.shared.directory, &self.target.directory);
+
+        // What follows the journal's end goes first, so that the new segments continue it.
+        let after_end = Position::new(self.old_end.segment_number() + 1, 0);
+        for number in journal_numbers(directory, after_end)?.into_iter().rev() {
+            directory.remove(FileName::Segment(SegmentId::hot(number)))?;
+        }
+        let names: Vec<_> = staged.list()?.into_iter().map(|(name, _)| name).collect();
+        for &name in names
+            .iter()
+            .filter(|name| matches!(name, FileName::Segment(_) | FileName::Checkpoint(_)))
+        {
+            self.target.adopt(name)?;
+        }
+        let old = Manifest::read(directory)?;
+        directory.sync()?;
+        self.target.adopt(FileName::Manifest)?;
+        (self.target.made_folder, self.target.made_store) = (false, false);
+        let directory = &self.target.directory;
+        directory.sync()?;
+        directory.remove(FileName::Checkpoint(old.checkpoint_number))
+    }
+}
+
+/// Raises the budget as keys are added, so that none is refused.
+fn make_room_for_keys(txn: &mut Txn) -> Result<()> {
+    let keys: usize = txn.keyspace.tables.iter().map(|table| table.len()).sum();
+    let pinned = if txn.books.memory.exhausted {
+        2 * txn.keyspace.heap_bytes() as u64
+    } else {
+        0
+    };
+    let wanted = BASE_MEMORY_BYTES + pinned.max(keys as u64 * BYTES_PER_KEY);
+    if wanted > txn.books.options.memory_bytes + BASE_MEMORY_BYTES / 16 {
+        txn.reconfigure(&Options {
+            memory_bytes: wanted,
+            ..txn.books.options.clone()
+        })?;
+    }
+    Ok(())
+}
+
+impl Target {
+    /// Moves a file in from the stage, unless it is a link to the one that is here.
+    fn adopt(&self, name: FileName) -> Result<()> {
+        let (from, to) = (
+            self.path.join(STAGE_NAME).join(name.to_string()),
+            self.path.join(name.to_string()),
+        );
+        let inode = |path| fs::metadata(path).map(|metadata| metadata.ino()).ok();
+        if inode(&from) == inode(&to) {
+            return Ok(());
+        }
+        if matches!(name, FileName::Segment(id) if !id.is_cold()) {
+            // A power cut must not keep this journal file and lose the one before.
+            self.directory.sync()?;
+        }
+        fs::rename(&from, &to).map_err(failed("move", &from))
+    }
+
+    fn clean_up(&self) -> Result<()> {
+        discard_stage(&self.path)?;
+        if self.made_store {
+            self.directory.remove(FileName::Manifest)?;
+            self.directory
+                .list()?
+                .into_iter()
+                .try_for_each(|(name, _)| self.directory.remove(name))?;
+            self.directory
+                .disk
+                .remove("LOCK")
+                .map_err(failed("remove", &self.path))?;
+        }
+        if self.made_folder {
+            fs::remove_dir(&self.path).map_err(failed("remove", &self.path))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        if let Err(error) = self.clean_up() {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+/// Removes what an import left behind.
+pub(super) fn discard_stage(store: &Path) -> Result<()> {
+    let stage = store.join(STAGE_NAME);
+    match fs::remove_dir_all(&stage) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(failed("remove", &stage)(cause)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,174 @@
+//! What a store holds, and where.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use super::image::{Image, name_of, places, with_open};
+use super::{Finding, KeyName, Progress, Store};
+use crate::error::Result;
+use crate::io::{Access, BLOCK_BYTES};
+use crate::keyspace::{Db, Kind, Place};
+use crate::log::FileName;
+use crate::log::format::span;
+use crate::log::liveness::Account;
+use crate::sequence::Summary;
+use crate::types::anatomy;
+
+/// The answer of [`inspect`]. Keys that were deleted or have expired count as dead.
+#[derive(Debug, Clone)]
+pub struct Overview {
+    /// The checkpoint's file, if one has been taken.
+    pub checkpoint: Option<String>,
+    /// How much of that file counts.
+    pub checkpoint_bytes: u64,
+    /// When it was taken, in Unix milliseconds.
+    pub checkpoint_ms: u64,
+    /// The file and offset at which the journal takes over.
+    pub journal_start: (String, u64),
+    /// The commits after that. A store that was stopped cleanly has none.
+    pub commits: u64,
+    /// How many keys each database has, and how many of them expire.
+    pub keyspace: [(u64, u64); Db::COUNT],
+    /// The size of all files.
+    pub file_bytes: u64,
+    /// An estimate of what [`compact`](super::compact) would free, before any compression.
+    pub reclaimable_bytes: u64,
+    /// The segments that the checkpoint or the journal has.
+    pub segments: Vec<SegmentUse>,
+    /// The keys with the most bytes, the largest first.
+    pub largest: Vec<KeySize>,
+}
+
+/// How full a segment is.
+#[derive(Debug, Clone)]
+pub struct SegmentUse {
+    /// Its file.
+    pub name: String,
+    /// The file's length.
+    pub file_bytes: u64,
+    /// An estimate of the part that no key needs.
+    pub dead_bytes: u64,
+    /// The values or chunks that keys need.
+    pub live_records: u64,
+}
+
+/// How large a key is.
+#[derive(Debug, Clone)]
+pub struct KeySize {
+    /// Which key.
+    pub key: KeyName,
+    /// Its elements, fields, members or entries.
+    pub len: u64,
+    /// The length of its values. Fields and members are not values.
+    pub bytes: u64,
+    /// The part of that which is in the value log.
+    pub offloaded_bytes: u64,
+    /// How long it has left to live.
+    pub ttl_ms: Option<u64>,
+}
+
+/// Describes a store, with up to `keys_max` of the keys that `is_wanted` accepts. It reads no
+/// values, so `report` gets only the faults that would keep the store from starting.
+pub fn inspect(
+    path: &Path,
+    keys_max: usize,
+    is_wanted: impl Fn(&KeyName) -> bool,
+    progress: &dyn Progress,
+    mut report: impl FnMut(Finding),
+) -> Result<Overview> {
+    let store = Store::open(path, Access::ReadOnly)?;
+    let directory = store.directory.clone();
+    let mut image = Image::load(directory, store.now_ms, progress, &mut report)?;
+    if image.drop_garbage()
+        && let Err(error) = image.recount(progress)
+    {
+        report(Finding::of(error, super::Effect::Nothing)?);
+    }
+
+    let (accounts, none) = (image.state.ledger.liveness.accounts(), Account::default());
+    let segments = image.segments.iter().map(|(id, &file_bytes)| {
+        let account = accounts.get(id).unwrap_or(&none);
+        SegmentUse {
+            name: FileName::Segment(*id).to_string(),
+            file_bytes,
+            dead_bytes: dead_bytes(account, file_bytes),
+            live_records: account.live_slots.into(),
+        }
+    });
+    let segments: Vec<_> = segments.collect();
+    let live_bytes: u64 = segments
+        .iter()
+        .map(|used| used.file_bytes - used.dead_bytes)
+        .sum();
+    let (manifest, file_bytes) = (&image.state.books.manifest, image.file_bytes()?);
+    let (number, start) = (manifest.checkpoint_number, manifest.journal_start);
+    // The keys in memory go to a checkpoint, and the manifest and a journal's header remain.
+    let kept_bytes = live_bytes + image.state.keyspace.heap_bytes() as u64 + 4 * BLOCK_BYTES as u64;
+    Ok(Overview {
+        checkpoint: (number > 0).then(|| FileName::Checkpoint(number).to_string()),
+        checkpoint_bytes: manifest.checkpoint_bytes,
+        checkpoint_ms: manifest.time_ms,
+        journal_start: (
+            FileName::Segment(start.segment()).to_string(),
+            start.offset().into(),
+        ),
+        commits: image.commits,
+        keyspace: std::array::from_fn(|index| {
+            let table = Db::new(index).map(|db| image.state.keyspace.table_of(db.into()));
+            table.map_or((0, 0), |table| {
+                (table.len() as u64, table.deadlines.len() as u64)
+            })
+        }),
+        file_bytes,
+        reclaimable_bytes: file_bytes.saturating_sub(kept_bytes),
+        segments,
+        largest: largest(&image, keys_max, is_wanted),
+    })
+}
+
+/// What a file would keep includes its header, and each record's frame and place in the index.
+fn dead_bytes(account: &Account, file_bytes: u64) -> u64 {
+    if account.live_slots == 0 {
+        return file_bytes;
+    }
+    let frames = u64::from(account.live_slots) * (span(1) as u64) + BLOCK_BYTES as u64;
+    account
+        .wasted_bytes()
+        .saturating_sub(frames)
+        .min(file_bytes)
+}
+
+fn largest(image: &Image, keys_max: usize, is_wanted: impl Fn(&KeyName) -> bool) -> Vec<KeySize> {
+    let keyspace = &image.state.keyspace;
+    let measure = |place: Place| {
+        let key = name_of(keyspace, place).filter(&is_wanted)?;
+        with_open(keyspace.slot(place), |open| {
+            let object = &open.object;
+            let total = object
+                .parts()
+                .iter()
+                .fold(Summary::default(), |sum, part| sum + part.summary());
+            let deadline = object.deadline.filter(|_| object.kind != Kind::Queue);
+            Some(KeySize {
+                key,
+                len: anatomy::len(object),
+                bytes: total.bytes,
+                offloaded_bytes: total.offloaded_bytes,
+                ttl_ms: deadline.map(|deadline| deadline.saturating_sub(image.now_ms)),
+            })
+        })
+    };
+    let keep_largest = |keys: &mut Vec<KeySize>| {
+        keys.sort_by_key(|size| Reverse((size.bytes, size.len)));
+        keys.truncate(keys_max);
+    };
+    let mut keys = Vec::new();
+    for size in places(keyspace).filter_map(measure) {
+        keys.push(size);
+        if keys.len() > keys_max.saturating_mul(2).max(1024) {
+            keep_largest(&mut keys);
+        }
+    }
+    keep_largest(&mut keys);
+    keys
+}

@@ -1,0 +1,93 @@
+//! Work on a store that no daemon has open: what `forebay-tool` does.
+//!
+//! All of it uses the engine's own readers and writers. What only reads shares the directory's
+//! lock and changes no byte. What writes takes the lock, never changes a file in place, and takes
+//! effect by one replacement of the manifest, so it can be killed at any moment.
+//!
+//! Memory follows the number of keys, and not what they hold.
+
+mod check;
+mod compact;
+mod finding;
+mod image;
+mod import;
+mod inspect;
+mod progress;
+mod records;
+mod repair;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use check::verify;
+pub use compact::compact;
+pub use finding::{Effect, Finding, KeyName};
+pub use import::Import;
+pub use inspect::{KeySize, Overview, SegmentUse, inspect};
+pub use progress::Progress;
+pub use records::{Change, RecordView, journal, segment_records};
+pub use repair::{LOST_AND_FOUND, RepairOptions, Repaired, repair};
+
+use crate::engine::{Engine, Environment};
+use crate::error::{Error, Result};
+use crate::io::{Access, Backend};
+use crate::log::{Directory, FileName};
+use crate::options::Options;
+
+/// Enough to read ahead well.
+const READING_BYTES: u64 = 32 << 20;
+
+/// Opens a store for transactions that only read. One that was killed is recovered in memory.
+pub fn open_read_only(path: &Path) -> Result<Engine> {
+    let options = Options {
+        memory_bytes: READING_BYTES,
+        ..Options::default()
+    };
+    Engine::open_on(existing_store(path, Access::ReadOnly)?, options)
+}
+
+/// A locked directory.
+struct Store {
+    directory: Arc<Directory>,
+    now_ms: u64,
+}
+
+impl Store {
+    fn open(path: &Path, access: Access) -> Result<Self> {
+        let Environment {
+            disk, clock, seed, ..
+        } = existing_store(path, access)?;
+        Ok(Self {
+            directory: Arc::new(Directory::new(disk, seed)),
+            now_ms: clock(),
+        })
+    }
+}
+
+impl Drop for Store {
+    /// Reads that are still under way would keep the lock for a while.
+    fn drop(&mut self) {
+        self.directory.disk.unlock();
+    }
+}
+
+/// Locks a store, but leaves any other folder as it is.
+fn existing_store(path: &Path, access: Access) -> Result<Environment> {
+    let refusal =
+        |why: &str| Error::invalid(format!("{} is no forebay store: {why}", path.display()));
+    let entries = std::fs::read_dir(path).map_err(|cause| refusal(&cause.to_string()))?;
+    let names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).collect();
+    let is_ours = |name: &str| FileName::parse(name).is_some_and(|name| name != FileName::Ballast);
+    if names.iter().filter_map(|name| name.to_str()).any(is_ours) {
+        Environment::system(path, Backend::Auto, access)
+    } else if names
+        .iter()
+        .any(|name| name == "dump.rdb" || name == "appendonlydir")
+    {
+        Err(refusal(
+            "it holds Redis's data, which `forebay-tool import` takes from dump.rdb",
+        ))
+    } else {
+        Err(refusal("it has no MANIFEST and no segments"))
+    }
+}

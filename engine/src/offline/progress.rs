@@ -1,0 +1,45 @@
+//! Long work: showing how far it is, and spreading it over threads.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::error::Result;
+
+/// Keeps a device busy with blocking reads, and bounds the segments being rewritten at once.
+const THREADS: usize = 4;
+
+/// Is told how work advances. `()` ignores it.
+pub trait Progress: Sync {
+    /// A phase starts that will get through this many bytes, or through an unknown number.
+    fn begin(&self, _phase: &'static str, _total_bytes: Option<u64>) {}
+    /// The phase got through this many more.
+    fn advance(&self, _bytes: u64) {}
+}
+
+impl Progress for () {}
+
+/// Maps `items` in order on several threads, which take no more after an error.
+pub(super) fn in_parallel<T: Sync, U: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let next = AtomicUsize::new(0);
+    let take_all = || {
+        let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        let outcomes = indexes.map_while(|index| Some((index, work(items.get(index)?))));
+        let stop_others = |(_, outcome): &(usize, Result<U>)| {
+            if outcome.is_err() {
+                next.store(items.len(), Ordering::Relaxed);
+            }
+        };
+        outcomes.inspect(stop_others).collect::<Vec<_>>()
+    };
+    let mut outcomes: Vec<_> = std::thread::scope(|scope| {
+        let threads = [(); THREADS].map(|()| scope.spawn(take_all));
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined
+            .flat_map(|outcomes| outcomes.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    });
+    outcomes.sort_by_key(|(index, _)| *index);
+    outcomes.into_iter().map(|(_, outcome)| outcome).collect()
+}

@@ -1,0 +1,120 @@
+//! Makes a damaged store whole, keeping all of it that can be read.
+//!
+//! First the files are mended where their own checksums show how. Then the state is loaded as far
+//! as it goes, unreadable entries are cut out, records that have lost their key are gathered in a
+//! list, and the result is saved. The files as they were stay in a subfolder, as hard links.
+
+mod correct;
+mod mend;
+mod orphans;
+mod prune;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::check::{Examined, examine};
+use super::{Finding, Progress, Store};
+use crate::engine::backup::link_files;
+use crate::error::Result;
+use crate::io::Access;
+use crate::log::{Directory, FileName};
+
+/// The list in database 0 that takes readable values whose key or position is lost.
+pub const LOST_AND_FOUND: &str = "forebay:lost+found";
+
+/// How to repair.
+#[derive(Debug, Clone, Copy)]
+pub struct RepairOptions {
+    /// Whether the damaged files stay, in a subfolder.
+    pub keeps_originals: bool,
+    /// Whether one wrong byte in a record of the engine's own is put right from its checksum.
+    pub corrects: bool,
+}
+
+/// What a repair did beside what it reported.
+#[derive(Debug, Clone, Default)]
+pub struct Repaired {
+    /// The store as it was.
+    pub originals: Option<PathBuf>,
+    /// How many values went to [`LOST_AND_FOUND`].
+    pub orphans: u64,
+}
+
+/// Repairs a store, and reports each fault before the repair takes effect. A store without faults
+/// is left as it is, and gives `None`.
+pub fn repair(
+    path: &Path,
+    options: RepairOptions,
+    progress: &dyn Progress,
+    mut report: impl FnMut(Finding),
+) -> Result<Option<Repaired>> {
+    let store = Store::open(path, Access::ReadWrite)?;
+    let directory = store.directory.clone();
+    let (mut repaired, mut tried) = (Repaired::default(), BTreeSet::new());
+    // Mending one file can bring faults of others into view.
+    let (examined, findings) = loop {
+        let mut findings = Vec::new();
+        let examined = examine(directory.clone(), store.now_ms, progress, &mut |finding| {
+            findings.push(finding)
+        })?;
+        if tried.is_empty() {
+            if findings.is_empty() {
+                return Ok(None);
+            }
+            repaired.originals = set_aside(&directory, options)?;
+        }
+        let mut is_changed = false;
+        for finding in findings
+            .iter()
+            .filter(|finding| tried.insert(finding.at.path.clone()))
+        {
+            let name = finding
+                .at
+                .path
+                .file_name()
+                .and_then(|name| FileName::parse(name.to_str()?));
+            if let Some(name) = name {
+                is_changed |= mend::file(&directory, name, options.corrects, &mut report)?;
+            }
+        }
+        if !is_changed {
+            break (examined, findings);
+        }
+    };
+    findings.into_iter().for_each(&mut report);
+
+    let Examined {
+        mut image,
+        reached,
+        suspects,
+        losses,
+    } = examined;
+    repaired.orphans = orphans::gather(&mut image, &reached, progress)?;
+    prune::all(&mut image, &losses)?;
+    image.drop_garbage();
+    image.save(progress)?;
+    image.rewrite(&Vec::from_iter(suspects), None, progress)?;
+    Ok(Some(repaired))
+}
+
+/// Links the files into a new subfolder, and clears away drafts, whose names will be used again.
+fn set_aside(directory: &Directory, options: RepairOptions) -> Result<Option<PathBuf>> {
+    let (store, names) = (
+        directory.disk.path(),
+        directory.list()?.into_iter().map(|(name, _)| name),
+    );
+    let (spare, files): (Vec<_>, Vec<_>) =
+        names.partition(|name| matches!(name, FileName::Draft(_) | FileName::Ballast));
+    spare
+        .into_iter()
+        .try_for_each(|name| directory.remove(name))?;
+    let mut folders = (1..).map(|number| store.join(format!("before-repair-{number}")));
+    let Some(folder) = folders
+        .find(|folder| folder.symlink_metadata().is_err())
+        .filter(|_| options.keeps_originals)
+    else {
+        return Ok(None);
+    };
+    link_files(store, &folder, files.into_iter())?;
+    directory.sync().map(|()| Some(folder))
+}

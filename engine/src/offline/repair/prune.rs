@@ -1,0 +1,102 @@
+//! Cuts unreadable entries out of their keys.
+
+use std::ops::Range;
+
+use crate::error::Result;
+use crate::keyspace::Place;
+use crate::log::Pager;
+use crate::offline::check::Losses;
+use crate::offline::image::{Image, handle_of};
+use crate::sequence::{Body, End, Node, Packed, Sequence, Shape};
+use crate::types::anatomy;
+
+/// The accounts are not kept, so the image must be recounted.
+pub fn all(image: &mut Image, losses: &Losses) -> Result<()> {
+    for (&(table, slot), parts) in losses {
+        let place = Place { table, slot };
+        let Some(handle) = handle_of(&image.state.keyspace, place) else {
+            continue;
+        };
+        image.change(|txn| {
+            txn.open(place);
+            for (&part, lost) in parts {
+                let whole = txn.part(handle, part).clone();
+                let (shape, pager) = (txn.books.shape, &mut txn.pager);
+                let mut pruner = Pruner {
+                    kept: Sequence::default(),
+                    lost,
+                    position: 0,
+                    shape,
+                    pager,
+                };
+                let (front, roots, back) = whole.pieces();
+                pruner.entries(front)?;
+                pruner.nodes(roots)?;
+                pruner.entries(back)?;
+                let kept = pruner.kept;
+                txn.keyspace
+                    .table_mut(table)
+                    .change(slot, |open| *open.object.part_mut(part) = kept);
+            }
+            anatomy::reconcile(txn, handle)
+        })?;
+    }
+    Ok(())
+}
+
+/// Builds a sequence from the intact subtrees of another, and the intact entries around them.
+struct Pruner<'a, 'p> {
+    kept: Sequence,
+    /// Those that end after `position`.
+    lost: &'a [Range<u64>],
+    position: u64,
+    shape: Shape,
+    pager: &'a mut Pager<'p>,
+}
+
+impl Pruner<'_, '_> {
+    /// How many of the next `count` entries are lost.
+    fn lost_among(&mut self, count: u64) -> u64 {
+        let (start, end) = (self.position, self.position + count);
+        self.lost = &self.lost[self.lost.partition_point(|lost| lost.end <= start)..];
+        let overlapping = self.lost.iter().take_while(|lost| lost.start < end);
+        overlapping
+            .map(|lost| lost.end.min(end) - lost.start.max(start))
+            .sum()
+    }
+
+    fn nodes(&mut self, nodes: &[Node]) -> Result<()> {
+        for node in nodes {
+            let (count, end) = (node.summary.count, self.position + node.summary.count);
+            match self.lost_among(count) {
+                0 => self.kept.attach(End::Right, node.clone(), self.shape),
+                lost if lost == count => {}
+                _ => match node.read(&mut self.pager.reader)? {
+                    Body::Leaf(entries) => self.entries(Packed(&entries))?,
+                    Body::Inner(children) => self.nodes(&children)?,
+                },
+            }
+            self.position = end;
+        }
+        Ok(())
+    }
+
+    fn entries(&mut self, entries: Packed) -> Result<()> {
+        let mut encoding = Vec::new();
+        for entry in entries {
+            if self.lost_among(1) == 0 {
+                encoding.clear();
+                entry.encode(&mut encoding);
+                self.kept.insert(
+                    self.kept.len(),
+                    &encoding,
+                    entry.summary(),
+                    self.shape,
+                    self.pager,
+                )?;
+            }
+            self.position += 1;
+        }
+        Ok(())
+    }
+}
