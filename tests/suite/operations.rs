@@ -184,6 +184,30 @@ fn metrics_name_only_the_longest_queues_and_escape_their_names() {
 }
 
 #[test]
+fn a_stream_has_metrics_for_its_groups() {
+    let (mut server, port) = with_http("--metrics-max-queues 1");
+    server.converse(
+        r#"
+        XGROUP CREATE tasks "a\"b" 0 MKSTREAM => OK
+        XADD tasks 1 n a => ..
+        XADD tasks 2 n b => ..
+        XADD tasks 3 n c => ..
+        XADD short 1 n a => ..
+        XREADGROUP GROUP "a\"b" ann COUNT 1 STREAMS tasks > => ..
+        "#,
+    );
+    let page = http(&port, "GET /metrics");
+    for line in [
+        r#"forebay_stream_length{db="0",stream="tasks"} 3"#,
+        r#"forebay_group_lag{db="0",stream="tasks",group="a\\\"b"} 2"#,
+        r#"forebay_group_pending{db="0",stream="tasks",group="a\\\"b"} 1"#,
+    ] {
+        assert!(page.lines().any(|found| found == line), "{line}\n{page}");
+    }
+    assert!(!page.contains("short"));
+}
+
+#[test]
 fn a_queue_with_only_held_jobs_has_metrics() {
     let (mut server, port) = with_http("--metrics-max-queues 1");
     server.converse(

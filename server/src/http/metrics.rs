@@ -2,9 +2,10 @@
 
 use std::fmt::{Display, Write};
 
-use forebay_engine::{Error, QueueInfo, Stats};
+use forebay_engine::{Error, GroupInfo, QueueInfo, Stats};
 
 use super::queues::{self, Survey};
+use super::streams::{self, Stream};
 use crate::command::table;
 use crate::memory;
 use crate::state::{LATENCY_BOUNDS_MICROS, Server};
@@ -47,6 +48,7 @@ pub(super) async fn render(server: &Server) -> Result<String, Error> {
     storage(&mut page, &stats);
     commands(&mut page, server);
     queues(&mut page, &queues::survey(server).await?);
+    streams(&mut page, &streams::survey(server).await?);
     Ok(page.0)
 }
 
@@ -200,6 +202,41 @@ fn queues(page: &mut Page, survey: &Survey) {
                 ),
                 value(&queue.info),
             );
+        }
+    }
+}
+
+fn streams(page: &mut Page, streams: &[Stream]) {
+    type Gauge = (&'static str, &'static str, fn(&GroupInfo) -> Option<i64>);
+    #[rustfmt::skip]
+    const GAUGES: [Gauge; 2] = [
+        ("group_lag", "Entries that a group has yet to deliver.", |info| info.lag),
+        ("group_pending", "Entries not yet acknowledged.", |info| info.pending.try_into().ok()),
+    ];
+    let labels = |stream: &Stream| {
+        format!(
+            "db=\"{}\",stream=\"{}\"",
+            stream.db.index(),
+            label(&stream.key)
+        )
+    };
+    page.describe("stream_length", "gauge", "Entries in a stream.");
+    for stream in streams {
+        page.sample(
+            "stream_length",
+            format!("{{{}}}", labels(stream)),
+            stream.len,
+        );
+    }
+    for (name, help, value) in GAUGES {
+        page.describe(name, "gauge", help);
+        for stream in streams {
+            for (group, info) in &stream.groups {
+                if let Some(value) = value(info) {
+                    let labels = format!("{{{},group=\"{}\"}}", labels(stream), label(group));
+                    page.sample(name, labels, value);
+                }
+            }
         }
     }
 }

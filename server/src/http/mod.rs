@@ -2,6 +2,7 @@
 
 mod metrics;
 mod queues;
+mod streams;
 
 use std::io;
 use std::sync::Arc;

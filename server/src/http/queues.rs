@@ -73,13 +73,24 @@ pub(super) async fn survey(server: &Server) -> Result<Survey, Error> {
     Ok(survey)
 }
 
-fn lists(txn: &mut Txn, db: Db, cursor: u64) -> Result<(Vec<Found>, u64), Error> {
+/// The keys of one type among the next few, and the next cursor.
+pub(super) fn keys_of(
+    txn: &mut Txn,
+    db: Db,
+    cursor: u64,
+    wanted: Kind,
+) -> Result<(Vec<Vec<u8>>, u64), Error> {
     let mut keys = Vec::new();
     let next = txn.scan(db, cursor, KEYS_PER_STEP, |key, kind| {
-        if kind == Kind::List {
+        if kind == wanted {
             keys.push(key.to_vec());
         }
     })?;
+    Ok((keys, next))
+}
+
+fn lists(txn: &mut Txn, db: Db, cursor: u64) -> Result<(Vec<Found>, u64), Error> {
+    let (keys, next) = keys_of(txn, db, cursor, Kind::List)?;
     let measure = |key: Vec<u8>| {
         Ok(Found {
             ready: txn.list_len(db, &key)?,
