@@ -15,7 +15,7 @@ pub enum Step {
     /// It is done.
     Replied(Reply),
     /// It waits for a key, and its client will be given an answer.
-    Blocked(Waiting),
+    Blocked(&'static Entry, Waiting),
     /// It needs cold data. End the batch, await the attempt, and run it again.
     NeedsData,
     /// Another thread holds the engine. End the batch, await [`Server::engine_freed`], and run it
@@ -115,7 +115,7 @@ impl<'s> Batch<'s> {
         let started = std::mem::replace(&mut self.mark, Instant::now());
         observe::record(caller, entry, args, self.mark - started, &outcome);
         match waiting {
-            Some(waiting) => Step::Blocked(waiting),
+            Some(waiting) => Step::Blocked(entry, waiting),
             None => Step::Replied(outcome.unwrap_or_else(Reply::from)),
         }
     }

@@ -19,6 +19,7 @@ use self::events::Event;
 use super::input::Input;
 use super::transport::Transport;
 use crate::command::dispatch::{Batch, Step};
+use crate::command::table::Entry;
 use crate::command::{Caller, ReplyMode, blocking};
 use crate::resp::{Failure, Output, ProtocolError, Reply};
 use crate::state::{Answer, Client, Server, Signals};
@@ -30,6 +31,7 @@ const BATCH_OUTPUT_BYTES: usize = 256 * 1024;
 
 /// A command that waits for a key.
 struct Blocked {
+    command: &'static Entry,
     timer: Option<Pin<Box<Sleep>>>,
     on_timeout: Reply,
 }
@@ -179,11 +181,12 @@ impl Connection {
             };
             match batch.run(caller, &mut self.attempt, args) {
                 Step::Replied(reply) => self.finish_command(reply),
-                Step::Blocked(waiting) => {
+                Step::Blocked(command, waiting) => {
                     let timer = waiting
                         .timeout
                         .map(|timeout| Box::pin(tokio::time::sleep(timeout)));
                     self.blocked = Some(Blocked {
+                        command,
                         timer,
                         on_timeout: waiting.on_timeout,
                     });
@@ -250,9 +253,11 @@ impl Connection {
 
     fn take_answer(&mut self) {
         match (self.caller.client.take_answer(), self.blocked.take()) {
-            (Some(Answer::Reply(reply, ticket)), _) => {
-                if let Reply::Error(line) = &reply {
-                    self.caller.server.stats.record_error(line);
+            (Some(Answer::Reply(reply, ticket)), blocked) => {
+                if let (Reply::Error(line), Some(blocked)) = (&reply, blocked) {
+                    let stats = &self.caller.server.stats;
+                    stats.commands[blocked.command.index].failed.add(1);
+                    stats.record_error(line);
                 }
                 self.ticket = self.ticket.max(ticket);
                 self.finish_command(reply);
