@@ -9,4 +9,5 @@ mod lock;
 mod offline;
 mod simulation;
 mod store;
+mod streams;
 mod syncs;
