@@ -5,12 +5,13 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use lru::LruCache;
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 
 use crate::error::Result;
 use crate::log::format::Segment;
 use crate::log::{Directory, SegmentId};
 
-const DESCRIPTORS_MAX: usize = 256;
+const DESCRIPTORS_MAX: u64 = 256;
 const INDEX_BYTES_MAX: usize = 4 << 20;
 
 pub(crate) struct Handles {
@@ -22,17 +23,22 @@ pub(crate) struct Handles {
 struct Open {
     segments: LruCache<SegmentId, (Arc<Segment>, usize), FixedState>,
     index_bytes: usize,
+    descriptors_max: usize,
     /// The cold segment being written, whose index exists nowhere else yet.
     growing: Option<Arc<Segment>>,
 }
 
 impl Handles {
     pub fn new() -> Self {
+        // Under a low limit, reads must leave descriptors for the files that writes need.
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let descriptors_max = (limit / 8).min(DESCRIPTORS_MAX) as usize;
         let segments = LruCache::unbounded_with_hasher(FixedState::default());
         Self {
             open: Mutex::new(Open {
                 segments,
                 index_bytes: 0,
+                descriptors_max,
                 growing: None,
             }),
             opening: Mutex::new(()),
@@ -60,7 +66,9 @@ impl Handles {
         // Closing a file can be slow, so it happens after the lock is released.
         let mut evicted = Vec::new();
         let mut open = self.open.lock();
-        while open.segments.len() >= DESCRIPTORS_MAX || open.index_bytes + bytes > INDEX_BYTES_MAX {
+        while open.segments.len() >= open.descriptors_max
+            || open.index_bytes + bytes > INDEX_BYTES_MAX
+        {
             let Some((_, (oldest, freed))) = open.segments.pop_lru() else {
                 break;
             };

@@ -54,7 +54,12 @@ impl Workload {
             .map(|(index, family)| (family.verbs, Some(index)));
         let mut verbs = Vec::new();
         for (group, family) in owned.chain([(GENERIC, None)]) {
-            let share = if family.is_some() { rng.u32(1..4) } else { 1 };
+            // Lists are always there. Of the other families each seed has a few.
+            let share = match family {
+                None => 1,
+                Some(0) => rng.u32(1..4),
+                Some(_) => rng.u32(0..8).saturating_sub(4),
+            };
             for (index, verb) in group.iter().enumerate() {
                 // A family's first verb adds data, and is never left out.
                 let factor = rng.u32(u32::from(index == 0 && family.is_some())..3);

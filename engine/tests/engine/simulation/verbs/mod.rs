@@ -1,10 +1,12 @@
 //! The operations of each type. A new type adds a [`Family`] here and a line to [`describe`].
 
+mod collections;
 mod keys;
 mod lists;
 mod queues;
+mod streams;
 
-use forebay_engine::{Kind, Result, Txn};
+use forebay_engine::{Entries, Kind, Result, Txn};
 
 pub use keys::{DELETE, FLUSH, KEYS};
 pub use lists::{MOVE, POP, POP_MANY, RANGE};
@@ -23,7 +25,15 @@ pub struct Family {
 
 /// What the model knows.
 pub const MODELLED: &[Family] = &[lists::FAMILY, keys::STRINGS];
-pub const ALL: &[Family] = &[lists::FAMILY, keys::STRINGS, queues::FAMILY];
+pub const ALL: &[Family] = &[
+    lists::FAMILY,
+    keys::STRINGS,
+    queues::FAMILY,
+    collections::HASHES,
+    collections::SETS,
+    collections::SORTED_SETS,
+    streams::FAMILY,
+];
 
 /// Verbs for keys of any type.
 pub const GENERIC: &[Verb] = keys::GENERIC;
@@ -50,9 +60,17 @@ fn describe(txn: &mut Txn, a: &Args) -> Result<Reply> {
     let contents = match kind {
         Kind::String => txn.string_get(db, key)?.into(),
         Kind::List => (RANGE.engine)(txn, &Args::for_key(&a.key))?,
-        _ => unreachable!("no verb makes a {kind:?}"),
+        Kind::Hash => items(txn.hash_entries(db, key, true)?)?,
+        Kind::Set => items(txn.set_members(db, key)?)?,
+        Kind::SortedSet => collections::describe_sorted_set(txn, a)?,
+        Kind::Stream => streams::describe(txn, a)?,
+        Kind::Queue => unreachable!("no key of a database has this type"),
     };
     Ok(Some(((kind.name(), txn.deadline(db, key)?.flatten()), contents)).into())
+}
+
+fn items(entries: Entries) -> Result<Reply> {
+    reply(entries.collect::<Result<Vec<_>>>())
 }
 
 fn reply<T: Into<Reply>>(outcome: Result<T>) -> Result<Reply> {
