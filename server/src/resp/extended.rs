@@ -22,6 +22,42 @@ impl Extended {
 
     /// Reads a number. Infinities pass when spelled out; NaN, overflow and underflow do not.
     pub fn parse(text: &[u8]) -> Option<Extended> {
+        Extended::parse_plain(text).or_else(|| Extended::parse_any(text))
+    }
+
+    /// A quick way for the form in which sums are stored.
+    fn parse_plain(text: &[u8]) -> Option<Extended> {
+        let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+        let mut halves = unsigned.splitn(2, |&byte| byte == b'.');
+        let (whole, fraction) = (halves.next()?, halves.next().unwrap_or_default());
+        if whole.is_empty() || fraction.len() > DECIMALS {
+            return None;
+        }
+        let digits = whole
+            .iter()
+            .chain(fraction)
+            .try_fold(0u128, |value, &byte| {
+                let digit = byte.is_ascii_digit().then(|| u128::from(byte - b'0'))?;
+                value.checked_mul(10)?.checked_add(digit)
+            })?;
+        // The quotient has over 70 bits, so its last can stand for the remainder in the rounding.
+        let (shift, divisor) = (
+            digits.leading_zeros() % 128,
+            10u128.pow(fraction.len() as u32),
+        );
+        let dividend = digits << shift;
+        let quotient = (dividend / divisor) | u128::from(!dividend.is_multiple_of(divisor));
+        let value = X87DoubleExtended::from_u128(quotient)
+            .value
+            .scalbn(-(shift as i32));
+        Some(Extended(if unsigned.len() < text.len() {
+            -value
+        } else {
+            value
+        }))
+    }
+
+    fn parse_any(text: &[u8]) -> Option<Extended> {
         let text = str::from_utf8(text)
             .ok()
             .filter(|text| text.len() < TEXT_BYTES_MAX)?;
@@ -136,6 +172,21 @@ mod tests {
         ] {
             let [first, second] = [first, second].map(|n| Extended::parse(n.as_bytes()).unwrap());
             assert_eq!(first.checked_add(second).unwrap().to_string(), sum);
+        }
+    }
+
+    #[test]
+    fn the_quick_way_rounds_as_the_general_one_does() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let (whole, decimals) = (
+                random.i64(..) >> random.u32(..64),
+                random.usize(..=DECIMALS),
+            );
+            let fraction: String = (0..decimals).map(|_| random.digit(10)).collect();
+            let text = format!("{whole}.{fraction}");
+            let quick = Extended::parse_plain(text.as_bytes()).unwrap();
+            assert_eq!(Some(quick), Extended::parse_any(text.as_bytes()), "{text}");
         }
     }
 

@@ -1,5 +1,7 @@
 //! Numbers as Redis reads and writes them.
 
+use std::io::{Cursor, Write};
+
 /// Reads an integer in its one canonical spelling: no plus sign, spaces or leading zeros.
 pub fn parse_integer(text: &[u8]) -> Option<i64> {
     let (sign, digits) = match text {
@@ -46,27 +48,64 @@ pub fn parse_float_loosely(text: &[u8]) -> Option<f64> {
         .filter(|value| !value.is_nan())
 }
 
-/// Writes the shortest text that reads back as `value`, with an exponent where Redis uses one.
+/// The shortest text that reads back as a double, with an exponent where Redis uses one.
+pub struct DoubleText {
+    bytes: [u8; 32],
+    len: usize,
+}
+
+impl DoubleText {
+    /// Writes `value` without allocating.
+    pub fn new(value: f64) -> DoubleText {
+        if value.is_nan() {
+            return DoubleText::copied("nan");
+        } else if value.is_infinite() || value == 0.0 {
+            return DoubleText::written(format_args!("{value}"));
+        } else if value.abs() <= (i64::MAX / 2) as f64 && value as i64 as f64 == value {
+            return DoubleText::copied(itoa::Buffer::new().format(value as i64));
+        }
+        let scientific = DoubleText::written(format_args!("{value:e}"));
+        let (mantissa, exponent) = scientific.as_str().split_once('e').unwrap_or_default();
+        let exponent: i32 = exponent.parse().unwrap_or_default();
+        let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
+        let last_place = exponent - (digits - 1);
+        if (-6..=7).contains(&last_place) || exponent.abs() < 4 {
+            DoubleText::written(format_args!("{value}"))
+        } else {
+            DoubleText::written(format_args!("{mantissa}e{exponent:+}"))
+        }
+    }
+
+    fn copied(text: &str) -> DoubleText {
+        let (mut bytes, len) = ([0; 32], text.len());
+        bytes[..len].copy_from_slice(text.as_bytes());
+        DoubleText { bytes, len }
+    }
+
+    fn written(text: std::fmt::Arguments) -> DoubleText {
+        let mut cursor = Cursor::new([0; 32]);
+        cursor
+            .write_fmt(text)
+            .expect("17 digits fit, with a sign, zeros or an exponent");
+        DoubleText {
+            len: cursor.position() as usize,
+            bytes: cursor.into_inner(),
+        }
+    }
+
+    /// The text.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    fn as_str(&self) -> &str {
+        str::from_utf8(self.as_bytes()).unwrap_or_default()
+    }
+}
+
+/// A [`DoubleText`] to keep.
 pub fn format_double(value: f64) -> String {
-    if value.is_nan() {
-        return "nan".into();
-    }
-    if value.is_infinite() || value == 0.0 {
-        return value.to_string();
-    }
-    if value.fract() == 0.0 && value.abs() <= (i64::MAX / 2) as f64 {
-        return itoa::Buffer::new().format(value as i64).into();
-    }
-    let scientific = format!("{value:e}");
-    let (mantissa, exponent) = scientific.split_once('e').unwrap_or_default();
-    let exponent: i32 = exponent.parse().unwrap_or_default();
-    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
-    let last_place = exponent - (digits - 1);
-    if (-6..=7).contains(&last_place) || exponent.abs() < 4 {
-        value.to_string()
-    } else {
-        format!("{mantissa}e{exponent:+}")
-    }
+    DoubleText::new(value).as_str().into()
 }
 
 #[cfg(test)]
@@ -105,7 +144,19 @@ mod tests {
     #[test]
     fn doubles_are_written_as_redis_writes_them() {
         for text in [
-            "0", "-0", "inf", "-inf", "3", "1.5", "0.000001", "1e-7", "1e+30", "0.1",
+            "0",
+            "-0",
+            "inf",
+            "-inf",
+            "3",
+            "1.5",
+            "0.000001",
+            "1e-7",
+            "1e+30",
+            "0.1",
+            "-123456789012345690000000",
+            "-0.0012345678901234567",
+            "-2.2250738585072014e-308",
         ] {
             assert_eq!(format_double(text.parse().unwrap()), text);
         }

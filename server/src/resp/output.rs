@@ -10,7 +10,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use forebay_engine::{Error, Item};
 use smallvec::SmallVec;
 
-use super::number::format_double;
+use super::number::DoubleText;
 use super::{Failure, Layout, Protocol, Reply, Streamed};
 
 /// Below this size a copy costs less than another entry in a vectored write.
@@ -127,8 +127,13 @@ impl Output {
             Reply::Nil | Reply::NilArray if resp3 => self.tail.extend_from_slice(b"_\r\n"),
             Reply::Nil => self.number(b'$', -1),
             Reply::NilArray => self.number(b'*', -1),
-            Reply::Double(value) if resp3 => self.line(b',', format_double(value).as_bytes()),
-            Reply::Double(value) => self.bulk(format_double(value).into()),
+            Reply::Double(value) if resp3 => self.line(b',', DoubleText::new(value).as_bytes()),
+            Reply::Double(value) => {
+                let text = DoubleText::new(value);
+                self.number(b'$', text.as_bytes().len());
+                self.tail.extend_from_slice(text.as_bytes());
+                self.tail.extend_from_slice(b"\r\n");
+            }
             Reply::Boolean(value) if resp3 => self.line(b'#', if value { b"t" } else { b"f" }),
             Reply::Boolean(value) => self.number(b':', u8::from(value)),
             Reply::BigNumber(digits) if resp3 => self.line(b'(', &digits),
