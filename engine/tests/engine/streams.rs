@@ -79,6 +79,7 @@ fn pieces_that_contradict_the_stream_are_refused() {
     };
     for piece in [
         StreamPiece::Entry(id(1), &Fields::new([&b"a"[..], b"b"])),
+        StreamPiece::Entry(StreamId::MAX, &Fields::new([&b"a"[..]])),
         owned(b"missing", 1),
         owned(b"crew", 1),
         owned(b"crew", 399),

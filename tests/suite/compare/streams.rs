@@ -48,8 +48,10 @@ pub const STREAMS: Family = Family {
     ],
     rules: &[
         rule(60, "XADD <key> [ NOMKSTREAM ] <new-id> { <consumer> <value> }"),
-        rule(3, "XADD <key> [ <references> ] MAXLEN [ = ] <length> <new-id> name <value>"),
-        rule(2, "XTRIM <key> MAXLEN <length> [ <references> ]"),
+        rule(3, "XADD <key> [ KEEPREF|DELREF ] MAXLEN [ = ] <length> <new-id> name <value>"),
+        rule(2, "XTRIM <key> MAXLEN <length> [ KEEPREF|DELREF ]"),
+        // Short of another length, Redis stops at the end of one of its nodes.
+        rule(1, "XTRIM <key> MAXLEN 0 ACKED"),
         rule(2, "XTRIM <key> [ <references> ] MINID [ = ] <id>"),
         rule(1, "XTRIM <key> MAXLEN ~ 100000 [ LIMIT <count> ]"),
         rule(2, "XLEN <key>"),
@@ -58,7 +60,7 @@ pub const STREAMS: Family = Family {
         rule(4, "XREAD [ COUNT <count> ] [ BLOCK 1 ] STREAMS <key> <key> <id>|$|+ <id>|0"),
         rule(4, "XDEL <key> { <id> }"),
         rule(4, "XDELEX <key> [ <references> ] IDS 2 <id> <id>"),
-        rule(1, "XSETID <key> <id>|<new-id> [ ENTRIESADDED <index> ] [ MAXDELETEDID <id> ]"),
+        rule(1, "XSETID <key> <id>|<new-id> [ ENTRIESADDED <length>|1000 ] [ MAXDELETEDID <id> ]"),
         rule(1, "XCFGSET <key> { IDMP-DURATION|IDMP-MAXSIZE <count> }"),
         rule(8, "XGROUP CREATE <key> <group> 0|$|<id> [ MKSTREAM ] [ ENTRIESREAD <index> ]"),
         rule(2, "XGROUP SETID <key> <group> 0|$|<id> [ ENTRIESREAD <index> ]"),

@@ -5,6 +5,8 @@
 
 use std::ops::{ControlFlow, Range};
 
+use smallvec::SmallVec;
+
 use super::pending::{Custody, SCAN_BATCH};
 use super::records::{ENTRIES, IDLE, Input, OWNED, Serial, at_most, malformed};
 use super::{Allowance, ConsumerGroup, Fields, Stream, StreamId};
@@ -183,16 +185,15 @@ impl ConsumerGroup<'_, '_> {
         count: u64,
         mut accept: impl FnMut(StreamId, Entry) -> bool,
     ) -> Result<Range<u64>> {
-        if count == 0 || !self.has_new()? {
-            return Ok(0..0);
-        }
-        let (info, handle) = (self.stream.info()?, self.stream.handle);
-        let passed = self.state.progress.last_id.to_bytes();
+        let (handle, passed) = (self.stream.handle, self.state.progress.last_id.to_bytes());
         let start = match self.stream.txn.seek(handle, ENTRIES, &passed)? {
             Ok(position) => position + 1,
             Err(position) => position,
         };
-        let (wanted, mut ids) = (at_most(start..info.len, count), Vec::new());
+        let (wanted, mut ids) = (
+            at_most(start..self.stream.len(), count),
+            SmallVec::<[_; 4]>::new(),
+        );
         let txn = &mut self.stream.txn;
         if count > 1 {
             txn.expect(handle, ENTRIES, wanted.clone(), false);
@@ -206,16 +207,17 @@ impl ConsumerGroup<'_, '_> {
         })?;
         let (positions, delivered_ms) = (start..start + ids.len() as u64, txn.now_ms());
         self.stream.read_ahead(&positions)?;
-        for id in ids {
-            self.state.progress.advance(id, &info);
-            if let Some(owner) = owner {
-                let custody = Custody {
-                    owner,
-                    delivered_ms,
-                    deliveries: 1,
-                };
-                self.assign(id, custody)?;
-            }
+        self.state
+            .progress
+            .advance(&ids, start > 0, &mut self.stream)?;
+        if let Some(owner) = owner {
+            let custody = Custody {
+                owner,
+                delivered_ms,
+                deliveries: 1,
+            };
+            ids.into_iter()
+                .try_for_each(|id| self.assign(id, custody))?;
         }
         Ok(positions)
     }

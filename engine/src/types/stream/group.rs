@@ -181,15 +181,6 @@ impl<'t, 'e> Stream<'t, 'e> {
             entries_read: entries_read.map(|read| read.min(added)),
         })
     }
-
-    /// Keeps each group from having read more entries than were added.
-    pub(super) fn cap_entries_read(&mut self, added: u64) -> Result<()> {
-        self.each_group(|group| {
-            let read = &mut group.state.progress.entries_read;
-            *read = read.map(|read| read.min(added));
-            group.save()
-        })
-    }
 }
 
 fn successor(serial: Serial) -> Result<Serial> {

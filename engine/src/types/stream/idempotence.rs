@@ -124,7 +124,7 @@ impl Stream<'_, '_> {
         };
         match earlier {
             Some((_, id)) if id >= oldest => {
-                info.duplicates += 1;
+                info.duplicates = info.duplicates.saturating_add(1);
                 self.set_idempotence(info)?;
                 return Ok((id, false));
             }
@@ -133,7 +133,7 @@ impl Stream<'_, '_> {
         }
         let id = self.add(NewId::Auto, fields)?;
         self.remember_add(&add(id))?;
-        info.added += 1;
+        info.added = info.added.saturating_add(1);
         self.set_idempotence(info)?;
 
         let own = self.span(ADDS_BY_PRODUCER, prefix)?;

@@ -1,7 +1,8 @@
 //! Counts how far a group has read, by Redis's rules. Deleting an entry that a group has not yet
 //! reached makes the count unknown, until the group gets to a place where the ends alone can tell.
 
-use super::{StreamId, StreamInfo};
+use super::{Stream, StreamId, StreamInfo};
+use crate::error::Result;
 
 /// Where a group stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -11,15 +12,24 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// Moves on to the next entry.
-    pub fn advance(&mut self, id: StreamId, stream: &StreamInfo) {
-        self.entries_read = match self.entries_read {
-            Some(read) if self.last_id >= stream.first_id && !self.has_gap_ahead(stream) => {
-                Some(read.saturating_add(1))
-            }
-            _ => entries_through(id, stream),
-        };
-        self.last_id = id;
+    /// Moves past the next entries. `is_within` says that an entry lies at or below the last ID.
+    pub fn advance(
+        &mut self,
+        ids: &[StreamId],
+        is_within: bool,
+        stream: &mut Stream,
+    ) -> Result<()> {
+        let (max_deleted_id, mut ends) = (stream.header()?.max_deleted_id, None);
+        for (index, &id) in ids.iter().enumerate() {
+            let can_count = (is_within || index > 0) && !self.has_gap_ahead(max_deleted_id);
+            self.entries_read = match self.entries_read {
+                Some(read) if can_count => Some(read.saturating_add(1)),
+                // The ends may be on disk, so they are read only where counting fails.
+                _ => entries_through(id, ends.insert(ends.map_or_else(|| stream.info(), Ok)?)),
+            };
+            self.last_id = id;
+        }
+        Ok(())
     }
 
     /// How many entries are still to be delivered, where that is known.
@@ -27,13 +37,15 @@ impl Progress {
         if stream.len == 0 || self.last_id.max(stream.max_deleted_id) < stream.first_id {
             return Some(stream.len as i64);
         }
-        let read = self.entries_read.filter(|_| !self.has_gap_ahead(stream));
+        let read = self
+            .entries_read
+            .filter(|_| !self.has_gap_ahead(stream.max_deleted_id));
         let read = read.or_else(|| entries_through(self.last_id, stream))?;
         Some(stream.entries_added.wrapping_sub(read) as i64)
     }
 
-    fn has_gap_ahead(&self, stream: &StreamInfo) -> bool {
-        stream.max_deleted_id != StreamId::ZERO && stream.max_deleted_id >= self.last_id
+    fn has_gap_ahead(&self, max_deleted_id: StreamId) -> bool {
+        max_deleted_id != StreamId::ZERO && max_deleted_id >= self.last_id
     }
 }
 

@@ -248,13 +248,16 @@ impl Stream<'_, '_> {
         if self.has_entries_after(last_id)? {
             return Err(StreamError::BelowLastEntry);
         }
+        if entries_added > Some(i64::MAX as u64) {
+            return Err(Error::invalid("a stream counts at most 2^63 - 1 entries as added").into());
+        }
         let departed = entries_added.map_or(Some(old.departed), |n| n.checked_sub(self.len()));
         self.set_header(Header {
             last_id,
             max_deleted_id: max_deleted_id.unwrap_or(old.max_deleted_id),
             departed: departed.ok_or(StreamError::AddedBelowLength)?,
         })?;
-        Ok(entries_added.map_or(Ok(()), |added| self.cap_entries_read(added))?)
+        Ok(())
     }
 
     fn has_entries_after(&mut self, id: StreamId) -> Result<bool> {
@@ -327,7 +330,7 @@ struct Allowance {
 
 impl Allowance {
     /// What a delivery costs beside the entry's bytes.
-    const ITEM_BYTES: u64 = 256;
+    const ITEM_BYTES: u64 = 512;
 
     fn new(txn: &Txn) -> Self {
         Self {

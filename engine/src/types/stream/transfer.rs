@@ -123,6 +123,9 @@ impl Stream<'_, '_> {
     pub fn restore(&mut self, piece: StreamPiece) -> Result<()> {
         match piece {
             StreamPiece::Entry(id, fields) => {
+                if !matches!(fields.slices().count(), count @ 2.. if count % 2 == 0) {
+                    return Err(refused(format_args!("{id} lacks a field or a value")));
+                }
                 self.add(NewId::Exactly(id), fields).map_err(as_refusal)?;
             }
             StreamPiece::Header {
@@ -236,11 +239,15 @@ impl ConsumerGroup<'_, '_> {
                 })
             })?;
         }
-        for position in self.stream.span(IDLE, prefix.number(0))? {
+        // Released entries are the oldest, so this ends early.
+        let (mut position, mut left) = (self.stream.start_of(IDLE, &prefix)?, info.released);
+        while left > 0 {
             let id = self.stream.read(IDLE, position, |_, mut id| id.id())?;
             if self.custody(id)?.is_some_and(|held| held.owner == NOBODY) {
                 emit(StreamPiece::Released { group, id })?;
+                left -= 1;
             }
+            position += 1;
         }
         Ok(())
     }
