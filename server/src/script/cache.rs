@@ -1,13 +1,19 @@
-//! The compiled scripts, of which the least recently used give way.
+//! Scripts by their digests, of which the least recently used give way.
 
+use foldhash::fast::RandomState;
 use lru::LruCache;
-use mlua::RegistryKey;
 
-use super::{Access, Digest};
+use super::Digest;
 
 /// How many scripts that only EVAL has brought are kept. Clients that put their data into the text
 /// send a new one every time.
 const EVALUATED_MAX: usize = 500;
+
+/// A cache takes at most the memory limit of scripts divided by this.
+const MEMORY_SHARE: usize = 8;
+
+/// What an entry takes besides its script.
+const ENTRY_BYTES: usize = 256;
 
 /// The command that brought a script.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,30 +22,26 @@ pub(super) enum Origin {
     Load,
 }
 
-pub(super) struct Script {
-    pub function: RegistryKey,
-    pub access: Access,
-    /// The memory that it takes.
-    pub bytes: usize,
-}
+/// Scripts with their sizes.
+type Shelf<T> = LruCache<Digest, (T, usize), RandomState>;
 
-pub(super) struct Cache {
-    evaluated: LruCache<Digest, Script>,
-    loaded: LruCache<Digest, Script>,
+pub(super) struct Cache<T> {
+    evaluated: Shelf<T>,
+    loaded: Shelf<T>,
     bytes: usize,
 }
 
-impl Default for Cache {
-    fn default() -> Cache {
+impl<T> Default for Cache<T> {
+    fn default() -> Cache<T> {
         Cache {
-            evaluated: LruCache::unbounded(),
-            loaded: LruCache::unbounded(),
+            evaluated: Shelf::unbounded_with_hasher(RandomState::default()),
+            loaded: Shelf::unbounded_with_hasher(RandomState::default()),
             bytes: 0,
         }
     }
 }
 
-impl Cache {
+impl<T> Cache<T> {
     pub fn len(&self) -> usize {
         self.evaluated.len() + self.loaded.len()
     }
@@ -48,36 +50,46 @@ impl Cache {
         self.loaded.contains(digest) || self.evaluated.contains(digest)
     }
 
-    pub fn get(&mut self, digest: &Digest) -> Option<&Script> {
-        let loaded = self.loaded.get(digest);
-        loaded.or_else(|| self.evaluated.get(digest))
+    pub fn get(&mut self, digest: &Digest) -> Option<(&T, Origin)> {
+        match self.loaded.get(digest) {
+            Some((script, _)) => Some((script, Origin::Load)),
+            None => Some((&self.evaluated.get(digest)?.0, Origin::Eval)),
+        }
     }
 
     /// Notes that a script was sent again. Returns false if it is not cached.
     pub fn renew(&mut self, digest: &Digest, origin: Origin) -> bool {
         if origin == Origin::Load
-            && let Some(script) = self.evaluated.pop(digest)
+            && let Some(entry) = self.evaluated.pop(digest)
         {
-            self.loaded.put(*digest, script);
+            self.loaded.put(*digest, entry);
         }
         self.get(digest).is_some()
     }
 
-    /// Adds a script, after dropping others until all fit in `bytes_max`. Those of SCRIPT LOAD go last.
-    pub fn insert(&mut self, digest: Digest, script: Script, origin: Origin, bytes_max: usize) {
-        self.bytes += script.bytes;
-        while self.bytes > bytes_max
+    /// Adds a script of `bytes`, after dropping others to make room. Those of SCRIPT LOAD go last.
+    pub fn insert(
+        &mut self,
+        digest: Digest,
+        script: T,
+        bytes: usize,
+        origin: Origin,
+        memory_bytes: usize,
+    ) {
+        let entry = (script, bytes + ENTRY_BYTES);
+        self.bytes += entry.1;
+        while self.bytes > memory_bytes / MEMORY_SHARE
             || (origin == Origin::Eval && self.evaluated.len() >= EVALUATED_MAX)
         {
             let oldest = self.evaluated.pop_lru();
-            let Some((_, oldest)) = oldest.or_else(|| self.loaded.pop_lru()) else {
+            let Some((_, (_, bytes))) = oldest.or_else(|| self.loaded.pop_lru()) else {
                 break;
             };
-            self.bytes -= oldest.bytes;
+            self.bytes -= bytes;
         }
         match origin {
-            Origin::Eval => self.evaluated.put(digest, script),
-            Origin::Load => self.loaded.put(digest, script),
+            Origin::Eval => self.evaluated.put(digest, entry),
+            Origin::Load => self.loaded.put(digest, entry),
         };
     }
 }

@@ -133,6 +133,15 @@ impl Outgoing {
 
     /// The reply that a table such as `{ok = "OK"}` stands for.
     fn tagged(&mut self, table: &Table, depth: usize) -> Result<Option<Reply>, Fault> {
+        // For the usual short array, one pass over the keys costs less than looking for each tag.
+        let mut has_fields = false;
+        table.for_each(|key: Value, _: bool| {
+            has_fields |= key.is_string();
+            Ok(())
+        })?;
+        if !has_fields {
+            return Ok(None);
+        }
         if let Some(reply) = self.scalar(table)? {
             return Ok(Some(reply));
         }

@@ -1,10 +1,11 @@
-//! The one Lua state, and the only way for text to become a function in it.
+//! A Lua state, and the only way for text to become a function in it.
 
 use mlua::chunk::ChunkMode;
 use mlua::{
     Function, HookTriggers, Lua, LuaOptions, LuaString, RegistryKey, StdLib, Table, Value, VmState,
 };
 
+use super::cache::{Cache, Origin};
 use super::convert::Outgoing;
 use super::fault::{self, Fault, NO_MEMORY, Report, SANDBOX};
 use super::library::{self, json};
@@ -20,15 +21,14 @@ const SOURCE_BYTES_MAX: usize = 64 << 20;
 /// The garbage that may stay between scripts, beyond as much as is in use.
 const GARBAGE_BYTES_MAX: usize = 1 << 20;
 
-/// What a cached script takes outside Lua.
-const ENTRY_BYTES: usize = 256;
-
 pub(super) struct Interpreter {
     lua: Lua,
     /// The read-only globals.
     environment: Table,
     /// The sandbox's function that runs a script.
     run: Function,
+    /// Kept in the registry, since mlua has room for only 8000 handles.
+    functions: Cache<RegistryKey>,
     json: json::Shared,
     memory_bytes: usize,
     /// The memory in use after the last full collection.
@@ -52,6 +52,7 @@ impl Interpreter {
         Ok(Interpreter {
             live_bytes: lua.used_memory(),
             memory_bytes: 0,
+            functions: Cache::default(),
             lua,
             environment,
             run,
@@ -69,27 +70,50 @@ impl Interpreter {
         Ok(())
     }
 
-    /// Returns a script's function and the memory that it takes.
-    pub fn compile(&self, text: &[u8]) -> Result<(RegistryKey, usize), Failure> {
-        // This frees the scripts that the cache has dropped.
-        self.lua.expire_registry_values();
-        let before = self.lua.used_memory();
-        let key = compile(&self.lua, text, "@user_script", self.environment.clone())
-            .and_then(|function| self.lua.create_registry_value(function));
-        let bytes = self.lua.used_memory().saturating_sub(before);
-        match key {
-            Ok(key) => Ok((key, bytes.max(text.len()) + ENTRY_BYTES)),
-            Err(mlua::Error::SyntaxError { message, .. }) => Err(Failure::err(format_args!(
+    /// A script's function, which is compiled unless it is at hand.
+    pub fn function(
+        &mut self,
+        digest: Digest,
+        body: &[u8],
+        origin: Origin,
+    ) -> Result<Function, Failure> {
+        let function = match self.functions.get(&digest) {
+            Some((key, _)) => self.lua.registry_value(key),
+            None => self.compile_and_keep(digest, body, origin),
+        };
+        function.map_err(|error| match error {
+            mlua::Error::SyntaxError { message, .. } => Failure::err(format_args!(
                 "Error compiling script (new function): {message}"
-            ))),
-            Err(error) => Err(self.failure(error.into())),
-        }
+            )),
+            error => self.failure(error.into()),
+        })
+    }
+
+    fn compile_and_keep(
+        &mut self,
+        digest: Digest,
+        body: &[u8],
+        origin: Origin,
+    ) -> mlua::Result<Function> {
+        let before = self.lua.used_memory();
+        let function = compile(&self.lua, body, "@user_script", self.environment.clone())?;
+        // Strings that Lua still had add nothing to its memory, so the text's size is the least.
+        let bytes = self
+            .lua
+            .used_memory()
+            .saturating_sub(before)
+            .max(body.len());
+        let key = self.lua.create_registry_value(&function)?;
+        self.functions
+            .insert(digest, key, bytes, origin, self.memory_bytes);
+        self.lua.expire_registry_values();
+        Ok(function)
     }
 
     /// See [`Scripts::run`](super::Scripts::run).
     pub fn run(
         &self,
-        script: &RegistryKey,
+        script: Function,
         digest: Digest,
         invocation: &Invocation,
         host: &mut dyn Host,
@@ -137,7 +161,7 @@ impl Interpreter {
     }
 
     /// Whether the script came to its end, and its result or error.
-    fn call(&self, script: &RegistryKey, invocation: &Invocation) -> Result<(bool, Value), Fault> {
+    fn call(&self, script: Function, invocation: &Invocation) -> Result<(bool, Value), Fault> {
         let strings = |args: Args| {
             let strings = args.iter().map(LuaString::wrap);
             self.lua.create_sequence_from(strings)

@@ -12,11 +12,12 @@ mod interpreter;
 mod library;
 mod running;
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use self::cache::{Cache, Origin, Script};
+use self::cache::{Cache, Origin};
 pub use self::digest::Digest;
 pub use self::header::Access;
 use self::interpreter::Interpreter;
@@ -64,51 +65,58 @@ pub struct Invocation<'a> {
     pub memory_bytes: usize,
 }
 
+/// A script as a client sent it.
+struct Script {
+    body: Box<[u8]>,
+    access: Access,
+}
+
 /// The daemon's scripts. Only the holder of the engine's lock uses them, so none waits for another.
 #[derive(Default)]
 pub struct Scripts {
-    /// Made on first use, so that a daemon without scripts pays nothing.
-    loaded: Mutex<Option<Loaded>>,
+    cache: Mutex<Cache<Script>>,
     cached: AtomicUsize,
     used_bytes: AtomicUsize,
 }
 
-struct Loaded {
-    interpreter: Interpreter,
-    cache: Cache,
+thread_local! {
+    /// Each thread that runs scripts compiles them for itself. An interpreter that threads could
+    /// share would pay several atomic operations for every value that passes between Lua and Rust.
+    static INTERPRETER: RefCell<Option<Interpreter>> = const { RefCell::new(None) };
 }
 
 impl Scripts {
     /// Runs a script. One that raises an error gives [`Reply::Error`] and keeps its writes, as in
     /// Redis. `Err` means that it was refused or cut short, and that its writes must be undone.
     pub fn run(&self, invocation: &Invocation, host: &mut dyn Host) -> Result<Reply, Failure> {
-        self.with_loaded(invocation.memory_bytes, |loaded| {
+        self.with_interpreter(invocation.memory_bytes, |interpreter, cache| {
             let digest = match invocation.source {
-                Source::Text(text) => loaded.add(text, Origin::Eval)?,
+                Source::Text(text) => add(interpreter, cache, text, Origin::Eval)?,
                 Source::Digest(hex) => Digest::parse(hex).ok_or(UNKNOWN)?,
             };
-            let script = loaded.cache.get(&digest).ok_or(UNKNOWN)?;
+            let (script, origin) = cache.get(&digest).ok_or(UNKNOWN)?;
             host.admit(script.access)?;
-            let function = &script.function;
-            loaded.interpreter.run(function, digest, invocation, host)
+            let function = interpreter.function(digest, &script.body, origin)?;
+            interpreter.run(function, digest, invocation, host)
         })
     }
 
     /// Compiles a script for later runs by its digest.
     pub fn load(&self, text: &[u8], memory_bytes: usize) -> Result<Digest, Failure> {
-        self.with_loaded(memory_bytes, |loaded| loaded.add(text, Origin::Load))
+        self.with_interpreter(memory_bytes, |interpreter, cache| {
+            add(interpreter, cache, text, Origin::Load)
+        })
     }
 
     /// Whether the script with this SHA-1 in hexadecimal is cached.
     pub fn contains(&self, hex: &[u8]) -> bool {
-        let loaded = self.loaded.lock();
-        let pair = loaded.as_ref().zip(Digest::parse(hex));
-        pair.is_some_and(|(loaded, digest)| loaded.cache.contains(&digest))
+        Digest::parse(hex).is_some_and(|digest| self.cache.lock().contains(&digest))
     }
 
-    /// Forgets every script and frees the interpreter.
+    /// Forgets every script, and frees this thread's interpreter.
     pub fn flush(&self) {
-        *self.loaded.lock() = None;
+        *self.cache.lock() = Cache::default();
+        INTERPRETER.set(None);
         self.cached.store(0, Relaxed);
         self.used_bytes.store(0, Relaxed);
     }
@@ -118,46 +126,51 @@ impl Scripts {
         self.cached.load(Relaxed)
     }
 
-    /// The interpreter's memory after the last script.
+    /// The memory of the interpreter that ran the last script.
     pub fn used_bytes(&self) -> usize {
         self.used_bytes.load(Relaxed)
     }
 
-    fn with_loaded<T>(
+    fn with_interpreter<T>(
         &self,
         memory_bytes: usize,
-        work: impl FnOnce(&mut Loaded) -> Result<T, Failure>,
+        work: impl FnOnce(&mut Interpreter, &mut Cache<Script>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let mut slot = self.loaded.lock();
-        let loaded = match &mut *slot {
-            Some(loaded) => loaded,
-            None => slot.insert(Loaded {
-                interpreter: Interpreter::new().map_err(Failure::err)?,
-                cache: Cache::default(),
-            }),
-        };
-        loaded.interpreter.set_memory_limit(memory_bytes)?;
-        let result = work(loaded);
-        self.used_bytes.store(loaded.interpreter.tidy(), Relaxed);
-        self.cached.store(loaded.cache.len(), Relaxed);
-        result
+        INTERPRETER.with_borrow_mut(|slot| {
+            let interpreter = match slot {
+                Some(interpreter) => interpreter,
+                None => slot.insert(Interpreter::new().map_err(Failure::err)?),
+            };
+            interpreter.set_memory_limit(memory_bytes)?;
+            let mut cache = self.cache.lock();
+            let result = work(interpreter, &mut cache);
+            self.used_bytes.store(interpreter.tidy(), Relaxed);
+            self.cached.store(cache.len(), Relaxed);
+            result
+        })
     }
 }
 
-impl Loaded {
-    fn add(&mut self, text: &[u8], origin: Origin) -> Result<Digest, Failure> {
-        let digest = Digest::of(text);
-        if !self.cache.renew(&digest, origin) {
-            let (access, body) = header::split(text)?;
-            let (function, bytes) = self.interpreter.compile(body)?;
-            let script = Script {
-                function,
-                access,
-                bytes,
-            };
-            let cache_bytes = self.interpreter.memory_limit() / 4;
-            self.cache.insert(digest, script, origin, cache_bytes);
-        }
-        Ok(digest)
+/// Caches a script if it compiles.
+fn add(
+    interpreter: &mut Interpreter,
+    cache: &mut Cache<Script>,
+    text: &[u8],
+    origin: Origin,
+) -> Result<Digest, Failure> {
+    let digest = Digest::of(text);
+    if !cache.renew(&digest, origin) {
+        let (access, body) = header::split(text)?;
+        interpreter.function(digest, body, origin)?;
+        let body = body.into();
+        let script = Script { body, access };
+        cache.insert(
+            digest,
+            script,
+            text.len(),
+            origin,
+            interpreter.memory_limit(),
+        );
     }
+    Ok(digest)
 }

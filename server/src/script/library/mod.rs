@@ -40,7 +40,7 @@ impl<'l> Library<'l> {
     fn function<R: IntoLuaMulti>(
         &self,
         name: &str,
-        body: impl Fn(Call) -> Result<R, Fault> + Send + 'static,
+        body: impl Fn(Call) -> Result<R, Fault> + 'static,
     ) -> mlua::Result<()> {
         let function = move |lua: &Lua, values| {
             body(Call { lua, values }).map_err(|fault: Fault| fault.raise(lua))

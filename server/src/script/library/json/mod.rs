@@ -3,10 +3,10 @@
 mod decode;
 mod encode;
 
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use mlua::{IntoLua, Lua, MultiValue, Table, Value};
-use parking_lot::Mutex;
 
 use super::{Call, Library, decoding};
 use crate::script::DEPTH_MAX;
@@ -52,15 +52,15 @@ impl Default for Settings {
 
 /// The settings that the functions of one instance share.
 #[derive(Clone, Default)]
-pub(in crate::script) struct Shared(Arc<Mutex<Settings>>);
+pub(in crate::script) struct Shared(Rc<RefCell<Settings>>);
 
 impl Shared {
     pub fn reset(&self) {
-        *self.0.lock() = Settings::default();
+        self.0.take();
     }
 
     fn get(&self) -> Settings {
-        let settings = *self.0.lock();
+        let settings = *self.0.borrow();
         Settings {
             encode_depth_max: settings.encode_depth_max.min(DEPTH_MAX),
             decode_depth_max: settings.decode_depth_max.min(DEPTH_MAX),
@@ -133,7 +133,7 @@ fn configure(call: &Call, parameters: &[Parameter], shared: &Shared) -> Result<M
         let position = parameters.len() + 1;
         return Err(Fault::Argument(position, "found too many arguments".into()));
     }
-    let mut settings = shared.0.lock();
+    let mut settings = shared.0.borrow_mut();
     let set = |(position, (field, domain)): (usize, &Parameter)| {
         let field = field(&mut settings);
         if !call.value(position).is_nil() {
