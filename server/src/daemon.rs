@@ -67,6 +67,10 @@ async fn serve(config: Config, file: Option<PathBuf>) -> Result<Arc<Server>> {
     let listeners = Listeners::bind(&config).inspect_err(|_| _ = engine.close())?;
     let (version, maxmemory) = (env!("CARGO_PKG_VERSION"), config.memory_budget());
     tracing::info!(version, dir = ?config.dir, maxmemory, "ready to accept connections");
+    // Under systemd, the services that depend on this one start now. Elsewhere it does nothing.
+    if let Err(error) = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]) {
+        tracing::warn!(%error, "cannot tell the service manager that the daemon is ready");
+    }
 
     let server = Arc::new(Server::new(engine, config, file, table::rows().count()));
     tokio::spawn(keep_house(Arc::clone(&server)));

@@ -1,5 +1,7 @@
 //! The `forebay` daemon.
 
+mod manual;
+
 use std::process::ExitCode;
 
 use forebay::{config, daemon, log};
@@ -20,7 +22,17 @@ static ALLOCATOR_OPTIONS: &[u8; 90] =
 fn main() -> ExitCode {
     // Whatever the daemon creates is private to its user.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
-    let matches = config::command_line().get_matches();
+    // Unwinding would release the engine's lock in the middle of a change. The workspace's release
+    // profile aborts too, but a packaged crate is built without that profile.
+    let describe = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        describe(panic);
+        std::process::abort();
+    }));
+    let matches = manual::command_line().get_matches();
+    if let Some(printed) = manual::print(&matches) {
+        return printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let loaded = match config::load(&matches)
         .and_then(|loaded| log::init(&loaded.config).map(|()| loaded))
     {

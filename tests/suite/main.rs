@@ -21,6 +21,7 @@ mod limits;
 mod lists;
 mod memory;
 mod operations;
+mod packaging;
 mod protocol;
 mod pubsub;
 mod recovery;
