@@ -29,6 +29,8 @@ pub(super) struct Cache<T> {
     evaluated: Shelf<T>,
     loaded: Shelf<T>,
     bytes: usize,
+    /// How many scripts have given way.
+    pub evicted: usize,
 }
 
 impl<T> Default for Cache<T> {
@@ -37,6 +39,7 @@ impl<T> Default for Cache<T> {
             evaluated: Shelf::unbounded_with_hasher(RandomState::default()),
             loaded: Shelf::unbounded_with_hasher(RandomState::default()),
             bytes: 0,
+            evicted: 0,
         }
     }
 }
@@ -86,6 +89,7 @@ impl<T> Cache<T> {
                 break;
             };
             self.bytes -= bytes;
+            self.evicted += 1;
         }
         match origin {
             Origin::Eval => self.evaluated.put(digest, entry),

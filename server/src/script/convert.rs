@@ -134,11 +134,14 @@ impl Outgoing {
     /// The reply that a table such as `{ok = "OK"}` stands for.
     fn tagged(&mut self, table: &Table, depth: usize) -> Result<Option<Reply>, Fault> {
         // For the usual short array, one pass over the keys costs less than looking for each tag.
-        let mut has_fields = false;
+        let (mut has_fields, mut count) = (false, 0);
         table.for_each(|key: Value, _: bool| {
             has_fields |= key.is_string();
+            count += 1;
             Ok(())
         })?;
+        // Keys that end up in no reply take time too.
+        self.spend(count * size_of::<u64>())?;
         if !has_fields {
             return Ok(None);
         }

@@ -76,6 +76,7 @@ struct Script {
 pub struct Scripts {
     cache: Mutex<Cache<Script>>,
     cached: AtomicUsize,
+    evicted: AtomicUsize,
     used_bytes: AtomicUsize,
 }
 
@@ -118,12 +119,18 @@ impl Scripts {
         *self.cache.lock() = Cache::default();
         INTERPRETER.set(None);
         self.cached.store(0, Relaxed);
+        self.evicted.store(0, Relaxed);
         self.used_bytes.store(0, Relaxed);
     }
 
     /// How many scripts are cached.
     pub fn cached(&self) -> usize {
         self.cached.load(Relaxed)
+    }
+
+    /// How many scripts the cache has dropped for lack of room since it was last flushed.
+    pub fn evicted(&self) -> usize {
+        self.evicted.load(Relaxed)
     }
 
     /// The memory of the interpreter that ran the last script.
@@ -146,6 +153,7 @@ impl Scripts {
             let result = work(interpreter, &mut cache);
             self.used_bytes.store(interpreter.tidy(), Relaxed);
             self.cached.store(cache.len(), Relaxed);
+            self.evicted.store(cache.evicted, Relaxed);
             result
         })
     }

@@ -11,12 +11,14 @@ use super::Host;
 use super::fault::{Fault, Report};
 use crate::resp::{Failure, Protocol, Reply, Requests};
 
+const NO_ARGUMENTS: &str = "ERR Please specify at least one argument for this redis lib call";
+
 /// What lasts for one run, so that no script can change it for the next.
 #[derive(Default)]
 pub(super) struct State {
     /// The protocol in which the script sees replies.
     pub protocol: Protocol,
-    /// The most memory that the interpreter, a reply or an encoded value may take.
+    /// The most memory that the interpreter, a command, a reply or an encoded value may take.
     pub memory_bytes: usize,
     /// The state of `math.random`, once it has been used.
     pub random: Option<u64>,
@@ -59,17 +61,19 @@ pub(super) fn poll() -> Result<(), Fault> {
 /// Runs the command whose arguments `fill` gives.
 pub(super) fn call(
     protocol: Protocol,
-    fill: impl FnOnce(&mut Requests) -> Result<(), Reply>,
+    fill: impl FnOnce(&mut Requests) -> Result<(), Fault>,
 ) -> Result<Reply, Fault> {
+    const KEPT_BYTES_MAX: usize = 64 << 10;
     REQUEST.with_borrow_mut(|request| {
-        let reply = match fill(request) {
-            Err(refusal) => Ok(refusal),
-            Ok(()) => {
-                request.end_request();
-                let run = |args| with_host(|host| host.call(args, protocol));
-                request.get(0).map_or(Ok(Reply::Nil), run)
-            }
-        };
+        let reply = fill(request).and_then(|()| {
+            request.end_request();
+            let args = request.get(0).filter(|args| !args.is_empty());
+            let args = args.ok_or_else(|| Fault::reply(NO_ARGUMENTS))?;
+            with_host(|host| host.call(args, protocol))
+        });
+        if request.bytes() > KEPT_BYTES_MAX {
+            *request = Requests::default();
+        }
         request.clear();
         reply
     })

@@ -164,6 +164,7 @@ fn the_cache_is_bounded_and_keeps_loaded_scripts_longest() {
         check(&mut client, &format!("return {n}"), &n.to_string());
     }
     assert_eq!(client.info_number("number_of_cached_scripts"), 501);
+    assert_eq!(client.info_number("evicted_scripts"), 200);
     client.check(&format!("EVALSHA {} 0", loaded.text()), r#""loaded""#);
 
     for n in 0..200 {

@@ -102,6 +102,7 @@ fn a_script_that_runs_out_of_memory_changes_nothing() {
         "return ('x'):rep(1e9)",
         "return redis.call('GET', 'large')",
         "return wide",
+        "local all = {} for n = 1, 99 do all[n] = ('x'):rep(50000) end redis.pcall('EXISTS', unpack(all))",
         "return cjson.encode(wide)",
         "return cmsgpack.pack(wide)",
         "local json = cjson.new() json.encode_sparse_array(false, 0) return json.encode({[2^30] = 1})",

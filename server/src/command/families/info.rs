@@ -122,6 +122,7 @@ fn memory(report: &mut Report, server: &Server, _: &Stats) {
     report.size("used_memory_rss", resident);
     report.size("used_memory_lua", server.scripts.used_bytes() as u64);
     report.field("number_of_cached_scripts", server.scripts.cached());
+    report.field("evicted_scripts", server.scripts.evicted());
     report.size("used_memory_peak", resident_peak.max(allocated));
     report.size("maxmemory", server.config().memory_budget());
     report.field("maxmemory_policy", "noeviction");

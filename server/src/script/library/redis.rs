@@ -24,7 +24,6 @@ const CONSTANTS: [(&str, u8); 9] = [
     ("REPL_ALL", 3),
 ];
 
-const NO_ARGUMENTS: &str = "ERR Please specify at least one argument for this redis lib call";
 const BAD_ARGUMENT: &str = "ERR Lua redis lib command arguments must be strings or integers";
 
 pub(super) fn open(lua: &Lua) -> mlua::Result<Table> {
@@ -59,14 +58,21 @@ pub(super) fn open(lua: &Lua) -> mlua::Result<Table> {
 
 /// `redis.call`, or with `is_protected` `redis.pcall`.
 fn command(Call { lua, values }: Call, is_protected: bool) -> Result<Value, Fault> {
-    let protocol = running::state(|state| state.protocol);
+    let (protocol, bytes_max) = running::state(|state| (state.protocol, state.memory_bytes));
     let reply = running::call(protocol, |request| {
-        if values.is_empty() {
-            return Err(Reply::Error(NO_ARGUMENTS.into()));
+        for value in values {
+            push_argument(request, &value)?;
+            // Lua holds a string once, however often it is passed.
+            if request.bytes() > bytes_max {
+                return Err(Fault::OutOfMemory);
+            }
         }
-        let mut values = values.into_iter();
-        values.try_for_each(|value| push_argument(request, &value))
-    })?;
+        Ok(())
+    });
+    let reply = match reply {
+        Err(Fault::Reply(line)) => Reply::Error(line),
+        other => other?,
+    };
     match reply {
         Reply::Integer(integer) => Ok(Value::Integer(integer)),
         Reply::Error(line) if !is_protected => Err(Fault::Reply(line)),
@@ -74,7 +80,7 @@ fn command(Call { lua, values }: Call, is_protected: bool) -> Result<Value, Faul
     }
 }
 
-fn push_argument(request: &mut Requests, value: &Value) -> Result<(), Reply> {
+fn push_argument(request: &mut Requests, value: &Value) -> Result<(), Fault> {
     const EXACT_MAX: u64 = 1 << 53;
     let text = match *value {
         Value::String(ref text) => {
@@ -89,7 +95,7 @@ fn push_argument(request: &mut Requests, value: &Value) -> Result<(), Reply> {
         Value::Number(number) if number.is_nan() && number.is_sign_negative() => "-nan".into(),
         // Adding zero takes the sign off a negative zero.
         Value::Number(number) => format_double(number + 0.0),
-        _ => return Err(Reply::Error(BAD_ARGUMENT.into())),
+        _ => return Err(Fault::reply(BAD_ARGUMENT)),
     };
     request.push_argument(text.as_bytes());
     Ok(())
