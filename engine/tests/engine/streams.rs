@@ -48,15 +48,32 @@ fn pieces(engine: &Engine, key: &str) -> Vec<String> {
     pieces
 }
 
+/// After this a group knows the order of its released entries.
+fn start_claiming(engine: &Engine) {
+    let claim = |stream: &mut Stream| Ok(stream.group(b"crew")?.unwrap().next_idle_ms(0)?);
+    with_stream(engine, "s", claim).unwrap();
+}
+
 #[test]
 fn a_restored_stream_has_the_pieces_of_the_original() {
+    round_trip(|_| ());
+}
+
+#[test]
+fn released_entries_keep_their_order_in_a_group_that_claims() {
+    round_trip(start_claiming);
+}
+
+fn round_trip(prepare: fn(&Engine)) {
     let directories = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let [source, target] = directories
         .each_ref()
         .map(|directory| Engine::open(directory, Options::default()).unwrap());
     with_stream(&source, "s", populate).unwrap();
+    prepare(&source);
     let restore = |piece: StreamPiece| with_stream(&target, "s", |it| Ok(it.restore(piece)?));
     with_stream(&source, "s", |stream| stream.export(restore)).unwrap();
+    prepare(&target);
 
     let original = pieces(&source, "s");
     assert_eq!(pieces(&target, "s"), original);

@@ -7,6 +7,7 @@ use std::ops::{ControlFlow, Range};
 
 use smallvec::SmallVec;
 
+use super::lag::Progress;
 use super::pending::{Custody, SCAN_BATCH};
 use super::records::{ENTRIES, IDLE, Input, OWNED, Serial, at_most, malformed};
 use super::{Allowance, ConsumerGroup, Fields, Stream, StreamId};
@@ -185,11 +186,7 @@ impl ConsumerGroup<'_, '_> {
         count: u64,
         mut accept: impl FnMut(StreamId, Entry) -> bool,
     ) -> Result<Range<u64>> {
-        let (handle, passed) = (self.stream.handle, self.state.progress.last_id.to_bytes());
-        let start = match self.stream.txn.seek(handle, ENTRIES, &passed)? {
-            Ok(position) => position + 1,
-            Err(position) => position,
-        };
+        let (handle, start) = (self.stream.handle, self.first_new()?);
         let (wanted, mut ids) = (
             at_most(start..self.stream.len(), count),
             SmallVec::<[_; 4]>::new(),
@@ -222,6 +219,27 @@ impl ConsumerGroup<'_, '_> {
         Ok(positions)
     }
 
+    /// The position of the first entry that the group has not delivered.
+    fn first_new(&mut self) -> Result<u64> {
+        let Progress {
+            last_id,
+            entries_read,
+        } = self.state.progress;
+        // Unless entries were deleted from the middle, the count of reads saves the search.
+        let departed = self.stream.header()?.departed;
+        let guess = entries_read.and_then(|read| read.checked_sub(departed + 1));
+        if let Some(last) = guess.filter(|&last| last < self.stream.len())
+            && self.stream.id_at(last)? == last_id
+        {
+            return Ok(last + 1);
+        }
+        let found = self
+            .stream
+            .txn
+            .seek(self.stream.handle, ENTRIES, &last_id.to_bytes())?;
+        Ok(found.map_or_else(|position| position, |position| position + 1))
+    }
+
     /// Shows `look` the entries that exist and have been pending for `idle_ms`, oldest first, until
     /// it answers false. Returns the position of the first record that is younger.
     fn each_idle(
@@ -229,6 +247,7 @@ impl ConsumerGroup<'_, '_> {
         idle_ms: u64,
         mut look: impl FnMut(&mut Self, StreamId, Held) -> Result<bool>,
     ) -> Result<u64> {
+        self.track_age()?;
         let prefix = self.state.prefix();
         let mut start = self.stream.start_of(IDLE, &prefix)?;
         let Some(latest_ms) = self.stream.txn.now_ms().checked_sub(idle_ms) else {

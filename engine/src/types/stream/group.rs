@@ -4,7 +4,8 @@ use bytes::Bytes;
 
 use super::lag::Progress;
 use super::records::{
-    CONSUMERS, GROUPS, IDLE, Input, NAMES, OWNED, PENDING, Record, Serial, malformed,
+    CONSUMERS, GROUPS, IDLE, Input, NAMES, OWNED, PENDING, Record, Serial, fixed, malformed,
+    optional,
 };
 use super::{Stream, StreamId};
 use crate::error::{Error, Result};
@@ -48,6 +49,9 @@ pub(super) struct GroupState {
     pub progress: Progress,
     /// Counts deliveries, to order those of one millisecond.
     pub turns: u64,
+    /// Whether its pending entries are also kept by age. That starts with the first read that
+    /// claims, so that other groups do not pay for it.
+    pub tracks_age: bool,
 }
 
 impl GroupState {
@@ -59,14 +63,18 @@ impl GroupState {
                 entries_read: value.optional()?,
             },
             turns: value.number()?,
+            tracks_age: value.flag()?,
         })
     }
 
-    fn encode(&self) -> Record {
-        self.prefix()
-            .id(self.progress.last_id)
-            .optional(self.progress.entries_read)
-            .number(self.turns)
+    fn encode(&self) -> [u8; 37] {
+        fixed(&[
+            &self.serial.to_be_bytes(),
+            &self.progress.last_id.to_bytes(),
+            &optional(self.progress.entries_read),
+            &self.turns.to_be_bytes(),
+            &[self.tracks_age.into()],
+        ])
     }
 
     /// What the tags of the group's records start with.
@@ -93,11 +101,12 @@ impl Consumer {
         })
     }
 
-    fn encode(&self) -> Record {
-        Record::default()
-            .serial(self.serial)
-            .number(self.seen_ms)
-            .optional(self.active_ms)
+    fn encode(&self) -> [u8; 20] {
+        fixed(&[
+            &self.serial.to_be_bytes(),
+            &self.seen_ms.to_be_bytes(),
+            &optional(self.active_ms),
+        ])
     }
 }
 
@@ -168,6 +177,7 @@ impl<'t, 'e> Stream<'t, 'e> {
             },
             progress: self.progress(last_id, entries_read)?,
             turns: 0,
+            tracks_age: false,
         };
         self.set(NAMES, &state.prefix().serial(0), &[])?;
         self.set(GROUPS, name, &state.encode())?;

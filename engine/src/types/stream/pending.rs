@@ -1,12 +1,12 @@
-//! A group's pending entries. Each has a record by ID, one by age and, unless it was released,
-//! one by consumer. Only [`ConsumerGroup::assign`] and [`ConsumerGroup::forget`] change those.
+//! A group's pending entries. Each has a record by ID, one by consumer unless it was released, and
+//! one by age if the group tracks that. Only this module changes those records.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use super::records::{IDLE, Input, NAMES, OWNED, PENDING, Record, Serial, at_most, malformed};
+use super::records::{IDLE, Input, NAMES, OWNED, PENDING, Serial, at_most, fixed, malformed};
 use super::{Allowance, ConsumerGroup, StreamId};
 use crate::error::Result;
 
@@ -72,6 +72,12 @@ impl Custody {
             deliveries: value.number()?,
         };
         Some((custody, turn))
+    }
+
+    fn encode(&self, turn: u64) -> [u8; 28] {
+        let [delivered_ms, turn, deliveries] =
+            [self.delivered_ms, turn, self.deliveries].map(u64::to_be_bytes);
+        fixed(&[&self.owner.to_be_bytes(), &delivered_ms, &turn, &deliveries])
     }
 
     pub fn idle_ms(&self, now_ms: u64) -> u64 {
@@ -161,20 +167,17 @@ impl ConsumerGroup<'_, '_> {
     }
 
     pub(super) fn custody(&mut self, id: StreamId) -> Result<Option<Custody>> {
-        let tag = self.state.prefix().id(id);
-        let found = self.stream.find(PENDING, &tag, Custody::decode)?;
+        let found = self
+            .stream
+            .find(PENDING, &self.id_tag(id), Custody::decode)?;
         Ok(found.map(|(_, (custody, _))| custody))
     }
 
     /// Makes an entry pending, or passes it on. The caller saves the group.
     pub(super) fn assign(&mut self, id: StreamId, custody: Custody) -> Result<()> {
-        let (tag, turn) = (self.state.prefix().id(id), self.state.turns);
+        let (tag, turn) = (self.id_tag(id), self.state.turns);
         self.state.turns += 1;
-        let value = Record::default()
-            .serial(custody.owner)
-            .number(custody.delivered_ms)
-            .number(turn)
-            .number(custody.deliveries);
+        let value = custody.encode(turn);
         match self.stream.txn.seek(self.stream.handle, PENDING, &tag)? {
             Ok(position) => {
                 self.unindex(position, id)?;
@@ -183,16 +186,18 @@ impl ConsumerGroup<'_, '_> {
             Err(position) => self.stream.insert(PENDING, position, &tag, &value)?,
         }
         if custody.owner != NOBODY {
-            let tag = self.owned_by(custody.owner).id(id);
-            self.stream.set(OWNED, &tag, &[])?;
+            self.stream.set(OWNED, &self.owner_tag(custody, id), &[])?;
         }
-        self.stream
-            .set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())
+        if self.state.tracks_age {
+            self.stream
+                .set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())?;
+        }
+        Ok(())
     }
 
     /// Ends the pendency of an entry, and says whether it was pending.
     pub(super) fn forget(&mut self, id: StreamId) -> Result<bool> {
-        let (handle, tag) = (self.stream.handle, self.state.prefix().id(id));
+        let (handle, tag) = (self.stream.handle, self.id_tag(id));
         let Ok(position) = self.stream.txn.seek(handle, PENDING, &tag)? else {
             return Ok(false);
         };
@@ -201,18 +206,41 @@ impl ConsumerGroup<'_, '_> {
         Ok(true)
     }
 
+    /// Starts to keep the pending entries by age too, unless the group does so already.
+    pub(super) fn track_age(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.state.tracks_age, true) {
+            return Ok(());
+        }
+        let positions = self.stream.span(PENDING, self.state.prefix())?;
+        let decode = |tag: Input, value: Input| Some((tag.last_id()?, Custody::decode(value)?));
+        for (id, (custody, turn)) in self.stream.read_all(PENDING, positions, decode)? {
+            self.stream
+                .set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())?;
+        }
+        self.save()
+    }
+
     fn unindex(&mut self, position: u64, id: StreamId) -> Result<()> {
         let decode = |_: Input, value: Input| Custody::decode(value);
         let (custody, turn) = self.stream.read(PENDING, position, decode)?;
-        self.stream
-            .unset(OWNED, &self.owned_by(custody.owner).id(id))?;
-        self.stream.unset(IDLE, &self.age_tag(custody, turn))
+        self.stream.unset(OWNED, &self.owner_tag(custody, id))?;
+        if self.state.tracks_age {
+            self.stream.unset(IDLE, &self.age_tag(custody, turn))?;
+        }
+        Ok(())
     }
 
-    fn age_tag(&self, custody: Custody, turn: u64) -> Record {
-        self.state
-            .prefix()
-            .number(custody.delivered_ms)
-            .number(turn)
+    fn id_tag(&self, id: StreamId) -> [u8; 20] {
+        fixed(&[&self.state.serial.to_be_bytes(), &id.to_bytes()])
+    }
+
+    fn owner_tag(&self, custody: Custody, id: StreamId) -> [u8; 24] {
+        let [group, owner] = [self.state.serial, custody.owner].map(Serial::to_be_bytes);
+        fixed(&[&group, &owner, &id.to_bytes()])
+    }
+
+    fn age_tag(&self, custody: Custody, turn: u64) -> [u8; 20] {
+        let [delivered_ms, turn] = [custody.delivered_ms, turn].map(u64::to_be_bytes);
+        fixed(&[&self.state.serial.to_be_bytes(), &delivered_ms, &turn])
     }
 }

@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | [`ENTRIES`] | ID | fields |
 //! | [`HEADER`] | | last ID, highest deleted ID, entries gone |
-//! | [`GROUPS`] | name | group, last delivered ID, entries read, turns |
+//! | [`GROUPS`] | name | group, last delivered ID, entries read, turns, whether it uses [`IDLE`] (1 byte) |
 //! | [`CONSUMERS`] | group, name | consumer, time seen, time active |
 //! | [`NAMES`] | group, consumer | the consumer's name; consumer 0 marks the group |
 //! | [`PENDING`] | group, ID | consumer or 0, time delivered, turn, deliveries |
@@ -71,11 +71,6 @@ impl Record {
     }
 
     #[inline]
-    pub fn optional(self, number: Option<u64>) -> Self {
-        self.number(number.map_or(0, |number| number.saturating_add(1)))
-    }
-
-    #[inline]
     pub fn id(self, id: StreamId) -> Self {
         self.bytes(&id.to_bytes())
     }
@@ -90,6 +85,25 @@ impl Deref for Record {
     }
 }
 
+/// A tag or a value of fixed length. Every delivery makes several, and these cost no calls.
+#[inline(always)]
+pub(super) fn fixed<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
+    let (mut record, mut len) = ([0; N], 0);
+    for field in fields {
+        record[len..][..field.len()].copy_from_slice(field);
+        len += field.len();
+    }
+    assert_eq!(len, N);
+    record
+}
+
+/// How a number that may be unknown is stored.
+#[inline]
+pub(super) fn optional(number: Option<u64>) -> [u8; 8] {
+    let stored = number.map_or(0, |number| number.saturating_add(1));
+    stored.to_be_bytes()
+}
+
 /// What is left of a tag or a value being read. `None` means that it is malformed.
 #[derive(Clone, Copy)]
 pub(super) struct Input<'a>(pub &'a [u8]);
@@ -98,6 +112,11 @@ impl<'a> Input<'a> {
     #[inline]
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         self.0.split_off(..N)?.try_into().ok()
+    }
+
+    #[inline]
+    pub fn flag(&mut self) -> Option<bool> {
+        self.array().map(|[byte]| byte != 0)
     }
 
     pub fn counted(&mut self) -> Option<&'a [u8]> {

@@ -62,7 +62,8 @@ pub enum StreamPiece<'a> {
         consumer: &'a [u8],
         id: StreamId,
     },
-    /// A pending entry that nobody holds, in the order of their release.
+    /// A pending entry that nobody holds. In a group that claims as it reads, these come in the
+    /// order of their release.
     Released { group: &'a [u8], id: StreamId },
     /// The settings for idempotent adds. `producers` is a count.
     Idempotence {
@@ -239,10 +240,12 @@ impl ConsumerGroup<'_, '_> {
                 })
             })?;
         }
-        // Released entries are the oldest, so this ends early.
-        let (mut position, mut left) = (self.stream.start_of(IDLE, &prefix)?, info.released);
+        let part = if self.state.tracks_age { IDLE } else { PENDING };
+        let (mut position, mut left) = (self.stream.start_of(part, &prefix)?, info.released);
         while left > 0 {
-            let id = self.stream.read(IDLE, position, |_, mut id| id.id())?;
+            let decode =
+                |tag: Input, value: Input| if part == IDLE { value } else { tag }.last_id();
+            let id = self.stream.read(part, position, decode)?;
             if self.custody(id)?.is_some_and(|held| held.owner == NOBODY) {
                 emit(StreamPiece::Released { group, id })?;
                 left -= 1;
