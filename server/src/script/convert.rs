@@ -172,7 +172,14 @@ impl Outgoing {
         } else if let Some(double) = number(&table.raw_get("double")?) {
             Some(Reply::Double(double))
         } else if let Some(digits) = self.text(table, "big_number")? {
-            Some(Reply::BigNumber(digits))
+            let plain = |&byte| {
+                if matches!(byte, b'\r' | b'\n') {
+                    b' '
+                } else {
+                    byte
+                }
+            };
+            Some(Reply::BigNumber(digits.iter().map(plain).collect()))
         } else if let Value::Table(verbatim) = table.raw_get("verbatim_string")?
             && let Some(format) = self.text(&verbatim, "format")?
             && let Some(text) = self.text(&verbatim, "string")?

@@ -86,7 +86,8 @@ fn lua_value(rng: &mut Rng, depth: u8) -> String {
     let most = if rng.u8(..8) == 0 { 20 } else { 4 };
     let field = |rng: &mut Rng| {
         let key = pick(rng, "'a' 'id' 'name' '' '/' 1 2 3 9 30 0 -1 1.5");
-        format!("[{key}]={}", lua_value(rng, depth + 1))
+        // The place of a nil field, and so the order of the others, depends on when Lua collects.
+        format!("[{key}]={} or false", lua_value(rng, depth + 1))
     };
     match rng.u8(..if depth < 3 { 7 } else { 4 }) {
         0 => pick(rng, "true false nil cjson.null").into(),
@@ -175,7 +176,7 @@ fn mangle(rng: &mut Rng, mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 fn struct_format(rng: &mut Rng) -> String {
-    let options = "< > ! !2 !4 !3 b B h H l L T i I i1 i3 I5 i8 I12 i33 f d x s c c0 c3 ?";
+    let options = "< > ! !2 !4 !3 b B h H l L T i I i1 i3 I5 i8 I12 i33 f d x s c Bc0 c3 ?";
     several(rng, 5, "", |rng| pick(rng, options).into())
 }
 

@@ -24,7 +24,7 @@ fn results_become_replies() {
         return {function() end, cjson.null, coroutine.create(function() end)}
         return {{ok = "two\r\nlines"}, {err = "MINE went wrong"}, {ok = 1}, {err = false, 5}}
         return {err = ""}
-        return {{double = 1.5}, {double = 3}, {double = 1/0}, {double = "1"}, {big_number = "12"}}
+        return {{double = 1.5}, {double = 3}, {double = 1/0}, {double = "1"}, {big_number = "1\r\n2"}}
         return {{map = {a = {1}}}, {set = {a = false}}, {map = 1}}
         return {{verbatim_string = {format = "md", string = "a"}}, {verbatim_string = {format = "txt"}}}
         redis.setresp(3) return {true, false}
