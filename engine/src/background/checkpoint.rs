@@ -11,7 +11,7 @@ use crate::checkpoint::{CheckpointWriter, Manifest};
 use crate::engine::Shared;
 use crate::error::{Error, Result};
 use crate::log::{FileName, Ledger, Work, count};
-use crate::store::{Attempt, Books, Txn};
+use crate::store::{Attempt, Books, State, Txn};
 
 /// A checkpoint is due once a replay would take about this long.
 const REPLAY_NANOS: u64 = 250_000_000;
@@ -136,6 +136,12 @@ fn answer(shared: &Shared, request: u64, outcome: Result<()>) {
     }
 }
 
+/// Whether the checkpoint file is mostly keys that have gone. A key takes no more there than in RAM.
+fn is_bloated(state: &State) -> bool {
+    let needed = state.keyspace.heap_bytes() + state.ledger.liveness.encoded_bytes();
+    state.books.manifest.checkpoint_bytes > 3 * needed as u64 + state.ledger.hot.segment_bytes / 2
+}
+
 fn is_due(shared: &Shared, reclaimer: &Reclaimer) -> bool {
     let state = shared.state.lock();
     let (ledger, books) = (&state.ledger, &state.books);
@@ -150,15 +156,23 @@ fn is_due(shared: &Shared, reclaimer: &Reclaimer) -> bool {
                 } else {
                     1
                 }
-        || waited && (dead_bytes > 0 || !reclaimer.choose_sparse(ledger, need).is_empty())
+        || waited
+            && (dead_bytes > 0
+                || is_bloated(&state)
+                || !reclaimer.choose_sparse(ledger, need).is_empty())
 }
 
 fn begin(shared: &Shared, reclaimer: &Reclaimer, request: u64) -> Result<Run> {
-    let (last, segment_bytes) = {
+    let (last, segment_bytes, is_bloated) = {
         let state = shared.state.lock();
-        (state.books.manifest.clone(), state.ledger.hot.segment_bytes)
+        (
+            state.books.manifest.clone(),
+            state.ledger.hot.segment_bytes,
+            is_bloated(&state),
+        )
     };
     let may_extend = last.checkpoint_number > 0
+        && !is_bloated
         && last.checkpoint_bytes < 2 * last.full_bytes + segment_bytes / 4;
     let resumed = if may_extend {
         CheckpointWriter::resume(&shared.directory, &last)?

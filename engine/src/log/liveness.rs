@@ -120,6 +120,12 @@ impl Liveness {
         &self.accounts
     }
 
+    /// About what all the accounts take in a checkpoint.
+    pub fn encoded_bytes(&self) -> usize {
+        let bytes = |account: &Account| 32 + 8 * (account.dead.len() + account.extra_owners.len());
+        self.accounts.values().map(bytes).sum()
+    }
+
     /// The account of a segment, made if need be, for a change.
     pub fn account(&mut self, id: SegmentId) -> &mut Account {
         let account = self.accounts.entry(id).or_default();

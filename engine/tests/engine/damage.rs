@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fastrand::Rng;
 use forebay_engine::io::{BLOCK_BYTES, Caching, Disk, Mode, SimDisk};
-use forebay_engine::{Db, End, Engine, Error, Fsync, Job, Options};
+use forebay_engine::{Db, End, Engine, Error, FORMAT_VERSION, Fsync, Job, Options};
 use pollster::block_on;
 
 use crate::simulation::scale;
@@ -256,4 +256,56 @@ fn what_was_synced_is_not_written_again_when_the_mode_changes() {
             assert!(elements(&engine, b"q").remove(0).unwrap() == job(0, 300));
         }
     }
+}
+
+#[test]
+fn compaction_passes_over_dead_damage_and_keeps_the_blame_for_live_damage() {
+    for damaged in [0, 1] {
+        let disk = SimDisk::new(1);
+        let options = Options {
+            offload_bytes: 100,
+            ..small_options()
+        };
+        let engine = open(&disk, &options).unwrap();
+        push(
+            &engine,
+            b"q",
+            &[0, 1, 2].map(|number| job(number, JOB_BYTES)),
+        )
+        .unwrap();
+        let (name, offset) = locate(&disk, damaged);
+        disk.flip(&name, offset as u64, 1).unwrap();
+        engine
+            .transact(|txn| txn.list_trim(Db::default(), b"q", 1, -1))
+            .unwrap();
+        for number in 10..60 {
+            push(&engine, b"later", &[job(number, JOB_BYTES)]).unwrap();
+        }
+        block_on(engine.checkpoint()).unwrap();
+        while engine.step(Job::Storage).unwrap() {}
+        assert_eq!(disk.contents(&name).unwrap().len() < 64 << 10, damaged == 0);
+
+        let engine = open(&disk.after_kill(), &options).unwrap();
+        if damaged == 0 {
+            check_jobs(&engine, 1..3);
+        } else {
+            let found = elements(&engine, b"q");
+            check_blame(found[0].as_ref().unwrap_err(), &name, offset);
+            assert!(*found[1].as_ref().unwrap() == job(2, JOB_BYTES));
+        }
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let disk = killed_store();
+    let mut header = disk.contents("MANIFEST").unwrap()[..40].to_vec();
+    header[8..12].copy_from_slice(&(FORMAT_VERSION + 1).to_le_bytes());
+    header.extend(crc32c::crc32c(&header).to_le_bytes());
+    let file = disk
+        .open("MANIFEST", Mode::Write(Caching::Buffered))
+        .unwrap();
+    file.write(0, &header).unwrap();
+    let refusal = open(&disk, &small_options()).err().unwrap().to_string();
+    assert!(refusal.contains("MANIFEST has format version"), "{refusal}");
 }

@@ -125,3 +125,30 @@ fn the_budget_is_kept_while_a_full_store_drains() {
     }
     assert!(pushed > 200);
 }
+
+#[test]
+fn the_checkpoint_shrinks_after_its_keys_have_gone() {
+    let disk = SimDisk::new(1);
+    let engine = open(
+        &disk,
+        &Options {
+            memory_bytes: 8 << 20,
+            ..small_options()
+        },
+    )
+    .unwrap();
+    let checkpoint_bytes = || {
+        pollster::block_on(engine.checkpoint()).unwrap();
+        figure(&engine, "checkpoint_bytes")
+    };
+    let (db, keys) = (Db::default(), || (0..2000u32).map(u32::to_le_bytes));
+    let value = job(0, 150);
+    engine
+        .transact(|txn| keys().try_for_each(|key| txn.string_set(db, &key, (&value).into(), None)))
+        .unwrap();
+    assert!(checkpoint_bytes() > 300_000);
+    engine
+        .transact(|txn| keys().try_for_each(|key| txn.delete(db, &key).map(drop)))
+        .unwrap();
+    assert!(checkpoint_bytes() < 20_000);
+}

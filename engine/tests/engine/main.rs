@@ -11,3 +11,4 @@ mod simulation;
 mod store;
 mod streams;
 mod syncs;
+mod threads;

@@ -85,6 +85,10 @@ impl<'a> Life<'a> {
             if let Err(error) = choices[self.world.rng.usize(..choices.len())](&mut self) {
                 self.world.excuse(&error);
             }
+            // The other program also takes what is freed.
+            if self.world.is_squeezed && self.world.rng.u8(..20) == 0 {
+                self.world.squeeze_disk();
+            }
             self.world.history.observe(&self.engine);
             outcome = self.check_alive();
         }
@@ -346,7 +350,7 @@ impl<'a> Life<'a> {
         self.world.options = Options {
             disk_bytes,
             segment_bytes,
-            ..tiny_options(&mut self.world.rng)
+            ..tiny_options(&mut self.world.rng, self.world.scenario.large)
         };
         trace!("reconfigure to {:?}", self.world.options);
         self.was_relaxed |= self.world.options.fsync != Fsync::Always;
@@ -354,7 +358,11 @@ impl<'a> Life<'a> {
     }
 
     fn share_disk(&mut self) -> Result<()> {
-        match self.world.scenario.small_disk && self.world.rng.u8(..4) == 0 {
+        // With threads, `acknowledge` would wait for good.
+        match self.world.scenario.small_disk
+            && !self.world.scenario.threads
+            && self.world.rng.u8(..3) == 0
+        {
             true => self.world.squeeze_disk(),
             false => self.world.relieve_disk(),
         }
@@ -394,9 +402,7 @@ impl<'a> Life<'a> {
             assert_eq!(stats.figure(name), Some(0), "{name}");
         }
         // The ballast, the journal's segment, the next one and the checkpoint.
-        let limit = 5 * stats.figure("segment_bytes").unwrap()
-            + (256 << 10)
-            + stats.figure("checkpoint_bytes").unwrap();
+        let limit = 6 * stats.figure("segment_bytes").unwrap() + (256 << 10);
         let disk = &self.world.disk;
         assert!(
             disk.used_bytes() <= limit,

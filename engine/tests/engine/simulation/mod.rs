@@ -75,7 +75,7 @@ fn run_batch(count: u64, scenario: &Scenario, is_thorough: fn(&Tally) -> bool) {
 
 fn crashing() -> Scenario {
     Scenario {
-        actions: 1500,
+        actions: 1000,
         lifetime: Some(250),
         ..Scenario::default()
     }
@@ -87,15 +87,28 @@ fn replies_match_the_model() {
         actions: 3000,
         ..Scenario::default()
     };
-    run_batch(12, &scenario, |tally| {
+    run_batch(6, &scenario, |tally| {
         tally.retries > 0 && tally.compactions > 0
     });
 }
 
 #[test]
 fn crashes_lose_nothing_acknowledged() {
-    run_batch(24, &crashing(), |tally| {
+    run_batch(16, &crashing(), |tally| {
         tally.crashes_in_recovery > 0 && tally.compactions > 0
+    });
+}
+
+#[test]
+fn crashes_amid_long_checkpoints_and_compactions_lose_nothing_acknowledged() {
+    let scenario = Scenario {
+        large: true,
+        actions: 2500,
+        lifetime: Some(400),
+        ..crashing()
+    };
+    run_batch(2, &scenario, |tally| {
+        tally.crashes > 0 && tally.compactions > 0
     });
 }
 
@@ -121,7 +134,7 @@ fn failed_reads_writes_and_syncs_lose_nothing_acknowledged() {
         failures: true,
         ..crashing()
     };
-    run_batch(16, &scenario, |tally| tally.failures > 0);
+    run_batch(12, &scenario, |tally| tally.failures > 0);
 }
 
 #[test]
@@ -142,7 +155,9 @@ fn every_type_survives_crashes_and_failures() {
         failures: true,
         ..crashing()
     };
-    run_batch(8, &scenario, |tally| tally.crashes > 0 && tally.retries > 0);
+    run_batch(16, &scenario, |tally| {
+        tally.crashes > 0 && tally.retries > 0
+    });
 }
 
 #[test]
@@ -152,6 +167,18 @@ fn crashes_with_real_threads_lose_nothing_acknowledged() {
         ..crashing()
     };
     run_batch(6, &scenario, |tally| tally.crashes > 0);
+}
+
+#[test]
+fn a_full_disk_with_real_threads_keeps_answering() {
+    let scenario = Scenario {
+        threads: true,
+        small_disk: true,
+        actions: 2000,
+        lifetime: Some(1000),
+        ..crashing()
+    };
+    run_batch(4, &scenario, |tally| tally.refusals > 0);
 }
 
 #[test]

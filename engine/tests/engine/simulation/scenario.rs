@@ -11,6 +11,8 @@ pub struct Scenario {
     pub actions: u32,
     /// Every type against a twin engine, in place of lists and strings against the model.
     pub every_type: bool,
+    /// Hundreds of keys and larger segments, so that a checkpoint or a compaction takes many steps.
+    pub large: bool,
     /// About how many calls on the disk pass before each crash or restart.
     pub lifetime: Option<u64>,
     /// A single power cut, after exactly this many calls.

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use forebay_engine::{Db, End, Fsync, Options};
 
 use super::command::{Args, Key, Step, Verb};
-use super::verbs::{Family, GENERIC};
+use super::verbs::{FLUSH, Family, GENERIC};
 
 const RECENT_VALUES: usize = 64;
 
@@ -30,24 +30,29 @@ pub fn skewed(rng: &mut Rng, bits: u32) -> u64 {
 }
 
 /// Settings so small that everything spills, rolls over and is compacted all the time.
-pub fn tiny_options(rng: &mut Rng) -> Options {
+pub fn tiny_options(rng: &mut Rng, large: bool) -> Options {
+    let factor = if large { 16 } else { 1 };
     Options {
         fsync: if rng.bool() {
             Fsync::Always
         } else {
             Fsync::EverySecond
         },
-        memory_bytes: 16 << 10 << skewed(rng, 3),
-        offload_bytes: 8 << rng.u32(0..6),
+        memory_bytes: if large {
+            4 << 20 >> rng.u32(0..5)
+        } else {
+            16 << 10 << skewed(rng, 3)
+        },
+        offload_bytes: (factor as usize) << rng.u32(3..9),
         compression: rng.i32(0..2),
-        segment_bytes: 64 << 10 << rng.u32(0..2),
-        chunk_bytes: 32 << rng.u32(0..7),
+        segment_bytes: factor << 16 << rng.u32(0..2),
+        chunk_bytes: (factor as usize) << rng.u32(5..12),
         ..Options::default()
     }
 }
 
 impl Workload {
-    pub fn new(mut rng: Rng, families: &[Family]) -> Self {
+    pub fn new(mut rng: Rng, families: &[Family], large: bool) -> Self {
         let owned = families
             .iter()
             .enumerate()
@@ -58,18 +63,26 @@ impl Workload {
             let share = match family {
                 None => 1,
                 Some(0) => rng.u32(1..4),
-                Some(_) => rng.u32(0..8).saturating_sub(4),
+                Some(_) => rng.u32(0..6).saturating_sub(2),
             };
             for (index, verb) in group.iter().enumerate() {
                 // A family's first verb adds data, and is never left out.
                 let factor = rng.u32(u32::from(index == 0 && family.is_some())..3);
+                let factor = if large && verb.name == FLUSH.name {
+                    0
+                } else {
+                    factor
+                };
                 verbs.extend(vec![
                     (verb, family);
                     (verb.weight * factor * share) as usize
                 ]);
             }
         }
-        let (databases, names) = (rng.usize(1..3), 1 + skewed(&mut rng, 5));
+        let (databases, names) = (
+            rng.usize(1..3),
+            if large { 200 } else { 1 + skewed(&mut rng, 5) },
+        );
         let keys_of = |family: &Family| {
             let key = |(db, number)| Key {
                 db,
@@ -85,8 +98,8 @@ impl Workload {
                 .iter()
                 .filter_map(|family| family.summary)
                 .collect(),
-            value_bits: rng.u32(6..14),
-            batch_bits: rng.u32(3..10),
+            value_bits: rng.u32(if large { 11 } else { 6 }..14),
+            batch_bits: rng.u32(if large { 5..8 } else { 3..10 }),
             recent: vec![Bytes::new()],
             serial: 0,
             rng,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use forebay_engine::io::{self, Access, Disk, Operation, SimDisk};
-use forebay_engine::{Attempt, Db, Engine, Environment, Error, Options, Result};
+use forebay_engine::{Attempt, Db, Engine, Environment, Error, Options, Result, offline};
 
 use super::command::{Args, Step};
 use super::history::History;
@@ -51,7 +51,7 @@ impl World {
             false => (verbs::MODELLED, Oracle::Model(Model::default())),
         };
         Self {
-            workload: Workload::new(rng.fork(), families),
+            workload: Workload::new(rng.fork(), families, scenario.large),
             history: History::new(oracle),
             time: Time::default(),
             tally: Tally::default(),
@@ -89,7 +89,7 @@ impl World {
             let disk_bytes = self.options.disk_bytes;
             self.options = Options {
                 disk_bytes,
-                ..tiny_options(&mut self.rng)
+                ..tiny_options(&mut self.rng, self.scenario.large)
             };
             trace!("open with {:?}", self.options);
             let opened = Engine::open_on(self.environment(), self.options.clone());
@@ -98,6 +98,9 @@ impl World {
                     self.history
                         .recover(self.time.now_ms(), &found, self.cache_survived);
                     self.cache_survived = true;
+                    if self.rng.u8(..10) == 0 {
+                        self.verify();
+                    }
                     return engine;
                 }
                 Err(error) => {
@@ -193,6 +196,23 @@ impl World {
         } else {
             self.disk.after_kill()
         };
+    }
+
+    /// Has the offline check look at a copy of the files. It counts every record's owners anew.
+    fn verify(&self) {
+        let copy = tempfile::tempdir().unwrap();
+        let files = self.disk.after_kill();
+        if files.contents("MANIFEST").is_err() {
+            return;
+        }
+        for file in files.list().unwrap() {
+            std::fs::write(
+                copy.path().join(&file.name),
+                files.contents(&file.name).unwrap(),
+            )
+            .unwrap();
+        }
+        offline::verify(copy.path(), &(), |finding| panic!("{finding:?}")).unwrap();
     }
 
     pub fn squeeze_disk(&mut self) {
