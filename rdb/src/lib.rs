@@ -1,10 +1,12 @@
 //! Redis's RDB files and `DUMP` payloads, read and written as a series of [`Event`]s.
 //!
 //! Memory use follows the largest element, not the largest key, and no length in the input is
-//! trusted further than the bytes that follow it.
+//! trusted further than the bytes that follow it. A [`Loader`] puts events into a store, and
+//! [`unload`] takes them out of one.
 //!
 //! ```
-//! use forebay_rdb::{Error, Event, Key, Kind, Target, Writer};
+//! use forebay_engine::Kind;
+//! use forebay_rdb::{Error, Event, Key, Target, Writer};
 //!
 //! let mut writer = Writer::file(Vec::new(), Target::Redis7_2);
 //! let key = Key { db: 0, name: b"jobs", kind: Kind::List, deadline_ms: None, len: 1, bytes: 4 };
@@ -27,10 +29,15 @@
 mod error;
 mod event;
 mod format;
+mod load;
+mod parts;
 mod read;
+mod unload;
 mod write;
 
 pub use error::{Cause, Error};
-pub use event::{Consumer, Event, Fields, Group, Idempotence, Key, Kind, StreamId, StreamInfo};
+pub use event::{Event, Key};
+pub use load::{Destination, Loader, Tally};
 pub use read::{Payload, read_file};
+pub use unload::{unload, unload_queue};
 pub use write::{Concessions, Target, Writer};

@@ -29,4 +29,5 @@ mod scripts;
 mod streams;
 mod strings;
 mod tls;
+mod tool;
 mod transactions;

@@ -33,6 +33,8 @@ pub enum Effect {
         positions: Range<u64>,
         /// What the first one is filed under, such as a field or an ID, where that is known.
         label: Option<Vec<u8>>,
+        /// Whether the key holds them twice, so that a repair restores them.
+        has_copy: bool,
     },
     /// Whole keys are lost, or are back in an older state.
     Keys {

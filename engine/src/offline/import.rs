@@ -9,15 +9,15 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Progress;
 use super::image::journal_numbers;
+use super::{Bulk, Progress};
 use crate::background::Job;
 use crate::checkpoint::Manifest;
 use crate::engine::backup::{failed, link_files};
 use crate::engine::{Engine, Environment, Ticket, recovery};
 use crate::error::{Error, Result};
 use crate::io::{Access, Backend};
-use crate::keyspace::Keyspace;
+use crate::keyspace::{Keyspace, Kind};
 use crate::log::{Directory, FileName, Position, SegmentId};
 use crate::options::Options;
 use crate::store::{Attempt, Txn};
@@ -128,6 +128,11 @@ impl Import {
         drop(session);
         pollster::block_on(shared.durable(awaited, false))?;
         Ok(outcome)
+    }
+
+    /// Starts to gather a hash, set or sorted set that may be large. Only one can be at a time.
+    pub fn bulk(&self, kind: Kind) -> Bulk {
+        Bulk::new(kind, self.target.path.join(STAGE_NAME).join("sorting"))
     }
 
     /// Makes all that was added part of the store.

@@ -6,6 +6,7 @@
 //!
 //! Memory follows the number of keys, and not what they hold.
 
+mod bulk;
 mod check;
 mod compact;
 mod finding;
@@ -19,6 +20,7 @@ mod repair;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use bulk::Bulk;
 pub use check::verify;
 pub use compact::compact;
 pub use finding::{Effect, Finding, KeyName};

@@ -37,7 +37,8 @@ impl Allowance {
         self.check(items.saturating_sub(1).saturating_mul(ITEM_BYTES))
     }
 
-    pub(super) fn check(&self, bytes: u64) -> Result<()> {
+    /// Refuses a result of this size if it does not fit.
+    pub fn check(&self, bytes: u64) -> Result<()> {
         if bytes <= self.limit_bytes {
             return Ok(());
         }

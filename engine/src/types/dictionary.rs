@@ -16,9 +16,9 @@ use crate::sequence::{End, Entry};
 use crate::store::{Entries, Item, Stored, Txn, Value};
 
 pub(super) const LISTED: u8 = 0;
-pub(super) const HASHED: u8 = 1;
+pub(crate) const HASHED: u8 = 1;
 
-const HASH_BYTES: usize = 4;
+pub(super) const HASH_BYTES: usize = 4;
 /// A search of the small form reads all of it, which these keep to a few chunks.
 pub(super) const LISTED_MAX: u64 = 128;
 const LISTED_LONG_MAX: u64 = 32;
@@ -28,7 +28,7 @@ const PAGE_BYTES: u64 = 4 << 20;
 const PAGE_ITEM_BYTES: u64 = 16;
 
 /// A name behind what it is sorted by.
-pub(super) type SortKey = SmallVec<[u8; 64]>;
+pub(crate) type SortKey = SmallVec<[u8; 64]>;
 
 pub(super) fn sort_key(prefix: &[u8], name: &[u8]) -> SortKey {
     let mut key = SortKey::with_capacity(prefix.len() + name.len());
@@ -38,7 +38,7 @@ pub(super) fn sort_key(prefix: &[u8], name: &[u8]) -> SortKey {
 }
 
 /// The tag of a name in [`HASHED`].
-pub(super) fn hashed(name: &[u8]) -> SortKey {
+pub(crate) fn hashed(name: &[u8]) -> SortKey {
     sort_key(&crc32c::crc32c(name).to_be_bytes(), name)
 }
 

@@ -16,11 +16,13 @@ mod string;
 
 pub use algebra::{Aggregate, Combination, Operator};
 pub use batch::Allowance;
+pub(crate) use dictionary::{HASHED, hashed};
 pub use dictionary::{Page, Step};
 pub use list::ListInfo;
 pub(crate) use list::{ELEMENTS, stamp, stamped_ms};
 pub use queue::{Claim, HeldJob, Holding, ID_WINDOW_MS, Policy, Push, QueueInfo, Receipt};
 pub use sample::Sample;
+pub(crate) use sorted_set::both_entries;
 pub use sorted_set::{Edge, Rescored, Rescoring, Scored, Selection, Span};
 pub use stream::*;
 pub use string::STRING_BYTES_MAX;

@@ -9,9 +9,11 @@ mod value;
 
 use std::io::Read;
 
+use forebay_engine::Kind;
+
 use self::input::Input;
 use crate::format::{crc64, opcode};
-use crate::{Cause, Error, Event, Key, Kind};
+use crate::{Cause, Error, Event, Key};
 
 /// The two lines of servers, which give different meanings to the newer type bytes.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,4 +1,7 @@
-//! A stream: nodes of entries, then groups, then what makes adds idempotent.
+//! A stream: nodes of entries, then groups, then what makes adds idempotent. Whether the pieces
+//! agree with each other is checked where they are restored.
+
+use forebay_engine::{Fields, IdempotenceInfo, IdempotenceWindow, StreamId, StreamPiece};
 
 use super::input::Input;
 use super::packed::{Layout, Packed};
@@ -6,18 +9,18 @@ use super::value::container;
 use super::{Sink, Stop};
 use crate::format::encoding::{STREAM_7_0, STREAM_7_2, STREAM_8_6, STREAM_8_8};
 use crate::format::entry_flag;
-use crate::{Consumer, Error, Event, Fields, Group, Idempotence, StreamId, StreamInfo};
+use crate::parts::Parts;
+use crate::{Error, Event};
 
 /// The entries that were emitted so far.
 #[derive(Default)]
 struct Seen {
     len: u64,
-    first: StreamId,
-    last: StreamId,
+    first: Option<StreamId>,
 }
 
 pub fn read<E>(input: &mut Input, version: u8, sink: &mut impl Sink<E>) -> Result<(), Stop<E>> {
-    let (mut seen, mut fields) = (Seen::default(), Fields::default());
+    let (mut seen, mut parts) = (Seen::default(), Parts::default());
     for _ in 0..input.length()? {
         let base = input.string()?.try_into().map(StreamId::from_bytes);
         let base = base.map_err(|_| input.malformed("a stream's node has no ID"))?;
@@ -25,45 +28,45 @@ pub fn read<E>(input: &mut Input, version: u8, sink: &mut impl Sink<E>) -> Resul
             container(input, Layout::Listpack)?,
             base,
             &mut seen,
-            &mut fields,
+            &mut parts,
             sink,
         )?;
     }
-
-    let len = input.length()?;
-    let mut info = StreamInfo {
-        last_id: id(input)?,
-        entries_added: len,
-        ..StreamInfo::default()
-    };
-    if len != seen.len || info.last_id < seen.last {
+    if input.length()? != seen.len {
         return Err(input
-            .malformed("a stream's length or last ID is not its entries'")
+            .malformed("a stream's length is not that of its entries")
             .into());
     }
+    let (last_id, mut max_deleted_id, mut entries_added) = (id(input)?, StreamId::ZERO, seen.len);
     if version >= STREAM_7_0 {
         let _first = id(input)?;
-        info.max_deleted_id = id(input)?;
-        info.entries_added = input.length()?;
+        (max_deleted_id, entries_added) = (id(input)?, input.length()?);
     }
-    sink.emit(Event::Stream(info))?;
+    sink.emit(Event::Stream(StreamPiece::Header {
+        last_id,
+        max_deleted_id,
+        entries_added,
+        groups: 0,
+    }))?;
 
     let mut name = Vec::new();
     for _ in 0..input.length()? {
         input.string_into(&mut name)?;
-        let last_id = id(input)?;
+        let delivered = id(input)?;
         let entries_read = if version >= STREAM_7_0 {
             Some(input.length()?).filter(|&read| read <= i64::MAX as u64)
         } else {
-            entries_through(last_id, &seen, &info)
+            seen.entries_through(delivered, last_id)
         };
-        sink.emit(Event::Group(Group {
+        sink.emit(Event::Stream(StreamPiece::Group {
             name: &name,
-            last_id,
+            last_id: delivered,
             entries_read,
-            ..Group::default()
+            pending: 0,
+            consumers: 0,
+            released: 0,
         }))?;
-        group(input, version, sink)?;
+        members(input, version, &name, sink)?;
     }
     if version >= STREAM_8_6 {
         idempotence(input, sink)?;
@@ -78,15 +81,19 @@ fn id(input: &mut Input) -> Result<StreamId, Error> {
     })
 }
 
-/// How many entries lie at or before `id`, where the ends alone can tell. Streams did not count
-/// their reads before Redis 7.
-fn entries_through(id: StreamId, seen: &Seen, info: &StreamInfo) -> Option<u64> {
-    if seen.len == 0 || id < seen.first {
-        Some(0)
-    } else if id == info.last_id {
-        Some(seen.len)
-    } else {
-        (id == seen.first).then_some(1)
+fn raw_id(input: &mut Input) -> Result<StreamId, Error> {
+    input.array().map(StreamId::from_bytes)
+}
+
+impl Seen {
+    /// How many entries lie at or before `id`, where the ends alone can tell. Groups did not
+    /// count their reads before Redis 7.
+    fn entries_through(&self, id: StreamId, last_id: StreamId) -> Option<u64> {
+        match self.first {
+            Some(first) if id >= first && id == last_id => Some(self.len),
+            Some(first) if id >= first => (id == first).then_some(1),
+            _ => Some(0),
+        }
     }
 }
 
@@ -96,7 +103,7 @@ fn node<E>(
     mut items: Packed,
     base: StreamId,
     seen: &mut Seen,
-    fields: &mut Fields,
+    parts: &mut Parts,
     sink: &mut impl Sink<E>,
 ) -> Result<(), Stop<E>> {
     let entry_count = items.integer()?.saturating_add(items.integer()?);
@@ -112,7 +119,7 @@ fn node<E>(
             ms: base.ms.wrapping_add_signed(items.integer()?),
             seq: base.seq.wrapping_add_signed(items.integer()?),
         };
-        fields.clear();
+        parts.clear();
         let mut shared_names = (flags & entry_flag::SAME_NAMES != 0).then(|| names.clone());
         let count = if shared_names.is_some() {
             name_count
@@ -120,28 +127,24 @@ fn node<E>(
             items.integer()?
         };
         for _ in 0..count {
-            fields.push(
+            parts.push(
                 shared_names
                     .as_mut()
                     .unwrap_or(&mut items)
                     .item()?
                     .text(digits),
             );
-            fields.push(items.item()?.text(digits));
+            parts.push(items.item()?.text(digits));
         }
         let _items_in_entry = items.integer()?;
-        if flags & entry_flag::DELETED != 0 {
-            continue;
+        if flags & entry_flag::DELETED == 0 {
+            seen.len += 1;
+            seen.first.get_or_insert(id);
+            sink.emit(Event::Stream(StreamPiece::Entry(
+                id,
+                &Fields::new(parts.iter()),
+            )))?;
         }
-        if count <= 0 || id <= seen.last {
-            return Err(items.malformed().into());
-        }
-        *seen = Seen {
-            len: seen.len + 1,
-            first: if seen.len == 0 { id } else { seen.first },
-            last: id,
-        };
-        sink.emit(Event::Entry(id, fields))?;
     }
     match items.next()? {
         None => Ok(()),
@@ -149,25 +152,24 @@ fn node<E>(
     }
 }
 
-fn group<E>(input: &mut Input, version: u8, sink: &mut impl Sink<E>) -> Result<(), Stop<E>> {
-    let pending = input.length()?;
-    let mut before = None;
-    for _ in 0..pending {
-        let id = StreamId::from_bytes(input.array()?);
-        if before.replace(id) >= Some(id) {
-            return Err(input
-                .malformed("a group's pending entries are out of order")
-                .into());
-        }
-        let delivered_ms = input.time_ms()?.unwrap_or(0);
-        sink.emit(Event::Pending {
+/// A group's pending entries, and who holds them.
+fn members<E>(
+    input: &mut Input,
+    version: u8,
+    group: &[u8],
+    sink: &mut impl Sink<E>,
+) -> Result<(), Stop<E>> {
+    let mut emit = |piece: StreamPiece<'_>| sink.emit(Event::Stream(piece));
+    for _ in 0..input.length()? {
+        let (id, delivered_ms) = (raw_id(input)?, input.time_ms()?.unwrap_or(0));
+        emit(StreamPiece::Pending {
+            group,
             id,
             delivered_ms,
             deliveries: input.length()?,
         })?;
     }
-
-    let (mut name, mut placed) = (Vec::new(), 0);
+    let mut name = Vec::new();
     for _ in 0..input.length()? {
         input.string_into(&mut name)?;
         let seen_ms = input.time_ms()?.unwrap_or(0);
@@ -176,42 +178,42 @@ fn group<E>(input: &mut Input, version: u8, sink: &mut impl Sink<E>) -> Result<(
         } else {
             Some(seen_ms)
         };
-        sink.emit(Event::Consumer(Consumer {
+        emit(StreamPiece::Consumer {
+            group,
             name: &name,
             seen_ms,
             active_ms,
             owned: 0,
-        }))?;
-        placed += ids(input, Event::Owned, sink)?;
+        })?;
+        for _ in 0..input.length()? {
+            emit(StreamPiece::Owned {
+                group,
+                consumer: &name,
+                id: raw_id(input)?,
+            })?;
+        }
     }
-    if version >= STREAM_8_8 {
-        placed += ids(input, Event::Released, sink)?;
-    }
-    if placed != pending {
-        return Err(input
-            .malformed("a group's pending entries are not its consumers'")
-            .into());
+    for _ in 0..if version >= STREAM_8_8 {
+        input.length()?
+    } else {
+        0
+    } {
+        emit(StreamPiece::Released {
+            group,
+            id: raw_id(input)?,
+        })?;
     }
     Ok(())
-}
-
-/// Emits a counted series of IDs, and returns the count.
-fn ids<E>(
-    input: &mut Input,
-    event: fn(StreamId) -> Event<'static>,
-    sink: &mut impl Sink<E>,
-) -> Result<u64, Stop<E>> {
-    let count = input.length()?;
-    for _ in 0..count {
-        sink.emit(event(StreamId::from_bytes(input.array()?)))?;
-    }
-    Ok(count)
 }
 
 /// The totals come last in the input and first in the events, so the producers wait in memory.
 /// Redis remembers at most 10,000 adds for each.
 fn idempotence<E>(input: &mut Input, sink: &mut impl Sink<E>) -> Result<(), Stop<E>> {
-    let (duration_s, remembered_max) = (input.length()?, input.length()?);
+    let mut emit = |piece: StreamPiece<'_>| sink.emit(Event::Stream(piece));
+    let window = IdempotenceWindow {
+        duration_s: input.length()?,
+        adds_max: input.length()?,
+    };
     let mut producers = Vec::new();
     for _ in 0..input.length()? {
         let (name, mut adds) = (input.string()?.to_vec(), Vec::new());
@@ -220,21 +222,25 @@ fn idempotence<E>(input: &mut Input, sink: &mut impl Sink<E>) -> Result<(), Stop
         }
         producers.push((name, adds));
     }
-    let (added, duplicates) = (input.length()?, input.length()?);
-    let settings = Idempotence {
-        duration_s,
-        remembered_max,
-        added,
-        duplicates,
-        producers: 0,
+    let info = IdempotenceInfo {
+        window,
+        added: input.length()?,
+        duplicates: input.length()?,
     };
-    if settings != Idempotence::default() || !producers.is_empty() {
-        sink.emit(Event::Idempotence(settings))?;
+    if info != IdempotenceInfo::default() || !producers.is_empty() {
+        emit(StreamPiece::Idempotence { info, producers: 0 })?;
     }
-    for (name, adds) in &producers {
-        sink.emit(Event::Producer { name, produced: 0 })?;
+    for (producer, adds) in &producers {
+        emit(StreamPiece::Producer {
+            name: producer,
+            produced: 0,
+        })?;
         for (name, id) in adds {
-            sink.emit(Event::Produced(name, *id))?;
+            emit(StreamPiece::Produced {
+                producer,
+                name,
+                id: *id,
+            })?;
         }
     }
     Ok(())

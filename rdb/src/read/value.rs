@@ -1,10 +1,12 @@
 //! One value, in any of its encodings.
 
+use forebay_engine::Kind;
+
 use super::input::Input;
 use super::packed::{Layout, Packed};
 use super::{Family, Sink, Stop, skip, stream};
 use crate::format::encoding::*;
-use crate::{Cause, Error, Event, Key, Kind};
+use crate::{Cause, Error, Event, Key};
 
 const FIELD_TTLS: &str = "a hash with expiring fields";
 

@@ -7,17 +7,19 @@ mod stream;
 
 use std::io::{self, Write};
 
+use forebay_engine::{Kind, StreamPiece};
+
 use self::output::Output;
 use self::stream::StreamWriter;
 use crate::format::{encoding, opcode};
-use crate::{Event, Key, Kind};
+use crate::{Event, Key};
 
 /// The oldest server that has to load the output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Target {
     /// Redis 7.2 and Valkey, at the price of the [`Concessions`].
     Redis7_2,
-    /// Redis 8.8, which holds all that events can say.
+    /// Redis 8.8, which holds streams exactly.
     Redis8_8,
 }
 
@@ -84,17 +86,12 @@ impl<W: Write> Writer<W> {
 
     /// Adds the next event.
     pub fn write(&mut self, event: Event<'_>) -> io::Result<()> {
-        if let Event::Element(_) | Event::Field(..) | Event::Scored(..) | Event::Entry(..) = event {
+        if event.is_item() {
             self.owed = self.owed.checked_sub(1).ok_or_else(miscounted)?;
         }
-        if self.target == Target::Redis7_2 {
-            self.concessions.released_entries += u64::from(matches!(event, Event::Released(_)));
-            self.concessions.idempotent_streams +=
-                u64::from(matches!(event, Event::Idempotence(_)));
-        }
         match event {
-            Event::Begin(key) => self.begin(key),
-            Event::Element(element) => self.output.string(element),
+            Event::Begin(key) => self.begin(key)?,
+            Event::Element(element) | Event::Retried { element, .. } => self.output.string(element),
             Event::Field(field, value) => {
                 self.output.string(field);
                 self.output.string(value);
@@ -110,16 +107,27 @@ impl<W: Write> Writer<W> {
                     stream.finish(&mut self.output);
                 }
             }
-            _ => self
-                .stream
-                .as_mut()
-                .ok_or_else(miscounted)?
-                .write(&mut self.output, event)?,
+            Event::Stream(piece) => {
+                if self.target == Target::Redis7_2 {
+                    let concessions = &mut self.concessions;
+                    concessions.released_entries +=
+                        u64::from(matches!(piece, StreamPiece::Released { .. }));
+                    concessions.idempotent_streams +=
+                        u64::from(matches!(piece, StreamPiece::Idempotence { .. }));
+                }
+                self.stream
+                    .as_mut()
+                    .ok_or_else(miscounted)?
+                    .write(&mut self.output, piece)?;
+            }
+            Event::Policy(_) | Event::Held(..) | Event::Unsupported { .. } | Event::Ignored(_) => {
+                return Err(miscounted());
+            }
         }
         self.output.flush_if_full()
     }
 
-    fn begin(&mut self, key: Key<'_>) {
+    fn begin(&mut self, key: Key<'_>) -> io::Result<()> {
         let output = &mut self.output;
         if self.is_file && self.db.replace(key.db) != Some(key.db) {
             output.byte(opcode::SELECT_DB);
@@ -137,6 +145,7 @@ impl<W: Write> Writer<W> {
             (Kind::SortedSet, _) => encoding::SORTED_SET,
             (Kind::Stream, Target::Redis7_2) => encoding::STREAM_7_2,
             (Kind::Stream, Target::Redis8_8) => encoding::STREAM_8_8,
+            (Kind::Queue, _) => return Err(miscounted()),
         });
         if self.is_file {
             output.string(key.name);
@@ -147,6 +156,12 @@ impl<W: Write> Writer<W> {
             Kind::Stream => self.stream = Some(StreamWriter::begin(output, self.target, key)),
             _ => output.length(key.len),
         }
+        Ok(())
+    }
+
+    /// The size of the output so far.
+    pub fn written_bytes(&self) -> u64 {
+        self.output.len()
     }
 
     /// What the keys so far have had to give up.

@@ -2,17 +2,19 @@
 
 use std::io::Write;
 
+use forebay_engine::{Fields, StreamId};
+
 use super::Target;
 use super::output::Output;
 use crate::format::{
     LISTPACK_HEADER_BYTES, PACK_END, back_length_bytes, entry_flag, is_disputed_size,
 };
-use crate::{Fields, StreamId};
+use crate::parts::Parts;
 
 pub struct Node {
     base: StreamId,
     /// The field names of the first entry, which later ones need not repeat.
-    names: Fields,
+    names: Parts,
     head: Items,
     entries: Items,
     pub len: u64,
@@ -28,7 +30,7 @@ impl Node {
         };
         Self {
             base: StreamId::default(),
-            names: Fields::default(),
+            names: Parts::default(),
             head: items(),
             entries: items(),
             len: 0,
@@ -42,7 +44,7 @@ impl Node {
     }
 
     pub fn push(&mut self, id: StreamId, fields: &Fields) {
-        let names = fields.iter().step_by(2);
+        let names = fields.slices().step_by(2);
         if self.len == 0 {
             self.base = id;
             self.names.clear();
@@ -60,17 +62,17 @@ impl Node {
         entries.integer(id.seq.wrapping_sub(self.base.seq) as i64);
         if same_names {
             fields
-                .iter()
+                .slices()
                 .skip(1)
                 .step_by(2)
                 .for_each(|value| entries.string(value));
         } else {
-            entries.integer(names.len() as i64);
-            fields.iter().for_each(|part| entries.string(part));
+            entries.integer(names.count() as i64);
+            fields.slices().for_each(|part| entries.string(part));
         }
         entries.integer((entries.count - count_before) as i64);
         self.len += 1;
-        self.bytes += fields.bytes() as u64;
+        self.bytes += fields.slices().map(<[u8]>::len).sum::<usize>() as u64;
     }
 
     /// Writes the node and empties it.

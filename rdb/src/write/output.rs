@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use crc_fast::Digest;
+use forebay_engine::StreamId;
 
-use crate::StreamId;
 use crate::format::{LENGTH_32, LENGTH_64, crc64};
 
 const FLUSH_BYTES: usize = 256 << 10;
@@ -23,6 +23,10 @@ impl<W: Write> Output<W> {
             buffer: Vec::new(),
             digest: crc64(),
         }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.digest.get_amount() + self.buffer.len() as u64
     }
 
     pub fn bytes(&mut self, bytes: &[u8]) {

@@ -1,11 +1,13 @@
-//! Writes a stream's events in the order that the format wants them.
+//! Writes a stream's pieces in the order that the format wants them.
 
 use std::io::{self, Write};
+
+use forebay_engine::{Fields, IdempotenceInfo, StreamId, StreamPiece};
 
 use super::node::Node;
 use super::output::Output;
 use super::{Target, miscounted};
-use crate::{Consumer, Event, Fields, Group, Idempotence, Key, StreamId};
+use crate::Key;
 
 /// A node is closed at either of these, which are Redis's defaults.
 const NODE_LEN: u64 = 100;
@@ -21,7 +23,7 @@ pub struct StreamWriter {
     nodes_left: u64,
     entries_left: u64,
     group: Option<GroupState>,
-    idempotence: Option<Idempotence>,
+    idempotence: Option<IdempotenceInfo>,
 }
 
 /// The parts of the current group that have yet to be announced.
@@ -50,55 +52,89 @@ impl StreamWriter {
         }
     }
 
-    pub fn write(&mut self, output: &mut Output<impl Write>, event: Event<'_>) -> io::Result<()> {
-        match event {
-            Event::Entry(id, fields) => self.entry(output, id, fields),
-            Event::Stream(info) => {
+    pub fn write(
+        &mut self,
+        output: &mut Output<impl Write>,
+        piece: StreamPiece<'_>,
+    ) -> io::Result<()> {
+        use StreamPiece::*;
+        match piece {
+            Entry(id, fields) => self.entry(output, id, fields),
+            Header {
+                last_id,
+                max_deleted_id,
+                entries_added,
+                groups,
+            } => {
                 output.length(self.len);
-                output.id(info.last_id);
+                output.id(last_id);
                 output.id(self.first_id.unwrap_or_default());
-                output.id(info.max_deleted_id);
-                output.length(info.entries_added);
-                output.length(info.groups);
+                output.id(max_deleted_id);
+                output.length(entries_added);
+                output.length(groups);
             }
-            Event::Group(group) => self.begin_group(output, group),
-            Event::Pending {
+            Group {
+                name,
+                last_id,
+                entries_read,
+                pending,
+                consumers,
+                released,
+            } => {
+                self.end_group(output);
+                output.string(name);
+                output.id(last_id);
+                output.length(entries_read.unwrap_or(u64::MAX));
+                output.length(pending);
+                let needs_stand_in = self.target == Target::Redis7_2 && released > 0;
+                self.group = Some(GroupState {
+                    consumers: Some(consumers + u64::from(needs_stand_in)),
+                    released: Some(released),
+                    stand_in: STAND_IN.to_vec(),
+                });
+            }
+            Pending {
                 id,
                 delivered_ms,
                 deliveries,
+                ..
             } => {
                 output.bytes(&id.to_bytes());
                 output.time_ms(Some(delivered_ms));
                 output.length(deliveries);
             }
-            Event::Consumer(consumer) => {
+            Consumer {
+                name,
+                seen_ms,
+                active_ms,
+                owned,
+                ..
+            } => {
                 let group = self.group.as_mut().ok_or_else(miscounted)?;
-                if consumer.name.starts_with(&group.stand_in) {
-                    group.stand_in = [consumer.name, b"+"].concat();
+                if name.starts_with(&group.stand_in) {
+                    group.stand_in = [name, b"+"].concat();
                 }
                 group.announce_consumers(output);
-                write_consumer(output, consumer);
+                write_consumer(output, name, [Some(seen_ms), active_ms], owned);
             }
-            Event::Owned(id) => output.bytes(&id.to_bytes()),
-            Event::Released(id) => {
+            Owned { id, .. } => output.bytes(&id.to_bytes()),
+            Released { id, .. } => {
                 self.group
                     .as_mut()
                     .ok_or_else(miscounted)?
                     .announce_released(output, self.target);
                 output.bytes(&id.to_bytes());
             }
-            Event::Idempotence(_) | Event::Producer { .. } | Event::Produced(..)
-                if self.target == Target::Redis7_2 => {}
-            Event::Idempotence(settings) => self.begin_idempotence(output, settings),
-            Event::Producer { name, produced } => {
+            _ if self.target == Target::Redis7_2 => {}
+            Idempotence { info, producers } => self.begin_idempotence(output, info, producers),
+            Producer { name, produced } => {
                 output.string(name);
                 output.length(produced);
             }
-            Event::Produced(name, id) => {
+            Produced { name, id, .. } => {
                 output.string(name);
                 output.id(id);
             }
-            _ => return Err(miscounted()),
         }
         Ok(())
     }
@@ -114,32 +150,23 @@ impl StreamWriter {
         }
     }
 
-    fn begin_group(&mut self, output: &mut Output<impl Write>, group: Group<'_>) {
-        self.end_group(output);
-        output.string(group.name);
-        output.id(group.last_id);
-        output.length(group.entries_read.unwrap_or(u64::MAX));
-        output.length(group.pending);
-        let needs_stand_in = self.target == Target::Redis7_2 && group.released > 0;
-        self.group = Some(GroupState {
-            consumers: Some(group.consumers + u64::from(needs_stand_in)),
-            released: Some(group.released),
-            stand_in: STAND_IN.to_vec(),
-        });
-    }
-
     fn end_group(&mut self, output: &mut Output<impl Write>) {
         if let Some(mut group) = self.group.take() {
             group.announce_released(output, self.target);
         }
     }
 
-    fn begin_idempotence(&mut self, output: &mut Output<impl Write>, settings: Idempotence) {
+    fn begin_idempotence(
+        &mut self,
+        output: &mut Output<impl Write>,
+        info: IdempotenceInfo,
+        producers: u64,
+    ) {
         self.end_group(output);
-        output.length(settings.duration_s);
-        output.length(settings.remembered_max);
-        output.length(settings.producers);
-        self.idempotence = Some(settings);
+        output.length(info.window.duration_s);
+        output.length(info.window.adds_max);
+        output.length(producers);
+        self.idempotence = Some(info);
     }
 
     pub fn has_padded(&self) -> bool {
@@ -152,7 +179,7 @@ impl StreamWriter {
             return;
         }
         if self.idempotence.is_none() {
-            self.begin_idempotence(output, Idempotence::default());
+            self.begin_idempotence(output, IdempotenceInfo::default(), 0);
         }
         let settings = self.idempotence.unwrap_or_default();
         output.length(settings.added);
@@ -172,24 +199,22 @@ impl GroupState {
         match (self.released.take(), target) {
             (Some(count), Target::Redis8_8) => output.length(count),
             (Some(owned @ 1..), Target::Redis7_2) => {
-                let name = &self.stand_in;
-                write_consumer(
-                    output,
-                    Consumer {
-                        name,
-                        owned,
-                        ..Consumer::default()
-                    },
-                );
+                write_consumer(output, &self.stand_in, [Some(0), None], owned);
             }
             _ => {}
         }
     }
 }
 
-fn write_consumer(output: &mut Output<impl Write>, consumer: Consumer<'_>) {
-    output.string(consumer.name);
-    output.time_ms(Some(consumer.seen_ms));
-    output.time_ms(consumer.active_ms);
-    output.length(consumer.owned);
+fn write_consumer(
+    output: &mut Output<impl Write>,
+    name: &[u8],
+    seen_and_active_ms: [Option<u64>; 2],
+    owned: u64,
+) {
+    output.string(name);
+    seen_and_active_ms
+        .into_iter()
+        .for_each(|time| output.time_ms(time));
+    output.length(owned);
 }

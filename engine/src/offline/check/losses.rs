@@ -8,7 +8,7 @@ use crate::keyspace::Place;
 use crate::log::{Blob, SegmentId};
 use crate::offline::Progress;
 use crate::offline::finding::{Effect, Finding, Report};
-use crate::offline::image::{Image, Visitor, name_of};
+use crate::offline::image::{Image, Visitor, name_of, with_open};
 use crate::sequence::Node;
 use crate::types::anatomy;
 
@@ -31,13 +31,13 @@ pub fn find(
         report,
         place,
         part: 0,
-        run: None,
+        runs: Vec::new(),
         losses,
     };
     if !suspects.is_empty() {
         progress.begin("finding the affected keys", None);
         finder.walk(&image.state.keyspace, &image.fetcher, progress)?;
-        finder.end_run();
+        finder.end_key();
     }
     Ok(finder.losses)
 }
@@ -49,8 +49,9 @@ struct Finder<'a> {
     report: Report<'a>,
     place: Place,
     part: u8,
-    /// Neighbouring entries that were lost in one file make one finding.
-    run: Option<Finding>,
+    /// The current key's runs of entries that were lost in one file, each with its part and that
+    /// part's source.
+    runs: Vec<(Finding, u8, Option<u8>)>,
     losses: Losses,
 }
 
@@ -62,41 +63,46 @@ impl Finder<'_> {
             return Ok(());
         };
         (self.observe)(&finding.at);
-        if let Some(Finding {
-            at,
-            effect: Effect::Entries { positions: run, .. },
-            ..
-        }) = &mut self.run
-            && (at.path == finding.at.path && run.end == positions.start)
+        if let Some((last, part, _)) = self.runs.last_mut()
+            && let Effect::Entries { positions: run, .. } = &mut last.effect
+            && (*part, &last.at.path, run.end) == (self.part, &finding.at.path, positions.start)
         {
             run.end = positions.end;
             return Ok(());
         }
-        self.end_run();
-        let part = anatomy::part(keyspace.slot(self.place).head().0, self.part);
+        let part = with_open(keyspace.slot(self.place), |open| {
+            anatomy::part(&open.object, self.part)
+        });
         let label = (part.label)(tag);
         finding.effect = Effect::Entries {
             key,
             part: part.name,
             positions,
             label,
+            has_copy: false,
         };
-        self.run = Some(finding);
+        self.runs.push((finding, self.part, part.source));
         Ok(())
     }
 
-    fn end_run(&mut self) {
-        let Some(finding) = self.run.take() else {
-            return;
-        };
-        if let Effect::Entries { positions, .. } = &finding.effect {
-            let parts = self
-                .losses
-                .entry((self.place.table, self.place.slot))
-                .or_default();
-            parts.entry(self.part).or_default().push(positions.clone());
+    fn end_key(&mut self) {
+        let damaged: BTreeSet<_> = self.runs.iter().map(|&(_, part, _)| part).collect();
+        for (mut finding, part, source) in self.runs.drain(..) {
+            if let Effect::Entries {
+                positions,
+                has_copy,
+                ..
+            } = &mut finding.effect
+            {
+                *has_copy = source.is_some_and(|source| !damaged.contains(&source));
+                let parts = self
+                    .losses
+                    .entry((self.place.table, self.place.slot))
+                    .or_default();
+                parts.entry(part).or_default().push(positions.clone());
+            }
+            (self.report)(finding);
         }
-        (self.report)(finding);
     }
 }
 
@@ -109,7 +115,9 @@ impl Visitor for Finder<'_> {
     }
 
     fn begin(&mut self, place: Place, part: u8) {
-        self.end_run();
+        if place != self.place {
+            self.end_key();
+        }
         (self.place, self.part) = (place, part);
     }
 

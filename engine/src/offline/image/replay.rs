@@ -41,6 +41,9 @@ struct Tally {
 impl Image {
     /// Brings the checkpoint's state up to date, and leaves only wanted files in `segments`.
     pub(super) fn replay(&mut self, report: Report) -> Result<()> {
+        if !self.is_exact {
+            self.cover_references(report)?;
+        }
         let (directory, start) = (
             self.directory.clone(),
             self.state.books.manifest.journal_start,
@@ -50,7 +53,7 @@ impl Image {
             last_at = Some((commit.at.path.clone(), commit.at.offset));
             self.apply(&commit, &mut doubts, report)
         });
-        let mut last_number = match read.and_then(|tail| tail.damage.map_or(Ok(tail.end), Err)) {
+        let last_number = match read.and_then(|tail| tail.damage.map_or(Ok(tail.end), Err)) {
             Ok(end) => end.segment_number(),
             Err(error) => {
                 report(Finding::of(error, Effect::Transactions)?);
@@ -67,9 +70,8 @@ impl Image {
                 u32::MAX
             }
         };
-        last_number = last_number.max(start.segment_number());
         self.is_exact &= doubts.tallies.is_empty();
-        doubts.findings().for_each(report);
+        doubts.findings().for_each(&mut *report);
 
         let journal = start.segment()..=SegmentId::hot(last_number);
         let liveness = &mut self.state.ledger.liveness;
@@ -88,7 +90,7 @@ impl Image {
         if commit.operations.is_empty() {
             return Ok(());
         }
-        if self.commits == 0 {
+        if self.commits == 0 && self.is_exact {
             self.cover_references(report)?;
         }
         self.commits += 1;

@@ -10,10 +10,10 @@ use super::{
 };
 use crate::codec::Decoder;
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Space};
+use crate::keyspace::{Db, Kind, Space};
 use crate::sequence::End;
 use crate::store::{Entries, Growth, Item, Txn, Value};
-use crate::types::list::{stamp, stamped_ms};
+use crate::types::list::{ELEMENTS, stamp, stamped_ms};
 
 /// A job due within this time is sorted exactly.
 const NEAR_MS: u64 = 2048;
@@ -158,6 +158,13 @@ impl HeldJob {
     }
 }
 
+impl Item {
+    /// How often an element of a list has been claimed.
+    pub fn attempts(&self) -> u32 {
+        HeldJob::from_element(&self.tag, Receipt(0), 0, End::Right).attempts
+    }
+}
+
 impl Txn<'_> {
     pub(super) fn new_receipt(&mut self) -> Receipt {
         let (time, serial) = (
@@ -262,6 +269,24 @@ impl Txn<'_> {
             )));
         }
         self.hold_job(queue, holding, job, value)
+    }
+
+    /// Appends to a list, whatever its bounds, elements that have been claimed `attempts` times.
+    pub fn list_restore<'v>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        attempts: u32,
+        elements: impl IntoIterator<Item = &'v [u8]>,
+    ) -> Result<()> {
+        let list = self.find_or_create(db, key, Kind::List, Growth::Job, 0)?;
+        let job = HeldJob::from_element(&stamp(self.now_ms()), Receipt(0), 0, End::Right);
+        let tag = HeldJob { attempts, ..job }.element_tag();
+        for element in elements {
+            self.admit(Growth::Job, element.len() as u64)?;
+            self.push(list, ELEMENTS, End::Right, &tag, element.into())?;
+        }
+        self.destroy_if_empty(list)
     }
 
     /// Drops a queue's leased, delayed and parked jobs, and returns how many they were. Its list,

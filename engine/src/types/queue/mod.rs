@@ -9,6 +9,7 @@ mod info;
 mod lease;
 mod policy;
 mod push;
+mod reconcile;
 mod timers;
 
 pub use held::{HeldJob, Holding, Receipt};
@@ -16,6 +17,7 @@ pub use info::QueueInfo;
 pub use lease::Claim;
 pub use policy::Policy;
 pub use push::{ID_WINDOW_MS, Push};
+pub(super) use reconcile::{describe, held_count};
 
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::store::Txn;

@@ -2,11 +2,14 @@
 //! searched for a member; a larger one also has a hashed dictionary from members to scores.
 
 mod range;
+mod reconcile;
 mod score;
 
 use std::cmp::Ordering;
 
 pub use range::{Edge, Selection, Span};
+pub(crate) use reconcile::both_entries;
+pub(super) use reconcile::describe;
 pub use score::Scored;
 use score::{SCORE_BYTES, decode, encode, ordered};
 

@@ -12,6 +12,7 @@ mod group;
 mod idempotence;
 mod lag;
 mod pending;
+mod reconcile;
 mod records;
 mod transfer;
 
@@ -24,6 +25,7 @@ pub use entry::{Fields, NewId, StreamEntry, StreamId};
 pub use group::{ConsumerGroup, ConsumerInfo, GroupInfo};
 pub use idempotence::{IdempotenceInfo, IdempotenceWindow};
 pub use pending::{PendingEntry, PendingQuery};
+pub(super) use reconcile::describe;
 pub use transfer::StreamPiece;
 
 use self::records::{ENTRIES, GROUPS, HEADER, Input, Record};

@@ -8,6 +8,7 @@ mod collection;
 mod config;
 mod connection;
 mod counter;
+mod dump;
 mod expire;
 mod hash;
 mod info;
@@ -37,6 +38,7 @@ pub static FAMILIES: &[Family] = &[
     key::FAMILY,
     sort::FAMILY,
     expire::FAMILY,
+    dump::FAMILY,
     transaction::FAMILY,
     scripting::FAMILY,
     pubsub::FAMILY,

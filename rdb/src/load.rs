@@ -1,0 +1,351 @@
+//! Events into a store.
+//!
+//! Elements are gathered into batches, so that a small key takes one transaction. Nothing of a
+//! hash is written before its end or a full batch, so one that turns out to be unsupported can
+//! still be passed over by an import.
+
+use forebay_engine::offline::{Bulk, Import};
+use forebay_engine::{Db, Error, Kind, Policy, Rescoring, Result, StreamPiece, Txn};
+
+use crate::parts::Parts;
+use crate::{Event, Key};
+
+const BATCH_BYTES: usize = 16 << 10;
+
+/// Where keys go: into one transaction, or into an import.
+pub trait Destination {
+    /// Runs a step that reads the disk in place.
+    fn run<T>(&mut self, step: impl FnOnce(&mut Txn) -> Result<T>) -> Result<T>;
+    /// The import, if this is one.
+    fn import(&mut self) -> Option<&mut Import>;
+}
+
+impl Destination for Txn<'_> {
+    fn run<T>(&mut self, step: impl FnOnce(&mut Txn) -> Result<T>) -> Result<T> {
+        self.never_retry();
+        step(self)
+    }
+
+    fn import(&mut self) -> Option<&mut Import> {
+        None
+    }
+}
+
+impl Destination for Import {
+    fn run<T>(&mut self, step: impl FnOnce(&mut Txn) -> Result<T>) -> Result<T> {
+        Import::run(self, step)
+    }
+
+    fn import(&mut self) -> Option<&mut Import> {
+        Some(self)
+    }
+}
+
+/// What a [`Loader`] has done.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// The keys that it made.
+    pub keys: u64,
+    /// Those of them that took the place of another.
+    pub replaced: u64,
+    /// The keys that it left out because their deadline had passed.
+    pub expired: u64,
+    /// The keys that it left out because they had no elements.
+    pub empty: u64,
+}
+
+/// Makes keys of events. Events that make no sense for their key are [`Error::Invalid`].
+pub struct Loader<'d, D> {
+    destination: &'d mut D,
+    replaces: bool,
+    /// What it has done so far.
+    pub tally: Tally,
+    /// The key being made, unless it is left out.
+    key: Option<Making>,
+    name: Vec<u8>,
+    batch: Batch,
+}
+
+struct Making {
+    db: Db,
+    kind: Kind,
+    deadline_ms: Option<u64>,
+    /// Whether any of it has been written, and what had its name removed.
+    is_started: bool,
+    bulk: Option<Bulk>,
+    /// The current group's pending entries that are neither owned nor released yet.
+    unplaced: i64,
+}
+
+#[derive(Default)]
+struct Batch {
+    parts: Parts,
+    scores: Vec<f64>,
+    attempts: u32,
+}
+
+fn invalid(message: &str) -> Error {
+    Error::Invalid(message.into())
+}
+
+impl<'d, D: Destination> Loader<'d, D> {
+    /// Unless it `replaces` them, keys that exist are errors.
+    pub fn new(destination: &'d mut D, replaces: bool) -> Self {
+        let (tally, name, batch) = Default::default();
+        Self {
+            destination,
+            replaces,
+            tally,
+            key: None,
+            name,
+            batch,
+        }
+    }
+
+    /// Takes the next event. It passes over what is unsupported.
+    pub fn load(&mut self, event: Event<'_>) -> Result<()> {
+        if let Event::Begin(key) = event {
+            return self.begin(key);
+        }
+        let Some(key) = &mut self.key else {
+            return Ok(());
+        };
+        let parts = &mut self.batch.parts;
+        match (key.kind, event) {
+            (Kind::List, Event::Element(element)) => self.add_element(element, 0)?,
+            (Kind::List, Event::Retried { element, attempts }) => {
+                self.add_element(element, attempts)?
+            }
+            (Kind::String, Event::Element(_)) if key.is_started => {
+                return Err(invalid("a string has only one value"));
+            }
+            (Kind::String, Event::Element(value)) => {
+                self.write(|txn, db, name, _| txn.string_set(db, name, value.into(), None))?;
+            }
+            (Kind::Set, Event::Element(member)) => parts.push(member),
+            (Kind::Hash, Event::Field(field, value)) => {
+                parts.push(field);
+                parts.push(value);
+            }
+            (Kind::SortedSet, Event::Scored(member, score)) => {
+                parts.push(member);
+                self.batch.scores.push(score);
+            }
+            (Kind::Stream, Event::Stream(piece)) => {
+                key.check(piece)?;
+                self.write(|txn, db, name, _| txn.stream_or_create(db, name)?.restore(piece))?;
+            }
+            (Kind::Queue, Event::Policy(policy)) => {
+                self.write(|txn, db, name, _| txn.queue_configure(db, name, policy))?;
+            }
+            (Kind::Queue, Event::Held(holding, job, bytes)) => {
+                self.write(|txn, db, name, _| {
+                    txn.queue_restore(db, name, holding, job, bytes.into())
+                })?;
+            }
+            (_, Event::End) => self.end()?,
+            (_, Event::Unsupported { .. }) => self.key = None,
+            (kind, _) => return Err(invalid(&format!("a {} cannot hold this", kind.name()))),
+        }
+        if self.batch.parts.bytes() >= BATCH_BYTES {
+            self.flush(false)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn begin(
+        &mut self,
+        Key {
+            db,
+            name,
+            kind,
+            deadline_ms,
+            ..
+        }: Key<'_>,
+    ) -> Result<()> {
+        let last = Db::COUNT - 1;
+        let db = Db::new(db as usize)
+            .ok_or_else(|| invalid(&format!("there is no database {db}, only 0 to {last}")))?;
+        name.clone_into(&mut self.name);
+        self.batch.clear();
+        self.key = Some(Making {
+            db,
+            kind,
+            deadline_ms,
+            is_started: false,
+            bulk: None,
+            unplaced: 0,
+        });
+        if let Some(deadline_ms) = deadline_ms {
+            if kind == Kind::Queue {
+                return Err(invalid("a queue's policy and held jobs cannot expire"));
+            } else if self
+                .destination
+                .run(|txn| Ok(deadline_ms <= txn.now_ms()))?
+            {
+                self.tally.expired += 1;
+                self.key = None;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_element(&mut self, element: &[u8], attempts: u32) -> Result<()> {
+        if attempts != self.batch.attempts {
+            self.flush(false)?;
+            self.batch.attempts = attempts;
+        }
+        self.batch.parts.push(element);
+        Ok(())
+    }
+
+    /// Runs a step on the key. The first makes way for it.
+    fn write(
+        &mut self,
+        step: impl FnOnce(&mut Txn, Db, &[u8], &Batch) -> Result<()>,
+    ) -> Result<()> {
+        let Some(key) = &mut self.key else {
+            return Ok(());
+        };
+        self.destination.run(|txn| {
+            if !std::mem::replace(&mut key.is_started, true) {
+                self.tally.keys += 1;
+                if key.remove_old(txn, &self.name)? {
+                    self.tally.replaced += 1;
+                    if !self.replaces {
+                        return Err(invalid(
+                            "the key exists, and replacing it was not asked for",
+                        ));
+                    }
+                }
+            }
+            step(txn, key.db, &self.name, &self.batch)
+        })
+    }
+
+    fn flush(&mut self, is_last: bool) -> Result<()> {
+        let Some(key) = self.key.as_mut().filter(|_| self.batch.parts.bytes() > 0) else {
+            return Ok(());
+        };
+        let kind = key.kind;
+        if kind != Kind::List && !is_last && key.bulk.is_none() {
+            key.bulk = self.destination.import().map(|import| import.bulk(kind));
+        }
+        match &mut key.bulk {
+            Some(bulk) => self.batch.gather(kind, bulk)?,
+            None => self.write(|txn, db, name, batch| batch.add(txn, db, name, kind))?,
+        }
+        self.batch.clear();
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.flush(true)?;
+        if let Some((db, bulk)) = self
+            .key
+            .as_mut()
+            .and_then(|key| Some((key.db, key.bulk.take()?)))
+        {
+            self.write(|_, _, _, _| Ok(()))?;
+            self.destination
+                .import()
+                .map_or(Ok(()), |import| import.add_bulk(db, &self.name, bulk))?;
+        }
+        let Some(key) = self.key.take() else {
+            return Ok(());
+        };
+        key.check_placed()?;
+        if !key.is_started {
+            self.tally.empty += 1;
+        } else if key.deadline_ms.is_some() {
+            self.destination
+                .run(|txn| txn.set_deadline(key.db, &self.name, key.deadline_ms))?;
+        }
+        Ok(())
+    }
+}
+
+impl Making {
+    /// Says whether there was anything.
+    fn remove_old(&self, txn: &mut Txn, name: &[u8]) -> Result<bool> {
+        if self.kind != Kind::Queue {
+            return txn.delete(self.db, name);
+        }
+        let had_policy = txn.queue_policy(self.db, name)? != Policy::default();
+        let had_jobs = txn.queue_purge(self.db, name)? > 0;
+        txn.queue_configure(self.db, name, &Policy::default())?;
+        Ok(had_policy || had_jobs)
+    }
+
+    /// What the stream cannot check piece by piece.
+    fn check(&mut self, piece: StreamPiece<'_>) -> Result<()> {
+        match piece {
+            StreamPiece::Entry(_, fields) if fields.slices().next().is_none() => {
+                return Err(invalid("a stream's entry has no fields"));
+            }
+            StreamPiece::Group { .. } => self.check_placed()?,
+            StreamPiece::Pending { .. } => self.unplaced += 1,
+            StreamPiece::Owned { .. } | StreamPiece::Released { .. } => self.unplaced -= 1,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_placed(&self) -> Result<()> {
+        match self.unplaced {
+            0 => Ok(()),
+            _ => Err(invalid(
+                "each pending entry of a group must be either owned or released",
+            )),
+        }
+    }
+}
+
+impl Batch {
+    fn clear(&mut self) {
+        self.parts.clear();
+        self.scores.clear();
+    }
+
+    fn add(&self, txn: &mut Txn, db: Db, name: &[u8], kind: Kind) -> Result<()> {
+        let (parts, count) = (self.parts.iter(), self.parts.iter().len() as u64);
+        let distinct = match kind {
+            Kind::List => return txn.list_restore(db, name, self.attempts, parts),
+            Kind::Hash => 2 * txn.hash_set(db, name, self.parts.pairs())?,
+            Kind::Set => txn.set_add(db, name, parts)?,
+            _ => {
+                txn.sorted_set_add(
+                    db,
+                    name,
+                    Rescoring::default(),
+                    self.scores.iter().copied().zip(parts),
+                )?
+                .added
+            }
+        };
+        if distinct == count {
+            Ok(())
+        } else {
+            Err(invalid("a field or member is there twice"))
+        }
+    }
+
+    fn gather(&self, kind: Kind, bulk: &mut Bulk) -> Result<()> {
+        match kind {
+            Kind::Hash => self
+                .parts
+                .pairs()
+                .try_for_each(|(field, value)| bulk.add_field(field, value)),
+            Kind::Set => self
+                .parts
+                .iter()
+                .try_for_each(|member| bulk.add_field(member, b"")),
+            _ => self
+                .parts
+                .iter()
+                .zip(&self.scores)
+                .try_for_each(|(member, &score)| bulk.add_scored(member, score)),
+        }
+    }
+}

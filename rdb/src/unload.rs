@@ -1,0 +1,110 @@
+//! A store's keys as events. The transaction reads the disk in place.
+
+use forebay_engine::{Db, Error, HeldJob, Holding, Kind, Policy, Scored, Span, Txn};
+
+use crate::{Event, Key};
+
+/// Emits a key, with its counts, and says whether it exists.
+pub fn unload<E: From<Error>>(
+    txn: &mut Txn,
+    db: Db,
+    name: &[u8],
+    mut emit: impl FnMut(Event<'_>) -> Result<(), E>,
+) -> Result<bool, E> {
+    txn.never_retry();
+    let Some(kind) = txn.kind(db, name)? else {
+        return Ok(false);
+    };
+    let deadline_ms = txn.deadline(db, name)?.flatten();
+    let begin = |len, bytes| {
+        Event::Begin(Key {
+            db: db.index() as u64,
+            name,
+            kind,
+            deadline_ms,
+            len,
+            bytes,
+        })
+    };
+    let items = match kind {
+        Kind::List => txn.list_range(db, name, 0, -1)?,
+        Kind::Hash => txn.hash_entries(db, name, true)?,
+        Kind::Set => txn.set_members(db, name)?,
+        Kind::SortedSet => txn.sorted_set_range(db, name, Span::Ranks(0, -1).into())?,
+        Kind::Stream => {
+            let mut stream = txn.stream_or_create(db, name)?;
+            let info = stream.info()?;
+            emit(begin(info.len, info.bytes))?;
+            stream.export(|piece| emit(Event::Stream(piece)))?;
+            return emit(Event::End).map(|()| true);
+        }
+        Kind::String | Kind::Queue => {
+            let value = txn.string_get(db, name)?.unwrap_or_default();
+            return [begin(1, 0), Event::Element(&value), Event::End]
+                .into_iter()
+                .try_for_each(emit)
+                .map(|()| true);
+        }
+    };
+    emit(begin(items.len(), 0))?;
+    for item in items {
+        let item = item?;
+        match kind {
+            Kind::Hash => emit(Event::Field(&item.tag, &item.value)),
+            Kind::Set => emit(Event::Element(&item.tag)),
+            Kind::SortedSet => {
+                let Scored { member, score } = item.into();
+                emit(Event::Scored(&member, score))
+            }
+            _ => emit(match item.attempts() {
+                0 => Event::Element(&item.value),
+                attempts => Event::Retried {
+                    element: &item.value,
+                    attempts,
+                },
+            }),
+        }?;
+    }
+    emit(Event::End).map(|()| true)
+}
+
+/// Emits the policy and the held jobs of a name, and says whether it has any.
+pub fn unload_queue<E: From<Error>>(
+    txn: &mut Txn,
+    db: Db,
+    name: &[u8],
+    mut emit: impl FnMut(Event<'_>) -> Result<(), E>,
+) -> Result<bool, E> {
+    txn.never_retry();
+    let policy = Some(txn.queue_policy(db, name)?).filter(|policy| *policy != Policy::default());
+    let mut ranges = Vec::new();
+    for holding in Holding::ALL {
+        ranges.extend(
+            txn.queue_held(db, name, holding)?
+                .into_iter()
+                .map(|jobs| (holding, jobs)),
+        );
+    }
+    let len = ranges.iter().map(|(_, jobs)| jobs.len()).sum();
+    if len == 0 && policy.is_none() {
+        return Ok(false);
+    }
+    emit(Event::Begin(Key {
+        db: db.index() as u64,
+        name,
+        kind: Kind::Queue,
+        deadline_ms: None,
+        len,
+        bytes: 0,
+    }))?;
+    policy
+        .iter()
+        .try_for_each(|policy| emit(Event::Policy(policy)))?;
+    for (holding, jobs) in ranges {
+        for item in jobs {
+            let (job, bytes) = HeldJob::from_item(item?);
+            emit(Event::Held(holding, job, &bytes))?;
+        }
+    }
+    emit(Event::End).map(|()| true)
+}

@@ -1,0 +1,245 @@
+//! What real servers and people write, into a store.
+
+use forebay_tests::{Process, wait_until};
+use tempfile::TempDir;
+
+use super::sample::{Contents, DEADLINE_MS, fill, fill_newest, run_all, save, send, start_peer};
+use super::*;
+
+fn import_lines(server: &Server, flags: &str, lines: &str) -> Run {
+    run(
+        command("import", &[&server.dir, &"-", &"--format=jsonl"], flags),
+        lines.as_bytes(),
+    )
+}
+
+#[test]
+fn the_files_of_every_release_give_the_same_keys() {
+    for name in ["redis-6.2", "redis-7.2", "redis-7.4", "redis", "valkey"] {
+        let peer = start_peer(name, None);
+        fill(&mut peer.client());
+        if name == "redis" {
+            fill_newest(&mut peer.client());
+        }
+        let mut server = Server::stopped("");
+        tool("import", &[&server.dir, &save(&peer)], "").gives(0, &["imported: 2"]);
+        tool("verify", &[&server.dir], "").gives(0, &["ok"]);
+        server.launch();
+        Contents::of(&peer).assert_same(&server);
+        server
+            .client()
+            .check("PEXPIRETIME numbers", &DEADLINE_MS.to_string());
+    }
+}
+
+#[test]
+fn collections_that_outgrow_a_sorted_run_arrive_whole() {
+    const MEMBERS: usize = 14_000;
+    let peer = start_peer("redis", None);
+    for start in (0..MEMBERS).step_by(1000) {
+        let name = |n: usize| format!("{n:01000}").into_bytes();
+        let scored =
+            (start..start + 1000).flat_map(|n| [(n % 100).to_string().into_bytes(), name(n)]);
+        send(&mut peer.client(), "ZADD scores", scored);
+        send(
+            &mut peer.client(),
+            "HSET hash",
+            (start..start + 1000).flat_map(|n| [name(n), vec![n as u8]]),
+        );
+    }
+    let mut server = Server::stopped("");
+    tool("import", &[&server.dir, &save(&peer)], "").gives(0, &["imported: 2 keys"]);
+    server.launch();
+    Contents::of(&peer).assert_same(&server);
+    server
+        .client()
+        .check(&format!("ZSCORE scores {:01000}", 1234), r#""34""#);
+}
+
+#[test]
+fn a_failed_import_leaves_every_byte_as_it_was() {
+    let peer = start_peer("redis", None);
+    fill(&mut peer.client());
+    run_all(
+        &mut peer.client(),
+        "SELECT 15\nHSET expiring f v\nHEXPIRE expiring 10000 FIELDS 1 f",
+    );
+    let (file, scratch) = (save(&peer), TempDir::new().unwrap());
+    let mut server = Server::start();
+    run_all(
+        &mut server.client(),
+        "RPUSH mine a\nSET text old\nSELECT 15\nSET expiring old",
+    );
+    tool("import", &[&server.dir, &file], "").gives(1, &["in use by another process"]);
+    server.kill();
+    let before = files(&server.dir);
+
+    let import = |file: &Path, flags| tool("import", &[&server.dir, &file], flags);
+    import(&file, "--skip-unsupported")
+        .gives(1, &[r#"key "text" in database 0 exists"#, "--replace"]);
+    import(&file, "--replace").gives(
+        1,
+        &[r#"key "expiring" in database 15 is a hash with expiring"#],
+    );
+    let (mut bytes, damaged) = (fs::read(&file).unwrap(), scratch.path().join("damaged.rdb"));
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&damaged, &bytes).unwrap();
+    import(&damaged, "--replace --skip-unsupported").gives(1, &["damaged.rdb", "checksum"]);
+    fs::write(&damaged, &bytes[..bytes.len() / 2]).unwrap();
+    import(&damaged, "--replace").gives(1, &["truncated"]);
+    import(&damaged, "--format jsonl").gives(1, &["line 1: not JSON Lines"]);
+    import(&scratch.path().join("dump.txt"), "").gives(1, &["--format"]);
+    assert!(files(&server.dir) == before);
+
+    import(&file, "--replace --skip-unsupported")
+        .gives(0, &["replaced: 1 key", "skipped as unsupported: 1 key"]);
+    server.launch();
+    server.converse(
+        r#"LRANGE mine 0 -1 => ["a"]
+        GET text => "hello"
+        SELECT 15 => OK
+        GET expiring => "old""#,
+    );
+}
+
+#[test]
+fn a_killed_import_leaves_the_store_as_it_was() {
+    let mut server = Server::start();
+    server.client().check("RPUSH mine a", "1");
+    server.stop();
+    let mut import = command("import", &[&server.dir, &"-"], "--format jsonl");
+    let mut child = import.stdin(Stdio::piped()).spawn().unwrap();
+    let line = format!(
+        "{{\"key\":\"new\",\"type\":\"list\",\"elements\":[\"{}\"]}}\n",
+        "x".repeat(100_000)
+    );
+    child
+        .stdin
+        .as_mut()
+        .unwrap()
+        .write_all(line.repeat(100).as_bytes())
+        .unwrap();
+    wait_until("the import's files", || {
+        server.dir.join("import.tmp").exists()
+    });
+    child.kill().unwrap();
+    child.wait().unwrap();
+
+    tool("verify", &[&server.dir], "").gives(0, &["ok"]);
+    import_lines(&server, "", &line).gives(0, &["imported: 1 key"]);
+    assert!(!server.dir.join("import.tmp").exists());
+    server.launch();
+    server.converse("LLEN mine => 1\nLLEN new => 1");
+}
+
+#[test]
+fn keys_can_be_chosen_by_pattern_and_database() {
+    let lines = r#"{"key":"jobs:a","type":"list","elements":["1"]}
+        {"key":"other","type":"string","value":"2"}
+        {"db":3,"key":"jobs:b","type":"set","members":["3"]}
+        {"key":"jobs:gone","type":"string","value":"4","expires_at_ms":1}"#;
+    let mut server = Server::stopped("");
+    import_lines(&server, "--match jobs:* --db 0", lines)
+        .gives(0, &["imported: 1 key", "expired: 1 key"]);
+    server.launch();
+    server.converse("KEYS * => [\"jobs:a\"]\nSELECT 3 => OK\nDBSIZE => 0");
+}
+
+#[test]
+fn lines_as_editors_save_them_read_like_clean_ones() {
+    let clean = "{\"key\":\"q\",\"type\":\"list\",\"elements\":[\"é\"]}\n\
+                 {\"key\":\"q\",\"type\":\"list\",\"elements\":[{\"base64\":\"/wA=\"}]}\n";
+    let utf16 = format!("\u{feff}{clean}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let saved = [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
+        format!("\n  \n{}", clean.replace('\n', "\n\r\n\t\n").trim_end()).into_bytes(),
+        utf16,
+    ];
+    for bytes in saved {
+        let (mut server, folder) = (Server::stopped(""), TempDir::new().unwrap());
+        let file = folder.path().join("KEYS.JSONL");
+        fs::write(&file, bytes).unwrap();
+        tool("import", &[&server.dir, &file], "").gives(0, &["imported: 1 key"]);
+        server.launch();
+        server.converse(r#"LRANGE q 0 -1 => ["\xc3\xa9", "\xff\x00"]"#);
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_with_its_cause() {
+    let server = Server::stopped("");
+    for (line, cause) in [
+        (r#"{"key":"k","type":"list","elements":["a""#, "truncated"),
+        (
+            r#"{"key":"k","type":"list","elemnts":["a"]}"#,
+            "unknown field `elemnts`",
+        ),
+        (
+            r#"{"key":"k","type":"list","elements":[1]}"#,
+            "expected a string",
+        ),
+        (
+            r#"{"key":"k","type":"list","members":["a"]}"#,
+            r#"a list has no "members""#,
+        ),
+        (
+            r#"{"key":"k","type":"list","fields":[["a","b"]]}"#,
+            "a list cannot hold this",
+        ),
+        (r#"{"key":"k","elements":["a"]}"#, r#""type" is missing"#),
+        (r#"{"key":"k","type":"bitmap"}"#, "unknown variant `bitmap`"),
+        (
+            r#"{"key":{"base64":"?"},"type":"string","value":""}"#,
+            "bad base64",
+        ),
+        (
+            r#"{"db":16,"key":"k","type":"string","value":""}"#,
+            "no database 16",
+        ),
+        (
+            r#"{"key":"first","type":"string","value":"again"}"#,
+            "only one value",
+        ),
+        (r#"{"key":"k","type":"set","members":["a","a"]}"#, "twice"),
+        (
+            r#"{"key":"k","type":"zset","scores":[["a","nan"]]}"#,
+            "not a number",
+        ),
+        (
+            r#"{"key":"k","type":"stream","entries":[{"id":"1-1","fields":[]}]}"#,
+            "no fields",
+        ),
+        (
+            r#"{"key":"k","type":"stream","owned":["1-1"]}"#,
+            "must come first",
+        ),
+        (r#"{"forebay":"begin","version":1}"#, "truncated"),
+        (r#"[{"key":"k"}]"#, "not JSON Lines"),
+    ] {
+        let lines = format!("{{\"key\":\"first\",\"type\":\"string\",\"value\":\"\"}}\n{line}\n");
+        import_lines(&server, "", &lines).gives(1, &["line 2", cause]);
+        assert!(files(&server.dir).is_empty());
+    }
+}
+
+#[test]
+fn memory_does_not_follow_the_size_of_a_list() {
+    const LINES: usize = 3000;
+    let (server, folder) = (Server::stopped(""), TempDir::new().unwrap());
+    let pipe = folder.path().join("pipe.jsonl");
+    forebay_tests::stdout_of(Command::new("mkfifo").arg(&pipe));
+    let mut import = Process::spawn(&mut command("import", &[&server.dir, &pipe], ""));
+    let mut input = fs::File::options().write(true).open(&pipe).unwrap();
+    let line = format!(
+        "{{\"key\":\"q\",\"type\":\"list\",\"elements\":[\"{}\"]}}\n",
+        "x".repeat(65_536)
+    );
+    (0..LINES).for_each(|_| input.write_all(line.as_bytes()).unwrap());
+    assert!(import.peak_resident_bytes() < (LINES * line.len() / 2) as u64);
+    drop(input);
+    assert!(import.wait().success());
+    tool("inspect", &[&server.dir], "--json").gives(0, &[&format!(r#""length":{LINES}"#)]);
+}

@@ -1,0 +1,51 @@
+//! `top`, printing one table.
+
+use super::sample::run_all;
+use super::*;
+
+#[test]
+fn one_table_shows_lists_streams_and_waiters() {
+    let server = Server::with_flags("--requirepass secret --maxmemory 64mb");
+    let (client, waiter) = (&mut server.client(), &mut server.client());
+    run_all(
+        client,
+        r#"AUTH secret
+        RPUSH jobs a b c d
+        QCLAIM 1 jobs LEFT LEASE 1000000
+        RPUSH "\x1b[2J" a
+        XADD events 1-1 f v
+        XADD events 2-1 f v
+        XGROUP CREATE events crew 0
+        SET other x"#,
+    );
+    waiter.check("AUTH secret", "OK");
+    waiter.send("BLPOP empty 0");
+    client.wait_for_blocked(1);
+
+    tool("top", &[&server.url()], "").gives(1, &["cannot sample 127.0.0.1"]);
+    let table = tool(
+        "top",
+        &[&server.url()],
+        "--password secret --queue empty --interval 10ms",
+    );
+    let table = table
+        .gives(0, &["1 blocked", "of 64.0 MiB", "spilled chunks 0 B"])
+        .text;
+    let rows: Vec<Vec<_>> = table
+        .lines()
+        .skip(5)
+        .map(|row| row.split_whitespace().collect())
+        .collect();
+    // The age is left out, and is the fifth cell.
+    let rows: Vec<_> = rows
+        .iter()
+        .map(|row| [&row[..4], &row[row.len() - 6..]].concat().join(" "))
+        .collect();
+    let expected = [
+        "jobs 3 0 0 0 1 0 0 3 B",
+        "events 2 0 - - - 0 - - -",
+        r"\x1b[2J 1 0 0 0 0 0 0 1 B",
+        "empty 0 0 0 1 0 0 0 0 B",
+    ];
+    assert_eq!(rows, expected, "{table}");
+}

@@ -1,0 +1,10 @@
+//! The JSON Lines format, which `docs/tool.md` describes.
+
+mod line;
+mod reader;
+mod scalar;
+mod writer;
+
+pub use reader::read;
+pub use scalar::{Data, Score};
+pub use writer::Writer;

@@ -1,0 +1,259 @@
+//! Samples a server, with a bounded number of commands however many keys it has.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use redis::{Client, Connection, FromRedisValue, IntoConnectionInfo, Value, cmd};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// The search for queues goes on where the last sample left it.
+const SCANS_PER_SAMPLE: usize = 20;
+const SCAN_COUNT: usize = 1000;
+/// The deepest queues stay in view, and as many again are tried in each sample.
+const QUEUES_MAX: usize = 1000;
+/// A queue that workers keep empty is rarely there to be found, so it is kept for a while.
+const IDLE_SAMPLES_MAX: u32 = 60;
+
+pub struct Sample {
+    pub address: String,
+    pub info: HashMap<String, String>,
+    pub command_rate: Option<u64>,
+    pub queues: Vec<Queue>,
+}
+
+/// A list or a stream. What its type cannot tell is `None`.
+#[derive(Clone, Default)]
+pub struct Queue {
+    pub name: Vec<u8>,
+    pub ready: Option<u64>,
+    pub leased: Option<u64>,
+    pub delayed: Option<u64>,
+    pub parked: Option<u64>,
+    pub bytes: Option<u64>,
+    pub oldest_ms: Option<u64>,
+    pub waiters: Option<u64>,
+    pub in_rate: Option<u64>,
+    pub out_rate: Option<u64>,
+    in_total: Option<u64>,
+    out_total: Option<u64>,
+    is_stream: bool,
+    is_pinned: bool,
+    idle_samples: u32,
+}
+
+pub struct Poller {
+    client: Client,
+    connection: Option<Connection>,
+    pattern: String,
+    /// For lists and for streams.
+    cursors: [u64; 2],
+    queues: BTreeMap<Vec<u8>, Queue>,
+    sampled_at: Instant,
+    commands: Option<u64>,
+}
+
+impl Poller {
+    pub fn new(
+        url: &str,
+        password: Option<String>,
+        pattern: String,
+        pinned: &[String],
+    ) -> Result<Self> {
+        let mut target = (url.into_connection_info())
+            .context("expected a server such as redis://127.0.0.1:6379")?;
+        if let Some(password) = password {
+            let settings = target.redis_settings().clone().set_password(password);
+            target = target.set_redis_settings(settings);
+        }
+        let pinned = pinned.iter().map(|name| {
+            let name = name.as_bytes().to_vec();
+            (
+                name.clone(),
+                Queue {
+                    name,
+                    is_pinned: true,
+                    ..Queue::default()
+                },
+            )
+        });
+        Ok(Self {
+            client: Client::open(target)?,
+            connection: None,
+            pattern,
+            cursors: [0; 2],
+            queues: pinned.collect(),
+            sampled_at: Instant::now(),
+            commands: None,
+        })
+    }
+
+    /// Connects anew after a failure.
+    pub fn sample(&mut self) -> Result<Sample> {
+        let address = self.client.get_connection_info().addr().to_string();
+        self.try_sample(address.clone())
+            .with_context(|| format!("cannot sample {address}"))
+    }
+
+    fn try_sample(&mut self, address: String) -> Result<Sample> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.client.get_connection_with_timeout(TIMEOUT)?,
+        };
+        connection.set_read_timeout(Some(TIMEOUT))?;
+        let text: String = cmd("INFO").query(&mut connection)?;
+        let fields = text.lines().filter_map(|line| line.split_once(':'));
+        let info: HashMap<String, String> = fields
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        anyhow::ensure!(
+            info.contains_key("forebay_version"),
+            "the server is not forebay"
+        );
+
+        self.discover(&mut connection)?;
+        let now = Instant::now();
+        let elapsed = now - self.sampled_at;
+        self.measure(&mut connection, elapsed)?;
+        self.forget_least_interesting();
+
+        let commands = info
+            .get("total_commands_processed")
+            .and_then(|total| total.parse().ok());
+        let command_rate = rate(self.commands, commands, elapsed);
+        (self.connection, self.sampled_at, self.commands) = (Some(connection), now, commands);
+        Ok(Sample {
+            address,
+            info,
+            command_rate,
+            queues: self.queues.values().cloned().collect(),
+        })
+    }
+
+    fn discover(&mut self, connection: &mut Connection) -> Result<()> {
+        for (kind, cursor) in ["list", "stream"].into_iter().zip(&mut self.cursors) {
+            let limit = self.queues.len() + QUEUES_MAX;
+            for _ in 0..SCANS_PER_SAMPLE {
+                let mut scan = cmd("SCAN");
+                scan.arg(*cursor)
+                    .arg(("MATCH", &self.pattern, "COUNT", SCAN_COUNT, "TYPE", kind));
+                let (next, names): (u64, Vec<Vec<u8>>) = scan.query(connection)?;
+                for name in names {
+                    let new = || Queue {
+                        name: name.clone(),
+                        ..Queue::default()
+                    };
+                    self.queues
+                        .entry(name.clone())
+                        .or_insert_with(new)
+                        .is_stream = kind == "stream";
+                }
+                *cursor = next;
+                if next == 0 || self.queues.len() >= limit {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn measure(&mut self, connection: &mut Connection, elapsed: Duration) -> Result<()> {
+        let mut pipeline = redis::pipe();
+        for queue in self.queues.values() {
+            if queue.is_stream {
+                pipeline.cmd("XINFO").arg("STREAM").arg(&queue.name);
+                pipeline.cmd("XINFO").arg("GROUPS").arg(&queue.name);
+            } else {
+                pipeline.cmd("QINFO").arg(&queue.name);
+            }
+        }
+        if pipeline.is_empty() {
+            return Ok(());
+        }
+        // A key may have gone, or changed its type, since it was found.
+        let replies: Vec<Value> = pipeline.ignore_errors().query(connection)?;
+        let mut replies = replies.into_iter();
+        for queue in self.queues.values_mut() {
+            let (in_before, out_before) = (queue.in_total, queue.out_total);
+            let fields = parse(replies.next());
+            if queue.is_stream {
+                queue.set_stream(&fields, &parse::<Vec<Fields>>(replies.next()));
+            } else {
+                queue.set_list(&fields);
+            }
+            queue.in_rate = rate(in_before, queue.in_total, elapsed);
+            queue.out_rate = rate(out_before, queue.out_total, elapsed);
+            let is_idle = queue.depth() == 0
+                && [queue.in_rate, queue.waiters]
+                    .iter()
+                    .flatten()
+                    .all(|n| *n == 0);
+            queue.idle_samples = if is_idle { queue.idle_samples + 1 } else { 0 };
+        }
+        Ok(())
+    }
+
+    fn forget_least_interesting(&mut self) {
+        let mut queues: Vec<_> = std::mem::take(&mut self.queues).into_iter().collect();
+        queues.retain(|(_, queue)| queue.is_pinned || queue.idle_samples <= IDLE_SAMPLES_MAX);
+        queues.sort_by_key(|(_, queue)| Reverse((queue.is_pinned, queue.depth())));
+        self.queues = queues.into_iter().take(QUEUES_MAX).collect();
+    }
+}
+
+type Fields = HashMap<String, Value>;
+
+fn parse<T: FromRedisValue + Default>(reply: Option<Value>) -> T {
+    reply
+        .and_then(|reply| T::from_redis_value(reply).ok())
+        .unwrap_or_default()
+}
+
+fn number(fields: &Fields, name: &str) -> Option<u64> {
+    match fields.get(name)? {
+        Value::Int(number) => u64::try_from(*number).ok(),
+        _ => None,
+    }
+}
+
+/// A total that fell was reset, and tells nothing.
+fn rate(before: Option<u64>, now: Option<u64>, elapsed: Duration) -> Option<u64> {
+    Some((now?.checked_sub(before?)? as f64 / elapsed.as_secs_f64()).round() as u64)
+}
+
+impl Queue {
+    fn depth(&self) -> u64 {
+        [self.ready, self.leased, self.delayed, self.parked]
+            .iter()
+            .flatten()
+            .sum()
+    }
+
+    fn set_list(&mut self, info: &Fields) {
+        self.ready = number(info, "ready");
+        self.leased = number(info, "leased");
+        self.delayed = number(info, "delayed");
+        self.parked = number(info, "parked");
+        self.bytes = number(info, "bytes");
+        self.oldest_ms = number(info, "oldest-age-ms");
+        self.waiters = number(info, "waiters");
+        self.in_total = number(info, "pushed");
+        self.out_total = number(info, "popped");
+    }
+
+    /// What is ready in a stream is what its slowest group has yet to read.
+    fn set_stream(&mut self, info: &Fields, groups: &[Fields]) {
+        let of_groups = |name| groups.iter().map(move |group| number(group, name));
+        let length = number(info, "length");
+        self.ready = of_groups("lag")
+            .map(|lag| lag.or(length))
+            .max()
+            .unwrap_or(length);
+        self.leased = of_groups("pending").sum();
+        self.in_total = number(info, "entries-added");
+        self.out_total = of_groups("entries-read")
+            .flatten()
+            .reduce(u64::saturating_add);
+    }
+}

@@ -1,0 +1,161 @@
+//! A file into a store.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use forebay_engine::offline::{self, Progress};
+use forebay_engine::{Error, Options};
+use forebay_rdb::{Event, Loader};
+
+use super::{Format, is_pipe};
+use crate::progress::Bar;
+use crate::select::Selection;
+use crate::{jsonl, show};
+
+/// Further skipped keys are only counted.
+const NAMED_SKIPS_MAX: u64 = 100;
+
+#[derive(Args)]
+pub struct Import {
+    /// The store's directory, which is made if it does not exist
+    dir: PathBuf,
+    /// The file, or - for standard input
+    file: PathBuf,
+    /// The file's format [default: by its extension]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Replace keys that exist, instead of failing
+    #[arg(long)]
+    replace: bool,
+    /// Leave out keys of types that forebay lacks, instead of failing
+    #[arg(long)]
+    skip_unsupported: bool,
+}
+
+/// Decides which events reach the store.
+struct Intake<'a> {
+    options: &'a Import,
+    loader: Loader<'a, offline::Import>,
+    bar: &'a Bar,
+    /// The database and name of the current key, and whether it is chosen.
+    key: (u64, Vec<u8>),
+    is_chosen: bool,
+    skipped: u64,
+    ignored: BTreeMap<&'static str, u64>,
+}
+
+impl Import {
+    pub fn run(self) -> Result<()> {
+        let format = Format::choose(self.format, &self.file)?;
+        let name = if is_pipe(&self.file) {
+            "standard input".into()
+        } else {
+            self.file.display().to_string()
+        };
+        let (source, source_bytes) = self.open().with_context(|| format!("cannot read {name}"))?;
+        let mut import = offline::Import::begin(&self.dir, Options::default())?;
+        let bar = Bar::new();
+        bar.begin("importing", source_bytes);
+        let source = &mut bar.0.wrap_read(source);
+        let mut intake = Intake {
+            options: &self,
+            loader: Loader::new(&mut import, self.replace),
+            bar: &bar,
+            key: (0, Vec::new()),
+            is_chosen: false,
+            skipped: 0,
+            ignored: BTreeMap::new(),
+        };
+        match format {
+            Format::Rdb => forebay_rdb::read_file(source, source_bytes, |event| intake.take(event)),
+            Format::Jsonl => jsonl::read(source, |event| intake.take(event)),
+        }
+        .with_context(|| format!("nothing was imported from {name}"))?;
+        let summary = intake.summary();
+        import.commit(&bar)?;
+        drop(bar);
+        Ok(io::stdout().write_all(summary.as_bytes())?)
+    }
+
+    /// The input, with its size unless it is a pipe.
+    fn open(&self) -> Result<(Box<dyn Read>, Option<u64>)> {
+        if is_pipe(&self.file) {
+            return Ok((Box::new(io::stdin().lock()), None));
+        }
+        let file = File::open(&self.file)?;
+        let metadata = file.metadata()?;
+        ensure!(!metadata.is_dir(), "it is a folder");
+        Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
+    }
+}
+
+impl Intake<'_> {
+    #[inline]
+    fn take(&mut self, event: Event<'_>) -> Result<()> {
+        match event {
+            Event::Begin(key) => {
+                self.is_chosen = self.options.selection.has(key.db, key.name);
+                self.key.0 = key.db;
+                key.name.clone_into(&mut self.key.1);
+            }
+            Event::Unsupported { db, name, what } if self.options.selection.has(db, name) => {
+                self.skip(&format!("{} is {what}", show::key(db, name)))?;
+            }
+            Event::Ignored(what) => *self.ignored.entry(what).or_default() += 1,
+            _ => {}
+        }
+        if !self.is_chosen {
+            return Ok(());
+        }
+        self.loader.load(event).map_err(|error| self.explain(error))
+    }
+
+    fn skip(&mut self, reason: &str) -> Result<()> {
+        ensure!(
+            self.options.skip_unsupported,
+            "{reason}, which forebay lacks; --skip-unsupported leaves such keys out"
+        );
+        self.skipped += 1;
+        if self.skipped <= NAMED_SKIPS_MAX {
+            self.bar.0.suspend(|| eprintln!("skipped: {reason}"));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn explain(&self, error: Error) -> anyhow::Error {
+        let key = show::key(self.key.0, &self.key.1);
+        if self.loader.tally.replaced > 0 && !self.options.replace {
+            return anyhow::anyhow!(
+                "{key} exists in the store, or earlier in the file; --replace overwrites it"
+            );
+        }
+        anyhow::Error::from(error).context(key)
+    }
+
+    fn summary(&self) -> String {
+        let tally = self.loader.tally;
+        let notes = [
+            ("replaced", tally.replaced),
+            ("left out as expired", tally.expired),
+            ("left out as empty", tally.empty),
+            ("skipped as unsupported", self.skipped),
+        ];
+        let notes = notes.into_iter().filter(|(_, count)| *count > 0);
+        let lines = [("imported", tally.keys)].into_iter().chain(notes);
+        let ignored = self
+            .ignored
+            .iter()
+            .map(|(what, count)| format!("not imported: {what} ({count})\n"));
+        lines
+            .map(|(note, count)| format!("{note}: {}\n", show::count(count, "key")))
+            .chain(ignored)
+            .collect()
+    }
+}
