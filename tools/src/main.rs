@@ -3,6 +3,7 @@
 mod inspect;
 mod jsonl;
 mod maintain;
+mod owner;
 mod progress;
 mod report;
 mod select;

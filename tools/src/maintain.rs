@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use forebay_engine::offline::{self, LOST_AND_FOUND, RepairOptions};
 
+use crate::owner::act_as_owner;
 use crate::progress::Bar;
 use crate::report::{Faults, Report};
 use crate::show;
@@ -53,6 +54,7 @@ pub struct Compact {
 
 impl Compact {
     pub fn run(self) -> Result<()> {
+        act_as_owner(&self.dir)?;
         let bar = Bar::new();
         let (before, after) = if self.dry_run {
             let mut report = Report::new(&bar, false, false);
@@ -105,6 +107,7 @@ pub struct Repair {
 
 impl Repair {
     pub fn run(self) -> Result<()> {
+        act_as_owner(&self.dir)?;
         let options = RepairOptions {
             keeps_originals: !self.discard_originals,
             corrects: !self.no_correction,

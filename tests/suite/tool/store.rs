@@ -234,3 +234,24 @@ fn leases_that_survive_a_repair_still_run_out() {
         300 - lost
     ));
 }
+
+#[test]
+fn what_root_writes_belongs_to_the_owner_of_the_store() {
+    use std::os::unix::fs::{MetadataExt, chown};
+    let folder = TempDir::new().unwrap();
+    // Only root can give a folder away. For anyone else it stays theirs.
+    _ = chown(&folder, Some(65534), Some(65534));
+    let line = br#"{"key":"k","type":"string","value":"v"}"#;
+    run(
+        command("import", &[&folder.path(), &"-"], "--format jsonl"),
+        line,
+    )
+    .gives(0, &[]);
+    tool("compact", &[&folder.path()], "").gives(0, &[]);
+    let owner = |name: &str| folder.path().join(name).metadata().unwrap().uid();
+    assert!(
+        files(folder.path())
+            .keys()
+            .all(|name| owner(name) == owner("."))
+    );
+}

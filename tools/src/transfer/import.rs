@@ -12,6 +12,7 @@ use forebay_engine::{Error, Options};
 use forebay_rdb::{Event, Loader};
 
 use super::{Format, is_pipe};
+use crate::owner::act_as_owner;
 use crate::progress::Bar;
 use crate::select::Selection;
 use crate::{jsonl, show};
@@ -59,6 +60,7 @@ impl Import {
             self.file.display().to_string()
         };
         let (source, source_bytes) = self.open().with_context(|| format!("cannot read {name}"))?;
+        act_as_owner(&self.dir)?;
         let mut import = offline::Import::begin(&self.dir, Options::default())?;
         let bar = Bar::new();
         bar.begin("importing", source_bytes);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::error::{Location, Result};
 use crate::log::format::{FIRST_OFFSET, RecordKind, Role, Scanner, Segment};
 use crate::log::read::tail::split_position;
-use crate::log::{Directory, Position, SegmentId};
+use crate::log::{Position, SegmentId};
 use crate::offline::Progress;
 use crate::offline::finding::{Effect, Finding};
 use crate::offline::image::{Census, Fingerprint, Image, journal_end};
@@ -54,9 +54,18 @@ pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Sc
     let ids: Vec<_> = ids.into_iter().collect();
     let (directory, journal_start) = (&*image.directory, image.state.books.manifest.journal_start);
     let sizes = &image.segments;
+    // A segment that the journal went on from was whole up to where the next one says.
+    let known_end = |id: SegmentId| {
+        let is_left = !id.is_cold() && sizes.contains_key(&SegmentId::hot(id.number() as u32 + 1));
+        let end = is_left
+            .then(|| journal_end(directory, id.number() as u32))
+            .transpose()?
+            .flatten();
+        Ok(end.unwrap_or(offset_in(id, journal_start)))
+    };
     let outcomes = in_parallel(&ids, |&id| {
         let outcome = match Segment::open(directory, id) {
-            Ok(segment) => scan(directory, &segment, census, journal_start),
+            Ok(segment) => scan(&segment, census, known_end(id)?),
             Err(error) => Ok((
                 vec![Gap {
                     finding: Finding::of(error, Effect::Nothing)?,
@@ -84,29 +93,17 @@ pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Sc
 }
 
 /// A segment's gaps, and whether it has every record that is referred to.
-fn scan(
-    directory: &Directory,
-    segment: &Segment,
-    census: &Census,
-    journal_start: Position,
-) -> Result<(Vec<Gap>, bool)> {
+fn scan(segment: &Segment, census: &Census, known_end: u64) -> Result<(Vec<Gap>, bool)> {
     let (id, is_packed) = (
         SegmentId(segment.header.id),
         segment.header.role == Role::Packed,
     );
     let account = census.liveness.accounts().get(&id);
-    let offset_here = |position: Position| {
-        if position.segment() == id {
-            position.offset().into()
-        } else {
-            0
-        }
-    };
     // Beyond what is known to have been synced, a journal may end in any way.
     let mut synced = if is_packed {
         segment.header.index_offset
     } else {
-        offset_here(journal_start)
+        known_end
     };
     let (mut gaps, mut found) = (Vec::new(), Fingerprint::default());
     let mut scanner = Scanner::new(
@@ -138,11 +135,9 @@ fn scan(
                 found.add(address);
             }
         } else if record.header.kind != RecordKind::Start {
-            synced = synced.max(split_position(&record).map_or(0, |(named, _)| offset_here(named)));
+            synced =
+                synced.max(split_position(&record).map_or(0, |(named, _)| offset_in(id, named)));
         }
-    }
-    if !is_packed {
-        synced = synced.max(journal_end(directory, id.number() as u32)?.unwrap_or(0));
     }
     gaps.retain(|gap| gap.finding.at.offset < synced);
     let expected = census.fingerprints.get(&id).copied().unwrap_or_default();
@@ -150,4 +145,13 @@ fn scan(
         gaps,
         found == expected || is_packed && found.lengths == expected.lengths,
     ))
+}
+
+/// Zero if the position is in another segment.
+fn offset_in(id: SegmentId, position: Position) -> u64 {
+    if position.segment() == id {
+        position.offset().into()
+    } else {
+        0
+    }
 }

@@ -47,9 +47,11 @@ impl Stream<'_, '_> {
         for part in [NAMES, OWNED, IDLE, ADDS, ADDS_BY_AGE] {
             self.txn.clear_part(handle, part)?;
         }
-        let mut groups = BTreeSet::new();
+        let (mut groups, added) = (BTreeSet::new(), self.info()?.entries_added);
         self.each_group(|group| {
             groups.insert(group.state.serial);
+            let read = &mut group.state.progress.entries_read;
+            *read = read.map(|read| read.min(added));
             group.reindex()
         })?;
         for part in [CONSUMERS, PENDING] {
@@ -62,9 +64,7 @@ impl Stream<'_, '_> {
         self.txn.each_item(handle, ADDS_BY_PRODUCER, |txn, item| {
             let add = Add::by_producer(Input(&item.tag), Input(&[])).ok_or_else(malformed)?;
             txn.stream_at(handle).remember_add(&add)
-        })?;
-        let added = self.info()?.entries_added;
-        self.cap_entries_read(added)
+        })
     }
 }
 
