@@ -98,6 +98,7 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         fetcher.open_segments();
         Ok(())
     })?;
+    state.ledger.liveness.check(&directory)?;
     if let Some(damage) = tail.damage {
         return Err(damage);
     }

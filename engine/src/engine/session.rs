@@ -95,6 +95,7 @@ impl Drop for Session<'_> {
         let shared = self.shared;
         if shared.access == Access::ReadWrite && !std::thread::panicking() {
             self.between(&mut Attempt::default(), |txn| txn.relieve_memory());
+            _ = shared.guard(self.state().ledger.liveness.check(&shared.directory));
             let congested = shared.background.review(self.state());
             if congested != shared.congested.load(Ordering::Relaxed) {
                 shared.congested.store(congested, Ordering::SeqCst);

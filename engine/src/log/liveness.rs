@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Address, SegmentId};
+use super::{Address, Directory, FileName, SegmentId};
 use crate::codec::{Decoder, Encode};
+use crate::error::Result;
 
 /// The account of one segment. A segment that is wholly live or wholly dead needs no bitmap.
 #[derive(Debug, Clone, Default)]
@@ -113,6 +114,8 @@ pub(crate) struct Liveness {
     accounts: BTreeMap<SegmentId, Account>,
     /// The accounts that differ from the last checkpoint's.
     changed: BTreeSet<SegmentId>,
+    /// A segment of which more was released than its account held.
+    contradicted: Option<SegmentId>,
 }
 
 impl Liveness {
@@ -157,10 +160,10 @@ impl Liveness {
     /// Takes an owner from a record, and says whether that was the last.
     pub fn release(&mut self, address: Address) -> bool {
         let account = self.account(address.segment);
-        assert!(
-            account.is_live(address.slot),
-            "released a dead record: {address:?}"
-        );
+        if !account.is_live(address.slot) || account.live_bytes < address.len.into() {
+            self.contradicted = Some(address.segment);
+            return false;
+        }
         if let Some(extra) = account.extra_owners.get_mut(&address.slot) {
             *extra -= 1;
             if *extra == 0 {
@@ -172,6 +175,15 @@ impl Liveness {
         account.live_slots -= 1;
         account.live_bytes -= u64::from(address.len);
         true
+    }
+
+    /// Fails once a release has not matched its account, since freeing space is then unsafe.
+    #[inline]
+    pub fn check(&self, directory: &Directory) -> Result<()> {
+        self.contradicted.map_or(Ok(()), |id| {
+            let at = directory.locate(FileName::Segment(id), 0);
+            Err(at.damaged("the account of its live records is not what the keys refer to"))
+        })
     }
 
     pub fn is_shared(&self, address: Address) -> bool {

@@ -5,6 +5,7 @@
 mod damage;
 mod disk;
 mod full_disk;
+mod fuzz;
 mod lock;
 mod offline;
 mod simulation;

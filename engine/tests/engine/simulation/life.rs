@@ -123,7 +123,10 @@ impl<'a> Life<'a> {
         if self.clients.len() == CLIENTS_MAX {
             return self.resume_client();
         }
-        let step = self.world.workload.transaction(self.now_ms());
+        let step = match self.world.scenario.small_disk && self.world.rng.u8(..6) == 0 {
+            true => self.world.workload.flood(self.now_ms()),
+            false => self.world.workload.transaction(self.now_ms()),
+        };
         let client = Client::new(step, self.world.rng.u8(..10) == 0);
         self.try_once(client)
     }

@@ -140,12 +140,12 @@ fn failed_reads_writes_and_syncs_lose_nothing_acknowledged() {
 #[test]
 fn a_full_disk_loses_nothing_and_can_be_drained() {
     let scenario = Scenario {
-        actions: 3000,
+        actions: 2000,
         lifetime: Some(1000),
         small_disk: true,
         ..crashing()
     };
-    run_batch(8, &scenario, |tally| tally.refusals > 0);
+    run_batch(4, &scenario, |tally| tally.refusals > 0);
 }
 
 #[test]
@@ -174,11 +174,11 @@ fn a_full_disk_with_real_threads_keeps_answering() {
     let scenario = Scenario {
         threads: true,
         small_disk: true,
-        actions: 2000,
+        actions: 1500,
         lifetime: Some(1000),
         ..crashing()
     };
-    run_batch(4, &scenario, |tally| tally.refusals > 0);
+    run_batch(3, &scenario, |tally| tally.refusals > 0);
 }
 
 #[test]

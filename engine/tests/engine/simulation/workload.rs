@@ -6,7 +6,9 @@ use fastrand::Rng;
 use forebay_engine::{Db, End, Fsync, Options};
 
 use super::command::{Args, Key, Step, Verb};
-use super::verbs::{FLUSH, Family, GENERIC};
+use super::scenario::Scenario;
+use super::verbs::{FLUSH, Family, GENERIC, PUSH};
+use crate::store::job;
 
 const RECENT_VALUES: usize = 64;
 
@@ -52,7 +54,9 @@ pub fn tiny_options(rng: &mut Rng, large: bool) -> Options {
 }
 
 impl Workload {
-    pub fn new(mut rng: Rng, families: &[Family], large: bool) -> Self {
+    pub fn new(mut rng: Rng, families: &[Family], scenario: &Scenario) -> Self {
+        let large = scenario.large;
+
         let owned = families
             .iter()
             .enumerate()
@@ -126,6 +130,21 @@ impl Workload {
         }
         let (verb, family) = self.verbs[self.rng.usize(..self.verbs.len())];
         Step::call(verb, self.args(family, now_ms))
+    }
+
+    /// A push of about 64 KiB that does not compress, to the first family's keys.
+    pub fn flood(&mut self, now_ms: u64) -> Step {
+        let len = 256 << self.rng.u32(0..8);
+        let values = (0..(64 << 10) / len)
+            .map(|_| job(self.rng.usize(..), len))
+            .collect();
+        Step::call(
+            &PUSH,
+            Args {
+                values,
+                ..self.args(Some(0), now_ms)
+            },
+        )
     }
 
     /// Arguments for a verb of a family, or of none.

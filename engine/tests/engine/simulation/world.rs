@@ -51,7 +51,7 @@ impl World {
             false => (verbs::MODELLED, Oracle::Model(Model::default())),
         };
         Self {
-            workload: Workload::new(rng.fork(), families, scenario.large),
+            workload: Workload::new(rng.fork(), families, &scenario),
             history: History::new(oracle),
             time: Time::default(),
             tally: Tally::default(),

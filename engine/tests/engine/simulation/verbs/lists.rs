@@ -9,6 +9,18 @@ use super::{Family, reply};
 use crate::simulation::command::{Args, Key, Verb};
 use crate::simulation::model::List;
 
+pub const PUSH: Verb = Verb {
+    name: "push",
+    weight: 45,
+    engine: |txn, a| reply(txn.list_push(a.key.db, &a.key.name, a.end, &a.values)),
+    model: Some(|model, a| {
+        reply(model.edit(&a.key, |list| {
+            a.values.iter().for_each(|value| push(list, a.end, value));
+            list.len()
+        }))
+    }),
+};
+
 pub const POP: Verb = Verb {
     name: "pop",
     weight: 14,
@@ -74,17 +86,7 @@ pub const FAMILY: Family = Family {
     prefix: "list",
     summary: None,
     verbs: &[
-        Verb {
-            name: "push",
-            weight: 45,
-            engine: |txn, a| reply(txn.list_push(a.key.db, &a.key.name, a.end, &a.values)),
-            model: Some(|model, a| {
-                reply(model.edit(&a.key, |list| {
-                    a.values.iter().for_each(|value| push(list, a.end, value));
-                    list.len()
-                }))
-            }),
-        },
+        PUSH,
         POP,
         POP_MANY,
         MOVE,

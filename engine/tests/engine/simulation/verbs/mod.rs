@@ -9,7 +9,7 @@ mod streams;
 use forebay_engine::{Entries, Kind, Result, Txn};
 
 pub use keys::{DELETE, FLUSH, KEYS};
-pub use lists::{MOVE, POP, POP_MANY, RANGE};
+pub use lists::{MOVE, POP, POP_MANY, PUSH, RANGE};
 
 use super::command::{Args, Verb};
 use super::reply::Reply;
