@@ -11,7 +11,7 @@
 use std::fs;
 use std::process::Command;
 
-use forebay_tests::{Process, Server, peer, repository, stdout_of, wait_until};
+use forebay_tests::{Process, Server, binary, peer, repository, stdout_of, wait_until, words};
 use tempfile::TempDir;
 
 struct Framework {
@@ -118,10 +118,41 @@ impl Framework {
         self.submit(&server);
         self.finish(&mut server, at_the_gate);
     }
+
+    fn run_after(&self, move_data: fn(&Server) -> Server) {
+        let redis = Server::redis();
+        self.submit(&redis);
+        self.finish(&mut move_data(&redis), |_| {});
+    }
+}
+
+fn import_a_dump(redis: &Server) -> Server {
+    redis.client().check("SAVE", "OK");
+    let mut server = Server::stopped("");
+    let mut tool = Command::new(binary("forebay-tool"));
+    stdout_of(
+        tool.arg("import")
+            .arg(&server.dir)
+            .arg(redis.dir.join("dump.rdb")),
+    );
+    server.launch();
+    server
+}
+
+fn migrate(redis: &Server) -> Server {
+    let (server, mut client) = (Server::start(), redis.client());
+    let mut command = words(&format!(
+        r#"MIGRATE 127.0.0.1 {} "" 0 60000 COPY REPLACE KEYS"#,
+        server.port()
+    ));
+    let keys = client.run("KEYS *");
+    command.extend(keys.items().iter().map(|key| key.bytes().to_vec()));
+    assert_eq!(client.call(&command).to_string(), "OK");
+    server
 }
 
 macro_rules! test_framework {
-    ($name:ident, $framework:ident) => {
+    ($name:ident, $framework:ident, $move_data:ident) => {
         mod $name {
             use super::*;
 
@@ -134,11 +165,16 @@ macro_rules! test_framework {
             fn runs_its_jobs_across_a_crash() {
                 $framework.run(Server::crash_and_restart);
             }
+
+            #[test]
+            fn runs_jobs_that_were_moved_from_redis() {
+                $framework.run_after($move_data);
+            }
         }
     };
 }
 
-test_framework!(celery, CELERY);
-test_framework!(rq, RQ);
-test_framework!(bullmq, BULLMQ);
-test_framework!(sidekiq, SIDEKIQ);
+test_framework!(celery, CELERY, import_a_dump);
+test_framework!(rq, RQ, migrate);
+test_framework!(bullmq, BULLMQ, import_a_dump);
+test_framework!(sidekiq, SIDEKIQ, migrate);
