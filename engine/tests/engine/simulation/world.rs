@@ -98,9 +98,7 @@ impl World {
                     self.history
                         .recover(self.time.now_ms(), &found, self.cache_survived);
                     self.cache_survived = true;
-                    if self.rng.u8(..10) == 0 {
-                        self.verify();
-                    }
+
                     return engine;
                 }
                 Err(error) => {
@@ -196,6 +194,9 @@ impl World {
         } else {
             self.disk.after_kill()
         };
+        if self.rng.u8(..10) == 0 {
+            self.verify();
+        }
     }
 
     /// Has the offline check look at a copy of the files. It counts every record's owners anew.
