@@ -24,7 +24,7 @@ use crate::store::{Attempt, Txn};
 
 const STAGE_NAME: &str = "import.tmp";
 /// The budget for data in passing. Keys get theirs on top, since their names must stay in RAM.
-const BASE_MEMORY_BYTES: u64 = 48 << 20;
+const BASE_MEMORY_BYTES: u64 = 32 << 20;
 const BYTES_PER_KEY: u64 = 256;
 /// Values are written once this many wait, while as many again are gathered.
 const BATCH_BYTES: u64 = 2 << 20;

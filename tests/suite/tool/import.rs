@@ -171,6 +171,7 @@ fn lines_as_editors_save_them_read_like_clean_ones() {
 #[test]
 fn a_bad_line_is_named_with_its_cause() {
     let server = Server::stopped("");
+    import_lines(&server, "", "\n").gives(1, &["it is empty"]);
     for (line, cause) in [
         (r#"{"key":"k","type":"list","elements":["a""#, "truncated"),
         (
@@ -217,6 +218,7 @@ fn a_bad_line_is_named_with_its_cause() {
             "must come first",
         ),
         (r#"{"forebay":"begin","version":1}"#, "truncated"),
+        ("{}\r{}", "LF or CRLF"),
         (r#"[{"key":"k"}]"#, "not JSON Lines"),
     ] {
         let lines = format!("{{\"key\":\"first\",\"type\":\"string\",\"value\":\"\"}}\n{line}\n");

@@ -3,12 +3,15 @@
 use std::fs;
 use std::io::Read;
 
-use forebay_rdb::{Cause, Error, Event, Payload, read_file};
+use forebay_engine::{Attempt, Db, Engine, Options};
+use forebay_rdb::{Cause, Error, Event, Loader, Payload, Target, Writer, read_file, unload};
 use forebay_tests::{Port, Server, wait_until};
 
 use super::sample::{fill, fill_newest, fill_small, run_all, save, start_peer};
 
 const MUTATIONS: usize = 4000;
+
+type Failure = Box<dyn std::error::Error>;
 
 /// Every event, as text.
 fn events(mut file: impl Read) -> Result<Vec<String>, Error> {
@@ -68,6 +71,22 @@ fn every_truncation_is_reported_as_one() {
     }
 }
 
+/// Up to three changes before the checksum.
+fn mutate(file: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
+    let mut mutant = file.to_vec();
+    for _ in 0..rng.usize(1..4) {
+        let at = rng.usize(..mutant.len() - 8);
+        match rng.u8(..5) {
+            0 => mutant[at] ^= 1 << rng.u8(..8),
+            1 => mutant[at] = rng.u8(..),
+            2 => mutant[at] = rng.choice([0, 0x7f, 0x80, 0x81, 0xc3, 0xf4, 0xff]).unwrap(),
+            3 => drop(mutant.remove(at)),
+            _ => drop(mutant.splice(at..at, [0x81, rng.u8(..), 0, 0, 0, 0, 0, 0, 1])),
+        }
+    }
+    mutant
+}
+
 #[test]
 fn mutations_are_refused_and_never_panic() {
     let mut rng = fastrand::Rng::with_seed(1);
@@ -75,17 +94,7 @@ fn mutations_are_refused_and_never_panic() {
         let file = small_file(peer, compression);
         let mut refused_by_structure = 0;
         for _ in 0..MUTATIONS {
-            let mut mutant = file.clone();
-            for _ in 0..rng.usize(1..4) {
-                let at = rng.usize(..mutant.len() - 8);
-                match rng.u8(..5) {
-                    0 => mutant[at] ^= 1 << rng.u8(..8),
-                    1 => mutant[at] = rng.u8(..),
-                    2 => mutant[at] = rng.choice([0, 0x7f, 0x80, 0x81, 0xc3, 0xf4, 0xff]).unwrap(),
-                    3 => drop(mutant.remove(at)),
-                    _ => drop(mutant.splice(at..at, [0x81, rng.u8(..), 0, 0, 0, 0, 0, 0, 1])),
-                }
-            }
+            let mutant = mutate(&file, &mut rng);
             match check(&mutant) {
                 Ok(()) => assert_eq!(mutant, file),
                 Err(Error {
@@ -97,6 +106,41 @@ fn mutations_are_refused_and_never_panic() {
         }
         assert!(refused_by_structure > MUTATIONS / 2);
     }
+}
+
+/// Anyone who sends RESTORE can make the checksum fit.
+#[test]
+fn whatever_of_a_mutant_loads_can_be_written_and_read_again() {
+    let (file, folder) = (small_file("redis", "no"), tempfile::TempDir::new().unwrap());
+    let engine = Engine::open(&folder, Options::default()).unwrap();
+    let (mut rng, mut loaded) = (fastrand::Rng::with_seed(2), 0);
+    for _ in 0..MUTATIONS {
+        let mut mutant = mutate(&file, &mut rng);
+        *mutant.last_chunk_mut().unwrap() = [0; 8];
+        let rolled_back =
+            engine
+                .lock()
+                .run(&mut Attempt::default(), |txn| -> Result<(), Failure> {
+                    let mut loader = Loader::new(txn, true);
+                    read_file(&mut &mutant[..], None, |event| {
+                        Ok::<_, Failure>(loader.load(event)?)
+                    })?;
+                    let (db, mut names) = (Db::default(), Vec::new());
+                    txn.scan(db, 0, usize::MAX, |name, _| names.push(name.to_vec()))?;
+                    let mut writer = Writer::file(Vec::new(), Target::Redis8_8);
+                    for name in names {
+                        unload(txn, db, &name, |event| {
+                            Ok::<_, Failure>(writer.write(event)?)
+                        })
+                        .unwrap();
+                    }
+                    check(&writer.finish()?).unwrap();
+                    loaded += 1;
+                    Err("the next mutant needs an empty store".into())
+                });
+        assert!(rolled_back.is_err());
+    }
+    assert!(loaded > 50, "{loaded}");
 }
 
 #[test]

@@ -26,6 +26,7 @@ pub fn read(source: impl Read, sink: impl FnMut(Event<'_>) -> Result<()>) -> Res
         sink,
         current: None,
         awaits_end: false,
+        is_empty: true,
     };
     let (mut text, mut number) = (Vec::new(), 0_u64);
     loop {
@@ -36,6 +37,7 @@ pub fn read(source: impl Read, sink: impl FnMut(Event<'_>) -> Result<()>) -> Res
             Err(error) => return Err(error.context(format!("line {number}"))),
         }
     }
+    ensure!(!reader.is_empty, "it is empty");
     ensure!(
         !reader.awaits_end,
         r#"the export is truncated: it stops after line {} without {{"forebay":"end"}}"#,
@@ -51,6 +53,7 @@ struct Reader<S> {
     /// The key that the next line may continue.
     current: Option<Head>,
     awaits_end: bool,
+    is_empty: bool,
 }
 
 struct Head {
@@ -91,6 +94,7 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
     }
 
     fn line(&mut self, line: Line<'_>) -> Result<()> {
+        self.is_empty = false;
         if let Some(mark) = line.forebay {
             let version = line.version.unwrap_or(VERSION);
             ensure!(
@@ -361,6 +365,9 @@ fn describe(error: serde_json::Error) -> anyhow::Error {
     let cause = message
         .rsplit_once(" at line ")
         .map_or(&*message, |(cause, _)| cause);
+    if cause == "trailing characters" {
+        return anyhow!("more follows the object; each line must be one, and end in LF or CRLF");
+    }
     anyhow!(
         "column {}: {}",
         error.column(),

@@ -1,4 +1,4 @@
-//! Samples a server, with a bounded number of commands however many keys it has.
+//! Samples a server, with bounded work however many keys it has.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -8,8 +8,10 @@ use anyhow::{Context, Result};
 use redis::{Client, Connection, FromRedisValue, IntoConnectionInfo, Value, cmd};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// The search for queues goes on where the last sample left it.
-const SCANS_PER_SAMPLE: usize = 20;
+/// How long the search for each type of queue may take, at first and in each later sample. It goes
+/// on where the last sample left it.
+const FIRST_SEARCH: Duration = Duration::from_secs(2);
+const LATER_SEARCH: Duration = Duration::from_millis(25);
 const SCAN_COUNT: usize = 1000;
 /// The deepest queues stay in view, and as many again are tried in each sample.
 const QUEUES_MAX: usize = 1000;
@@ -134,7 +136,13 @@ impl Poller {
     fn discover(&mut self, connection: &mut Connection) -> Result<()> {
         for (kind, cursor) in ["list", "stream"].into_iter().zip(&mut self.cursors) {
             let limit = self.queues.len() + QUEUES_MAX;
-            for _ in 0..SCANS_PER_SAMPLE {
+            let until = Instant::now()
+                + if self.commands.is_none() {
+                    FIRST_SEARCH
+                } else {
+                    LATER_SEARCH
+                };
+            while Instant::now() < until {
                 let mut scan = cmd("SCAN");
                 scan.arg(*cursor)
                     .arg(("MATCH", &self.pattern, "COUNT", SCAN_COUNT, "TYPE", kind));
