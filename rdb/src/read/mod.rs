@@ -66,6 +66,10 @@ impl<E, F: FnMut(Event<'_>) -> Result<(), E>> Sink<E> for F {
     }
 }
 
+/// A server ends a transfer with this many random digits, which `redis-cli --rdb` can cut from a
+/// file but not from a pipe.
+const TRANSFER_MARK_BYTES: usize = 40;
+
 const UNNAMED: Key<'static> = Key {
     db: 0,
     name: b"",
@@ -94,7 +98,9 @@ pub fn read_file<E: From<Error>>(
     if stored != 0 && stored != computed {
         return Err(Cause::Checksum { stored, computed }.at(offset).into());
     }
-    if !input.peek(1)?.is_empty() {
+    let rest = input.peek(TRANSFER_MARK_BYTES + 1)?;
+    let is_mark = rest.len() == TRANSFER_MARK_BYTES && rest.iter().all(u8::is_ascii_hexdigit);
+    if !rest.is_empty() && !is_mark {
         return Err(Cause::Trailing.at(input.offset()).into());
     }
     Ok(())

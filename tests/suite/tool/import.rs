@@ -33,6 +33,25 @@ fn the_files_of_every_release_give_the_same_keys() {
 }
 
 #[test]
+fn a_snapshot_can_be_piped_from_a_running_redis() {
+    let (redis, mut server) = (start_peer("redis", None), Server::stopped(""));
+    run_all(
+        &mut redis.client(),
+        "CONFIG SET repl-diskless-sync-delay 0\nRPUSH jobs a",
+    );
+    let mut cli = Command::new(forebay_tests::peer("redis/bin/redis-cli"));
+    cli.args(["-u", &redis.url(), "--rdb", "-"]);
+    let snapshot = run(cli, b"").gives(0, &[]).stdout;
+    run(
+        command("import", &[&server.dir, &"-"], "--format rdb"),
+        &snapshot,
+    )
+    .gives(0, &[]);
+    server.launch();
+    server.client().check("LPOP jobs", r#""a""#);
+}
+
+#[test]
 fn collections_that_outgrow_a_sorted_run_arrive_whole() {
     const MEMBERS: usize = 14_000;
     let peer = start_peer("redis", None);
