@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Kind;
 use crate::codec::{Decoder, Encode};
 use crate::log::Pager;
-use crate::sequence::{End, Sequence};
+use crate::sequence::{End, Packed, Sequence};
 
 /// Opening and closing copy the packs, so larger objects stay open.
 const CLOSED_BYTES_MAX: usize = 4096;
@@ -182,6 +182,17 @@ impl Slot {
             }
             Self::Open(open) => open,
         }
+    }
+
+    /// The entries of a closed key that has them all in one pack of its first part.
+    #[inline]
+    pub fn sole_pack(&self) -> Option<Packed<'_>> {
+        let Self::Closed(encoding) = self else {
+            return None;
+        };
+        let mut input = Decoder(encoding);
+        decode_head(&mut input)?;
+        Sequence::sole_pack(input)
     }
 
     /// The type and the deadline.

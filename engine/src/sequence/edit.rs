@@ -82,6 +82,28 @@ impl Sequence {
         Ok(())
     }
 
+    /// Like [`Sequence::remove`] and then [`Sequence::insert`], but a leaf is copied only once.
+    pub fn replace(
+        &mut self,
+        position: u64,
+        out: &mut Vec<u8>,
+        (entry, summary): (&[u8], Summary),
+        shape: Shape,
+        pager: &mut Pager,
+    ) -> Result<()> {
+        match position.checked_sub(self.front.len()) {
+            Some(within) if within < self.middle.summary.count => {
+                self.middle
+                    .edit(within, Edit::Replace(out, entry, summary), shape, pager)
+            }
+            // Neither step reads the disk at a position in a pack.
+            _ => {
+                self.remove(position, out, shape, pager)?;
+                self.insert(position, entry, summary, shape, pager)
+            }
+        }
+    }
+
     /// Takes a whole subtree of at most `count_max` entries from an end without reading its
     /// leaves. `None` means that the outermost entry must be removed by itself.
     pub fn detach(&mut self, end: End, count_max: u64, pager: &mut Pager) -> Result<Option<Node>> {

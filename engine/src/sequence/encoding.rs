@@ -25,6 +25,13 @@ impl Sequence {
         }
     }
 
+    /// The entries of an encoding that is nothing but one pack.
+    #[inline]
+    pub fn sole_pack(mut input: Decoder<'_>) -> Option<Packed<'_>> {
+        let entries = matches!(input.byte()?, FRONT | BACK).then(|| input.counted())??;
+        input.is_empty().then_some(Packed(entries))
+    }
+
     pub fn decode(input: &mut Decoder) -> Option<Self> {
         let flags = input.byte()?;
         let mut sequence = Self::default();

@@ -3,6 +3,7 @@
 //! An entry is: the content's length times two, plus one for a reference; the tag's length; the
 //! tag; the content; and the length of all that, so that it can be read backwards.
 
+use std::cmp::Ordering;
 use std::ops::{Add, Sub};
 
 use smallvec::SmallVec;
@@ -113,6 +114,40 @@ fn decode_blob(body: &[u8]) -> Option<Blob> {
     })
 }
 
+/// The tag of the entry at the start of `bytes`, and the entry's encoded length.
+#[inline]
+fn first_tag(bytes: &[u8]) -> Option<(&[u8], usize)> {
+    let mut input = Decoder(bytes);
+    let (lead, tag) = (input.varint()? as usize, input.counted()?);
+    let len = bytes.len() - input.0.len() + (lead >> 1);
+    Some((tag, len + if len < LONG_TRAILER.into() { 1 } else { 5 }))
+}
+
+/// The start of a tag as a number. Where two of these differ, the tags differ in the same way.
+#[inline]
+pub(super) fn lead(tag: &[u8]) -> u128 {
+    u128::from_be_bytes(tag.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; 16];
+        padded[..tag.len()].copy_from_slice(tag);
+        padded
+    }))
+}
+
+/// Most tags differ in their first bytes, which is much cheaper to see than by a call.
+#[inline]
+pub(super) fn compare(mut first: &[u8], mut second: &[u8]) -> Ordering {
+    for _ in 0..3 {
+        let (Some(a), Some(b)) = (first.split_first_chunk(), second.split_first_chunk()) else {
+            break;
+        };
+        match u64::from_be_bytes(*a.0).cmp(&u64::from_be_bytes(*b.0)) {
+            Ordering::Equal => (first, second) = (a.1, b.1),
+            order => return order,
+        }
+    }
+    first.cmp(second)
+}
+
 /// The encoded length of the entry at the end of `bytes`.
 #[inline]
 fn last_len(bytes: &[u8]) -> Option<usize> {
@@ -136,13 +171,44 @@ impl<'a> Packed<'a> {
     }
 
     /// The byte offset of entry `index` among `count`, found from the nearer end.
-    pub fn offset(mut self, index: u64, count: u64) -> usize {
-        let len = self.0.len();
+    pub fn offset(self, index: u64, count: u64) -> usize {
+        let bytes = self.0;
         if index <= count / 3 {
-            (0..index).for_each(|_| _ = self.next());
-            return len - self.0.len();
+            return (0..index).fold(0, |at, _| at + first_tag(&bytes[at..]).map_or(0, |it| it.1));
         }
-        (index..count).fold(len, |end, _| end - last_len(&self.0[..end]).unwrap_or(0))
+        (index..count).fold(bytes.len(), |end, _| {
+            end - last_len(&bytes[..end]).unwrap_or(0)
+        })
+    }
+
+    /// Among `count` entries sorted by tag: the index of `tag` and its entry, or else the index
+    /// where it would go. The search starts at the end whose tag is nearer.
+    pub fn seek(self, tag: &[u8], count: u64) -> Result<(u64, Entry<'a>), u64> {
+        let last_tag = |bytes: &'a [u8]| first_tag(&bytes[bytes.len() - last_len(bytes)?..]);
+        let found = |index, bytes| Entry::decode(bytes).map(|it| (index, it.0)).ok_or(index);
+        let Some(((first, _), (last, _))) = first_tag(self.0).zip(last_tag(self.0)) else {
+            return Err(0);
+        };
+        if lead(tag) < lead(first).midpoint(lead(last)) {
+            let (mut rest, mut index) = (self.0, 0);
+            while let Some((other, len)) = first_tag(rest) {
+                match compare(other, tag) {
+                    Ordering::Less => (rest, index) = (&rest[len..], index + 1),
+                    Ordering::Equal => return found(index, rest),
+                    Ordering::Greater => break,
+                }
+            }
+            return Err(index);
+        }
+        let (mut end, mut index) = (self.0.len(), count);
+        while let Some((other, len)) = last_tag(&self.0[..end]) {
+            match compare(other, tag) {
+                Ordering::Greater => (end, index) = (end - len, index - 1),
+                Ordering::Equal => return found(index - 1, &self.0[end - len..]),
+                Ordering::Less => break,
+            }
+        }
+        Err(index)
     }
 
     /// The totals, if every entry is well formed. Bytes from disk pass through here first.

@@ -1,11 +1,12 @@
 //! Finds entries without changing the sequence. Cold nodes are read through the cache.
 
-use std::cmp::Ordering;
+use std::borrow::Cow;
 use std::ops::{ControlFlow, Range};
 
 use bytes::Bytes;
 
-use super::node::{Body, FIRST_TAG_BYTES, Node};
+use super::entry::compare;
+use super::node::{Body, FIRST_TAG_BYTES, Node, first_word};
 use super::tree::holder;
 use super::{End, Entry, Packed, Sequence, Summary};
 use crate::error::Result;
@@ -13,15 +14,36 @@ use crate::log::{Address, Reader};
 
 /// A pack or a leaf.
 pub(crate) struct Run<'a> {
-    borrowed: &'a [u8],
-    shared: Option<Bytes>,
+    packed: &'a [u8],
+    leaf: Option<Cow<'a, Bytes>>,
     /// The positions of its entries.
     pub positions: Range<u64>,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(packed: &'a [u8], positions: Range<u64>) -> Self {
+        Self {
+            packed,
+            leaf: None,
+            positions,
+        }
+    }
+
+    fn of_leaf(leaf: Cow<'a, Bytes>, positions: Range<u64>) -> Self {
+        Self {
+            packed: &[],
+            leaf: Some(leaf),
+            positions,
+        }
+    }
+
+    /// For a leaf that was reached through nodes which are not kept.
+    fn detached(self) -> Run<'static> {
+        Run::of_leaf(Cow::Owned(self.keep(self.bytes())), self.positions)
+    }
+
     fn bytes(&self) -> &[u8] {
-        self.shared.as_deref().unwrap_or(self.borrowed)
+        self.leaf.as_deref().map_or(self.packed, |leaf| leaf)
     }
 
     /// Those of its entries that are in `wanted`, and how many they are.
@@ -38,7 +60,7 @@ impl Run<'_> {
 
     /// Keeps a part of its bytes, without a copy where it can.
     pub fn keep(&self, part: &[u8]) -> Bytes {
-        match &self.shared {
+        match &self.leaf {
             Some(leaf) => leaf.slice_ref(part),
             None => Bytes::copy_from_slice(part),
         }
@@ -67,18 +89,10 @@ impl Sequence {
     pub fn run_at(&self, position: u64, reader: &mut Reader) -> Result<Run<'_>> {
         let (front_end, back_start) = (self.front.len(), self.len() - self.back.len());
         if position < front_end {
-            return Ok(Run {
-                borrowed: self.front.bytes(),
-                shared: None,
-                positions: 0..front_end,
-            });
+            return Ok(Run::new(self.front.bytes(), 0..front_end));
         }
         if position >= back_start {
-            return Ok(Run {
-                borrowed: self.back.bytes(),
-                shared: None,
-                positions: back_start..self.len(),
-            });
+            return Ok(Run::new(self.back.bytes(), back_start..self.len()));
         }
         leaf_at(&self.middle.roots, position - front_end, position, reader)
     }
@@ -112,16 +126,35 @@ impl Sequence {
 
     /// In a sequence sorted by tag: the position of `tag`, or else where it would go.
     pub fn seek(&self, tag: &[u8], reader: &mut Reader) -> Result<Result<u64, u64>> {
-        let starts_by = |entries| Packed(entries).next().is_some_and(|first| first.tag <= tag);
-        if starts_by(self.back.bytes()) {
-            return Ok(seek_in_leaf(
-                self.back.bytes(),
-                tag,
-                self.len() - self.back.len(),
-            ));
+        Ok(self
+            .find(tag, reader, |_| ())?
+            .map(|(position, ())| position))
+    }
+
+    /// Like [`Sequence::seek`], and also gives what `take` makes of the entry.
+    #[inline]
+    pub fn find<T>(
+        &self,
+        tag: &[u8],
+        reader: &mut Reader,
+        take: impl FnOnce(Entry) -> T,
+    ) -> Result<Result<(u64, T), u64>> {
+        let run = self.run_for(tag, reader)?;
+        let Range { start, end } = run.positions;
+        Ok(match Packed(run.bytes()).seek(tag, end - start) {
+            Ok((index, entry)) => Ok((start + index, take(entry))),
+            Err(index) => Err(start + index),
+        })
+    }
+
+    /// The pack or leaf in which `tag` belongs.
+    fn run_for(&self, tag: &[u8], reader: &mut Reader) -> Result<Run<'_>> {
+        let last_pack = Packed(self.back.bytes()).next();
+        if last_pack.is_some_and(|first| compare(first.tag, tag).is_le()) {
+            return self.run_at(self.len() - 1, reader);
         }
-        let found = seek_among(&self.middle.roots, tag, self.front.len(), reader)?;
-        Ok(found.unwrap_or_else(|| seek_in_leaf(self.front.bytes(), tag, 0)))
+        let leaf = leaf_for(&self.middle.roots, tag, self.front.len(), reader)?;
+        Ok(leaf.unwrap_or_else(|| Run::new(self.front.bytes(), 0..self.front.len())))
     }
 
     /// Asks for the records that a walk will need, as far as they can be known without waiting.
@@ -142,54 +175,36 @@ impl Sequence {
     }
 }
 
-fn leaf_at(
-    nodes: &[Node],
+fn leaf_at<'a>(
+    nodes: &'a [Node],
     within: u64,
     position: u64,
     reader: &mut Reader,
-) -> Result<Run<'static>> {
+) -> Result<Run<'a>> {
     let (index, within) = holder(nodes, within);
-    let node = &nodes[index];
-    match node.read(reader)? {
-        Body::Inner(children) => leaf_at(&children, within, position, reader),
-        Body::Leaf(entries) => {
-            let start = position - within;
-            Ok(Run {
-                borrowed: &[],
-                shared: Some(entries),
-                positions: start..start + node.summary.count,
-            })
+    let positions = position - within..position - within + nodes[index].summary.count;
+    Ok(match nodes[index].view(reader)? {
+        Cow::Borrowed(Body::Inner(children)) => leaf_at(children, within, position, reader)?,
+        Cow::Owned(Body::Inner(children)) => {
+            leaf_at(&children, within, position, reader)?.detached()
         }
-    }
-}
-
-fn seek_in_leaf(entries: &[u8], tag: &[u8], mut position: u64) -> Result<u64, u64> {
-    for entry in Packed(entries) {
-        // Most tags differ in their first bytes, which is much cheaper to see than by a call.
-        let early = entry.tag.first_chunk().zip(tag.first_chunk());
-        let order = early.map_or(Ordering::Equal, |(a, b)| {
-            u64::from_be_bytes(*a).cmp(&u64::from_be_bytes(*b))
-        });
-        match order.then_with(|| entry.tag.cmp(tag)) {
-            Ordering::Less => position += 1,
-            Ordering::Equal => return Ok(position),
-            Ordering::Greater => break,
-        }
-    }
-    Err(position)
+        Cow::Borrowed(Body::Leaf(entries)) => Run::of_leaf(Cow::Borrowed(entries), positions),
+        Cow::Owned(Body::Leaf(entries)) => Run::of_leaf(Cow::Owned(entries), positions),
+    })
 }
 
 /// `None` if `tag` comes before all of the nodes, whose first entry is at `start`.
-fn seek_among(
-    nodes: &[Node],
+fn leaf_for<'a>(
+    nodes: &'a [Node],
     tag: &[u8],
     start: u64,
     reader: &mut Reader,
-) -> Result<Option<Result<u64, u64>>> {
-    let (mut low, mut high) = (0, nodes.len());
+) -> Result<Option<Run<'a>>> {
+    let (mut low, mut high, word) = (0, nodes.len(), first_word(tag));
     while low < high {
         let middle = (low + high) / 2;
-        if starts_by(&nodes[middle], tag, reader)? {
+        let node = &nodes[middle];
+        if node.first_word < word || node.first_word == word && starts_by(node, tag, reader)? {
             low = middle + 1
         } else {
             high = middle
@@ -199,16 +214,21 @@ fn seek_among(
         return Ok(None);
     };
     let start = start + before.iter().map(|node| node.summary.count).sum::<u64>();
-    match node.read(reader)? {
-        Body::Leaf(entries) => Ok(Some(seek_in_leaf(&entries, tag, start))),
-        Body::Inner(children) => seek_among(&children, tag, start, reader),
-    }
+    let positions = start..start + node.summary.count;
+    Ok(match node.view(reader)? {
+        Cow::Borrowed(Body::Inner(children)) => leaf_for(children, tag, start, reader)?,
+        Cow::Owned(Body::Inner(children)) => {
+            leaf_for(&children, tag, start, reader)?.map(Run::detached)
+        }
+        Cow::Borrowed(Body::Leaf(entries)) => Some(Run::of_leaf(Cow::Borrowed(entries), positions)),
+        Cow::Owned(Body::Leaf(entries)) => Some(Run::of_leaf(Cow::Owned(entries), positions)),
+    })
 }
 
 /// Whether a node's first tag is at most `tag`.
 fn starts_by(node: &Node, tag: &[u8], reader: &mut Reader) -> Result<bool> {
     if node.first_tag.len() < FIRST_TAG_BYTES || !tag.starts_with(&node.first_tag) {
-        return Ok(*node.first_tag <= *tag);
+        return Ok(compare(&node.first_tag, tag).is_le());
     }
     let first = leaf_at(std::slice::from_ref(node), 0, 0, reader)?;
     Ok(Packed(first.bytes())

@@ -3,6 +3,7 @@
 //! A node with a home has not changed since it was written, and all below it have homes too.
 //! Its record then owns the records that it refers to; otherwise the node itself does.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -28,6 +29,8 @@ pub(crate) struct Node {
     pub height: u8,
     /// The start of the first entry's tag.
     pub(super) first_tag: Tag,
+    /// The start of that, which decides most comparisons without a look at the heap.
+    pub(super) first_word: u64,
     pub home: Option<Address>,
     pub(super) body: Option<Body>,
     /// The RAM that the body and all below it take.
@@ -44,6 +47,7 @@ impl Node {
         Self {
             summary,
             height: 0,
+            first_word: first_word(&first_tag),
             first_tag,
             home: None,
             body: Some(Body::Leaf(entries)),
@@ -64,6 +68,7 @@ impl Node {
             summary: Summary::default(),
             height,
             first_tag: Tag::new(),
+            first_word: 0,
             home: None,
             body,
             heap_bytes: 0,
@@ -76,11 +81,17 @@ impl Node {
     /// Recomputes what an inner node knows of its children.
     pub(super) fn refresh(&mut self) {
         if let Some(Body::Inner(children)) = &self.body {
-            let (summary, below) = totals(children);
+            self.set_totals(totals(children));
+        }
+    }
+
+    /// Like [`Node::refresh`], given the totals of the children.
+    pub(super) fn set_totals(&mut self, (summary, below): Totals) {
+        if let Some(Body::Inner(children)) = &self.body {
             (self.summary, self.heap_bytes) =
                 (summary, below + children.capacity() * size_of::<Self>());
-            if let Some(first) = children.first() {
-                self.first_tag.clone_from(&first.first_tag);
+            if let Some(first) = children.first().filter(|it| it.first_tag != self.first_tag) {
+                (self.first_tag, self.first_word) = (first.first_tag.clone(), first.first_word);
             }
         }
     }
@@ -98,6 +109,15 @@ impl Node {
                 .parse(reader.read(home)?)
                 .ok_or_else(|| reader.malformed(home)),
             (None, None) => unreachable!("a node is in RAM or on disk"),
+        }
+    }
+
+    /// Like [`Node::read`], but a body in RAM is only borrowed.
+    #[inline]
+    pub(super) fn view(&self, reader: &mut Reader) -> Result<Cow<'_, Body>> {
+        match &self.body {
+            Some(body) => Ok(Cow::Borrowed(body)),
+            None => self.read(reader).map(Cow::Owned),
         }
     }
 
@@ -170,8 +190,14 @@ impl Body {
     }
 }
 
+pub(super) fn first_word(tag: &[u8]) -> u64 {
+    (super::entry::lead(tag) >> 64) as u64
+}
+
 /// The entries in some nodes, and the RAM below them.
-pub(super) fn totals(nodes: &[Node]) -> (Summary, usize) {
+pub(super) type Totals = (Summary, usize);
+
+pub(super) fn totals(nodes: &[Node]) -> Totals {
     let add = |(summary, bytes), node: &Node| (summary + node.summary, bytes + node.heap_bytes);
     nodes.iter().fold((Summary::default(), 0), add)
 }
@@ -207,6 +233,7 @@ pub(super) fn decode_all(input: &mut Decoder) -> Option<Vec<Node>> {
         nodes.push(Node {
             summary,
             height,
+            first_word: first_word(&first_tag),
             first_tag,
             home: Some(Address::decode(input)?),
             body: None,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::node::{Body, Node, totals};
+use super::node::{Body, Node, Totals, totals};
 use super::pack::locate;
 use super::{End, Packed, Shape, Summary};
 use crate::error::Result;
@@ -26,6 +26,8 @@ pub(super) enum Edit<'a> {
     Insert(&'a [u8], Summary),
     /// Appends the entry's encoding to the buffer.
     Remove(&'a mut Vec<u8>),
+    /// A removal, and an insertion in its place.
+    Replace(&'a mut Vec<u8>, &'a [u8], Summary),
 }
 
 impl Tree {
@@ -112,8 +114,17 @@ impl Tree {
         pager: &mut Pager,
     ) -> Result<()> {
         self.edits = self.edits.wrapping_add(1);
-        let edited = edit_among(&mut self.roots, position, edit, self.edits, shape, pager);
-        self.refresh();
+        let mut all = (self.summary, self.resident_bytes);
+        let edited = edit_among(
+            &mut self.roots,
+            &mut all,
+            position,
+            edit,
+            self.edits,
+            shape,
+            pager,
+        );
+        (self.summary, self.resident_bytes) = all;
         self.fold_when_wide(shape);
         edited
     }
@@ -171,15 +182,38 @@ pub(super) fn holder(nodes: &[Node], mut position: u64) -> (usize, u64) {
     (nodes.len(), position)
 }
 
+/// Edits the node that holds `position`, and keeps `all`, the totals of the nodes, right.
 fn edit_among(
     nodes: &mut Vec<Node>,
+    all: &mut Totals,
     position: u64,
     edit: Edit,
     now: u32,
     shape: Shape,
     pager: &mut Pager,
 ) -> Result<()> {
-    let (mut index, mut within) = holder(nodes, position);
+    let holder = holder(nodes, position);
+    // An edit changes the holder or the node before it, and may merge that with a neighbour.
+    let (start, after) = (
+        holder.0.saturating_sub(2),
+        nodes.len().saturating_sub(holder.0 + 2),
+    );
+    let old = totals(&nodes[start..nodes.len() - after]);
+    let edited = edit_holder(nodes, holder, edit, now, shape, pager);
+    let new = totals(&nodes[start..nodes.len() - after]);
+    *all = (all.0 + new.0 - old.0, all.1 + new.1 - old.1);
+    debug_assert_eq!(*all, totals(nodes));
+    edited
+}
+
+fn edit_holder(
+    nodes: &mut Vec<Node>,
+    (mut index, mut within): (usize, u64),
+    edit: Edit,
+    now: u32,
+    shape: Shape,
+    pager: &mut Pager,
+) -> Result<()> {
     if let (Edit::Insert(entry, summary), 0) = (&edit, within) {
         // Between two nodes nothing need be read, which undoing a removal relies on.
         let is_changed = |index: usize| nodes.get(index).is_some_and(|node| node.home.is_none());
@@ -193,18 +227,33 @@ fn edit_among(
     }
     let node = &mut nodes[index];
     let before = node.summary;
-    match node.thaw(pager)? {
-        Body::Leaf(entries) => *node = edit_leaf(entries, before, within, edit),
-        Body::Inner(children) => {
-            let edited = edit_among(Arc::make_mut(children), within, edit, now, shape, pager);
-            node.refresh();
+    node.thaw(pager)?;
+    match &mut node.body {
+        Some(Body::Leaf(entries)) => *node = edit_leaf(entries, before, within, edit),
+        Some(Body::Inner(children)) => {
+            let own_bytes = children.capacity() * size_of::<Node>();
+            let mut all = match Arc::get_mut(children) {
+                Some(_) => (before, node.heap_bytes - own_bytes),
+                None => totals(children),
+            };
+            let edited = edit_among(
+                Arc::make_mut(children),
+                &mut all,
+                within,
+                edit,
+                now,
+                shape,
+                pager,
+            );
+            node.set_totals(all);
             edited?;
         }
+        None => unreachable!("the node was thawed"),
     }
     node.edited_at = now;
     if node.summary.count == 0 {
         nodes.remove(index);
-    } else if node.summary.count > before.count {
+    } else if node.summary.count >= before.count {
         split(nodes, index, shape);
     } else {
         merge(nodes, index.max(1) - 1, shape);
@@ -213,21 +262,24 @@ fn edit_among(
 }
 
 fn edit_leaf(entries: &[u8], summary: Summary, index: u64, edit: Edit) -> Node {
-    let (parts, summary) = match edit {
-        Edit::Insert(entry, added) => {
-            let (before, after) = entries.split_at(Packed(entries).offset(index, summary.count));
-            ([before, entry, after], summary + added)
-        }
-        Edit::Remove(out) => {
+    let (out, entry, added) = match edit {
+        Edit::Insert(entry, added) => (None, entry, added),
+        Edit::Remove(out) => (Some(out), &[][..], Summary::default()),
+        Edit::Replace(out, entry, added) => (Some(out), entry, added),
+    };
+    let (gap, removed) = match out {
+        Some(out) => {
             let (range, removed) = locate(entries, index, summary.count);
             out.extend_from_slice(&entries[range.clone()]);
-            (
-                [&entries[..range.start], &[], &entries[range.end..]],
-                summary - removed,
-            )
+            (range, removed)
+        }
+        None => {
+            let at = Packed(entries).offset(index, summary.count);
+            (at..at, Summary::default())
         }
     };
-    Node::leaf(parts.concat().into(), summary)
+    let edited = [&entries[..gap.start], entry, &entries[gap.end..]].concat();
+    Node::leaf(edited.into(), summary + added - removed)
 }
 
 /// Both halves of `entries`, each with its totals.

@@ -30,6 +30,7 @@ pub use entries::{Entries, Item};
 pub(crate) use hold::Hold;
 pub use interests::{Interest, Served, Waiter, WaiterId, Watch};
 pub(crate) use memory::Memory;
+pub(crate) use objects::Glance;
 pub(crate) use operation::Operation;
 pub(crate) use room::{Growth, Room};
 pub use scan::Search;

@@ -5,9 +5,17 @@ use super::operation::Operation;
 use super::undo::Undo;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Object, Open, Place, Slot, Space};
+use crate::sequence::Packed;
 
 /// The timer thread looks at least this often.
 const TIMER_HORIZON_MS: u64 = 200;
+
+/// What came of [`Txn::glance`].
+pub(crate) enum Glance<T> {
+    Missing,
+    Answer(T),
+    Opened(Handle),
+}
 
 impl Txn<'_> {
     /// A key, not opened. One that has expired is removed instead.
@@ -32,6 +40,32 @@ impl Txn<'_> {
             Some(handle) if self.kind_of(handle) != kind => Err(Error::WrongType),
             found => Ok(found),
         }
+    }
+
+    /// Like [`Txn::find_as`], but a small idle key stays closed if `read` finds an answer in its
+    /// entries, which saves opening it and closing another.
+    #[inline]
+    pub(crate) fn glance<T>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        kind: Kind,
+        read: impl FnOnce(Packed) -> Option<T>,
+    ) -> Result<Glance<T>> {
+        let Some(handle) = self.peek(db.into(), key) else {
+            return Ok(Glance::Missing);
+        };
+        if self.kind_of(handle) != kind {
+            return Err(Error::WrongType);
+        }
+        let Place { table, slot } = handle.place;
+        let Some(answer) = self.keyspace.slot(handle.place).sole_pack().and_then(read) else {
+            self.open(handle.place);
+            return Ok(Glance::Opened(handle));
+        };
+        let (marks, bit) = self.keyspace.table_mut(table).marks_of(slot);
+        marks.referenced |= bit;
+        Ok(Glance::Answer(answer))
     }
 
     #[inline]

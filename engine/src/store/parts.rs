@@ -8,7 +8,7 @@ use super::operation::Operation;
 use super::undo::Undo;
 use super::{Held, Stored, Txn, Value};
 use crate::error::{Error, Result};
-use crate::keyspace::Handle;
+use crate::keyspace::{Handle, Place};
 use crate::log::Reader;
 use crate::sequence::{Content, End, Entry, Sequence, Survey};
 
@@ -73,6 +73,18 @@ impl<'a> Txn<'a> {
         tag: &[u8],
         value: Value,
     ) -> Result<()> {
+        self.write::<false>(handle, part, position, tag, value)
+    }
+
+    #[inline]
+    fn write<const REPLACES: bool>(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        position: u64,
+        tag: &[u8],
+        value: Value,
+    ) -> Result<()> {
         self.announce_change(handle)?;
         self.touch(handle.place);
         let content = match value.content {
@@ -99,13 +111,32 @@ impl<'a> Txn<'a> {
         let mut encoding = std::mem::take(&mut self.books.unit.entry);
         encoding.clear();
         entry.encode(&mut encoding);
-        let inserted = self.change(handle.place, |open, shape, pager| {
+        let (shape, removed, pager) = (
+            self.books.shape,
+            &mut self.books.unit.removed,
+            &mut self.pager,
+        );
+        let (start, table) = (removed.len(), self.keyspace.table_mut(handle.place.table));
+        let inserted = table.change(handle.place.slot, |open| {
             open.growing_end = if position == 0 { End::Left } else { End::Right };
-            open.object
-                .part_mut(part)
-                .insert(position, &encoding, entry.summary(), shape, pager)
+            let sequence = open.object.part_mut(part);
+            if REPLACES {
+                sequence.replace(
+                    position,
+                    removed,
+                    (&encoding, entry.summary()),
+                    shape,
+                    pager,
+                )
+            } else {
+                sequence.insert(position, &encoding, entry.summary(), shape, pager)
+            }
         });
         if inserted.is_ok() {
+            if REPLACES {
+                self.note_removal(handle.place, part, position, start);
+                self.journal(Some(handle), Operation::Remove { part, position });
+            }
             self.journal(
                 Some(handle),
                 Operation::Insert {
@@ -168,6 +199,14 @@ impl<'a> Txn<'a> {
                 .part_mut(part)
                 .remove(position, &mut unit.removed, shape, pager)
         })?;
+        self.note_removal(place, part, position, start);
+        Ok(())
+    }
+
+    /// Keeps the entry that is in the buffer of removed ones, from `start` on, for an undo.
+    #[inline]
+    fn note_removal(&mut self, place: Place, part: u8, position: u64, start: usize) {
+        let unit = &mut self.books.unit;
         let value =
             Entry::decode(&unit.removed[start..]).and_then(|(entry, _)| entry.content.address());
         unit.undo.push(Undo::Removed {
@@ -177,7 +216,6 @@ impl<'a> Txn<'a> {
             start,
             value,
         });
-        Ok(())
     }
 
     /// Replaces the entry at a position that exists.
@@ -189,8 +227,7 @@ impl<'a> Txn<'a> {
         tag: &[u8],
         value: Value,
     ) -> Result<()> {
-        self.remove(handle, part, position)?;
-        self.insert(handle, part, position, tag, value)
+        self.write::<true>(handle, part, position, tag, value)
     }
 
     /// Removes `count` entries, which exist, from an end. It takes O(log n), and reads at most
@@ -314,10 +351,9 @@ impl<'a> Txn<'a> {
 
     /// In a part sorted by tag: the value under `tag`.
     pub(crate) fn get(&mut self, handle: Handle, part: u8, tag: &[u8]) -> Result<Option<Held>> {
-        let position = self.seek(handle, part, tag)?.ok();
-        position
-            .map(|position| Ok(self.entry(handle, part, position)?.value))
-            .transpose()
+        let (sequence, reader) = self.read_part(handle, part);
+        let found = sequence.find(tag, reader, |entry| Held::from(entry.content))?;
+        Ok(found.ok().map(|(_, value)| value))
     }
 
     /// In a part sorted by tag: sets the value under `tag`, and says whether the tag is new.

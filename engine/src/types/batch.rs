@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
-use crate::sequence::{End, Entry};
-use crate::store::{Held, Item, Stored, Txn};
+use crate::sequence::{Content, End, Entry};
+use crate::store::{Held, Item, Txn};
 
 /// The most records that one try asks for.
 const MISSES_MAX: u32 = 512;
@@ -181,5 +181,14 @@ impl Txn<'_> {
 /// A copy of an entry's value alone.
 #[inline]
 pub(super) fn hold(entry: Entry) -> Held {
-    Stored::from(Entry { tag: &[], ..entry }).value
+    entry.content.into()
+}
+
+/// A copy of an entry's value, unless that must be read.
+#[inline]
+pub(super) fn at_hand(entry: Entry) -> Option<Bytes> {
+    match entry.content {
+        Content::Inline(bytes) => Some(Bytes::copy_from_slice(bytes)),
+        Content::Offloaded(_) => None,
+    }
 }

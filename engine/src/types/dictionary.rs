@@ -42,6 +42,12 @@ pub(crate) fn hashed(name: &[u8]) -> SortKey {
     sort_key(&crc32c::crc32c(name).to_be_bytes(), name)
 }
 
+/// Names such as IDs have one length and differ at the end, so that is looked at first.
+#[inline]
+pub(super) fn is_same(first: &[u8], second: &[u8]) -> bool {
+    first.last() == second.last() && first == second
+}
+
 /// Whether `len` names are too many for the small form, given the size of a name or value.
 pub(super) fn outgrows_listing(len: u64, bytes: u64) -> bool {
     len > LISTED_MAX || len > LISTED_LONG_MAX && bytes > SHORT_BYTES_MAX
@@ -119,25 +125,33 @@ impl Txn<'_> {
 
     #[inline]
     pub(super) fn locate(&mut self, names: Names, name: &[u8]) -> Result<Spot> {
-        if names.part == HASHED {
-            return self.seek(names.handle, HASHED, &hashed(name));
-        }
-        let found = self.sweep(
-            names.handle,
-            LISTED,
-            0..names.len,
-            End::Left,
-            |at, entry| {
-                // Names such as IDs have one length and differ at the end.
-                let other = &entry.tag[names.prefix_bytes..];
-                if other.last() == name.last() && other == name {
-                    ControlFlow::Break(at)
-                } else {
-                    ControlFlow::Continue(())
-                }
-            },
-        )?;
-        Ok(found.ok_or(names.len))
+        Ok(self.find_name(names, name, |_| ())?.0)
+    }
+
+    /// The spot of a name, and what `take` makes of its entry.
+    #[inline]
+    pub(super) fn find_name<T>(
+        &mut self,
+        names: Names,
+        name: &[u8],
+        take: impl Fn(Entry) -> T,
+    ) -> Result<(Spot, Option<T>)> {
+        let found = if names.part == HASHED {
+            let (sequence, reader) = self.read_part(names.handle, HASHED);
+            sequence.find(&hashed(name), reader, take)?
+        } else {
+            let look =
+                |position, entry: Entry| match is_same(&entry.tag[names.prefix_bytes..], name) {
+                    true => ControlFlow::Break((position, take(entry))),
+                    false => ControlFlow::Continue(()),
+                };
+            self.sweep(names.handle, LISTED, 0..names.len, End::Left, look)?
+                .ok_or(names.len)
+        };
+        Ok(match found {
+            Ok((position, taken)) => (Ok(position), Some(taken)),
+            Err(position) => (Err(position), None),
+        })
     }
 
     /// Sets the value of a name at the spot where it was located.

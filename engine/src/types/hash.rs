@@ -2,26 +2,18 @@
 
 use bytes::Bytes;
 
-use super::batch::hold;
-use super::dictionary::{Names, Page, Step};
+use super::batch::{at_hand, hold};
+use super::dictionary::{Names, Page, Step, is_same};
 use super::sample::Sample;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
-use crate::store::{Entries, Growth, Item, Txn, Value};
+use crate::store::{Entries, Glance, Growth, Item, Txn, Value};
 
 impl Txn<'_> {
     #[inline]
     fn fields(&mut self, db: Db, key: &[u8]) -> Result<Option<Names>> {
         let hash = self.find_as(db, key, Kind::Hash)?;
         Ok(hash.map(|hash| self.names(hash)))
-    }
-
-    #[inline]
-    fn find_field(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<(Names, u64)>> {
-        let Some(fields) = self.fields(db, key)? else {
-            return Ok(None);
-        };
-        Ok(self.locate(fields, field)?.ok().map(|at| (fields, at)))
     }
 
     /// How many fields a hash has. A missing key is an empty hash, here and elsewhere.
@@ -31,16 +23,27 @@ impl Txn<'_> {
 
     /// The value of a field.
     pub fn hash_get(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<Bytes>> {
-        self.find_field(db, key, field)?
-            .map(|(fields, at)| self.value_at(fields.handle, fields.part, at))
-            .transpose()
+        let glance = self.glance(db, key, Kind::Hash, |mut entries| {
+            let entry = entries.find(|entry| is_same(entry.tag, field));
+            entry.map_or(Some(None), |entry| at_hand(entry).map(Some))
+        });
+        match glance? {
+            Glance::Missing => Ok(None),
+            Glance::Answer(value) => Ok(value),
+            Glance::Opened(hash) => {
+                let (_, value) = self.find_name(self.names(hash), field, hold)?;
+                value.map(|value| self.load(value)).transpose()
+            }
+        }
     }
 
     /// The length of a field's value, which is not read.
     pub fn hash_value_len(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<u64>> {
-        self.find_field(db, key, field)?
-            .map(|(fields, at)| self.inspect(fields.handle, fields.part, at, |it| it.content.len()))
-            .transpose()
+        self.fields(db, key)?.map_or(Ok(None), |fields| {
+            Ok(self
+                .find_name(fields, field, |entry| entry.content.len())?
+                .1)
+        })
     }
 
     /// The values of several fields, which must fit
@@ -77,12 +80,10 @@ impl Txn<'_> {
         let mut allowance = self.allowance();
         let values = self.map_each(fields, |txn, field| {
             let names = txn.names(hash);
-            let Ok(position) = txn.locate(names, field)? else {
+            let found = txn.find_name(names, field, |it| (hold(it), it.content.len()))?;
+            let (Ok(position), Some((value, bytes))) = found else {
                 return Ok(None);
             };
-            let (value, bytes) = txn.inspect(hash, names.part, position, |it| {
-                (hold(it), it.content.len())
-            })?;
             allowance.spend(bytes)?;
             if removes {
                 txn.remove(hash, names.part, position)?;
@@ -120,8 +121,8 @@ impl Txn<'_> {
     ) -> Result<V, E> {
         let hash = self.find_or_create(db, key, Kind::Hash, Growth::Note, 0)?;
         let names = self.names(hash);
-        let spot = self.locate(names, field)?;
-        let old = spot.ok().map(|at| self.value_at(hash, names.part, at));
+        let (spot, old) = self.find_name(names, field, hold)?;
+        let old = old.map(|value| self.load(value));
         let new = update(old.transpose()?.as_deref())?;
         self.admit(Growth::Note, (field.len() + new.as_ref().len()) as u64)?;
         self.write_name(names, spot, field, new.as_ref().into())?;

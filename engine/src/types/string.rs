@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::batch::hold;
+use super::batch::{at_hand, hold};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::store::{Growth, Txn, Value};
+use crate::store::{Glance, Growth, Txn, Value};
 
 const PIECES: u8 = 0;
 
@@ -71,8 +71,17 @@ impl Txn<'_> {
 
     /// The value of a string.
     pub fn string_get(&mut self, db: Db, key: &[u8]) -> Result<Option<Bytes>> {
-        let string = self.find_as(db, key, Kind::String)?;
-        string.map(|string| self.whole(string)).transpose()
+        let glance = self.glance(db, key, Kind::String, |mut pieces| {
+            pieces
+                .next()
+                .filter(|_| pieces.0.is_empty())
+                .and_then(at_hand)
+        });
+        match glance? {
+            Glance::Missing => Ok(None),
+            Glance::Answer(value) => Ok(Some(value)),
+            Glance::Opened(string) => self.whole(string).map(Some),
+        }
     }
 
     /// The values of those keys that hold strings. They must fit

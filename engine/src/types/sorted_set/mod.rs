@@ -17,8 +17,8 @@ use super::dictionary::{HASHED, LISTED, Names, Page, Spot, Step, hashed, outgrow
 use super::sample::Sample;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
-use crate::sequence::End;
-use crate::store::{Entries, Growth, Txn};
+use crate::sequence::{Content, End};
+use crate::store::{Entries, Growth, Held, Txn};
 
 const ORDERED: u8 = LISTED;
 
@@ -57,11 +57,13 @@ impl Txn<'_> {
     /// A member's spot in the index, and its score.
     #[inline]
     fn look_up(&mut self, index: Names, member: &[u8]) -> Result<(Spot, Option<f64>)> {
-        let spot = self.locate(index, member)?;
-        let score = spot.ok().map(|at| match index.part {
-            ORDERED => self.inspect(index.handle, ORDERED, at, |entry| decode(entry.tag)),
-            _ => Ok(decode(&self.value_at(index.handle, HASHED, at)?)),
-        });
+        // A score is in the value log only under a threshold of a few bytes.
+        let (spot, score) = self.find_name(index, member, |entry| match entry.content {
+            _ if index.part == ORDERED => Ok(decode(entry.tag)),
+            Content::Inline(score) => Ok(decode(score)),
+            offloaded => Err(Held::from(offloaded)),
+        })?;
+        let score = score.map(|score| score.or_else(|held| self.load(held).map(|it| decode(&it))));
         Ok((spot, score.transpose()?))
     }
 
