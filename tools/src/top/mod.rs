@@ -21,7 +21,7 @@ const KEY_WAIT: Duration = Duration::from_millis(50);
 
 #[derive(Args)]
 pub struct Top {
-    /// The server: redis://[:PASSWORD@]HOST:PORT[/DB], rediss://... or unix:///PATH[?db=DB]
+    /// The server: `redis://[:PASSWORD@]HOST:PORT[/DB]`, `rediss://...` or `unix:///PATH[?db=DB]`
     #[arg(
         env = "FOREBAY_URL",
         hide_env_values = true,
