@@ -1,5 +1,6 @@
 //! A server process with a data folder and a port of its own.
 
+use std::env;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -123,6 +124,12 @@ impl Server {
         let mut command = Command::new(&self.program);
         command.args(["--port", &self.port().to_string()]);
         command.arg("--dir").arg(&self.dir).args(&self.flags);
+        // The daemon would take these for settings: the harness's own, and any of the user's.
+        for (name, _) in env::vars_os() {
+            if name.to_string_lossy().starts_with("FOREBAY_") {
+                command.env_remove(name);
+            }
+        }
         command
     }
 
