@@ -5,7 +5,9 @@ use forebay_tests::{Reply, Server, wait_until};
 use crate::jobs::{drain, fill, job, number_of, push};
 
 const BUDGET: &str = "--maxmemory 32mb";
-const RESIDENT_BYTES_MAX: u64 = (32 + 16) << 20;
+/// Unoptimised code takes this much more memory than that of a release, before any data.
+const EXTRA_CODE_MIB: u64 = if cfg!(debug_assertions) { 6 } else { 0 };
+const RESIDENT_BYTES_MAX: u64 = (32 + 16 + EXTRA_CODE_MIB) << 20;
 const BACKLOG_BYTES: u64 = 4 * (32 << 20);
 
 #[track_caller]
