@@ -27,6 +27,7 @@
 mod background;
 mod checkpoint;
 mod codec;
+mod courtesy;
 mod engine;
 mod error;
 pub mod glob;

@@ -16,12 +16,38 @@ use crate::store::State;
 /// An async caller writes a batch itself only while that is about as quick as a hand-off.
 const INLINE_BYTES_MAX: u64 = 32 << 10;
 const INLINE_NANOS_MAX: u64 = 400_000;
+const GATHER_NANOS_MIN: u64 = 10_000;
 
 /// A point in the order of transactions.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub(crate) Position);
 
+/// What is known of the batch that is being gathered, to decide who writes it and when.
+#[derive(Default)]
+pub(crate) struct Gathering {
+    since: Option<Instant>,
+    /// The turns with the lock that have added to it, and to the batch before.
+    turns: u32,
+    turns_before: u32,
+}
+
 impl Shared {
+    /// Notes a turn that has added to the journal. Once gathering has taken an eighth of what a
+    /// write takes, the write starts, so that it overlaps the turns that follow.
+    pub fn gather(&self, gathering: &mut Gathering, syncs: bool) {
+        gathering.turns += 1;
+        // Without a sync a write is over sooner than a thread is woken.
+        if !syncs {
+            return;
+        }
+        let now = Instant::now();
+        let waited = (now - *gathering.since.get_or_insert(now)).as_nanos() as u64;
+        let write_nanos = self.journal.batch_nanos.load(Ordering::Relaxed);
+        if waited > (write_nanos / 8).max(GATHER_NANOS_MIN) {
+            self.background.wake(Job::Journal);
+        }
+    }
+
     pub fn is_durable(&self, ticket: Ticket) -> bool {
         ticket.0 <= self.journal.acknowledged() || self.access == Access::ReadOnly
     }
@@ -47,6 +73,13 @@ impl Shared {
         sync: bool,
     ) -> Result<()> {
         self.check()?;
+        let gathering = &mut state.books.gathering;
+        if gathering.turns > 0 {
+            *gathering = Gathering {
+                turns_before: gathering.turns,
+                ..Gathering::default()
+            };
+        }
         let (ledger, started) = (&mut state.ledger, Instant::now());
         let is_small = (1..=INLINE_BYTES_MAX).contains(&ledger.hot.pending_bytes());
         let blocks_writers = ledger.hot.syncs_every_batch();
@@ -71,7 +104,8 @@ impl Shared {
         Ok(())
     }
 
-    /// Writes the pending batch if nobody else is at it and it will be quick.
+    /// Writes the pending batch if nobody else is at it, it will be quick, and no other client
+    /// could be served meanwhile.
     fn flush_if_quick(&self) -> Option<Result<()>> {
         if self.journal.batch_nanos.load(Ordering::Relaxed) > INLINE_NANOS_MAX {
             return None;
@@ -81,10 +115,11 @@ impl Shared {
             .writer
             .try_lock()
             .filter(|writer| !writer.is_stalled())?;
-        let state = self
-            .state
-            .try_lock()
-            .filter(|state| state.ledger.hot.pending_bytes() <= INLINE_BYTES_MAX)?;
+        let state = self.state.try_lock().filter(|state| {
+            let (hot, gathering) = (&state.ledger.hot, &state.books.gathering);
+            let is_alone = gathering.turns.max(gathering.turns_before) <= 1;
+            hot.pending_bytes() <= INLINE_BYTES_MAX && (is_alone || !hot.syncs_every_batch())
+        })?;
         Some(self.flush_locked(writer, state, false))
     }
 

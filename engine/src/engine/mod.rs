@@ -17,6 +17,7 @@ use std::time::{Duration, SystemTime};
 use event_listener::Event;
 use parking_lot::Mutex;
 
+pub(crate) use commit::Gathering;
 pub use commit::Ticket;
 pub use session::Session;
 pub use stats::Stats;

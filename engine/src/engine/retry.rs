@@ -6,6 +6,7 @@ use event_listener::Event;
 use parking_lot::Mutex;
 
 use super::{Engine, Shared};
+use crate::courtesy::make_way;
 use crate::error::{Error, Result};
 use crate::keyspace::Space;
 use crate::log::{Reader, Reads};
@@ -99,6 +100,7 @@ fn run_scan(shared: &Shared, long: LongScan) -> Result<Matches> {
     let (mut reads, mut removed, mut done) = (Reads::default(), 0, false);
     // The operation's own reference goes if it is abandoned.
     while !done && !hold.is_broken() && Arc::strong_count(&hold) > 1 {
+        make_way();
         shared.check()?;
         let mut reader = Reader {
             fetcher: &shared.fetcher,

@@ -18,6 +18,8 @@ pub struct Session<'a> {
     /// Only `None` while the session is dropped.
     state: Option<MutexGuard<'a, State>>,
     now_ms: u64,
+    /// The size of the journal's next batch when the lock was taken.
+    pending_bytes: u64,
     /// Read ahead once the lock is released.
     hints: Vec<Address>,
 }
@@ -32,6 +34,7 @@ impl<'a> Session<'a> {
     pub(super) fn new(shared: &'a Shared, state: MutexGuard<'a, State>) -> Self {
         Self {
             shared,
+            pending_bytes: state.ledger.hot.pending_bytes(),
             state: Some(state),
             now_ms: (shared.clock)(),
             hints: Vec::new(),
@@ -59,7 +62,7 @@ impl<'a> Session<'a> {
             outcome
         });
         attempt.end(outcome.is_err());
-        if attempt.detour.tries == 0 {
+        if !attempt.is_waiting {
             self.hints.append(&mut attempt.reads.hints);
         }
         outcome
@@ -96,6 +99,14 @@ impl Drop for Session<'_> {
         if shared.access == Access::ReadWrite && !std::thread::panicking() {
             self.between(&mut Attempt::default(), |txn| txn.relieve_memory());
             _ = shared.guard(self.state().ledger.liveness.check(&shared.directory));
+            let pending_bytes = self.pending_bytes;
+            let state = self.state();
+            if state.ledger.hot.pending_bytes() > pending_bytes {
+                shared.gather(
+                    &mut state.books.gathering,
+                    state.ledger.hot.syncs_every_batch(),
+                );
+            }
             let congested = shared.background.review(self.state());
             if congested != shared.congested.load(Ordering::Relaxed) {
                 shared.congested.store(congested, Ordering::SeqCst);

@@ -16,7 +16,9 @@ use crate::log::Reads;
 pub struct Attempt {
     pub(crate) reads: Reads,
     pub(crate) detour: Detour,
-    /// Whether the next run is a retry.
+    /// Whether the last run asked to be retried.
+    pub(crate) is_waiting: bool,
+    /// Whether the next run is that retry.
     pub(crate) resumed: bool,
 }
 
@@ -38,17 +40,18 @@ impl Attempt {
     const TRIES_MAX: u32 = 24;
 
     pub(crate) fn begin(&mut self) {
-        if !std::mem::take(&mut self.resumed) && self.detour.tries > 0 {
+        if !std::mem::take(&mut self.resumed) && self.is_waiting {
             self.reset();
         }
         self.reads.blocking = self.detour.tries >= Self::TRIES_MAX;
     }
 
     pub(crate) fn end(&mut self, failed: bool) {
-        let waits =
-            self.reads.missed || self.detour.awaited_hold.is_some() || self.detour.scan.is_some();
-        if failed && waits {
-            self.detour.tries += 1;
+        let lacks_data = self.reads.missed || self.detour.scan.is_some();
+        self.is_waiting = failed && (lacks_data || self.detour.awaited_hold.is_some());
+        if self.is_waiting {
+            // Standing in line for a hold is not starving, and reading in place would not help.
+            self.detour.tries += u32::from(self.detour.awaited_hold.is_none());
         } else {
             self.reset();
         }

@@ -64,6 +64,7 @@ pub(crate) struct Books {
     pub pin: Pin,
     pub interests: interests::Interests,
     pub holds: Vec<Weak<Hold>>,
+    pub gathering: crate::engine::Gathering,
     pub meters: meters::Meters,
     pub random: fastrand::Rng,
     pub expired_keys: u64,
@@ -73,6 +74,8 @@ pub(crate) struct Books {
     pub is_importing: bool,
     unit: undo::Unit,
     serial: u64,
+    /// The slot at which releasing deleted keys goes on.
+    trash_hand: u32,
 }
 
 impl Books {
@@ -87,6 +90,7 @@ impl Books {
             pin: Pin::default(),
             interests: interests::Interests::default(),
             holds: Vec::new(),
+            gathering: Default::default(),
             meters: meters::Meters::default(),
             random: fastrand::Rng::with_seed(seed),
             expired_keys: 0,
@@ -94,6 +98,7 @@ impl Books {
             is_importing: false,
             unit: undo::Unit::default(),
             serial: 0,
+            trash_hand: 0,
             options,
         }
     }

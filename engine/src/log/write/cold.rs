@@ -9,12 +9,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Ballast;
+use crate::courtesy::make_way;
 use crate::error::Result;
 use crate::log::format::{Compressor, PackedWriter, RecordHeader, span};
 use crate::log::{Address, Fetcher, FileName, SegmentId};
 
 /// Keeps a segment's index small when its chunks are tiny.
-const SLOTS_PER_SEGMENT: u32 = 8192;
+const SLOTS_PER_SEGMENT: u32 = 65_536;
 const BATCH_BYTES: u64 = 512 << 10;
 
 pub(crate) struct Queued {
@@ -162,6 +163,7 @@ impl ColdWriter {
         for (address, bytes) in batch {
             let (kind, payload) = self.compressor.pack(bytes, level);
             writer.append(RecordHeader::new(kind, address.slot, payload), payload)?;
+            make_way();
         }
         writer.flush()?;
         self.fetcher.cache.lock().mark_written(last.id());

@@ -3,6 +3,7 @@
 //! The copy replaces the file by one rename, and either file serves every live address, so a
 //! crash at any point is harmless and nothing that refers to the segment changes.
 
+use crate::courtesy::make_way;
 use crate::error::Result;
 use crate::log::format::{
     Compressor, FIRST_OFFSET, PackedWriter, RecordHeader, RecordKind, Scanner, Segment, span,
@@ -58,6 +59,7 @@ impl Compaction {
             if self.scanner.offset >= until {
                 return Ok(None);
             }
+            make_way();
             let Some(record) = self.scanner.next()? else {
                 // Damage matters only if a live record never turns up.
                 let at = self.scanner.file.at(self.scanner.offset);
