@@ -115,3 +115,16 @@ fn a_scan_meets_every_lasting_key_while_others_come_and_go() {
     }
     assert_eq!(seen, lasting);
 }
+
+#[test]
+fn any_number_of_flushes_fits_one_transaction() {
+    Server::start().converse(
+        r#"
+        EVAL "for i = 1, 70000 do redis.call('SET', 'k', i) redis.call('FLUSHDB') end" 0 => nil
+        EVAL "for i = 1, 2000 do redis.call('SET', i, i) if i % 10 == 0 then redis.call('FLUSHDB') end end" 0 => nil
+        SET last 1 => OK
+        ! crash
+        KEYS * => ["last"]
+        "#,
+    );
+}

@@ -228,3 +228,15 @@ fn bad_arguments_name_their_fault() {
         "#,
     );
 }
+
+#[test]
+fn a_push_that_is_refused_writes_none_of_its_large_elements() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.check("QCONFIG q MAXLEN 63", "OK");
+    let job = "j".repeat(1 << 20);
+    let push: Vec<&str> = ["RPUSH", "q"].into_iter().chain([&*job; 64]).collect();
+    assert!(client.call(&push).matches("-FULL .."));
+    client.check("RPUSH q small", "1");
+    assert_eq!(client.info_number("segments"), 1);
+}

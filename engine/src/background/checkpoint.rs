@@ -24,6 +24,7 @@ const WRITE_BYTES: usize = 256 << 10;
 /// How long dead space may wait for a checkpoint while there is little of it.
 const PATIENCE_MS: u64 = 1000;
 const PROMPT_SEGMENTS: u64 = 4;
+const SEGMENTS_PER_RELUCTANCE: u64 = 1024;
 
 /// How many times over a checkpoint is due. Loading a large checkpoint takes long anyway, so the
 /// journal after one may be longer too.
@@ -55,6 +56,8 @@ struct Run {
 #[derive(Default)]
 pub(super) struct Checkpointer {
     run: Option<Run>,
+    /// How long the last one took.
+    last_took_ms: u64,
 }
 
 impl Checkpointer {
@@ -84,7 +87,9 @@ impl Checkpointer {
         request: u64,
     ) -> Result<bool> {
         let Some(run) = &mut self.run else {
-            if request > shared.background.answered.lock().0 || is_due(shared, reclaimer) {
+            if request > shared.background.answered.lock().0
+                || is_due(shared, reclaimer, self.last_took_ms)
+            {
                 self.run = Some(begin(shared, reclaimer, request)?);
             }
             return Ok(self.run.is_some());
@@ -109,6 +114,7 @@ impl Checkpointer {
             .checkpointing
             .store(false, Ordering::Relaxed);
         let number = manifest.checkpoint_number;
+        self.last_took_ms = (shared.clock)().saturating_sub(manifest.time_ms);
         let old = shared.lock().between(&mut Attempt::default(), |txn| {
             (txn.books.checkpointed, txn.books.capture) = (work, None);
             std::mem::replace(&mut txn.books.manifest, manifest)
@@ -142,24 +148,30 @@ fn is_bloated(state: &State) -> bool {
     state.books.manifest.checkpoint_bytes > 3 * needed as u64 + state.ledger.hot.segment_bytes / 2
 }
 
-fn is_due(shared: &Shared, reclaimer: &Reclaimer) -> bool {
+fn is_due(shared: &Shared, reclaimer: &Reclaimer, last_took_ms: u64) -> bool {
     let state = shared.state.lock();
     let (ledger, books) = (&state.ledger, &state.books);
-    let waited = (shared.clock)().abs_diff(books.manifest.time_ms) >= PATIENCE_MS;
+    let debt = debt(ledger, books);
+    let rested_ms = (shared.clock)().abs_diff(books.manifest.time_ms + last_took_ms);
+    // Compaction shares this thread, and gets its turn even if checkpoints are always due.
+    if reclaimer.is_compacting() && debt <= 1 && rested_ms < last_took_ms {
+        return false;
+    }
+    // Each checkpoint may leave a small cold segment, so a store with many takes fewer.
+    let reluctance = 1 + ledger.liveness.accounts().len() as u64 / SEGMENTS_PER_RELUCTANCE;
     let need = Need::of(&books.room, ledger);
+    let prompt_segments = if need == Need::Ordinary {
+        PROMPT_SEGMENTS * reluctance
+    } else {
+        1
+    };
     let dead_bytes = reclaimer.dead_bytes(ledger);
-    debt(ledger, books) >= 1
-        || dead_bytes
-            >= ledger.hot.segment_bytes
-                * if need == Need::Ordinary {
-                    PROMPT_SEGMENTS
-                } else {
-                    1
-                }
-        || waited
-            && (dead_bytes > 0
-                || is_bloated(&state)
-                || !reclaimer.choose_sparse(ledger, need).is_empty())
+    let would_free = || {
+        dead_bytes > 0 || is_bloated(&state) || !reclaimer.choose_sparse(ledger, need).is_empty()
+    };
+    debt >= 1
+        || dead_bytes >= prompt_segments * ledger.hot.segment_bytes
+        || rested_ms >= PATIENCE_MS * reluctance && would_free()
 }
 
 fn begin(shared: &Shared, reclaimer: &Reclaimer, request: u64) -> Result<Run> {

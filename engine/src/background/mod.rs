@@ -199,19 +199,21 @@ impl Background {
         if std::mem::take(&mut books.room.stale) {
             self.wake(Job::Space);
         }
-        if ledger.cold.spilled_bytes as usize > (books.memory.unwritten_share() / 4).min(256 << 10)
-        {
+        // A job that lacks disk space would only wake itself.
+        let starved = self.starved.load(Ordering::Relaxed);
+        let batch_bytes = (books.memory.unwritten_share() / 4).min(256 << 10);
+        if !starved && ledger.cold.spilled_bytes as usize > batch_bytes {
             self.wake(Job::Cold);
         }
         let debt = checkpoint::debt(ledger, books);
-        if debt >= 1 && !self.checkpointing.load(Ordering::Relaxed) {
+        if debt >= 1 && !starved && !self.checkpointing.load(Ordering::Relaxed) {
             self.wake(Job::Storage);
         }
         let behind = debt >= checkpoint::DEBT_MAX
             || books
                 .memory
                 .is_congested(keyspace.heap_bytes(), ledger.cold.spilled_bytes);
-        behind && !self.starved.load(Ordering::Relaxed)
+        behind && !starved
             || self.compacting.load(Ordering::Relaxed) && books.room.is_critical(ledger)
     }
 }

@@ -24,6 +24,8 @@ const SPARSE_MAX: usize = 128;
 /// Recycled files are kept this long after the last one was freed.
 const RECYCLED_MS: u64 = 2000;
 
+/// Compaction rests this long after it found no room.
+const REFUSED_MS: u64 = 1000;
 /// With room for fewer segments than this, the disk is tight.
 const TIGHT_SEGMENTS: u64 = 4;
 
@@ -63,6 +65,8 @@ pub(super) struct Reclaimer {
     /// Segments that could not be read through, and so stay as they are.
     unreadable: BTreeSet<SegmentId>,
     last_freed_ms: u64,
+    /// When a compaction found no room, until it is time to try again.
+    refused_ms: Option<u64>,
 }
 
 /// The limit that the disk is about to reach, if it is.
@@ -95,8 +99,9 @@ impl Reclaimer {
     /// The segments worth compacting, the sparsest first. A queue that is being drained has
     /// only one or two that are partly dead, so it causes none.
     pub fn choose_sparse(&self, ledger: &Ledger, need: Need) -> Vec<SegmentId> {
-        let busy =
-            self.is_compacting() || self.pinned.iter().any(|garbage| !garbage.sparse.is_empty());
+        let busy = self.is_compacting()
+            || self.refused_ms.is_some()
+            || self.pinned.iter().any(|garbage| !garbage.sparse.is_empty());
         let in_use = || {
             sealed(ledger)
                 .filter(|(id, account)| account.live_slots > 0 && !self.unreadable.contains(id))
@@ -192,6 +197,8 @@ impl Reclaimer {
 
     pub fn step(&mut self, shared: &Shared) -> Result<Duration> {
         self.free(shared)?;
+        self.refused_ms
+            .take_if(|refused_ms| (shared.clock)().abs_diff(*refused_ms) >= REFUSED_MS);
         if (shared.clock)().abs_diff(self.last_freed_ms) >= RECYCLED_MS {
             shared.journal.spares.shed(0)?;
         }
@@ -209,7 +216,11 @@ impl Reclaimer {
         );
         if let Err(error) = self.compact(shared, id) {
             // The original is untouched, so this is no reason to stop.
-            if !matches!(error, Error::DiskFull(_)) {
+            if matches!(error, Error::DiskFull(_)) {
+                // Writers may be waiting for the rest, which would fare no better.
+                self.sparse.clear();
+                self.refused_ms = Some((shared.clock)());
+            } else {
                 tracing::warn!("cannot compact a segment: {error}");
                 self.unreadable.insert(id);
             }

@@ -76,7 +76,7 @@ fn attend_queue(txn: &mut Txn) -> Result<Option<u64>> {
     if let Some(((_, handle), db)) = first(txn).filter(|((due_ms, _), _)| *due_ms <= txn.now_ms()) {
         let key = txn.keyspace.slot(handle.place).key().to_vec();
         // One queue's trouble must not hold up the timers of the others.
-        let pause_ms = match txn.nested(|txn| txn.attend_if_due(db, &key)) {
+        let pause_ms = match txn.nested(|txn| txn.attend_on_timer(db, &key)) {
             Err(Error::Retry) if txn.detour.awaited_hold.take().is_some() => HELD_PAUSE_MS,
             Err(error @ (Error::Damaged(_) | Error::Io(_) | Error::Invalid(_))) => {
                 tracing::warn!(

@@ -90,6 +90,7 @@ pub(crate) struct Pager<'a> {
 impl Pager<'_> {
     /// Puts a value in the hot head. It can be read at once.
     pub fn write_value(&mut self, value: Bytes) -> Blob {
+        self.reader.reads.note_written(value.len());
         let crc = crc32c::crc32c(&value);
         let address = self
             .ledger

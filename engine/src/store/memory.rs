@@ -21,6 +21,8 @@ pub(crate) struct Memory {
     hand: Place,
     /// Whether all that can leave RAM has left, and the keyspace is still over its share.
     pub exhausted: bool,
+    /// The least that the keyspace has taken since then.
+    floor_bytes: usize,
     cache_limit: usize,
 }
 
@@ -33,6 +35,7 @@ impl Memory {
             opened,
             hand: Place::default(),
             exhausted: false,
+            floor_bytes: 0,
             cache_limit: 0,
         }
     }
@@ -53,7 +56,7 @@ impl Memory {
 
     pub fn keyspace_share(&self) -> usize {
         let foreign = self.foreign_bytes.unwrap_or((self.budget / 4).min(8 << 20));
-        let others = foreign + self.cache_share() + self.unwritten_share() + self.budget / 16;
+        let others = foreign + self.cache_share() + self.unwritten_share();
         self.budget.saturating_sub(others).max(self.budget / 8)
     }
 
@@ -100,7 +103,9 @@ impl Txn<'_> {
         let step = STEP_BYTES.min(share / 16);
         let mut resident = self.keyspace.heap_bytes();
         memory.exhausted &= resident > share;
-        if resident > share {
+        memory.floor_bytes = memory.floor_bytes.min(resident);
+        // Looking through all keys again is worth it only after some growth.
+        if resident > share && (!memory.exhausted || resident > memory.floor_bytes + step / 4) {
             for _ in 0..VISITS_MAX {
                 let backlog = self.pager.ledger.cold.spilled_bytes as usize;
                 if resident + step <= share || backlog > unwritten_share || !self.spill_next(step) {
@@ -111,7 +116,9 @@ impl Txn<'_> {
         }
 
         let memory = &mut self.books.memory;
-        let cache_limit = memory.cache_share() + share.saturating_sub(resident);
+        // A large cache turns over quickly, so the allocator needs slack beside it.
+        let unused = share.saturating_sub(resident + memory.budget / 12);
+        let cache_limit = memory.cache_share() + unused;
         if cache_limit.abs_diff(memory.cache_limit) > step {
             memory.cache_limit = cache_limit;
             self.pager
@@ -128,6 +135,7 @@ impl Txn<'_> {
         let from = |place| self.keyspace.next_marked(place, |marks| marks.spillable);
         let Some(place) = from(self.books.memory.hand).or_else(|| from(Place::default())) else {
             self.books.memory.exhausted = true;
+            self.books.memory.floor_bytes = self.keyspace.heap_bytes();
             return false;
         };
         self.books.memory.hand = Place {

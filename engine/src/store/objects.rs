@@ -16,6 +16,9 @@ pub(crate) enum Glance<T> {
     Answer(T),
     Opened(Handle),
 }
+/// A flush removes this few keys one by one, and any number while this many tables exist.
+const FLUSHED_IN_PLACE_MAX: usize = 8;
+const TABLES_MAX: u16 = 128;
 
 impl Txn<'_> {
     /// A key, not opened. One that has expired is removed instead.
@@ -235,22 +238,31 @@ impl Txn<'_> {
 
     /// Empties a space at once. Its keys are released in the background.
     pub(crate) fn clear_space(&mut self, space: Space) {
-        if self.keyspace.table_of(space).len() > 0 {
-            self.before_remap(&[space], Operation::Clear(space));
-            let spare = self
-                .keyspace
-                .unnamed()
-                .find(|(_, table)| table.len() == 0)
-                .map(|(number, _)| number);
-            let table = spare.unwrap_or_else(|| {
-                self.keyspace
-                    .tables
-                    .len()
-                    .try_into()
-                    .expect("few flushes are pending")
-            });
-            self.keyspace.table_mut(table);
-            self.keyspace.map[space.index()] = table;
+        let len = self.keyspace.table_of(space).len();
+        if len == 0 {
+            return;
+        }
+        self.before_remap(&[space], Operation::Clear(space));
+        let spare = self.keyspace.unnamed().find(|(_, table)| table.len() == 0);
+        let spare = spare.map_or(self.keyspace.tables.len() as u16, |(number, _)| number);
+        if len > FLUSHED_IN_PLACE_MAX && spare < TABLES_MAX {
+            self.keyspace.table_mut(spare);
+            self.keyspace.map[space.index()] = spare;
+            return;
+        }
+        let mut place = Place {
+            table: self.keyspace.map[space.index()],
+            slot: 0,
+        };
+        while let Some(slot) = self
+            .keyspace
+            .table_of(space)
+            .next_marked(place.slot, |marks| marks.occupied)
+        {
+            place.slot = slot;
+            self.touch(place);
+            let content = self.keyspace.table_mut(place.table).remove(slot);
+            self.books.unit.undo.push(Undo::Destroyed(place, content));
         }
     }
 

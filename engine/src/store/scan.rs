@@ -180,6 +180,10 @@ impl Txn<'_> {
                 }
             }
         }
+        if may_leave && removes && !self.books.holds.is_empty() {
+            // It would have to wait after the search anyway.
+            self.pass_holds(handle)?;
+        }
         let may_miss = self.detour.tries < QUICK_MISSES;
         if !may_leave && !may_miss {
             self.never_retry();

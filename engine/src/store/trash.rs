@@ -37,16 +37,15 @@ impl Txn<'_> {
     pub(crate) fn empty_trash(&mut self, steps: usize) -> Result<bool> {
         let trash = self.keyspace.map[Space::TRASH.index()];
         let flushed = self.keyspace.unnamed().find(|(_, table)| table.len() > 0);
-        let (table, mut next) = (flushed.map_or(trash, |(number, _)| number), 0);
+        let table = flushed.map_or(trash, |(number, _)| number);
         for _ in 0..steps {
-            let Some(slot) = self
-                .keyspace
-                .table_mut(table)
-                .next_marked(next, |marks| marks.occupied)
-            else {
+            let slots = self.keyspace.table_mut(table);
+            let from = |slot| slots.next_marked(slot, |marks| marks.occupied);
+            let next = (slots.len() > 0).then(|| from(self.books.trash_hand).or_else(|| from(0)));
+            let Some(slot) = next.flatten() else {
                 return Ok(table != trash);
             };
-            next = slot;
+            self.books.trash_hand = slot;
             self.release_some(Place { table, slot }, table == trash)?;
         }
         Ok(true)

@@ -9,6 +9,8 @@ use super::Fetcher;
 use crate::error::{Error, Result};
 use crate::log::{Address, FileName, RecordId};
 
+const REWRITTEN_BYTES_MAX: usize = 4 << 20;
+
 /// What one operation lacks, and what has been fetched for it.
 #[derive(Default)]
 pub(crate) struct Reads {
@@ -21,6 +23,7 @@ pub(crate) struct Reads {
     pub blocking: bool,
     /// Whether a read has been answered with [`Error::Retry`] since the last fetch.
     pub missed: bool,
+    written_bytes: usize,
 }
 
 impl Reads {
@@ -38,7 +41,14 @@ impl Reads {
         }
     }
 
+    /// Each retry writes an operation's large values again, so after many it reads in place.
+    pub fn note_written(&mut self, bytes: usize) {
+        self.written_bytes += bytes;
+        self.blocking |= self.written_bytes > REWRITTEN_BYTES_MAX;
+    }
+
     pub fn clear(&mut self) {
+        self.written_bytes = 0;
         self.needs.clear();
         self.missed = false;
         if !self.fetched.is_empty() {

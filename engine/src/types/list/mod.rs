@@ -5,9 +5,10 @@ mod search;
 use std::ops::Range;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Handle, Kind};
+use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::sequence::End;
 use crate::store::{Entries, Growth, Stored, Txn, Value};
 
@@ -101,17 +102,17 @@ impl Txn<'_> {
         end: End,
         values: impl IntoIterator<Item = impl Into<Value<'v>>>,
     ) -> Result<u64> {
-        let list = self.find_or_create(db, key, Kind::List, Growth::Job, 0)?;
-        let (stamp, policy) = (stamp(self.now_ms()), self.queue_policy(db, key)?);
-        let len_before = self.part(list, ELEMENTS).len();
-        for value in values {
-            let value = value.into();
-            self.admit(Growth::Job, value.len())?;
-            policy.admit(self.part(list, ELEMENTS).summary(), 1, value.len())?;
+        // All is checked first, because a large value that is rolled back has still been written.
+        let values: SmallVec<[Value; 2]> = values.into_iter().map(Into::into).collect();
+        let (count, bytes) = (values.len() as u64, values.iter().map(Value::len).sum());
+        let list = self.find_or_create(db, key, Kind::List, Growth::Job, bytes)?;
+        self.admit_to_bounds(db, key, Some(list), count, bytes)?;
+        let stamp = stamp(self.now_ms());
+        for &value in &values {
             self.push(list, ELEMENTS, end, &stamp, value)?;
         }
         let len = self.part(list, ELEMENTS).len();
-        self.books.meters.count_pushes(db, key, len - len_before);
+        self.books.meters.count_pushes(db, key, count);
         self.destroy_if_empty(list).map(|()| len)
     }
 
@@ -140,6 +141,9 @@ impl Txn<'_> {
         count: u64,
         bytes: u64,
     ) -> Result<()> {
+        if self.keyspace.table_of(Space::queues(db)).len() == 0 {
+            return Ok(());
+        }
         let held = list.map(|list| self.part(list, ELEMENTS).summary());
         self.queue_policy(db, key)?
             .admit(held.unwrap_or_default(), count, bytes)

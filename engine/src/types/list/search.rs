@@ -6,6 +6,9 @@ use crate::keyspace::{Db, Kind, Space};
 use crate::sequence::End;
 use crate::store::{Growth, Search, Txn, Value};
 
+/// What one position costs on its way to a client.
+const POSITION_BYTES: u64 = 64;
+
 impl Txn<'_> {
     /// The indexes at which a value occurs, in the order of the search.
     pub fn list_positions(
@@ -18,7 +21,16 @@ impl Txn<'_> {
         let Some(list) = self.find_as(db, key, Kind::List)? else {
             return Ok(Vec::new());
         };
-        Ok(self.search(list, value, search, false)?.positions)
+        let limit_bytes = self.reply_limit();
+        let positions_max = limit_bytes / POSITION_BYTES;
+        let search = Search {
+            matches_max: search.matches_max.min(positions_max + 1),
+            ..search
+        };
+        let positions = self.search(list, value, search, false)?.positions;
+        let fits = positions.len() as u64 <= positions_max.max(1);
+        fits.then_some(positions)
+            .ok_or(Error::ReplyTooLarge { limit_bytes })
     }
 
     /// Inserts an element on one side of the first `pivot`, and returns the new length, or

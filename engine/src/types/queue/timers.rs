@@ -6,10 +6,11 @@ use super::{
     FAR, HeldJob, Holding, ID_ENDS, IDS, LEASE_ENDS, NEAR, PARKED, Policy, Queue, STRANDED,
     TIME_BYTES, decode_time, encode_time,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
 use crate::store::{Stored, Txn};
+use crate::types::list::ELEMENTS;
 
 /// The most entries of each part that one visit moves.
 const BATCH: u64 = 64;
@@ -31,19 +32,38 @@ impl Txn<'_> {
         }
     }
 
-    /// Does some of what is due. The timer thread calls this, and commands that would otherwise
-    /// see a job late.
-    pub(crate) fn attend_if_due(&mut self, db: Db, key: &[u8]) -> Result<()> {
-        let queue = self.find_queue(db, key);
-        let due = queue.filter(|queue| {
-            self.deadline_of(queue.handle)
-                .is_some_and(|deadline| deadline <= self.now_ms())
-        });
+    /// Does some of what is due, for a command that would otherwise see a job late.
+    pub(super) fn attend_if_due(&mut self, db: Db, key: &[u8]) -> Result<()> {
+        let is_due = |txn: &Self, queue: &Queue| {
+            txn.deadline_of(queue.handle)
+                .is_some_and(|deadline| deadline <= txn.now_ms())
+        };
+        let due = self.find_queue(db, key).filter(|queue| is_due(self, queue));
         due.map_or(Ok(()), |queue| self.attend(queue))
     }
 
+    /// Does some of what is due, and the chores that only the timer thread has time for.
+    pub(crate) fn attend_on_timer(&mut self, db: Db, key: &[u8]) -> Result<()> {
+        let Some(queue) = self.find_queue(db, key) else {
+            return Ok(());
+        };
+        let (due, mut ids) = (self.due_count(queue, ID_ENDS)?.min(BATCH), Vec::new());
+        for _ in 0..due {
+            ids.push(self.take_first(queue, ID_ENDS)?.tag);
+        }
+        // They are scattered, so all their leaves are asked for at once.
+        let misses = ids
+            .iter()
+            .filter_map(|tag| self.seek(queue.handle, IDS, &tag[TIME_BYTES..]).err());
+        misses.last().map_or(Ok(()), Err)?;
+        for tag in ids {
+            self.unset(queue.handle, IDS, &tag[TIME_BYTES..])?;
+        }
+        self.attend(queue)
+    }
+
     pub(super) fn attend(&mut self, queue: Queue) -> Result<()> {
-        let (handle, policy) = (queue.handle, self.policy_of(queue)?);
+        let (handle, policy, now_ms) = (queue.handle, self.policy_of(queue)?, self.now_ms());
         let parked_ms = self.unpark(queue, &policy)?;
         self.expire_leases(queue, &policy)?;
         for _ in 0..self.due_count(queue, FAR)?.min(BATCH) {
@@ -56,42 +76,45 @@ impl Txn<'_> {
             )?;
         }
         // After a long stop, jobs that are still in far buckets may be due before the near ones.
-        let behind = self
+        if self
             .first_time(queue, FAR)?
-            .is_some_and(|time_ms| time_ms + BEHIND_MS < self.now_ms());
-        for _ in 0..if behind {
-            0
-        } else {
-            self.due_count(queue, NEAR)?.min(BATCH)
-        } {
-            let Stored { tag, value } = self.take_first(queue, NEAR)?;
-            self.make_ready(queue, HeldJob::decode(&tag), value.as_value())?;
+            .is_none_or(|time_ms| time_ms + BEHIND_MS >= now_ms)
+        {
+            for _ in 0..self.due_count(queue, NEAR)?.min(BATCH) {
+                let Stored { tag, value } = self.take_first(queue, NEAR)?;
+                self.make_ready(queue, HeldJob::decode(&tag), value.as_value())?;
+            }
         }
-        for _ in 0..self.due_count(queue, ID_ENDS)?.min(BATCH / 4) {
-            let Stored { tag, .. } = self.take_first(queue, ID_ENDS)?;
-            self.unset(handle, IDS, &tag[TIME_BYTES..])?;
-        }
+        self.fetch_for_waiters(queue)?;
 
-        let mut next_ms = parked_ms;
-        for (part, slack_ms) in [(LEASE_ENDS, 0), (NEAR, 0), (FAR, 0), (ID_ENDS, ID_SWEEP_MS)] {
-            next_ms = next_ms
-                .into_iter()
-                .chain(
-                    self.first_time(queue, part)?
-                        .map(|time_ms| time_ms + slack_ms),
-                )
-                .min();
-        }
         let waits = !self.part(handle, STRANDED).is_empty()
             || policy.dead_letter.is_some() && !self.part(handle, PARKED).is_empty();
-        self.postpone(
-            handle,
-            next_ms
-                .into_iter()
-                .chain(waits.then(|| self.now_ms() + PARKED_POLL_MS))
-                .min(),
-        );
+        let mut next_ms = parked_ms.or(waits.then_some(now_ms + PARKED_POLL_MS));
+        for (part, slack_ms) in [(LEASE_ENDS, 0), (NEAR, 0), (FAR, 0), (ID_ENDS, ID_SWEEP_MS)] {
+            // A queue that is behind takes its turn with the others, not before them.
+            let due_ms = self
+                .first_time(queue, part)?
+                .map(|time_ms| now_ms.max(time_ms + slack_ms));
+            next_ms = next_ms.into_iter().chain(due_ms).min();
+        }
+        self.postpone(handle, next_ms);
         self.destroy_if_empty(handle)
+    }
+
+    /// Waiters cannot retry, so the jobs that they are about to take are fetched first.
+    fn fetch_for_waiters(&mut self, queue: Queue) -> Result<()> {
+        let waiters = BATCH.min(self.waiters(queue.db, queue.key) as u64);
+        let Ok(Some(list)) = self.find_as(queue.db, queue.key, Kind::List) else {
+            return Ok(());
+        };
+        let (len, mut missed) = (self.part(list, ELEMENTS).len(), false);
+        for position in (0..len.min(waiters)).flat_map(|distance| [distance, len - 1 - distance]) {
+            let loaded = self
+                .entry(list, ELEMENTS, position)
+                .and_then(|element| self.load(element.value));
+            missed |= matches!(loaded, Err(Error::Retry));
+        }
+        if missed { Err(Error::Retry) } else { Ok(()) }
     }
 
     /// How many entries of a part that is sorted by time are due.
