@@ -35,8 +35,19 @@ impl<'a> Decoder<'a> {
         self.0.split_off_first().copied()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Option<u64> {
+        let (value, len) = match *self.0 {
+            [low @ ..0x80, ..] => (low.into(), 1),
+            [low, high @ ..0x80, ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, 2),
+            _ => return self.long_varint(),
+        };
+        self.0 = &self.0[len..];
+        Some(value)
+    }
+
+    #[inline]
+    fn long_varint(&mut self) -> Option<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -49,7 +60,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// A varint that must fit a narrower type.
-    #[inline]
+    #[inline(always)]
     pub fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
         self.varint()?.try_into().ok()
     }
@@ -59,7 +70,7 @@ impl<'a> Decoder<'a> {
         self.0.split_off(..len)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn counted(&mut self) -> Option<&'a [u8]> {
         let len = self.number()?;
         self.take(len)

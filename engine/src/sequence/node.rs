@@ -4,6 +4,8 @@
 //! Its record then owns the records that it refers to; otherwise the node itself does.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,6 +17,9 @@ use crate::log::{Address, Pager, Reader};
 
 /// Longer tags are cut in the index, so that inner nodes stay small.
 pub(super) const FIRST_TAG_BYTES: usize = 128;
+
+const REMEMBERED_NODES: usize = 16;
+const REMEMBERED_BYTES_MAX: usize = 16 << 10;
 
 #[derive(Clone)]
 pub(crate) enum Body {
@@ -121,7 +126,32 @@ impl Node {
         }
     }
 
+    /// Checks and decodes this node's record. A reader passes through the same few cold nodes
+    /// again and again, so each thread remembers its latest.
     pub(super) fn parse(&self, record: Bytes) -> Option<Body> {
+        /// Holding the record keeps any other from getting its place in memory.
+        type Parsed = (Bytes, (u8, Summary), Body);
+        thread_local! {
+            static LATEST: RefCell<VecDeque<Parsed>> = RefCell::default();
+        }
+        let expected = (self.height, self.summary);
+        LATEST.with_borrow_mut(|latest| {
+            let is_same = |(known, shape, _): &&Parsed| {
+                std::ptr::eq(&**known, &*record) && *shape == expected
+            };
+            if let Some((_, _, body)) = latest.iter().find(is_same) {
+                return Some(body.clone());
+            }
+            let body = self.decode(record.clone())?;
+            if record.len() <= REMEMBERED_BYTES_MAX {
+                latest.truncate(REMEMBERED_NODES - 1);
+                latest.push_front((record, expected, body.clone()));
+            }
+            Some(body)
+        })
+    }
+
+    fn decode(&self, record: Bytes) -> Option<Body> {
         if self.height == 0 {
             return (Packed(&record).check()? == self.summary).then_some(Body::Leaf(record));
         }

@@ -124,6 +124,23 @@ impl Entries {
         next
     }
 
+    /// Takes the next elements that are at hand and packed together, if any, and shows `visit`
+    /// the tag and value of each. That is quicker than an [`Item`] for each.
+    #[inline]
+    pub fn visit_packed(&mut self, mut visit: impl FnMut(&[u8], &[u8])) -> bool {
+        let Some(Piece::Inline(run)) = self
+            .ready
+            .pop_front_if(|piece| matches!(piece, Piece::Inline(_)))
+        else {
+            return false;
+        };
+        let mut entries = Packed(&run);
+        while let Some(entry) = entries.next_from(self.cursor.from) {
+            visit(&entry.tag[self.hidden_bytes..], inline_bytes(entry.content));
+        }
+        true
+    }
+
     /// Leaves out the start of each tag, which only serves to sort it.
     pub(crate) fn without_tag_prefix(mut self, bytes: usize) -> Self {
         self.hidden_bytes = bytes;
@@ -140,11 +157,7 @@ impl Entries {
         };
         let mut rest = Packed(run);
         let entry = rest.next_from(self.cursor.from)?;
-        let value = if let Content::Inline(bytes) = entry.content {
-            run.slice_ref(bytes)
-        } else {
-            Bytes::new()
-        };
+        let value = run.slice_ref(inline_bytes(entry.content));
         let (item, left) = (
             Item {
                 tag: run.slice_ref(entry.tag),
@@ -196,6 +209,14 @@ impl Iterator for Entries {
             pollster::block_on(self.fetch());
         }
         self.next_ready()
+    }
+}
+
+/// A value that was not asked for comes out empty.
+fn inline_bytes(content: Content<'_>) -> &[u8] {
+    match content {
+        Content::Inline(bytes) => bytes,
+        Content::Offloaded(_) => &[],
     }
 }
 

@@ -290,15 +290,15 @@ impl<'a> Txn<'a> {
         // A miss means that the last look ahead did not reach far enough.
         let missed = self.detour.tries > 0;
         self.change(handle.place, |open, _, pager| {
-            open.credit_bytes = if missed {
-                0
-            } else {
-                open.credit_bytes.saturating_sub(consumed)
-            };
-            if open.credit_bytes == 0 {
+            let is_due = !missed && open.credit_bytes <= consumed;
+            if is_due {
                 let widest = pager.reader.fetcher.cache.lock().window_bytes() as u64;
-                open.window_bytes = (2 * open.window_bytes.max(consumed)).min(widest);
+                open.window_bytes = (2 * open.window_bytes).max(consumed).min(widest);
                 open.credit_bytes = open.window_bytes / 4;
+            } else if !missed {
+                open.credit_bytes -= consumed;
+            }
+            if is_due || missed {
                 let survey = Survey {
                     from,
                     skip,

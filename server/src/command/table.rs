@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
-use super::arguments::{Keyword, excerpt};
+use super::arguments::excerpt;
 use super::families::FAMILIES;
 use super::{Caller, Command, Family, Flags, Outcome};
 use crate::resp::{Args, Failure, Reply};
@@ -51,7 +51,7 @@ impl Entry {
 
 struct Table {
     entries: Vec<Entry>,
-    by_name: HashMap<&'static [u8], usize>,
+    by_name: HashMap<u128, usize>,
     rows: usize,
 }
 
@@ -88,7 +88,7 @@ impl Table {
             None => {
                 let previous = self
                     .by_name
-                    .insert(command.name.as_bytes(), self.entries.len());
+                    .insert(key_of(command.name), self.entries.len());
                 assert!(previous.is_none(), "{} is in the table twice", command.name);
                 self.entries.push(entry);
             }
@@ -97,14 +97,14 @@ impl Table {
 
     /// The position of a command with subcommands. It and its HELP need no rows in a family.
     fn container(&mut self, name: &'static str, family: &'static Family) -> usize {
-        if !self.by_name.contains_key(name.as_bytes()) {
+        if !self.by_name.contains_key(&key_of(name)) {
             self.add(
                 Command::local(name, -2, help)
                     .doc("subcommand", "Has subcommands, which HELP lists."),
                 family,
             );
         }
-        let at = self.by_name[name.as_bytes()];
+        let at = self.by_name[&key_of(name)];
         if self.entries[at].subcommands.is_empty() {
             let command = Command::local(format!("{name}|help").leak(), 2, help)
                 .doc("", "Lists the subcommands.");
@@ -153,10 +153,23 @@ pub fn rows() -> impl Iterator<Item = &'static Entry> {
 #[inline]
 pub fn find(name: &[u8]) -> Option<&'static Entry> {
     let table = &*TABLE;
-    table
-        .by_name
-        .get(&*Keyword::new(name))
-        .map(|&at| &table.entries[at])
+    let entry = &table.entries[*table.by_name.get(&name_key(name)?)?];
+    (entry.name.len() == name.len()).then_some(entry)
+}
+
+/// A name in lower case as a number, which is quicker to build and compare than bytes.
+#[inline]
+fn name_key(name: &[u8]) -> Option<u128> {
+    let fold = || {
+        name.iter().fold(0, |key, byte| {
+            key << 8 | u128::from(byte.to_ascii_lowercase())
+        })
+    };
+    (name.len() <= size_of::<u128>()).then(fold)
+}
+
+fn key_of(name: &str) -> u128 {
+    name_key(name.as_bytes()).expect("a command's name has at most 16 bytes")
 }
 
 /// Finds a command, or a subcommand by a name such as `client|id`.

@@ -17,8 +17,9 @@ use crate::log::Throttle;
 use crate::state::{Client, Server};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Descriptors that clients cannot take, so that the store can always open its files.
-const RESERVED_DESCRIPTORS: u64 = 384;
+/// Descriptors that clients cannot take, so that the store can always open its files: this many,
+/// and the eighth of all that the engine may keep open for reading.
+const RESERVED_DESCRIPTORS: u64 = 128;
 const DENIED: &str = "-DENIED forebay is running in protected mode: it has no password, so it \
     serves only its own machine. Set requirepass, or set protected-mode to no if the network is \
     trusted.\r\n";
@@ -127,8 +128,8 @@ pub async fn accept_forever(
 /// `maxclients`, or as many as the limit on open files leaves room for.
 fn clients_max(config: &Config) -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2)).min(config.clients_max.into())
-        as usize
+    let reserved = RESERVED_DESCRIPTORS + descriptors / 8;
+    (descriptors - reserved.min(descriptors / 2)).min(config.clients_max.into()) as usize
 }
 
 fn admit(

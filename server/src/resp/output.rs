@@ -166,9 +166,9 @@ impl Output {
             Reply::Streamed(stream) => {
                 let len = stream.entries.len();
                 match stream.layout {
-                    Layout::Array(_) => self.number(b'*', len),
+                    Layout::Array(_) | Layout::Values => self.number(b'*', len),
                     Layout::Set(_) => self.number(marker(b'~'), len),
-                    Layout::Map(_) => self.pairs_header(b'%', len, protocol),
+                    Layout::Fields => self.pairs_header(b'%', len, protocol),
                     Layout::Pairs(_) => self.pairs_header(b'*', len, protocol),
                 }
                 self.stream(stream, protocol);
@@ -214,6 +214,13 @@ impl Output {
         self.tail.extend_from_slice(b"\r\n");
     }
 
+    #[inline]
+    fn copied_bulk(&mut self, bytes: &[u8]) {
+        self.number(b'$', bytes.len());
+        self.tail.extend_from_slice(bytes);
+        self.tail.extend_from_slice(b"\r\n");
+    }
+
     fn bulk(&mut self, bytes: Bytes) {
         self.number(b'$', bytes.len());
         self.push_encoded(bytes);
@@ -255,14 +262,37 @@ impl Output {
         let pair = |item: Result<Item, Error>, convert: fn(Item) -> (Reply, Reply)| {
             item.map_or_else(|error| (damaged(error.clone()), damaged(error)), convert)
         };
-        while self.bytes() < BATCH_BYTES
-            && let Some(item) = stream.entries.next_ready()
-        {
+        while self.bytes() < BATCH_BYTES {
+            let was_packed = match stream.layout {
+                Layout::Values => stream
+                    .entries
+                    .visit_packed(|_, value| self.copied_bulk(value)),
+                Layout::Fields => stream.entries.visit_packed(|tag, value| {
+                    self.copied_bulk(tag);
+                    self.copied_bulk(value);
+                }),
+                _ => false,
+            };
+            if was_packed {
+                continue;
+            }
+            let Some(item) = stream.entries.next_ready() else {
+                return;
+            };
             match stream.layout {
+                Layout::Values => self.push(
+                    item.map_or_else(damaged, |item| item.value.into()),
+                    protocol,
+                ),
+                Layout::Fields => self.pair(
+                    pair(item, |item| (item.tag.into(), item.value.into())),
+                    false,
+                    protocol,
+                ),
                 Layout::Array(convert) | Layout::Set(convert) => {
                     self.push(item.map_or_else(damaged, convert), protocol)
                 }
-                Layout::Map(convert) => self.pair(pair(item, convert), false, protocol),
+
                 Layout::Pairs(convert) => {
                     self.pair(pair(item, convert), protocol == Protocol::Resp3, protocol)
                 }

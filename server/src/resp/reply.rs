@@ -6,6 +6,8 @@ use bytes::Bytes;
 use forebay_engine::{Entries, Error, Interest, Item, Txn};
 
 /// A command's answer. Where the protocols differ, each variant says what RESP2 gets.
+// With a narrow tag, moves of a reply are unaligned and stall the processor.
+#[repr(u64)]
 pub enum Reply {
     /// A line such as `OK`.
     Status(Bytes),
@@ -91,12 +93,14 @@ impl Reply {
 /// How a streamed collection is framed, and what each entry becomes.
 #[derive(Debug, Clone, Copy)]
 pub enum Layout {
+    /// An array of the values.
+    Values,
+    /// A map from the tags to the values.
+    Fields,
     /// As [`Reply::Array`].
     Array(fn(Item) -> Reply),
     /// As [`Reply::Set`].
     Set(fn(Item) -> Reply),
-    /// As [`Reply::Map`].
-    Map(fn(Item) -> (Reply, Reply)),
     /// As [`Reply::Pairs`].
     Pairs(fn(Item) -> (Reply, Reply)),
 }
@@ -112,9 +116,10 @@ impl Streamed {
     pub fn collect(self, txn: &mut Txn) -> Result<Reply, Error> {
         let items = txn.collect(self.entries)?.into_iter();
         Ok(match self.layout {
+            Layout::Values => Reply::array(items.map(|item| item.value)),
+            Layout::Fields => Reply::map(items.map(|item| (item.tag, item.value))),
             Layout::Array(convert) => Reply::Array(items.map(convert).collect()),
             Layout::Set(convert) => Reply::Set(items.map(convert).collect()),
-            Layout::Map(convert) => Reply::Map(items.map(convert).collect()),
             Layout::Pairs(convert) => Reply::Pairs(items.map(convert).collect()),
         })
     }

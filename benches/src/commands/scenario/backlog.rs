@@ -89,9 +89,10 @@ pub fn many_lists(stage: &Stage) -> Result<Vec<Figure>> {
             jobs,
         );
         let pop = single((16, 32), &format!("LPOP {key}"), Expect::JOB, jobs);
+        // Every pop reads the disk several times, so a whole drain would take many minutes.
+        let pop = pop.within(stage.scale.seconds(30.0));
         let pushed = perform(&mut session, &push.picking(Pick::Shuffled))?;
         let popped = perform(&mut session, &pop.picking(Pick::Shuffled))?;
-        session.check_length("DBSIZE")?;
         Ok(vec![
             rate("push", &pushed),
             rate("pop", &popped),

@@ -22,21 +22,27 @@ const STAGING_BYTES: usize = 256 << 10;
 pub(crate) struct Segment {
     pub file: NamedFile,
     pub header: FileHeader,
-    /// Slot `n` spans `index[n]..index[n + 1]`. It grows while a cold segment is written.
+    /// Slot `n` spans `index[n]..index[n + 1]`. It grows while a cold segment is written, and is
+    /// empty if it was left on disk.
     index: RwLock<Vec<u32>>,
 }
 
 impl Segment {
     pub fn open(directory: &Directory, id: SegmentId) -> Result<Self> {
+        Self::open_within(directory, id, u64::MAX)
+    }
+
+    /// Leaves an index that is larger than `index_bytes_max` on disk.
+    pub fn open_within(directory: &Directory, id: SegmentId, index_bytes_max: u64) -> Result<Self> {
         let file = directory.open(FileName::Segment(id), Mode::Read)?;
         let header = FileHeader::read(&file, &[Role::Journal, Role::Packed], id.0)?;
         let mut index = Vec::new();
-        if header.role == Role::Packed {
-            let offset = header.index_offset;
-            let len = file
-                .size()?
-                .saturating_sub(offset)
-                .min(span(4 << 24) as u64);
+        let offset = header.index_offset;
+        let len = file
+            .size()?
+            .saturating_sub(offset)
+            .min(span(4 << 24) as u64);
+        if header.role == Role::Packed && len <= index_bytes_max {
             let decoded = file.read(offset, len as usize, |bytes| {
                 let record = Record::decode(bytes, header.salt, offset)?;
                 let offsets = record
@@ -68,7 +74,26 @@ impl Segment {
             return start..start + span(address.len as usize) as u64;
         }
         match self.index.read().get(address.slot as usize..) {
-            Some(&[start, end, ..]) if start <= end => start.into()..end.into(),
+            Some(&[start, end, ..]) => bounded(address, start, end),
+            _ => 0..0,
+        }
+    }
+
+    /// If the index is on disk: the bytes of it that place the slots from `first` to `last`.
+    /// They have no checksum of their own, but a wrong offset makes the record's fail.
+    pub fn index_extent(&self, first: u32, last: u32) -> Option<Range<u64>> {
+        let entry =
+            |slot| self.header.index_offset + RecordHeader::BYTES as u64 + 4 * u64::from(slot);
+        (self.header.role == Role::Packed && self.index.read().is_empty())
+            .then(|| entry(first)..entry(last + 2))
+    }
+
+    /// [`Segment::extent`], by a part of the index that starts at slot `first`.
+    pub fn extent_by(address: Address, first: u32, index: &[u8]) -> Range<u64> {
+        match index.as_chunks().0.get((address.slot - first) as usize..) {
+            Some(&[start, end, ..]) => {
+                bounded(address, u32::from_le_bytes(start), u32::from_le_bytes(end))
+            }
             _ => 0..0,
         }
     }
@@ -90,11 +115,24 @@ impl Segment {
 
     /// Reads one record on the calling thread.
     pub fn read(&self, address: Address) -> Result<Bytes> {
-        let Range { start, end } = self.extent(address);
+        let Range { start, end } = match self.index_extent(address.slot, address.slot) {
+            Some(Range { start, end }) => {
+                self.file.read(start, (end - start) as usize, |index| {
+                    Self::extent_by(address, address.slot, index)
+                })?
+            }
+            None => self.extent(address),
+        };
         self.file.read(start, (end - start) as usize, |bytes| {
             self.decode(address, start, bytes)
         })?
     }
+}
+
+/// No record is longer than its data, whatever a damaged index says.
+fn bounded(address: Address, start: u32, end: u32) -> Range<u64> {
+    let len = (end.saturating_sub(start) as usize).min(span(address.len as usize));
+    start.into()..u64::from(start) + len as u64
 }
 
 impl<'a> Record<'a> {

@@ -15,7 +15,8 @@ use parking_lot::Mutex;
 
 use super::cache::Cache;
 use super::handles::Handles;
-use crate::error::Result;
+use crate::courtesy::make_way;
+use crate::error::{Error, Result};
 use crate::io::Read;
 use crate::log::format::Segment;
 use crate::log::{Address, Directory, RecordId, count};
@@ -23,6 +24,7 @@ use crate::signal::Signal;
 
 /// Reading over a gap this small is cheaper than one more request.
 const GAP_BYTES_MAX: u64 = 16 << 10;
+const GAP_SLOTS_MAX: u32 = 1024;
 const READ_BYTES_MAX: u64 = 512 << 10;
 
 type Outcomes = Vec<(RecordId, Result<Bytes>)>;
@@ -164,15 +166,8 @@ impl Fetcher {
                 false => self.handles.get(id).map(Ok),
             };
             match segment {
-                Some(Ok(segment)) => self.plan(&segment, group, &mut reads),
-                Some(Err(error)) => {
-                    self.complete(
-                        group
-                            .iter()
-                            .map(|at| (at.id(), Err(error.clone())))
-                            .collect(),
-                    );
-                }
+                Some(Ok(segment)) => self.locate(&segment, group, &mut reads),
+                Some(Err(error)) => self.fail(group, &error),
                 None => {
                     self.unopened.lock().extend(group);
                     let opener = self.opener.lock().clone();
@@ -180,9 +175,59 @@ impl Fetcher {
                 }
             }
         }
+        self.start(reads);
+    }
+
+    fn start(&self, reads: Vec<Read>) {
         if !reads.is_empty() {
             count(&self.directory.counters.disk_reads, reads.len() as u64);
             self.directory.disk.submit(reads);
+        }
+    }
+
+    fn fail(&self, addresses: &[Address], error: &Error) {
+        self.complete(
+            addresses
+                .iter()
+                .map(|at| (at.id(), Err(error.clone())))
+                .collect(),
+        );
+    }
+
+    /// Plans the reads of records in one segment, or first those of its index.
+    fn locate(
+        self: &Arc<Self>,
+        segment: &Arc<Segment>,
+        addresses: &[Address],
+        reads: &mut Vec<Read>,
+    ) {
+        for group in addresses.chunk_by(|a, b| b.slot - a.slot <= GAP_SLOTS_MAX) {
+            let (first, last) = (group[0].slot, group[group.len() - 1].slot);
+            let Some(Range { start, end }) = segment.index_extent(first, last) else {
+                self.plan(segment, group, |address| segment.extent(address), reads);
+                continue;
+            };
+            let (fetcher, segment, group) = (self.clone(), segment.clone(), group.to_vec());
+            reads.push(Read {
+                file: segment.file.file.clone(),
+                offset: start,
+                len: (end - start) as usize,
+                done: Box::new(move |read| match read {
+                    Ok(index) => {
+                        let mut reads = Vec::new();
+                        fetcher.plan(
+                            &segment,
+                            &group,
+                            |address| Segment::extent_by(address, first, index),
+                            &mut reads,
+                        );
+                        fetcher.start(reads);
+                    }
+                    Err(cause) => {
+                        fetcher.fail(&group, &segment.file.at(start).failed("read", cause))
+                    }
+                }),
+            });
         }
     }
 
@@ -191,11 +236,12 @@ impl Fetcher {
         self: &Arc<Self>,
         segment: &Arc<Segment>,
         addresses: &[Address],
+        extent: impl Fn(Address) -> Range<u64>,
         reads: &mut Vec<Read>,
     ) {
         let mut extents = addresses
             .iter()
-            .map(|&address| (address, segment.extent(address)))
+            .map(|&address| (address, extent(address)))
             .peekable();
         while let Some((address, Range { start, mut end })) = extents.next() {
             let mut records = vec![(address, start)];
@@ -246,6 +292,10 @@ fn unpack(
 ) -> Outcomes {
     let read = read.map_err(|cause| segment.file.at(start).failed("read", cause));
     let decode = |&(address, offset): &(Address, u64)| {
+        // Decompressing a long run of chunks takes as long as several commits.
+        if records.len() > 1 && address.segment.is_cold() {
+            make_way();
+        }
         let record = read
             .clone()
             .map(|bytes| bytes.get((offset - start) as usize..).unwrap_or_default());

@@ -11,8 +11,9 @@ use crate::error::Result;
 use crate::log::format::Segment;
 use crate::log::{Directory, SegmentId};
 
-const DESCRIPTORS_MAX: u64 = 256;
-const INDEX_BYTES_MAX: usize = 4 << 20;
+const DESCRIPTORS_MAX: u64 = 4096;
+/// Indexes beyond this stay on disk, which costs their records one more read.
+const INDEX_BYTES_MAX: usize = 1 << 20;
 
 pub(crate) struct Handles {
     open: Mutex<Open>,
@@ -61,14 +62,13 @@ impl Handles {
             return Ok(segment);
         }
         let _opening = self.opening.lock();
-        let segment = Arc::new(Segment::open(directory, id)?);
+        let room = INDEX_BYTES_MAX.saturating_sub(self.open.lock().index_bytes);
+        let segment = Arc::new(Segment::open_within(directory, id, room as u64)?);
         let bytes = segment.heap_bytes();
         // Closing a file can be slow, so it happens after the lock is released.
         let mut evicted = Vec::new();
         let mut open = self.open.lock();
-        while open.segments.len() >= open.descriptors_max
-            || open.index_bytes + bytes > INDEX_BYTES_MAX
-        {
+        while open.segments.len() >= open.descriptors_max {
             let Some((_, (oldest, freed))) = open.segments.pop_lru() else {
                 break;
             };

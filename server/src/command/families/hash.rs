@@ -36,11 +36,11 @@ pub(super) const FAMILY: Family = Family { group: "hash", title: "Hashes", comma
         .doc("key field", "Returns the length of a field's value."),
     Command::read("hlen", 2, Keys::FIRST, |cx, args| Ok(cx.txn.hash_len(cx.db, &args[1])?.into())).fast()
         .doc("key", "Counts the fields."),
-    Command::read("hgetall", 2, Keys::FIRST, |cx, args| all(cx, args, true, Layout::Map(pair)))
+    Command::read("hgetall", 2, Keys::FIRST, |cx, args| all(cx, args, true, Layout::Fields))
         .doc("key", "Returns every field with its value."),
     Command::read("hkeys", 2, Keys::FIRST, |cx, args| all(cx, args, false, Layout::Array(name)))
         .doc("key", "Returns every field."),
-    Command::read("hvals", 2, Keys::FIRST, |cx, args| all(cx, args, true, Layout::Array(|item| item.value.into())))
+    Command::read("hvals", 2, Keys::FIRST, |cx, args| all(cx, args, true, Layout::Values))
         .doc("key", "Returns every value."),
     Command::read("hrandfield", -2, Keys::FIRST, hrandfield)
         .doc("key [count [WITHVALUES]]", "Returns random fields. A negative count allows repeats."),

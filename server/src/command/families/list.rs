@@ -167,10 +167,7 @@ fn lrange(cx: &mut Context, args: Args) -> Outcome {
     let entries = cx
         .txn
         .list_range(cx.db, &args[1], args.integer(2)?, args.integer(3)?)?;
-    Ok(Reply::streamed(
-        entries,
-        Layout::Array(|item| item.value.into()),
-    ))
+    Ok(Reply::streamed(entries, Layout::Values))
 }
 
 fn lindex(cx: &mut Context, args: Args) -> Outcome {
