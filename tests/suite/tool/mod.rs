@@ -2,6 +2,7 @@
 
 mod dump;
 mod export;
+mod formats;
 mod import;
 mod rdb;
 mod sample;

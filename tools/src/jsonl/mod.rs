@@ -1,4 +1,4 @@
-//! The JSON Lines format, which `docs/tool.md` describes.
+//! The JSON Lines format, which `docs/moving-data.md` describes.
 
 mod line;
 mod reader;
