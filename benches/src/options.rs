@@ -36,20 +36,13 @@ pub struct Label {
 
 impl Label {
     pub fn new(group: &'static str, name: impl Into<String>, about: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            group,
-            about: about.into(),
-        }
+        Self { name: name.into(), group, about: about.into() }
     }
 }
 
 impl RunOptions {
     pub fn scale(&self, default_rounds: usize) -> Scale {
-        Scale {
-            factor: self.scale,
-            rounds: self.rounds.map_or(default_rounds, NonZeroUsize::get),
-        }
+        Scale { factor: self.scale, rounds: self.rounds.map_or(default_rounds, NonZeroUsize::get) }
     }
 
     /// The rows to run, or `None` after listing them.
@@ -69,11 +62,7 @@ impl RunOptions {
             let is_exact = |row: &Label| ["all", &row.name, row.group].contains(&filter.as_str());
             let has_exact = rows.iter().map(label).any(is_exact);
             let matches = |row: &Label| {
-                if has_exact {
-                    is_exact(row)
-                } else {
-                    row.name.contains(&filter)
-                }
+                if has_exact { is_exact(row) } else { row.name.contains(&filter) }
             };
             ensure!(
                 rows.iter().map(label).any(matches),
@@ -122,10 +111,7 @@ impl Scale {
 
 pub fn parse_positive(text: &str) -> Result<f64> {
     let number: f64 = text.parse()?;
-    ensure!(
-        (1e-6..=1e9).contains(&number),
-        "it must be between 0.000001 and 1000000000"
-    );
+    ensure!((1e-6..=1e9).contains(&number), "it must be between 0.000001 and 1000000000");
     Ok(number)
 }
 
@@ -141,13 +127,9 @@ pub fn parse_bytes(text: &str) -> Result<u64> {
         ("g", 1_000_000_000),
         ("gb", 1 << 30),
     ];
-    let (digits, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit())
-            .unwrap_or(text.len()),
-    );
-    let unit = UNITS
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(unit));
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit));
     let bytes = unit.and_then(|(_, factor)| digits.parse::<u64>().ok()?.checked_mul(*factor));
     bytes.context("expected a size such as 100, 16kb or 1gb")
 }
@@ -165,9 +147,7 @@ pub fn parse_payload_bytes(text: &str) -> Result<usize> {
 /// The shortest text that [`parse_bytes`] reads as `bytes`, in binary units.
 pub fn format_bytes(bytes: u64) -> String {
     let units = [("gb", 30), ("mb", 20), ("kb", 10)];
-    let unit = units
-        .into_iter()
-        .find(|&(_, shift)| bytes > 0 && bytes.trailing_zeros() >= shift);
+    let unit = units.into_iter().find(|&(_, shift)| bytes > 0 && bytes.trailing_zeros() >= shift);
     let (name, shift) = unit.unwrap_or(("b", 0));
     format!("{}{name}", bytes >> shift)
 }
@@ -189,11 +169,7 @@ mod tests {
         let rows = rows.map(|(group, name)| Label::new(group, name, "")).into();
         let cli = Cli::parse_from(["bench"].into_iter().chain(filters.split_whitespace()));
         let chosen = cli.run.choose(rows, |row| row, &["main"])?.unwrap();
-        Ok(chosen
-            .into_iter()
-            .map(|row| row.name)
-            .collect::<Vec<_>>()
-            .join(" "))
+        Ok(chosen.into_iter().map(|row| row.name).collect::<Vec<_>>().join(" "))
     }
 
     #[test]
@@ -212,14 +188,7 @@ mod tests {
             ["100", "1k", "16KB"].map(|text| parse_bytes(text).unwrap()),
             [100, 1000, 16384]
         );
-        assert!(
-            ["", "kb", "1.5gb", "99999999999gb"]
-                .iter()
-                .all(|text| parse_bytes(text).is_err())
-        );
-        assert_eq!(
-            [0, 1000, 16384, 3 << 30].map(format_bytes),
-            ["0b", "1000b", "16kb", "3gb"]
-        );
+        assert!(["", "kb", "1.5gb", "99999999999gb"].iter().all(|text| parse_bytes(text).is_err()));
+        assert_eq!([0, 1000, 16384, 3 << 30].map(format_bytes), ["0b", "1000b", "16kb", "3gb"]);
     }
 }

@@ -8,24 +8,14 @@ const TODO: &[u8] = b"todo";
 const ACTIVE: &[u8] = b"active";
 
 fn main() -> Result<()> {
-    let directory = std::env::args()
-        .nth(1)
-        .unwrap_or_else(|| "forebay-data".to_owned());
+    let directory = std::env::args().nth(1).unwrap_or_else(|| "forebay-data".to_owned());
     let engine = Engine::open(directory, Options::default())?;
     let db = Db::default();
 
     // One transaction gives back what a dead run had taken, and adds new work.
     let waiting = engine.transact(|txn| {
-        while txn
-            .list_move(db, ACTIVE, End::Right, TODO, End::Left)?
-            .is_some()
-        {}
-        txn.list_push(
-            db,
-            TODO,
-            End::Right,
-            ["resize photo", "send mail", "write invoice"],
-        )
+        while txn.list_move(db, ACTIVE, End::Right, TODO, End::Left)?.is_some() {}
+        txn.list_push(db, TODO, End::Right, ["resize photo", "send mail", "write invoice"])
     })?;
     println!("{waiting} jobs are waiting");
 

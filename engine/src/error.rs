@@ -94,11 +94,7 @@ impl Location {
     }
 
     pub(crate) fn failed(self, action: &'static str, cause: io::Error) -> Error {
-        Error::Io(Arc::new(IoFailure {
-            at: self,
-            action,
-            cause,
-        }))
+        Error::Io(Arc::new(IoFailure { at: self, action, cause }))
     }
 }
 

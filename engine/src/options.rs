@@ -71,12 +71,7 @@ impl Options {
             ("maxmemory", self.memory_bytes, 16 * KIB, 1 << 60),
             ("maxdisk", self.disk_bytes.unwrap_or(MIB), MIB, 1 << 62),
             ("offload-threshold", self.offload_bytes as u64, 0, MIB),
-            (
-                "segment-size",
-                self.segment_bytes,
-                SEGMENT_BYTES_MIN,
-                1024 * MIB,
-            ),
+            ("segment-size", self.segment_bytes, SEGMENT_BYTES_MIN, 1024 * MIB),
             ("chunk-size", self.chunk_bytes as u64, 32, MIB),
         ];
         for (name, value, least, most) in ranges {

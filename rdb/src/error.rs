@@ -56,11 +56,7 @@ pub enum Cause {
 
 impl Cause {
     pub(crate) fn at(self, offset: u64) -> Error {
-        Error {
-            offset,
-            key: None,
-            cause: self,
-        }
+        Error { offset, key: None, cause: self }
     }
 }
 

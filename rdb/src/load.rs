@@ -92,14 +92,7 @@ impl<'d, D: Destination> Loader<'d, D> {
     /// Unless it `replaces` them, keys that exist are errors.
     pub fn new(destination: &'d mut D, replaces: bool) -> Self {
         let (tally, name, batch) = Default::default();
-        Self {
-            destination,
-            replaces,
-            tally,
-            key: None,
-            name,
-            batch,
-        }
+        Self { destination, replaces, tally, key: None, name, batch }
     }
 
     /// Takes the next event. It passes over what is unsupported.
@@ -147,43 +140,21 @@ impl<'d, D: Destination> Loader<'d, D> {
             (_, Event::Unsupported { .. }) => self.key = None,
             (kind, _) => return Err(invalid(&format!("a {} cannot hold this", kind.name()))),
         }
-        if self.batch.parts.bytes() >= BATCH_BYTES {
-            self.flush(false)
-        } else {
-            Ok(())
-        }
+        if self.batch.parts.bytes() >= BATCH_BYTES { self.flush(false) } else { Ok(()) }
     }
 
-    fn begin(
-        &mut self,
-        Key {
-            db,
-            name,
-            kind,
-            deadline_ms,
-            ..
-        }: Key<'_>,
-    ) -> Result<()> {
+    fn begin(&mut self, Key { db, name, kind, deadline_ms, .. }: Key<'_>) -> Result<()> {
         let last = Db::COUNT - 1;
         let db = Db::new(db as usize)
             .ok_or_else(|| invalid(&format!("there is no database {db}, only 0 to {last}")))?;
         name.clone_into(&mut self.name);
         self.batch.clear();
-        self.key = Some(Making {
-            db,
-            kind,
-            deadline_ms,
-            is_started: false,
-            bulk: None,
-            unplaced: 0,
-        });
+        self.key =
+            Some(Making { db, kind, deadline_ms, is_started: false, bulk: None, unplaced: 0 });
         if let Some(deadline_ms) = deadline_ms {
             if kind == Kind::Queue {
                 return Err(invalid("a queue's policy and held jobs cannot expire"));
-            } else if self
-                .destination
-                .run(|txn| Ok(deadline_ms <= txn.now_ms()))?
-            {
+            } else if self.destination.run(|txn| Ok(deadline_ms <= txn.now_ms()))? {
                 self.tally.expired += 1;
                 self.key = None;
             }
@@ -214,9 +185,7 @@ impl<'d, D: Destination> Loader<'d, D> {
                 if key.remove_old(txn, &self.name)? {
                     self.tally.replaced += 1;
                     if !self.replaces {
-                        return Err(invalid(
-                            "the key exists, and replacing it was not asked for",
-                        ));
+                        return Err(invalid("the key exists, and replacing it was not asked for"));
                     }
                 }
             }
@@ -242,10 +211,7 @@ impl<'d, D: Destination> Loader<'d, D> {
 
     fn end(&mut self) -> Result<()> {
         self.flush(true)?;
-        if let Some((db, bulk)) = self
-            .key
-            .as_mut()
-            .and_then(|key| Some((key.db, key.bulk.take()?)))
+        if let Some((db, bulk)) = self.key.as_mut().and_then(|key| Some((key.db, key.bulk.take()?)))
         {
             self.write(|_, _, _, _| Ok(()))?;
             self.destination
@@ -259,8 +225,7 @@ impl<'d, D: Destination> Loader<'d, D> {
         if !key.is_started {
             self.tally.empty += 1;
         } else if key.deadline_ms.is_some() {
-            self.destination
-                .run(|txn| txn.set_deadline(key.db, &self.name, key.deadline_ms))?;
+            self.destination.run(|txn| txn.set_deadline(key.db, &self.name, key.deadline_ms))?;
         }
         Ok(())
     }
@@ -295,9 +260,7 @@ impl Making {
     fn check_placed(&self) -> Result<()> {
         match self.unplaced {
             0 => Ok(()),
-            _ => Err(invalid(
-                "each pending entry of a group must be either owned or released",
-            )),
+            _ => Err(invalid("each pending entry of a group must be either owned or released")),
         }
     }
 }
@@ -324,23 +287,15 @@ impl Batch {
                 .added
             }
         };
-        if distinct == count {
-            Ok(())
-        } else {
-            Err(invalid("a field or member is there twice"))
-        }
+        if distinct == count { Ok(()) } else { Err(invalid("a field or member is there twice")) }
     }
 
     fn gather(&self, kind: Kind, bulk: &mut Bulk) -> Result<()> {
         match kind {
-            Kind::Hash => self
-                .parts
-                .pairs()
-                .try_for_each(|(field, value)| bulk.add_field(field, value)),
-            Kind::Set => self
-                .parts
-                .iter()
-                .try_for_each(|member| bulk.add_field(member, b"")),
+            Kind::Hash => {
+                self.parts.pairs().try_for_each(|(field, value)| bulk.add_field(field, value))
+            }
+            Kind::Set => self.parts.iter().try_for_each(|member| bulk.add_field(member, b"")),
             _ => self
                 .parts
                 .iter()

@@ -17,14 +17,7 @@ pub fn unload<E: From<Error>>(
     };
     let deadline_ms = txn.deadline(db, name)?.flatten();
     let begin = |len, bytes| {
-        Event::Begin(Key {
-            db: db.index() as u64,
-            name,
-            kind,
-            deadline_ms,
-            len,
-            bytes,
-        })
+        Event::Begin(Key { db: db.index() as u64, name, kind, deadline_ms, len, bytes })
     };
     let items = match kind {
         Kind::List => txn.list_range(db, name, 0, -1)?,
@@ -58,10 +51,7 @@ pub fn unload<E: From<Error>>(
             }
             _ => emit(match item.attempts() {
                 0 => Event::Element(&item.value),
-                attempts => Event::Retried {
-                    element: &item.value,
-                    attempts,
-                },
+                attempts => Event::Retried { element: &item.value, attempts },
             }),
         }?;
     }
@@ -79,11 +69,7 @@ pub fn unload_queue<E: From<Error>>(
     let policy = Some(txn.queue_policy(db, name)?).filter(|policy| *policy != Policy::default());
     let mut ranges = Vec::new();
     for holding in Holding::ALL {
-        ranges.extend(
-            txn.queue_held(db, name, holding)?
-                .into_iter()
-                .map(|jobs| (holding, jobs)),
-        );
+        ranges.extend(txn.queue_held(db, name, holding)?.into_iter().map(|jobs| (holding, jobs)));
     }
     let len = ranges.iter().map(|(_, jobs)| jobs.len()).sum();
     if len == 0 && policy.is_none() {
@@ -97,9 +83,7 @@ pub fn unload_queue<E: From<Error>>(
         len,
         bytes: 0,
     }))?;
-    policy
-        .iter()
-        .try_for_each(|policy| emit(Event::Policy(policy)))?;
+    policy.iter().try_for_each(|policy| emit(Event::Policy(policy)))?;
     for (holding, jobs) in ranges {
         for item in jobs {
             let (job, bytes) = HeldJob::from_item(item?);

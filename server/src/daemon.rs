@@ -22,22 +22,12 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// Serves until SIGTERM, SIGINT or SHUTDOWN, or until the store fails.
 pub fn run(loaded: Loaded) -> Result<()> {
-    let Loaded {
-        config,
-        file,
-        ignored,
-    } = loaded;
+    let Loaded { config, file, ignored } = loaded;
     for directive in ignored {
         tracing::warn!(directive, "ignoring a setting that means nothing here");
     }
     let files_max = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: files_max,
-            maximum: files_max,
-        },
-    );
+    _ = setrlimit(Resource::Nofile, Rlimit { current: files_max, maximum: files_max });
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.io_threads)
         .thread_name("forebay-net")
@@ -115,25 +105,16 @@ async fn keep_house(server: Arc<Server>) {
         if now_ms / 1000 != server.clients.now_ms() / 1000 {
             server.stats.sample();
         }
-        let is_space_short = || {
-            server
-                .try_session()
-                .is_some_and(|mut session| session.stats().under_pressure)
-        };
-        server
-            .clients
-            .tick(now_ms, &server.config(), is_space_short);
+        let is_space_short =
+            || server.try_session().is_some_and(|mut session| session.stats().under_pressure);
+        server.clients.tick(now_ms, &server.config(), is_space_short);
     }
 }
 
 /// Lets each connection finish the requests that have arrived. A script that outlasts the grace
 /// period is rolled back.
 async fn drain(server: &Server) {
-    server
-        .clients
-        .all()
-        .iter()
-        .for_each(|client| client.signal(Signals::DRAIN));
+    server.clients.all().iter().for_each(|client| client.signal(Signals::DRAIN));
     let all_closed = async {
         while server.clients.count() > 0 {
             sleep(Duration::from_millis(2)).await;

@@ -5,16 +5,12 @@ use tikv_jemalloc_ctl::{epoch, stats};
 /// The bytes in pages that hold live allocations.
 pub fn active_bytes() -> u64 {
     // The allocator refreshes its statistics only when asked to.
-    epoch::advance()
-        .and_then(|_| stats::active::read())
-        .unwrap_or(0) as u64
+    epoch::advance().and_then(|_| stats::active::read()).unwrap_or(0) as u64
 }
 
 /// The bytes in live allocations.
 pub fn allocated_bytes() -> u64 {
-    epoch::advance()
-        .and_then(|_| stats::allocated::read())
-        .unwrap_or(0) as u64
+    epoch::advance().and_then(|_| stats::allocated::read()).unwrap_or(0) as u64
 }
 
 /// The resident set, now and at its largest.
@@ -24,8 +20,5 @@ pub fn resident_bytes() -> (u64, u64) {
         let line = status.lines().find_map(|line| line.strip_prefix(name))?;
         line.trim().strip_suffix(" kB")?.parse::<u64>().ok()
     };
-    (
-        field("VmRSS:").unwrap_or(0) * 1024,
-        field("VmHWM:").unwrap_or(0) * 1024,
-    )
+    (field("VmRSS:").unwrap_or(0) * 1024, field("VmHWM:").unwrap_or(0) * 1024)
 }

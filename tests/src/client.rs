@@ -82,10 +82,7 @@ impl Client {
     #[track_caller]
     pub fn check(&mut self, line: &str, pattern: &str) {
         let reply = self.run(line);
-        assert!(
-            reply.matches(pattern),
-            "{line:.200}\nexpected: {pattern}\n     got: {reply:?}"
-        );
+        assert!(reply.matches(pattern), "{line:.200}\nexpected: {pattern}\n     got: {reply:?}");
     }
 
     /// Sends a command and returns its reply.

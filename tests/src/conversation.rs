@@ -34,10 +34,7 @@ impl Server {
     /// | `# text` | A comment. |
     #[track_caller]
     pub fn converse(&mut self, script: &str) {
-        let mut conversation = Conversation {
-            server: self,
-            clients: HashMap::new(),
-        };
+        let mut conversation = Conversation { server: self, clients: HashMap::new() };
         eprintln!("--- with {}", conversation.server.program().display());
         for line in script.lines().map(str::trim) {
             // The test runner shows this only after a failure, whose last line is then the cause.

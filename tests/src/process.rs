@@ -15,9 +15,7 @@ const LOG_LINES_SHOWN: usize = 60;
 /// Runs a command to its end and returns what it printed. The command must succeed.
 #[track_caller]
 pub fn stdout_of(command: &mut Command) -> String {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
     assert!(
         output.status.success(),
@@ -48,11 +46,7 @@ impl Process {
             .process_group(0)
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
-        Self {
-            child,
-            description: format!("{command:?}"),
-            log,
-        }
+        Self { child, description: format!("{command:?}"), log }
     }
 
     /// The process ID.

@@ -18,11 +18,7 @@ pub fn repository() -> &'static Path {
 pub fn peer(relative_path: &str) -> PathBuf {
     let folder = env::var_os("FOREBAY_PEERS").unwrap_or_else(|| ".peers".into());
     let path = repository().join(folder).join(relative_path);
-    assert!(
-        path.exists(),
-        "{} is missing; tests/run installs it",
-        path.display()
-    );
+    assert!(path.exists(), "{} is missing; tests/run installs it", path.display());
     path
 }
 
@@ -36,10 +32,8 @@ pub fn binary(package: &str) -> PathBuf {
         return Path::new(&folder).join(package);
     }
     let test_binary = env::current_exe().expect("the test knows its own path");
-    let profile_folder = test_binary
-        .ancestors()
-        .nth(2)
-        .expect("tests run from target/PROFILE/deps");
+    let profile_folder =
+        test_binary.ancestors().nth(2).expect("tests run from target/PROFILE/deps");
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
     if !built.contains(package) {
         build(package, profile_folder);
@@ -50,9 +44,7 @@ pub fn binary(package: &str) -> PathBuf {
 
 fn build(package: &str, profile_folder: &Path) {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo
-        .current_dir(repository())
-        .args(["build", "--quiet", "--bins", "--package", package]);
+    cargo.current_dir(repository()).args(["build", "--quiet", "--bins", "--package", package]);
     if !profile_folder.ends_with("debug") {
         cargo.arg("--profile").args(profile_folder.file_name());
     }

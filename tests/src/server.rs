@@ -35,10 +35,7 @@ impl Port {
         net::sockopt::set_socket_reuseaddr(&holder, true).expect("SO_REUSEADDR");
         net::bind(&holder, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).expect("a free port");
         let address = net::getsockname(&holder).expect("a bound socket");
-        Self {
-            number: SocketAddrV4::try_from(address).expect("IPv4").port(),
-            _holder: holder,
-        }
+        Self { number: SocketAddrV4::try_from(address).expect("IPv4").port(), _holder: holder }
     }
 
     /// The port's number.

@@ -35,15 +35,13 @@ fn requests_are_small_until_the_password_is_given() {
     for (request, cause) in [("*11\r\n", "multibulk"), ("*1\r\n$16385\r\n", "bulk")] {
         let mut client = server.client();
         client.send_bytes(request.as_bytes());
-        assert!(client.read().matches(&format!(
-            "-ERR Protocol error: unauthenticated {cause} length"
-        )));
+        assert!(
+            client.read().matches(&format!("-ERR Protocol error: unauthenticated {cause} length"))
+        );
         client.expect_closed();
     }
     let large = "x".repeat(100_000);
-    let replies = server
-        .client()
-        .pipeline([vec!["AUTH", "hunter2"], vec!["RPUSH", "q", &large]]);
+    let replies = server.client().pipeline([vec!["AUTH", "hunter2"], vec!["RPUSH", "q", &large]]);
     assert_eq!(replies[1], Reply::Integer(1));
 }
 
@@ -52,10 +50,9 @@ fn the_password_comes_from_a_file_or_a_variable_and_is_never_shown() {
     let secrets = tempfile::tempdir().unwrap();
     let file = secrets.path().join("password");
     fs::write(&file, "\u{feff}hunter2\r\n").unwrap();
-    for (variable, value) in [
-        ("FOREBAY_REQUIREPASS", "hunter2"),
-        ("FOREBAY_REQUIREPASS_FILE", file.to_str().unwrap()),
-    ] {
+    for (variable, value) in
+        [("FOREBAY_REQUIREPASS", "hunter2"), ("FOREBAY_REQUIREPASS_FILE", file.to_str().unwrap())]
+    {
         let mut server = Server::stopped("--slowlog-log-slower-than 0 --loglevel debug");
         server.launch_with(server.command().env(variable, value));
         server.converse(
@@ -111,12 +108,7 @@ fn the_unix_socket_survives_a_crash_and_goes_with_a_clean_stop() {
 
     let mut socket = BufReader::new(UnixStream::connect(&path).unwrap());
     socket.get_mut().write_all(b"CLIENT INFO\r\n").unwrap();
-    assert!(
-        Reply::read(&mut socket)
-            .unwrap()
-            .text()
-            .contains(" flags=U ")
-    );
+    assert!(Reply::read(&mut socket).unwrap().text().contains(" flags=U "));
     server.stop();
     assert!(!path.exists());
 }

@@ -225,15 +225,9 @@ fn random_picks_reach_every_member_and_repeat_only_when_asked() {
             assert_eq!(pick(-30 * len as i64), (0..len).collect());
             let halves = [(); 30].map(|()| pick(len as i64 / 2));
             assert!(halves.iter().all(|half| half.len() as u64 == len / 2));
-            assert_eq!(
-                BTreeSet::from_iter(halves.into_iter().flatten()),
-                (0..len).collect()
-            );
+            assert_eq!(BTreeSet::from_iter(halves.into_iter().flatten()), (0..len).collect());
         }
-        client.check(
-            &format!("{} -1000000000000", kind.random),
-            "-ERR ..maxmemory..",
-        );
+        client.check(&format!("{} -1000000000000", kind.random), "-ERR ..maxmemory..");
     }
 }
 
@@ -241,19 +235,14 @@ fn random_picks_reach_every_member_and_repeat_only_when_asked() {
 fn collections_on_disk_are_read_combined_and_drained() {
     const LEN: u64 = 5000;
     let mut server = Server::with_flags(TINY);
-    TYPES
-        .iter()
-        .for_each(|kind| kind.add(&mut server.client(), 0..LEN));
+    TYPES.iter().for_each(|kind| kind.add(&mut server.client(), 0..LEN));
     // After a clean restart nothing is in RAM.
     server.stop();
     server.launch();
     let mut client = server.client();
     let mut numbers = |line: &str| numbers_of(client.run(line).items());
     assert_eq!(numbers("HMGET hash m4000 m17 m2500"), [4000, 17, 2500]);
-    assert_eq!(
-        numbers("ZRANGE sorted (2000 2003 BYSCORE"),
-        [2001, 2002, 2003]
-    );
+    assert_eq!(numbers("ZRANGE sorted (2000 2003 BYSCORE"), [2001, 2002, 2003]);
     let mut popped: Vec<_> = (0..4).flat_map(|_| numbers("SPOP set 700")).collect();
     popped.sort_unstable();
     assert_eq!(numbers("ZDIFF 2 sorted set"), popped);

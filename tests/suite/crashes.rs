@@ -91,10 +91,7 @@ impl Lane {
 
 fn end_under_load(flags: &str, end: fn(&mut Server)) {
     let mut server = Server::with_flags(flags);
-    let lanes: [Lane; LANES] = std::array::from_fn(|name| Lane {
-        name,
-        ..Lane::default()
-    });
+    let lanes: [Lane; LANES] = std::array::from_fn(|name| Lane { name, ..Lane::default() });
     let progress = || lanes.iter().map(|l| l.moved.load(Relaxed)).sum::<u64>();
     for round in 0..ROUNDS {
         let goal = progress() + 20 + 70 * round;

@@ -114,9 +114,7 @@ fn raising_maxdisk_lets_pushes_resume() {
     let count = refused.expect("a push is refused");
     client.check("CONFIG SET maxdisk 0", "OK");
     wait_until("pushes to resume", || {
-        !client
-            .call(&push("q", count..count + 1, JOB_LEN))
-            .is_error()
+        !client.call(&push("q", count..count + 1, JOB_LEN)).is_error()
     });
     drain(&mut client, "q", 0..count + 1, JOB_LEN);
 }
@@ -139,25 +137,11 @@ impl Filesystem {
             return None;
         }
         let (image, mount_point) = (folder.path().join("image"), folder.path().join("mount"));
-        fs::File::create(&image)
-            .unwrap()
-            .set_len(Self::BYTES)
-            .unwrap();
+        fs::File::create(&image).unwrap().set_len(Self::BYTES).unwrap();
         fs::create_dir(&mount_point).unwrap();
-        stdout_of(
-            Command::new("mkfs.ext4")
-                .args(["-q", "-b4096", "-m0"])
-                .arg(&image),
-        );
-        stdout_of(
-            Command::new("mount")
-                .arg("-oloop")
-                .args([&image, &mount_point]),
-        );
-        Some(Self {
-            mount_point,
-            _folder: folder,
-        })
+        stdout_of(Command::new("mkfs.ext4").args(["-q", "-b4096", "-m0"]).arg(&image));
+        stdout_of(Command::new("mount").arg("-oloop").args([&image, &mount_point]));
+        Some(Self { mount_point, _folder: folder })
     }
 
     fn start_server(&self) -> Server {
@@ -196,7 +180,5 @@ fn a_filesystem_that_another_program_filled_can_be_drained() {
     let mut client = server.client();
     drain(&mut client, "q", 0..500, JOB_LEN);
     fs::remove_file(hog).unwrap();
-    wait_until("pushes to resume", || {
-        client.call(&push("q", 0..1, JOB_LEN)) == Reply::Integer(1)
-    });
+    wait_until("pushes to resume", || client.call(&push("q", 0..1, JOB_LEN)) == Reply::Integer(1));
 }

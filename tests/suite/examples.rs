@@ -93,10 +93,7 @@ fn a_group_reclaims_from_the_dead_and_gives_up_on_poison() {
     add(&mut client, "1", &job("orphan", 0.0));
     add(&mut client, "2", "not json");
     client.check("XGROUP CREATE tasks crew 0", "OK");
-    client.check(
-        "XREADGROUP GROUP crew dead COUNT 1 STREAMS tasks >",
-        "..orphan..",
-    );
+    client.check("XREADGROUP GROUP crew dead COUNT 1 STREAMS tasks >", "..orphan..");
     let mut member = start(&server, "consumer_group.py --idle-ms 300");
     wait_for_reply(&mut client, "XLEN tasks", "0");
     stop(&mut member);

@@ -130,21 +130,15 @@ fn import_a_dump(redis: &Server) -> Server {
     redis.client().check("SAVE", "OK");
     let mut server = Server::stopped("");
     let mut tool = Command::new(binary("forebay-tool"));
-    stdout_of(
-        tool.arg("import")
-            .arg(&server.dir)
-            .arg(redis.dir.join("dump.rdb")),
-    );
+    stdout_of(tool.arg("import").arg(&server.dir).arg(redis.dir.join("dump.rdb")));
     server.launch();
     server
 }
 
 fn migrate(redis: &Server) -> Server {
     let (server, mut client) = (Server::start(), redis.client());
-    let mut command = words(&format!(
-        r#"MIGRATE 127.0.0.1 {} "" 0 60000 COPY REPLACE KEYS"#,
-        server.port()
-    ));
+    let mut command =
+        words(&format!(r#"MIGRATE 127.0.0.1 {} "" 0 60000 COPY REPLACE KEYS"#, server.port()));
     let keys = client.run("KEYS *");
     command.extend(keys.items().iter().map(|key| key.bytes().to_vec()));
     assert_eq!(client.call(&command).to_string(), "OK");

@@ -28,10 +28,7 @@ pub fn number_of(reply: &Reply) -> u64 {
 /// `RPUSH key` with some jobs.
 pub fn push(key: &str, numbers: Range<u64>, len: usize) -> Vec<Vec<u8>> {
     let jobs = numbers.map(|number| job(number, len));
-    ["RPUSH".into(), key.into()]
-        .into_iter()
-        .chain(jobs)
-        .collect()
+    ["RPUSH".into(), key.into()].into_iter().chain(jobs).collect()
 }
 
 fn batches(numbers: Range<u64>, len: usize) -> impl Iterator<Item = Range<u64>> {

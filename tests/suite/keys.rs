@@ -87,9 +87,7 @@ fn keys_that_nobody_reads_expire_by_themselves() {
     let mut client = server.client();
     let keys: Vec<_> = (0..500).map(|n| format!("key{n}")).collect();
     client.pipeline(keys.iter().map(|key| ["SET", key, "x", "PX", "20"]));
-    wait_until("the keys to expire", || {
-        client.info_number("expired_keys") == 500
-    });
+    wait_until("the keys to expire", || client.info_number("expired_keys") == 500);
     client.check("DBSIZE", "0");
 }
 

@@ -54,9 +54,7 @@ fn produce(port: u16, mut rng: Rng) {
     let mut client = connect(port);
     for number in 0..JOBS {
         let delay = ["", "", "DELAY 40"][rng.usize(..3)];
-        let mut push = words(&format!(
-            "QPUSH q RIGHT {delay} ID {number} BLOCK 0 ELEMENTS"
-        ));
+        let mut push = words(&format!("QPUSH q RIGHT {delay} ID {number} BLOCK 0 ELEMENTS"));
         push.push(job(number, [16, 60, 700][rng.usize(..3)]));
         let reply = wait_for("a push", || {
             let reply = client.try_call(&push);
@@ -184,10 +182,7 @@ fn check_leases(leases: &[Lease], done: &[u64]) {
     let mut by_attempt = BTreeMap::new();
     for lease in leases {
         assert!((1..=ATTEMPTS).contains(&lease.attempt), "{lease:?}");
-        assert!(
-            !lease.acknowledged || done.contains(&lease.job),
-            "{lease:?}"
-        );
+        assert!(!lease.acknowledged || done.contains(&lease.job), "{lease:?}");
         let twin = by_attempt.insert((lease.job, lease.attempt), lease);
         assert!(twin.is_none(), "{twin:?} and {lease:?} are one attempt");
     }

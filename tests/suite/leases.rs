@@ -37,9 +37,7 @@ fn a_receipt_is_good_once_and_for_its_own_queue() {
 }
 
 fn claim_after_return(client: &mut Client, job: &str, attempt: u32) {
-    wait_until("the job is back", || {
-        client.run("LINDEX q 0").matches(&format!("\"{job}\""))
-    });
+    wait_until("the job is back", || client.run("LINDEX q 0").matches(&format!("\"{job}\"")));
     claim(client, job, attempt);
 }
 

@@ -17,35 +17,22 @@ fn assert_resident_below_twice_the_budget(server: &mut Server) {
 fn a_request_past_a_limit_is_refused_with_the_setting_to_raise() {
     for (flags, len, error) in [
         ("--maxmemory 32mb", 17 * MB, "raise maxmemory to accept it"),
-        (
-            "--client-query-buffer-limit 1mb",
-            2 * MB,
-            "raise client-query-buffer-limit to accept it",
-        ),
+        ("--client-query-buffer-limit 1mb", 2 * MB, "raise client-query-buffer-limit to accept it"),
         ("--proto-max-bulk-len 1mb", MB + 1, "invalid bulk length"),
     ] {
         let server = Server::with_flags(flags);
         let mut client = server.client();
         let reply = client.call(&["RPUSH", "q", &"x".repeat(len)]);
-        assert!(
-            reply.matches(&format!("-ERR Protocol error: ..{error}")),
-            "{reply}"
-        );
+        assert!(reply.matches(&format!("-ERR Protocol error: ..{error}")), "{reply}");
         client.expect_closed();
-        assert_eq!(
-            server.client().call(&["RPUSH", "q", &"x".repeat(len / 3)]),
-            Reply::Integer(1)
-        );
+        assert_eq!(server.client().call(&["RPUSH", "q", &"x".repeat(len / 3)]), Reply::Integer(1));
     }
 }
 
 #[test]
 fn a_transaction_past_the_limit_is_discarded_whole() {
     let server = Server::with_flags("--client-query-buffer-limit 1mb");
-    let (mut client, push) = (
-        server.client(),
-        format!("RPUSH q {}", "x".repeat(MB * 2 / 3)),
-    );
+    let (mut client, push) = (server.client(), format!("RPUSH q {}", "x".repeat(MB * 2 / 3)));
     client.check("MULTI", "OK");
     client.check(&push, "QUEUED");
     client.check(
@@ -71,11 +58,8 @@ fn announced_lengths_take_no_memory() {
 #[test]
 fn half_sent_requests_are_closed_when_they_crowd_the_budget() {
     let mut server = Server::with_flags("--maxmemory 64mb");
-    let half = [
-        b"*3\r\n$5\r\nRPUSH\r\n$1\r\nq\r\n$20000000\r\n".to_vec(),
-        vec![b'x'; 10 * MB],
-    ]
-    .concat();
+    let half =
+        [b"*3\r\n$5\r\nRPUSH\r\n$1\r\nq\r\n$20000000\r\n".to_vec(), vec![b'x'; 10 * MB]].concat();
     let clients: Vec<Client> = (0..16).map(|_| server.client()).collect();
     thread::scope(|scope| {
         for client in &clients {
@@ -86,10 +70,7 @@ fn half_sent_requests_are_closed_when_they_crowd_the_budget() {
     wait_until("all but one to be closed", || {
         other.info_number("client_query_buffer_limit_disconnections") >= 15
     });
-    assert_eq!(
-        other.call(&["RPUSH", "q", &"x".repeat(MB)]),
-        Reply::Integer(1)
-    );
+    assert_eq!(other.call(&["RPUSH", "q", &"x".repeat(MB)]), Reply::Integer(1));
     assert_resident_below_twice_the_budget(&mut server);
 }
 
@@ -131,9 +112,7 @@ fn readers_that_never_read_hold_little() {
         producer.pipeline([["RPUSH", "q", &job]; 100]);
     }
     let mut readers: Vec<Client> = (0..8).map(|_| server.client()).collect();
-    readers
-        .iter_mut()
-        .for_each(|reader| reader.send_bytes(&b"LRANGE q 0 -1\r\n".repeat(100)));
+    readers.iter_mut().for_each(|reader| reader.send_bytes(&b"LRANGE q 0 -1\r\n".repeat(100)));
     assert_eq!(readers[0].read().items().len(), 1000);
     producer.check("LLEN q", "1000");
     assert_resident_below_twice_the_budget(&mut server);
@@ -183,27 +162,15 @@ fn the_store_keeps_its_descriptors_when_clients_want_them_all() {
     server.launch_with(&mut limited);
     let mut first = server.client();
     let mut crowd: Vec<Client> = (0..200).map(|_| server.client()).collect();
-    assert!(
-        crowd[199]
-            .read()
-            .matches("-ERR max number of clients reached")
-    );
+    assert!(crowd[199].read().matches("-ERR max number of clients reached"));
     let job = "x".repeat(30_000);
     for len in 1..=400 {
         assert_eq!(first.call(&["RPUSH", "q", &job]), Reply::Integer(len));
     }
     first.check("SAVE", "OK");
-    assert!(
-        first
-            .run("LRANGE q 0 -1")
-            .items()
-            .iter()
-            .all(|item| !item.is_error())
-    );
+    assert!(first.run("LRANGE q 0 -1").items().iter().all(|item| !item.is_error()));
     drop(crowd);
-    wait_until("the crowd to leave", || {
-        first.info_number("connected_clients") == 1
-    });
+    wait_until("the crowd to leave", || first.info_number("connected_clients") == 1);
     server.client().check("LLEN q", "400");
 }
 

@@ -25,10 +25,7 @@ fn fill_crash_and_drain(len: usize) {
 
     let mut client = server.client();
     let middle = count / 2;
-    assert_eq!(
-        number_of(&client.run(&format!("LINDEX q {middle}"))),
-        middle
-    );
+    assert_eq!(number_of(&client.run(&format!("LINDEX q {middle}"))), middle);
     let position = client.call(&[b"LPOS", &b"q"[..], &job(middle, len)]);
     assert_eq!(position.integer(), middle as i64);
     drain(&mut client, "q", 0..count, len);

@@ -18,15 +18,10 @@ fn with_file(text: &str, flags: &str) -> Server {
 
 #[test]
 fn flags_override_variables_which_override_the_file() {
-    let mut server = with_file(
-        "maxclients 11\ntimeout 1000\nslowlog-max-len 11\nsave 60 1\n",
-        "--timeout 3000",
-    );
+    let mut server =
+        with_file("maxclients 11\ntimeout 1000\nslowlog-max-len 11\nsave 60 1\n", "--timeout 3000");
     server.launch_with(
-        server
-            .command()
-            .env("FOREBAY_SLOWLOG_MAX_LEN", "22")
-            .env("FOREBAY_TIMEOUT", "2000"),
+        server.command().env("FOREBAY_SLOWLOG_MAX_LEN", "22").env("FOREBAY_TIMEOUT", "2000"),
     );
     server.converse(
         r#"
@@ -35,11 +30,7 @@ fn flags_override_variables_which_override_the_file() {
         CONFIG GET timeout => ["timeout", "3000"]
         "#,
     );
-    assert!(
-        server
-            .log()
-            .contains(r#"means nothing here directive="save""#)
-    );
+    assert!(server.log().contains(r#"means nothing here directive="save""#));
 }
 
 #[test]
@@ -55,10 +46,7 @@ fn accidental_variables_change_nothing() {
 fn a_directive_whose_loss_would_weaken_security_stops_the_start() {
     let server = with_file("maxclients 11\nuser default on >hunter2 ~* +@all\n", "");
     let log = server.refusal();
-    assert!(
-        log.contains("forebay.conf line 2: user is not supported"),
-        "{log}"
-    );
+    assert!(log.contains("forebay.conf line 2: user is not supported"), "{log}");
     assert!(!log.contains("hunter2") && !server.dir.exists());
 }
 
@@ -78,21 +66,10 @@ fn settings_that_cannot_differ_are_shown_and_kept() {
 fn every_line_of_a_json_log_is_an_object() {
     let mut server = Server::with_flags("--log-format json");
     server.stop();
-    let lines: Vec<serde_json::Value> = server
-        .log()
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect();
-    assert!(
-        lines
-            .iter()
-            .all(|line| line["timestamp"].is_string() && line["level"].is_string())
-    );
-    assert!(
-        lines
-            .iter()
-            .any(|line| line["message"] == "stopping" && line["cause"] == "SIGTERM")
-    );
+    let lines: Vec<serde_json::Value> =
+        server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.iter().all(|line| line["timestamp"].is_string() && line["level"].is_string()));
+    assert!(lines.iter().any(|line| line["message"] == "stopping" && line["cause"] == "SIGTERM"));
 }
 
 #[test]
@@ -118,17 +95,12 @@ fn the_slow_log_keeps_the_newest_commands_shortened() {
 
 fn with_http(flags: &str) -> (Server, Port) {
     let port = Port::reserve();
-    (
-        Server::with_flags(&format!("--http-port {} {flags}", port.number())),
-        port,
-    )
+    (Server::with_flags(&format!("--http-port {} {flags}", port.number())), port)
 }
 
 fn http(port: &Port, request: &str) -> String {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port.number())).unwrap();
-    stream
-        .write_all(format!("{request} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())
-        .unwrap();
+    stream.write_all(format!("{request} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
     response
@@ -144,10 +116,7 @@ fn the_http_port_answers_health_checks_and_nothing_unknown() {
         ("POST /metrics", 405),
         ("no such thing", 400),
     ] {
-        assert!(
-            http(&port, request).starts_with(&format!("HTTP/1.1 {status} ")),
-            "{request}"
-        );
+        assert!(http(&port, request).starts_with(&format!("HTTP/1.1 {status} ")), "{request}");
     }
 }
 
@@ -175,10 +144,7 @@ fn metrics_name_only_the_longest_queues_and_escape_their_names() {
         "forebay_blocked_clients 1",
         r#"forebay_command_seconds_bucket{command="rpush",le="+Inf"} 3"#,
     ] {
-        assert!(
-            page.lines().any(|found| found == line),
-            "{line} is not in\n{page}"
-        );
+        assert!(page.lines().any(|found| found == line), "{line} is not in\n{page}");
     }
     assert!(!page.contains("short"));
 }
@@ -232,14 +198,10 @@ fn the_example_alerts_use_metrics_that_exist() {
     let page = http(&port, "GET /metrics");
     let manual = fs::read_to_string(repository().join("docs/operations.md")).unwrap();
     let words = manual.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let metrics: Vec<_> = words
-        .filter(|word| word.starts_with("forebay_") && !word.ends_with('_'))
-        .collect();
+    let metrics: Vec<_> =
+        words.filter(|word| word.starts_with("forebay_") && !word.ends_with('_')).collect();
     assert!(metrics.len() > 5);
     for metric in metrics {
-        assert!(
-            page.contains(&format!("# TYPE {metric} ")),
-            "{metric} is not served"
-        );
+        assert!(page.contains(&format!("# TYPE {metric} ")), "{metric} is not served");
     }
 }

@@ -9,10 +9,7 @@ use forebay_tests::{PATIENCE, Server, binary, repository, stdout_of};
 fn the_manual_page_and_the_completions_list_the_settings() {
     let print = |flags: &str| stdout_of(Command::new(binary("forebay")).args(flags.split(' ')));
     let page = print("--man");
-    assert!(
-        page.contains(".TH forebay 1") && page.contains("FOREBAY_MAXMEMORY"),
-        "{page}"
-    );
+    assert!(page.contains(".TH forebay 1") && page.contains("FOREBAY_MAXMEMORY"), "{page}");
     for shell in ["bash", "zsh", "fish"] {
         assert!(print(&format!("--completions {shell}")).contains("appendfsync"));
     }
@@ -23,9 +20,7 @@ fn the_packaged_settings_are_valid_also_with_their_examples() {
     let text = std::fs::read_to_string(repository().join("packaging/forebay.conf")).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("forebay.conf");
-    let text = text
-        .replace("# max", "max")
-        .replace("# unixsocketperm", "unixsocketperm");
+    let text = text.replace("# max", "max").replace("# unixsocketperm", "unixsocketperm");
     std::fs::write(&file, text).unwrap();
     let mut server = Server::stopped("");
     server.launch_with(server.command().env("FOREBAY_CONFIG", file));

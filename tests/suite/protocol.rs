@@ -181,9 +181,7 @@ fn info_has_the_fields_that_tools_and_frameworks_read() {
     }
     assert!(client.info_number("used_memory") > 0);
     assert_eq!(client.info_number("tcp_port"), u64::from(server.port()));
-    wait_until("only this client to be connected", || {
-        client.info_number("connected_clients") == 1
-    });
+    wait_until("only this client to be connected", || client.info_number("connected_clients") == 1);
 }
 
 #[test]

@@ -113,10 +113,7 @@ fn a_subscriber_that_falls_behind_is_closed_and_the_others_miss_nothing() {
         receivers == 1
     });
     assert!(dropped);
-    assert_eq!(
-        publisher.info_number("client_output_buffer_limit_disconnections"),
-        1
-    );
+    assert_eq!(publisher.info_number("client_output_buffer_limit_disconnections"), 1);
 }
 
 #[test]

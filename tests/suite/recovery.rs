@@ -34,9 +34,7 @@ fn files(server: &Server) -> impl Iterator<Item = PathBuf> {
 fn damage_at(server: &Server, job: &[u8], damage: impl FnOnce(&mut Vec<u8>, usize)) -> String {
     let mut holders = files(server).filter_map(|path| {
         let bytes = fs::read(&path).unwrap();
-        let offset = bytes
-            .windows(32)
-            .position(|w| job[job.len() / 2..].starts_with(w))?;
+        let offset = bytes.windows(32).position(|w| job[job.len() / 2..].starts_with(w))?;
         Some((path, bytes, offset))
     });
     let (path, mut bytes, offset) = holders.next().expect("a file holds the job");
@@ -60,9 +58,7 @@ fn a_torn_zeroed_or_garbage_tail_is_cut_back_to_the_last_whole_transaction() {
             assert!(server.log().contains(&file), "the cut is not logged");
 
             // What is written after the cut must not be taken for more of the torn tail.
-            server
-                .client()
-                .call(&push("first", JOBS - 1..JOBS, JOB_LEN));
+            server.client().call(&push("first", JOBS - 1..JOBS, JOB_LEN));
             server.crash_and_restart();
             let mut client = server.client();
             assert_eq!(numbers_in(&mut client, "first"), Vec::from_iter(0..JOBS));

@@ -237,9 +237,7 @@ fn groups_read_at_different_places_of_a_stream_that_is_several_times_the_budget(
         assert!(peak <= RESIDENT_BYTES_MAX, "{} MiB", peak >> 20);
     };
     let mut server = Server::with_flags("--maxmemory 32mb");
-    add(&mut server.client(), 1..ENTRIES + 1, |number| {
-        [900, 7000][number as usize % 2]
-    });
+    add(&mut server.client(), 1..ENTRIES + 1, |number| [900, 7000][number as usize % 2]);
     assert_within_budget(&mut server);
     server.crash_and_restart();
 
@@ -285,10 +283,7 @@ fn a_read_that_would_pass_the_reply_limit_stops_early_and_loses_nothing() {
         while seen.len() < 200 {
             let last = seen.last().unwrap_or(&0).to_string();
             let from = if rereads { &last } else { ">" };
-            let batch = read(
-                &mut client,
-                &format!("XREADGROUP GROUP g ann STREAMS s {from}"),
-            );
+            let batch = read(&mut client, &format!("XREADGROUP GROUP g ann STREAMS s {from}"));
             assert!((1..200).contains(&batch.len()));
             seen.extend(batch);
         }

@@ -50,10 +50,7 @@ fn small_changes_to_a_long_string_write_little() {
     server.crash_and_restart();
     let mut client = server.client();
     assert!(client.run("GET log") == Reply::bulk(&expected));
-    assert_eq!(
-        client.run("GETRANGE log 7900 -2").bytes(),
-        &expected[7900..expected.len() - 1]
-    );
+    assert_eq!(client.run("GETRANGE log 7900 -2").bytes(), &expected[7900..expected.len() - 1]);
 }
 
 #[test]

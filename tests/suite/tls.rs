@@ -28,16 +28,9 @@ struct Site {
 
 impl Site {
     fn stopped(client_auth: &str) -> Site {
-        let (own, trusted, files, port) = (
-            identity(),
-            identity(),
-            TempDir::new().unwrap(),
-            Port::reserve(),
-        );
-        let mut flags = format!(
-            "--tls-port {} --tls-auth-clients {client_auth}",
-            port.number()
-        );
+        let (own, trusted, files, port) =
+            (identity(), identity(), TempDir::new().unwrap(), Port::reserve());
+        let mut flags = format!("--tls-port {} --tls-auth-clients {client_auth}", port.number());
         for (setting, pem) in [
             ("tls-cert-file", own.cert.pem()),
             ("tls-key-file", own.signing_key.serialize_pem()),
@@ -46,13 +39,7 @@ impl Site {
             fs::write(files.path().join(setting), pem).unwrap();
             flags += &format!(" --{setting} {}", files.path().join(setting).display());
         }
-        Site {
-            server: Server::stopped(&flags),
-            port,
-            own,
-            trusted,
-            files,
-        }
+        Site { server: Server::stopped(&flags), port, own, trusted, files }
     }
 
     /// Sends one command on a new connection.
@@ -65,9 +52,7 @@ impl Site {
             None => config.with_no_client_auth(),
             Some(Identity { cert, signing_key }) => {
                 let key = PrivateKeyDer::try_from(signing_key.serialize_der()).unwrap();
-                config
-                    .with_client_auth_cert(vec![cert.der().clone()], key)
-                    .unwrap()
+                config.with_client_auth_cert(vec![cert.der().clone()], key).unwrap()
             }
         };
         let session =
@@ -86,10 +71,7 @@ fn a_large_job_goes_in_and_out_through_tls() {
     let mut site = Site::stopped("no");
     site.server.launch();
     let job: String = (0..1_000_000).map(|number| number.to_string()).collect();
-    assert_eq!(
-        site.call(None, &["RPUSH", "q", &job]).unwrap(),
-        Reply::Integer(1)
-    );
+    assert_eq!(site.call(None, &["RPUSH", "q", &job]).unwrap(), Reply::Integer(1));
     assert!(site.call(None, &["LPOP", "q"]).unwrap().text() == job);
 }
 
@@ -98,11 +80,7 @@ fn a_certificate_is_required_or_optional_but_never_a_strangers() {
     for (client_auth, admits_anonymous) in [("yes", false), ("optional", true)] {
         let mut site = Site::stopped(client_auth);
         site.server.launch();
-        assert!(
-            site.call(Some(&site.trusted), &["PING"])
-                .unwrap()
-                .matches("PONG")
-        );
+        assert!(site.call(Some(&site.trusted), &["PING"]).unwrap().matches("PONG"));
         assert!(site.call(Some(&identity()), &["PING"]).is_err());
         assert_eq!(site.call(None, &["PING"]).is_ok(), admits_anonymous);
     }

@@ -86,9 +86,7 @@ impl Command {
             Self::Man { folder: None } => {
                 Ok(clap_mangen::Man::new(Cli::command()).render(&mut io::stdout())?)
             }
-            Self::Man {
-                folder: Some(folder),
-            } => clap_mangen::generate_to(Cli::command(), &folder)
+            Self::Man { folder: Some(folder) } => clap_mangen::generate_to(Cli::command(), &folder)
                 .with_context(|| format!("cannot write to {}", folder.display())),
         }
     }
@@ -99,11 +97,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     let is_closed = |cause: &io::Error| cause.kind() == ErrorKind::BrokenPipe;
-    if error
-        .chain()
-        .filter_map(|cause| cause.downcast_ref())
-        .any(is_closed)
-    {
+    if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed) {
         return OUTPUT_CLOSED.into();
     }
     eprintln!("forebay-tool: {}", show::printable(&format!("{error:#}")));
@@ -113,9 +107,5 @@ fn main() -> ExitCode {
         );
         return DAMAGED.into();
     }
-    if error.is::<report::Faults>() {
-        DAMAGED.into()
-    } else {
-        FAILED.into()
-    }
+    if error.is::<report::Faults>() { DAMAGED.into() } else { FAILED.into() }
 }

@@ -43,11 +43,7 @@ pub struct Compact {
     #[arg(long)]
     dry_run: bool,
     /// Compress all data anew at this zstd level; 0 is none [default: 1, only where space is freed]
-    #[arg(
-        long,
-        visible_alias = "compression-level",
-        allow_negative_numbers = true
-    )]
+    #[arg(long, visible_alias = "compression-level", allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(i32).range(-7..=22))]
     level: Option<i32>,
 }
@@ -61,32 +57,16 @@ impl Compact {
             let overview =
                 offline::inspect(&self.dir, 0, |_| false, &bar, |finding| report.add(finding))?;
             ensure!(report.faults == 0, Faults(report.faults));
-            (
-                overview.file_bytes,
-                overview.file_bytes - overview.reclaimable_bytes,
-            )
+            (overview.file_bytes, overview.file_bytes - overview.reclaimable_bytes)
         } else {
             offline::compact(&self.dir, self.level, &bar)?
         };
         drop(bar);
         let exactly = |bytes| format!("{} ({bytes} bytes)", show::size(bytes));
-        let (about, freed) = if self.dry_run {
-            ("about ", "would free")
-        } else {
-            ("", "freed")
-        };
+        let (about, freed) = if self.dry_run { ("about ", "would free") } else { ("", "freed") };
         let mut output = io::stdout();
-        writeln!(
-            output,
-            "before: {}\nafter: {about}{}",
-            exactly(before),
-            exactly(after)
-        )?;
-        Ok(writeln!(
-            output,
-            "{freed}: {}",
-            show::size(before.saturating_sub(after))
-        )?)
+        writeln!(output, "before: {}\nafter: {about}{}", exactly(before), exactly(after))?;
+        Ok(writeln!(output, "{freed}: {}", show::size(before.saturating_sub(after)))?)
     }
 }
 
@@ -118,11 +98,7 @@ impl Repair {
         bar.0.finish_and_clear();
         report.printed?;
 
-        let output: &mut dyn Write = if self.json {
-            &mut io::stderr()
-        } else {
-            &mut io::stdout()
-        };
+        let output: &mut dyn Write = if self.json { &mut io::stderr() } else { &mut io::stdout() };
         let Some(repaired) = repaired else {
             return Ok(writeln!(output, "ok: no faults, so nothing was changed")?);
         };

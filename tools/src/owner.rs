@@ -10,10 +10,7 @@ use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 /// Makes root the directory's owner for good, since new files are private to whoever makes them.
 /// It must be called before any thread is started.
 pub fn act_as_owner(dir: &Path) -> Result<()> {
-    let Some(owner) = dir
-        .metadata()
-        .ok()
-        .filter(|owner| geteuid().is_root() && owner.uid() != 0)
+    let Some(owner) = dir.metadata().ok().filter(|owner| geteuid().is_root() && owner.uid() != 0)
     else {
         return Ok(());
     };

@@ -17,10 +17,7 @@ pub struct Faults(pub u64);
 impl fmt::Display for Faults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let faults = show::count(self.0, "fault");
-        write!(
-            f,
-            "{faults} found; `forebay-tool repair` saves all that can be read"
-        )
+        write!(f, "{faults} found; `forebay-tool repair` saves all that can be read")
     }
 }
 
@@ -40,14 +37,7 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(bar: &'a Bar, is_json: bool, is_repair: bool) -> Self {
-        Self {
-            bar,
-            is_json,
-            is_repair,
-            faults: 0,
-            losses: 0,
-            printed: Ok(()),
-        }
+        Self { bar, is_json, is_repair, faults: 0, losses: 0, printed: Ok(()) }
     }
 
     pub fn add(&mut self, finding: Finding) {
@@ -71,47 +61,25 @@ pub fn key_text(key: &KeyName) -> String {
     show::key(key.db.index() as u64, &key.name)
 }
 
-pub fn to_text(
-    Finding {
-        at,
-        problem,
-        effect,
-    }: &Finding,
-    is_repair: bool,
-) -> String {
-    let (lost, were) = if is_repair {
-        ("lost", "were")
-    } else {
-        ("unreadable", "can be")
-    };
+pub fn to_text(Finding { at, problem, effect }: &Finding, is_repair: bool) -> String {
+    let (lost, were) = if is_repair { ("lost", "were") } else { ("unreadable", "can be") };
     let effect = match effect {
         Effect::Nothing => "no key is affected".into(),
         Effect::Mended => "restored from the checksums".into(),
-        Effect::Entries {
-            key,
-            part,
-            positions,
-            label,
-            has_copy,
-        } => {
+        Effect::Entries { key, part, positions, label, has_copy } => {
             let (first, last) = (positions.start, positions.end - 1);
             let (span, named) = match first == last {
                 true => (format!("index {first}"), "named"),
                 false => (format!("indexes {first} to {last}"), "starting with"),
             };
-            let label = label
-                .iter()
-                .map(|label| format!(", {named} \"{}\"", show::escaped(label)));
+            let label = label.iter().map(|label| format!(", {named} \"{}\"", show::escaped(label)));
             let lost = match has_copy {
                 true if is_repair => "restored from an index",
                 true => "unreadable until a repair restores them from an index",
                 false => lost,
             };
             let (count, label) = (last - first + 1, label.collect::<String>());
-            format!(
-                "{lost}: {count} of the {part} of {}, at {span}{label}",
-                key_text(key)
-            )
+            format!("{lost}: {count} of the {part} of {}, at {span}{label}", key_text(key))
         }
         Effect::Keys { names } if names.is_empty() => {
             format!(
@@ -119,10 +87,8 @@ pub fn to_text(
             )
         }
         Effect::Keys { names } => {
-            let names: Vec<_> = names
-                .iter()
-                .map(|name| format!("\"{}\"", show::escaped(name)))
-                .collect();
+            let names: Vec<_> =
+                names.iter().map(|name| format!("\"{}\"", show::escaped(name))).collect();
             format!(
                 "{lost}: the latest state of the keys there, whose names read as {}",
                 names.join(", ")
@@ -139,23 +105,11 @@ pub fn to_text(
     format!("{at}: {problem}; {effect}")
 }
 
-pub fn to_json(
-    Finding {
-        at,
-        problem,
-        effect,
-    }: &Finding,
-) -> Value {
+pub fn to_json(Finding { at, problem, effect }: &Finding) -> Value {
     let mut object = match effect {
         Effect::Nothing => json!({"effect": "nothing"}),
         Effect::Mended => json!({"effect": "mended"}),
-        Effect::Entries {
-            key,
-            part,
-            positions,
-            label,
-            has_copy,
-        } => json!({
+        Effect::Entries { key, part, positions, label, has_copy } => json!({
             "effect": "entries", "db": key.db.index(), "key": Data::of(&key.name), "part": part,
             "first": positions.start, "last": positions.end - 1,
             "has_copy": has_copy, "label": label.as_deref().map(Data::of),

@@ -26,8 +26,7 @@ impl Selection {
 
     /// The databases of a store that are chosen.
     pub fn databases(&self) -> anyhow::Result<Vec<Db>> {
-        self.db
-            .map_or(Ok(Db::all().collect()), |index| Ok(vec![database(index)?]))
+        self.db.map_or(Ok(Db::all().collect()), |index| Ok(vec![database(index)?]))
     }
 }
 

@@ -43,11 +43,7 @@ pub fn size(bytes: u64) -> String {
 
 /// The two largest units, as in `3h 20m`.
 pub fn duration(ms: u64) -> String {
-    let exact = if ms < 1000 {
-        Duration::from_millis(ms)
-    } else {
-        Duration::from_secs(ms / 1000)
-    };
+    let exact = if ms < 1000 { Duration::from_millis(ms) } else { Duration::from_secs(ms / 1000) };
     let text = humantime::format_duration(exact).to_string();
     text.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }

@@ -9,26 +9,16 @@ pub const CREATE_GROUP: &str = "XGROUP CREATE @stream workers 0 MKSTREAM";
 pub const ADD_ENTRY: &str = "XADD @stream * job {new}";
 
 pub fn read_then_acknowledge((connections, depth): Shape) -> Phase {
-    let entry = Expect::Take {
-        first: 3,
-        count: 1,
-        receipt: Some(1),
-    };
+    let entry = Expect::Take { first: 3, count: 1, receipt: Some(1) };
     let crew = Crew::new(connections, depth)
-        .send(
-            "XREADGROUP GROUP workers worker COUNT 1 STREAMS @stream >",
-            entry,
-        )
+        .send("XREADGROUP GROUP workers worker COUNT 1 STREAMS @stream >", entry)
         .then("XACK @stream workers {receipt}", Expect::Integer(1));
     Phase::new("XREADGROUP+XACK", crew, Jobs::Outstanding)
 }
 
 pub fn workloads(scale: Scale) -> Vec<Workload> {
     let stream = |name, shape: Shape| {
-        let about = format!(
-            "1 KiB XADD, then XREADGROUP and XACK, {} x {}",
-            shape.0, shape.1
-        );
+        let about = format!("1 KiB XADD, then XREADGROUP and XACK, {} x {}", shape.0, shape.1);
         let phases = [
             brief(scale, shape, ADD_ENTRY, Expect::Success, 100_000),
             read_then_acknowledge(shape),
@@ -47,20 +37,14 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
         let crew = Crew::new(16, 4)
             .send(
                 "QCLAIM 1 @queue LEFT LEASE 600000",
-                Expect::Take {
-                    first: 2,
-                    count: 1,
-                    receipt: Some(1),
-                },
+                Expect::Take { first: 2, count: 1, receipt: Some(1) },
             )
             .then("QACK @queue {receipt}", Expect::Integer(1));
         let claim = Phase::new("QCLAIM+QACK", crew, share).within(scale.seconds(1.0));
         Workload {
             backlog: Some(backlog),
             cold,
-            on_peers: Some(vec![
-                move_then_remove((16, 4), share).within(scale.seconds(1.0)),
-            ]),
+            on_peers: Some(vec![move_then_remove((16, 4), share).within(scale.seconds(1.0))]),
             target: 2.0,
             ..Workload::new(Label::new("delivery", name, about), bytes, [claim])
         }

@@ -24,43 +24,13 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
     let (large_backlog, large_share) = shared_backlog(scale, 16 << 10, 65_536);
     let (job_backlog, job_share) = shared_backlog(scale, 4 << 10, 150_000);
     let indexed = scale.count(5_000_000);
-    let lookups = brief(
-        scale,
-        (16, 4),
-        "LINDEX @queue {n}",
-        Expect::VALUE,
-        1_000_000,
-    );
+    let lookups = brief(scale, (16, 4), "LINDEX @queue {n}", Expect::VALUE, 1_000_000);
 
     vec![
-        queue(
-            "pipelined",
-            "100 B RPUSH then LPOP, 16 x 32",
-            (16, 32),
-            1_000_000,
-        ),
-        queue(
-            "unpipelined",
-            "100 B RPUSH then LPOP, 50 x 1",
-            (50, 1),
-            100_000,
-        ),
-        pushes(
-            "one-client",
-            "100 B RPUSH, 1 x 1",
-            100,
-            (1, 1),
-            10_000,
-            1.25,
-        ),
-        pushes(
-            "push-16kb-json",
-            "16 KiB RPUSH of JSON, 16 x 4",
-            16 << 10,
-            (16, 4),
-            65_536,
-            3.0,
-        ),
+        queue("pipelined", "100 B RPUSH then LPOP, 16 x 32", (16, 32), 1_000_000),
+        queue("unpipelined", "100 B RPUSH then LPOP, 50 x 1", (50, 1), 100_000),
+        pushes("one-client", "100 B RPUSH, 1 x 1", 100, (1, 1), 10_000, 1.25),
+        pushes("push-16kb-json", "16 KiB RPUSH of JSON, 16 x 4", 16 << 10, (16, 4), 65_536, 3.0),
         Workload {
             content: Content::Random,
             ..pushes(

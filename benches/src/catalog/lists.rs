@@ -9,11 +9,7 @@ pub type Shape = (usize, usize);
 /// A phase whose job is one command, after which it is named.
 pub fn single((connections, depth): Shape, command: &str, expect: Expect, jobs: Jobs) -> Phase {
     let name = command.split(' ').next().unwrap_or_default();
-    Phase::new(
-        name,
-        Crew::new(connections, depth).send(command, expect),
-        jobs,
-    )
+    Phase::new(name, Crew::new(connections, depth).send(command, expect), jobs)
 }
 
 /// A phase that ends after `count` jobs or a second, both scaled.
@@ -22,12 +18,7 @@ pub fn brief(scale: Scale, shape: Shape, command: &str, expect: Expect, count: u
 }
 
 pub fn push(shape: Shape, count: u64) -> Phase {
-    single(
-        shape,
-        "RPUSH @queue {new}",
-        Expect::Success,
-        Jobs::Count(count),
-    )
+    single(shape, "RPUSH @queue {new}", Expect::Success, Jobs::Count(count))
 }
 
 pub fn pop(shape: Shape, jobs: Jobs) -> Phase {
@@ -36,10 +27,7 @@ pub fn pop(shape: Shape, jobs: Jobs) -> Phase {
 
 /// [`push`] for at most a second, then [`pop`] of all that was pushed.
 pub fn push_then_pop(scale: Scale, shape: Shape, count: u64) -> [Phase; 2] {
-    [
-        push(shape, scale.count(count)).within(scale.seconds(1.0)),
-        pop(shape, Jobs::Outstanding),
-    ]
+    [push(shape, scale.count(count)).within(scale.seconds(1.0)), pop(shape, Jobs::Outstanding)]
 }
 
 /// How many payloads of this size one command of [`fill`] or [`drain`] carries.
@@ -52,28 +40,14 @@ pub fn fill(payload_bytes: usize, count: u64) -> Phase {
     let bulk = bulk_count(payload_bytes);
     let command = format!("RPUSH @queue{}", " {new}".repeat(bulk));
     let depth = ((2 << 20) / (bulk * payload_bytes)).clamp(1, 64);
-    single(
-        (1, depth),
-        &command,
-        Expect::Success,
-        Jobs::Count(count.div_ceil(bulk as u64)),
-    )
+    single((1, depth), &command, Expect::Success, Jobs::Count(count.div_ceil(bulk as u64)))
 }
 
 /// Quickly takes all that [`fill`] pushed.
 pub fn drain(payload_bytes: usize) -> Phase {
     let count = bulk_count(payload_bytes);
-    let expect = Expect::Take {
-        first: 0,
-        count,
-        receipt: None,
-    };
-    single(
-        (4, 8),
-        &format!("LPOP @queue {count}"),
-        expect,
-        Jobs::Outstanding,
-    )
+    let expect = Expect::Take { first: 0, count, receipt: None };
+    single((4, 8), &format!("LPOP @queue {count}"), expect, Jobs::Outstanding)
 }
 
 /// The reliable queue: a job moves to a second list, and leaves it when it is done.

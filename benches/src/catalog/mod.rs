@@ -15,12 +15,7 @@ use crate::options::{RunOptions, Scale};
 
 /// The workloads that the user asked for, or `None` after listing them.
 pub fn choose(options: &RunOptions, scale: Scale) -> Result<Option<Vec<Workload>>> {
-    let groups = [
-        headline::workloads,
-        wide::workloads,
-        delivery::workloads,
-        types::workloads,
-    ];
+    let groups = [headline::workloads, wide::workloads, delivery::workloads, types::workloads];
     let workloads = groups.into_iter().flat_map(|group| group(scale));
     options.choose(workloads.collect(), |row| &row.label, &["headline"])
 }

@@ -23,18 +23,12 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
     // The first command runs on as many numbers as it has time for, and the others on the same.
     let family = |name, about: &str, bytes, commands: &[(&str, Expect)]| {
         let count = 100_000.min((160 << 20) / bytes as u64);
-        let phases = commands
-            .iter()
-            .enumerate()
-            .map(|(index, &(command, expect))| match index {
-                0 => brief(scale, SHAPE, command, expect, count),
-                _ => single(SHAPE, command, expect, Jobs::Again).picking(Pick::Shuffled),
-            });
+        let phases = commands.iter().enumerate().map(|(index, &(command, expect))| match index {
+            0 => brief(scale, SHAPE, command, expect, count),
+            _ => single(SHAPE, command, expect, Jobs::Again).picking(Pick::Shuffled),
+        });
         let label = Label::new("types", name, format!("{about}, 16 x 16"));
-        Workload {
-            length: None,
-            ..Workload::new(label, bytes, phases.collect::<Vec<_>>())
-        }
+        Workload { length: None, ..Workload::new(label, bytes, phases.collect::<Vec<_>>()) }
     };
     let strings = [
         ("SET @key:{n} {value}", ANY),
@@ -56,20 +50,14 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
             "counter",
             "100 counters",
             10,
-            &[
-                ("INCR @count:{n%100}", ANY),
-                ("HINCRBY @counts field{n%100} 1", ANY),
-            ],
+            &[("INCR @count:{n%100}", ANY), ("HINCRBY @counts field{n%100} 1", ANY)],
         ),
         family(
             "hash",
             "a small hash per job",
             100,
             &[
-                (
-                    "HSET @job:{n} data {value} status queued attempts 0",
-                    Expect::Integer(3),
-                ),
+                ("HSET @job:{n} data {value} status queued attempts 0", Expect::Integer(3)),
                 ("HGET @job:{n} data", Expect::VALUE),
                 ("HINCRBY @job:{n} attempts 1", ONE),
                 ("HGETALL @job:{n}", ANY),
@@ -116,11 +104,7 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
         Workload {
             length: None,
             ..Workload::new(
-                Label::new(
-                    "types",
-                    "pubsub",
-                    "100 B PUBLISH, 16 x 16, to one subscriber",
-                ),
+                Label::new("types", "pubsub", "100 B PUBLISH, 16 x 16, to one subscriber"),
                 100,
                 [publish],
             )
@@ -140,10 +124,7 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
                 "script-job",
                 "a script of seven commands",
                 100,
-                &[(
-                    "EVALSHA {script} 4 @queue @job:{n} @active @done {new} {n}",
-                    Expect::JOB,
-                )],
+                &[("EVALSHA {script} 4 @queue @job:{n} @active @done {new} {n}", Expect::JOB)],
             )
         },
     ]

@@ -6,27 +6,13 @@ use crate::load::{Crew, Expect, Jobs, Order, Phase, Pick};
 use crate::options::{Label, Scale, format_bytes};
 
 pub fn workloads(scale: Scale) -> Vec<Workload> {
-    [sizes, patterns, waits]
-        .into_iter()
-        .flat_map(|group| group(scale))
-        .collect()
+    [sizes, patterns, waits].into_iter().flat_map(|group| group(scale)).collect()
 }
 
 fn sizes(scale: Scale) -> Vec<Workload> {
     // The pairs lie either side of the likely offload thresholds.
-    const SIZES: [usize; 11] = [
-        10,
-        500,
-        1000,
-        1050,
-        2000,
-        2100,
-        4000,
-        4200,
-        64 << 10,
-        1 << 20,
-        10 << 20,
-    ];
+    const SIZES: [usize; 11] =
+        [10, 500, 1000, 1050, 2000, 2100, 4000, 4200, 64 << 10, 1 << 20, 10 << 20];
     let workloads = SIZES.map(|bytes| {
         let size = format_bytes(bytes as u64);
         let (connections, depth) = if bytes >= 1 << 20 { (4, 1) } else { (16, 4) };
@@ -34,11 +20,7 @@ fn sizes(scale: Scale) -> Vec<Workload> {
         // Few enough to fit the memory budget.
         let count = ((160 << 20) / bytes as u64).min(200_000);
         let phases = push_then_pop(scale, (connections, depth), count);
-        Workload::new(
-            Label::new("sizes", format!("size-{size}"), about),
-            bytes,
-            phases,
-        )
+        Workload::new(Label::new("sizes", format!("size-{size}"), about), bytes, phases)
     });
     workloads.into()
 }
@@ -49,13 +31,7 @@ fn patterns(scale: Scale) -> Vec<Workload> {
         Phase::new(name, crew, Jobs::Count(scale.count(count))).within(scale.seconds(1.0))
     };
     let stack = [
-        brief(
-            scale,
-            (16, 32),
-            "LPUSH @queue {new}",
-            Expect::Success,
-            500_000,
-        ),
+        brief(scale, (16, 32), "LPUSH @queue {new}", Expect::Success, 500_000),
         pop((16, 32), Jobs::Outstanding),
     ];
     let queues = scale.count(10_000);
@@ -66,12 +42,7 @@ fn patterns(scale: Scale) -> Vec<Workload> {
             Expect::Success,
             Jobs::Count(queues * 10),
         ),
-        single(
-            (16, 4),
-            "LPOP @queue:{n/10}",
-            Expect::JOB,
-            Jobs::Outstanding,
-        ),
+        single((16, 4), "LPOP @queue:{n/10}", Expect::JOB, Jobs::Outstanding),
     ];
     let hundreds = [
         brief(
@@ -84,11 +55,7 @@ fn patterns(scale: Scale) -> Vec<Workload> {
         single(
             (16, 1),
             "LPOP @queue 100",
-            Expect::Take {
-                first: 0,
-                count: 100,
-                receipt: None,
-            },
+            Expect::Take { first: 0, count: 100, receipt: None },
             Jobs::Outstanding,
         ),
     ];
@@ -100,10 +67,7 @@ fn patterns(scale: Scale) -> Vec<Workload> {
         scale,
         (16, 1),
         "LRANGE @queue {n} {n+99}",
-        Expect::Values {
-            first: 0,
-            count: 100,
-        },
+        Expect::Values { first: 0, count: 100 },
         100_000,
     );
     let transaction = Crew::new(16, 8)
@@ -120,10 +84,7 @@ fn patterns(scale: Scale) -> Vec<Workload> {
             ..Workload::new(label("stack", "100 B LPUSH then LPOP, 16 x 32"), 100, stack)
         },
         Workload::new(
-            label(
-                "steady",
-                "100 B RPUSH and LPOP on a nearly empty list, 16 x 32",
-            ),
+            label("steady", "100 B RPUSH and LPOP on a nearly empty list, 16 x 32"),
             100,
             [steady],
         ),
@@ -140,20 +101,12 @@ fn patterns(scale: Scale) -> Vec<Workload> {
             )
         },
         Workload::new(
-            label(
-                "count-pop",
-                "RPUSH then LPOP of 100 x 100 B at once, 16 x 1",
-            ),
+            label("count-pop", "RPUSH then LPOP of 100 x 100 B at once, 16 x 1"),
             100,
             hundreds,
         ),
         Workload {
-            read_back: Some(single(
-                (1, 1),
-                "LRANGE @log 0 -1",
-                Expect::Payloads,
-                Jobs::Count(1),
-            )),
+            read_back: Some(single((1, 1), "LRANGE @log 0 -1", Expect::Payloads, Jobs::Count(1))),
             length: None,
             ..Workload::new(
                 label("capped-log", "100 B LPUSH and LTRIM to 1,000, 16 x 16"),

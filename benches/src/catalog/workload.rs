@@ -61,50 +61,26 @@ impl Workload {
     }
 
     pub fn new_ledger(&self) -> Ledger {
-        let crews = self
-            .phases
-            .iter()
-            .chain(&self.backlog)
-            .map(|phase| &phase.crew);
-        let producers = crews
-            .filter(|crew| crew.pushes() > 0)
-            .map(|crew| crew.connections);
+        let crews = self.phases.iter().chain(&self.backlog).map(|phase| &phase.crew);
+        let producers = crews.filter(|crew| crew.pushes() > 0).map(|crew| crew.connections);
         Ledger::new(producers.max().unwrap_or(1), self.order)
     }
 
     /// Does what comes before the first round.
     pub fn prepare(&self, session: &mut Session) -> Result<()> {
-        self.script
-            .map(|source| session.load_script(source))
-            .transpose()?;
-        self.setup
-            .map(|command| session.call(command))
-            .transpose()?;
-        self.backlog
-            .as_ref()
-            .map(|phase| session.run(phase))
-            .transpose()?;
+        self.script.map(|source| session.load_script(source)).transpose()?;
+        self.setup.map(|command| session.call(command)).transpose()?;
+        self.backlog.as_ref().map(|phase| session.run(phase)).transpose()?;
         Ok(())
     }
 
     /// Runs one round. Gives a measurement for each of [`Self::line_names`].
     pub fn measure(&self, session: &mut Session, on_forebay: bool) -> Result<Vec<Measurement>> {
-        let phases = self
-            .on_peers
-            .as_ref()
-            .filter(|_| !on_forebay)
-            .unwrap_or(&self.phases);
-        let mut lines = phases
-            .iter()
-            .map(|phase| session.run(phase))
-            .collect::<Result<Vec<_>>>()?;
-        self.read_back
-            .as_ref()
-            .map(|phase| session.run(phase))
-            .transpose()?;
-        self.length
-            .map(|command| session.check_length(command))
-            .transpose()?;
+        let phases = self.on_peers.as_ref().filter(|_| !on_forebay).unwrap_or(&self.phases);
+        let mut lines =
+            phases.iter().map(|phase| session.run(phase)).collect::<Result<Vec<_>>>()?;
+        self.read_back.as_ref().map(|phase| session.run(phase)).transpose()?;
+        self.length.map(|command| session.check_length(command)).transpose()?;
         if self.has_total() {
             let mut total = lines[0].clone();
             lines[1..].iter().try_for_each(|next| total.chain(next))?;
@@ -119,15 +95,8 @@ impl Workload {
         if self.phases.len() == 1 {
             return vec![name.clone()];
         }
-        let phases = self
-            .phases
-            .iter()
-            .map(|phase| format!("{name} {}", phase.name));
-        self.has_total()
-            .then(|| name.clone())
-            .into_iter()
-            .chain(phases)
-            .collect()
+        let phases = self.phases.iter().map(|phase| format!("{name} {}", phase.name));
+        self.has_total().then(|| name.clone()).into_iter().chain(phases).collect()
     }
 
     fn has_total(&self) -> bool {

@@ -54,16 +54,9 @@ pub fn run(args: &Args) -> Result<()> {
     let mut report = Report::new([server.to_owned()])?;
     let mut table = Table::new(["row"].into_iter().chain(Samples::COLUMNS));
     let mut results = Vec::new();
-    for mut workload in workloads
-        .into_iter()
-        .take_while(|_| check_interrupt().is_ok())
-    {
+    for mut workload in workloads.into_iter().take_while(|_| check_interrupt().is_ok()) {
         args.adjust(&mut workload);
-        let caveat = if workload.cold {
-            " (not cold here: that takes a restart)"
-        } else {
-            ""
-        };
+        let caveat = if workload.cold { " (not cold here: that takes a restart)" } else { "" };
         eprintln!("{}{caveat}", workload.label.name);
         match measure(&workload, &endpoint, is_forebay, scale) {
             Err(error) => report.note_failure(&workload.label.name, &error, true),
@@ -75,23 +68,14 @@ pub fn run(args: &Args) -> Result<()> {
             }
         }
     }
-    report.publish(
-        "load",
-        &table.to_string(),
-        &results,
-        args.run.out.as_deref(),
-    )
+    report.publish("load", &table.to_string(), &results, args.run.out.as_deref())
 }
 
 impl Args {
     fn adjust(&self, workload: &mut Workload) {
         workload.payload_bytes = self.size.unwrap_or(workload.payload_bytes);
         workload.content = self.content.unwrap_or(workload.content);
-        for phase in workload
-            .phases
-            .iter_mut()
-            .chain(workload.on_peers.iter_mut().flatten())
-        {
+        for phase in workload.phases.iter_mut().chain(workload.on_peers.iter_mut().flatten()) {
             phase.crew.connections = self.connections.map_or(phase.crew.connections, usize::from);
             phase.crew.depth = self.depth.map_or(phase.crew.depth, usize::from);
             phase.rate = self.rate.or(phase.rate);
@@ -107,11 +91,7 @@ fn resolve(server: &str) -> Result<Endpoint> {
         .to_socket_addrs()
         .with_context(|| format!("cannot resolve {server:?} as HOST:PORT"))?
     {
-        let endpoint = Endpoint {
-            address,
-            password: password.clone(),
-            pid: None,
-        };
+        let endpoint = Endpoint { address, password: password.clone(), pid: None };
         outcome = Client::connect(&endpoint).map(|_| endpoint);
         if outcome.is_ok() {
             break;
@@ -128,27 +108,19 @@ fn measure(
 ) -> Result<Vec<Samples>> {
     let payloads = Payloads::generate(workload.content, workload.payload_bytes);
     let mut lines = vec![Samples::default(); workload.line_names().len()];
-    let (sessions, rounds_each) = if workload.backlog.is_some() {
-        (1, scale.rounds)
-    } else {
-        (scale.rounds, 1)
-    };
+    let (sessions, rounds_each) =
+        if workload.backlog.is_some() { (1, scale.rounds) } else { (scale.rounds, 1) };
     for _ in 0..sessions {
         let prefix = format!("forebay-bench:{:012x}:", fastrand::u64(..1 << 48));
-        let mut session = Session::new(
-            endpoint.clone(),
-            &prefix,
-            payloads.clone(),
-            workload.new_ledger(),
-        );
+        let mut session =
+            Session::new(endpoint.clone(), &prefix, payloads.clone(), workload.new_ledger());
         let outcome = workload.prepare(&mut session).and_then(|()| {
             (0..rounds_each)
                 .map(|_| workload.measure(&mut session, is_forebay))
                 .collect::<Result<Vec<_>>>()
         });
-        let cleaned = session
-            .delete_keys()
-            .with_context(|| format!("cannot delete the keys under {prefix}"));
+        let cleaned =
+            session.delete_keys().with_context(|| format!("cannot delete the keys under {prefix}"));
         for round in outcome? {
             for (samples, measurement) in lines.iter_mut().zip(&round) {
                 samples.0.push(measurement.into());

@@ -71,8 +71,7 @@ impl Samples {
     }
 
     pub fn rate_cell(&self) -> String {
-        self.rate()
-            .map_or_else(|| "failed".to_owned(), |rate| rate.to_string())
+        self.rate().map_or_else(|| "failed".to_owned(), |rate| rate.to_string())
     }
 
     pub fn cells(&self) -> impl Iterator<Item = String> {

@@ -87,11 +87,7 @@ impl<'a> Connection<'a> {
         for (number, arrival) in jobs {
             match self.jobs.get_mut(self.batch) {
                 Some(job) => (job.number, job.arrival) = (number, arrival),
-                None => self.jobs.push(Job {
-                    number,
-                    arrival,
-                    receipt: Vec::new(),
-                }),
+                None => self.jobs.push(Job { number, arrival, receipt: Vec::new() }),
             }
             self.batch += 1;
         }
@@ -128,11 +124,7 @@ impl<'a> Connection<'a> {
     }
 
     fn send_stage(&mut self, stage: usize, books: &mut Books<'a>) -> Result<()> {
-        self.awaited = Position {
-            stage,
-            job: 0,
-            step: 0,
-        };
+        self.awaited = Position { stage, job: 0, step: 0 };
         let outbox = &mut self.outbox;
         for job in &self.jobs[..self.batch] {
             for piece in self.stages[stage].iter().flat_map(|step| &step.pieces) {
@@ -149,11 +141,7 @@ impl<'a> Connection<'a> {
                         outbox.push_payload(&stamp, body);
                     }
                     Piece::Receipt => write_bulk(&mut outbox.encoded, &[&job.receipt]),
-                    Piece::Number {
-                        before,
-                        formula,
-                        after,
-                    } => {
+                    Piece::Number { before, formula, after } => {
                         let mut digits = itoa::Buffer::new();
                         let digits = digits.format(formula.apply(job.number));
                         write_bulk(
@@ -217,11 +205,9 @@ fn verify(
     match expect {
         Expect::Success => {}
         Expect::Integer(value) => ensure!(reply.integer(0)? == value, "expected {value}"),
-        Expect::Number => ensure!(
-            reply.integer(0)? == job.number as i64,
-            "expected {}",
-            job.number
-        ),
+        Expect::Number => {
+            ensure!(reply.integer(0)? == job.number as i64, "expected {}", job.number)
+        }
         Expect::Values { first, count } => {
             for (position, expected) in (first..first + count).zip(job.number..) {
                 let id = books.payloads.verify(reply.data(position)?)?;
@@ -233,11 +219,7 @@ fn verify(
                 books.payloads.verify(reply.data(position)?)?;
             }
         }
-        Expect::Take {
-            first,
-            count,
-            receipt,
-        } => {
+        Expect::Take { first, count, receipt } => {
             let is_empty = reply.leaves().all(|leaf| leaf == Leaf::Nil);
             ensure!(!is_empty, "jobs were lost: the queue is empty too early");
             for position in first..first + count {

@@ -44,12 +44,7 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(phase: &Phase, total: u64, seed: u64) -> Self {
-        let Phase {
-            pick,
-            rate,
-            time_limit,
-            ..
-        } = *phase;
+        let Phase { pick, rate, time_limit, .. } = *phase;
         Self {
             total,
             limit: total,
@@ -81,17 +76,11 @@ impl Schedule {
         let first = self.started;
         // At a fixed rate, the jobs that arrived in time are all done, however late.
         let next = self.arrival(first).unwrap_or(now);
-        if first > 0
-            && self
-                .time_limit
-                .is_some_and(|limit| next - self.origin >= limit)
-        {
+        if first > 0 && self.time_limit.is_some_and(|limit| next - self.origin >= limit) {
             self.limit = first;
         }
         let due = (first..self.limit).take(depth);
-        let count = due
-            .take_while(|&index| self.arrival(index).is_none_or(|at| at <= now))
-            .count();
+        let count = due.take_while(|&index| self.arrival(index).is_none_or(|at| at <= now)).count();
         self.started += count as u64;
         let schedule = &*self;
         (0..count).map(move |offset| {
@@ -115,30 +104,16 @@ pub fn drive(
     let mut books = books;
     let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
     let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-    epoll::add(
-        &epoll,
-        &timer,
-        EventData::new_u64(TIMER_TOKEN),
-        EventFlags::IN | EventFlags::ET,
-    )?;
+    epoll::add(&epoll, &timer, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)?;
 
     let (crew_size, has_followers) = (crew.sockets.len(), !followers.sockets.is_empty());
     let mut connections = Vec::new();
-    for (index, socket) in crew
-        .sockets
-        .into_iter()
-        .chain(followers.sockets)
-        .enumerate()
-    {
+    for (index, socket) in crew.sockets.into_iter().chain(followers.sockets).enumerate() {
         socket.set_nonblocking(true)?;
         let interest = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
         epoll::add(&epoll, &socket, EventData::new_u64(index as u64), interest)?;
         let follows = index >= crew_size;
-        let stages = if follows {
-            &followers.stages
-        } else {
-            &crew.stages
-        };
+        let stages = if follows { &followers.stages } else { &crew.stages };
         connections.push(Connection::new(
             socket,
             index,
@@ -196,11 +171,7 @@ pub fn drive(
         }
         drop(ready);
 
-        let undelivered = if has_followers {
-            books.ledger.outstanding()
-        } else {
-            0
-        };
+        let undelivered = if has_followers { books.ledger.outstanding() } else { 0 };
         if schedule.is_over() && idle.len() == crew_size && undelivered == 0 {
             break;
         }
@@ -224,20 +195,13 @@ pub fn drive(
         }
     }
     let usage = stopwatch.stop()?;
-    Ok(Measurement {
-        jobs: schedule.started,
-        usage,
-        latency_ns: books.latencies.nanoseconds,
-    })
+    Ok(Measurement { jobs: schedule.started, usage, latency_ns: books.latencies.nanoseconds })
 }
 
 fn set_timer(timer: &OwnedFd, delay: Duration) -> Result<()> {
     // A delay of zero would disarm it.
     let it_value = Timespec::try_from(delay.max(Duration::from_nanos(1)))?;
-    let once = Itimerspec {
-        it_interval: Timespec::default(),
-        it_value,
-    };
+    let once = Itimerspec { it_interval: Timespec::default(), it_value };
     time::timerfd_settime(timer, TimerfdTimerFlags::empty(), &once)?;
     Ok(())
 }

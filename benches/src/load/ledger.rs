@@ -25,12 +25,7 @@ pub struct Seen(Vec<Option<u64>>);
 impl Ledger {
     /// A ledger for at most `producers` connections that push at once.
     pub fn new(producers: usize, order: Order) -> Self {
-        Self {
-            order,
-            issued: vec![0; producers.max(1)],
-            taken: Vec::new(),
-            outstanding: 0,
-        }
+        Self { order, issued: vec![0; producers.max(1)], taken: Vec::new(), outstanding: 0 }
     }
 
     pub fn new_consumer(&self) -> Seen {
@@ -59,10 +54,7 @@ impl Ledger {
     pub fn take(&mut self, id: u64, seen: &mut Seen) -> Result<()> {
         let producers = self.issued.len() as u64;
         let (sequence, producer) = (id / producers, (id % producers) as usize);
-        ensure!(
-            sequence < self.issued[producer],
-            "job {id} was never pushed"
-        );
+        ensure!(sequence < self.issued[producer], "job {id} was never pushed");
 
         let (word, bit) = ((id / 64) as usize, 1 << (id % 64));
         if word >= self.taken.len() {
@@ -72,13 +64,11 @@ impl Ledger {
         self.taken[word] |= bit;
         self.outstanding -= 1;
 
-        let in_order = seen.0[producer]
-            .replace(sequence)
-            .is_none_or(|last| match self.order {
-                Order::Queue => sequence > last,
-                Order::Stack => sequence < last,
-                Order::Any => true,
-            });
+        let in_order = seen.0[producer].replace(sequence).is_none_or(|last| match self.order {
+            Order::Queue => sequence > last,
+            Order::Stack => sequence < last,
+            Order::Any => true,
+        });
         ensure!(in_order, "job {id} was delivered out of order");
         Ok(())
     }

@@ -18,10 +18,7 @@ impl Latencies {
     pub fn new(to_delivery: bool) -> Result<Self> {
         const HOUR_NS: u64 = 3_600_000_000_000;
         let nanoseconds = Histogram::new_with_bounds(1, HOUR_NS, 3)?;
-        Ok(Self {
-            nanoseconds,
-            push_times: to_delivery.then(Vec::new),
-        })
+        Ok(Self { nanoseconds, push_times: to_delivery.then(Vec::new) })
     }
 
     pub fn pushed(&mut self, id: u64, arrival: Instant) {
@@ -32,11 +29,7 @@ impl Latencies {
     }
 
     pub fn taken(&mut self, id: u64, now: Instant) {
-        if let Some(&pushed) = self
-            .push_times
-            .as_ref()
-            .and_then(|times| times.get(id as usize))
-        {
+        if let Some(&pushed) = self.push_times.as_ref().and_then(|times| times.get(id as usize)) {
             self.record(pushed, now);
         }
     }
@@ -48,8 +41,7 @@ impl Latencies {
     }
 
     fn record(&mut self, from: Instant, to: Instant) {
-        self.nanoseconds
-            .saturating_record((to - from).as_nanos() as u64);
+        self.nanoseconds.saturating_record((to - from).as_nanos() as u64);
     }
 }
 
@@ -73,9 +65,7 @@ impl Measurement {
 
     /// Adds a later phase that the same jobs went through.
     pub fn chain(&mut self, next: &Self) -> Result<()> {
-        self.usage = self
-            .usage
-            .plus(next.usage, self.jobs as f64 / next.jobs.max(1) as f64);
+        self.usage = self.usage.plus(next.usage, self.jobs as f64 / next.jobs.max(1) as f64);
         Ok(self.latency_ns.add(&next.latency_ns)?)
     }
 }

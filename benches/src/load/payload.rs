@@ -87,14 +87,9 @@ impl Payloads {
 
     /// The ID of `payload`, if every byte of it is right.
     pub fn verify(&self, payload: &[u8]) -> Result<u64> {
-        let (stamp, body) = payload
-            .split_first_chunk()
-            .context("corrupt payload: too short")?;
+        let (stamp, body) = payload.split_first_chunk().context("corrupt payload: too short")?;
         let id = parse_stamp(stamp).context("corrupt payload: it has no ID")?;
-        ensure!(
-            body == self.body(id),
-            "corrupt payload: job {id} has the wrong bytes"
-        );
+        ensure!(body == self.body(id), "corrupt payload: job {id} has the wrong bytes");
         Ok(id)
     }
 
@@ -172,18 +167,12 @@ mod tests {
     fn any_changed_missing_or_added_byte_is_caught() {
         let payloads = Payloads::generate(Content::Random, 100);
         let payload = payloads.to_vec(0xabc123);
-        assert_eq!(
-            (payload.len(), payloads.verify(&payload).unwrap()),
-            (100, 0xabc123)
-        );
+        assert_eq!((payload.len(), payloads.verify(&payload).unwrap()), (100, 0xabc123));
         for position in 0..payload.len() {
             for bit in 0..8 {
                 let mut damaged = payload.clone();
                 damaged[position] ^= 1 << bit;
-                assert!(
-                    payloads.verify(&damaged).is_err(),
-                    "byte {position}, bit {bit}"
-                );
+                assert!(payloads.verify(&damaged).is_err(), "byte {position}, bit {bit}");
             }
             assert!(payloads.verify(&payload[..position]).is_err());
         }

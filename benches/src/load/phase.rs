@@ -33,11 +33,7 @@ impl Expect {
     pub const JOB: Self = Self::job_at(0);
 
     pub const fn job_at(first: usize) -> Self {
-        Self::Take {
-            first,
-            count: 1,
-            receipt: None,
-        }
+        Self::Take { first, count: 1, receipt: None }
     }
 }
 
@@ -56,12 +52,7 @@ pub struct Crew {
 
 impl Crew {
     pub fn new(connections: usize, depth: usize) -> Self {
-        Self {
-            connections,
-            depth,
-            greeting: None,
-            stages: vec![Vec::new()],
-        }
+        Self { connections, depth, greeting: None, stages: vec![Vec::new()] }
     }
 
     /// Adds a command to the last stage. An empty one sends nothing and awaits a message.
@@ -81,21 +72,15 @@ impl Crew {
     /// How many payloads one job pushes.
     pub fn pushes(&self) -> u64 {
         let steps = self.stages.iter().flatten();
-        steps
-            .map(|(command, _)| command.matches("{new}").count() as u64)
-            .sum()
+        steps.map(|(command, _)| command.matches("{new}").count() as u64).sum()
     }
 
     /// How many payloads one job takes.
     pub fn takes(&self) -> u64 {
-        let counts = self
-            .stages
-            .iter()
-            .flatten()
-            .map(|(_, expect)| match expect {
-                Expect::Take { count, .. } => *count as u64,
-                _ => 0,
-            });
+        let counts = self.stages.iter().flatten().map(|(_, expect)| match expect {
+            Expect::Take { count, .. } => *count as u64,
+            _ => 0,
+        });
         counts.sum()
     }
 }
@@ -139,15 +124,7 @@ pub struct Phase {
 impl Phase {
     pub fn new(name: impl Into<String>, crew: Crew, jobs: Jobs) -> Self {
         let name = name.into();
-        Self {
-            name,
-            crew,
-            jobs,
-            pick: Pick::InTurn,
-            time_limit: None,
-            rate: None,
-            followers: None,
-        }
+        Self { name, crew, jobs, pick: Pick::InTurn, time_limit: None, rate: None, followers: None }
     }
 
     pub fn picking(self, pick: Pick) -> Self {
@@ -155,24 +132,15 @@ impl Phase {
     }
 
     pub fn within(self, limit: Duration) -> Self {
-        Self {
-            time_limit: Some(limit),
-            ..self
-        }
+        Self { time_limit: Some(limit), ..self }
     }
 
     pub fn at_rate(self, rate: f64) -> Self {
-        Self {
-            rate: Some(rate),
-            ..self
-        }
+        Self { rate: Some(rate), ..self }
     }
 
     pub fn followed_by(self, followers: Crew) -> Self {
-        Self {
-            followers: Some(followers),
-            ..self
-        }
+        Self { followers: Some(followers), ..self }
     }
 }
 
@@ -199,9 +167,7 @@ impl Pick {
 /// A permutation of the numbers of `bits` bits.
 fn scramble(mut number: u64, bits: u32, seed: u64) -> u64 {
     for _ in 0..3 {
-        number = number
-            .wrapping_add(seed)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        number = number.wrapping_add(seed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         number &= u64::MAX >> (64 - bits);
         number ^= number >> (bits / 2);
     }
@@ -215,9 +181,8 @@ mod tests {
     #[test]
     fn a_shuffle_gives_every_number_once() {
         for total in [1, 2, 5, 64, 1000] {
-            let mut numbers: Vec<_> = (0..total)
-                .map(|index| Pick::Shuffled.number(index, total, 7))
-                .collect();
+            let mut numbers: Vec<_> =
+                (0..total).map(|index| Pick::Shuffled.number(index, total, 7)).collect();
             assert!(total < 64 || !numbers.is_sorted());
             numbers.sort_unstable();
             assert_eq!(numbers, Vec::from_iter(0..total));

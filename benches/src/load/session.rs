@@ -60,11 +60,7 @@ impl Session {
             Jobs::Again => self.first_phase_jobs.unwrap_or(0),
         };
         self.phases_run += 1;
-        let followers = phase
-            .followers
-            .as_ref()
-            .map(|crew| self.connect(crew))
-            .transpose()?;
+        let followers = phase.followers.as_ref().map(|crew| self.connect(crew)).transpose()?;
         let teams = [self.connect(&phase.crew)?, followers.unwrap_or_default()];
         let books = Books {
             payloads: &self.payloads,
@@ -72,15 +68,9 @@ impl Session {
             latencies: Latencies::new(phase.followers.is_some())?,
         };
         let schedule = Schedule::new(phase, total, self.phases_run);
-        let mut measurement = drive(
-            teams,
-            phase.crew.depth,
-            schedule,
-            books,
-            self.endpoint.pid,
-            stop,
-        )
-        .with_context(|| format!("in phase {:?}", phase.name))?;
+        let mut measurement =
+            drive(teams, phase.crew.depth, schedule, books, self.endpoint.pid, stop)
+                .with_context(|| format!("in phase {:?}", phase.name))?;
         self.first_phase_jobs.get_or_insert(measurement.jobs);
         measurement.jobs *= phase.crew.pushes().max(phase.crew.takes()).max(1);
         Ok(measurement)
@@ -90,10 +80,7 @@ impl Session {
     pub fn check_length(&self, command: &str) -> Result<()> {
         let held = Client::connect(&self.endpoint)?.count(&self.expand(command))?;
         let expected = self.ledger.outstanding();
-        ensure!(
-            held == expected,
-            "jobs were lost or added: {command} is {held}, not {expected}"
-        );
+        ensure!(held == expected, "jobs were lost or added: {command} is {held}, not {expected}");
         Ok(())
     }
 
@@ -119,17 +106,14 @@ impl Session {
 
     /// Fills in the blanks of `command` that are the same for every job.
     pub fn expand(&self, command: &str) -> String {
-        command
-            .replace('@', &self.prefix)
-            .replace("{script}", &self.script_sha)
+        command.replace('@', &self.prefix).replace("{script}", &self.script_sha)
     }
 
     fn connect(&self, crew: &Crew) -> Result<Team> {
         let mut team = Team::default();
         for stage in &crew.stages {
-            let steps = stage
-                .iter()
-                .map(|(command, expect)| Step::compile(&self.expand(command), *expect));
+            let steps =
+                stage.iter().map(|(command, expect)| Step::compile(&self.expand(command), *expect));
             team.stages.push(steps.collect::<Result<_>>()?);
         }
         for _ in 0..crew.connections {

@@ -18,11 +18,7 @@ pub enum Piece {
     New,
     Value,
     Receipt,
-    Number {
-        before: String,
-        formula: Formula,
-        after: String,
-    },
+    Number { before: String, formula: Formula, after: String },
 }
 
 /// One command of a job.
@@ -48,11 +44,7 @@ impl Step {
         }
         pieces.push(Piece::Encoded(encoded));
         pieces.retain(|piece| !matches!(piece, Piece::Encoded(bytes) if bytes.is_empty()));
-        Ok(Self {
-            name,
-            pieces,
-            expect,
-        })
+        Ok(Self { name, pieces, expect })
     }
 }
 
@@ -67,11 +59,7 @@ fn parse_blank(word: &str) -> Result<Option<Piece>> {
         _ => {
             let (formula, after) = rest.split_once('}').context("no closing brace")?;
             let formula = Formula::parse(formula)?;
-            Piece::Number {
-                before: before.to_owned(),
-                formula,
-                after: after.to_owned(),
-            }
+            Piece::Number { before: before.to_owned(), formula, after: after.to_owned() }
         }
     }))
 }
@@ -85,19 +73,15 @@ impl Formula {
         let mut operands = text.split(OPERATORS);
         ensure!(operands.next() == Some("n"), "it does not start with n");
         let operators = text.chars().filter(|symbol| OPERATORS.contains(symbol));
-        let terms = operators
-            .zip(operands)
-            .map(|(symbol, operand)| Ok((symbol, operand.parse()?)));
+        let terms = operators.zip(operands).map(|(symbol, operand)| Ok((symbol, operand.parse()?)));
         Ok(Self(terms.collect::<Result<_>>()?))
     }
 
     pub fn apply(&self, number: u64) -> u64 {
-        self.0
-            .iter()
-            .fold(number, |number, &(operator, operand)| match operator {
-                '%' => number % operand,
-                '/' => number / operand,
-                _ => number + operand,
-            })
+        self.0.iter().fold(number, |number, &(operator, operand)| match operator {
+            '%' => number % operand,
+            '/' => number / operand,
+            _ => number + operand,
+        })
     }
 }

@@ -39,11 +39,7 @@ fn serve(mut socket: TcpStream, list: &Mutex<List>) {
 
 fn start(size: usize, producers: usize) -> (Session, Arc<Mutex<List>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = Endpoint {
-        address: listener.local_addr().unwrap(),
-        password: None,
-        pid: None,
-    };
+    let endpoint = Endpoint { address: listener.local_addr().unwrap(), password: None, pid: None };
     let list = Arc::new(Mutex::new(List::new()));
     let shared = Arc::clone(&list);
     thread::spawn(move || {
@@ -53,15 +49,7 @@ fn start(size: usize, producers: usize) -> (Session, Arc<Mutex<List>>) {
         }
     });
     let payloads = Payloads::generate(Content::Random, size);
-    (
-        Session::new(
-            endpoint,
-            "t:",
-            payloads,
-            Ledger::new(producers, Order::Queue),
-        ),
-        list,
-    )
+    (Session::new(endpoint, "t:", payloads, Ledger::new(producers, Order::Queue)), list)
 }
 
 fn push(connections: usize, depth: usize, count: u64) -> Phase {
@@ -70,11 +58,7 @@ fn push(connections: usize, depth: usize, count: u64) -> Phase {
 }
 
 fn pop(connections: usize) -> Phase {
-    Phase::new(
-        "pop",
-        Crew::new(connections, 4).send("LPOP @queue", Expect::JOB),
-        Jobs::Outstanding,
-    )
+    Phase::new("pop", Crew::new(connections, 4).send("LPOP @queue", Expect::JOB), Jobs::Outstanding)
 }
 
 fn fault_after(tamper: fn(&mut List)) -> String {
@@ -110,20 +94,12 @@ fn a_loss_among_jobs_that_are_not_read_back_is_caught() {
     let (mut session, list) = start(100, 1);
     session.run(&push(1, 4, 20)).unwrap();
     list.lock().unwrap().pop_back();
-    assert!(
-        session
-            .check_length("LLEN @queue")
-            .unwrap_err()
-            .to_string()
-            .contains("19, not 20")
-    );
+    assert!(session.check_length("LLEN @queue").unwrap_err().to_string().contains("19, not 20"));
 }
 
 #[test]
 fn a_fixed_rate_omits_no_job_that_the_server_was_too_slow_for() {
     let (mut session, _) = start(100, 1);
-    let phase = push(1, 1, u64::MAX)
-        .at_rate(1e6)
-        .within(Duration::from_nanos(499_500));
+    let phase = push(1, 1, u64::MAX).at_rate(1e6).within(Duration::from_nanos(499_500));
     assert_eq!(session.run(&phase).unwrap().latency_ns.len(), 500);
 }

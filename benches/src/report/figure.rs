@@ -23,12 +23,7 @@ pub struct Figure {
 
 impl Figure {
     pub fn new(name: impl Into<String>, value: f64, unit: &'static str) -> Self {
-        Self {
-            name: name.into(),
-            unit,
-            target: None,
-            rounds: vec![value],
-        }
+        Self { name: name.into(), unit, target: None, rounds: vec![value] }
     }
 
     pub fn mib(name: impl Into<String>, bytes: u64) -> Self {
@@ -36,17 +31,11 @@ impl Figure {
     }
 
     pub fn at_most(self, bound: f64) -> Self {
-        Self {
-            target: Some(Target::AtMost(bound)),
-            ..self
-        }
+        Self { target: Some(Target::AtMost(bound)), ..self }
     }
 
     pub fn at_least(self, bound: f64) -> Self {
-        Self {
-            target: Some(Target::AtLeast(bound)),
-            ..self
-        }
+        Self { target: Some(Target::AtLeast(bound)), ..self }
     }
 
     /// The measurement, the target and the verdict.
@@ -59,11 +48,7 @@ impl Figure {
             Some(Target::AtLeast(bound)) => ("at least", bound, summary.median >= bound),
         };
         let verdict = if is_met { "ok" } else { "MISSED" };
-        Some([
-            measured,
-            format!("{relation} {} {unit}", format_number(bound)),
-            verdict.to_owned(),
-        ])
+        Some([measured, format!("{relation} {} {unit}", format_number(bound)), verdict.to_owned()])
     }
 }
 
@@ -83,33 +68,22 @@ impl Figures {
     /// Adds one round's figures, and shows them as progress.
     pub fn add(&mut self, row: &str, server: &str, figures: Vec<Figure>) {
         for figure in figures {
-            eprintln!(
-                "  {}: {}",
-                figure.name,
-                figure.cells().unwrap_or_default().join("  ")
-            );
+            eprintln!("  {}: {}", figure.name, figure.cells().unwrap_or_default().join("  "));
             let earlier = (self.0.iter_mut()).find(|entry| {
                 entry.row == row && entry.server == server && entry.figure.name == figure.name
             });
             match earlier {
                 Some(entry) => entry.figure.rounds.extend(figure.rounds),
-                None => self.0.push(Entry {
-                    row: row.to_owned(),
-                    server: server.to_owned(),
-                    figure,
-                }),
+                None => {
+                    self.0.push(Entry { row: row.to_owned(), server: server.to_owned(), figure })
+                }
             }
         }
     }
 
     pub fn table(&self) -> Table {
         let mut table = Table::new(["row", "on", "figure", "measured", "target", "verdict"]);
-        for Entry {
-            row,
-            server,
-            figure,
-        } in &self.0
-        {
+        for Entry { row, server, figure } in &self.0 {
             let cells = figure.cells().unwrap_or_default();
             table.add([row, server, &figure.name].into_iter().chain(&cells));
         }

@@ -19,9 +19,7 @@ pub struct Table(comfy_table::Table);
 impl Table {
     pub fn new(header: impl IntoIterator<Item = impl ToString>) -> Self {
         let mut table = comfy_table::Table::new();
-        table
-            .load_preset(comfy_table::presets::ASCII_MARKDOWN)
-            .set_header(to_cells(header));
+        table.load_preset(comfy_table::presets::ASCII_MARKDOWN).set_header(to_cells(header));
         Self(table)
     }
 
@@ -54,14 +52,9 @@ pub struct Report {
 
 impl Report {
     pub fn new(servers: impl IntoIterator<Item = String>) -> Result<Self> {
-        let arguments = std::env::args_os()
-            .skip(1)
-            .map(|word| word.to_string_lossy().into_owned());
+        let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
         Ok(Self {
-            command: ["forebay-bench".to_owned()]
-                .into_iter()
-                .chain(arguments)
-                .collect(),
+            command: ["forebay-bench".to_owned()].into_iter().chain(arguments).collect(),
             machine: describe_machine()?,
             servers: servers.into_iter().collect(),
             failures: Vec::new(),
@@ -87,15 +80,8 @@ impl Report {
     ) -> Result<()> {
         let mut page = format!("{text}\n\n");
         let command = self.command.join(" ");
-        let facts = [&command, &self.machine]
-            .into_iter()
-            .chain(&self.servers)
-            .cloned();
-        for fact in facts.chain(
-            self.failures
-                .iter()
-                .map(|failure| format!("FAILED {failure}")),
-        ) {
+        let facts = [&command, &self.machine].into_iter().chain(&self.servers).cloned();
+        for fact in facts.chain(self.failures.iter().map(|failure| format!("FAILED {failure}"))) {
             // Indented, so that Markdown shows it as it is.
             page.extend(fact.lines().map(|line| format!("    {line}\n")));
         }
@@ -144,16 +130,7 @@ mod tests {
     fn numbers_are_easy_to_read() {
         assert_eq!(
             [0.0, 0.25, 2.5, 25.04, 999.0, 1000.0, -250.0, 1234567.8].map(format_number),
-            [
-                "0",
-                "0.250",
-                "2.50",
-                "25.0",
-                "999",
-                "1,000",
-                "-250",
-                "1,234,568"
-            ]
+            ["0", "0.250", "2.50", "25.0", "999", "1,000", "-250", "1,234,568"]
         );
     }
 }

@@ -48,10 +48,7 @@ mod tests {
         assert_eq!(median([]), None);
         assert_eq!(median([9.0, 1.0, 2.0]), Some(2.0));
         assert_eq!(median([9.0, 1.0, 2.0, 4.0]), Some(3.0));
-        assert_eq!(
-            Summary::of([1100.0, 900.0, 1000.0]).unwrap().to_string(),
-            "1,000 ±10%"
-        );
+        assert_eq!(Summary::of([1100.0, 900.0, 1000.0]).unwrap().to_string(), "1,000 ±10%");
         assert_eq!(Summary::of([5.0]).unwrap().to_string(), "5.00");
     }
 }

@@ -74,9 +74,7 @@ impl Client {
     pub fn run(&mut self, line: &str) -> Result<Vec<String>> {
         let words: Vec<_> = line.split_whitespace().collect();
         let values = self.call(&words).with_context(|| line.to_owned())?;
-        let texts = values
-            .iter()
-            .map(|value| String::from_utf8_lossy(value).into_owned());
+        let texts = values.iter().map(|value| String::from_utf8_lossy(value).into_owned());
         Ok(texts.collect())
     }
 
@@ -88,9 +86,7 @@ impl Client {
     /// One field of `INFO`.
     pub fn info(&mut self, field: &str) -> Result<Option<String>> {
         let info = self.run("INFO")?.concat();
-        let value = info
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        let value = info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         Ok(value.map(str::to_owned))
     }
 }

@@ -113,10 +113,7 @@ impl Parser {
                 _ => bail!("the server does not speak RESP"),
             }
         }
-        Ok(Some(Reply {
-            wire: &input[..at],
-            spans: &self.spans,
-        }))
+        Ok(Some(Reply { wire: &input[..at], spans: &self.spans }))
     }
 }
 
@@ -130,9 +127,7 @@ fn printable(bytes: &[u8]) -> String {
 }
 
 fn parse_integer(digits: &[u8]) -> Result<i64> {
-    let number = str::from_utf8(digits)
-        .ok()
-        .and_then(|text| text.parse().ok());
+    let number = str::from_utf8(digits).ok().and_then(|text| text.parse().ok());
     number.context("expected an integer")
 }
 
@@ -152,12 +147,7 @@ mod tests {
         assert_eq!(reply.wire_bytes(), whole);
         assert_eq!(
             reply.leaves().collect::<Vec<_>>(),
-            [
-                Leaf::Data(b"\r\n"),
-                Leaf::Data(b"7"),
-                Leaf::Nil,
-                Leaf::Error(b"ERR no")
-            ]
+            [Leaf::Data(b"\r\n"), Leaf::Data(b"7"), Leaf::Nil, Leaf::Error(b"ERR no")]
         );
         assert!(reply.check().is_err());
     }

@@ -37,10 +37,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(fsync: Fsync, maxmemory: &str) -> Self {
-        Self {
-            fsync,
-            forebay: vec![("maxmemory", maxmemory.to_owned())],
-        }
+        Self { fsync, forebay: vec![("maxmemory", maxmemory.to_owned())] }
     }
 }
 
@@ -61,11 +58,8 @@ impl Product {
     }
 
     pub fn describe(&self) -> String {
-        let flags: String = self
-            .flags
-            .iter()
-            .map(|(name, value)| format!(" --{name} {value}"))
-            .collect();
+        let flags: String =
+            self.flags.iter().map(|(name, value)| format!(" --{name} {value}")).collect();
         format!("{}: {}{flags}", self.name, self.version)
     }
 
@@ -75,12 +69,7 @@ impl Product {
         match self.family {
             Family::Forebay => {
                 flags.insert("appendfsync", fsync);
-                flags.extend(
-                    settings
-                        .forebay
-                        .iter()
-                        .map(|(name, value)| (*name, value.as_str())),
-                );
+                flags.extend(settings.forebay.iter().map(|(name, value)| (*name, value.as_str())));
             }
             Family::Redis => {
                 flags.extend([("appendonly", "yes"), ("appendfsync", fsync), ("save", "")])
@@ -89,11 +78,7 @@ impl Product {
                 // Without the sync, its log reaches the kernel and is never synced on a timer.
                 (
                     "rocksdb.write_options.sync",
-                    if settings.fsync == Fsync::Always {
-                        "yes"
-                    } else {
-                        "no"
-                    },
+                    if settings.fsync == Fsync::Always { "yes" } else { "no" },
                 ),
                 ("rocksdb.enable_blob_files", "yes"),
                 // A worker waits for its sync, so only other workers' writes can share it.
@@ -101,11 +86,7 @@ impl Product {
                 ("log-dir", "stdout"),
             ]),
         }
-        flags.extend(
-            self.flags
-                .iter()
-                .map(|(name, value)| (name.as_str(), value.as_str())),
-        );
+        flags.extend(self.flags.iter().map(|(name, value)| (name.as_str(), value.as_str())));
 
         let mut command = Command::new(&self.binary);
         command.arg("--dir").arg(dir);

@@ -60,12 +60,9 @@ impl ServerOptions {
             }
         }
         for variant in &self.variant {
-            let (name, flags) = variant
-                .split_once(':')
-                .context("a variant is NAME:FLAG=VALUE,...")?;
-            let is_plain = name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            let (name, flags) =
+                variant.split_once(':').context("a variant is NAME:FLAG=VALUE,...")?;
+            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
             ensure!(
                 is_plain && !name.is_empty(),
                 "a variant's name has letters, digits, '-', '_' and '.'"
@@ -74,10 +71,9 @@ impl ServerOptions {
                 products.iter().all(|product| product.name != name),
                 "two servers are named {name}"
             );
-            products.push(self.forebay(
-                name,
-                flags.split(',').map(parse_flag).collect::<Result<_>>()?,
-            )?);
+            products.push(
+                self.forebay(name, flags.split(',').map(parse_flag).collect::<Result<_>>()?)?,
+            );
         }
         Ok(products)
     }
@@ -110,29 +106,20 @@ impl ServerOptions {
             .iter()
             .flat_map(|dir| [dir.join(name).join("bin"), dir.join("bin"), dir.clone()]);
         let path = env::var_os("PATH").unwrap_or_default();
-        let mut candidates = given
-            .chain(env::split_paths(&path))
-            .map(|dir| dir.join(program));
+        let mut candidates = given.chain(env::split_paths(&path)).map(|dir| dir.join(program));
         (candidates.find(|candidate| candidate.is_file()))
             .with_context(|| format!("{program} is neither on PATH nor under --peers"))
     }
 
     fn forebay(&self, name: &str, mut flags: Vec<(String, String)>) -> Result<Product> {
         let own_binary = flags.extract_if(.., |(flag, _)| flag == "binary").last();
-        let binary = match own_binary
-            .map(|(_, path)| path.into())
-            .or_else(|| self.forebay.clone())
+        let binary = match own_binary.map(|(_, path)| path.into()).or_else(|| self.forebay.clone())
         {
             Some(path) => path,
             None => env::current_exe()?.with_file_name("forebay"),
         };
-        identify(
-            name,
-            Family::Forebay,
-            binary,
-            [self.set.clone(), flags].concat(),
-        )
-        .context("no forebay to run (build the whole workspace, or give --forebay)")
+        identify(name, Family::Forebay, binary, [self.set.clone(), flags].concat())
+            .context("no forebay to run (build the whole workspace, or give --forebay)")
     }
 }
 
@@ -142,21 +129,12 @@ fn identify(
     binary: PathBuf,
     flags: Vec<(String, String)>,
 ) -> Result<Product> {
-    let version = run_program(Command::new(&binary).arg("--version"))?
-        .trim()
-        .to_owned();
-    Ok(Product {
-        name: name.to_owned(),
-        family,
-        binary,
-        version,
-        flags,
-    })
+    let version = run_program(Command::new(&binary).arg("--version"))?.trim().to_owned();
+    Ok(Product { name: name.to_owned(), family, binary, version, flags })
 }
 
 fn parse_flag(text: &str) -> Result<(String, String)> {
-    let (name, value) = text
-        .split_once('=')
-        .with_context(|| format!("{text:?} is not FLAG=VALUE"))?;
+    let (name, value) =
+        text.split_once('=').with_context(|| format!("{text:?} is not FLAG=VALUE"))?;
     Ok((name.trim_start_matches('-').to_owned(), value.to_owned()))
 }

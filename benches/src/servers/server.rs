@@ -52,9 +52,7 @@ impl Server {
             is_stopped: false,
             _folder: folder,
         };
-        server
-            .await_answer()
-            .map_err(|error| server.explain(error))?;
+        server.await_answer().map_err(|error| server.explain(error))?;
         Ok(server)
     }
 
@@ -68,9 +66,7 @@ impl Server {
 
     /// The highest RSS since the first start.
     pub fn peak_rss_bytes(&self) -> Result<u64> {
-        Ok(self
-            .earlier_peak_bytes
-            .max(system::peak_rss_bytes(self.pid())?))
+        Ok(self.earlier_peak_bytes.max(system::peak_rss_bytes(self.pid())?))
     }
 
     /// Signals the server and its children, such as the one in which Redis rewrites its log.
@@ -94,12 +90,8 @@ impl Server {
         system::evict(&self.data)?;
 
         let start = Instant::now();
-        (self.child, self.endpoint) = spawn(
-            &self.product,
-            &self.settings,
-            &self.data,
-            self.log.as_file(),
-        )?;
+        (self.child, self.endpoint) =
+            spawn(&self.product, &self.settings, &self.data, self.log.as_file())?;
         self.is_stopped = false;
         self.await_answer()?;
         session.endpoint = self.endpoint.clone();
@@ -133,10 +125,7 @@ impl Server {
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<_> = log.lines().collect();
         let tail = lines[lines.len().saturating_sub(8)..].join("\n");
-        anyhow!(
-            "{error:#}; {} ended with {status}:\n{tail}",
-            self.product.name
-        )
+        anyhow!("{error:#}; {} ended with {status}:\n{tail}", self.product.name)
     }
 
     fn await_answer(&mut self) -> Result<()> {
@@ -147,15 +136,9 @@ impl Server {
             client = Client::connect(&self.endpoint).ok();
             Ok(client.is_some())
         })?;
-        let pid = client
-            .context("the server does not answer")?
-            .info("process_id")?;
+        let pid = client.context("the server does not answer")?.info("process_id")?;
         let is_ours = pid.is_none_or(|pid| pid == self.pid().to_string());
-        ensure!(
-            is_ours,
-            "another server took port {}",
-            self.endpoint.address.port()
-        );
+        ensure!(is_ours, "another server took port {}", self.endpoint.address.port());
         Ok(())
     }
 }
@@ -168,19 +151,10 @@ fn spawn(
 ) -> Result<(Child, Endpoint)> {
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
     let mut command = product.command(settings, address.port(), data);
-    command
-        .stdin(Stdio::null())
-        .stdout(log.try_clone()?)
-        .stderr(log.try_clone()?)
-        .process_group(0);
-    let child = command
-        .spawn()
-        .with_context(|| format!("cannot run {}", product.binary.display()))?;
-    let endpoint = Endpoint {
-        address,
-        password: None,
-        pid: Some(child.id()),
-    };
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
+    let child =
+        command.spawn().with_context(|| format!("cannot run {}", product.binary.display()))?;
+    let endpoint = Endpoint { address, password: None, pid: Some(child.id()) };
     Ok((child, endpoint))
 }
 

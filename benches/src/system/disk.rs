@@ -15,10 +15,8 @@ use super::run_program;
 /// A new folder under `parent`, deleted when dropped.
 pub fn scratch_folder(parent: &Path) -> Result<TempDir> {
     const TMPFS_MAGIC: u32 = 0x0102_1994;
-    let folder = (tempfile::Builder::new()
-        .prefix("forebay-bench-")
-        .tempdir_in(parent))
-    .with_context(|| format!("cannot create a folder in {}", parent.display()))?;
+    let folder = (tempfile::Builder::new().prefix("forebay-bench-").tempdir_in(parent))
+        .with_context(|| format!("cannot create a folder in {}", parent.display()))?;
     ensure!(
         statfs(parent)?.f_type as u32 != TMPFS_MAGIC,
         "{} is in RAM, where a sync costs nothing: give --dir a folder on a disk",
@@ -29,10 +27,7 @@ pub fn scratch_folder(parent: &Path) -> Result<TempDir> {
 
 /// The space that the files under `folder` take, holes excluded.
 pub fn disk_bytes(folder: &Path) -> Result<u64> {
-    Ok(files_under(folder)?
-        .iter()
-        .map(|(_, metadata)| metadata.blocks() * 512)
-        .sum())
+    Ok(files_under(folder)?.iter().map(|(_, metadata)| metadata.blocks() * 512).sum())
 }
 
 /// How much of the files under `folder` is in the page cache, if `fincore` can tell.
@@ -45,10 +40,7 @@ pub fn cached_bytes(folder: &Path) -> Result<Option<u64>> {
         return Ok(None);
     };
     let sizes = String::from_utf8(output.stdout)?;
-    Ok(sizes
-        .split_whitespace()
-        .map(|size| size.parse::<u64>().ok())
-        .sum())
+    Ok(sizes.split_whitespace().map(|size| size.parse::<u64>().ok()).sum())
 }
 
 /// Writes out all that is dirty, so that it does not slow the next measurement.
@@ -100,21 +92,9 @@ impl LoopMount {
         let (image, path) = (folder.path().join("image"), folder.path().join("mount"));
         File::create(&image)?.set_len(bytes)?;
         fs::create_dir(&path)?;
-        run_program(
-            Command::new("mkfs.ext4")
-                .args(["-q", "-b", "4096", "-m", "0"])
-                .arg(&image),
-        )?;
-        run_program(
-            Command::new("mount")
-                .args(["-o", "loop"])
-                .arg(&image)
-                .arg(&path),
-        )?;
-        Ok(Self {
-            path,
-            _folder: folder,
-        })
+        run_program(Command::new("mkfs.ext4").args(["-q", "-b", "4096", "-m", "0"]).arg(&image))?;
+        run_program(Command::new("mount").args(["-o", "loop"]).arg(&image).arg(&path))?;
+        Ok(Self { path, _folder: folder })
     }
 }
 

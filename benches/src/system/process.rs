@@ -43,11 +43,7 @@ pub struct Stopwatch {
 
 impl Stopwatch {
     pub fn start(server_pid: Option<u32>) -> Result<Self> {
-        Ok(Self {
-            server_pid,
-            before: read_counters(server_pid, 0.0)?,
-            start: Instant::now(),
-        })
+        Ok(Self { server_pid, before: read_counters(server_pid, 0.0)?, start: Instant::now() })
     }
 
     pub fn stop(self) -> Result<Usage> {
@@ -93,9 +89,7 @@ pub fn written_bytes(pid: u32) -> Result<u64> {
 
 pub fn describe_machine() -> Result<String> {
     let cpuinfo = read("/proc/cpuinfo")?;
-    let model = cpuinfo
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     Ok(format!(
         "{} x {}, {} GiB of RAM, Linux {}",
         std::thread::available_parallelism()?,
@@ -108,39 +102,22 @@ pub fn describe_machine() -> Result<String> {
 /// Allows as many connections as the system permits, here and in the servers started later.
 pub fn raise_file_limit() -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    )?)
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
 /// Runs a program to its end and returns what it printed.
 pub fn run_program(command: &mut Command) -> Result<String> {
     let name = command.get_program().to_owned();
-    let output = command
-        .output()
-        .with_context(|| format!("cannot run {}", name.display()))?;
+    let output = command.output().with_context(|| format!("cannot run {}", name.display()))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{} failed: {}",
-        name.display(),
-        complaint.trim()
-    );
+    ensure!(output.status.success(), "{} failed: {}", name.display(), complaint.trim());
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn number_after(path: &str, label: &str) -> Result<u64> {
     let text = read(path)?;
-    let number = text
-        .lines()
-        .find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
-    Ok(number
-        .with_context(|| format!("{path} has no {label}"))?
-        .parse()?)
+    let number = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
+    Ok(number.with_context(|| format!("{path} has no {label}"))?.parse()?)
 }
 
 fn read(path: &str) -> Result<String> {

@@ -30,10 +30,7 @@ const SEGMENTS_PER_RELUCTANCE: u64 = 1024;
 /// journal after one may be longer too.
 #[inline]
 pub(super) fn debt(ledger: &Ledger, books: &Books) -> u64 {
-    let (work, full_bytes) = (
-        ledger.work().since(books.checkpointed),
-        books.manifest.full_bytes,
-    );
+    let (work, full_bytes) = (ledger.work().since(books.checkpointed), books.manifest.full_bytes);
     // Each full segment of journal must be given back before the next is filled.
     if work.journal_bytes >= ledger.hot.segment_bytes && books.room.is_critical(ledger) {
         return DEBT_MAX;
@@ -98,21 +95,11 @@ impl Checkpointer {
             return run.capture(shared).map(|()| true);
         }
         run.publish(shared)?;
-        let Some(Run {
-            manifest,
-            work,
-            garbage,
-            request,
-            ..
-        }) = self.run.take()
-        else {
+        let Some(Run { manifest, work, garbage, request, .. }) = self.run.take() else {
             return Ok(true);
         };
         shared.background.starved.store(false, Ordering::Relaxed);
-        shared
-            .background
-            .checkpointing
-            .store(false, Ordering::Relaxed);
+        shared.background.checkpointing.store(false, Ordering::Relaxed);
         let number = manifest.checkpoint_number;
         self.last_took_ms = (shared.clock)().saturating_sub(manifest.time_ms);
         let old = shared.lock().between(&mut Attempt::default(), |txn| {
@@ -120,9 +107,7 @@ impl Checkpointer {
             std::mem::replace(&mut txn.books.manifest, manifest)
         });
         if old.checkpoint_number != number {
-            shared
-                .directory
-                .remove(FileName::Checkpoint(old.checkpoint_number))?;
+            shared.directory.remove(FileName::Checkpoint(old.checkpoint_number))?;
         }
         count(&shared.directory.counters.checkpoints, 1);
         if !shared.state.lock().books.is_importing {
@@ -160,11 +145,7 @@ fn is_due(shared: &Shared, reclaimer: &Reclaimer, last_took_ms: u64) -> bool {
     // Each checkpoint may leave a small cold segment, so a store with many takes fewer.
     let reluctance = 1 + ledger.liveness.accounts().len() as u64 / SEGMENTS_PER_RELUCTANCE;
     let need = Need::of(&books.room, ledger);
-    let prompt_segments = if need == Need::Ordinary {
-        PROMPT_SEGMENTS * reluctance
-    } else {
-        1
-    };
+    let prompt_segments = if need == Need::Ordinary { PROMPT_SEGMENTS * reluctance } else { 1 };
     let dead_bytes = reclaimer.dead_bytes(ledger);
     let would_free = || {
         dead_bytes > 0 || is_bloated(&state) || !reclaimer.choose_sparse(ledger, need).is_empty()
@@ -177,33 +158,21 @@ fn is_due(shared: &Shared, reclaimer: &Reclaimer, last_took_ms: u64) -> bool {
 fn begin(shared: &Shared, reclaimer: &Reclaimer, request: u64) -> Result<Run> {
     let (last, segment_bytes, is_bloated) = {
         let state = shared.state.lock();
-        (
-            state.books.manifest.clone(),
-            state.ledger.hot.segment_bytes,
-            is_bloated(&state),
-        )
+        (state.books.manifest.clone(), state.ledger.hot.segment_bytes, is_bloated(&state))
     };
     let may_extend = last.checkpoint_number > 0
         && !is_bloated
         && last.checkpoint_bytes < 2 * last.full_bytes + segment_bytes / 4;
-    let resumed = if may_extend {
-        CheckpointWriter::resume(&shared.directory, &last)?
-    } else {
-        None
-    };
+    let resumed =
+        if may_extend { CheckpointWriter::resume(&shared.directory, &last)? } else { None };
     let full = resumed.is_none();
     let create = || CheckpointWriter::create(&shared.directory, last.checkpoint_number + 1);
     let writer = resumed.map_or_else(|| shared.journal.spares.ballast.spend_on(create), Ok)?;
-    shared
-        .background
-        .checkpointing
-        .store(true, Ordering::Relaxed);
+    shared.background.checkpointing.store(true, Ordering::Relaxed);
 
     let cut = |txn: &mut Txn| {
         let ledger = &mut *txn.pager.ledger;
-        let journal_start = ledger
-            .hot
-            .seal(shared.journal.synced(), true, &mut ledger.liveness);
+        let journal_start = ledger.hot.seal(shared.journal.synced(), true, &mut ledger.liveness);
         let need = Need::of(&txn.books.room, ledger);
         ledger.cold.roll();
         let garbage = reclaimer.collect(ledger, std::mem::take(&mut txn.books.pin), need);
@@ -221,25 +190,13 @@ fn begin(shared: &Shared, reclaimer: &Reclaimer, request: u64) -> Result<Run> {
     };
     let (manifest, work, garbage) = shared.lock().between(&mut Attempt::default(), cut);
     shared.background.wake(Job::Journal);
-    Ok(Run {
-        writer,
-        manifest,
-        work,
-        garbage,
-        captured: false,
-        unwritten: Vec::new(),
-        request,
-    })
+    Ok(Run { writer, manifest, work, garbage, captured: false, unwritten: Vec::new(), request })
 }
 
 impl Run {
     fn capture(&mut self, shared: &Shared) -> Result<()> {
         if self.unwritten.len() >= WRITE_BYTES {
-            shared
-                .journal
-                .spares
-                .ballast
-                .spend_on(|| self.writer.append(&self.unwritten))?;
+            shared.journal.spares.ballast.spend_on(|| self.writer.append(&self.unwritten))?;
             self.unwritten.clear();
         }
         shared.lock().between(&mut Attempt::default(), |txn| {

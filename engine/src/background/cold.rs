@@ -11,10 +11,7 @@ use crate::log::SegmentId;
 pub(super) fn step(shared: &Shared) -> Result<Duration> {
     let wrote = write_batch(shared, SegmentId(u64::MAX))?;
     let state = shared.state.lock();
-    let spilling = state
-        .books
-        .memory
-        .is_congested(state.keyspace.heap_bytes(), 0);
+    let spilling = state.books.memory.is_congested(state.keyspace.heap_bytes(), 0);
     Ok(if wrote || spilling { AT_ONCE } else { TICK })
 }
 
@@ -42,30 +39,21 @@ fn write_batch(shared: &Shared, limit: SegmentId) -> Result<bool> {
             state.ledger.cold.spilled_bytes as usize > state.books.memory.unwritten_share() * 3 / 4;
         (
             state.ledger.cold.peek(limit),
-            if behind && shared.threads {
-                0
-            } else {
-                state.books.options.compression
-            },
+            if behind && shared.threads { 0 } else { state.books.options.compression },
         )
     };
     let written = shared.guard(writer.write(&batch, level));
     if !batch.is_empty() {
-        shared.background.starved.store(
-            matches!(written, Err(Error::DiskFull(_))),
-            Ordering::Relaxed,
-        );
+        shared
+            .background
+            .starved
+            .store(matches!(written, Err(Error::DiskFull(_))), Ordering::Relaxed);
     }
     // The end of this turn with the lock spills more, or lets writers go on.
     shared.lock().between(&mut Default::default(), |txn| {
         let ledger = &mut *txn.pager.ledger;
-        ledger
-            .cold
-            .mark_written(if written.is_ok() { batch.len() } else { 0 });
-        writer
-            .finished
-            .drain(..)
-            .for_each(|(id, bytes)| ledger.liveness.set_file_bytes(id, bytes));
+        ledger.cold.mark_written(if written.is_ok() { batch.len() } else { 0 });
+        writer.finished.drain(..).for_each(|(id, bytes)| ledger.liveness.set_file_bytes(id, bytes));
     });
     written.map(|()| !batch.is_empty())
 }

@@ -46,14 +46,8 @@ pub enum Job {
 
 impl Job {
     /// Every job.
-    pub const ALL: [Self; 6] = [
-        Self::Journal,
-        Self::Cold,
-        Self::Storage,
-        Self::Space,
-        Self::Timers,
-        Self::Opener,
-    ];
+    pub const ALL: [Self; 6] =
+        [Self::Journal, Self::Cold, Self::Storage, Self::Space, Self::Timers, Self::Opener];
 
     /// Does one step, and says how long the next can wait. Any error has stopped the engine.
     pub(crate) fn step(self, shared: &Shared) -> Result<Duration> {
@@ -130,12 +124,7 @@ impl Storage {
             false => self.reclaimer.step(shared)?,
         };
         let compacting = self.reclaimer.is_compacting();
-        if shared
-            .background
-            .compacting
-            .swap(compacting, Ordering::Relaxed)
-            != compacting
-        {
+        if shared.background.compacting.swap(compacting, Ordering::Relaxed) != compacting {
             // The end of a turn with the lock decides anew whether writers must wait.
             drop(shared.lock());
         }
@@ -188,11 +177,7 @@ impl Background {
     /// must wait for them.
     #[inline]
     pub fn review(&self, state: &mut State) -> bool {
-        let State {
-            keyspace,
-            ledger,
-            books,
-        } = state;
+        let State { keyspace, ledger, books } = state;
         if std::mem::take(&mut books.timers_due) {
             self.wake(Job::Timers);
         }
@@ -210,9 +195,7 @@ impl Background {
             self.wake(Job::Storage);
         }
         let behind = debt >= checkpoint::DEBT_MAX
-            || books
-                .memory
-                .is_congested(keyspace.heap_bytes(), ledger.cold.spilled_bytes);
+            || books.memory.is_congested(keyspace.heap_bytes(), ledger.cold.spilled_bytes);
         behind && !starved
             || self.compacting.load(Ordering::Relaxed) && books.room.is_critical(ledger)
     }

@@ -125,14 +125,11 @@ impl Reclaimer {
         sparse.sort_by_key(|(_, account)| {
             u128::from(account.live_bytes) * 1024 / u128::from(account.held_bytes.max(1))
         });
-        let needed = sparse
-            .into_iter()
-            .take(SPARSE_MAX)
-            .take_while(|(_, account)| {
-                let needed = waste > tolerated * 3 / 4;
-                waste -= account.wasted_bytes();
-                needed
-            });
+        let needed = sparse.into_iter().take(SPARSE_MAX).take_while(|(_, account)| {
+            let needed = waste > tolerated * 3 / 4;
+            waste -= account.wasted_bytes();
+            needed
+        });
         needed.map(|(id, _)| id).collect()
     }
 
@@ -145,9 +142,7 @@ impl Reclaimer {
             ledger.doomed_bytes += bytes;
         }
         let sparse = self.choose_sparse(ledger, need).into_iter();
-        let sparse = sparse
-            .map(|id| (id, ledger.liveness.accounts()[&id].clone()))
-            .collect();
+        let sparse = sparse.map(|id| (id, ledger.liveness.accounts()[&id].clone())).collect();
         Garbage { pin, dead, sparse }
     }
 
@@ -158,15 +153,10 @@ impl Reclaimer {
 
     /// Removes or recycles the dead segments that no snapshot can refer to.
     pub fn free(&mut self, shared: &Shared) -> Result<()> {
-        if self
-            .pinned
-            .iter()
-            .any(|garbage| !garbage.dead.is_empty() || !garbage.sparse.is_empty())
+        if self.pinned.iter().any(|garbage| !garbage.dead.is_empty() || !garbage.sparse.is_empty())
             && let Some(limit) = critical_limit(shared)
         {
-            self.pinned
-                .iter()
-                .for_each(|garbage| garbage.pin.revoke(limit));
+            self.pinned.iter().for_each(|garbage| garbage.pin.revoke(limit));
         }
         while let Some(garbage) = self.pinned.pop_front_if(|garbage| !garbage.pin.is_held()) {
             self.sparse.extend(garbage.sparse);
@@ -197,8 +187,7 @@ impl Reclaimer {
 
     pub fn step(&mut self, shared: &Shared) -> Result<Duration> {
         self.free(shared)?;
-        self.refused_ms
-            .take_if(|refused_ms| (shared.clock)().abs_diff(*refused_ms) >= REFUSED_MS);
+        self.refused_ms.take_if(|refused_ms| (shared.clock)().abs_diff(*refused_ms) >= REFUSED_MS);
         if (shared.clock)().abs_diff(self.last_freed_ms) >= RECYCLED_MS {
             shared.journal.spares.shed(0)?;
         }
@@ -210,10 +199,8 @@ impl Reclaimer {
         else {
             return Ok(TICK);
         };
-        let (started, batches) = (
-            Instant::now(),
-            shared.directory.counters.batches.load(Ordering::Relaxed),
-        );
+        let (started, batches) =
+            (Instant::now(), shared.directory.counters.batches.load(Ordering::Relaxed));
         if let Err(error) = self.compact(shared, id) {
             // The original is untouched, so this is no reason to stop.
             if matches!(error, Error::DiskFull(_)) {
@@ -231,23 +218,18 @@ impl Reclaimer {
         }
         // While clients write, compaction takes a quarter of the time.
         let in_use = shared.directory.counters.batches.load(Ordering::Relaxed) != batches;
-        Ok(
-            if in_use && shared.threads && critical_limit(shared).is_none() {
-                (started.elapsed() * 3).min(TICK)
-            } else {
-                AT_ONCE
-            },
-        )
+        Ok(if in_use && shared.threads && critical_limit(shared).is_none() {
+            (started.elapsed() * 3).min(TICK)
+        } else {
+            AT_ONCE
+        })
     }
 
     fn compact(&mut self, shared: &Shared, id: SegmentId) -> Result<()> {
         let (level, is_live) = {
             let state = shared.state.lock();
             let account = state.ledger.liveness.accounts().get(&id);
-            (
-                state.books.options.compression,
-                account.is_some_and(|account| account.live_slots > 0),
-            )
+            (state.books.options.compression, account.is_some_and(|account| account.live_slots > 0))
         };
         let Some(compaction) = &mut self.compaction else {
             if let Some((_, account)) = self.sparse.pop_front().filter(|_| is_live) {
@@ -255,18 +237,11 @@ impl Reclaimer {
             }
             return Ok(());
         };
-        if let Some(Compacted {
-            file_bytes,
-            held_bytes,
-        }) = compaction.step(&shared.fetcher, level)?
+        if let Some(Compacted { file_bytes, held_bytes }) =
+            compaction.step(&shared.fetcher, level)?
         {
             self.compaction = None;
-            shared
-                .state
-                .lock()
-                .ledger
-                .liveness
-                .set_compacted(id, file_bytes, held_bytes);
+            shared.state.lock().ledger.liveness.set_compacted(id, file_bytes, held_bytes);
             count(&shared.directory.counters.compactions, 1);
             shared.background.wake(Job::Space);
         }
@@ -277,8 +252,6 @@ impl Reclaimer {
     pub fn finish(&mut self, shared: &Shared) -> Result<()> {
         self.free(shared)?;
         self.sparse.clear();
-        self.compaction
-            .take()
-            .map_or(Ok(()), |compaction| compaction.abandon(&shared.fetcher))
+        self.compaction.take().map_or(Ok(()), |compaction| compaction.abandon(&shared.fetcher))
     }
 }

@@ -51,10 +51,7 @@ pub(crate) fn measure_room(shared: &Shared) -> Result<()> {
     let State { ledger, books, .. } = &mut *state;
     let file_bytes = |cold| -> u64 {
         let accounts = ledger.liveness.accounts().iter();
-        accounts
-            .filter(|(id, _)| id.is_cold() == cold)
-            .map(|(_, account)| account.file_bytes)
-            .sum()
+        accounts.filter(|(id, _)| id.is_cold() == cold).map(|(_, account)| account.file_bytes).sum()
     };
     let (hot_bytes, cold_bytes) = (file_bytes(false), file_bytes(true));
     let ballast_bytes = if ballast.is_held() { ballast.bytes } else { 0 };
@@ -64,27 +61,15 @@ pub(crate) fn measure_room(shared: &Shared) -> Result<()> {
     let reserve = (margin + dirty_bytes + books.manifest.full_bytes) as i64;
     // Spare files are as good as free space.
     let on_filesystem = (free_bytes + spare_bytes) as i64 - unwritten_bytes as i64 - reserve;
-    let on_filesystem = if ballast.is_held() {
-        on_filesystem
-    } else {
-        on_filesystem.min(-1)
-    };
+    let on_filesystem = if ballast.is_held() { on_filesystem } else { on_filesystem.min(-1) };
     // The journal's next file is always there.
     let in_budget = books.options.disk_bytes.map_or(i64::MAX, |budget| {
         budget as i64 - (stored + ballast.bytes + segment_bytes) as i64 - reserve
     });
     books.room = Room {
         measured_bytes: on_filesystem.min(in_budget),
-        floor_bytes: if ballast.is_held() {
-            -(margin as i64) / 2
-        } else {
-            0
-        },
-        limit: if in_budget < on_filesystem {
-            DiskLimit::Budget
-        } else {
-            DiskLimit::Filesystem
-        },
+        floor_bytes: if ballast.is_held() { -(margin as i64) / 2 } else { 0 },
+        limit: if in_budget < on_filesystem { DiskLimit::Budget } else { DiskLimit::Filesystem },
         used_bytes: stored + spare_bytes + ballast_bytes,
         measured_at: demand,
         stale: false,

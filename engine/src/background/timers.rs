@@ -26,26 +26,23 @@ pub(super) fn step(shared: &Shared) -> Result<Duration> {
             .into_iter()
             .chain(txn.ring_alarms())
             .chain(expire_keys(txn).map(|deadline| deadline + 1));
-        Ok(next
-            .min()
-            .map(|time_ms| time_ms.saturating_sub(txn.now_ms())))
+        Ok(next.min().map(|time_ms| time_ms.saturating_sub(txn.now_ms())))
     });
     if !shared.is_durable(ticket) {
         shared.background.wake(Job::Journal);
     }
-    let more_trash = match shared
-        .run(&mut attempt, |txn| txn.empty_trash(KEYS_PER_STEP))
-        .0
-    {
+    let more_trash = match shared.run(&mut attempt, |txn| txn.empty_trash(KEYS_PER_STEP)).0 {
         Err(error @ Error::Io(_)) => {
             tracing::warn!("cannot release deleted data yet: {error}");
             false
         }
         outcome => outcome?,
     };
-    let pause = next_ms?
-        .map_or(TICK, Duration::from_millis)
-        .min(if probing { PROBE_INTERVAL } else { TICK });
+    let pause = next_ms?.map_or(TICK, Duration::from_millis).min(if probing {
+        PROBE_INTERVAL
+    } else {
+        TICK
+    });
     // A lock that is taken again at once would starve the clients.
     std::thread::yield_now();
     Ok(if more_trash { AT_ONCE } else { pause })
@@ -56,13 +53,7 @@ fn soonest(txn: &Txn, space: Space) -> Option<(u64, Handle)> {
     let &(deadline, slot) = txn.keyspace.table_of(space).deadlines.first()?;
     Some((
         deadline,
-        Handle {
-            space,
-            place: Place {
-                table: txn.keyspace.map[space.index()],
-                slot,
-            },
-        },
+        Handle { space, place: Place { table: txn.keyspace.map[space.index()], slot } },
     ))
 }
 
@@ -79,10 +70,7 @@ fn attend_queue(txn: &mut Txn) -> Result<Option<u64>> {
         let pause_ms = match txn.nested(|txn| txn.attend_on_timer(db, &key)) {
             Err(Error::Retry) if txn.detour.awaited_hold.take().is_some() => HELD_PAUSE_MS,
             Err(error @ (Error::Damaged(_) | Error::Io(_) | Error::Invalid(_))) => {
-                tracing::warn!(
-                    "cannot return the due jobs of \"{}\": {error}",
-                    key.escape_ascii()
-                );
+                tracing::warn!("cannot return the due jobs of \"{}\": {error}", key.escape_ascii());
                 FAULT_PAUSE_MS
             }
             outcome => outcome.map(|()| 0)?,

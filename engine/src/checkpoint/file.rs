@@ -62,8 +62,7 @@ impl CheckpointWriter {
     pub fn finish(&mut self, changes: &[u8], manifest: &Manifest) -> Result<u64> {
         let copy = manifest.encode();
         self.add(changes, span(copy.len()))?;
-        self.records
-            .append(RecordHeader::new(RecordKind::PaddedCommit, 0, &copy), &copy)?;
+        self.records.append(RecordHeader::new(RecordKind::PaddedCommit, 0, &copy), &copy)?;
         self.records.pad();
         self.records.flush()?;
         self.records.file.sync()?;
@@ -75,8 +74,7 @@ impl CheckpointWriter {
         let bytes: usize = payloads.iter().map(|payload| span(payload.len())).sum();
         self.records.reserve(bytes + spare_bytes)?;
         payloads.into_iter().try_for_each(|payload| {
-            self.records
-                .append(RecordHeader::new(RecordKind::Commit, 0, payload), payload)
+            self.records.append(RecordHeader::new(RecordKind::Commit, 0, payload), payload)
         })
     }
 }

@@ -30,9 +30,7 @@ impl Manifest {
         let header = FileHeader::read(&file, &[Role::Manifest], 0)?;
         let at = file.at(FIRST_OFFSET.into());
         let mut scanner = Scanner::new(file, header.salt, at.offset)?;
-        let manifest = scanner
-            .next()?
-            .and_then(|record| Self::decode(Decoder(record.payload)));
+        let manifest = scanner.next()?.and_then(|record| Self::decode(Decoder(record.payload)));
         manifest.ok_or_else(|| at.damaged("the manifest fails its checksum"))
     }
 
@@ -43,10 +41,7 @@ impl Manifest {
             full_bytes: input.varint()?,
             journal_start: Position(input.varint()?),
             time_ms: input.varint()?,
-            spaces: std::iter::from_fn(|| input.number())
-                .collect::<Vec<u16>>()
-                .try_into()
-                .ok()?,
+            spaces: std::iter::from_fn(|| input.number()).collect::<Vec<u16>>().try_into().ok()?,
         })
     }
 

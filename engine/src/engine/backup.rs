@@ -37,10 +37,7 @@ impl Engine {
         pollster::block_on(self.checkpoint())?;
         self.shared.background.with_files_at_rest(|| {
             if path.symlink_metadata().is_ok() {
-                return Err(Error::invalid(format!(
-                    "the backup {} exists",
-                    path.display()
-                )));
+                return Err(Error::invalid(format!("the backup {} exists", path.display())));
             }
             // There is a draft only after a crash.
             _ = fs::remove_dir_all(&draft);
@@ -56,12 +53,7 @@ impl Engine {
     fn link_checkpoint(&self, to: &Path) -> Result<()> {
         let manifest = self.shared.state.lock().books.manifest.clone();
         let (from, end) = (self.shared.directory.disk.path(), manifest.journal_start);
-        let names = self
-            .shared
-            .directory
-            .list()?
-            .into_iter()
-            .map(|(name, _)| name);
+        let names = self.shared.directory.list()?.into_iter().map(|(name, _)| name);
         let is_whole = |name: &FileName| match *name {
             FileName::Manifest => true,
             FileName::Checkpoint(number) => number == manifest.checkpoint_number,
@@ -82,11 +74,7 @@ pub(crate) fn link_files(
     to: &Path,
     names: impl Iterator<Item = FileName>,
 ) -> Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(to)
-        .map_err(failed("create", to))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(to).map_err(failed("create", to))?;
     for name in names.map(|name| name.to_string()) {
         match fs::hard_link(from.join(&name), to.join(&name)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
@@ -98,26 +86,17 @@ pub(crate) fn link_files(
 
 /// Copies up to `len` bytes to a new file, and syncs it.
 pub(crate) fn copy_start(from: &Path, to: &Path, len: u64) -> io::Result<File> {
-    let mut copy = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(to)?;
+    let mut copy = OpenOptions::new().write(true).create_new(true).mode(0o600).open(to)?;
     io::copy(&mut File::open(from)?.take(len), &mut copy)?;
     copy.sync_all().map(|()| copy)
 }
 
 fn sync_folder(path: &Path) -> Result<()> {
-    File::open(path)
-        .and_then(|folder| folder.sync_all())
-        .map_err(failed("sync", path))
+    File::open(path).and_then(|folder| folder.sync_all()).map_err(failed("sync", path))
 }
 
 /// Describes a failed call on a path.
 pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {
-    let at = Location {
-        path: path.into(),
-        offset: 0,
-    };
+    let at = Location { path: path.into(), offset: 0 };
     move |cause| at.failed(action, cause)
 }

@@ -75,17 +75,12 @@ impl Shared {
         self.check()?;
         let gathering = &mut state.books.gathering;
         if gathering.turns > 0 {
-            *gathering = Gathering {
-                turns_before: gathering.turns,
-                ..Gathering::default()
-            };
+            *gathering = Gathering { turns_before: gathering.turns, ..Gathering::default() };
         }
         let (ledger, started) = (&mut state.ledger, Instant::now());
         let is_small = (1..=INLINE_BYTES_MAX).contains(&ledger.hot.pending_bytes());
         let blocks_writers = ledger.hot.syncs_every_batch();
-        let batch = ledger
-            .hot
-            .cut(self.journal.synced(), sync, &mut ledger.liveness);
+        let batch = ledger.hot.cut(self.journal.synced(), sync, &mut ledger.liveness);
         drop(state);
         let must_sync = self.guard(self.journal.write(&mut writer, batch))?;
         // Under `everysec` later batches are acknowledged while this one is synced.
@@ -110,11 +105,7 @@ impl Shared {
         if self.journal.batch_nanos.load(Ordering::Relaxed) > INLINE_NANOS_MAX {
             return None;
         }
-        let writer = self
-            .journal
-            .writer
-            .try_lock()
-            .filter(|writer| !writer.is_stalled())?;
+        let writer = self.journal.writer.try_lock().filter(|writer| !writer.is_stalled())?;
         let state = self.state.try_lock().filter(|state| {
             let (hot, gathering) = (&state.ledger.hot, &state.books.gathering);
             let is_alone = gathering.turns.max(gathering.turns_before) <= 1;

@@ -51,19 +51,10 @@ pub struct Environment {
 impl Environment {
     /// A real directory, locked, with the system's clock.
     pub fn system(path: &Path, backend: io::Backend, access: Access) -> Result<Self> {
-        let disk = io::open(path, backend, access).map_err(|cause| {
-            Location {
-                path: path.into(),
-                offset: 0,
-            }
-            .failed("open", cause)
-        })?;
-        let clock = Arc::new(|| {
-            SystemTime::UNIX_EPOCH
-                .elapsed()
-                .unwrap_or_default()
-                .as_millis() as u64
-        });
+        let disk = io::open(path, backend, access)
+            .map_err(|cause| Location { path: path.into(), offset: 0 }.failed("open", cause))?;
+        let clock =
+            Arc::new(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64);
         Ok(Self {
             disk,
             clock,
@@ -94,9 +85,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub fn check(&self) -> Result<()> {
-        self.failure
-            .get()
-            .map_or(Ok(()), |failure| Err(failure.clone()))
+        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
     /// Stops the engine for good.
@@ -130,10 +119,7 @@ struct Owner {
 impl Owner {
     fn shut_down(&self) {
         self.shared.stop(Error::Closed);
-        self.threads
-            .lock()
-            .drain(..)
-            .for_each(|thread| _ = thread.join());
+        self.threads.lock().drain(..).for_each(|thread| _ = thread.join());
     }
 }
 
@@ -174,10 +160,7 @@ impl Engine {
 
     /// Starts the threads of a store that has been recovered.
     pub(crate) fn start(shared: Arc<Shared>) -> Result<Self> {
-        let owner = Arc::new(Owner {
-            shared: shared.clone(),
-            threads: Mutex::default(),
-        });
+        let owner = Arc::new(Owner { shared: shared.clone(), threads: Mutex::default() });
         for job in Job::ALL.into_iter().filter(|_| shared.threads) {
             owner.threads.lock().push(job.spawn(shared.clone())?);
         }
@@ -197,18 +180,14 @@ impl Engine {
 
     /// Like [`Engine::lock`], but gives up after `timeout`.
     pub fn try_lock_for(&self, timeout: Duration) -> Option<Session<'_>> {
-        let state = self
-            .shared
-            .state
-            .try_lock()
-            .or_else(|| self.shared.state.try_lock_for(timeout));
+        let state =
+            self.shared.state.try_lock().or_else(|| self.shared.state.try_lock_for(timeout));
         state.map(|state| Session::new(&self.shared, state))
     }
 
     /// Applies new options. The segment size, chunk size and back end stay as they were.
     pub fn reconfigure(&self, options: &Options) -> Result<()> {
-        self.lock()
-            .run(&mut Attempt::default(), |txn| txn.reconfigure(options))
+        self.lock().run(&mut Attempt::default(), |txn| txn.reconfigure(options))
     }
 
     /// Takes a checkpoint that holds every transaction so far.
@@ -266,18 +245,8 @@ impl Txn<'_> {
     /// [`Engine::reconfigure`], for one who holds the lock. It is not undone with the transaction.
     pub fn reconfigure(&mut self, options: &Options) -> Result<()> {
         options.validate()?;
-        let Options {
-            segment_bytes,
-            chunk_bytes,
-            backend,
-            ..
-        } = self.books.options;
-        self.books.options = Options {
-            segment_bytes,
-            chunk_bytes,
-            backend,
-            ..options.clone()
-        };
+        let Options { segment_bytes, chunk_bytes, backend, .. } = self.books.options;
+        self.books.options = Options { segment_bytes, chunk_bytes, backend, ..options.clone() };
         self.books.memory.set_budget(options.memory_bytes);
         self.books.room.stale = true;
         self.pager.ledger.hot.set_fsync(options.fsync);

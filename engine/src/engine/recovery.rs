@@ -27,64 +27,35 @@ const SEGMENTS_PER_DISK_MIN: u64 = 32;
 const BALLAST_SEGMENTS: u64 = 3;
 
 pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Shared>> {
-    let Environment {
-        disk,
-        clock,
-        seed,
-        threads,
-        access,
-    } = environment;
+    let Environment { disk, clock, seed, threads, access } = environment;
     let directory = Arc::new(Directory::new(disk, seed));
     let (writable, now_ms) = (access == Access::ReadWrite, clock());
-    let capacity = directory
-        .space()?
-        .total_bytes
-        .min(options.disk_bytes.unwrap_or(u64::MAX));
-    let segment_bytes = options
-        .segment_bytes
-        .min(capacity / SEGMENTS_PER_DISK_MIN)
-        .max(SEGMENT_BYTES_MIN);
+    let capacity = directory.space()?.total_bytes.min(options.disk_bytes.unwrap_or(u64::MAX));
+    let segment_bytes =
+        options.segment_bytes.min(capacity / SEGMENTS_PER_DISK_MIN).max(SEGMENT_BYTES_MIN);
     let segment_bytes = segment_bytes - segment_bytes % BLOCK_BYTES as u64;
 
     let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
     let manifest = open_manifest(&directory, writable, &keyspace, now_ms)?;
     let mut liveness = Liveness::default();
-    checkpoint::load(
-        &directory,
-        &manifest,
-        &mut keyspace,
-        &mut liveness,
-        |damage, _| Err(damage),
-    )?;
+    checkpoint::load(&directory, &manifest, &mut keyspace, &mut liveness, |damage, _| Err(damage))?;
     let files = survey_files(&directory, &manifest, &mut liveness, writable)?;
 
     let signals = Signals::default();
-    let fetcher = Arc::new(Fetcher::new(
-        directory.clone(),
-        threads.then(|| signals.of(Job::Opener)),
-    ));
-    let ballast = Arc::new(Ballast::new(
-        directory.clone(),
-        BALLAST_SEGMENTS * segment_bytes,
-    ));
+    let fetcher =
+        Arc::new(Fetcher::new(directory.clone(), threads.then(|| signals.of(Job::Opener))));
+    let ballast = Arc::new(Ballast::new(directory.clone(), BALLAST_SEGMENTS * segment_bytes));
     let mut cold = ColdWriter::new(fetcher.clone(), ballast.clone());
-    let last_cold = liveness
-        .accounts()
-        .keys()
-        .filter(|id| id.is_cold())
-        .max()
-        .map_or(0, |id| id.number());
+    let last_cold =
+        liveness.accounts().keys().filter(|id| id.is_cold()).max().map_or(0, |id| id.number());
     let start = manifest.journal_start;
     let ledger = Ledger::new(
         HotHead::new(start, segment_bytes, options.fsync),
         ColdHead::new(last_cold + 1, segment_bytes),
         liveness,
     );
-    let mut state = State {
-        keyspace,
-        ledger,
-        books: Books::new(options, manifest, directory.secret()),
-    };
+    let mut state =
+        State { keyspace, ledger, books: Books::new(options, manifest, directory.secret()) };
 
     let tail = tail::read(&directory, start, |commit| {
         let mut attempt = Attempt::default();
@@ -115,10 +86,7 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     }
 
     let last_number = tail.end.segment_number();
-    for (&id, &bytes) in files
-        .range(start.segment()..)
-        .filter(|(id, _)| !id.is_cold())
-    {
+    for (&id, &bytes) in files.range(start.segment()..).filter(|(id, _)| !id.is_cold()) {
         if id <= tail.end.segment() {
             state.ledger.liveness.set_journal_bytes(id, bytes);
             state.ledger.work_mut().journal_bytes += if tail.end > start { bytes } else { 0 };
@@ -191,11 +159,7 @@ pub(crate) fn open_manifest(
     now_ms: u64,
 ) -> Result<Manifest> {
     let first = SegmentId::hot(0);
-    let names: Vec<FileName> = directory
-        .list()?
-        .into_iter()
-        .map(|(name, _)| name)
-        .collect();
+    let names: Vec<FileName> = directory.list()?.into_iter().map(|(name, _)| name).collect();
     if names.contains(&FileName::Manifest) {
         if writable {
             // A killed process may have left its last rename unsynced.
@@ -207,9 +171,7 @@ pub(crate) fn open_manifest(
         .iter()
         .any(|name| !matches!(name, FileName::Draft(_)) && *name != FileName::Segment(first))
     {
-        return Err(directory
-            .locate(FileName::Manifest, 0)
-            .damaged("the file is missing"));
+        return Err(directory.locate(FileName::Manifest, 0).damaged("the file is missing"));
     }
     if !writable {
         return Err(Error::invalid(format!(
@@ -217,9 +179,7 @@ pub(crate) fn open_manifest(
             directory.disk.path().display()
         )));
     }
-    names
-        .into_iter()
-        .try_for_each(|name| directory.remove(name))?;
+    names.into_iter().try_for_each(|name| directory.remove(name))?;
     let journal_start = start_journal(directory, 0)?;
     let manifest = Manifest {
         checkpoint_number: 0,
@@ -262,16 +222,9 @@ pub(crate) fn survey_files(
         .iter()
         .find(|(id, account)| account.live_slots > 0 && !segments.contains_key(id))
     {
-        return Err(directory
-            .locate(FileName::Segment(id), 0)
-            .damaged("the file is missing"));
+        return Err(directory.locate(FileName::Segment(id), 0).damaged("the file is missing"));
     }
-    segments
-        .iter()
-        .for_each(|(&id, &bytes)| liveness.set_file_bytes(id, bytes));
-    unwanted
-        .into_iter()
-        .filter(|_| writable)
-        .try_for_each(|name| directory.remove(name))?;
+    segments.iter().for_each(|(&id, &bytes)| liveness.set_file_bytes(id, bytes));
+    unwanted.into_iter().filter(|_| writable).try_for_each(|name| directory.remove(name))?;
     Ok(segments)
 }

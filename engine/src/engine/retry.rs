@@ -70,14 +70,12 @@ impl Shared {
 async fn scan_on_thread(shared: Arc<Shared>, scan: Box<LongScan>) -> Result<Matches> {
     let mailbox = Arc::new((Mutex::new(None), Event::new()));
     let (sender, delivered) = (mailbox.clone(), mailbox.1.listen());
-    let spawned = std::thread::Builder::new()
-        .name("forebay-scan".into())
-        .spawn(move || {
-            let outcome = run_scan(&shared, *scan);
-            drop(shared);
-            *sender.0.lock() = Some(outcome);
-            sender.1.notify(1);
-        });
+    let spawned = std::thread::Builder::new().name("forebay-scan".into()).spawn(move || {
+        let outcome = run_scan(&shared, *scan);
+        drop(shared);
+        *sender.0.lock() = Some(outcome);
+        sender.1.notify(1);
+    });
     spawned.map_err(|cause| {
         Error::invalid(format!("cannot start a thread for a long scan: {cause}"))
     })?;
@@ -88,24 +86,14 @@ async fn scan_on_thread(shared: Arc<Shared>, scan: Box<LongScan>) -> Result<Matc
 /// Searches a snapshot. Many matches cannot be removed in one short transaction, so they are
 /// removed from a copy, which the operation then puts in the original's place.
 fn run_scan(shared: &Shared, long: LongScan) -> Result<Matches> {
-    let LongScan {
-        mut scan,
-        needle,
-        removes,
-        snapshot,
-        hold,
-        pin,
-    } = long;
+    let LongScan { mut scan, needle, removes, snapshot, hold, pin } = long;
     let (name, from) = (hold.serial.to_le_bytes(), scan.search.from);
     let (mut reads, mut removed, mut done) = (Reads::default(), 0, false);
     // The operation's own reference goes if it is abandoned.
     while !done && !hold.is_broken() && Arc::strong_count(&hold) > 1 {
         make_way();
         shared.check()?;
-        let mut reader = Reader {
-            fetcher: &shared.fetcher,
-            reads: &mut reads,
-        };
+        let mut reader = Reader { fetcher: &shared.fetcher, reads: &mut reads };
         match scan.advance(&snapshot, &needle, SLICE_ENTRIES, &mut reader) {
             Err(Error::Retry) => {
                 reads.forget_old();

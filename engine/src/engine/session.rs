@@ -81,15 +81,7 @@ impl<'a> Session<'a> {
 
     /// Stands for all transactions so far, anyone's.
     pub fn ticket(&self) -> Ticket {
-        Ticket(
-            self.state
-                .as_ref()
-                .expect("the lock is held")
-                .deref()
-                .ledger
-                .hot
-                .horizon(),
-        )
+        Ticket(self.state.as_ref().expect("the lock is held").deref().ledger.hot.horizon())
     }
 }
 
@@ -102,10 +94,7 @@ impl Drop for Session<'_> {
             let pending_bytes = self.pending_bytes;
             let state = self.state();
             if state.ledger.hot.pending_bytes() > pending_bytes {
-                shared.gather(
-                    &mut state.books.gathering,
-                    state.ledger.hot.syncs_every_batch(),
-                );
+                shared.gather(&mut state.books.gathering, state.ledger.hot.syncs_every_batch());
             }
             let congested = shared.background.review(self.state());
             if congested != shared.congested.load(Ordering::Relaxed) {

@@ -31,22 +31,13 @@ pub struct Stats {
 impl Stats {
     /// One of the figures.
     pub fn figure(&self, name: &str) -> Option<u64> {
-        self.figures
-            .iter()
-            .find(|(found, _)| *found == name)
-            .map(|&(_, value)| value)
+        self.figures.iter().find(|(found, _)| *found == name).map(|&(_, value)| value)
     }
 
     /// The back end and the figures, as text.
     pub fn fields(&self) -> Vec<(&'static str, String)> {
-        let figures = self
-            .figures
-            .iter()
-            .map(|&(name, value)| (name, value.to_string()));
-        [("io_backend", self.backend.to_owned())]
-            .into_iter()
-            .chain(figures)
-            .collect()
+        let figures = self.figures.iter().map(|&(name, value)| (name, value.to_string()));
+        [("io_backend", self.backend.to_owned())].into_iter().chain(figures).collect()
     }
 }
 
@@ -78,10 +69,7 @@ impl Txn<'_> {
         let figures = vec![
             ("format_version", crate::FORMAT_VERSION.into()),
             ("keyspace_memory_bytes", self.keyspace.heap_bytes() as u64),
-            (
-                "keyspace_memory_limit_bytes",
-                books.memory.keyspace_share() as u64,
-            ),
+            ("keyspace_memory_limit_bytes", books.memory.keyspace_share() as u64),
             ("cache_bytes", cache.bytes() as u64),
             ("unwritten_bytes", cache.unwritten_bytes() as u64),
             ("offloaded_bytes", live_bytes(false)),
@@ -89,13 +77,7 @@ impl Txn<'_> {
             ("segments", accounts.len() as u64),
             ("segment_bytes", ledger.hot.segment_bytes),
             ("disk_bytes", books.room.used_bytes),
-            (
-                "disk_dead_bytes",
-                accounts
-                    .values()
-                    .map(|account| account.wasted_bytes())
-                    .sum(),
-            ),
+            ("disk_dead_bytes", accounts.values().map(|account| account.wasted_bytes()).sum()),
             ("disk_room_bytes", room.max(0) as u64),
             ("disk_full", u64::from(room <= 0)),
             ("checkpoint_bytes", books.manifest.checkpoint_bytes),
@@ -111,10 +93,7 @@ impl Txn<'_> {
             ("disk_written_bytes_total", read(&counters.written_bytes)),
             ("journal_batches_total", read(&counters.batches)),
             ("journal_syncs_total", read(&counters.syncs)),
-            (
-                "journal_sync_microseconds_total",
-                read(&counters.sync_nanos) / 1000,
-            ),
+            ("journal_sync_microseconds_total", read(&counters.sync_nanos) / 1000),
             ("checkpoints_total", read(&counters.checkpoints)),
             ("compactions_total", read(&counters.compactions)),
             ("segments_freed_total", read(&counters.segments_freed)),

@@ -43,9 +43,7 @@ pub(super) fn check_direct_write(offset: u64, bytes: &[u8]) -> io::Result<()> {
     if bytes.is_empty() || bits.is_multiple_of(BLOCK_BYTES as u64) {
         return Ok(());
     }
-    let message = format!(
-        "a direct write of {} bytes at byte {offset} is not aligned",
-        bytes.len()
-    );
+    let message =
+        format!("a direct write of {} bytes at byte {offset} is not aligned", bytes.len());
     Err(io::Error::new(io::ErrorKind::InvalidInput, message))
 }

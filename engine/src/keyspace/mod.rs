@@ -38,11 +38,7 @@ pub(crate) struct Keyspace {
 impl Keyspace {
     pub fn new(hash_keys: (u64, u64)) -> Self {
         let tables = (0..Space::COUNT).map(|_| Table::new(hash_keys)).collect();
-        Self {
-            tables,
-            map: std::array::from_fn(|space| space as u16),
-            hash_keys,
-        }
+        Self { tables, map: std::array::from_fn(|space| space as u16), hash_keys }
     }
 
     pub fn table_of(&self, space: Space) -> &Table {
@@ -60,13 +56,7 @@ impl Keyspace {
 
     pub fn find(&self, space: Space, key: &[u8]) -> Option<Handle> {
         let slot = self.table_of(space).find(key)?;
-        Some(Handle {
-            space,
-            place: Place {
-                table: self.map[space.index()],
-                slot,
-            },
-        })
+        Some(Handle { space, place: Place { table: self.map[space.index()], slot } })
     }
 
     pub fn slot(&self, place: Place) -> &Slot {
@@ -75,9 +65,7 @@ impl Keyspace {
 
     /// The tables that no space names, with their numbers.
     pub fn unnamed(&self) -> impl Iterator<Item = (u16, &Table)> {
-        (0..)
-            .zip(&self.tables)
-            .filter(|(number, _)| !self.map.contains(number))
+        (0..).zip(&self.tables).filter(|(number, _)| !self.map.contains(number))
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -86,13 +74,9 @@ impl Keyspace {
 
     /// The first marked slot at or after `from`, in the order of tables and slots.
     pub fn next_marked(&self, from: Place, mark: impl Fn(&Marks) -> u64) -> Option<Place> {
-        (0..)
-            .zip(&self.tables)
-            .skip(from.table.into())
-            .find_map(|(table, slots)| {
-                let slot =
-                    slots.next_marked(if table == from.table { from.slot } else { 0 }, &mark)?;
-                Some(Place { table, slot })
-            })
+        (0..).zip(&self.tables).skip(from.table.into()).find_map(|(table, slots)| {
+            let slot = slots.next_marked(if table == from.table { from.slot } else { 0 }, &mark)?;
+            Some(Place { table, slot })
+        })
     }
 }

@@ -26,11 +26,7 @@ pub(crate) struct Object {
 
 impl Object {
     pub fn new(kind: Kind) -> Self {
-        Self {
-            kind,
-            deadline: None,
-            parts: SmallVec::new(),
-        }
+        Self { kind, deadline: None, parts: SmallVec::new() }
     }
 
     pub fn parts(&self) -> &[Sequence] {
@@ -88,11 +84,7 @@ impl Open {
 
     pub fn heap_bytes(&self) -> usize {
         let parts = &self.object.parts;
-        let spilled = if parts.spilled() {
-            parts.capacity() * size_of::<Sequence>()
-        } else {
-            0
-        };
+        let spilled = if parts.spilled() { parts.capacity() * size_of::<Sequence>() } else { 0 };
         size_of::<Self>()
             + self.key.len()
             + spilled
@@ -126,10 +118,7 @@ impl Open {
     pub fn decode(encoding: &[u8]) -> Option<Box<Self>> {
         let mut input = Decoder(encoding);
         let (key, kind, deadline) = decode_head(&mut input)?;
-        let mut object = Object {
-            deadline,
-            ..Object::new(kind)
-        };
+        let mut object = Object { deadline, ..Object::new(kind) };
         while !input.is_empty() && object.parts.len() < PARTS_MAX {
             *object.part_mut(object.parts.len() as u8) = Sequence::decode(&mut input)?;
         }
@@ -138,11 +127,7 @@ impl Open {
 }
 
 fn decode_head<'a>(input: &mut Decoder<'a>) -> Option<(&'a [u8], Kind, Option<u64>)> {
-    Some((
-        input.counted()?,
-        Kind::from_code(input.byte()?)?,
-        input.varint()?.checked_sub(1),
-    ))
+    Some((input.counted()?, Kind::from_code(input.byte()?)?, input.varint()?.checked_sub(1)))
 }
 
 /// A key with its object. An empty closed one is a vacancy.
@@ -169,9 +154,7 @@ impl Slot {
     /// The open form of a key that has been opened.
     #[inline]
     pub fn as_open(&self) -> &Open {
-        let Self::Open(open) = self else {
-            unreachable!("the key was opened")
-        };
+        let Self::Open(open) = self else { unreachable!("the key was opened") };
         open
     }
 

@@ -91,9 +91,7 @@ impl Table {
             return None;
         }
         let hash = self.hasher.hash(key);
-        self.index[shard_of(hash)]
-            .find(hash, |&slot| self.slot(slot).key() == key)
-            .copied()
+        self.index[shard_of(hash)].find(hash, |&slot| self.slot(slot).key() == key).copied()
     }
 
     #[inline]
@@ -115,26 +113,15 @@ impl Table {
 
     pub fn is_occupied(&self, slot: u32) -> bool {
         let (page, within) = split(slot);
-        self.marks
-            .get(page)
-            .is_some_and(|marks| marks.occupied >> within & 1 == 1)
+        self.marks.get(page).is_some_and(|marks| marks.occupied >> within & 1 == 1)
     }
 
     pub fn next_marked(&self, from: u32, mark: impl Fn(&Marks) -> u64) -> Option<u32> {
         let (first_page, within) = split(from);
-        self.marks
-            .iter()
-            .enumerate()
-            .skip(first_page)
-            .find_map(|(page, marks)| {
-                let bits = mark(marks)
-                    & if page == first_page {
-                        u64::MAX << within
-                    } else {
-                        u64::MAX
-                    };
-                (bits != 0).then(|| page as u32 * PAGE_SLOTS + bits.trailing_zeros())
-            })
+        self.marks.iter().enumerate().skip(first_page).find_map(|(page, marks)| {
+            let bits = mark(marks) & if page == first_page { u64::MAX << within } else { u64::MAX };
+            (bits != 0).then(|| page as u32 * PAGE_SLOTS + bits.trailing_zeros())
+        })
     }
 
     /// The lowest free slot.
@@ -156,8 +143,7 @@ impl Table {
         }
         self.len += 1;
         self.slot_bytes += content.heap_bytes();
-        self.deadlines
-            .extend(content.head().1.map(|deadline| (deadline, slot)));
+        self.deadlines.extend(content.head().1.map(|deadline| (deadline, slot)));
         let hash = self.hasher.hash(content.key());
         let page = self.pages[page].get_or_insert_with(|| {
             self.slot_bytes += size_of::<Page>();
@@ -236,9 +222,7 @@ impl Table {
     /// Changes an open key, but for its name and deadline, and accounts for its memory.
     #[inline]
     pub fn change<T>(&mut self, slot: u32, change: impl FnOnce(&mut Open) -> T) -> T {
-        let Slot::Open(open) = self.slot_mut(slot) else {
-            unreachable!("the key was opened")
-        };
+        let Slot::Open(open) = self.slot_mut(slot) else { unreachable!("the key was opened") };
         let before = open.heap_bytes();
         let outcome = change(open);
         let after = open.heap_bytes();
@@ -248,14 +232,11 @@ impl Table {
 
     /// Sets the deadline of an open key, and returns the old one.
     pub fn set_deadline(&mut self, slot: u32, deadline: Option<u64>) -> Option<u64> {
-        let old = self.change(slot, |open| {
-            std::mem::replace(&mut open.object.deadline, deadline)
-        });
+        let old = self.change(slot, |open| std::mem::replace(&mut open.object.deadline, deadline));
         if let Some(old) = old {
             self.deadlines.remove(&(old, slot));
         }
-        self.deadlines
-            .extend(deadline.map(|deadline| (deadline, slot)));
+        self.deadlines.extend(deadline.map(|deadline| (deadline, slot)));
         old
     }
 }

@@ -53,9 +53,7 @@ impl Address {
     pub fn decode(input: &mut Decoder) -> Option<Self> {
         Some(Self {
             segment: SegmentId(input.varint()?),
-            slot: input
-                .number()
-                .filter(|slot| *slot < super::format::SLOTS_MAX)?,
+            slot: input.number().filter(|slot| *slot < super::format::SLOTS_MAX)?,
             offset: input.number()?,
             len: input.number()?,
         })

@@ -64,12 +64,7 @@ pub(crate) struct Directory {
 
 impl Directory {
     pub fn new(disk: Arc<dyn Disk>, seed: u64) -> Self {
-        Self {
-            disk,
-            seed,
-            serial: AtomicU64::new(0),
-            counters: Arc::default(),
-        }
+        Self { disk, seed, serial: AtomicU64::new(0), counters: Arc::default() }
     }
 
     /// A number that neither a client nor an earlier use of a file can know.
@@ -85,26 +80,16 @@ impl Directory {
     }
 
     pub fn locate(&self, name: FileName, offset: u64) -> Location {
-        Location {
-            path: self.disk.path().join(name.to_string()).into(),
-            offset,
-        }
+        Location { path: self.disk.path().join(name.to_string()).into(), offset }
     }
 
     fn failed(&self, action: &'static str, cause: io::Error) -> Error {
-        Location {
-            path: self.disk.path().into(),
-            offset: 0,
-        }
-        .failed(action, cause)
+        Location { path: self.disk.path().into(), offset: 0 }.failed(action, cause)
     }
 
     /// The engine's files with their lengths.
     pub fn list(&self) -> Result<Vec<(FileName, u64)>> {
-        let files = self
-            .disk
-            .list()
-            .map_err(|cause| self.failed("list", cause))?;
+        let files = self.disk.list().map_err(|cause| self.failed("list", cause))?;
         Ok(files
             .iter()
             .filter_map(|file| Some((FileName::parse(&file.name)?, file.bytes)))
@@ -114,11 +99,7 @@ impl Directory {
     pub fn open(&self, name: FileName, mode: Mode) -> Result<NamedFile> {
         let at = self.locate(name, 0);
         match self.disk.open(&name.to_string(), mode) {
-            Ok(file) => Ok(NamedFile {
-                file,
-                path: at.path,
-                counters: self.counters.clone(),
-            }),
+            Ok(file) => Ok(NamedFile { file, path: at.path, counters: self.counters.clone() }),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 Err(at.damaged("the file is missing"))
             }
@@ -149,15 +130,11 @@ impl Directory {
 
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
-        self.disk
-            .sync_directory()
-            .map_err(|cause| self.failed("sync", cause))
+        self.disk.sync_directory().map_err(|cause| self.failed("sync", cause))
     }
 
     pub fn space(&self) -> Result<crate::io::Space> {
-        self.disk
-            .space()
-            .map_err(|cause| self.failed("measure", cause))
+        self.disk.space().map_err(|cause| self.failed("measure", cause))
     }
 }
 
@@ -181,10 +158,7 @@ pub(crate) struct NamedFile {
 
 impl NamedFile {
     pub fn at(&self, offset: u64) -> Location {
-        Location {
-            path: self.path.clone(),
-            offset,
-        }
+        Location { path: self.path.clone(), offset }
     }
 
     /// Reads up to `len` bytes and gives them to `visit`.
@@ -204,33 +178,23 @@ impl NamedFile {
     }
 
     pub fn allocate(&self, len: u64) -> Result<()> {
-        self.file
-            .allocate(len)
-            .map_err(|cause| full_or_failed(self.at(len), "allocate", cause))
+        self.file.allocate(len).map_err(|cause| full_or_failed(self.at(len), "allocate", cause))
     }
 
     pub fn truncate(&self, len: u64) -> Result<()> {
-        self.file
-            .truncate(len)
-            .map_err(|cause| self.at(len).failed("truncate", cause))
+        self.file.truncate(len).map_err(|cause| self.at(len).failed("truncate", cause))
     }
 
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
-        self.file
-            .sync()
-            .map_err(|cause| self.at(0).failed("sync", cause))
+        self.file.sync().map_err(|cause| self.at(0).failed("sync", cause))
     }
 
     pub fn size(&self) -> Result<u64> {
-        self.file
-            .size()
-            .map_err(|cause| self.at(0).failed("measure", cause))
+        self.file.size().map_err(|cause| self.at(0).failed("measure", cause))
     }
 
     pub fn is_linked(&self) -> Result<bool> {
-        self.file
-            .is_linked()
-            .map_err(|cause| self.at(0).failed("inspect", cause))
+        self.file.is_linked().map_err(|cause| self.at(0).failed("inspect", cause))
     }
 }

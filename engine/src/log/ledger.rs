@@ -48,23 +48,13 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub fn new(hot: HotHead, cold: ColdHead, liveness: Liveness) -> Self {
-        Self {
-            hot,
-            cold,
-            liveness,
-            doomed_bytes: 0,
-            work: Work::default(),
-        }
+        Self { hot, cold, liveness, doomed_bytes: 0, work: Work::default() }
     }
 
     /// The work so far. A replay reads the journal at about a byte a nanosecond.
     pub fn work(&self) -> Work {
         let journal_bytes = self.work.journal_bytes + self.hot.appended_bytes;
-        Work {
-            replay_nanos: self.work.replay_nanos + journal_bytes,
-            journal_bytes,
-            ..self.work
-        }
+        Work { replay_nanos: self.work.replay_nanos + journal_bytes, journal_bytes, ..self.work }
     }
 
     pub fn work_mut(&mut self) -> &mut Work {
@@ -73,11 +63,7 @@ impl Ledger {
 
     /// Whether no more records will be added to a segment.
     pub fn is_sealed(&self, id: SegmentId) -> bool {
-        if id.is_cold() {
-            id < self.cold.segment()
-        } else {
-            id < self.hot.committed().segment()
-        }
+        if id.is_cold() { id < self.cold.segment() } else { id < self.hot.committed().segment() }
     }
 }
 
@@ -92,10 +78,7 @@ impl Pager<'_> {
     pub fn write_value(&mut self, value: Bytes) -> Blob {
         self.reader.reads.note_written(value.len());
         let crc = crc32c::crc32c(&value);
-        let address = self
-            .ledger
-            .hot
-            .append_value(value.clone(), crc, &mut self.ledger.liveness);
+        let address = self.ledger.hot.append_value(value.clone(), crc, &mut self.ledger.liveness);
         self.adopt(address, value);
         Blob { address, crc }
     }
@@ -110,11 +93,7 @@ impl Pager<'_> {
 
     fn adopt(&mut self, address: Address, bytes: Bytes) {
         self.retain(address);
-        self.reader
-            .fetcher
-            .cache
-            .lock()
-            .add_unwritten(address.id(), bytes);
+        self.reader.fetcher.cache.lock().add_unwritten(address.id(), bytes);
     }
 
     pub fn retain(&mut self, address: Address) {

@@ -29,10 +29,8 @@ pub(crate) struct Account {
 
 impl Account {
     pub fn is_live(&self, slot: u32) -> bool {
-        let marked = self
-            .dead
-            .get(slot as usize / 64)
-            .is_some_and(|word| word >> (slot % 64) & 1 == 1);
+        let marked =
+            self.dead.get(slot as usize / 64).is_some_and(|word| word >> (slot % 64) & 1 == 1);
         self.live_slots > 0 && slot < self.slots && !marked
     }
 
@@ -65,19 +63,10 @@ impl Account {
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
-        for field in [
-            self.slots.into(),
-            self.live_slots.into(),
-            self.live_bytes,
-            self.held_bytes,
-        ] {
+        for field in [self.slots.into(), self.live_slots.into(), self.live_bytes, self.held_bytes] {
             out.varint(field);
         }
-        let dead = if self.live_slots == 0 {
-            &[][..]
-        } else {
-            &self.dead
-        };
+        let dead = if self.live_slots == 0 { &[][..] } else { &self.dead };
         out.varint(dead.len() as u64);
         out.extend(dead.iter().flat_map(|word| word.to_le_bytes()));
         out.varint(self.extra_owners.len() as u64);
@@ -93,9 +82,7 @@ impl Account {
             live_slots: input.number()?,
             live_bytes: input.varint()?,
             held_bytes: input.varint()?,
-            dead: (0..input.varint()?)
-                .map(|_| input.u64())
-                .collect::<Option<_>>()?,
+            dead: (0..input.varint()?).map(|_| input.u64()).collect::<Option<_>>()?,
             extra_owners: (0..input.varint()?)
                 .map(|_| Some((input.number()?, input.number()?)))
                 .collect::<Option<_>>()?,
@@ -187,9 +174,7 @@ impl Liveness {
     }
 
     pub fn is_shared(&self, address: Address) -> bool {
-        self.accounts
-            .get(&address.segment)
-            .is_some_and(|account| account.owners(address.slot) > 1)
+        self.accounts.get(&address.segment).is_some_and(|account| account.owners(address.slot) > 1)
     }
 
     /// Records the length of a journal segment, all of which but its live values is waste.

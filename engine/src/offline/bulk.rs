@@ -63,12 +63,8 @@ impl Bulk {
 
     fn add(&mut self, part: u8, tag: &[u8], value: &[u8]) -> Result<()> {
         let mut start = [part, 0, 0, 0, 0, 0, 0, 0];
-        start[1..]
-            .iter_mut()
-            .zip(tag)
-            .for_each(|(to, from)| *to = *from);
-        self.order
-            .push((u64::from_be_bytes(start), self.records.len()));
+        start[1..].iter_mut().zip(tag).for_each(|(to, from)| *to = *from);
+        self.order.push((u64::from_be_bytes(start), self.records.len()));
         self.records.varint(1 + tag.len() as u64);
         self.records.push(part);
         self.records.extend_from_slice(tag);
@@ -83,8 +79,7 @@ impl Bulk {
     fn write_run(&mut self, output: &mut impl Write) -> io::Result<()> {
         let records = &self.records;
         let key = |offset: usize| Decoder(&records[offset..]).counted();
-        self.order
-            .sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(&key(b.1))));
+        self.order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(&key(b.1))));
         for (_, offset) in self.order.drain(..) {
             let (.., rest) = split(&records[offset..]);
             let record = &records[offset..records.len() - rest.len()];
@@ -96,14 +91,8 @@ impl Bulk {
     }
 
     fn spill(&mut self) -> io::Result<()> {
-        let create = || {
-            File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .open(&self.path)
-        };
+        let create =
+            || File::options().read(true).write(true).create(true).truncate(true).open(&self.path);
         let file = self.spilled.take().map_or_else(create, Ok)?;
         self.write_run(&mut BufWriter::with_capacity(READ_BYTES, &file))?;
         self.run_ends.push(file.metadata()?.len());
@@ -115,11 +104,7 @@ impl Bulk {
 /// A record's part and tag, its value, and what follows it.
 fn split(record: &[u8]) -> (&[u8], &[u8], &[u8]) {
     let mut input = Decoder(record);
-    (
-        input.counted().unwrap_or_default(),
-        input.counted().unwrap_or_default(),
-        input.0,
-    )
+    (input.counted().unwrap_or_default(), input.counted().unwrap_or_default(), input.0)
 }
 
 /// The rest of a run in the file.
@@ -130,9 +115,7 @@ struct Spilled<'a> {
 
 impl Read for Spilled<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = buffer
-            .len()
-            .min((self.offsets.end - self.offsets.start) as usize);
+        let len = buffer.len().min((self.offsets.end - self.offsets.start) as usize);
         let read = self.file.read_at(&mut buffer[..len], self.offsets.start)?;
         self.offsets.start += read as u64;
         Ok(read)
@@ -175,20 +158,13 @@ impl Import {
             for (&start, &end) in [0].iter().chain(&bulk.run_ends).zip(&bulk.run_ends) {
                 runs.push(Box::new(BufReader::with_capacity(
                     READ_BYTES,
-                    Spilled {
-                        file,
-                        offsets: start..end,
-                    },
+                    Spilled { file, offsets: start..end },
                 )));
             }
         }
         let mut heads = BinaryHeap::new();
         for run in 0..runs.len() {
-            let head = Head {
-                key: Vec::new(),
-                run,
-                record: Vec::new(),
-            };
+            let head = Head { key: Vec::new(), run, record: Vec::new() };
             heads.extend(head.advance(&mut runs).map_err(unreadable)?);
         }
 

@@ -73,11 +73,9 @@ impl Finding {
     /// Passes on any error but damage, since an unreadable device says nothing about the data.
     pub(super) fn of(error: Error, effect: Effect) -> Result<Self> {
         match error {
-            Error::Damaged(damage) => Ok(Self {
-                at: damage.at.clone(),
-                problem: damage.problem,
-                effect,
-            }),
+            Error::Damaged(damage) => {
+                Ok(Self { at: damage.at.clone(), problem: damage.problem, effect })
+            }
             other => Err(other),
         }
     }

@@ -55,12 +55,7 @@ impl Import {
         let made_folder = !path.exists();
         let environment = Environment::system(path, Backend::Threads, Access::ReadWrite)?;
         let directory = Directory::new(environment.disk, environment.seed);
-        let mut target = Target {
-            directory,
-            path: path.into(),
-            made_folder,
-            made_store: false,
-        };
+        let mut target = Target { directory, path: path.into(), made_folder, made_store: false };
         let had_files = !target.directory.list()?.is_empty();
         recovery::open_manifest(
             &target.directory,
@@ -73,31 +68,17 @@ impl Import {
         let stage = path.join(STAGE_NAME);
         discard_stage(path)?;
         let names = target.directory.list()?.into_iter().map(|(name, _)| name);
-        link_files(
-            path,
-            &stage,
-            names.filter(|name| *name != FileName::Ballast),
-        )?;
+        link_files(path, &stage, names.filter(|name| *name != FileName::Ballast))?;
         let staged = Environment::system(&stage, options.backend, Access::ReadWrite)?;
-        let shared = recovery::recover(
-            staged,
-            Options {
-                memory_bytes: BASE_MEMORY_BYTES,
-                ..options
-            },
-        )?;
+        let shared =
+            recovery::recover(staged, Options { memory_bytes: BASE_MEMORY_BYTES, ..options })?;
         let old_end = {
             let mut state = shared.state.lock();
             state.books.is_importing = true;
             state.ledger.hot.committed()
         };
         let engine = Engine::start(shared)?;
-        Ok(Self {
-            engine,
-            writing: Ticket::default(),
-            old_end,
-            target,
-        })
+        Ok(Self { engine, writing: Ticket::default(), old_end, target })
     }
 
     /// Runs one transaction, which should add no more than a few hundred kilobytes beside any one
@@ -118,9 +99,7 @@ impl Import {
         if is_batch_full {
             let end = session.between(&mut Attempt::default(), |txn| {
                 let ledger = &mut *txn.pager.ledger;
-                ledger
-                    .hot
-                    .seal(shared.journal.synced(), true, &mut ledger.liveness)
+                ledger.hot.seal(shared.journal.synced(), true, &mut ledger.liveness)
             });
             awaited = std::mem::replace(&mut self.writing, Ticket(end));
             shared.background.wake(Job::Journal);
@@ -167,17 +146,10 @@ impl Import {
 /// Raises the budget as keys are added, so that none is refused.
 fn make_room_for_keys(txn: &mut Txn) -> Result<()> {
     let keys: usize = txn.keyspace.tables.iter().map(|table| table.len()).sum();
-    let pinned = if txn.books.memory.exhausted {
-        2 * txn.keyspace.heap_bytes() as u64
-    } else {
-        0
-    };
+    let pinned = if txn.books.memory.exhausted { 2 * txn.keyspace.heap_bytes() as u64 } else { 0 };
     let wanted = BASE_MEMORY_BYTES + pinned.max(keys as u64 * BYTES_PER_KEY);
     if wanted > txn.books.options.memory_bytes + BASE_MEMORY_BYTES / 16 {
-        txn.reconfigure(&Options {
-            memory_bytes: wanted,
-            ..txn.books.options.clone()
-        })?;
+        txn.reconfigure(&Options { memory_bytes: wanted, ..txn.books.options.clone() })?;
     }
     Ok(())
 }
@@ -185,10 +157,8 @@ fn make_room_for_keys(txn: &mut Txn) -> Result<()> {
 impl Target {
     /// Moves a file in from the stage, unless it is a link to the one that is here.
     fn adopt(&self, name: FileName) -> Result<()> {
-        let (from, to) = (
-            self.path.join(STAGE_NAME).join(name.to_string()),
-            self.path.join(name.to_string()),
-        );
+        let (from, to) =
+            (self.path.join(STAGE_NAME).join(name.to_string()), self.path.join(name.to_string()));
         let inode = |path| fs::metadata(path).map(|metadata| metadata.ino()).ok();
         if inode(&from) == inode(&to) {
             return Ok(());
@@ -208,10 +178,7 @@ impl Target {
                 .list()?
                 .into_iter()
                 .try_for_each(|(name, _)| self.directory.remove(name))?;
-            self.directory
-                .disk
-                .remove("LOCK")
-                .map_err(failed("remove", &self.path))?;
+            self.directory.disk.remove("LOCK").map_err(failed("remove", &self.path))?;
         }
         if self.made_folder {
             fs::remove_dir(&self.path).map_err(failed("remove", &self.path))?;

@@ -96,10 +96,7 @@ pub fn inspect(
         }
     });
     let segments: Vec<_> = segments.collect();
-    let live_bytes: u64 = segments
-        .iter()
-        .map(|used| used.file_bytes - used.dead_bytes)
-        .sum();
+    let live_bytes: u64 = segments.iter().map(|used| used.file_bytes - used.dead_bytes).sum();
     let (manifest, file_bytes) = (&image.state.books.manifest, image.file_bytes()?);
     let (number, start) = (manifest.checkpoint_number, manifest.journal_start);
     // The keys in memory go to a checkpoint, and the manifest and a journal's header remain.
@@ -108,16 +105,11 @@ pub fn inspect(
         checkpoint: (number > 0).then(|| FileName::Checkpoint(number).to_string()),
         checkpoint_bytes: manifest.checkpoint_bytes,
         checkpoint_ms: manifest.time_ms,
-        journal_start: (
-            FileName::Segment(start.segment()).to_string(),
-            start.offset().into(),
-        ),
+        journal_start: (FileName::Segment(start.segment()).to_string(), start.offset().into()),
         commits: image.commits,
         keyspace: std::array::from_fn(|index| {
             let table = Db::new(index).map(|db| image.state.keyspace.table_of(db.into()));
-            table.map_or((0, 0), |table| {
-                (table.len() as u64, table.deadlines.len() as u64)
-            })
+            table.map_or((0, 0), |table| (table.len() as u64, table.deadlines.len() as u64))
         }),
         file_bytes,
         reclaimable_bytes: file_bytes.saturating_sub(kept_bytes),
@@ -132,10 +124,7 @@ fn dead_bytes(account: &Account, file_bytes: u64) -> u64 {
         return file_bytes;
     }
     let frames = u64::from(account.live_slots) * (span(1) as u64) + BLOCK_BYTES as u64;
-    account
-        .wasted_bytes()
-        .saturating_sub(frames)
-        .min(file_bytes)
+    account.wasted_bytes().saturating_sub(frames).min(file_bytes)
 }
 
 fn largest(image: &Image, keys_max: usize, is_wanted: impl Fn(&KeyName) -> bool) -> Vec<KeySize> {
@@ -144,10 +133,8 @@ fn largest(image: &Image, keys_max: usize, is_wanted: impl Fn(&KeyName) -> bool)
         let key = name_of(keyspace, place).filter(&is_wanted)?;
         with_open(keyspace.slot(place), |open| {
             let object = &open.object;
-            let total = object
-                .parts()
-                .iter()
-                .fold(Summary::default(), |sum, part| sum + part.summary());
+            let total =
+                object.parts().iter().fold(Summary::default(), |sum, part| sum + part.summary());
             let deadline = object.deadline.filter(|_| object.kind != Kind::Queue);
             Some(KeySize {
                 key,

@@ -41,10 +41,7 @@ const READING_BYTES: u64 = 32 << 20;
 
 /// Opens a store for transactions that only read. One that was killed is recovered in memory.
 pub fn open_read_only(path: &Path) -> Result<Engine> {
-    let options = Options {
-        memory_bytes: READING_BYTES,
-        ..Options::default()
-    };
+    let options = Options { memory_bytes: READING_BYTES, ..Options::default() };
     Engine::open_on(existing_store(path, Access::ReadOnly)?, options)
 }
 
@@ -56,13 +53,8 @@ struct Store {
 
 impl Store {
     fn open(path: &Path, access: Access) -> Result<Self> {
-        let Environment {
-            disk, clock, seed, ..
-        } = existing_store(path, access)?;
-        Ok(Self {
-            directory: Arc::new(Directory::new(disk, seed)),
-            now_ms: clock(),
-        })
+        let Environment { disk, clock, seed, .. } = existing_store(path, access)?;
+        Ok(Self { directory: Arc::new(Directory::new(disk, seed)), now_ms: clock() })
     }
 }
 
@@ -82,13 +74,8 @@ fn existing_store(path: &Path, access: Access) -> Result<Environment> {
     let is_ours = |name: &str| FileName::parse(name).is_some_and(|name| name != FileName::Ballast);
     if names.iter().filter_map(|name| name.to_str()).any(is_ours) {
         Environment::system(path, Backend::Auto, access)
-    } else if names
-        .iter()
-        .any(|name| name == "dump.rdb" || name == "appendonlydir")
-    {
-        Err(refusal(
-            "it holds Redis's data, which `forebay-tool import` takes from dump.rdb",
-        ))
+    } else if names.iter().any(|name| name == "dump.rdb" || name == "appendonlydir") {
+        Err(refusal("it holds Redis's data, which `forebay-tool import` takes from dump.rdb"))
     } else {
         Err(refusal("it has no MANIFEST and no segments"))
     }

@@ -68,12 +68,10 @@ pub fn journal<E: From<Error>>(
     let store = Store::open(path, Access::ReadOnly)?;
     let directory = store.directory.clone();
     let start = read_manifest(&directory, &mut drop)?.journal_start;
-    journal_numbers(&directory, start)?
-        .into_iter()
-        .try_for_each(|number| {
-            let from = start.max(Position::new(number, FIRST_OFFSET));
-            each_record(&directory, from.segment(), from.offset(), &mut visit)
-        })
+    journal_numbers(&directory, start)?.into_iter().try_for_each(|number| {
+        let from = start.max(Position::new(number, FIRST_OFFSET));
+        each_record(&directory, from.segment(), from.offset(), &mut visit)
+    })
 }
 
 fn each_record<E: From<Error>>(
@@ -112,23 +110,13 @@ fn changes<'a>(record: &Record<'a>) -> Vec<Change<'a>> {
     operations
         .filter_map(|operation| {
             if let Operation::Select { space, key: name }
-            | Operation::Create {
-                space, key: name, ..
-            } = operation
+            | Operation::Create { space, key: name, .. } = operation
             {
-                key = space.db().map(|db| KeyName {
-                    db,
-                    name: name.to_vec(),
-                    kind: None,
-                });
+                key = space.db().map(|db| KeyName { db, name: name.to_vec(), kind: None });
             }
             let has_key = !matches!(operation, Operation::Clear(_) | Operation::Swap(..));
             let (action, bytes) = describe(operation)?;
-            Some(Change {
-                key: key.clone().filter(|_| has_key),
-                action,
-                bytes,
-            })
+            Some(Change { key: key.clone().filter(|_| has_key), action, bytes })
         })
         .collect()
 }
@@ -140,11 +128,7 @@ fn describe(operation: Operation<'_>) -> Option<(String, Option<&[u8]>)> {
         None => "scratch space".into(),
     };
     let within = |part: u8| {
-        if part == 0 {
-            String::new()
-        } else {
-            format!(" of part {part}")
-        }
+        if part == 0 { String::new() } else { format!(" of part {part}") }
     };
     let action = match operation {
         Operation::Select { .. } => return None,
@@ -158,21 +142,14 @@ fn describe(operation: Operation<'_>) -> Option<(String, Option<&[u8]>)> {
         }
         Operation::Deadline(Some(deadline)) => format!("set deadline {deadline}"),
         Operation::Deadline(None) => "clear deadline".into(),
-        Operation::Insert {
-            part,
-            position,
-            entry,
-        } => {
+        Operation::Insert { part, position, entry } => {
             let action = format!("insert at {position}{}", within(part));
             let address = match Packed(entry).next()?.content {
                 Content::Inline(value) => return Some((action, Some(value))),
                 Content::Offloaded(blob) => blob.address,
             };
             let file = FileName::Segment(address.segment);
-            format!(
-                "{action} the {} bytes in slot {} of {file}",
-                address.len, address.slot
-            )
+            format!("{action} the {} bytes in slot {} of {file}", address.len, address.slot)
         }
         Operation::Remove { part, position } => format!("remove at {position}{}", within(part)),
         Operation::Trim { part, end, count } => {

@@ -93,8 +93,7 @@ impl Sequence {
     ) -> Result<()> {
         match position.checked_sub(self.front.len()) {
             Some(within) if within < self.middle.summary.count => {
-                self.middle
-                    .edit(within, Edit::Replace(out, entry, summary), shape, pager)
+                self.middle.edit(within, Edit::Replace(out, entry, summary), shape, pager)
             }
             // Neither step reads the disk at a position in a pack.
             _ => {
@@ -136,9 +135,7 @@ impl Sequence {
     }
 
     fn unpack(&mut self, end: End, leaf: &Node) {
-        let Some(Body::Leaf(entries)) = &leaf.body else {
-            unreachable!("the leaf was thawed")
-        };
+        let Some(Body::Leaf(entries)) = &leaf.body else { unreachable!("the leaf was thawed") };
         self.pack_mut(end).set(entries, leaf.summary);
     }
 
@@ -156,16 +153,8 @@ impl Sequence {
         let pack = self.pack_mut(end);
         let whole = std::mem::take(pack);
         let [left, right] = halve(whole.bytes(), whole.summary);
-        let (outer, inner) = if end == End::Left {
-            (left, right)
-        } else {
-            (right, left)
-        };
+        let (outer, inner) = if end == End::Left { (left, right) } else { (right, left) };
         pack.set(outer.0, outer.1);
-        self.middle.attach(
-            end,
-            Node::leaf(Bytes::copy_from_slice(inner.0), inner.1),
-            shape,
-        );
+        self.middle.attach(end, Node::leaf(Bytes::copy_from_slice(inner.0), inner.1), shape);
     }
 }

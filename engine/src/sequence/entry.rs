@@ -92,11 +92,7 @@ impl<'a> Entry<'a> {
 
     pub fn summary(&self) -> Summary {
         let bytes = self.content.len();
-        Summary {
-            count: 1,
-            bytes,
-            offloaded_bytes: self.content.address().map_or(0, |_| bytes),
-        }
+        Summary { count: 1, bytes, offloaded_bytes: self.content.address().map_or(0, |_| bytes) }
     }
 }
 
@@ -108,10 +104,7 @@ fn decode_blob(body: &[u8]) -> Option<Blob> {
         offset: input.u32()?,
         len: input.u32()?,
     };
-    Some(Blob {
-        address,
-        crc: input.u32()?,
-    })
+    Some(Blob { address, crc: input.u32()? })
 }
 
 /// The tag of the entry at the start of `bytes`, and the entry's encoded length.
@@ -176,9 +169,7 @@ impl<'a> Packed<'a> {
         if index <= count / 3 {
             return (0..index).fold(0, |at, _| at + first_tag(&bytes[at..]).map_or(0, |it| it.1));
         }
-        (index..count).fold(bytes.len(), |end, _| {
-            end - last_len(&bytes[..end]).unwrap_or(0)
-        })
+        (index..count).fold(bytes.len(), |end, _| end - last_len(&bytes[..end]).unwrap_or(0))
     }
 
     /// Among `count` entries sorted by tag: the index of `tag` and its entry, or else the index
@@ -245,9 +236,7 @@ impl<'a> Iterator for Packed<'a> {
 impl DoubleEndedIterator for Packed<'_> {
     #[inline]
     fn next_back(&mut self) -> Option<Self::Item> {
-        let last = self
-            .0
-            .split_off(self.0.len().checked_sub(last_len(self.0)?)?..)?;
+        let last = self.0.split_off(self.0.len().checked_sub(last_len(self.0)?)?..)?;
         Entry::decode(last).map(|(entry, _)| entry)
     }
 }

@@ -22,19 +22,11 @@ pub(crate) struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn new(packed: &'a [u8], positions: Range<u64>) -> Self {
-        Self {
-            packed,
-            leaf: None,
-            positions,
-        }
+        Self { packed, leaf: None, positions }
     }
 
     fn of_leaf(leaf: Cow<'a, Bytes>, positions: Range<u64>) -> Self {
-        Self {
-            packed: &[],
-            leaf: Some(leaf),
-            positions,
-        }
+        Self { packed: &[], leaf: Some(leaf), positions }
     }
 
     /// For a leaf that was reached through nodes which are not kept.
@@ -52,10 +44,7 @@ impl<'a> Run<'a> {
         let (from, to) = (wanted.start.max(start) - start, wanted.end.min(end) - start);
         let from_byte = Packed(self.bytes()).offset(from, end - start);
         let rest = &self.bytes()[from_byte..];
-        (
-            Packed(&rest[..Packed(rest).offset(to - from, end - start - from)]),
-            to - from,
-        )
+        (Packed(&rest[..Packed(rest).offset(to - from, end - start - from)]), to - from)
     }
 
     /// Keeps a part of its bytes, without a copy where it can.
@@ -126,9 +115,7 @@ impl Sequence {
 
     /// In a sequence sorted by tag: the position of `tag`, or else where it would go.
     pub fn seek(&self, tag: &[u8], reader: &mut Reader) -> Result<Result<u64, u64>> {
-        Ok(self
-            .find(tag, reader, |_| ())?
-            .map(|(position, ())| position))
+        Ok(self.find(tag, reader, |_| ())?.map(|(position, ())| position))
     }
 
     /// Like [`Sequence::seek`], and also gives what `take` makes of the entry.
@@ -231,9 +218,7 @@ fn starts_by(node: &Node, tag: &[u8], reader: &mut Reader) -> Result<bool> {
         return Ok(compare(&node.first_tag, tag).is_le());
     }
     let first = leaf_at(std::slice::from_ref(node), 0, 0, reader)?;
-    Ok(Packed(first.bytes())
-        .next()
-        .is_some_and(|entry| entry.tag <= tag))
+    Ok(Packed(first.bytes()).next().is_some_and(|entry| entry.tag <= tag))
 }
 
 impl Survey {
@@ -245,11 +230,7 @@ impl Survey {
     }
 
     fn request(&self, address: Address, reader: &mut Reader) {
-        if self.needed {
-            reader.expect(address)
-        } else {
-            reader.hint(address)
-        }
+        if self.needed { reader.expect(address) } else { reader.hint(address) }
     }
 
     /// Counts entries as passed, without looking at them.
@@ -257,16 +238,11 @@ impl Survey {
         let skipped = self.skip.min(summary.count);
         self.skip -= skipped;
         if skipped < summary.count {
-            let unwanted = if self.values {
-                0
-            } else {
-                summary.offloaded_bytes
-            };
+            let unwanted = if self.values { 0 } else { summary.offloaded_bytes };
             let bytes = summary.bytes.saturating_sub(unwanted) + summary.count * Self::ENTRY_BYTES;
             self.count_max = self.count_max.saturating_sub(summary.count - skipped);
-            self.bytes_max = self
-                .bytes_max
-                .saturating_sub(bytes / summary.count * (summary.count - skipped));
+            self.bytes_max =
+                self.bytes_max.saturating_sub(bytes / summary.count * (summary.count - skipped));
         }
     }
 
@@ -299,9 +275,7 @@ impl Survey {
                     self.request(home, reader);
                     let leads_on =
                         node.height > 0 || self.values && node.summary.offloaded_bytes > 0;
-                    fetched = leads_on
-                        .then(|| node.parse(reader.at_hand(home)?.ok()?))
-                        .flatten();
+                    fetched = leads_on.then(|| node.parse(reader.at_hand(home)?.ok()?)).flatten();
                     &fetched
                 }
                 (body, _) => body,

@@ -63,10 +63,7 @@ impl Shape {
     const LEAF_ENTRIES: u64 = 128;
 
     pub fn new(chunk_bytes: usize) -> Self {
-        Self {
-            leaf_bytes: chunk_bytes,
-            fanout: (chunk_bytes / 256).clamp(3, 32),
-        }
+        Self { leaf_bytes: chunk_bytes, fanout: (chunk_bytes / 256).clamp(3, 32) }
     }
 
     /// A single entry always fits.
@@ -98,11 +95,7 @@ impl Sequence {
 
     /// The left pack, the roots of the tree, and the right pack.
     pub fn pieces(&self) -> (Packed<'_>, &[Node], Packed<'_>) {
-        (
-            Packed(self.front.bytes()),
-            &self.middle.roots,
-            Packed(self.back.bytes()),
-        )
+        (Packed(self.front.bytes()), &self.middle.roots, Packed(self.back.bytes()))
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -63,11 +63,7 @@ impl Node {
 
     pub(super) fn inner(children: Vec<Node>) -> Self {
         let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
-        let edited_at = children
-            .iter()
-            .map(|child| child.edited_at)
-            .max()
-            .unwrap_or(0);
+        let edited_at = children.iter().map(|child| child.edited_at).max().unwrap_or(0);
         let body = Some(Body::Inner(Arc::new(children)));
         let mut node = Self {
             summary: Summary::default(),
@@ -110,9 +106,9 @@ impl Node {
     pub fn read(&self, reader: &mut Reader) -> Result<Body> {
         match (&self.body, self.home) {
             (Some(body), _) => Ok(body.clone()),
-            (None, Some(home)) => self
-                .parse(reader.read(home)?)
-                .ok_or_else(|| reader.malformed(home)),
+            (None, Some(home)) => {
+                self.parse(reader.read(home)?).ok_or_else(|| reader.malformed(home))
+            }
             (None, None) => unreachable!("a node is in RAM or on disk"),
         }
     }
@@ -182,9 +178,7 @@ impl Node {
         let record = match &mut self.body {
             Some(Body::Leaf(entries)) if self.home.is_none() => entries.clone(),
             Some(Body::Inner(children)) if self.home.is_none() => {
-                Arc::make_mut(children)
-                    .iter_mut()
-                    .for_each(|child| child.flush(pager));
+                Arc::make_mut(children).iter_mut().for_each(|child| child.flush(pager));
                 let mut record = Vec::new();
                 encode_all(children, &mut record);
                 record.into_boxed_slice().into()
@@ -241,9 +235,7 @@ pub(super) fn encode_all(nodes: &[Node], out: &mut Vec<u8>) {
         out.varint(node.summary.bytes);
         out.varint(node.summary.offloaded_bytes);
         out.counted(&node.first_tag);
-        node.home
-            .expect("a node is flushed before it is encoded")
-            .encode(out);
+        node.home.expect("a node is flushed before it is encoded").encode(out);
     }
 }
 

@@ -55,10 +55,8 @@ impl Pack {
             {
                 self.buffer.drain(..std::mem::take(&mut self.start));
             }
-            let (at, end) = (
-                self.start + Packed(self.bytes()).offset(index, self.len()),
-                self.buffer.len(),
-            );
+            let (at, end) =
+                (self.start + Packed(self.bytes()).offset(index, self.len()), self.buffer.len());
             self.buffer.extend_from_slice(entry);
             if at < end {
                 self.buffer.copy_within(at..end, at + entry.len());
@@ -93,8 +91,7 @@ impl Pack {
         } else if index == 0 {
             self.start += range.len();
         } else {
-            self.buffer
-                .drain(self.start + range.start..self.start + range.end);
+            self.buffer.drain(self.start + range.start..self.start + range.end);
         }
     }
 

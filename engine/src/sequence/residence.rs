@@ -32,17 +32,8 @@ impl Sequence {
 
     /// Moves a lone leaf that has changed to a pack, where it can be encoded without a home.
     pub fn settle(&mut self) {
-        if let (
-            [
-                Node {
-                    home: None,
-                    body: Some(Body::Leaf(entries)),
-                    summary,
-                    ..
-                },
-            ],
-            true,
-        ) = (&self.middle.roots[..], self.back.is_empty())
+        if let ([Node { home: None, body: Some(Body::Leaf(entries)), summary, .. }], true) =
+            (&self.middle.roots[..], self.back.is_empty())
         {
             self.back.set(entries, *summary);
             self.middle = super::Tree::default();
@@ -55,12 +46,8 @@ impl Sequence {
         if self.middle.resident_bytes as u64 > 2 * spared {
             // So few edits cannot have touched all that is in RAM.
             let recent_edits = (self.middle.resident_bytes / shape.leaf_bytes / 2) as u32;
-            let mut eviction = Eviction {
-                from,
-                left_bytes: bytes,
-                edits: self.middle.edits,
-                recent_edits,
-            };
+            let mut eviction =
+                Eviction { from, left_bytes: bytes, edits: self.middle.edits, recent_edits };
             eviction.among(&mut self.middle.roots, [true; 2], pager);
             self.middle.refresh();
         }
@@ -73,10 +60,7 @@ impl Sequence {
             self.freeze(End::Right, shape);
         }
         self.middle.fold(2, shape, |height| 2 + height);
-        self.middle
-            .roots
-            .iter_mut()
-            .for_each(|root| root.evict(pager));
+        self.middle.roots.iter_mut().for_each(|root| root.evict(pager));
         self.middle.roots.shrink_to_fit();
         self.middle.refresh();
         self.front.shrink();
@@ -85,10 +69,7 @@ impl Sequence {
 
     /// Gives every node of the tree a home, as encoding requires.
     pub fn flush(&mut self, pager: &mut Pager) {
-        self.middle
-            .roots
-            .iter_mut()
-            .for_each(|root| root.flush(pager));
+        self.middle.roots.iter_mut().for_each(|root| root.flush(pager));
     }
 
     /// Makes this clone an owner of all that the original owns.
@@ -99,10 +80,7 @@ impl Sequence {
     /// Visits the records that the sequence owns directly: not those that cold nodes own.
     pub fn each_owned(&self, visit: &mut impl FnMut(Address)) {
         Packed(self.front.bytes()).addresses().for_each(&mut *visit);
-        self.middle
-            .roots
-            .iter()
-            .for_each(|root| root.each_owned(visit));
+        self.middle.roots.iter().for_each(|root| root.each_owned(visit));
         Packed(self.back.bytes()).addresses().for_each(visit);
     }
 
@@ -110,9 +88,7 @@ impl Sequence {
     pub fn release_packs(&mut self, pager: &mut Pager) {
         for pack in [&mut self.front, &mut self.back].map(std::mem::take) {
             if pack.summary.offloaded_bytes > 0 {
-                Packed(pack.bytes())
-                    .addresses()
-                    .for_each(|address| _ = pager.release(address));
+                Packed(pack.bytes()).addresses().for_each(|address| _ = pager.release(address));
             }
         }
     }
@@ -125,18 +101,12 @@ impl Sequence {
         };
         let node = &self.middle.roots[index];
         let leads_on = |node: &Node| node.height > 0 || node.summary.offloaded_bytes > 0;
-        if leads_on(node)
-            && !node
-                .home
-                .is_some_and(|home| pager.ledger.liveness.is_shared(home))
-        {
+        if leads_on(node) && !node.home.is_some_and(|home| pager.ledger.liveness.is_shared(home)) {
             match node.read(&mut pager.reader) {
                 Ok(Body::Inner(children)) => {
-                    let cold = children
-                        .iter()
-                        .filter(|child| child.body.is_none() && leads_on(child));
-                    cold.filter_map(|child| child.home)
-                        .for_each(|home| pager.reader.hint(home));
+                    let cold =
+                        children.iter().filter(|child| child.body.is_none() && leads_on(child));
+                    cold.filter_map(|child| child.home).for_each(|home| pager.reader.hint(home));
                     return self.middle.expand(index, pager);
                 }
                 Ok(leaf) if node.home.is_some() => {
@@ -149,9 +119,7 @@ impl Sequence {
                 Err(error) => return Err(error),
             }
         }
-        self.middle
-            .remove_root(index)
-            .each_owned(&mut |address| _ = pager.release(address));
+        self.middle.remove_root(index).each_owned(&mut |address| _ = pager.release(address));
         Ok(())
     }
 }
@@ -178,10 +146,7 @@ impl Eviction {
                 continue;
             }
             let reach = if node.height == 0 { END_LEAVES } else { 1 };
-            let near = [
-                is_end[0] && index < reach,
-                is_end[1] && index + reach >= len,
-            ];
+            let near = [is_end[0] && index < reach, is_end[1] && index + reach >= len];
             let is_recent =
                 node.edited_at != 0 && self.edits.wrapping_sub(node.edited_at) < self.recent_edits;
             let spared = near[0] || near[1] || is_recent;

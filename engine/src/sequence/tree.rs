@@ -32,10 +32,7 @@ pub(super) enum Edit<'a> {
 
 impl Tree {
     pub fn new(roots: Vec<Node>) -> Self {
-        let mut tree = Self {
-            roots,
-            ..Self::default()
-        };
+        let mut tree = Self { roots, ..Self::default() };
         tree.refresh();
         tree
     }
@@ -55,14 +52,7 @@ impl Tree {
     pub fn attach(&mut self, end: End, node: Node, shape: Shape) {
         self.summary = self.summary + node.summary;
         self.resident_bytes += node.heap_bytes;
-        self.roots.insert(
-            if end == End::Left {
-                0
-            } else {
-                self.roots.len()
-            },
-            node,
-        );
+        self.roots.insert(if end == End::Left { 0 } else { self.roots.len() }, node);
         self.fold_when_wide(shape);
     }
 
@@ -115,15 +105,8 @@ impl Tree {
     ) -> Result<()> {
         self.edits = self.edits.wrapping_add(1);
         let mut all = (self.summary, self.resident_bytes);
-        let edited = edit_among(
-            &mut self.roots,
-            &mut all,
-            position,
-            edit,
-            self.edits,
-            shape,
-            pager,
-        );
+        let edited =
+            edit_among(&mut self.roots, &mut all, position, edit, self.edits, shape, pager);
         (self.summary, self.resident_bytes) = all;
         self.fold_when_wide(shape);
         edited
@@ -143,9 +126,8 @@ impl Tree {
             if self.roots.len() <= width(top.into()) {
                 return;
             }
-            let run = (0..top)
-                .map(|height| self.longest_run(height))
-                .find(|run| run.len() >= run_min);
+            let run =
+                (0..top).map(|height| self.longest_run(height)).find(|run| run.len() >= run_min);
             let run = run.unwrap_or(0..self.roots.len());
             // The group is taken on the side away from the nearer end, which will be popped first.
             let len = run.len().min(shape.fanout);
@@ -194,10 +176,7 @@ fn edit_among(
 ) -> Result<()> {
     let holder = holder(nodes, position);
     // An edit changes the holder or the node before it, and may merge that with a neighbour.
-    let (start, after) = (
-        holder.0.saturating_sub(2),
-        nodes.len().saturating_sub(holder.0 + 2),
-    );
+    let (start, after) = (holder.0.saturating_sub(2), nodes.len().saturating_sub(holder.0 + 2));
     let old = totals(&nodes[start..nodes.len() - after]);
     let edited = edit_holder(nodes, holder, edit, now, shape, pager);
     let new = totals(&nodes[start..nodes.len() - after]);
@@ -236,15 +215,8 @@ fn edit_holder(
                 Some(_) => (before, node.heap_bytes - own_bytes),
                 None => totals(children),
             };
-            let edited = edit_among(
-                Arc::make_mut(children),
-                &mut all,
-                within,
-                edit,
-                now,
-                shape,
-                pager,
-            );
+            let edited =
+                edit_among(Arc::make_mut(children), &mut all, within, edit, now, shape, pager);
             node.set_totals(all);
             edited?;
         }
@@ -298,10 +270,7 @@ fn split(nodes: &mut Vec<Node>, index: usize, shape: Shape) {
         }
         Some(Body::Inner(children)) if children.len() > shape.fanout * 3 / 2 => {
             let (left, right) = children.split_at(children.len() / 2);
-            [left, right].map(|half| Node {
-                height: node.height,
-                ..Node::inner(half.to_vec())
-            })
+            [left, right].map(|half| Node { height: node.height, ..Node::inner(half.to_vec()) })
         }
         _ => return,
     };

@@ -22,12 +22,7 @@ impl Txn<'_> {
             .ledger
             .liveness
             .take_changes(full, |id, account| capture.changes.account(id, account));
-        for marks in self
-            .keyspace
-            .tables
-            .iter_mut()
-            .flat_map(|table| &mut table.marks)
-        {
+        for marks in self.keyspace.tables.iter_mut().flat_map(|table| &mut table.marks) {
             marks.pending = if full { marks.occupied } else { marks.dirty };
             marks.dirty = 0;
         }
@@ -40,10 +35,7 @@ impl Txn<'_> {
             let Some(capture) = &mut self.books.capture else {
                 return true;
             };
-            let Some(place) = self
-                .keyspace
-                .next_marked(capture.next, |marks| marks.pending)
-            else {
+            let Some(place) = self.keyspace.next_marked(capture.next, |marks| marks.pending) else {
                 return true;
             };
             capture.next = place;
@@ -66,9 +58,7 @@ impl Txn<'_> {
             self.pager.ledger.cold.captured = Some(Vec::new());
             table.change(place.slot, |open| open.object.flush(&mut self.pager));
             let born = self.pager.ledger.cold.captured.take();
-            born.into_iter()
-                .flatten()
-                .for_each(|address| changes.birth(address));
+            born.into_iter().flatten().for_each(|address| changes.birth(address));
         }
         changes.slot(place, Some(table.slot(place.slot)));
     }

@@ -59,37 +59,21 @@ pub struct Entries {
 
 impl Default for Entries {
     fn default() -> Self {
-        let cursor = Cursor {
-            positions: 0..0,
-            from: End::Left,
-            values: false,
-        };
-        Self {
-            len: 0,
-            ready: VecDeque::new(),
-            cursor,
-            snapshot: None,
-            hidden_bytes: 0,
-        }
+        let cursor = Cursor { positions: 0..0, from: End::Left, values: false };
+        Self { len: 0, ready: VecDeque::new(), cursor, snapshot: None, hidden_bytes: 0 }
     }
 }
 
 impl FromIterator<Item> for Entries {
     fn from_iter<I: IntoIterator<Item = Item>>(items: I) -> Self {
         let ready: VecDeque<_> = items.into_iter().map(Ok).map(Piece::Single).collect();
-        Self {
-            len: ready.len() as u64,
-            ready,
-            ..Self::default()
-        }
+        Self { len: ready.len() as u64, ready, ..Self::default() }
     }
 }
 
 impl std::fmt::Debug for Entries {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Entries")
-            .field("len", &self.len)
-            .finish_non_exhaustive()
+        f.debug_struct("Entries").field("len", &self.len).finish_non_exhaustive()
     }
 }
 
@@ -128,9 +112,8 @@ impl Entries {
     /// the tag and value of each. That is quicker than an [`Item`] for each.
     #[inline]
     pub fn visit_packed(&mut self, mut visit: impl FnMut(&[u8], &[u8])) -> bool {
-        let Some(Piece::Inline(run)) = self
-            .ready
-            .pop_front_if(|piece| matches!(piece, Piece::Inline(_)))
+        let Some(Piece::Inline(run)) =
+            self.ready.pop_front_if(|piece| matches!(piece, Piece::Inline(_)))
         else {
             return false;
         };
@@ -158,13 +141,7 @@ impl Entries {
         let mut rest = Packed(run);
         let entry = rest.next_from(self.cursor.from)?;
         let value = run.slice_ref(inline_bytes(entry.content));
-        let (item, left) = (
-            Item {
-                tag: run.slice_ref(entry.tag),
-                value,
-            },
-            rest.0.len(),
-        );
+        let (item, left) = (Item { tag: run.slice_ref(entry.tag), value }, rest.0.len());
         match self.cursor.from {
             _ if left == 0 => drop(self.ready.pop_front()),
             End::Left => bytes::Buf::advance(run, run.len() - left),
@@ -177,12 +154,8 @@ impl Entries {
     pub async fn fetch(&mut self) {
         let mut reads = Reads::default();
         while let Some(snapshot) = self.snapshot.as_ref().filter(|_| self.ready.is_empty()) {
-            let mut reader = Reader {
-                fetcher: &snapshot.fetcher,
-                reads: &mut reads,
-            };
-            self.cursor
-                .fill(&snapshot.sequence, &mut reader, &mut self.ready);
+            let mut reader = Reader { fetcher: &snapshot.fetcher, reads: &mut reads };
+            self.cursor.fill(&snapshot.sequence, &mut reader, &mut self.ready);
             for piece in &mut self.ready {
                 if let Piece::Single(Err(error)) = piece {
                     *error = snapshot.pin.explain(error.clone());
@@ -233,9 +206,7 @@ impl Cursor {
         let mut bytes = 0;
         while !self.positions.is_empty() && bytes < BATCH_BYTES {
             let next = self.positions.start
-                + self
-                    .from
-                    .position(0, self.positions.end - self.positions.start);
+                + self.from.position(0, self.positions.end - self.positions.start);
             let run = match sequence.run_at(next, reader) {
                 Ok(run) => run,
                 Err(Error::Retry) => return,
@@ -263,10 +234,9 @@ impl Cursor {
                 if let Err(Error::Retry) = value {
                     return;
                 }
-                ready.push_back(Piece::Single(value.map(|value| Item {
-                    tag: kept.slice_ref(entry.tag),
-                    value,
-                })));
+                ready.push_back(Piece::Single(
+                    value.map(|value| Item { tag: kept.slice_ref(entry.tag), value }),
+                ));
                 self.advance(1);
                 bytes += entry.content.len() + ITEM_BYTES;
             }
@@ -275,11 +245,7 @@ impl Cursor {
 
     fn look_ahead(&self, sequence: &Sequence, reader: &mut Reader) {
         let Range { start, end } = self.positions;
-        let skip = if self.from == End::Left {
-            start
-        } else {
-            sequence.len() - end
-        };
+        let skip = if self.from == End::Left { start } else { sequence.len() - end };
         let bytes_max = (4 * BATCH_BYTES).min(reader.fetcher.cache.lock().window_bytes() as u64);
         let survey = Survey {
             from: self.from,
@@ -305,21 +271,10 @@ impl Txn<'_> {
         values: bool,
     ) -> Entries {
         let (len, mut ready) = (positions.end - positions.start, VecDeque::new());
-        let mut cursor = Cursor {
-            positions,
-            from,
-            values,
-        };
+        let mut cursor = Cursor { positions, from, values };
         let sequence = self.keyspace.slot(handle.place).as_open().object.part(part);
         let fetcher = self.pager.reader.fetcher;
-        cursor.fill(
-            sequence,
-            &mut Reader {
-                fetcher,
-                reads: &mut Reads::default(),
-            },
-            &mut ready,
-        );
+        cursor.fill(sequence, &mut Reader { fetcher, reads: &mut Reads::default() }, &mut ready);
         let snapshot = (!cursor.positions.is_empty()).then(|| {
             Box::new(Snapshot {
                 sequence: sequence.clone(),
@@ -327,13 +282,7 @@ impl Txn<'_> {
                 pin: self.books.pin.clone(),
             })
         });
-        Entries {
-            len,
-            ready,
-            cursor,
-            snapshot,
-            hidden_bytes: 0,
-        }
+        Entries { len, ready, cursor, snapshot, hidden_bytes: 0 }
     }
 
     /// Reads all that is left of a range into memory, in place. It fails if that is more than
@@ -342,14 +291,8 @@ impl Txn<'_> {
         let (limit_bytes, mut bytes) = (self.reply_limit(), 0);
         let mut within_limit = |item: Item| {
             bytes += (item.tag.len() + item.value.len()) as u64 + ITEM_BYTES;
-            if bytes > limit_bytes {
-                Err(Error::ReplyTooLarge { limit_bytes })
-            } else {
-                Ok(item)
-            }
+            if bytes > limit_bytes { Err(Error::ReplyTooLarge { limit_bytes }) } else { Ok(item) }
         };
-        entries
-            .map(|item| item.and_then(&mut within_limit))
-            .collect()
+        entries.map(|item| item.and_then(&mut within_limit)).collect()
     }
 }

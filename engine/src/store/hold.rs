@@ -56,12 +56,8 @@ impl Txn<'_> {
     /// Clears the way for a change to a key, or arranges to wait.
     pub(super) fn pass_holds(&mut self, handle: Handle) -> Result<()> {
         self.books.holds.retain(|hold| hold.strong_count() > 0);
-        let is_own = |hold: &Arc<Hold>| {
-            self.detour
-                .hold
-                .as_ref()
-                .is_some_and(|own| Arc::ptr_eq(own, hold))
-        };
+        let is_own =
+            |hold: &Arc<Hold>| self.detour.hold.as_ref().is_some_and(|own| Arc::ptr_eq(own, hold));
         let mut holds = self.books.holds.iter().filter_map(|hold| hold.upgrade());
         let other = holds.find(|hold| hold.handle == handle && !hold.is_broken() && !is_own(hold));
         match other {

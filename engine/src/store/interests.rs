@@ -88,10 +88,7 @@ impl Interests {
     #[inline]
     pub(super) fn note_change(&mut self, space: Space, key: &[u8]) {
         if let Some(db) = space.db().filter(|db| !self.keys[db.index()].is_empty())
-            && self
-                .changed
-                .back()
-                .is_none_or(|last| (last.0, &*last.1) != (db, key))
+            && self.changed.back().is_none_or(|last| (last.0, &*last.1) != (db, key))
             && self.keys[db.index()].contains_key(key)
         {
             self.changed.push_back((db, key.into()));
@@ -101,11 +98,8 @@ impl Interests {
     /// Notes a change to each key of interest that `is_changed` picks.
     pub(super) fn note_changes(&mut self, space: Space, is_changed: impl Fn(&[u8]) -> bool) {
         let Some(db) = space.db() else { return };
-        let mut keys: Vec<_> = self.keys[db.index()]
-            .keys()
-            .filter(|key| is_changed(key))
-            .cloned()
-            .collect();
+        let mut keys: Vec<_> =
+            self.keys[db.index()].keys().filter(|key| is_changed(key)).cloned().collect();
         keys.sort_unstable();
         self.changed.extend(keys.into_iter().map(|key| (db, key)));
     }
@@ -167,25 +161,16 @@ impl Txn<'_> {
             let is_new = interested.waiters.insert(id, interest).is_none();
             interested.any_change += usize::from(is_new && interest == Interest::AnyChange);
         }
-        interests.waiting.insert(
-            id,
-            Waiting {
-                db,
-                keys: keys.iter().map(|&key| key.into()).collect(),
-                waiter,
-            },
-        );
+        interests
+            .waiting
+            .insert(id, Waiting { db, keys: keys.iter().map(|&key| key.into()).collect(), waiter });
         id
     }
 
     /// Removes a waiter. False if it has been served or dropped already.
     pub fn cancel_wait(&mut self, id: WaiterId) -> bool {
         let interests = &mut self.books.interests;
-        interests
-            .waiting
-            .remove(&id)
-            .inspect(|waiting| interests.dismiss(id, waiting))
-            .is_some()
+        interests.waiting.remove(&id).inspect(|waiting| interests.dismiss(id, waiting)).is_some()
     }
 
     /// Has the waiters on a key asked at a time in Unix milliseconds, for those that wait for time
@@ -203,9 +188,7 @@ impl Txn<'_> {
     pub(crate) fn ring_alarms(&mut self) -> Option<u64> {
         let (interests, now_ms) = (&mut self.books.interests, self.now_ms);
         interests.alarms.retain(|name, at_ms| {
-            interests
-                .rung
-                .extend((*at_ms <= now_ms).then(|| name.clone()));
+            interests.rung.extend((*at_ms <= now_ms).then(|| name.clone()));
             *at_ms > now_ms && interests.keys[name.0.index()].contains_key(&name.1)
         });
         interests.alarms.values().min().copied()
@@ -225,14 +208,9 @@ impl Txn<'_> {
         self.peek(db.into(), key);
         self.tell_watches(was_watched);
         self.books.interests.changed.truncate(was_watched);
-        let watches = &mut self.books.interests.keys[db.index()]
-            .entry(key.into())
-            .or_default()
-            .watches;
-        if !watches
-            .iter()
-            .any(|other| Arc::ptr_eq(other, &watch.changed))
-        {
+        let watches =
+            &mut self.books.interests.keys[db.index()].entry(key.into()).or_default().watches;
+        if !watches.iter().any(|other| Arc::ptr_eq(other, &watch.changed)) {
             watches.push(watch.changed.clone());
             watch.keys.lock().push((db, key.into()));
         }
@@ -242,9 +220,7 @@ impl Txn<'_> {
     pub fn unwatch(&mut self, watch: &Watch) {
         for (db, key) in std::mem::take(&mut *watch.keys.lock()) {
             let leave = |interested: &mut Interested| {
-                interested
-                    .watches
-                    .retain(|other| !Arc::ptr_eq(other, &watch.changed))
+                interested.watches.retain(|other| !Arc::ptr_eq(other, &watch.changed))
             };
             self.books.interests.leave(db, &key, leave);
         }
@@ -254,10 +230,8 @@ impl Txn<'_> {
     /// Whether no watched key has changed or expired since it was added.
     pub fn is_intact(&mut self, watch: &Watch) -> bool {
         let has_expired = |(db, key): &DbKey| {
-            let deadline = self
-                .keyspace
-                .find((*db).into(), key)
-                .and_then(|handle| self.deadline_of(handle));
+            let deadline =
+                self.keyspace.find((*db).into(), key).and_then(|handle| self.deadline_of(handle));
             deadline.is_some_and(|deadline| deadline < self.now_ms)
         };
         !watch.changed.load(Ordering::Relaxed) && !watch.keys.lock().iter().any(has_expired)
@@ -294,10 +268,7 @@ impl Txn<'_> {
     fn serve_waiters(&mut self, db: Db, key: &[u8]) {
         let mut id = WaiterId(0);
         loop {
-            let kind = self
-                .keyspace
-                .find(db.into(), key)
-                .map(|handle| self.kind_of(handle));
+            let kind = self.keyspace.find(db.into(), key).map(|handle| self.kind_of(handle));
             let Some(next) = self.books.interests.next_waiter(db, key, kind, id) else {
                 return;
             };
@@ -311,11 +282,7 @@ impl Txn<'_> {
             let outcome = self.nested(|txn| {
                 let served = waiting.waiter.serve(txn, key);
                 is_gone = served != Served::NotYet && waiting.waiter.is_gone();
-                if served == Served::Done && !is_gone {
-                    Ok(())
-                } else {
-                    Err(served)
-                }
+                if served == Served::Done && !is_gone { Ok(()) } else { Err(served) }
             });
             self.commit();
             if outcome == Err(Served::NotYet) {
@@ -324,9 +291,7 @@ impl Txn<'_> {
             }
             self.books.interests.dismiss(id, &waiting);
             if !is_gone {
-                waiting
-                    .waiter
-                    .finish(Ticket(self.pager.ledger.hot.horizon()));
+                waiting.waiter.finish(Ticket(self.pager.ledger.hot.horizon()));
             }
         }
     }

@@ -121,12 +121,7 @@ impl Txn<'_> {
         let cache_limit = memory.cache_share() + unused;
         if cache_limit.abs_diff(memory.cache_limit) > step {
             memory.cache_limit = cache_limit;
-            self.pager
-                .reader
-                .fetcher
-                .cache
-                .lock()
-                .set_limit(cache_limit);
+            self.pager.reader.fetcher.cache.lock().set_limit(cache_limit);
         }
     }
 
@@ -138,10 +133,7 @@ impl Txn<'_> {
             self.books.memory.floor_bytes = self.keyspace.heap_bytes();
             return false;
         };
-        self.books.memory.hand = Place {
-            slot: place.slot + 1,
-            ..place
-        };
+        self.books.memory.hand = Place { slot: place.slot + 1, ..place };
         let table = self.keyspace.table_mut(place.table);
         let (marks, bit) = table.marks_of(place.slot);
         let in_use = marks.referenced & bit != 0;

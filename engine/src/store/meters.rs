@@ -30,14 +30,7 @@ impl Meters {
     pub fn read(&mut self, db: Db, key: &[u8], len: u64, now_ms: u64) -> (u64, u64) {
         let meters = &mut self.0[db.index()];
         if !meters.contains_key(key) && meters.len() < METERS_MAX && key.len() <= NAME_BYTES_MAX {
-            meters.insert(
-                key.into(),
-                Meter {
-                    first_len: len,
-                    pushed: 0,
-                    read_ms: now_ms,
-                },
-            );
+            meters.insert(key.into(), Meter { first_len: len, pushed: 0, read_ms: now_ms });
         }
         meters.get_mut(key).map_or((0, 0), |meter| {
             meter.read_ms = now_ms;

@@ -24,16 +24,13 @@ impl Txn<'_> {
     /// A key, not opened. One that has expired is removed instead.
     #[inline]
     pub(crate) fn peek(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
-        self.keyspace
-            .find(space, key)
-            .filter(|&handle| !self.expire_if_due(handle))
+        self.keyspace.find(space, key).filter(|&handle| !self.expire_if_due(handle))
     }
 
     /// A key of any type, ready for use.
     #[inline]
     pub(crate) fn find(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
-        self.peek(space, key)
-            .inspect(|handle| self.open(handle.place))
+        self.peek(space, key).inspect(|handle| self.open(handle.place))
     }
 
     /// A key that must be of this type if it exists.
@@ -93,9 +90,7 @@ impl Txn<'_> {
 
     #[inline]
     pub(crate) fn expire_if_due(&mut self, handle: Handle) -> bool {
-        let due = self
-            .deadline_of(handle)
-            .is_some_and(|deadline| deadline < self.now_ms)
+        let due = self.deadline_of(handle).is_some_and(|deadline| deadline < self.now_ms)
             && handle.space.is_db();
         if due {
             let written = self.written;
@@ -126,17 +121,12 @@ impl Txn<'_> {
             {
                 *place
             }
-            _ => Place {
-                table,
-                slot: self.keyspace.table_of(space).vacancy(),
-            },
+            _ => Place { table, slot: self.keyspace.table_of(space).vacancy() },
         };
         self.touch(place);
         self.books.interests.note_change(space, &open.key);
         self.written |= space != Space::TRASH;
-        self.keyspace
-            .table_mut(place.table)
-            .insert(place.slot, Slot::Open(open));
+        self.keyspace.table_mut(place.table).insert(place.slot, Slot::Open(open));
         self.books.memory.opened.push_back(place);
         self.open(place);
         Handle { space, place }
@@ -145,10 +135,7 @@ impl Txn<'_> {
     /// Removes a key at once, whatever its size. It need not be open.
     pub(crate) fn destroy(&mut self, handle: Handle) -> Result<()> {
         let content = self.take_out(handle, Operation::Destroy)?;
-        self.books
-            .unit
-            .undo
-            .push(Undo::Destroyed(handle.place, content));
+        self.books.unit.undo.push(Undo::Destroyed(handle.place, content));
         Ok(())
     }
 
@@ -171,10 +158,7 @@ impl Txn<'_> {
         self.touch(handle.place);
         self.journal(Some(handle), operation);
         self.books.unit.selected = None;
-        Ok(self
-            .keyspace
-            .table_mut(handle.place.table)
-            .remove(handle.place.slot))
+        Ok(self.keyspace.table_mut(handle.place.table).remove(handle.place.slot))
     }
 
     /// Moves an object to a name that is free.
@@ -184,9 +168,7 @@ impl Txn<'_> {
         space: Space,
         key: &[u8],
     ) -> Result<Handle> {
-        let mut open = self
-            .take_out(handle, Operation::Rename { space, key })?
-            .into_open();
+        let mut open = self.take_out(handle, Operation::Rename { space, key })?.into_open();
         let old_key = std::mem::replace(&mut open.key, key.into());
         let renamed = self.add(space, open);
         self.books.unit.undo.push(Undo::Renamed {
@@ -204,10 +186,7 @@ impl Txn<'_> {
         let object = self.change(handle.place, |open, _, pager| {
             // With homes, the copy need only claim the roots.
             open.object.flush(pager);
-            open.object
-                .parts()
-                .iter()
-                .for_each(|part| part.retain_all(pager));
+            open.object.parts().iter().for_each(|part| part.retain_all(pager));
             open.object.clone()
         });
         let copy = self.add(space, Open::new(key, object));
@@ -227,10 +206,8 @@ impl Txn<'_> {
     /// Moves a timer without journaling it, which is right only if it moves later: after a crash
     /// it then fires early, and finds nothing due.
     pub(crate) fn postpone(&mut self, handle: Handle, deadline: Option<u64>) {
-        let old = self
-            .keyspace
-            .table_mut(handle.place.table)
-            .set_deadline(handle.place.slot, deadline);
+        let old =
+            self.keyspace.table_mut(handle.place.table).set_deadline(handle.place.slot, deadline);
         self.books.unit.undo.push(Undo::Deadline(handle.place, old));
         self.books.timers_due |=
             deadline.is_some_and(|deadline| deadline < self.now_ms + TIMER_HORIZON_MS);
@@ -250,14 +227,9 @@ impl Txn<'_> {
             self.keyspace.map[space.index()] = spare;
             return;
         }
-        let mut place = Place {
-            table: self.keyspace.map[space.index()],
-            slot: 0,
-        };
-        while let Some(slot) = self
-            .keyspace
-            .table_of(space)
-            .next_marked(place.slot, |marks| marks.occupied)
+        let mut place = Place { table: self.keyspace.map[space.index()], slot: 0 };
+        while let Some(slot) =
+            self.keyspace.table_of(space).next_marked(place.slot, |marks| marks.occupied)
         {
             place.slot = slot;
             self.touch(place);
@@ -274,19 +246,13 @@ impl Txn<'_> {
     fn before_remap(&mut self, spaces: &[Space], operation: Operation) {
         for &space in spaces {
             self.break_holds(space, None);
-            let exists = |key: &[u8]| {
-                spaces
-                    .iter()
-                    .any(|&space| self.keyspace.find(space, key).is_some())
-            };
+            let exists =
+                |key: &[u8]| spaces.iter().any(|&space| self.keyspace.find(space, key).is_some());
             self.books.interests.note_changes(space, exists);
         }
         self.journal(None, operation);
         self.books.unit.selected = None;
-        self.books
-            .unit
-            .undo
-            .push(Undo::Remapped(Box::new(self.keyspace.map)));
+        self.books.unit.undo.push(Undo::Remapped(Box::new(self.keyspace.map)));
         self.books.timers_due = true;
         self.written = true;
     }

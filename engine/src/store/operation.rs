@@ -10,39 +10,15 @@ use crate::sequence::{End, Entry, Packed};
 /// One change. Those without a space are to the key that was last selected or created.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Operation<'a> {
-    Select {
-        space: Space,
-        key: &'a [u8],
-    },
-    Create {
-        space: Space,
-        key: &'a [u8],
-        kind: Kind,
-    },
+    Select { space: Space, key: &'a [u8] },
+    Create { space: Space, key: &'a [u8], kind: Kind },
     Destroy,
-    Rename {
-        space: Space,
-        key: &'a [u8],
-    },
-    Copy {
-        space: Space,
-        key: &'a [u8],
-    },
+    Rename { space: Space, key: &'a [u8] },
+    Copy { space: Space, key: &'a [u8] },
     Deadline(Option<u64>),
-    Insert {
-        part: u8,
-        position: u64,
-        entry: &'a [u8],
-    },
-    Remove {
-        part: u8,
-        position: u64,
-    },
-    Trim {
-        part: u8,
-        end: End,
-        count: u64,
-    },
+    Insert { part: u8, position: u64, entry: &'a [u8] },
+    Remove { part: u8, position: u64 },
+    Trim { part: u8, end: End, count: u64 },
     Clear(Space),
     Swap(Space, Space),
 }
@@ -71,11 +47,7 @@ impl<'a> Operation<'a> {
             Self::Deadline(deadline) => {
                 numbered(out, 6, 0, deadline.map_or(0, |deadline| deadline + 1))
             }
-            Self::Insert {
-                part,
-                position,
-                entry,
-            } => {
+            Self::Insert { part, position, entry } => {
                 numbered(out, 7, part, position);
                 out.extend_from_slice(entry);
             }
@@ -95,44 +67,24 @@ impl<'a> Operation<'a> {
         let first = input.byte()?;
         let part = first >> 4;
         Some(match first & 15 {
-            1 => Self::Select {
-                space: space(input)?,
-                key: input.counted()?,
-            },
+            1 => Self::Select { space: space(input)?, key: input.counted()? },
             2 => Self::Create {
                 space: space(input)?,
                 key: input.counted()?,
                 kind: Kind::from_code(input.byte()?)?,
             },
             3 => Self::Destroy,
-            4 => Self::Rename {
-                space: space(input)?,
-                key: input.counted()?,
-            },
-            5 => Self::Copy {
-                space: space(input)?,
-                key: input.counted()?,
-            },
+            4 => Self::Rename { space: space(input)?, key: input.counted()? },
+            5 => Self::Copy { space: space(input)?, key: input.counted()? },
             6 => Self::Deadline(input.varint()?.checked_sub(1)),
             7 => Self::Insert {
                 part,
                 position: input.varint()?,
                 entry: input.take(Entry::decode(input.0)?.1)?,
             },
-            8 => Self::Remove {
-                part,
-                position: input.varint()?,
-            },
-            9 => Self::Trim {
-                part,
-                end: End::Left,
-                count: input.varint()?,
-            },
-            10 => Self::Trim {
-                part,
-                end: End::Right,
-                count: input.varint()?,
-            },
+            8 => Self::Remove { part, position: input.varint()? },
+            9 => Self::Trim { part, end: End::Left, count: input.varint()? },
+            10 => Self::Trim { part, end: End::Right, count: input.varint()? },
             11 => Self::Clear(space(input)?),
             12 => Self::Swap(space(input)?, space(input)?),
             _ => return None,
@@ -145,28 +97,17 @@ impl Txn<'_> {
     #[inline]
     pub(super) fn journal(&mut self, subject: Option<Handle>, operation: Operation) {
         let ledger = &mut *self.pager.ledger;
-        let entry_bytes = if let Operation::Insert { entry, .. } = operation {
-            entry.len()
-        } else {
-            0
-        };
+        let entry_bytes =
+            if let Operation::Insert { entry, .. } = operation { entry.len() } else { 0 };
         ledger.work_mut().add_operation(entry_bytes);
         if !self.journaled || self.books.is_importing {
             return;
         }
         // Each commit stands alone.
-        let selected = self
-            .books
-            .unit
-            .selected
-            .filter(|_| ledger.hot.has_operations());
+        let selected = self.books.unit.selected.filter(|_| ledger.hot.has_operations());
         if let Some(handle) = subject.filter(|_| subject != selected) {
             let key = self.keyspace.slot(handle.place).key();
-            Operation::Select {
-                space: handle.space,
-                key,
-            }
-            .encode(ledger.hot.operations());
+            Operation::Select { space: handle.space, key }.encode(ledger.hot.operations());
             self.books.unit.selected = subject;
         }
         operation.encode(ledger.hot.operations());
@@ -180,10 +121,8 @@ impl Txn<'_> {
         while !input.is_empty() {
             let applied = Operation::decode(&mut input)
                 .and_then(|operation| self.apply(operation, &mut selected));
-            applied.ok_or_else(|| {
-                at.clone()
-                    .damaged("a commit does not fit the state before it")
-            })??;
+            applied
+                .ok_or_else(|| at.clone().damaged("a commit does not fit the state before it"))??;
         }
         self.commit();
         Ok(())
@@ -205,11 +144,8 @@ impl Txn<'_> {
         }
         match operation {
             Operation::Select { space, key } => {
-                *selected = Some(
-                    self.keyspace
-                        .find(space, key)
-                        .inspect(|handle| self.open(handle.place))?,
-                );
+                *selected =
+                    Some(self.keyspace.find(space, key).inspect(|handle| self.open(handle.place))?);
             }
             Operation::Create { space, key, kind } => {
                 *selected = Some(self.create(space, key, kind))
@@ -220,11 +156,7 @@ impl Txn<'_> {
             }
             Operation::Copy { space, key } => _ = self.copy_object((*selected)?, space, key),
             Operation::Deadline(deadline) => return Some(self.schedule((*selected)?, deadline)),
-            Operation::Insert {
-                part,
-                position,
-                entry,
-            } => {
+            Operation::Insert { part, position, entry } => {
                 let handle =
                     selected.filter(|&handle| position <= self.part(handle, part).len())?;
                 let Entry { tag, content } = Packed(entry).next()?;
@@ -233,11 +165,7 @@ impl Txn<'_> {
                     part,
                     position,
                     tag,
-                    Value {
-                        content,
-                        shared: None,
-                        may_offload: true,
-                    },
+                    Value { content, shared: None, may_offload: true },
                 ));
             }
             Operation::Remove { part, position } => {

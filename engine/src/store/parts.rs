@@ -21,10 +21,7 @@ impl<'a> Txn<'a> {
     /// A part, with the means to read what of it is on disk.
     #[inline]
     pub(crate) fn read_part(&mut self, handle: Handle, part: u8) -> (&Sequence, &mut Reader<'a>) {
-        (
-            self.keyspace.slot(handle.place).as_open().object.part(part),
-            &mut self.pager.reader,
-        )
+        (self.keyspace.slot(handle.place).as_open().object.part(part), &mut self.pager.reader)
     }
 
     /// Calls `visit` with the entries at `positions`, from one end of them, until it breaks.
@@ -37,20 +34,14 @@ impl<'a> Txn<'a> {
         mut visit: impl FnMut(u64, Entry) -> ControlFlow<T>,
     ) -> Result<Option<T>> {
         let (sequence, reader) = self.read_part(handle, part);
-        sequence.visit(positions, from, reader, |position, entry, _| {
-            Ok(visit(position, entry))
-        })
+        sequence.visit(positions, from, reader, |position, entry, _| Ok(visit(position, entry)))
     }
 
     /// A copy of the entry at a position that exists.
     pub(crate) fn entry(&mut self, handle: Handle, part: u8, position: u64) -> Result<Stored> {
-        let found = self.visit(
-            handle,
-            part,
-            position..position + 1,
-            End::Left,
-            |_, entry| ControlFlow::Break(entry.into()),
-        )?;
+        let found = self.visit(handle, part, position..position + 1, End::Left, |_, entry| {
+            ControlFlow::Break(entry.into())
+        })?;
         found.ok_or(Error::IndexOutOfRange)
     }
 
@@ -93,17 +84,11 @@ impl<'a> Txn<'a> {
                     && value.may_offload
                     && self.journaled =>
             {
-                let bytes = value
-                    .shared
-                    .cloned()
-                    .unwrap_or_else(|| Bytes::copy_from_slice(bytes));
+                let bytes = value.shared.cloned().unwrap_or_else(|| Bytes::copy_from_slice(bytes));
                 Content::Offloaded(self.pager.write_value(bytes))
             }
             content => {
-                content
-                    .address()
-                    .into_iter()
-                    .for_each(|address| self.pager.retain(address));
+                content.address().into_iter().for_each(|address| self.pager.retain(address));
                 content
             }
         };
@@ -111,23 +96,14 @@ impl<'a> Txn<'a> {
         let mut encoding = std::mem::take(&mut self.books.unit.entry);
         encoding.clear();
         entry.encode(&mut encoding);
-        let (shape, removed, pager) = (
-            self.books.shape,
-            &mut self.books.unit.removed,
-            &mut self.pager,
-        );
+        let (shape, removed, pager) =
+            (self.books.shape, &mut self.books.unit.removed, &mut self.pager);
         let (start, table) = (removed.len(), self.keyspace.table_mut(handle.place.table));
         let inserted = table.change(handle.place.slot, |open| {
             open.growing_end = if position == 0 { End::Left } else { End::Right };
             let sequence = open.object.part_mut(part);
             if REPLACES {
-                sequence.replace(
-                    position,
-                    removed,
-                    (&encoding, entry.summary()),
-                    shape,
-                    pager,
-                )
+                sequence.replace(position, removed, (&encoding, entry.summary()), shape, pager)
             } else {
                 sequence.insert(position, &encoding, entry.summary(), shape, pager)
             }
@@ -137,19 +113,8 @@ impl<'a> Txn<'a> {
                 self.note_removal(handle.place, part, position, start);
                 self.journal(Some(handle), Operation::Remove { part, position });
             }
-            self.journal(
-                Some(handle),
-                Operation::Insert {
-                    part,
-                    position,
-                    entry: &encoding,
-                },
-            );
-            self.books.unit.undo.push(Undo::Inserted {
-                place: handle.place,
-                part,
-                position,
-            });
+            self.journal(Some(handle), Operation::Insert { part, position, entry: &encoding });
+            self.books.unit.undo.push(Undo::Inserted { place: handle.place, part, position });
         } else if let Some(address) = content.address() {
             self.pager.release(address);
         }
@@ -179,9 +144,7 @@ impl<'a> Txn<'a> {
         let start = self.books.unit.removed.len();
         self.remove_unjournaled(handle, part, position)?;
         self.journal(Some(handle), Operation::Remove { part, position });
-        Ok(Entry::decode(&self.books.unit.removed[start..])
-            .expect("entries in RAM are checked")
-            .0)
+        Ok(Entry::decode(&self.books.unit.removed[start..]).expect("entries in RAM are checked").0)
     }
 
     #[inline]
@@ -195,9 +158,7 @@ impl<'a> Txn<'a> {
         let start = unit.removed.len();
         let table = self.keyspace.table_mut(place.table);
         table.change(place.slot, |open| {
-            open.object
-                .part_mut(part)
-                .remove(position, &mut unit.removed, shape, pager)
+            open.object.part_mut(part).remove(position, &mut unit.removed, shape, pager)
         })?;
         self.note_removal(place, part, position, start);
         Ok(())
@@ -209,13 +170,7 @@ impl<'a> Txn<'a> {
         let unit = &mut self.books.unit;
         let value =
             Entry::decode(&unit.removed[start..]).and_then(|(entry, _)| entry.content.address());
-        unit.undo.push(Undo::Removed {
-            place,
-            part,
-            position,
-            start,
-            value,
-        });
+        unit.undo.push(Undo::Removed { place, part, position, start, value });
     }
 
     /// Replaces the entry at a position that exists.
@@ -318,24 +273,14 @@ impl<'a> Txn<'a> {
         let bytes_max = self.reply_limit();
         let (sequence, reader) = self.read_part(handle, part);
         sequence.survey(
-            Survey {
-                from: End::Left,
-                skip,
-                count_max,
-                bytes_max,
-                values,
-                needed: true,
-            },
+            Survey { from: End::Left, skip, count_max, bytes_max, values, needed: true },
             reader,
         );
     }
 
     /// The most bytes that an operation may hold for its reply.
     pub(crate) fn reply_limit(&self) -> u64 {
-        self.books
-            .options
-            .reply_bytes
-            .min(self.books.options.memory_bytes.max(32 << 20) / 2)
+        self.books.options.reply_bytes.min(self.books.options.memory_bytes.max(32 << 20) / 2)
     }
 
     /// In a part sorted by tag: the position of `tag`, or else where it would go.
@@ -365,12 +310,8 @@ impl<'a> Txn<'a> {
         value: Value,
     ) -> Result<bool> {
         match self.seek(handle, part, tag)? {
-            Ok(position) => self
-                .replace(handle, part, position, tag, value)
-                .map(|()| false),
-            Err(position) => self
-                .insert(handle, part, position, tag, value)
-                .map(|()| true),
+            Ok(position) => self.replace(handle, part, position, tag, value).map(|()| false),
+            Err(position) => self.insert(handle, part, position, tag, value).map(|()| true),
         }
     }
 
@@ -382,8 +323,6 @@ impl<'a> Txn<'a> {
         tag: &[u8],
     ) -> Result<Option<Entry<'_>>> {
         let position = self.seek(handle, part, tag)?.ok();
-        position
-            .map(|position| self.remove(handle, part, position))
-            .transpose()
+        position.map(|position| self.remove(handle, part, position)).transpose()
     }
 }

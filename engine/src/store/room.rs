@@ -70,11 +70,8 @@ impl Txn<'_> {
     #[inline]
     pub(crate) fn admit(&self, growth: Growth, bytes: u64) -> Result<()> {
         let segment_bytes = self.pager.ledger.hot.segment_bytes;
-        let headroom = if growth == Growth::Note && bytes <= segment_bytes / 256 {
-            segment_bytes
-        } else {
-            0
-        };
+        let headroom =
+            if growth == Growth::Note && bytes <= segment_bytes / 256 { segment_bytes } else { 0 };
         let fits = self.books.room.left_bytes(self.pager.ledger) + headroom as i64 >= bytes as i64;
         if fits || self.is_past_refusal() {
             Ok(())
@@ -88,11 +85,7 @@ impl Txn<'_> {
         let memory = &self.books.memory;
         let full = memory.exhausted
             && self.keyspace.heap_bytes() > memory.names_limit(growth == Growth::Note);
-        if full && !self.is_past_refusal() {
-            Err(Error::OutOfMemory)
-        } else {
-            Ok(())
-        }
+        if full && !self.is_past_refusal() { Err(Error::OutOfMemory) } else { Ok(()) }
     }
 
     /// The key to which about `bytes` are to be added, made if it is missing and there is room.
@@ -109,9 +102,7 @@ impl Txn<'_> {
         self.admit(growth, bytes)?;
         match found {
             Some(handle) => Ok(handle),
-            None => self
-                .admit_key(growth)
-                .map(|()| self.create(db.into(), key, kind)),
+            None => self.admit_key(growth).map(|()| self.create(db.into(), key, kind)),
         }
     }
 }

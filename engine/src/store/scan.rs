@@ -34,12 +34,7 @@ pub struct Search {
 impl Search {
     /// Up to `matches_max` occurrences, anywhere.
     pub fn first(from: End, matches_max: u64) -> Self {
-        Self {
-            from,
-            skip: 0,
-            matches_max,
-            compared_max: u64::MAX,
-        }
+        Self { from, skip: 0, matches_max, compared_max: u64::MAX }
     }
 }
 
@@ -55,13 +50,7 @@ pub(crate) struct Scan {
 
 impl Scan {
     fn new(search: Search) -> Self {
-        Self {
-            search,
-            compared: 0,
-            matched: 0,
-            crc: None,
-            found: Vec::new(),
-        }
+        Self { search, compared: 0, matched: 0, crc: None, found: Vec::new() }
     }
 
     /// Looks at up to `entries` more, and says whether the search is over. It can go on after
@@ -73,20 +62,11 @@ impl Scan {
         entries: u64,
         reader: &mut Reader,
     ) -> Result<bool> {
-        let Search {
-            from,
-            skip,
-            matches_max,
-            compared_max,
-        } = self.search;
+        let Search { from, skip, matches_max, compared_max } = self.search;
         let (len, wanted) = (sequence.len(), skip.saturating_add(matches_max));
         let (last, start) = (len.min(compared_max), self.compared);
         let end = last.min(start.saturating_add(entries));
-        let positions = if from == End::Left {
-            start..end
-        } else {
-            len - end..len - start
-        };
+        let positions = if from == End::Left { start..end } else { len - end..len - start };
         let outcome = sequence.visit(positions, from, reader, |position, entry, reader| {
             let is_match = match entry.content {
                 Content::Inline(bytes) => bytes == needle,
@@ -111,14 +91,7 @@ impl Scan {
             let (skip, count_max) = (self.compared, last - self.compared);
             let bytes_max = READ_AHEAD_BYTES.min(64 * (self.compared + 1024));
             sequence.survey(
-                Survey {
-                    from,
-                    skip,
-                    count_max,
-                    bytes_max,
-                    values: false,
-                    needed: false,
-                },
+                Survey { from, skip, count_max, bytes_max, values: false, needed: false },
                 reader,
             );
         }
@@ -229,11 +202,7 @@ impl Txn<'_> {
         removed: u64,
     ) -> Result<()> {
         let shift = |earlier: u64| {
-            if from == End::Left {
-                removed + earlier
-            } else {
-                0
-            }
+            if from == End::Left { removed + earlier } else { 0 }
         };
         if positions.len() > 1 {
             let (sequence, reader) = self.read_part(handle, 0);

@@ -15,10 +15,7 @@ impl Txn<'_> {
     /// Releases what a removed key owns: at once if that is little.
     pub(super) fn dispose(&mut self, content: Slot) {
         let mut open = content.into_open();
-        open.object
-            .parts_mut()
-            .iter_mut()
-            .for_each(|part| part.release_packs(&mut self.pager));
+        open.object.parts_mut().iter_mut().for_each(|part| part.release_packs(&mut self.pager));
         if open.object.parts().iter().all(Sequence::is_empty) {
             return;
         }
@@ -56,11 +53,7 @@ impl Txn<'_> {
         if is_trash {
             self.open(place);
             let stepped = self.change(place, |open, _, pager| {
-                let part = open
-                    .object
-                    .parts_mut()
-                    .iter_mut()
-                    .find(|part| !part.is_empty())?;
+                let part = open.object.parts_mut().iter_mut().find(|part| !part.is_empty())?;
                 part.release_packs(pager);
                 Some(part.release_step(pager))
             });

@@ -31,16 +31,10 @@ impl<'a> Txn<'a> {
         attempt: &'a mut Attempt,
         now_ms: u64,
     ) -> Self {
-        let reader = Reader {
-            fetcher,
-            reads: &mut attempt.reads,
-        };
+        let reader = Reader { fetcher, reads: &mut attempt.reads };
         Self {
             keyspace: &mut state.keyspace,
-            pager: Pager {
-                reader,
-                ledger: &mut state.ledger,
-            },
+            pager: Pager { reader, ledger: &mut state.ledger },
             books: &mut state.books,
             detour: &mut attempt.detour,
             now_ms,
@@ -92,9 +86,7 @@ impl<'a> Txn<'a> {
         if !self.books.holds.is_empty() {
             self.pass_holds(handle)?;
         }
-        self.books
-            .interests
-            .note_change(handle.space, self.keyspace.slot(handle.place).key());
+        self.books.interests.note_change(handle.space, self.keyspace.slot(handle.place).key());
         self.written = true;
         Ok(())
     }
@@ -118,8 +110,6 @@ impl<'a> Txn<'a> {
         change: impl FnOnce(&mut Open, Shape, &mut Pager) -> T,
     ) -> T {
         let (shape, pager) = (self.books.shape, &mut self.pager);
-        self.keyspace
-            .table_mut(place.table)
-            .change(place.slot, |open| change(open, shape, pager))
+        self.keyspace.table_mut(place.table).change(place.slot, |open| change(open, shape, pager))
     }
 }

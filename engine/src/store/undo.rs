@@ -80,32 +80,19 @@ impl Txn<'_> {
             };
             self.reverse(undo);
         }
-        self.pager
-            .ledger
-            .hot
-            .operations()
-            .truncate(savepoint.journal);
+        self.pager.ledger.hot.operations().truncate(savepoint.journal);
         self.books.unit.selected = None;
-        self.books
-            .interests
-            .changed
-            .truncate(savepoint.changed_keys);
+        self.books.interests.changed.truncate(savepoint.changed_keys);
         self.written = savepoint.written;
     }
 
     fn reverse(&mut self, undo: Undo) {
         const IN_RAM: &str = "what a transaction changed stays in RAM";
         match undo {
-            Undo::Inserted {
-                place,
-                part,
-                position,
-            } => {
+            Undo::Inserted { place, part, position } => {
                 let mut entry = Vec::new();
                 self.change(place, |open, shape, pager| {
-                    open.object
-                        .part_mut(part)
-                        .remove(position, &mut entry, shape, pager)
+                    open.object.part_mut(part).remove(position, &mut entry, shape, pager)
                 })
                 .expect(IN_RAM);
                 if let Some(address) =
@@ -114,28 +101,15 @@ impl Txn<'_> {
                     self.pager.release(address);
                 }
             }
-            Undo::Removed {
-                place,
-                part,
-                position,
-                start,
-                ..
-            } => {
+            Undo::Removed { place, part, position, start, .. } => {
                 let entry = self.books.unit.removed.split_off(start);
                 let summary = Entry::decode(&entry).expect(IN_RAM).0.summary();
                 self.change(place, |open, shape, pager| {
-                    open.object
-                        .part_mut(part)
-                        .insert(position, &entry, summary, shape, pager)
+                    open.object.part_mut(part).insert(position, &entry, summary, shape, pager)
                 })
                 .expect(IN_RAM);
             }
-            Undo::Detached {
-                place,
-                part,
-                end,
-                node,
-            } => {
+            Undo::Detached { place, part, end, node } => {
                 self.change(place, |open, shape, _| {
                     open.object.part_mut(part).attach(end, *node, shape)
                 });
@@ -144,24 +118,17 @@ impl Txn<'_> {
                 let content = self.keyspace.table_mut(place.table).remove(place.slot);
                 self.dispose(content);
             }
-            Undo::Destroyed(place, content) => self
-                .keyspace
-                .table_mut(place.table)
-                .insert(place.slot, content),
+            Undo::Destroyed(place, content) => {
+                self.keyspace.table_mut(place.table).insert(place.slot, content)
+            }
             Undo::Renamed { from, key, to } => {
-                let open = self
-                    .keyspace
-                    .table_mut(to.table)
-                    .remove(to.slot)
-                    .into_open();
+                let open = self.keyspace.table_mut(to.table).remove(to.slot).into_open();
                 self.keyspace
                     .table_mut(from.table)
                     .insert(from.slot, Slot::Open(Box::new(Open { key, ..*open })));
             }
             Undo::Deadline(place, deadline) => {
-                self.keyspace
-                    .table_mut(place.table)
-                    .set_deadline(place.slot, deadline);
+                self.keyspace.table_mut(place.table).set_deadline(place.slot, deadline);
             }
             Undo::Remapped(map) => self.keyspace.map = *map,
         }
@@ -177,15 +144,10 @@ impl Txn<'_> {
         let mut trimmed: Option<Object> = None;
         for change in undo.drain(..) {
             match change {
-                Undo::Removed {
-                    value: Some(address),
-                    ..
-                } => _ = self.pager.release(address),
+                Undo::Removed { value: Some(address), .. } => _ = self.pager.release(address),
                 Undo::Detached { node, .. } => {
                     let trimmed = trimmed.get_or_insert_with(|| Object::new(Kind::List));
-                    trimmed
-                        .part_mut(0)
-                        .attach(End::Right, *node, self.books.shape);
+                    trimmed.part_mut(0).attach(End::Right, *node, self.books.shape);
                 }
                 Undo::Destroyed(_, content) => self.dispose(content),
                 _ => {}

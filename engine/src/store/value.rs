@@ -20,10 +20,7 @@ impl<'a> Value<'a> {
     /// Metadata, which stays in its chunk whatever the threshold for offloading.
     #[inline]
     pub(crate) fn inline(bytes: &'a [u8]) -> Self {
-        Self {
-            may_offload: false,
-            ..bytes.into()
-        }
+        Self { may_offload: false, ..bytes.into() }
     }
 
     /// Its length in bytes.
@@ -39,11 +36,7 @@ impl<'a> Value<'a> {
 
 impl<'a> From<&'a [u8]> for Value<'a> {
     fn from(bytes: &'a [u8]) -> Self {
-        Self {
-            content: Content::Inline(bytes),
-            shared: None,
-            may_offload: true,
-        }
+        Self { content: Content::Inline(bytes), shared: None, may_offload: true }
     }
 }
 
@@ -67,11 +60,7 @@ impl<'a> From<&'a str> for Value<'a> {
 
 impl<'a> From<&'a Bytes> for Value<'a> {
     fn from(bytes: &'a Bytes) -> Self {
-        Self {
-            content: Content::Inline(bytes),
-            shared: Some(bytes),
-            may_offload: true,
-        }
+        Self { content: Content::Inline(bytes), shared: Some(bytes), may_offload: true }
     }
 }
 
@@ -87,11 +76,9 @@ impl Held {
     pub fn as_value(&self) -> Value<'_> {
         match self {
             Self::Inline(bytes) => bytes.into(),
-            Self::Offloaded(blob) => Value {
-                content: Content::Offloaded(*blob),
-                shared: None,
-                may_offload: true,
-            },
+            Self::Offloaded(blob) => {
+                Value { content: Content::Offloaded(*blob), shared: None, may_offload: true }
+            }
         }
     }
 }
@@ -116,9 +103,6 @@ impl From<Content<'_>> for Held {
 impl From<Entry<'_>> for Stored {
     #[inline]
     fn from(entry: Entry) -> Self {
-        Self {
-            tag: Tag::from_slice(entry.tag),
-            value: entry.content.into(),
-        }
+        Self { tag: Tag::from_slice(entry.tag), value: entry.content.into() }
     }
 }

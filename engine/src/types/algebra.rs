@@ -67,11 +67,7 @@ impl<'a> Combination<'a> {
 
 impl Aggregate {
     fn weigh(self, score: f64, weight: f64) -> f64 {
-        if self == Self::Count {
-            weight
-        } else {
-            score * weight
-        }
+        if self == Self::Count { weight } else { score * weight }
     }
 
     fn fold(self, total: f64, score: f64) -> f64 {
@@ -111,11 +107,7 @@ impl Txn<'_> {
                 Kind::SortedSet if combination.kind == Kind::SortedSet => true,
                 _ => return Err(Error::WrongType),
             };
-            operands.push(Operand {
-                handle,
-                is_scored,
-                weight,
-            });
+            operands.push(Operand { handle, is_scored, weight });
         }
         match (combination.operator, combination.kind) {
             _ if is_empty => operands.clear(),
@@ -130,13 +122,9 @@ impl Txn<'_> {
     fn walk(&mut self, operand: Operand) -> impl Iterator<Item = Result<Scored>> + use<> {
         let (names, convert): (_, fn(Item) -> Scored) = match operand.is_scored {
             true => (self.ordered_names(operand.handle), Scored::from),
-            false => (self.names(operand.handle), |item| Scored {
-                member: item.tag,
-                score: 1.0,
-            }),
+            false => (self.names(operand.handle), |item| Scored { member: item.tag, score: 1.0 }),
         };
-        self.all_names(names, false)
-            .map(move |item| item.map(convert))
+        self.all_names(names, false).map(move |item| item.map(convert))
     }
 
     fn probe(&mut self, operand: Operand, member: &[u8]) -> Result<Option<f64>> {
@@ -177,10 +165,8 @@ impl Txn<'_> {
         let Some((&first, others)) = operands.split_first() else {
             return Ok(());
         };
-        let (aggregate, intersects) = (
-            combination.aggregate,
-            combination.operator == Operator::Intersection,
-        );
+        let (aggregate, intersects) =
+            (combination.aggregate, combination.operator == Operator::Intersection);
         'members: for scored in self.walk(first) {
             let Scored { member, score } = scored?;
             let mut total = nan_as_zero(aggregate.weigh(score, first.weight));
@@ -237,10 +223,7 @@ impl Txn<'_> {
         let members = self.compute(&operands, combination)?.into_iter();
         let item = |scored: Scored| match combination.kind {
             Kind::SortedSet => scored.into(),
-            _ => Item {
-                tag: scored.member,
-                value: Bytes::new(),
-            },
+            _ => Item { tag: scored.member, value: Bytes::new() },
         };
         Ok(members.map(item).collect())
     }

@@ -22,18 +22,11 @@ pub(crate) struct Part {
 
 impl Part {
     pub const fn named(name: &'static str) -> Self {
-        Self {
-            name,
-            label: |_| None,
-            source: None,
-        }
+        Self { name, label: |_| None, source: None }
     }
 
     pub const fn index_of(source: u8) -> Self {
-        Self {
-            source: Some(source),
-            ..Self::named("index entries")
-        }
+        Self { source: Some(source), ..Self::named("index entries") }
     }
 }
 
@@ -45,14 +38,8 @@ pub(crate) fn part(object: &Object, part: u8) -> Part {
     match object.kind {
         Kind::String => Part::named("pieces (and so the whole value)"),
         Kind::List => Part::named("elements"),
-        Kind::Hash => Part {
-            label,
-            ..Part::named("fields")
-        },
-        Kind::Set => Part {
-            label,
-            ..Part::named("members")
-        },
+        Kind::Hash => Part { label, ..Part::named("fields") },
+        Kind::Set => Part { label, ..Part::named("members") },
         Kind::SortedSet => sorted_set::describe(object, part),
         Kind::Stream => stream::describe(part),
         Kind::Queue => queue::describe(part),
@@ -109,13 +96,7 @@ impl Txn<'_> {
         part: u8,
         mut visit: impl FnMut(&mut Self, Item) -> Result<()>,
     ) -> Result<()> {
-        let mut items = self.range(
-            handle,
-            part,
-            0..self.part(handle, part).len(),
-            End::Left,
-            true,
-        );
+        let mut items = self.range(handle, part, 0..self.part(handle, part).len(), End::Left, true);
         items.try_for_each(|item| visit(self, item?))
     }
 

@@ -54,10 +54,7 @@ impl Txn<'_> {
     /// Starts to account for a result against
     /// [`Options::reply_bytes`](crate::Options::reply_bytes).
     pub fn allowance(&self) -> Allowance {
-        Allowance {
-            limit_bytes: self.reply_limit(),
-            spent_bytes: 0,
-        }
+        Allowance { limit_bytes: self.reply_limit(), spent_bytes: 0 }
     }
 
     /// Does `step` for each input. It goes on past those that meet cold data, so that one retry
@@ -77,11 +74,7 @@ impl Txn<'_> {
                 Err(_) => break,
             }
         }
-        if misses == 0 {
-            Ok(())
-        } else {
-            Err(Error::Retry)
-        }
+        if misses == 0 { Ok(()) } else { Err(Error::Retry) }
     }
 
     /// Like [`Txn::for_each`], and collects the outcomes.
@@ -92,9 +85,7 @@ impl Txn<'_> {
     ) -> Result<Vec<T>> {
         let inputs = inputs.into_iter();
         let mut outcomes = Vec::with_capacity(inputs.size_hint().0);
-        self.for_each(inputs, |txn, input| {
-            step(txn, input).map(|outcome| outcomes.push(outcome))
-        })?;
+        self.for_each(inputs, |txn, input| step(txn, input).map(|outcome| outcomes.push(outcome)))?;
         Ok(outcomes)
     }
 
@@ -106,9 +97,7 @@ impl Txn<'_> {
         mut step: impl FnMut(&mut Self, I) -> Result<bool>,
     ) -> Result<u64> {
         let mut count = 0;
-        self.for_each(inputs, |txn, input| {
-            step(txn, input).map(|yes| count += u64::from(yes))
-        })?;
+        self.for_each(inputs, |txn, input| step(txn, input).map(|yes| count += u64::from(yes)))?;
         Ok(count)
     }
 

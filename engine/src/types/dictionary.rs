@@ -67,20 +67,14 @@ pub struct Page<T> {
 
 impl<T> Default for Page<T> {
     fn default() -> Self {
-        Self {
-            cursor: 0,
-            items: Vec::new(),
-        }
+        Self { cursor: 0, items: Vec::new() }
     }
 }
 
 impl<T> Page<T> {
     /// Converts each element.
     pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
-        Page {
-            cursor: self.cursor,
-            items: self.items.into_iter().map(convert).collect(),
-        }
+        Page { cursor: self.cursor, items: self.items.into_iter().map(convert).collect() }
     }
 }
 
@@ -115,12 +109,7 @@ impl Txn<'_> {
             0 => (LISTED, self.part(handle, LISTED).len(), 0),
             len => (HASHED, len, HASH_BYTES),
         };
-        Names {
-            handle,
-            part,
-            len,
-            prefix_bytes,
-        }
+        Names { handle, part, len, prefix_bytes }
     }
 
     #[inline]
@@ -145,8 +134,7 @@ impl Txn<'_> {
                     true => ControlFlow::Break((position, take(entry))),
                     false => ControlFlow::Continue(()),
                 };
-            self.sweep(names.handle, LISTED, 0..names.len, End::Left, look)?
-                .ok_or(names.len)
+            self.sweep(names.handle, LISTED, 0..names.len, End::Left, look)?.ok_or(names.len)
         };
         Ok(match found {
             Ok((position, taken)) => (Ok(position), Some(taken)),
@@ -174,9 +162,8 @@ impl Txn<'_> {
         }
         let len = names.len + u64::from(spot.is_err());
         if part == LISTED && outgrows_listing(len, value.len().max(name.len() as u64)) {
-            let listed = self.gather(handle, LISTED, 0..len, End::Left, |entry| {
-                Ok(Stored::from(entry))
-            })?;
+            let listed =
+                self.gather(handle, LISTED, 0..len, End::Left, |entry| Ok(Stored::from(entry)))?;
             let entries = listed.iter().map(|it| (&it.tag[..], it.value.as_value()));
             self.fill_hashed(handle, entries)?;
             self.trim(handle, LISTED, End::Right, len)?;
@@ -203,9 +190,8 @@ impl Txn<'_> {
     pub(super) fn remove_name(&mut self, handle: Handle, name: &[u8]) -> Result<bool> {
         let names = self.names(handle);
         let position = self.locate(names, name)?;
-        position.map_or(Ok(false), |position| {
-            self.remove(handle, names.part, position).map(|_| true)
-        })
+        position
+            .map_or(Ok(false), |position| self.remove(handle, names.part, position).map(|_| true))
     }
 
     /// Removes names, and the key with the last of them. Returns how many were there.
@@ -245,10 +231,7 @@ impl Txn<'_> {
             bytes += entry.tag.len() as u64 + PAGE_ITEM_BYTES;
             if (step.filter)(&entry.tag[names.prefix_bytes..]) {
                 bytes += if values { entry.content.len() } else { 0 };
-                found.push((
-                    Bytes::copy_from_slice(entry.tag),
-                    values.then(|| hold(entry)),
-                ));
+                found.push((Bytes::copy_from_slice(entry.tag), values.then(|| hold(entry))));
             }
             ControlFlow::Continue(())
         };
@@ -288,29 +271,17 @@ mod tests {
         // Whatever is followed by its own checksum has one and the same checksum.
         let colliding = (0..200).map(|n| [&[n][..], &crc32c::crc32c(&[n]).to_le_bytes()].concat());
         let mut members: Vec<_> = colliding.chain((0..200).map(|n| vec![n])).collect();
-        assert_eq!(
-            hashed(&members[0])[..HASH_BYTES],
-            hashed(&members[1])[..HASH_BYTES]
-        );
+        assert_eq!(hashed(&members[0])[..HASH_BYTES], hashed(&members[1])[..HASH_BYTES]);
 
         let directory = tempfile::tempdir().unwrap();
-        let (engine, db) = (
-            Engine::open(&directory, Options::default()).unwrap(),
-            Db::default(),
-        );
+        let (engine, db) = (Engine::open(&directory, Options::default()).unwrap(), Db::default());
         let added =
             engine.transact(|txn| txn.set_add(db, b"set", members.iter().map(Vec::as_slice)));
         assert_eq!(added.unwrap(), 400);
-        let mut step = Step {
-            cursor: 0,
-            count: 3,
-            filter: &|_| true,
-        };
+        let mut step = Step { cursor: 0, count: 3, filter: &|_| true };
         let mut seen = Vec::new();
         while step.cursor != 0 || seen.is_empty() {
-            let page = engine
-                .transact(|txn| txn.set_scan(db, b"set", step))
-                .unwrap();
+            let page = engine.transact(|txn| txn.set_scan(db, b"set", step)).unwrap();
             seen.extend(page.items);
             step.cursor = page.cursor;
             assert!(seen.len() <= members.len());

@@ -40,9 +40,7 @@ impl Txn<'_> {
     /// The length of a field's value, which is not read.
     pub fn hash_value_len(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<u64>> {
         self.fields(db, key)?.map_or(Ok(None), |fields| {
-            Ok(self
-                .find_name(fields, field, |entry| entry.content.len())?
-                .1)
+            Ok(self.find_name(fields, field, |entry| entry.content.len())?.1)
         })
     }
 
@@ -136,8 +134,7 @@ impl Txn<'_> {
         key: &[u8],
         fields: impl IntoIterator<Item = &'f [u8]>,
     ) -> Result<u64> {
-        self.find_as(db, key, Kind::Hash)?
-            .map_or(Ok(0), |hash| self.remove_names(hash, fields))
+        self.find_as(db, key, Kind::Hash)?.map_or(Ok(0), |hash| self.remove_names(hash, fields))
     }
 
     /// Every field as an item's tag. Without `values`, the items' values are not to be used.
@@ -154,10 +151,8 @@ impl Txn<'_> {
         sample: Sample,
         values: bool,
     ) -> Result<Entries> {
-        self.fields(db, key)?.map_or_else(
-            || Ok(Entries::default()),
-            |fields| self.sample(fields, sample, values),
-        )
+        self.fields(db, key)?
+            .map_or_else(|| Ok(Entries::default()), |fields| self.sample(fields, sample, values))
     }
 
     /// One step of a scan of the fields, as [`Txn::hash_entries`] gives them.

@@ -14,15 +14,12 @@ impl Txn<'_> {
 
     /// Removes a key at once, whatever its size, and says whether it existed.
     pub fn delete(&mut self, db: Db, key: &[u8]) -> Result<bool> {
-        self.peek(db.into(), key)
-            .map_or(Ok(false), |handle| self.destroy(handle).map(|()| true))
+        self.peek(db.into(), key).map_or(Ok(false), |handle| self.destroy(handle).map(|()| true))
     }
 
     /// `None` if the key is missing, and otherwise when it expires, in Unix milliseconds.
     pub fn deadline(&mut self, db: Db, key: &[u8]) -> Result<Option<Option<u64>>> {
-        Ok(self
-            .peek(db.into(), key)
-            .map(|handle| self.deadline_of(handle)))
+        Ok(self.peek(db.into(), key).map(|handle| self.deadline_of(handle)))
     }
 
     /// Sets or clears when a key expires, and says whether it exists. A time that has come
@@ -38,10 +35,7 @@ impl Txn<'_> {
         match deadline {
             Some(deadline) if deadline <= self.now_ms() => self.destroy(handle),
             _ if deadline.is_none() && self.deadline_of(handle).is_none() => Ok(()),
-            _ => self.schedule(
-                handle,
-                deadline.map(|deadline| deadline.min(i64::MAX as u64)),
-            ),
+            _ => self.schedule(handle, deadline.map(|deadline| deadline.min(i64::MAX as u64))),
         }
     }
 
@@ -137,13 +131,7 @@ impl Txn<'_> {
             .keyspace
             .table_of(space)
             .next_marked(slot.try_into().ok()?, |marks| marks.occupied)?;
-        Some(Handle {
-            space,
-            place: Place {
-                table: self.keyspace.map[space.index()],
-                slot,
-            },
-        })
+        Some(Handle { space, place: Place { table: self.keyspace.map[space.index()], slot } })
     }
 
     /// Some key, unless the database is empty.
@@ -157,16 +145,13 @@ impl Txn<'_> {
                 .enumerate()
                 .skip_while(|&(thrown, slot)| thrown < 255 && !table.is_occupied(slot));
             let slot = darts.next().map_or(0, |(_, slot)| slot);
-            let Some(handle) = self
-                .key_from(db.into(), slot.into())
-                .or_else(|| self.key_from(db.into(), 0))
+            let Some(handle) =
+                self.key_from(db.into(), slot.into()).or_else(|| self.key_from(db.into(), 0))
             else {
                 return Ok(None);
             };
             if !self.expire_if_due(handle) {
-                return Ok(Some(Bytes::copy_from_slice(
-                    self.keyspace.slot(handle.place).key(),
-                )));
+                return Ok(Some(Bytes::copy_from_slice(self.keyspace.slot(handle.place).key())));
             }
         }
     }

@@ -36,8 +36,7 @@ impl Txn<'_> {
 
     /// Whether a set has a member.
     pub fn set_contains(&mut self, db: Db, key: &[u8], member: &[u8]) -> Result<bool> {
-        self.members(db, key)?
-            .map_or(Ok(false), |names| Ok(self.locate(names, member)?.is_ok()))
+        self.members(db, key)?.map_or(Ok(false), |names| Ok(self.locate(names, member)?.is_ok()))
     }
 
     /// Whether a set has each of several members.
@@ -85,20 +84,14 @@ impl Txn<'_> {
     /// Where an integer goes in a small set.
     fn numeric_position(&mut self, names: Names, number: i64) -> Result<u64> {
         let mut position = names.len;
-        let appends = self.sweep(
-            names.handle,
-            LISTED,
-            0..names.len,
-            End::Right,
-            |at, entry| {
-                match as_integer(entry.tag) {
-                    Some(other) if other > number => position = at,
-                    Some(_) if position < names.len => {}
-                    _ => return ControlFlow::Break(()),
-                }
-                ControlFlow::Continue(())
-            },
-        )?;
+        let appends = self.sweep(names.handle, LISTED, 0..names.len, End::Right, |at, entry| {
+            match as_integer(entry.tag) {
+                Some(other) if other > number => position = at,
+                Some(_) if position < names.len => {}
+                _ => return ControlFlow::Break(()),
+            }
+            ControlFlow::Continue(())
+        })?;
         Ok(appends.map_or(position, |()| names.len))
     }
 
@@ -127,8 +120,7 @@ impl Txn<'_> {
         key: &[u8],
         members: impl IntoIterator<Item = &'m [u8]>,
     ) -> Result<u64> {
-        self.find_as(db, key, Kind::Set)?
-            .map_or(Ok(0), |set| self.remove_names(set, members))
+        self.find_as(db, key, Kind::Set)?.map_or(Ok(0), |set| self.remove_names(set, members))
     }
 
     /// Moves a member between sets, and says whether it was there. A full disk or memory does not
@@ -155,12 +147,7 @@ impl Txn<'_> {
         let Some(names) = self.members(db, key)? else {
             return Ok(Vec::new());
         };
-        let (
-            Names {
-                handle, part, len, ..
-            },
-            mut allowance,
-        ) = (names, self.allowance());
+        let (Names { handle, part, len, .. }, mut allowance) = (names, self.allowance());
         allowance.check_count(count.min(len))?;
         let mut copy = |tag: &[u8]| {
             allowance.spend(tag.len() as u64)?;
@@ -185,10 +172,8 @@ impl Txn<'_> {
 
     /// Random members, as [`Txn::set_members`] gives them.
     pub fn set_sample(&mut self, db: Db, key: &[u8], sample: Sample) -> Result<Entries> {
-        self.members(db, key)?.map_or_else(
-            || Ok(Entries::default()),
-            |members| self.sample(members, sample, false),
-        )
+        self.members(db, key)?
+            .map_or_else(|| Ok(Entries::default()), |members| self.sample(members, sample, false))
     }
 
     /// One step of a scan of the members.

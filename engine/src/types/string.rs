@@ -22,15 +22,12 @@ const CUTS_MAX: usize = 32;
 const CUT_BYTES_MIN: usize = 1024;
 
 fn offset_of(tag: &[u8]) -> u64 {
-    tag.first_chunk()
-        .map_or(0, |&tag| u32::from_be_bytes(tag).into())
+    tag.first_chunk().map_or(0, |&tag| u32::from_be_bytes(tag).into())
 }
 
 fn check_len(len: u64) -> Result<u64> {
     let too_long = || Error::invalid("string exceeds maximum allowed size (proto-max-bulk-len)");
-    (len <= STRING_BYTES_MAX)
-        .then_some(len)
-        .ok_or_else(too_long)
+    (len <= STRING_BYTES_MAX).then_some(len).ok_or_else(too_long)
 }
 
 impl Txn<'_> {
@@ -72,10 +69,7 @@ impl Txn<'_> {
     /// The value of a string.
     pub fn string_get(&mut self, db: Db, key: &[u8]) -> Result<Option<Bytes>> {
         let glance = self.glance(db, key, Kind::String, |mut pieces| {
-            pieces
-                .next()
-                .filter(|_| pieces.0.is_empty())
-                .and_then(at_hand)
+            pieces.next().filter(|_| pieces.0.is_empty()).and_then(at_hand)
         });
         match glance? {
             Glance::Missing => Ok(None),

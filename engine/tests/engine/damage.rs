@@ -16,10 +16,7 @@ const KEYS: [&[u8]; 3] = [b"small", b"large", b"text"];
 /// A closed store with a file of every kind, and its lists.
 fn closed_store() -> (Arc<SimDisk>, [Vec<Bytes>; 3]) {
     let disk = SimDisk::new(1);
-    let options = Options {
-        memory_bytes: 32 << 10,
-        ..small_options()
-    };
+    let options = Options { memory_bytes: 32 << 10, ..small_options() };
     let engine = open(&disk, &options).unwrap();
     let mut lists: [Vec<Bytes>; 3] = Default::default();
     for round in 0..30 {
@@ -49,10 +46,7 @@ fn check_blame(error: &Error, name: &str, offset: usize) {
         panic!("{name} at {offset}: {error}");
     };
     let is_near = damage.at.path.ends_with(name) && damage.at.offset <= offset as u64;
-    assert!(
-        is_near && error.to_string().contains(name),
-        "{name} at {offset}: {error}"
-    );
+    assert!(is_near && error.to_string().contains(name), "{name} at {offset}: {error}");
 }
 
 /// Counts the elements that give an error. The others must be right, and all can be got past.
@@ -70,14 +64,9 @@ fn count_losses(engine: &Engine, lists: &[Vec<Bytes>], name: &str, offset: usize
         losses += found.iter().filter(|found| found.is_err()).count();
         if let Some(last) = found.iter().rposition(Result::is_err) {
             let db = Db::default();
-            engine
-                .transact(|txn| txn.list_trim(db, key, last as i64 + 1, -1))
-                .unwrap();
+            engine.transact(|txn| txn.list_trim(db, key, last as i64 + 1, -1)).unwrap();
             let next = engine.transact(|txn| txn.list_pop(db, key, End::Left));
-            assert!(
-                next.unwrap().as_ref() == list.get(last + 1),
-                "{name} at {offset}"
-            );
+            assert!(next.unwrap().as_ref() == list.get(last + 1), "{name} at {offset}");
             while engine.step(Job::Timers).unwrap() {}
             block_on(engine.checkpoint()).unwrap();
         }
@@ -93,21 +82,15 @@ fn a_flipped_byte_is_refused_or_blamed_and_never_served() {
     for file in disk.list().unwrap() {
         let bytes = disk.contents(&file.name).unwrap();
         // Most of a file is padding, and only a sample of that is worth the time.
-        let is_used = |offset: &usize| {
-            bytes[offset / 8 * 8..]
-                .iter()
-                .take(8)
-                .any(|byte| *byte != 0)
-        };
+        let is_used =
+            |offset: &usize| bytes[offset / 8 * 8..].iter().take(8).any(|byte| *byte != 0);
         let (used, unused): (Vec<_>, Vec<_>) = (0..bytes.len()).partition(is_used);
         let mut offsets = rng.choose_multiple(used, 40 * scale() as usize);
         offsets.extend(rng.choose_multiple(unused, 4 * scale() as usize));
         offsets.extend([rng.usize(..44), BLOCK_BYTES + rng.usize(..16)]);
         for offset in offsets {
             let damaged = disk.after_kill();
-            damaged
-                .flip(&file.name, offset as u64, rng.u8(1..))
-                .unwrap();
+            damaged.flip(&file.name, offset as u64, rng.u8(1..)).unwrap();
             match open(&damaged, &small_options()) {
                 Ok(engine) if count_losses(&engine, &lists, &file.name, offset) > 0 => blamed += 1,
                 Ok(_) => harmless += 1,
@@ -129,10 +112,9 @@ fn a_missing_or_shortened_file_is_never_passed_over() {
         for len in [None, Some(0), Some(file.bytes / 2)] {
             let damaged = disk.after_kill();
             match len {
-                Some(len) => damaged
-                    .open(&file.name, Mode::Write(Caching::Buffered))
-                    .unwrap()
-                    .truncate(len),
+                Some(len) => {
+                    damaged.open(&file.name, Mode::Write(Caching::Buffered)).unwrap().truncate(len)
+                }
                 None => damaged.remove(&file.name),
             }
             .unwrap();
@@ -162,18 +144,12 @@ fn killed_store() -> Arc<SimDisk> {
 fn locate(disk: &SimDisk, number: usize) -> (String, usize) {
     let job = job(number, JOB_BYTES);
     let find = |name: String| {
-        let offset = disk
-            .contents(&name)
-            .unwrap()
-            .windows(job.len())
-            .position(|bytes| bytes == job);
+        let offset =
+            disk.contents(&name).unwrap().windows(job.len()).position(|bytes| bytes == job);
         Some((name, offset?))
     };
     let names = disk.list().unwrap().into_iter().map(|file| file.name);
-    names
-        .filter(|name| name.starts_with("hot-"))
-        .find_map(find)
-        .unwrap()
+    names.filter(|name| name.starts_with("hot-")).find_map(find).unwrap()
 }
 
 /// Copies of a disk with a job's commit cut short, zeroed, and overwritten with garbage.
@@ -215,11 +191,7 @@ fn damage_before_a_later_synced_commit_is_refused_and_left_untouched() {
         // Cutting the last file takes the proof away too.
         for damaged in &spoil(&disk, number)[usize::from(name == last_file)..] {
             let files = damaged.list().unwrap();
-            check_blame(
-                &open(damaged, &small_options()).err().unwrap(),
-                &name,
-                offset,
-            );
+            check_blame(&open(damaged, &small_options()).err().unwrap(), &name, offset);
             assert_eq!(damaged.list().unwrap(), files);
         }
     }
@@ -230,19 +202,12 @@ fn a_missing_journal_segment_is_refused() {
     let disk = killed_store();
     let (name, _) = locate(&disk, COMMITS / 2);
     disk.remove(&name).unwrap();
-    check_blame(
-        &open(&disk, &small_options()).err().unwrap(),
-        &name,
-        BLOCK_BYTES,
-    );
+    check_blame(&open(&disk, &small_options()).err().unwrap(), &name, BLOCK_BYTES);
 }
 
 #[test]
 fn what_was_synced_is_not_written_again_when_the_mode_changes() {
-    let relaxed = Options {
-        fsync: Fsync::EverySecond,
-        ..small_options()
-    };
+    let relaxed = Options { fsync: Fsync::EverySecond, ..small_options() };
     for calls in 0..12 {
         let disk = SimDisk::new(calls);
         let engine = open(&disk, &relaxed).unwrap();
@@ -262,22 +227,12 @@ fn what_was_synced_is_not_written_again_when_the_mode_changes() {
 fn compaction_passes_over_dead_damage_and_keeps_the_blame_for_live_damage() {
     for damaged in [0, 1] {
         let disk = SimDisk::new(1);
-        let options = Options {
-            offload_bytes: 100,
-            ..small_options()
-        };
+        let options = Options { offload_bytes: 100, ..small_options() };
         let engine = open(&disk, &options).unwrap();
-        push(
-            &engine,
-            b"q",
-            &[0, 1, 2].map(|number| job(number, JOB_BYTES)),
-        )
-        .unwrap();
+        push(&engine, b"q", &[0, 1, 2].map(|number| job(number, JOB_BYTES))).unwrap();
         let (name, offset) = locate(&disk, damaged);
         disk.flip(&name, offset as u64, 1).unwrap();
-        engine
-            .transact(|txn| txn.list_trim(Db::default(), b"q", 1, -1))
-            .unwrap();
+        engine.transact(|txn| txn.list_trim(Db::default(), b"q", 1, -1)).unwrap();
         for number in 10..60 {
             push(&engine, b"later", &[job(number, JOB_BYTES)]).unwrap();
         }
@@ -302,9 +257,7 @@ fn a_newer_format_is_refused_by_name() {
     let mut header = disk.contents("MANIFEST").unwrap()[..40].to_vec();
     header[8..12].copy_from_slice(&(FORMAT_VERSION + 1).to_le_bytes());
     header.extend(crc32c::crc32c(&header).to_le_bytes());
-    let file = disk
-        .open("MANIFEST", Mode::Write(Caching::Buffered))
-        .unwrap();
+    let file = disk.open("MANIFEST", Mode::Write(Caching::Buffered)).unwrap();
     file.write(0, &header).unwrap();
     let refusal = open(&disk, &small_options()).err().unwrap().to_string();
     assert!(refusal.contains("MANIFEST has format version"), "{refusal}");

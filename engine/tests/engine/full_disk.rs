@@ -38,11 +38,7 @@ impl Backlog {
         }
         let stored = queues.iter().map(VecDeque::len).sum::<usize>() * job_bytes;
         assert!(stored as u64 > disk_bytes / 2, "only {stored} bytes fit");
-        Self {
-            disk,
-            engine,
-            queues,
-        }
+        Self { disk, engine, queues }
     }
 
     /// Takes one job from each queue in turn, as a reliable worker does.
@@ -58,9 +54,7 @@ impl Backlog {
                     .transact(|txn| txn.list_move(db, &key, End::Left, b"active", End::Right));
                 assert!(moved.unwrap() == Some(job.clone()));
                 assert_eq!(
-                    engine
-                        .transact(|txn| txn.list_remove(db, b"active", 1, &job))
-                        .unwrap(),
+                    engine.transact(|txn| txn.list_remove(db, b"active", 1, &job)).unwrap(),
                     1
                 );
                 engine.step(Job::Space).unwrap();
@@ -109,14 +103,10 @@ fn a_reader_that_stalls_does_not_stop_the_drain() {
 #[test]
 fn the_budget_is_kept_while_a_full_store_drains() {
     let disk = SimDisk::new(1);
-    let options = Options {
-        disk_bytes: Some(2 << 20),
-        ..small_options()
-    };
+    let options = Options { disk_bytes: Some(2 << 20), ..small_options() };
     let engine = open(&disk, &options).unwrap();
-    let pushed = (0..)
-        .take_while(|&number| push(&engine, b"q", &[job(number, 3000)]).is_ok())
-        .count();
+    let pushed =
+        (0..).take_while(|&number| push(&engine, b"q", &[job(number, 3000)]).is_ok()).count();
     for number in 0..pushed {
         let popped = engine.transact(|txn| txn.list_pop(Db::default(), b"q", End::Left));
         assert!(popped.unwrap() == Some(job(number, 3000)));
@@ -129,14 +119,7 @@ fn the_budget_is_kept_while_a_full_store_drains() {
 #[test]
 fn the_checkpoint_shrinks_after_its_keys_have_gone() {
     let disk = SimDisk::new(1);
-    let engine = open(
-        &disk,
-        &Options {
-            memory_bytes: 8 << 20,
-            ..small_options()
-        },
-    )
-    .unwrap();
+    let engine = open(&disk, &Options { memory_bytes: 8 << 20, ..small_options() }).unwrap();
     let checkpoint_bytes = || {
         pollster::block_on(engine.checkpoint()).unwrap();
         figure(&engine, "checkpoint_bytes")
@@ -147,8 +130,6 @@ fn the_checkpoint_shrinks_after_its_keys_have_gone() {
         .transact(|txn| keys().try_for_each(|key| txn.string_set(db, &key, (&value).into(), None)))
         .unwrap();
     assert!(checkpoint_bytes() > 300_000);
-    engine
-        .transact(|txn| keys().try_for_each(|key| txn.delete(db, &key).map(drop)))
-        .unwrap();
+    engine.transact(|txn| keys().try_for_each(|key| txn.delete(db, &key).map(drop))).unwrap();
     assert!(checkpoint_bytes() < 20_000);
 }

@@ -52,12 +52,8 @@ fn busy_store() -> Arc<SimDisk> {
 }
 
 fn header_crc(file: &[u8], offset: usize) -> [u8; 4] {
-    let message = [
-        &file[SALT],
-        &(offset as u64).to_le_bytes(),
-        &file[offset..offset + 12],
-    ]
-    .concat();
+    let message =
+        [&file[SALT], &(offset as u64).to_le_bytes(), &file[offset..offset + 12]].concat();
     crc32c::crc32c(&message).to_le_bytes()
 }
 
@@ -70,10 +66,7 @@ fn payloads(file: &[u8]) -> Vec<Range<usize>> {
         let len = u32::from_le_bytes(*file[at + 4..].first_chunk().unwrap());
         at + HEADER_BYTES..at + HEADER_BYTES + len as usize
     };
-    starts
-        .map(payload)
-        .filter(|payload| !payload.is_empty())
-        .collect()
+    starts.map(payload).filter(|payload| !payload.is_empty()).collect()
 }
 
 /// Changes a few bytes of a payload, and makes the checksums right again.
@@ -81,14 +74,7 @@ fn forge(file: &mut [u8], payload: Range<usize>, rng: &mut Rng) {
     for _ in 0..rng.u8(1..3) {
         let at = rng.usize(payload.clone());
         let old = file[at];
-        let choices = [
-            0,
-            0xff,
-            rng.u8(..),
-            rng.u8(..16),
-            old.wrapping_add(1),
-            old.wrapping_sub(1),
-        ];
+        let choices = [0, 0xff, rng.u8(..), rng.u8(..16), old.wrapping_add(1), old.wrapping_sub(1)];
         file[at] = choices[rng.usize(..choices.len())];
     }
     let (at, crc) = (payload.start - HEADER_BYTES, crc32c::crc32c(&file[payload]));
@@ -101,9 +87,7 @@ fn read_everything(engine: &Engine) -> Result<()> {
     for db in Db::all() {
         engine.transact(|txn| {
             let mut keys = Vec::new();
-            txn.scan(db, 0, usize::MAX, |key, kind| {
-                keys.push((key.to_vec(), kind))
-            })?;
+            txn.scan(db, 0, usize::MAX, |key, kind| keys.push((key.to_vec(), kind)))?;
             for (key, kind) in keys {
                 match kind {
                     Kind::List => _ = txn.list_range(db, &key, 0, 999)?.count(),
@@ -131,17 +115,9 @@ fn forged_records_are_refused_or_read_without_a_panic() {
         let (name, payloads, mut bytes) = files[rng.usize(..files.len())].clone();
         // Long records have the most structure.
         let candidates = rng.choose_multiple(payloads, 4);
-        forge(
-            &mut bytes,
-            candidates.into_iter().max_by_key(Range::len).unwrap(),
-            &mut rng,
-        );
+        forge(&mut bytes, candidates.into_iter().max_by_key(Range::len).unwrap(), &mut rng);
         let forged = disk.after_kill();
-        forged
-            .open(&name, Mode::Write(Caching::Buffered))
-            .unwrap()
-            .write(0, &bytes)
-            .unwrap();
+        forged.open(&name, Mode::Write(Caching::Buffered)).unwrap().write(0, &bytes).unwrap();
         let run = || open(&forged, &options()).and_then(|engine| read_everything(&engine));
         match catch_unwind(AssertUnwindSafe(run)) {
             Ok(outcome) => refused += u64::from(outcome.is_err()),

@@ -20,13 +20,8 @@ pub fn small_options() -> Options {
 
 /// Opens it with no threads, and a clock that stands still.
 pub fn open(disk: &Arc<SimDisk>, options: &Options) -> Result<Engine> {
-    let seed = disk
-        .list()
-        .map_or(0, |files| files.iter().map(|file| file.bytes + 1).sum());
-    Engine::open_on(
-        Time::default().environment(disk.clone(), seed),
-        options.clone(),
-    )
+    let seed = disk.list().map_or(0, |files| files.iter().map(|file| file.bytes + 1).sum());
+    Engine::open_on(Time::default().environment(disk.clone(), seed), options.clone())
 }
 
 /// A distinct element that does not compress.
@@ -43,10 +38,7 @@ pub fn push(engine: &Engine, key: &[u8], jobs: &[Bytes]) -> Result<u64> {
 /// Each element of a list, or the error that stands for it.
 pub fn elements(engine: &Engine, key: &[u8]) -> Vec<Result<Bytes>> {
     let entries = engine.transact(|txn| txn.list_range(Db::default(), key, 0, -1));
-    entries
-        .unwrap()
-        .map(|item| item.map(|item| item.value))
-        .collect()
+    entries.unwrap().map(|item| item.map(|item| item.value)).collect()
 }
 
 pub fn figure(engine: &Engine, name: &str) -> u64 {

@@ -78,9 +78,7 @@ fn round_trip(prepare: fn(&Engine)) {
     let original = pieces(&source, "s");
     assert_eq!(pieces(&target, "s"), original);
     let count = |kind| original.iter().filter(|it| it.starts_with(kind)).count();
-    let kinds = [
-        "Entry", "Pending", "Consumer", "Owned", "Released", "Produced",
-    ];
+    let kinds = ["Entry", "Pending", "Consumer", "Owned", "Released", "Produced"];
     assert_eq!(kinds.map(count), [400, 348, 3, 346, 2, 1]);
 }
 
@@ -89,11 +87,7 @@ fn pieces_that_contradict_the_stream_are_refused() {
     let directory = tempfile::tempdir().unwrap();
     let engine = Engine::open(&directory, Options::default()).unwrap();
     with_stream(&engine, "s", populate).unwrap();
-    let owned = |group, ms| StreamPiece::Owned {
-        group,
-        consumer: b"cy",
-        id: id(ms),
-    };
+    let owned = |group, ms| StreamPiece::Owned { group, consumer: b"cy", id: id(ms) };
     for piece in [
         StreamPiece::Entry(id(1), &Fields::new([&b"a"[..], b"b"])),
         StreamPiece::Entry(StreamId::MAX, &Fields::new([&b"a"[..]])),

@@ -16,10 +16,7 @@ use crate::store::{job, open, push, small_options};
 const DRAWS: usize = 24;
 
 fn options() -> Options {
-    Options {
-        chunk_bytes: 128,
-        ..small_options()
-    }
+    Options { chunk_bytes: 128, ..small_options() }
 }
 
 /// Runs the history until the disk fails. Gives the list as acknowledged, and as it may also be.
@@ -82,16 +79,12 @@ fn crash_everywhere(missing: Option<SyncSite>) -> Option<Arc<SimDisk>> {
 
 #[test]
 fn removing_any_sync_loses_data() {
-    let sites = crash_everywhere(None)
-        .expect("data was lost with every sync in place")
-        .sync_sites();
+    let sites =
+        crash_everywhere(None).expect("data was lost with every sync in place").sync_sites();
     // Journal, spare file and its name, cold segment, compaction, checkpoint, three for the
     // manifest, the first segment, and two in recovery.
     assert_eq!(sites.len(), 12, "{sites:#?}");
     for site in sites {
-        assert!(
-            crash_everywhere(Some(site.clone())).is_none(),
-            "nothing missed {site}"
-        );
+        assert!(crash_everywhere(Some(site.clone())).is_none(), "nothing missed {site}");
     }
 }

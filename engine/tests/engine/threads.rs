@@ -42,15 +42,10 @@ fn work(engine: &Engine, worker: usize) -> usize {
 fn a_crash_keeps_what_any_thread_was_promised() {
     for seed in 0..12 * scale() {
         let fsync = [Fsync::Always, Fsync::EverySecond][seed as usize % 2];
-        let options = Options {
-            fsync,
-            ..small_options()
-        };
+        let options = Options { fsync, ..small_options() };
         let disk = SimDisk::new(seed);
-        let environment = Environment {
-            threads: true,
-            ..Time::default().environment(disk.clone(), !seed)
-        };
+        let environment =
+            Environment { threads: true, ..Time::default().environment(disk.clone(), !seed) };
         let engine = Engine::open_on(environment, options.clone()).unwrap();
         disk.lose_power_at(Operation::Write, fastrand::Rng::with_seed(seed).u64(..800));
         let acknowledged = thread::scope(|scope| {
@@ -61,27 +56,18 @@ fn a_crash_keeps_what_any_thread_was_promised() {
         });
         drop(engine);
 
-        let found = if fsync == Fsync::Always {
-            disk.after_power_loss()
-        } else {
-            disk.after_kill()
-        };
+        let found =
+            if fsync == Fsync::Always { disk.after_power_loss() } else { disk.after_kill() };
         let engine = open(&found, &options).unwrap();
         for (worker, count) in acknowledged.into_iter().enumerate() {
-            let jobs = Vec::from_iter(
-                elements(&engine, &[worker as u8])
-                    .into_iter()
-                    .map(Result::unwrap),
-            );
+            let jobs =
+                Vec::from_iter(elements(&engine, &[worker as u8]).into_iter().map(Result::unwrap));
             let window = |end: usize| {
                 Vec::from_iter(
                     (end.saturating_sub(BACKLOG)..end).map(|number| job_of(worker, number)),
                 )
             };
-            assert!(
-                jobs == window(count) || jobs == window(count + 1),
-                "seed {seed}"
-            );
+            assert!(jobs == window(count) || jobs == window(count + 1), "seed {seed}");
         }
         // Under `everysec` a power cut loses writes, and must not be taken for damage.
         open(&disk.after_power_loss(), &options).unwrap();

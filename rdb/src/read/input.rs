@@ -35,9 +35,7 @@ enum Prefix {
 
 impl<'r> Input<'r> {
     pub fn new(source: &'r mut dyn Read, source_bytes: Option<u64>) -> Self {
-        let capacity = source_bytes
-            .unwrap_or(u64::MAX)
-            .clamp(16, BUFFER_BYTES as u64);
+        let capacity = source_bytes.unwrap_or(u64::MAX).clamp(16, BUFFER_BYTES as u64);
         Self {
             source,
             source_bytes,
@@ -106,10 +104,7 @@ impl<'r> Input<'r> {
     #[cold]
     fn require(&mut self, len: u64) -> Result<(), Error> {
         let offset = self.offset();
-        if self
-            .source_bytes
-            .is_some_and(|total| len > total.saturating_sub(offset))
-        {
+        if self.source_bytes.is_some_and(|total| len > total.saturating_sub(offset)) {
             return Err(Cause::Truncated.at(offset));
         }
         if len > STRING_BYTES_MAX {
@@ -178,8 +173,7 @@ impl<'r> Input<'r> {
             Prefix::Encoded(_) => return Err(self.malformed("a string has an unknown encoding")),
         };
         self.decoded.clear();
-        self.decoded
-            .extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        self.decoded.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
         Ok(&self.decoded)
     }
 

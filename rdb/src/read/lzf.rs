@@ -66,10 +66,7 @@ mod tests {
 
     #[test]
     fn an_overlapping_reference_repeats_its_pattern() {
-        assert_eq!(
-            decompress(b"\x01ab\xe0\x00\x01", 11).unwrap(),
-            b"abababababa"
-        );
+        assert_eq!(decompress(b"\x01ab\xe0\x00\x01", 11).unwrap(), b"abababababa");
     }
 
     #[test]

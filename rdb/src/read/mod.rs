@@ -70,14 +70,8 @@ impl<E, F: FnMut(Event<'_>) -> Result<(), E>> Sink<E> for F {
 /// file but not from a pipe.
 const TRANSFER_MARK_BYTES: usize = 40;
 
-const UNNAMED: Key<'static> = Key {
-    db: 0,
-    name: b"",
-    kind: Kind::String,
-    deadline_ms: None,
-    len: 0,
-    bytes: 0,
-};
+const UNNAMED: Key<'static> =
+    Key { db: 0, name: b"", kind: Kind::String, deadline_ms: None, len: 0, bytes: 0 };
 
 /// Reads a whole RDB file, and stops at the first error of the input or of `sink`.
 ///
@@ -108,21 +102,13 @@ pub fn read_file<E: From<Error>>(
 
 fn read_header(input: &mut Input) -> Result<Family, Error> {
     let header = input.peek(9)?;
-    let Some(digits) = header
-        .strip_prefix(b"REDIS")
-        .or(header.strip_prefix(b"VALKEY"))
-    else {
+    let Some(digits) = header.strip_prefix(b"REDIS").or(header.strip_prefix(b"VALKEY")) else {
         return Err(Cause::Foreign(describe_foreign(header)).at(0));
     };
-    let version = str::from_utf8(digits)
-        .ok()
-        .and_then(|text| text.parse().ok());
+    let version = str::from_utf8(digits).ok().and_then(|text| text.parse().ok());
     let foreign = Cause::Foreign(describe_foreign(header));
     input.bytes(9)?;
-    version
-        .ok_or(foreign)
-        .and_then(Family::of_version)
-        .map_err(|cause| cause.at(0))
+    version.ok_or(foreign).and_then(Family::of_version).map_err(|cause| cause.at(0))
 }
 
 fn describe_foreign(start: &[u8]) -> String {
@@ -153,17 +139,9 @@ fn read_keys<E>(input: &mut Input, family: Family, sink: &mut impl Sink<E>) -> R
             encoding => {
                 let encoding = value::Encoding::new(input, family, encoding)?;
                 input.string_into(&mut name)?;
-                let key = Key {
-                    db,
-                    name: &name,
-                    deadline_ms: deadline_ms.take(),
-                    ..UNNAMED
-                };
+                let key = Key { db, name: &name, deadline_ms: deadline_ms.take(), ..UNNAMED };
                 value::read(input, encoding, key, sink).map_err(|stop| match stop {
-                    Stop::Input(error) => Stop::Input(Error {
-                        key: Some(name.clone()),
-                        ..error
-                    }),
+                    Stop::Input(error) => Stop::Input(Error { key: Some(name.clone()), ..error }),
                     Stop::Sink(_) => stop,
                 })?;
             }

@@ -46,13 +46,7 @@ pub struct Packed<'a> {
 
 impl<'a> Packed<'a> {
     pub fn new(layout: Layout, bytes: &'a [u8], offset: u64) -> Result<Self, Error> {
-        let mut packed = Self {
-            layout,
-            rest: bytes,
-            promised: None,
-            width: 0,
-            offset,
-        };
+        let mut packed = Self { layout, rest: bytes, promised: None, width: 0, offset };
         packed.read_header().ok_or_else(|| packed.malformed())?;
         Ok(packed)
     }
@@ -196,8 +190,6 @@ impl<'a> Packed<'a> {
     #[inline]
     fn signed(&mut self, width: usize) -> Option<Item<'a>> {
         let unused_bits = 64 - 8 * width;
-        Some(Item::Integer(
-            (self.little_endian(width)? as i64) << unused_bits >> unused_bits,
-        ))
+        Some(Item::Integer((self.little_endian(width)? as i64) << unused_bits >> unused_bits))
     }
 }

@@ -40,9 +40,7 @@ pub fn annotation(
             for _ in 0..input.length()? {
                 lengths(input, 2)?;
             }
-            return Ok(Some(
-                "an unfinished slot migration, whose keys may be incomplete",
-            ));
+            return Ok(Some("an unfinished slot migration, whose keys may be incomplete"));
         }
         _ => return Err(Cause::UnknownType(opcode).at(input.offset() - 1)),
     }
@@ -59,9 +57,7 @@ pub fn module_value(input: &mut Input) -> Result<String, Error> {
     // Nine characters of 6 bits each, then 10 bits of version.
     let id = input.length()?;
     module_items(input)?;
-    Ok((1..=9)
-        .map(|place| char::from(ALPHABET[(id >> (64 - 6 * place)) as usize % 64]))
-        .collect())
+    Ok((1..=9).map(|place| char::from(ALPHABET[(id >> (64 - 6 * place)) as usize % 64])).collect())
 }
 
 fn module_items(input: &mut Input) -> Result<(), Error> {

@@ -24,18 +24,10 @@ pub fn read<E>(input: &mut Input, version: u8, sink: &mut impl Sink<E>) -> Resul
     for _ in 0..input.length()? {
         let base = input.string()?.try_into().map(StreamId::from_bytes);
         let base = base.map_err(|_| input.malformed("a stream's node has no ID"))?;
-        node(
-            container(input, Layout::Listpack)?,
-            base,
-            &mut seen,
-            &mut parts,
-            sink,
-        )?;
+        node(container(input, Layout::Listpack)?, base, &mut seen, &mut parts, sink)?;
     }
     if input.length()? != seen.len {
-        return Err(input
-            .malformed("a stream's length is not that of its entries")
-            .into());
+        return Err(input.malformed("a stream's length is not that of its entries").into());
     }
     let (last_id, mut max_deleted_id, mut entries_added) = (id(input)?, StreamId::ZERO, seen.len);
     if version >= STREAM_7_0 {
@@ -75,10 +67,7 @@ pub fn read<E>(input: &mut Input, version: u8, sink: &mut impl Sink<E>) -> Resul
 }
 
 fn id(input: &mut Input) -> Result<StreamId, Error> {
-    Ok(StreamId {
-        ms: input.length()?,
-        seq: input.length()?,
-    })
+    Ok(StreamId { ms: input.length()?, seq: input.length()? })
 }
 
 fn raw_id(input: &mut Input) -> Result<StreamId, Error> {
@@ -121,29 +110,16 @@ fn node<E>(
         };
         parts.clear();
         let mut shared_names = (flags & entry_flag::SAME_NAMES != 0).then(|| names.clone());
-        let count = if shared_names.is_some() {
-            name_count
-        } else {
-            items.integer()?
-        };
+        let count = if shared_names.is_some() { name_count } else { items.integer()? };
         for _ in 0..count {
-            parts.push(
-                shared_names
-                    .as_mut()
-                    .unwrap_or(&mut items)
-                    .item()?
-                    .text(digits),
-            );
+            parts.push(shared_names.as_mut().unwrap_or(&mut items).item()?.text(digits));
             parts.push(items.item()?.text(digits));
         }
         let _items_in_entry = items.integer()?;
         if flags & entry_flag::DELETED == 0 {
             seen.len += 1;
             seen.first.get_or_insert(id);
-            sink.emit(Event::Stream(StreamPiece::Entry(
-                id,
-                &Fields::new(parts.iter()),
-            )))?;
+            sink.emit(Event::Stream(StreamPiece::Entry(id, &Fields::new(parts.iter()))))?;
         }
     }
     match items.next()? {
@@ -162,46 +138,20 @@ fn members<E>(
     let mut emit = |piece: StreamPiece<'_>| sink.emit(Event::Stream(piece));
     for _ in 0..input.length()? {
         let (id, delivered_ms) = (raw_id(input)?, input.time_ms()?.unwrap_or(0));
-        emit(StreamPiece::Pending {
-            group,
-            id,
-            delivered_ms,
-            deliveries: input.length()?,
-        })?;
+        emit(StreamPiece::Pending { group, id, delivered_ms, deliveries: input.length()? })?;
     }
     let mut name = Vec::new();
     for _ in 0..input.length()? {
         input.string_into(&mut name)?;
         let seen_ms = input.time_ms()?.unwrap_or(0);
-        let active_ms = if version >= STREAM_7_2 {
-            input.time_ms()?
-        } else {
-            Some(seen_ms)
-        };
-        emit(StreamPiece::Consumer {
-            group,
-            name: &name,
-            seen_ms,
-            active_ms,
-            owned: 0,
-        })?;
+        let active_ms = if version >= STREAM_7_2 { input.time_ms()? } else { Some(seen_ms) };
+        emit(StreamPiece::Consumer { group, name: &name, seen_ms, active_ms, owned: 0 })?;
         for _ in 0..input.length()? {
-            emit(StreamPiece::Owned {
-                group,
-                consumer: &name,
-                id: raw_id(input)?,
-            })?;
+            emit(StreamPiece::Owned { group, consumer: &name, id: raw_id(input)? })?;
         }
     }
-    for _ in 0..if version >= STREAM_8_8 {
-        input.length()?
-    } else {
-        0
-    } {
-        emit(StreamPiece::Released {
-            group,
-            id: raw_id(input)?,
-        })?;
+    for _ in 0..if version >= STREAM_8_8 { input.length()? } else { 0 } {
+        emit(StreamPiece::Released { group, id: raw_id(input)? })?;
     }
     Ok(())
 }
@@ -210,10 +160,7 @@ fn members<E>(
 /// Redis remembers at most 10,000 adds for each.
 fn idempotence<E>(input: &mut Input, sink: &mut impl Sink<E>) -> Result<(), Stop<E>> {
     let mut emit = |piece: StreamPiece<'_>| sink.emit(Event::Stream(piece));
-    let window = IdempotenceWindow {
-        duration_s: input.length()?,
-        adds_max: input.length()?,
-    };
+    let window = IdempotenceWindow { duration_s: input.length()?, adds_max: input.length()? };
     let mut producers = Vec::new();
     for _ in 0..input.length()? {
         let (name, mut adds) = (input.string()?.to_vec(), Vec::new());
@@ -222,25 +169,14 @@ fn idempotence<E>(input: &mut Input, sink: &mut impl Sink<E>) -> Result<(), Stop
         }
         producers.push((name, adds));
     }
-    let info = IdempotenceInfo {
-        window,
-        added: input.length()?,
-        duplicates: input.length()?,
-    };
+    let info = IdempotenceInfo { window, added: input.length()?, duplicates: input.length()? };
     if info != IdempotenceInfo::default() || !producers.is_empty() {
         emit(StreamPiece::Idempotence { info, producers: 0 })?;
     }
     for (producer, adds) in &producers {
-        emit(StreamPiece::Producer {
-            name: producer,
-            produced: 0,
-        })?;
+        emit(StreamPiece::Producer { name: producer, produced: 0 })?;
         for (name, id) in adds {
-            emit(StreamPiece::Produced {
-                producer,
-                name,
-                id: *id,
-            })?;
+            emit(StreamPiece::Produced { producer, name, id: *id })?;
         }
     }
     Ok(())

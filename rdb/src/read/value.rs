@@ -43,9 +43,7 @@ impl Encoding {
             LIST => Self::Plain(Kind::List),
             SET => Self::Plain(Kind::Set),
             HASH => Self::Plain(Kind::Hash),
-            SORTED_SET | SORTED_SET_TEXT => Self::SortedSet {
-                scores_are_text: byte != SORTED_SET,
-            },
+            SORTED_SET | SORTED_SET_TEXT => Self::SortedSet { scores_are_text: byte != SORTED_SET },
             LIST_ZIPLIST => Self::Packed(Kind::List, Layout::Ziplist),
             SET_INTSET => Self::Packed(Kind::Set, Layout::Intset),
             SET_LISTPACK => Self::Packed(Kind::Set, Layout::Listpack),
@@ -73,11 +71,7 @@ pub fn read<E>(
     sink: &mut impl Sink<E>,
 ) -> Result<(), Stop<E>> {
     let begin = |kind| Event::Begin(Key { kind, ..key });
-    let unsupported = |what| Event::Unsupported {
-        db: key.db,
-        name: key.name,
-        what,
-    };
+    let unsupported = |what| Event::Unsupported { db: key.db, name: key.name, what };
     match encoding {
         Encoding::String => {
             sink.emit(begin(Kind::String))?;
@@ -173,11 +167,7 @@ fn nodes<E>(input: &mut Input, layout: Layout, sink: &mut impl Sink<E>) -> Resul
     const ONE_ELEMENT: u64 = 1;
     const PACKED: u64 = 2;
     for _ in 0..input.length()? {
-        match if layout == Layout::Listpack {
-            input.length()?
-        } else {
-            PACKED
-        } {
+        match if layout == Layout::Listpack { input.length()? } else { PACKED } {
             ONE_ELEMENT => sink.emit(Event::Element(input.string()?))?,
             PACKED => packed(input, Kind::List, layout, sink)?,
             _ => return Err(input.malformed("a list's node has an unknown type").into()),
@@ -187,11 +177,7 @@ fn nodes<E>(input: &mut Input, layout: Layout, sink: &mut impl Sink<E>) -> Resul
 }
 
 fn parse_score(text: &[u8]) -> Option<f64> {
-    str::from_utf8(text)
-        .ok()?
-        .parse()
-        .ok()
-        .filter(|score: &f64| !score.is_nan())
+    str::from_utf8(text).ok()?.parse().ok().filter(|score: &f64| !score.is_nan())
 }
 
 fn sorted_set<E>(
@@ -251,10 +237,7 @@ fn expiring_packed_hash<E>(input: &mut Input, sink: &mut impl Sink<E>) -> Result
         if items.integer()? != 0 {
             return Ok(true);
         }
-        sink.emit(Event::Field(
-            field.text(field_digits),
-            value.text(value_digits),
-        ))?;
+        sink.emit(Event::Field(field.text(field_digits), value.text(value_digits)))?;
     }
     Ok(false)
 }

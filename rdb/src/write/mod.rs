@@ -61,13 +61,8 @@ pub struct Writer<W> {
 impl<W: Write> Writer<W> {
     /// Starts an RDB file.
     pub fn file(sink: W, target: Target) -> Self {
-        let mut writer = Self {
-            is_file: true,
-            ..Self::payload(sink, target)
-        };
-        writer
-            .output
-            .bytes(format!("REDIS{:04}", target.version()).as_bytes());
+        let mut writer = Self { is_file: true, ..Self::payload(sink, target) };
+        writer.output.bytes(format!("REDIS{:04}", target.version()).as_bytes());
         writer
     }
 
@@ -115,10 +110,7 @@ impl<W: Write> Writer<W> {
                     concessions.idempotent_streams +=
                         u64::from(matches!(piece, StreamPiece::Idempotence { .. }));
                 }
-                self.stream
-                    .as_mut()
-                    .ok_or_else(miscounted)?
-                    .write(&mut self.output, piece)?;
+                self.stream.as_mut().ok_or_else(miscounted)?.write(&mut self.output, piece)?;
             }
             Event::Policy(_) | Event::Held(..) | Event::Unsupported { .. } | Event::Ignored(_) => {
                 return Err(miscounted());
@@ -181,8 +173,5 @@ impl<W: Write> Writer<W> {
 }
 
 fn miscounted() -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidInput,
-        "a key's events do not match its type and counts",
-    )
+    io::Error::new(io::ErrorKind::InvalidInput, "a key's events do not match its type and counts")
 }

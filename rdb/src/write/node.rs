@@ -24,10 +24,7 @@ pub struct Node {
 
 impl Node {
     pub fn new(target: Target) -> Self {
-        let items = || Items {
-            pads: target == Target::Redis7_2,
-            ..Items::default()
-        };
+        let items = || Items { pads: target == Target::Redis7_2, ..Items::default() };
         Self {
             base: StreamId::default(),
             names: Parts::default(),
@@ -53,19 +50,11 @@ impl Node {
         let entries = &mut self.entries;
         let count_before = entries.count;
         let same_names = names.clone().eq(self.names.iter());
-        entries.integer(if same_names {
-            entry_flag::SAME_NAMES
-        } else {
-            0
-        });
+        entries.integer(if same_names { entry_flag::SAME_NAMES } else { 0 });
         entries.integer(id.ms.wrapping_sub(self.base.ms) as i64);
         entries.integer(id.seq.wrapping_sub(self.base.seq) as i64);
         if same_names {
-            fields
-                .slices()
-                .skip(1)
-                .step_by(2)
-                .for_each(|value| entries.string(value));
+            fields.slices().skip(1).step_by(2).for_each(|value| entries.string(value));
         } else {
             entries.integer(names.count() as i64);
             fields.slices().for_each(|part| entries.string(part));

@@ -18,11 +18,7 @@ pub struct Output<W> {
 
 impl<W: Write> Output<W> {
     pub fn new(sink: W) -> Self {
-        Self {
-            sink,
-            buffer: Vec::new(),
-            digest: crc64(),
-        }
+        Self { sink, buffer: Vec::new(), digest: crc64() }
     }
 
     pub fn len(&self) -> u64 {

@@ -60,12 +60,7 @@ impl StreamWriter {
         use StreamPiece::*;
         match piece {
             Entry(id, fields) => self.entry(output, id, fields),
-            Header {
-                last_id,
-                max_deleted_id,
-                entries_added,
-                groups,
-            } => {
+            Header { last_id, max_deleted_id, entries_added, groups } => {
                 output.length(self.len);
                 output.id(last_id);
                 output.id(self.first_id.unwrap_or_default());
@@ -73,14 +68,7 @@ impl StreamWriter {
                 output.length(entries_added);
                 output.length(groups);
             }
-            Group {
-                name,
-                last_id,
-                entries_read,
-                pending,
-                consumers,
-                released,
-            } => {
+            Group { name, last_id, entries_read, pending, consumers, released } => {
                 self.end_group(output);
                 output.string(name);
                 output.id(last_id);
@@ -93,23 +81,12 @@ impl StreamWriter {
                     stand_in: STAND_IN.to_vec(),
                 });
             }
-            Pending {
-                id,
-                delivered_ms,
-                deliveries,
-                ..
-            } => {
+            Pending { id, delivered_ms, deliveries, .. } => {
                 output.bytes(&id.to_bytes());
                 output.time_ms(Some(delivered_ms));
                 output.length(deliveries);
             }
-            Consumer {
-                name,
-                seen_ms,
-                active_ms,
-                owned,
-                ..
-            } => {
+            Consumer { name, seen_ms, active_ms, owned, .. } => {
                 let group = self.group.as_mut().ok_or_else(miscounted)?;
                 if name.starts_with(&group.stand_in) {
                     group.stand_in = [name, b"+"].concat();
@@ -119,10 +96,7 @@ impl StreamWriter {
             }
             Owned { id, .. } => output.bytes(&id.to_bytes()),
             Released { id, .. } => {
-                self.group
-                    .as_mut()
-                    .ok_or_else(miscounted)?
-                    .announce_released(output, self.target);
+                self.group.as_mut().ok_or_else(miscounted)?.announce_released(output, self.target);
                 output.bytes(&id.to_bytes());
             }
             _ if self.target == Target::Redis7_2 => {}
@@ -213,8 +187,6 @@ fn write_consumer(
     owned: u64,
 ) {
     output.string(name);
-    seen_and_active_ms
-        .into_iter()
-        .for_each(|time| output.time_ms(time));
+    seen_and_active_ms.into_iter().for_each(|time| output.time_ms(time));
     output.length(owned);
 }

@@ -22,11 +22,7 @@ impl Keyword {
     #[inline]
     pub fn new(word: &[u8]) -> Keyword {
         let mut bytes = [0; 32];
-        let len = if word.len() <= bytes.len() {
-            word.len()
-        } else {
-            0
-        };
+        let len = if word.len() <= bytes.len() { word.len() } else { 0 };
         bytes[..len].copy_from_slice(&word[..len]);
         bytes.make_ascii_lowercase();
         Keyword { bytes, len }
@@ -104,8 +100,7 @@ impl<'a> Args<'a> {
 
     /// Whether an argument is `word`, in any case.
     pub fn is(self, index: usize, word: &str) -> bool {
-        self.get(index)
-            .is_some_and(|argument| argument.eq_ignore_ascii_case(word.as_bytes()))
+        self.get(index).is_some_and(|argument| argument.eq_ignore_ascii_case(word.as_bytes()))
     }
 
     /// A 64-bit integer.
@@ -133,15 +128,13 @@ impl<'a> Args<'a> {
 
     /// An integer in a range, which the error names.
     pub fn integer_in(self, index: usize, range: RangeInclusive<i64>) -> Result<i64, Failure> {
-        Some(self.integer(index)?)
-            .filter(|value| range.contains(value))
-            .ok_or_else(|| {
-                Failure::err(format_args!(
-                    "value is out of range, value must between {} and {}",
-                    range.start(),
-                    range.end()
-                ))
-            })
+        Some(self.integer(index)?).filter(|value| range.contains(value)).ok_or_else(|| {
+            Failure::err(format_args!(
+                "value is out of range, value must between {} and {}",
+                range.start(),
+                range.end()
+            ))
+        })
     }
 
     /// An integer of at least `least`. Anything else gets the error line `otherwise`.
@@ -152,9 +145,7 @@ impl<'a> Args<'a> {
         otherwise: &'static str,
     ) -> Result<u64, Failure> {
         let value = parse_integer(self.at(index)).and_then(|value| u64::try_from(value).ok());
-        value
-            .filter(|&value| value >= least)
-            .ok_or(Failure::line(otherwise))
+        value.filter(|&value| value >= least).ok_or(Failure::line(otherwise))
     }
 
     /// A count that may be 0, as LPOP's.
@@ -198,17 +189,12 @@ impl<'a> Args<'a> {
     pub fn deadline(self, index: usize, unit: TimeUnit, now_ms: u64) -> Result<u64, Failure> {
         let amount = Some(self.integer(index)?).filter(|&amount| amount > 0);
         let deadline = amount.and_then(|amount| unit.to_unix_ms(amount, now_ms));
-        deadline
-            .map(|deadline| deadline as u64)
-            .ok_or_else(|| self.invalid_expire_time())
+        deadline.map(|deadline| deadline as u64).ok_or_else(|| self.invalid_expire_time())
     }
 
     /// The error for a time out of range. Argument 0 must be the command's name.
     pub fn invalid_expire_time(self) -> Failure {
-        Failure::err(format_args!(
-            "invalid expire time in '{}' command",
-            excerpt(&self.keyword(0))
-        ))
+        Failure::err(format_args!("invalid expire time in '{}' command", excerpt(&self.keyword(0))))
     }
 
     /// A timeout in seconds with a fraction; `None` for 0, which is for ever.
@@ -223,25 +209,20 @@ impl<'a> Args<'a> {
 
     /// A timeout in whole milliseconds; `None` for 0, which is for ever.
     pub fn timeout_millis(self, index: usize, now_ms: u64) -> Result<Option<Duration>, Failure> {
-        let millis = self.integer(index).or(Err(Failure::line(
-            "ERR timeout is not an integer or out of range",
-        )))?;
+        let millis = self
+            .integer(index)
+            .or(Err(Failure::line("ERR timeout is not an integer or out of range")))?;
         timeout(millis, now_ms)
     }
 
     /// The options from `start` on.
     pub fn options(self, start: usize) -> Options<'a> {
-        Options {
-            args: self,
-            next: start,
-        }
+        Options { args: self, next: start }
     }
 }
 
 fn timeout(millis: i64, now_ms: u64) -> Result<Option<Duration>, Failure> {
-    millis
-        .checked_add_unsigned(now_ms)
-        .ok_or(Failure::line("ERR timeout is out of range"))?;
+    millis.checked_add_unsigned(now_ms).ok_or(Failure::line("ERR timeout is out of range"))?;
     let millis = u64::try_from(millis).or(Err(NEGATIVE_TIMEOUT))?;
     Ok((millis > 0).then(|| Duration::from_millis(millis)))
 }
@@ -315,10 +296,6 @@ impl<'a, W> MultiPop<'a, W> {
             count =
                 Some(args.at_least(options.value()?, 1, "ERR count should be greater than 0")?);
         }
-        Ok(MultiPop {
-            keys: args.slice(1..keys + 1),
-            from,
-            count: count.unwrap_or(1),
-        })
+        Ok(MultiPop { keys: args.slice(1..keys + 1), from, count: count.unwrap_or(1) })
     }
 }

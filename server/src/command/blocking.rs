@@ -20,9 +20,7 @@ pub fn first<'k>(
     keys: impl IntoIterator<Item = &'k [u8]>,
     mut take: impl FnMut(&mut Txn, Db, &[u8]) -> Taken,
 ) -> Taken {
-    keys.into_iter()
-        .find_map(|key| take(txn, db, key).transpose())
-        .transpose()
+    keys.into_iter().find_map(|key| take(txn, db, key).transpose()).transpose()
 }
 
 /// Like [`first`], but if no key answers it waits for one of them to hold a `kind`, and then tries
@@ -59,23 +57,15 @@ pub struct Waiting {
 /// Puts a client in line for the keys of `block`.
 pub(super) fn enlist(txn: &mut Txn, db: Db, block: Block, client: &Arc<Client>) -> Waiting {
     let keys: Vec<&[u8]> = block.keys.iter().map(|key| &key[..]).collect();
-    let waiter = BlockedClient {
-        client: Arc::clone(client),
-        serve: block.serve,
-        reply: Reply::NOTHING,
-    };
+    let waiter =
+        BlockedClient { client: Arc::clone(client), serve: block.serve, reply: Reply::NOTHING };
     client.set_waiter(txn.wait(db, &keys, block.interest, Box::new(waiter)));
-    Waiting {
-        timeout: block.timeout,
-        on_timeout: block.on_timeout,
-    }
+    Waiting { timeout: block.timeout, on_timeout: block.on_timeout }
 }
 
 /// Ends a client's wait with `answer`. Returns `false` if it is not waiting.
 pub fn unblock(txn: &mut Txn, client: &Client, answer: Answer) -> bool {
-    let was_waiting = client
-        .waiter()
-        .is_some_and(|waiter| txn.cancel_wait(waiter));
+    let was_waiting = client.waiter().is_some_and(|waiter| txn.cancel_wait(waiter));
     if was_waiting {
         client.answer(answer);
     }

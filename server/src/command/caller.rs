@@ -126,9 +126,7 @@ impl Caller {
 
     /// The memory held by the open transaction.
     pub fn queued_bytes(&self) -> usize {
-        self.queue
-            .as_ref()
-            .map_or(0, |queue| queue.requests.bytes())
+        self.queue.as_ref().map_or(0, |queue| queue.requests.bytes())
     }
 
     /// Its part of what CLIENT LIST shows.
@@ -180,9 +178,7 @@ impl Caller {
     /// commands that failed.
     pub(super) fn retract_published(&mut self, len: usize) {
         self.outbox
-            .extract_if(len.., |(_, message)| {
-                matches!(message, Message::Published(..))
-            })
+            .extract_if(len.., |(_, message)| matches!(message, Message::Published(..)))
             .for_each(drop);
     }
 

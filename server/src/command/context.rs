@@ -48,22 +48,11 @@ impl Context<'_, '_> {
         &mut self,
         work: impl FnOnce(&mut Context) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let Context {
-            db,
-            protocol,
-            in_script,
-            ..
-        } = *self;
+        let Context { db, protocol, in_script, .. } = *self;
         let published = self.caller.outbox.len();
         let result = self.txn.nested(|txn| {
-            let mut inner = Context {
-                txn,
-                db,
-                protocol,
-                caller: self.caller,
-                is_nested: true,
-                in_script,
-            };
+            let mut inner =
+                Context { txn, db, protocol, caller: self.caller, is_nested: true, in_script };
             work(&mut inner).inspect(|_| self.db = inner.db)
         });
         result.inspect_err(|_| self.caller.retract_published(published))

@@ -40,12 +40,7 @@ impl<'s> Batch<'s> {
     /// Starts a batch.
     pub fn new(server: &'s Server) -> Batch<'s> {
         let started = Instant::now();
-        Batch {
-            server,
-            session: None,
-            started,
-            mark: started,
-        }
+        Batch { server, session: None, started, mark: started }
     }
 
     /// How long it has run.
@@ -55,10 +50,7 @@ impl<'s> Batch<'s> {
 
     /// What must be durable before the replies so far may leave.
     pub fn ticket(&self) -> Ticket {
-        self.session
-            .as_ref()
-            .map(Session::ticket)
-            .unwrap_or_default()
+        self.session.as_ref().map(Session::ticket).unwrap_or_default()
     }
 
     /// Runs one request.
@@ -132,14 +124,7 @@ fn transact(
     session.run(attempt, |txn| {
         caller.settle_watch(txn);
         let (db, protocol) = (caller.db, caller.protocol);
-        let mut cx = Context {
-            txn,
-            db,
-            protocol,
-            caller,
-            is_nested: false,
-            in_script: false,
-        };
+        let mut cx = Context { txn, db, protocol, caller, is_nested: false, in_script: false };
         let reply = handler(&mut cx)?;
         cx.caller.db = cx.db;
         let Reply::Block(block) = reply else {
@@ -202,9 +187,7 @@ fn reject(caller: &mut Caller, entry: Option<&Entry>, failure: Failure) -> Reply
     if entry.is_some_and(|entry| entry.name == "exec") {
         caller.discard();
         let reason = line.strip_prefix(b"ERR ").unwrap_or(&line);
-        line = [b"EXECABORT Transaction discarded because of: ", reason]
-            .concat()
-            .into();
+        line = [b"EXECABORT Transaction discarded because of: ", reason].concat().into();
     } else if let Some(queue) = &mut caller.queue {
         **queue = Default::default();
         queue.is_spoiled = true;

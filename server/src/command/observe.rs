@@ -16,9 +16,7 @@ pub(super) fn announce(caller: &mut Caller, db: Db, in_script: bool, entry: &Ent
     if caller.server.pubsub.is_monitored() && !entry.is(Flags::ADMIN) {
         let line = monitor_line(caller, db, in_script, entry, args);
         let monitors = caller.server.pubsub.monitors().into_iter();
-        caller
-            .outbox
-            .extend(monitors.map(|monitor| (monitor, Message::Monitored(line.clone()))));
+        caller.outbox.extend(monitors.map(|monitor| (monitor, Message::Monitored(line.clone()))));
     }
 }
 
@@ -30,13 +28,9 @@ fn monitor_line(caller: &Caller, db: Db, in_script: bool, entry: &Entry, args: A
         _ => endpoints.peer.clone(),
     };
     let now = unix_time();
-    let mut line = format!(
-        "{}.{:06} [{} {source}]",
-        now.as_secs(),
-        now.subsec_micros(),
-        db.index()
-    )
-    .into_bytes();
+    let mut line =
+        format!("{}.{:06} [{} {source}]", now.as_secs(), now.subsec_micros(), db.index())
+            .into_bytes();
     for argument in redacted(entry, args) {
         line.push(b' ');
         words::quote(argument, &mut line);
@@ -72,33 +66,21 @@ pub(super) fn record(
         .is_ok_and(|micros| elapsed >= Duration::from_micros(micros));
     // The commands of a transaction are logged one by one instead.
     if is_slow && entry.name != "exec" {
-        server.slowlog.record(
-            redacted(entry, args),
-            elapsed,
-            &caller.client,
-            config.slowlog_len,
-        );
+        server.slowlog.record(redacted(entry, args), elapsed, &caller.client, config.slowlog_len);
     }
 }
 
 fn redacted<'a>(entry: &Entry, args: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> {
     let name = entry.name;
     (0..args.len()).map(move |index| {
-        let follows = |word, distance| {
-            index
-                .checked_sub(distance)
-                .is_some_and(|at| args.is(at, word))
-        };
+        let follows =
+            |word, distance| index.checked_sub(distance).is_some_and(|at| args.is(at, word));
         let is_secret = match name {
             "auth" => index > 0,
             "hello" => follows("auth", 1) || follows("auth", 2),
             "config|set" => follows("requirepass", 1),
             _ => false,
         };
-        if is_secret {
-            b"(redacted)"
-        } else {
-            args.at(index)
-        }
+        if is_secret { b"(redacted)" } else { args.at(index) }
     })
 }

@@ -34,23 +34,13 @@ fn the_command_reference_is_current() {
             continue;
         }
         titles.push(title);
-        write!(
-            text,
-            "\n### {title}\n\n| Command | What it does |\n|---|---|\n"
-        )
-        .unwrap();
+        write!(text, "\n### {title}\n\n| Command | What it does |\n|---|---|\n").unwrap();
         for command in FAMILIES
             .iter()
             .filter(|family| family.title == title)
             .flat_map(|family| family.commands)
         {
-            writeln!(
-                text,
-                "| `{}` | {} |",
-                cell(&command.usage()),
-                cell(command.summary)
-            )
-            .unwrap();
+            writeln!(text, "| `{}` | {} |", cell(&command.usage()), cell(command.summary)).unwrap();
         }
     }
     check("commands.md", &text);
@@ -61,19 +51,10 @@ fn the_settings_reference_is_current() {
     let mut text = String::from("\n| Setting | Default | Live | Meaning |\n|---|---|---|---|\n");
     for setting in SETTINGS {
         let default = setting.describe(&Config::default());
-        let default = if default.is_empty() {
-            "none".into()
-        } else {
-            format!("`{default}`")
-        };
+        let default = if default.is_empty() { "none".into() } else { format!("`{default}`") };
         let live = if setting.live { "yes" } else { "" };
-        writeln!(
-            text,
-            "| `{}` | {default} | {live} | {} |",
-            setting.name,
-            cell(setting.help)
-        )
-        .unwrap();
+        writeln!(text, "| `{}` | {default} | {live} | {} |", setting.name, cell(setting.help))
+            .unwrap();
     }
     check("configuration.md", &text);
 }

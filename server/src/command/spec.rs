@@ -54,9 +54,8 @@ bitflags::bitflags! {
 
 impl Flags {
     /// The flags that mean nothing to a Redis client.
-    pub const INTERNAL: Flags = Flags::UNQUEUED
-        .union(Flags::WHILE_SUBSCRIBED)
-        .union(Flags::NO_RETRY);
+    pub const INTERNAL: Flags =
+        Flags::UNQUEUED.union(Flags::WHILE_SUBSCRIBED).union(Flags::NO_RETRY);
 }
 
 /// Which arguments are keys. The command's name is argument 0.
@@ -85,9 +84,7 @@ impl Keys {
         match self {
             Keys::None => Some(Vec::new()),
             Keys::Range(first, last, step) => {
-                let last = usize::try_from(last)
-                    .ok()
-                    .or(args.len().checked_add_signed(last))?;
+                let last = usize::try_from(last).ok().or(args.len().checked_add_signed(last))?;
                 (last < args.len()).then(|| (first..=last).step_by(step).collect())
             }
             Keys::Counted(at) => {
@@ -120,15 +117,7 @@ pub struct Command {
 
 impl Command {
     const fn new(name: &'static str, arity: i32, keys: Keys, handler: Handler) -> Command {
-        Command {
-            name,
-            arity,
-            flags: Flags::empty(),
-            keys,
-            syntax: "",
-            summary: "",
-            handler,
-        }
+        Command { name, arity, flags: Flags::empty(), keys, syntax: "", summary: "", handler }
     }
 
     /// A command that reads data.
@@ -206,13 +195,7 @@ impl Command {
 
     /// The name and syntax as a user types them.
     pub fn usage(&self) -> String {
-        format!(
-            "{} {}",
-            self.name.replace('|', " ").to_uppercase(),
-            self.syntax
-        )
-        .trim_end()
-        .into()
+        format!("{} {}", self.name.replace('|', " ").to_uppercase(), self.syntax).trim_end().into()
     }
 }
 

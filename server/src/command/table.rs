@@ -37,9 +37,7 @@ impl Entry {
 
     /// The name without that of its container.
     pub fn short_name(&self) -> &'static str {
-        self.name
-            .split_once('|')
-            .map_or(self.name, |(_, name)| name)
+        self.name.split_once('|').map_or(self.name, |(_, name)| name)
     }
 
     fn subcommand(&self, name: &[u8]) -> Option<&Entry> {
@@ -56,39 +54,22 @@ struct Table {
 }
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    let mut table = Table {
-        entries: Vec::new(),
-        by_name: HashMap::default(),
-        rows: 0,
-    };
+    let mut table = Table { entries: Vec::new(), by_name: HashMap::default(), rows: 0 };
     for family in FAMILIES {
-        family
-            .commands
-            .iter()
-            .for_each(|command| table.add(*command, family));
+        family.commands.iter().for_each(|command| table.add(*command, family));
     }
     table
 });
 
 impl Table {
     fn add(&mut self, command: Command, family: &'static Family) {
-        let container = command
-            .name
-            .split_once('|')
-            .map(|(name, _)| self.container(name, family));
-        let entry = Entry {
-            command,
-            family,
-            index: self.rows,
-            subcommands: Vec::new(),
-        };
+        let container = command.name.split_once('|').map(|(name, _)| self.container(name, family));
+        let entry = Entry { command, family, index: self.rows, subcommands: Vec::new() };
         self.rows += 1;
         match container {
             Some(at) => self.entries[at].subcommands.push(entry),
             None => {
-                let previous = self
-                    .by_name
-                    .insert(key_of(command.name), self.entries.len());
+                let previous = self.by_name.insert(key_of(command.name), self.entries.len());
                 assert!(previous.is_none(), "{} is in the table twice", command.name);
                 self.entries.push(entry);
             }
@@ -123,18 +104,13 @@ impl Table {
 fn help(_: &mut Caller, args: Args) -> Outcome {
     let container = find(&args[0]).ok_or(Failure::SYNTAX)?;
     let name = container.name.to_uppercase();
-    let mut lines = vec![format!(
-        "{name} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"
-    )];
+    let mut lines =
+        vec![format!("{name} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:")];
     for entry in &container.subcommands {
-        lines.extend([
-            entry.usage()[name.len() + 1..].to_owned(),
-            format!("    {}", entry.summary),
-        ]);
+        lines
+            .extend([entry.usage()[name.len() + 1..].to_owned(), format!("    {}", entry.summary)]);
     }
-    Ok(Reply::array(
-        lines.into_iter().map(|line| Reply::Status(line.into())),
-    ))
+    Ok(Reply::array(lines.into_iter().map(|line| Reply::Status(line.into()))))
 }
 
 /// The commands without their subcommands.
@@ -144,9 +120,7 @@ pub fn commands() -> &'static [Entry] {
 
 /// Every command, each followed by its subcommands.
 pub fn rows() -> impl Iterator<Item = &'static Entry> {
-    commands()
-        .iter()
-        .flat_map(|entry| [entry].into_iter().chain(&entry.subcommands))
+    commands().iter().flat_map(|entry| [entry].into_iter().chain(&entry.subcommands))
 }
 
 /// Finds a command by its name in any case.
@@ -160,11 +134,7 @@ pub fn find(name: &[u8]) -> Option<&'static Entry> {
 /// A name in lower case as a number, which is quicker to build and compare than bytes.
 #[inline]
 fn name_key(name: &[u8]) -> Option<u128> {
-    let fold = || {
-        name.iter().fold(0, |key, byte| {
-            key << 8 | u128::from(byte.to_ascii_lowercase())
-        })
-    };
+    let fold = || name.iter().fold(0, |key, byte| key << 8 | u128::from(byte.to_ascii_lowercase()));
     (name.len() <= size_of::<u128>()).then(fold)
 }
 
@@ -199,9 +169,7 @@ impl Mismatch {
             Mismatch::Arity(entry) => Failure::arity(entry.name),
             Mismatch::Subcommand(container) => {
                 let (name, container) = (excerpt(&args[1]), container.name.to_uppercase());
-                Failure::err(format_args!(
-                    "unknown subcommand '{name}'. Try {container} HELP."
-                ))
+                Failure::err(format_args!("unknown subcommand '{name}'. Try {container} HELP."))
             }
             Mismatch::Command => {
                 let mut quoted = String::new();
@@ -211,15 +179,8 @@ impl Mismatch {
                     };
                     quoted += &format!("'{}' ", excerpt(&argument[..argument.len().min(room)]));
                 }
-                let lead = if quoted.is_empty() {
-                    ""
-                } else {
-                    ", with args beginning with: "
-                };
-                Failure::err(format_args!(
-                    "unknown command '{}'{lead}{quoted}",
-                    excerpt(&args[0])
-                ))
+                let lead = if quoted.is_empty() { "" } else { ", with args beginning with: " };
+                Failure::err(format_args!("unknown command '{}'{lead}{quoted}", excerpt(&args[0])))
             }
         }
     }
@@ -230,15 +191,9 @@ impl Mismatch {
 pub fn resolve(args: Args) -> Result<&'static Entry, Mismatch> {
     let mut entry = find(&args[0]).ok_or(Mismatch::Command)?;
     if !entry.subcommands.is_empty() && args.len() > 1 {
-        entry = entry
-            .subcommand(&args[1])
-            .ok_or(Mismatch::Subcommand(entry))?;
+        entry = entry.subcommand(&args[1]).ok_or(Mismatch::Subcommand(entry))?;
     }
-    if entry.accepts(args.len()) {
-        Ok(entry)
-    } else {
-        Err(Mismatch::Arity(entry))
-    }
+    if entry.accepts(args.len()) { Ok(entry) } else { Err(Mismatch::Arity(entry)) }
 }
 
 #[cfg(test)]
@@ -248,18 +203,9 @@ mod tests {
     #[test]
     fn every_row_is_documented_and_found_in_any_case() {
         for entry in rows() {
-            assert!(
-                entry.summary.ends_with('.'),
-                "{} needs a summary",
-                entry.name
-            );
+            assert!(entry.summary.ends_with('.'), "{} needs a summary", entry.name);
             let found = find_row(entry.name.to_uppercase().as_bytes());
-            assert_eq!(
-                found.map(|found| found.index),
-                Some(entry.index),
-                "{}",
-                entry.name
-            );
+            assert_eq!(found.map(|found| found.index), Some(entry.index), "{}", entry.name);
         }
         assert_eq!(rows().count(), TABLE.rows);
     }

@@ -16,26 +16,10 @@ pub const FIXED: &[(&str, &str)] = &[
 /// Directives that protect something, the value (if any) at which they do not, and what to do
 /// instead.
 const PROTECTIVE: &[(&[&str], &str, &str)] = &[
-    (
-        &["user", "aclfile"],
-        "",
-        "there are no ACLs; use requirepass",
-    ),
-    (
-        &["rename-command"],
-        "",
-        "commands cannot be renamed or disabled",
-    ),
-    (
-        &["replicaof", "slaveof"],
-        "no one",
-        "there is no replication",
-    ),
-    (
-        &["min-replicas-to-write", "min-slaves-to-write"],
-        "0",
-        "there is no replication",
-    ),
+    (&["user", "aclfile"], "", "there are no ACLs; use requirepass"),
+    (&["rename-command"], "", "commands cannot be renamed or disabled"),
+    (&["replicaof", "slaveof"], "no one", "there is no replication"),
+    (&["min-replicas-to-write", "min-slaves-to-write"], "0", "there is no replication"),
     (&["cluster-enabled"], "no", "there is no cluster mode"),
     (
         &["tls-protocols", "tls-ciphers", "tls-ciphersuites"],
@@ -43,16 +27,8 @@ const PROTECTIVE: &[(&[&str], &str, &str)] = &[
         "TLS 1.2 and 1.3 are offered, with rustls's cipher suites",
     ),
     (&["tls-ca-cert-dir"], "", "use tls-ca-cert-file"),
-    (
-        &["tls-key-file-pass"],
-        "",
-        "the key file must not be encrypted",
-    ),
-    (
-        &["tls-auth-clients-user"],
-        "off",
-        "there are no ACLs; use requirepass",
-    ),
+    (&["tls-key-file-pass"], "", "the key file must not be encrypted"),
+    (&["tls-auth-clients-user"], "off", "there are no ACLs; use requirepass"),
 ];
 
 /// Redis's other directives, none of which makes data or access safer here by being followed.
@@ -140,10 +116,7 @@ pub(super) enum Verdict {
 }
 
 pub(super) fn judge(name: &str, value: &str) -> Verdict {
-    if FIXED
-        .iter()
-        .any(|(fixed, only)| *fixed == name && only.eq_ignore_ascii_case(value))
-    {
+    if FIXED.iter().any(|(fixed, only)| *fixed == name && only.eq_ignore_ascii_case(value)) {
         return Verdict::Satisfied;
     }
     match PROTECTIVE.iter().find(|(names, ..)| names.contains(&name)) {

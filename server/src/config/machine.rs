@@ -12,9 +12,7 @@ pub(super) fn memory_bytes() -> u64 {
     let system = rustix::system::sysinfo();
     let installed = system.totalram as u64 * u64::from(system.mem_unit);
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    cgroup_limits(Path::new("/sys/fs/cgroup"), &membership)
-        .into_iter()
-        .fold(installed, u64::min)
+    cgroup_limits(Path::new("/sys/fs/cgroup"), &membership).into_iter().fold(installed, u64::min)
 }
 
 fn cgroup_limits(root: &Path, membership: &str) -> Vec<u64> {

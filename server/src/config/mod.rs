@@ -25,20 +25,15 @@ pub const ALIASES: &[(&str, &str)] = &[("lua-time-limit", "busy-reply-threshold"
 impl Setting {
     /// Finds a setting by its lower-case name or alias.
     pub fn find(name: &str) -> Option<&'static Setting> {
-        let name = ALIASES
-            .iter()
-            .find(|(alias, _)| *alias == name)
-            .map_or(name, |(_, name)| name);
+        let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);
         SETTINGS.iter().find(|setting| setting.name == name)
     }
 
     /// Its value for people to read: a size gets the largest unit that divides it.
     pub fn describe(&self, config: &Config) -> String {
         let text = (self.get)(config);
-        let bytes = text
-            .parse::<u64>()
-            .ok()
-            .filter(|&bytes| bytes > 0 && self.placeholder == "SIZE");
+        let bytes =
+            text.parse::<u64>().ok().filter(|&bytes| bytes > 0 && self.placeholder == "SIZE");
         let with_unit = |bytes: u64| {
             let (shift, unit) = [(30, "gb"), (20, "mb"), (10, "kb")]
                 .into_iter()

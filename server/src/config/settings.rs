@@ -108,10 +108,7 @@ fn engine() -> Options {
 }
 
 fn loopback() -> Vec<BindAddress> {
-    vec![BindAddress {
-        ip: Ipv4Addr::LOCALHOST.into(),
-        optional: false,
-    }]
+    vec![BindAddress { ip: Ipv4Addr::LOCALHOST.into(), optional: false }]
 }
 
 settings! {

@@ -29,21 +29,14 @@ pub struct Loaded {
 pub fn command_line() -> clap::Command {
     let defaults = Config::default();
     let flag = |name: &'static str| {
-        Arg::new(name)
-            .long(name)
-            .action(ArgAction::Set)
-            .allow_negative_numbers(true)
+        Arg::new(name).long(name).action(ArgAction::Set).allow_negative_numbers(true)
     };
     let settings = SETTINGS.iter().map(|setting| {
         let help = match setting.describe(&defaults).as_str() {
             "" => setting.help.to_owned(),
             default => format!("{} [default: {default}]", setting.help),
         };
-        let values_max = if setting.placeholder == "ADDRESS" {
-            16
-        } else {
-            1
-        };
+        let values_max = if setting.placeholder == "ADDRESS" { 16 } else { 1 };
         flag(setting.name)
             .value_name(setting.placeholder)
             .num_args(1..=values_max)
@@ -64,45 +57,30 @@ pub fn command_line() -> clap::Command {
         .args_override_self(true)
         .arg(file)
         .args(settings)
-        .args(
-            FIXED
-                .iter()
-                .map(|(name, _)| flag(name).num_args(1..).hide(true)),
-        )
+        .args(FIXED.iter().map(|(name, _)| flag(name).num_args(1..).hide(true)))
 }
 
 fn variable(setting: &str) -> String {
-    format!(
-        "{VARIABLE_PREFIX}{}",
-        setting.to_uppercase().replace('-', "_")
-    )
+    format!("{VARIABLE_PREFIX}{}", setting.to_uppercase().replace('-', "_"))
 }
 
 /// The variables that look like settings and are none, such as a misspelt password.
 fn stray_variables() -> impl Iterator<Item = String> {
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     names.filter(|name| {
-        let mut known = SETTINGS
-            .iter()
-            .map(|setting| setting.name)
-            .chain(["config"]);
+        let mut known = SETTINGS.iter().map(|setting| setting.name).chain(["config"]);
         name.starts_with(VARIABLE_PREFIX) && !known.any(|setting| variable(setting) == *name)
     })
 }
 
 /// Reads every source that a parsed [`command_line`] names.
 pub fn load(matches: &ArgMatches) -> Result<Loaded> {
-    let mut loaded = Loaded {
-        file: matches.get_one("file").cloned(),
-        ..Loaded::default()
-    };
+    let mut loaded = Loaded { file: matches.get_one("file").cloned(), ..Loaded::default() };
     if let Some(file) = loaded.file.clone() {
         loaded.read_file(&file, 0)?;
     }
-    for name in SETTINGS
-        .iter()
-        .map(|setting| setting.name)
-        .chain(FIXED.iter().map(|(name, _)| *name))
+    for name in
+        SETTINGS.iter().map(|setting| setting.name).chain(FIXED.iter().map(|(name, _)| *name))
     {
         let Some(words) = matches.get_many::<String>(name) else {
             continue;
@@ -158,10 +136,8 @@ impl Loaded {
             return Ok(());
         }
         let words = words::split(line.as_bytes()).context("unbalanced quotes")?;
-        let words: Vec<String> = words
-            .into_iter()
-            .map(String::from_utf8)
-            .collect::<Result<_, _>>()?;
+        let words: Vec<String> =
+            words.into_iter().map(String::from_utf8).collect::<Result<_, _>>()?;
         let Some((name, values)) = words.split_first() else {
             return Ok(());
         };
@@ -222,55 +198,31 @@ mod tests {
 
     #[test]
     fn flags_override_the_file() {
-        let flags = [
-            "--port",
-            "1",
-            "--port",
-            "2",
-            "--slowlog-log-slower-than",
-            "-1",
-        ];
-        let config = load_with("port 7000\nmaxmemory 64mb", &flags)
-            .unwrap()
-            .config;
-        assert_eq!(
-            (config.port, config.slowlog_micros, config.memory_budget()),
-            (2, -1, 64 << 20)
-        );
+        let flags = ["--port", "1", "--port", "2", "--slowlog-log-slower-than", "-1"];
+        let config = load_with("port 7000\nmaxmemory 64mb", &flags).unwrap().config;
+        assert_eq!((config.port, config.slowlog_micros, config.memory_budget()), (2, -1, 64 << 20));
     }
 
     #[test]
     fn inert_directives_are_reported() {
         let loaded =
             load_with("appendonly yes\nsave 60 1\nhz 10\ncluster-enabled no", &[]).unwrap();
-        let directives = loaded
-            .ignored
-            .iter()
-            .filter(|name| !name.starts_with(VARIABLE_PREFIX));
+        let directives = loaded.ignored.iter().filter(|name| !name.starts_with(VARIABLE_PREFIX));
         assert_eq!(directives.collect::<Vec<_>>(), ["save", "hz"]);
     }
 
     #[test]
     fn protective_unknown_and_malformed_directives_stop_the_start() {
         for (file, expected) in [
-            (
-                "\nrename-command FLUSHALL \"\"",
-                "line 2: rename-command is not supported",
-            ),
+            ("\nrename-command FLUSHALL \"\"", "line 2: rename-command is not supported"),
             ("replicaof 10.0.0.1 6379", "there is no replication"),
             ("requirpass hunter2", "unknown directive \"requirpass\""),
             ("requirepass hunter2 more", "takes one value"),
             ("requirepass", "needs a value"),
-            (
-                "maxmemory lots",
-                "maxmemory: argument must be a memory value",
-            ),
+            ("maxmemory lots", "maxmemory: argument must be a memory value"),
         ] {
             let error = load_with(file, &[]).err().unwrap();
-            assert!(
-                error.contains(expected) && !error.contains("hunter2"),
-                "{error}"
-            );
+            assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
         }
     }
 
@@ -279,12 +231,7 @@ mod tests {
         let mut config = Config::default();
         for setting in SETTINGS {
             let shown = (setting.get)(&config);
-            assert_eq!(
-                (setting.set)(&mut config, &shown),
-                Ok(()),
-                "{}",
-                setting.name
-            );
+            assert_eq!((setting.set)(&mut config, &shown), Ok(()), "{}", setting.name);
             assert_eq!((setting.get)(&config), shown);
         }
     }

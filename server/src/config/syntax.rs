@@ -21,11 +21,7 @@ where
 {
     let value = value.try_into().ok().filter(|value| range.contains(value));
     value.ok_or_else(|| {
-        format!(
-            "argument must be between {} and {} inclusive",
-            range.start(),
-            range.end()
-        )
+        format!("argument must be between {} and {} inclusive", range.start(), range.end())
     })
 }
 
@@ -36,11 +32,7 @@ impl<T: PartialOrd + Display + TryFrom<i128>> Syntax<T> for Integer<T> {
     const PLACEHOLDER: &'static str = "N";
 
     fn parse(&self, text: &str) -> Result<T, String> {
-        within(
-            text.parse()
-                .or(Err("argument couldn't be parsed into an integer"))?,
-            &self.0,
-        )
+        within(text.parse().or(Err("argument couldn't be parsed into an integer"))?, &self.0)
     }
 
     fn show(&self, value: &T) -> String {
@@ -53,10 +45,8 @@ pub(super) struct Size(pub RangeInclusive<u64>);
 
 fn parse_size(text: &str) -> Result<u64, &'static str> {
     const INVALID: &str = "argument must be a memory value";
-    let (digits, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit())
-            .unwrap_or(text.len()),
-    );
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let factor: u64 = match unit.to_ascii_lowercase().as_str() {
         "" | "b" => 1,
         "k" => 1_000,
@@ -69,11 +59,7 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
         "tb" => 1 << 40,
         _ => return Err(INVALID),
     };
-    digits
-        .parse()
-        .ok()
-        .and_then(|count| factor.checked_mul(count))
-        .ok_or(INVALID)
+    digits.parse().ok().and_then(|count| factor.checked_mul(count)).ok_or(INVALID)
 }
 
 impl Syntax<u64> for Size {
@@ -95,9 +81,7 @@ impl Syntax<Option<u64>> for SizeOrZero {
     const PLACEHOLDER: &'static str = "SIZE";
 
     fn parse(&self, text: &str) -> Result<Option<u64>, String> {
-        (parse_size(text)? > 0)
-            .then(|| self.0.parse(text))
-            .transpose()
+        (parse_size(text)? > 0).then(|| self.0.parse(text)).transpose()
     }
 
     fn show(&self, value: &Option<u64>) -> String {
@@ -112,25 +96,15 @@ impl<T: Copy + PartialEq> Syntax<T> for Choice<T> {
     const PLACEHOLDER: &'static str = "WORD";
 
     fn parse(&self, text: &str) -> Result<T, String> {
-        let found = self
-            .0
-            .iter()
-            .find(|(word, _)| word.eq_ignore_ascii_case(text));
+        let found = self.0.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
         found.map(|(_, value)| *value).ok_or_else(|| {
             let words: Vec<_> = self.0.iter().map(|(word, _)| *word).collect();
-            format!(
-                "argument(s) must be one of the following: {}",
-                words.join(", ")
-            )
+            format!("argument(s) must be one of the following: {}", words.join(", "))
         })
     }
 
     fn show(&self, value: &T) -> String {
-        self.0
-            .iter()
-            .find(|(_, known)| known == value)
-            .map_or("", |(word, _)| word)
-            .into()
+        self.0.iter().find(|(_, known)| known == value).map_or("", |(word, _)| word).into()
     }
 }
 
@@ -145,9 +119,7 @@ impl Syntax<bool> for YesNo {
     const PLACEHOLDER: &'static str = "yes|no";
 
     fn parse(&self, text: &str) -> Result<bool, String> {
-        Self::CHOICE
-            .parse(text)
-            .or(Err("argument must be 'yes' or 'no'".into()))
+        Self::CHOICE.parse(text).or(Err("argument must be 'yes' or 'no'".into()))
     }
 
     fn show(&self, value: &bool) -> String {
@@ -162,9 +134,7 @@ impl Syntax<u32> for Mode {
     const PLACEHOLDER: &'static str = "OCTAL";
 
     fn parse(&self, text: &str) -> Result<u32, String> {
-        let mode = u32::from_str_radix(text, 8)
-            .ok()
-            .filter(|mode| *mode <= 0o777);
+        let mode = u32::from_str_radix(text, 8).ok().filter(|mode| *mode <= 0o777);
         mode.ok_or_else(|| "argument must be an octal number between 0 and 777".into())
     }
 
@@ -184,10 +154,7 @@ impl Syntax<Option<PathBuf>> for Path {
     }
 
     fn show(&self, value: &Option<PathBuf>) -> String {
-        value
-            .as_ref()
-            .map(|path| path.display().to_string())
-            .unwrap_or_default()
+        value.as_ref().map(|path| path.display().to_string()).unwrap_or_default()
     }
 }
 
@@ -198,8 +165,7 @@ impl Syntax<PathBuf> for Directory {
     const PLACEHOLDER: &'static str = "DIR";
 
     fn parse(&self, text: &str) -> Result<PathBuf, String> {
-        Path.parse(text)?
-            .ok_or_else(|| "argument must name a directory".into())
+        Path.parse(text)?.ok_or_else(|| "argument must name a directory".into())
     }
 
     fn show(&self, value: &PathBuf) -> String {
@@ -244,14 +210,9 @@ impl Syntax<Vec<BindAddress>> for Addresses {
                 "*" => Ipv4Addr::UNSPECIFIED.into(),
                 "::*" => Ipv6Addr::UNSPECIFIED.into(),
                 "localhost" => Ipv4Addr::LOCALHOST.into(),
-                other => other
-                    .parse()
-                    .map_err(|_| format!("{other:?} is not an IP address"))?,
+                other => other.parse().map_err(|_| format!("{other:?} is not an IP address"))?,
             };
-            Ok(BindAddress {
-                ip,
-                optional: word.starts_with('-'),
-            })
+            Ok(BindAddress { ip, optional: word.starts_with('-') })
         };
         text.split_whitespace().map(parse).collect()
     }
@@ -270,13 +231,9 @@ mod tests {
 
     #[test]
     fn sizes_are_read_as_redis_reads_them() {
-        for (text, bytes) in [
-            ("7", 7),
-            ("1k", 1000),
-            ("1KB", 1024),
-            ("2m", 2_000_000),
-            ("1Gb", 1 << 30),
-        ] {
+        for (text, bytes) in
+            [("7", 7), ("1k", 1000), ("1KB", 1024), ("2m", 2_000_000), ("1Gb", 1 << 30)]
+        {
             assert_eq!(parse_size(text), Ok(bytes));
         }
         for text in ["", "mb", "-1", "1.5gb", "1 mb", "1mib", "99999999999999gb"] {

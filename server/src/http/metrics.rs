@@ -16,10 +16,7 @@ struct Page(String);
 
 impl Page {
     fn describe(&mut self, name: &str, kind: &str, help: &str) {
-        _ = writeln!(
-            self.0,
-            "# HELP forebay_{name} {help}\n# TYPE forebay_{name} {kind}"
-        );
+        _ = writeln!(self.0, "# HELP forebay_{name} {help}\n# TYPE forebay_{name} {kind}");
     }
 
     fn sample(&mut self, name: &str, labels: impl Display, value: impl Display) {
@@ -28,15 +25,7 @@ impl Page {
 
     /// A metric without labels. Its name says whether it is a counter.
     fn single(&mut self, name: &str, help: &str, value: impl Display) {
-        self.describe(
-            name,
-            if name.ends_with("_total") {
-                "counter"
-            } else {
-                "gauge"
-            },
-            help,
-        );
+        self.describe(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
         self.sample(name, "", value);
     }
 }
@@ -54,74 +43,25 @@ pub(super) async fn render(server: &Server) -> Result<String, Error> {
 
 fn process(page: &mut Page, server: &Server, engine: &Stats) {
     let (config, stats) = (server.config(), &server.stats);
-    page.single(
-        "uptime_seconds",
-        "Time since the start.",
-        server.started.elapsed().as_secs(),
-    );
-    page.single(
-        "resident_bytes",
-        "The resident set.",
-        memory::resident_bytes().0,
-    );
-    page.single(
-        "maxmemory_bytes",
-        "The memory budget.",
-        config.memory_budget(),
-    );
-    page.single(
-        "maxdisk_bytes",
-        "The disk budget; 0 for none.",
-        config.disk_bytes.unwrap_or(0),
-    );
-    page.single(
-        "connected_clients",
-        "Open connections.",
-        server.clients.count(),
-    );
-    page.single(
-        "blocked_clients",
-        "Connections that wait for a key.",
-        engine.blocked,
-    );
-    page.single(
-        "connections_total",
-        "Connections accepted.",
-        stats.connections.get(),
-    );
+    page.single("uptime_seconds", "Time since the start.", server.started.elapsed().as_secs());
+    page.single("resident_bytes", "The resident set.", memory::resident_bytes().0);
+    page.single("maxmemory_bytes", "The memory budget.", config.memory_budget());
+    page.single("maxdisk_bytes", "The disk budget; 0 for none.", config.disk_bytes.unwrap_or(0));
+    page.single("connected_clients", "Open connections.", server.clients.count());
+    page.single("blocked_clients", "Connections that wait for a key.", engine.blocked);
+    page.single("connections_total", "Connections accepted.", stats.connections.get());
     page.single(
         "rejected_connections_total",
         "Connections refused.",
         stats.rejected_connections.get(),
     );
     let shed = stats.input_disconnections.get() + stats.output_disconnections.get();
-    page.single(
-        "shed_connections_total",
-        "Connections closed for holding too much.",
-        shed,
-    );
-    page.single(
-        "net_input_bytes_total",
-        "Bytes read from clients.",
-        stats.input_bytes.get(),
-    );
-    page.single(
-        "net_output_bytes_total",
-        "Bytes written to clients.",
-        stats.output_bytes.get(),
-    );
-    page.single(
-        "expired_keys_total",
-        "Keys removed at their deadline.",
-        engine.expired_keys,
-    );
+    page.single("shed_connections_total", "Connections closed for holding too much.", shed);
+    page.single("net_input_bytes_total", "Bytes read from clients.", stats.input_bytes.get());
+    page.single("net_output_bytes_total", "Bytes written to clients.", stats.output_bytes.get());
+    page.single("expired_keys_total", "Keys removed at their deadline.", engine.expired_keys);
     page.describe("keys", "gauge", "Keys in each database that has any.");
-    for (db, (keys, _)) in engine
-        .keyspace
-        .iter()
-        .enumerate()
-        .filter(|(_, (keys, _))| *keys > 0)
-    {
+    for (db, (keys, _)) in engine.keyspace.iter().enumerate().filter(|(_, (keys, _))| *keys > 0) {
         page.sample("keys", format_args!("{{db=\"{db}\"}}"), keys);
     }
     page.describe("errors_total", "counter", "Error replies by code.");
@@ -169,11 +109,7 @@ fn commands(page: &mut Page, server: &Server) {
             format_args!("{{{command}}}"),
             stats.nanos.get() as f64 / 1e9,
         );
-        page.sample(
-            "command_seconds_count",
-            format_args!("{{{command}}}"),
-            calls,
-        );
+        page.sample("command_seconds_count", format_args!("{{{command}}}"), calls);
     }
 }
 
@@ -195,11 +131,7 @@ fn queues(page: &mut Page, survey: &Survey) {
         for queue in &survey.largest {
             page.sample(
                 name,
-                format_args!(
-                    "{{db=\"{}\",queue=\"{}\"}}",
-                    queue.db.index(),
-                    label(&queue.key)
-                ),
+                format_args!("{{db=\"{}\",queue=\"{}\"}}", queue.db.index(), label(&queue.key)),
                 value(&queue.info),
             );
         }
@@ -213,20 +145,11 @@ fn streams(page: &mut Page, streams: &[Stream]) {
         ("group_lag", "Entries that a group has yet to deliver.", |info| info.lag),
         ("group_pending", "Entries not yet acknowledged.", |info| info.pending.try_into().ok()),
     ];
-    let labels = |stream: &Stream| {
-        format!(
-            "db=\"{}\",stream=\"{}\"",
-            stream.db.index(),
-            label(&stream.key)
-        )
-    };
+    let labels =
+        |stream: &Stream| format!("db=\"{}\",stream=\"{}\"", stream.db.index(), label(&stream.key));
     page.describe("stream_length", "gauge", "Entries in a stream.");
     for stream in streams {
-        page.sample(
-            "stream_length",
-            format!("{{{}}}", labels(stream)),
-            stream.len,
-        );
+        page.sample("stream_length", format!("{{{}}}", labels(stream)), stream.len);
     }
     for (name, help, value) in GAUGES {
         page.describe(name, "gauge", help);
@@ -246,12 +169,7 @@ fn label(key: &[u8]) -> String {
     const KEY_BYTES_MAX: usize = 200;
     let mut name = String::new();
     for chunk in key[..key.len().min(KEY_BYTES_MAX)].utf8_chunks() {
-        _ = write!(
-            name,
-            "{}{}",
-            chunk.valid().escape_debug(),
-            chunk.invalid().escape_ascii()
-        );
+        _ = write!(name, "{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii());
     }
     if key.len() > KEY_BYTES_MAX {
         _ = write!(name, "...{:016x}", xxhash_rust::xxh3::xxh3_64(key));

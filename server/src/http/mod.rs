@@ -54,10 +54,7 @@ async fn exchange(mut socket: Socket, server: &Server) -> io::Result<()> {
         Some(("GET" | "HEAD", target)) => {
             respond(target.split('?').next().unwrap_or(target), server).await
         }
-        Some(_) => (
-            "405 Method Not Allowed",
-            "only GET and HEAD are served\n".into(),
-        ),
+        Some(_) => ("405 Method Not Allowed", "only GET and HEAD are served\n".into()),
         None => ("400 Bad Request", "this is not an HTTP request\n".into()),
     };
     let head = format!(
@@ -65,11 +62,7 @@ async fn exchange(mut socket: Socket, server: &Server) -> io::Result<()> {
          Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
         body.len()
     );
-    let body = if matches!(request, Some(("HEAD", _))) {
-        ""
-    } else {
-        &body
-    };
+    let body = if matches!(request, Some(("HEAD", _))) { "" } else { &body };
     socket.write_all((head + body).as_bytes()).await?;
     socket.shutdown().await
 }
@@ -80,10 +73,7 @@ async fn respond(path: &str, server: &Server) -> (&'static str, String) {
         "/readyz" => timeout(STORE_TIMEOUT, server.with_txn(|_| Ok("ready\n".into()))).await,
         "/metrics" => timeout(STORE_TIMEOUT, metrics::render(server)).await,
         _ => {
-            return (
-                "404 Not Found",
-                "try /metrics, /healthz or /readyz\n".into(),
-            );
+            return ("404 Not Found", "try /metrics, /healthz or /readyz\n".into());
         }
     };
     match body {

@@ -91,19 +91,8 @@ pub(super) fn keys_of(
 
 fn lists(txn: &mut Txn, db: Db, cursor: u64) -> Result<(Vec<Found>, u64), Error> {
     let (keys, next) = keys_of(txn, db, cursor, Kind::List)?;
-    let measure = |key: Vec<u8>| {
-        Ok(Found {
-            ready: txn.list_len(db, &key)?,
-            held: None,
-            key,
-        })
-    };
-    Ok((
-        keys.into_iter()
-            .map(measure)
-            .collect::<Result<_, Error>>()?,
-        next,
-    ))
+    let measure = |key: Vec<u8>| Ok(Found { ready: txn.list_len(db, &key)?, held: None, key });
+    Ok((keys.into_iter().map(measure).collect::<Result<_, Error>>()?, next))
 }
 
 /// The queues that have a policy or held jobs, whether or not their list exists.
@@ -115,19 +104,11 @@ fn lease_keepers(txn: &mut Txn, db: Db, cursor: u64) -> Result<(Vec<Found>, u64)
         match txn.queue_info(db, &key) {
             Ok(info) => {
                 let held = Some(info.leased + info.delayed + info.parked);
-                found.push(Found {
-                    key,
-                    ready: info.ready,
-                    held,
-                });
+                found.push(Found { key, ready: info.ready, held });
             }
             // Going on lets one fetch bring in all that this step lacks.
             Err(error) => is_cold |= matches!(error, Error::Retry),
         }
     }
-    if is_cold {
-        Err(Error::Retry)
-    } else {
-        Ok((found, next))
-    }
+    if is_cold { Err(Error::Retry) } else { Ok((found, next)) }
 }

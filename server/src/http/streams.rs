@@ -48,12 +48,7 @@ pub(super) async fn survey(server: &Server) -> Result<Vec<Stream>, Error> {
     for ((db, key), len) in lens.collect::<BTreeMap<_, _>>() {
         // One that has changed type since, or cannot be read, must not cost the whole page.
         if let Ok(groups) = server.with_txn(|txn| groups(txn, db, &key)).await {
-            streams.push(Stream {
-                db,
-                key,
-                len,
-                groups,
-            });
+            streams.push(Stream { db, key, len, groups });
         }
     }
     Ok(streams)

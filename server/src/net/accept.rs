@@ -36,9 +36,7 @@ pub struct Listeners {
 impl Listeners {
     /// Opens what the settings ask for.
     pub fn bind(config: &Config) -> Result<Listeners> {
-        let tls = (config.tls_port != 0)
-            .then(|| tls::acceptor(config))
-            .transpose()?;
+        let tls = (config.tls_port != 0).then(|| tls::acceptor(config)).transpose()?;
         let mut resp = Vec::new();
         for (port, protocol, tls) in [(config.port, "resp", None), (config.tls_port, "tls", tls)] {
             resp.extend(
@@ -59,10 +57,7 @@ impl Listeners {
             !resp.is_empty(),
             "there is nothing to listen on; set bind with port or tls-port, or unixsocket"
         );
-        Ok(Listeners {
-            resp,
-            http: bind_tcp(&config.http_bind, config.http_port, "http", config)?,
-        })
+        Ok(Listeners { resp, http: bind_tcp(&config.http_bind, config.http_port, "http", config)? })
     }
 
     /// One future per RESP socket, which serves it until it is dropped.
@@ -153,9 +148,7 @@ fn admit(
     }
     let endpoints = listener.endpoints(&socket, peer);
     let Some(client) =
-        server
-            .clients
-            .register(socket.descriptor(), endpoints, clients_max(&config))
+        server.clients.register(socket.descriptor(), endpoints, clients_max(&config))
     else {
         return refuse(socket, "-ERR max number of clients reached\r\n");
     };
@@ -182,9 +175,7 @@ async fn serve(server: Arc<Server>, client: Arc<Client>, socket: Socket, tls: Op
     };
     match transport {
         Ok(transport) => {
-            Connection::new(Arc::clone(&server), client, transport)
-                .serve(&server)
-                .await
+            Connection::new(Arc::clone(&server), client, transport).serve(&server).await
         }
         Err(error) => tracing::debug!(peer = client.endpoints.peer, %error, "TLS handshake failed"),
     }
@@ -206,33 +197,20 @@ mod tests {
             |config: &Config, peer: &str, is_tls| is_denied(config, peer.parse().ok(), is_tls);
         let config = Config::default();
         assert!(denied(&config, "192.0.2.1:5", false));
-        for local in [
-            "127.0.0.1:5",
-            "[::1]:5",
-            "[::ffff:127.0.0.1]:5",
-            "a Unix socket",
-        ] {
+        for local in ["127.0.0.1:5", "[::1]:5", "[::ffff:127.0.0.1]:5", "a Unix socket"] {
             assert!(!denied(&config, local, false), "{local}");
         }
         assert!(!denied(&config, "192.0.2.1:5", true));
-        let anonymous_tls = Config {
-            tls_client_auth: crate::config::ClientAuth::Optional,
-            ..Config::default()
-        };
+        let anonymous_tls =
+            Config { tls_client_auth: crate::config::ClientAuth::Optional, ..Config::default() };
         assert!(denied(&anonymous_tls, "192.0.2.1:5", true));
         assert!(!denied(
-            &Config {
-                password: Some("x".into()),
-                ..Config::default()
-            },
+            &Config { password: Some("x".into()), ..Config::default() },
             "192.0.2.1:5",
             false
         ));
         assert!(!denied(
-            &Config {
-                protected_mode: false,
-                ..Config::default()
-            },
+            &Config { protected_mode: false, ..Config::default() },
             "192.0.2.1:5",
             false
         ));

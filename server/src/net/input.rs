@@ -143,9 +143,6 @@ impl Input {
 
     /// Drops everything that has not run, and reads no more.
     pub(super) fn abandon(&mut self) {
-        *self = Input {
-            has_ended: true,
-            ..Input::default()
-        };
+        *self = Input { has_ended: true, ..Input::default() };
     }
 }

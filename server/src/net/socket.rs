@@ -30,10 +30,7 @@ const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
 
 type Registered = AsyncFd<Arc<OwnedFd>>;
 
-#[allow(
-    deprecated,
-    reason = "it is unsound only for a descriptor that is not owned"
-)]
+#[allow(deprecated, reason = "it is unsound only for a descriptor that is not owned")]
 fn register(fd: OwnedFd) -> io::Result<Registered> {
     AsyncFd::new(Arc::new(fd))
 }
@@ -47,11 +44,7 @@ pub struct Listener {
 impl Listener {
     /// Listens on a TCP address.
     pub fn tcp(address: SocketAddr, backlog: u32) -> io::Result<Listener> {
-        let family = if address.is_ipv4() {
-            AddressFamily::INET
-        } else {
-            AddressFamily::INET6
-        };
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let fd = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
         sockopt::set_socket_reuseaddr(&fd, true)?;
         // Accepted sockets inherit it.
@@ -82,42 +75,24 @@ impl Listener {
 
     fn listen(fd: OwnedFd, path: Option<PathBuf>, backlog: u32) -> io::Result<Listener> {
         net::listen(&fd, backlog as i32)?;
-        Ok(Listener {
-            fd: register(fd)?,
-            path,
-        })
+        Ok(Listener { fd: register(fd)?, path })
     }
 
     /// The next connection, with its peer's address unless this is a Unix socket.
     pub async fn accept(&self) -> io::Result<(Socket, Option<SocketAddr>)> {
-        let (fd, peer) = self
-            .fd
-            .async_io(Interest::READABLE, |fd| {
-                Ok(net::acceptfrom_with(fd, FLAGS)?)
-            })
-            .await?;
-        Ok((
-            Socket(register(fd)?),
-            peer.and_then(|peer| peer.try_into().ok()),
-        ))
+        let (fd, peer) =
+            self.fd.async_io(Interest::READABLE, |fd| Ok(net::acceptfrom_with(fd, FLAGS)?)).await?;
+        Ok((Socket(register(fd)?), peer.and_then(|peer| peer.try_into().ok())))
     }
 
     /// Describes a connection that this has accepted.
     pub(super) fn endpoints(&self, socket: &Socket, peer: Option<SocketAddr>) -> Endpoints {
-        let local = net::getsockname(&socket.0)
-            .ok()
-            .and_then(|local| local.try_into().ok());
+        let local = net::getsockname(&socket.0).ok().and_then(|local| local.try_into().ok());
         let show = |address: Option<SocketAddr>| match &self.path {
             Some(path) => format!("{}:0", path.display()),
-            None => address
-                .map(|address| address.to_string())
-                .unwrap_or_default(),
+            None => address.map(|address| address.to_string()).unwrap_or_default(),
         };
-        Endpoints {
-            peer: show(peer),
-            local: show(local),
-            is_unix: self.path.is_some(),
-        }
+        Endpoints { peer: show(peer), local: show(local), is_unix: self.path.is_some() }
     }
 }
 
@@ -195,8 +170,7 @@ impl AsyncRead for Socket {
         let room = buffer.remaining();
         let receive =
             |fd: &OwnedFd| Ok(net::recv(fd, buffer.initialize_unfilled(), RecvFlags::empty())?.0);
-        self.poll_receive(cx, room, receive)
-            .map_ok(|read| buffer.advance(read))
+        self.poll_receive(cx, room, receive).map_ok(|read| buffer.advance(read))
     }
 }
 
@@ -214,12 +188,7 @@ impl AsyncWrite for Socket {
             let mut readiness = ready!(self.0.poll_write_ready(cx))?;
             let sent = match slices {
                 [only] => net::send(&self.0, only, SendFlags::NOSIGNAL),
-                _ => net::sendmsg(
-                    &self.0,
-                    slices,
-                    &mut Default::default(),
-                    SendFlags::NOSIGNAL,
-                ),
+                _ => net::sendmsg(&self.0, slices, &mut Default::default(), SendFlags::NOSIGNAL),
             };
             match sent {
                 Err(Errno::AGAIN) => readiness.clear_ready(),

@@ -16,10 +16,7 @@ use crate::config::{ClientAuth, Config, read_text};
 pub(super) fn acceptor(config: &Config) -> Result<TlsAcceptor> {
     let chain: Vec<CertificateDer> = read_pem("tls-cert-file", &config.tls_cert_file)?;
     let key: PrivateKeyDer = read_pem("tls-key-file", &config.tls_key_file)?.swap_remove(0);
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but builds anywhere"
-    )]
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
     let provider = Arc::new(ring::default_provider());
     let verifier = if config.tls_client_auth == ClientAuth::Off {
         WebPkiClientVerifier::no_client_auth()
@@ -47,9 +44,7 @@ pub(super) fn acceptor(config: &Config) -> Result<TlsAcceptor> {
 
 /// Reads at least one item from the file that a setting names.
 fn read_pem<T: PemObject>(setting: &str, path: &Option<PathBuf>) -> Result<Vec<T>> {
-    let path = path
-        .as_ref()
-        .with_context(|| format!("tls-port needs {setting}"))?;
+    let path = path.as_ref().with_context(|| format!("tls-port needs {setting}"))?;
     let items: Result<Vec<T>, _> = T::pem_slice_iter(read_text(path)?.as_bytes()).collect();
     let items = items.with_context(|| format!("{setting} {} is not PEM", path.display()))?;
     ensure!(

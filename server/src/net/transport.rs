@@ -38,12 +38,10 @@ impl Transport {
             Transport::Plain(socket) => socket.poll_read_spare(cx, buffer),
             // Many clients close without saying so in TLS. RESP's own framing shows what is whole.
             Transport::Tls(stream) => {
-                pin!(stream.read_buf(buffer))
-                    .poll(cx)
-                    .map(|result| match result {
-                        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
-                        result => result,
-                    })
+                pin!(stream.read_buf(buffer)).poll(cx).map(|result| match result {
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
+                    result => result,
+                })
             }
         }
     }

@@ -33,34 +33,20 @@ impl Extended {
         if whole.is_empty() || fraction.len() > DECIMALS {
             return None;
         }
-        let digits = whole
-            .iter()
-            .chain(fraction)
-            .try_fold(0u128, |value, &byte| {
-                let digit = byte.is_ascii_digit().then(|| u128::from(byte - b'0'))?;
-                value.checked_mul(10)?.checked_add(digit)
-            })?;
+        let digits = whole.iter().chain(fraction).try_fold(0u128, |value, &byte| {
+            let digit = byte.is_ascii_digit().then(|| u128::from(byte - b'0'))?;
+            value.checked_mul(10)?.checked_add(digit)
+        })?;
         // The quotient has over 70 bits, so its last can stand for the remainder in the rounding.
-        let (shift, divisor) = (
-            digits.leading_zeros() % 128,
-            10u128.pow(fraction.len() as u32),
-        );
+        let (shift, divisor) = (digits.leading_zeros() % 128, 10u128.pow(fraction.len() as u32));
         let dividend = digits << shift;
         let quotient = (dividend / divisor) | u128::from(!dividend.is_multiple_of(divisor));
-        let value = X87DoubleExtended::from_u128(quotient)
-            .value
-            .scalbn(-(shift as i32));
-        Some(Extended(if unsigned.len() < text.len() {
-            -value
-        } else {
-            value
-        }))
+        let value = X87DoubleExtended::from_u128(quotient).value.scalbn(-(shift as i32));
+        Some(Extended(if unsigned.len() < text.len() { -value } else { value }))
     }
 
     fn parse_any(text: &[u8]) -> Option<Extended> {
-        let text = str::from_utf8(text)
-            .ok()
-            .filter(|text| text.len() < TEXT_BYTES_MAX)?;
+        let text = str::from_utf8(text).ok().filter(|text| text.len() < TEXT_BYTES_MAX)?;
         let parsed = match text.parse::<f64>() {
             Ok(double) if !text.bytes().any(|byte| byte.is_ascii_digit()) => {
                 let infinity = X87DoubleExtended::INFINITY;
@@ -105,10 +91,7 @@ impl std::ops::Neg for Extended {
 
 impl Display for Extended {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (bits, sign) = (
-            self.0.to_bits(),
-            if self.0.is_negative() { "-" } else { "" },
-        );
+        let (bits, sign) = (self.0.to_bits(), if self.0.is_negative() { "-" } else { "" });
         let (significand, exponent) = (bits as u64, (bits >> 64 & 0x7fff) as i32 - EXPONENT_BIAS);
         if !self.is_finite() {
             return write!(f, "{sign}inf");
@@ -118,11 +101,7 @@ impl Display for Extended {
         let scaled = shifted_right(u128::from(significand) * SCALE, exponent.unsigned_abs());
         let sign = if scaled == 0 { "" } else { sign };
         let digits = format!("{}.{:0DECIMALS$}", scaled / SCALE, scaled % SCALE);
-        write!(
-            f,
-            "{sign}{}",
-            digits.trim_end_matches('0').trim_end_matches('.')
-        )
+        write!(f, "{sign}{}", digits.trim_end_matches('0').trim_end_matches('.'))
     }
 }
 
@@ -147,11 +126,7 @@ fn shifted_left(value: u64, mut shift: u32) -> String {
         limbs.extend((carry > 0).then_some(carry));
         shift -= step;
     }
-    let digits: String = limbs
-        .iter()
-        .rev()
-        .map(|limb| format!("{limb:0DECIMALS$}"))
-        .collect();
+    let digits: String = limbs.iter().rev().map(|limb| format!("{limb:0DECIMALS$}")).collect();
     digits.trim_start_matches('0').into()
 }
 
@@ -179,10 +154,7 @@ mod tests {
     fn the_quick_way_rounds_as_the_general_one_does() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let (whole, decimals) = (
-                random.i64(..) >> random.u32(..64),
-                random.usize(..=DECIMALS),
-            );
+            let (whole, decimals) = (random.i64(..) >> random.u32(..64), random.usize(..=DECIMALS));
             let fraction: String = (0..decimals).map(|_| random.digit(10)).collect();
             let text = format!("{whole}.{fraction}");
             let quick = Extended::parse_plain(text.as_bytes()).unwrap();
@@ -193,9 +165,7 @@ mod tests {
     #[test]
     fn only_numbers_in_range_are_read() {
         assert_eq!(Extended::parse(b"-Infinity").unwrap().to_string(), "-inf");
-        for text in [
-            "", "nan", " 1", "1 ", "1e5000", "1e-5000", "0x", "1x", "e", ".", "1e",
-        ] {
+        for text in ["", "nan", " 1", "1 ", "1e5000", "1e-5000", "0x", "1x", "e", ".", "1e"] {
             assert_eq!(Extended::parse(text.as_bytes()), None, "{text:?}");
         }
     }

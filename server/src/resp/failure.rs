@@ -36,9 +36,7 @@ impl Failure {
 
     /// The wrong number of arguments for the command of this lower-case name.
     pub fn arity(name: &str) -> Failure {
-        Failure::err(format_args!(
-            "wrong number of arguments for '{name}' command"
-        ))
+        Failure::err(format_args!("wrong number of arguments for '{name}' command"))
     }
 
     /// Whether the command must be run again once cold data has been fetched.
@@ -48,10 +46,7 @@ impl Failure {
 
     /// Whether the memory or disk budget refused the command.
     pub fn is_out_of_space(&self) -> bool {
-        matches!(
-            self,
-            Failure::Engine(Error::OutOfMemory | Error::DiskFull(_))
-        )
+        matches!(self, Failure::Engine(Error::OutOfMemory | Error::DiskFull(_)))
     }
 
     /// The error line, code included.

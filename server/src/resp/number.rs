@@ -26,9 +26,7 @@ pub fn parse_float(text: &[u8]) -> Option<f64> {
     }
     let value: f64 = text.parse().ok()?;
     let names_a_quantity = || {
-        let mantissa = text
-            .bytes()
-            .take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'));
+        let mantissa = text.bytes().take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'));
         mantissa.into_iter().any(|byte| matches!(byte, b'1'..=b'9'))
     };
     let out_of_range = (value.is_infinite() || value == 0.0) && names_a_quantity();
@@ -43,9 +41,7 @@ pub fn parse_float_loosely(text: &[u8]) -> Option<f64> {
     }
     let text = text.trim_ascii_start();
     let rounded = || str::from_utf8(text).ok()?.parse().ok();
-    parse_float(text)
-        .or_else(rounded)
-        .filter(|value| !value.is_nan())
+    parse_float(text).or_else(rounded).filter(|value| !value.is_nan())
 }
 
 /// The shortest text that reads back as a double, with an exponent where Redis uses one.
@@ -84,13 +80,8 @@ impl DoubleText {
 
     fn written(text: std::fmt::Arguments) -> DoubleText {
         let mut cursor = Cursor::new([0; 32]);
-        cursor
-            .write_fmt(text)
-            .expect("17 digits fit, with a sign, zeros or an exponent");
-        DoubleText {
-            len: cursor.position() as usize,
-            bytes: cursor.into_inner(),
-        }
+        cursor.write_fmt(text).expect("17 digits fit, with a sign, zeros or an exponent");
+        DoubleText { len: cursor.position() as usize, bytes: cursor.into_inner() }
     }
 
     /// The text.
@@ -116,17 +107,7 @@ mod tests {
     fn integers_have_one_spelling() {
         assert_eq!(parse_integer(b"-9223372036854775808"), Some(i64::MIN));
         assert_eq!(parse_integer(b"9223372036854775807"), Some(i64::MAX));
-        for text in [
-            "",
-            "-",
-            "-0",
-            "+1",
-            "01",
-            " 1",
-            "1 ",
-            "1.0",
-            "9223372036854775808",
-        ] {
+        for text in ["", "-", "-0", "+1", "01", " 1", "1 ", "1.0", "9223372036854775808"] {
             assert_eq!(parse_integer(text.as_bytes()), None, "{text:?}");
         }
     }

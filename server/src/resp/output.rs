@@ -90,9 +90,7 @@ impl Output {
 
     /// Encodes the next batch of the stream at the front, reading it from disk if need be.
     pub async fn refill(&mut self) {
-        let unread = self
-            .pieces
-            .pop_front_if(|piece| matches!(piece, Piece::Unread(..)));
+        let unread = self.pieces.pop_front_if(|piece| matches!(piece, Piece::Unread(..)));
         let Some(Piece::Unread(mut stream, protocol)) = unread else {
             return;
         };
@@ -106,11 +104,7 @@ impl Output {
         batch.seal();
         self.piece_bytes += batch.piece_bytes;
         self.streams += batch.streams;
-        batch
-            .pieces
-            .into_iter()
-            .rev()
-            .for_each(|piece| self.pieces.push_front(piece));
+        batch.pieces.into_iter().rev().for_each(|piece| self.pieces.push_front(piece));
     }
 
     /// Appends a reply.
@@ -153,15 +147,11 @@ impl Output {
             Reply::Several(items) => items.into_iter().for_each(|item| self.push(item, protocol)),
             Reply::Map(pairs) => {
                 self.pairs_header(b'%', pairs.len() as u64, protocol);
-                pairs
-                    .into_iter()
-                    .for_each(|pair| self.pair(pair, false, protocol));
+                pairs.into_iter().for_each(|pair| self.pair(pair, false, protocol));
             }
             Reply::Pairs(pairs) => {
                 self.pairs_header(b'*', pairs.len() as u64, protocol);
-                pairs
-                    .into_iter()
-                    .for_each(|pair| self.pair(pair, resp3, protocol));
+                pairs.into_iter().for_each(|pair| self.pair(pair, resp3, protocol));
             }
             Reply::Streamed(stream) => {
                 let len = stream.entries.len();
@@ -190,8 +180,7 @@ impl Output {
     fn seal(&mut self) {
         if !self.tail.is_empty() {
             self.piece_bytes += self.tail.len();
-            self.pieces
-                .push_back(Piece::Encoded(self.tail.split().freeze()));
+            self.pieces.push_back(Piece::Encoded(self.tail.split().freeze()));
         }
     }
 
@@ -209,8 +198,7 @@ impl Output {
 
     fn number(&mut self, marker: u8, value: impl itoa::Integer) {
         self.tail.extend_from_slice(&[marker]);
-        self.tail
-            .extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+        self.tail.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
         self.tail.extend_from_slice(b"\r\n");
     }
 
@@ -264,9 +252,7 @@ impl Output {
         };
         while self.bytes() < BATCH_BYTES {
             let was_packed = match stream.layout {
-                Layout::Values => stream
-                    .entries
-                    .visit_packed(|_, value| self.copied_bulk(value)),
+                Layout::Values => stream.entries.visit_packed(|_, value| self.copied_bulk(value)),
                 Layout::Fields => stream.entries.visit_packed(|tag, value| {
                     self.copied_bulk(tag);
                     self.copied_bulk(value);
@@ -280,10 +266,9 @@ impl Output {
                 return;
             };
             match stream.layout {
-                Layout::Values => self.push(
-                    item.map_or_else(damaged, |item| item.value.into()),
-                    protocol,
-                ),
+                Layout::Values => {
+                    self.push(item.map_or_else(damaged, |item| item.value.into()), protocol)
+                }
                 Layout::Fields => self.pair(
                     pair(item, |item| (item.tag.into(), item.value.into())),
                     false,
@@ -312,13 +297,7 @@ mod tests {
         let (expected_len, mut wire) = (output.bytes(), Vec::new());
         while !output.is_empty() {
             let before = wire.len();
-            wire.extend(
-                output
-                    .slices()
-                    .iter()
-                    .flat_map(|slice| slice.iter())
-                    .take(step),
-            );
+            wire.extend(output.slices().iter().flat_map(|slice| slice.iter()).take(step));
             output.advance(wire.len() - before);
         }
         assert_eq!(wire.len(), expected_len);
@@ -336,46 +315,27 @@ mod tests {
             (|| Reply::text("hi".into()), "$2 hi ", "=6 txt:hi "),
             (|| Reply::Set(vec![1i64.into()]), "*1 :1 ", "~1 :1 "),
             (|| Reply::map([("k", 1i64)]), "*2 $1 k :1 ", "%1 $1 k :1 "),
-            (
-                || Reply::Pairs(vec![("k".into(), 1i64.into())]),
-                "*2 $1 k :1 ",
-                "*1 *2 $1 k :1 ",
-            ),
+            (|| Reply::Pairs(vec![("k".into(), 1i64.into())]), "*2 $1 k :1 ", "*1 *2 $1 k :1 "),
         ];
         for (reply, resp2, resp3) in cases {
-            assert_eq!(
-                encode(reply(), Protocol::Resp2, 3),
-                resp2.replace(' ', "\r\n")
-            );
-            assert_eq!(
-                encode(reply(), Protocol::Resp3, 3),
-                resp3.replace(' ', "\r\n")
-            );
+            assert_eq!(encode(reply(), Protocol::Resp2, 3), resp2.replace(' ', "\r\n"));
+            assert_eq!(encode(reply(), Protocol::Resp3, 3), resp3.replace(' ', "\r\n"));
         }
     }
 
     #[test]
     fn an_error_stays_on_one_line() {
-        assert_eq!(
-            encode(Failure::err("a\r\n+OK").into(), Protocol::Resp2, 99),
-            "-ERR a  +OK\r\n"
-        );
+        assert_eq!(encode(Failure::err("a\r\n+OK").into(), Protocol::Resp2, 99), "-ERR a  +OK\r\n");
     }
 
     #[test]
     fn large_values_keep_their_place_across_partial_writes() {
         let large = "x".repeat(SHARED_BYTES_MIN);
-        let expected = format!(
-            "*200\r\n{}",
-            format!("${}\r\n{large}\r\n", large.len()).repeat(200)
-        );
+        let expected =
+            format!("*200\r\n{}", format!("${}\r\n{large}\r\n", large.len()).repeat(200));
         for step in [1000, usize::MAX] {
             assert!(
-                encode(
-                    Reply::array(vec![large.clone(); 200]),
-                    Protocol::Resp2,
-                    step
-                ) == expected
+                encode(Reply::array(vec![large.clone(); 200]), Protocol::Resp2, step) == expected
             );
         }
     }

@@ -63,8 +63,7 @@ impl Partial {
     /// end.
     fn reserve(&mut self, bytes: usize) {
         if self.bytes.capacity() - self.bytes.len() < bytes {
-            self.bytes
-                .reserve_exact(bytes.max(self.bytes.len()).min(self.missing()));
+            self.bytes.reserve_exact(bytes.max(self.bytes.len()).min(self.missing()));
         }
     }
 }
@@ -114,10 +113,7 @@ impl Parser {
     /// A buffer to read into directly, if at least `bytes` of one argument are yet to come.
     /// Its spare capacity ends no later than the argument.
     pub fn direct_buffer(&mut self, bytes: usize) -> Option<&mut Vec<u8>> {
-        let partial = self
-            .partial
-            .as_mut()
-            .filter(|partial| partial.missing() >= bytes)?;
+        let partial = self.partial.as_mut().filter(|partial| partial.missing() >= bytes)?;
         partial.reserve(bytes);
         Some(&mut partial.bytes)
     }
@@ -134,11 +130,7 @@ impl Parser {
 
     /// The memory held by whole and unfinished requests.
     pub fn bytes(&self) -> usize {
-        self.requests.bytes()
-            + self
-                .partial
-                .as_ref()
-                .map_or(0, |partial| partial.bytes.len())
+        self.requests.bytes() + self.partial.as_ref().map_or(0, |partial| partial.bytes.len())
     }
 
     fn array_header<'a>(&mut self, input: &'a [u8], limits: &Limits) -> Step<'a> {
@@ -164,9 +156,8 @@ impl Parser {
             return Err(ProtocolError::NotBulk(input[0]));
         }
         let len = len.and_then(|len| usize::try_from(len).ok());
-        let len = len
-            .filter(|&len| len <= limits.bulk_bytes)
-            .ok_or(Malformed("invalid bulk length"))?;
+        let len =
+            len.filter(|&len| len <= limits.bulk_bytes).ok_or(Malformed("invalid bulk length"))?;
         if !limits.authenticated && len > UNAUTHENTICATED_BULK_BYTES_MAX {
             return Err(Malformed("unauthenticated bulk length"));
         }
@@ -187,10 +178,7 @@ impl Parser {
             return Ok(None);
         }
         self.request_bytes = request_bytes;
-        self.partial = Some(Partial {
-            bytes: Vec::new(),
-            len,
-        });
+        self.partial = Some(Partial { bytes: Vec::new(), len });
         Ok(Some(rest))
     }
 
@@ -218,9 +206,7 @@ impl Parser {
         };
         let words = words::split(&input[..end]).ok_or(Malformed("unbalanced quotes in request"))?;
         if !words.is_empty() {
-            words
-                .iter()
-                .for_each(|word| self.requests.push_argument(word));
+            words.iter().for_each(|word| self.requests.push_argument(word));
             self.requests.end_request();
         }
         Ok(Some(&input[end + 1..]))
@@ -240,11 +226,7 @@ fn length_line<'a>(
 ) -> Result<Option<LengthLine<'a>>, ProtocolError> {
     // Nearly every such line is a few bytes long, too short for a vectorised search to pay.
     let near = input.iter().take(8).position(|&byte| byte == b'\r');
-    let end = if near.is_some() {
-        near
-    } else {
-        find_in_line(b'\r', input, too_long)?
-    };
+    let end = if near.is_some() { near } else { find_in_line(b'\r', input, too_long)? };
     let Some(end) = end else { return Ok(None) };
     Ok(line_end(&input[end..])?.map(|rest| (input.get(1..end).and_then(parse_integer), rest)))
 }

@@ -76,12 +76,7 @@ impl Reply {
 
     /// A map of anything that converts to replies.
     pub fn map(pairs: impl IntoIterator<Item = (impl Into<Reply>, impl Into<Reply>)>) -> Reply {
-        Reply::Map(
-            pairs
-                .into_iter()
-                .map(|(key, value)| (key.into(), value.into()))
-                .collect(),
-        )
+        Reply::Map(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
     }
 
     /// A snapshot's entries, each turned into a reply as `layout` says.

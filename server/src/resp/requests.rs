@@ -51,13 +51,8 @@ impl Requests {
     /// One whole request.
     pub fn get(&self, index: usize) -> Option<Args<'_>> {
         let end = *self.ends.get(index)? as usize;
-        let start = index
-            .checked_sub(1)
-            .map_or(0, |previous| self.ends[previous] as usize);
-        Some(Args {
-            store: self,
-            spans: &self.spans[start..end],
-        })
+        let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous] as usize);
+        Some(Args { store: self, spans: &self.spans[start..end] })
     }
 
     /// The whole requests in order.
@@ -71,19 +66,13 @@ impl Requests {
         if argument.len() >= OWN_BYTES_MIN {
             return self.push_own(Bytes::copy_from_slice(argument));
         }
-        self.spans.push(Span {
-            start: self.packed.len() as u32,
-            len: argument.len() as u32,
-        });
+        self.spans.push(Span { start: self.packed.len() as u32, len: argument.len() as u32 });
         self.packed.extend_from_slice(argument);
     }
 
     /// Adds an argument that has an allocation to itself.
     pub(super) fn push_own(&mut self, argument: Bytes) {
-        self.spans.push(Span {
-            start: self.own.len() as u32,
-            len: Span::OWN,
-        });
+        self.spans.push(Span { start: self.own.len() as u32, len: Span::OWN });
         self.own_bytes += argument.len();
         self.own.push(argument);
     }
@@ -120,10 +109,7 @@ impl Requests {
     pub(super) fn take_whole(&mut self) -> Requests {
         let whole = std::mem::take(self);
         let end = whole.ends.last().map_or(0, |&end| end as usize);
-        self.extend(Args {
-            store: &whole,
-            spans: &whole.spans[end..],
-        });
+        self.extend(Args { store: &whole, spans: &whole.spans[end..] });
         whole
     }
 
@@ -173,15 +159,12 @@ impl<'a> Args<'a> {
     /// An argument for the engine to store, which it need not copy if it is large.
     #[inline]
     pub fn value(self, index: usize) -> Value<'a> {
-        self.own(index)
-            .map_or_else(|| self.at(index).into(), Value::from)
+        self.own(index).map_or_else(|| self.at(index).into(), Value::from)
     }
 
     /// An argument to keep or to reply with.
     pub fn bytes(self, index: usize) -> Bytes {
-        self.own(index)
-            .cloned()
-            .unwrap_or_else(|| Bytes::copy_from_slice(self.at(index)))
+        self.own(index).cloned().unwrap_or_else(|| Bytes::copy_from_slice(self.at(index)))
     }
 
     /// The arguments from `start` on.
@@ -191,10 +174,7 @@ impl<'a> Args<'a> {
 
     /// A range of the arguments.
     pub fn slice(self, range: Range<usize>) -> Args<'a> {
-        Args {
-            store: self.store,
-            spans: &self.spans[range],
-        }
+        Args { store: self.store, spans: &self.spans[range] }
     }
 
     /// Each argument in order.
@@ -209,10 +189,7 @@ impl<'a> Args<'a> {
 
     /// Whole groups of `size` arguments, such as fields with their values.
     pub fn chunks(self, size: usize) -> impl ExactSizeIterator<Item = Args<'a>> + Clone {
-        self.spans.chunks_exact(size).map(move |spans| Args {
-            store: self.store,
-            spans,
-        })
+        self.spans.chunks_exact(size).map(move |spans| Args { store: self.store, spans })
     }
 
     fn own(self, index: usize) -> Option<&'a Bytes> {

@@ -19,11 +19,7 @@ pub(super) fn number(value: &Value) -> Option<f64> {
 
 /// Cuts off the fraction. What does not fit becomes the least integer, as in Redis on x86-64.
 pub(super) fn truncate(number: f64) -> i64 {
-    if number < i64::MAX as f64 {
-        number as i64
-    } else {
-        i64::MIN
-    }
+    if number < i64::MAX as f64 { number as i64 } else { i64::MIN }
 }
 
 /// A table of one field, such as `{ok = "OK"}`.
@@ -173,11 +169,7 @@ impl Outgoing {
             Some(Reply::Double(double))
         } else if let Some(digits) = self.text(table, "big_number")? {
             let plain = |&byte| {
-                if matches!(byte, b'\r' | b'\n') {
-                    b' '
-                } else {
-                    byte
-                }
+                if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }
             };
             Some(Reply::BigNumber(digits.iter().map(plain).collect()))
         } else if let Value::Table(verbatim) = table.raw_get("verbatim_string")?

@@ -21,9 +21,8 @@ pub(super) fn split(text: &[u8]) -> Result<(Access, &[u8]), Failure> {
     let end = memchr::memchr(b'\n', text).ok_or(Failure::line("ERR Invalid script shebang"))?;
     let (line, body) = text.split_at(end);
     let words = words::split(line).unwrap_or_default();
-    let (engine, options) = words
-        .split_first()
-        .ok_or(Failure::line("ERR Invalid engine in script shebang"))?;
+    let (engine, options) =
+        words.split_first().ok_or(Failure::line("ERR Invalid engine in script shebang"))?;
     if engine != b"#!lua" {
         return Err(refusal("Unexpected engine in script shebang", engine));
     }
@@ -32,10 +31,7 @@ pub(super) fn split(text: &[u8]) -> Result<(Access, &[u8]), Failure> {
         let flags = option
             .strip_prefix(b"flags=")
             .ok_or_else(|| refusal("Unknown lua shebang option", option))?;
-        for flag in flags
-            .split(|&byte| byte == b',')
-            .filter(|_| !flags.is_empty())
-        {
+        for flag in flags.split(|&byte| byte == b',').filter(|_| !flags.is_empty()) {
             match flag {
                 b"no-writes" => access = Access::Reads,
                 // No script is refused before its first write, and there are no replicas or slots.

@@ -82,9 +82,9 @@ impl Interpreter {
             None => self.compile_and_keep(digest, body, origin),
         };
         function.map_err(|error| match error {
-            mlua::Error::SyntaxError { message, .. } => Failure::err(format_args!(
-                "Error compiling script (new function): {message}"
-            )),
+            mlua::Error::SyntaxError { message, .. } => {
+                Failure::err(format_args!("Error compiling script (new function): {message}"))
+            }
             error => self.failure(error.into()),
         })
     }
@@ -98,14 +98,9 @@ impl Interpreter {
         let before = self.lua.used_memory();
         let function = compile(&self.lua, body, "@user_script", self.environment.clone())?;
         // Strings that Lua still had add nothing to its memory, so the text's size is the least.
-        let bytes = self
-            .lua
-            .used_memory()
-            .saturating_sub(before)
-            .max(body.len());
+        let bytes = self.lua.used_memory().saturating_sub(before).max(body.len());
         let key = self.lua.create_registry_value(&function)?;
-        self.functions
-            .insert(digest, key, bytes, origin, self.memory_bytes);
+        self.functions.insert(digest, key, bytes, origin, self.memory_bytes);
         self.lua.expire_registry_values();
         Ok(function)
     }
@@ -128,10 +123,8 @@ impl Interpreter {
                 Err(Failure::Line(report.locate(&stop.into_line(), digest)))
             }
             (None, _, Ok((true, value))) => {
-                let mut outgoing = Outgoing {
-                    protocol: state.protocol,
-                    room_bytes: self.memory_bytes,
-                };
+                let mut outgoing =
+                    Outgoing { protocol: state.protocol, room_bytes: self.memory_bytes };
                 let reply = running::unmetered(&self.lua, || outgoing.reply(&value, 0));
                 reply.map_err(|fault| self.failure(fault))
             }
@@ -207,10 +200,7 @@ fn sandbox_support(lua: &Lua) -> mlua::Result<Table> {
     const NAME_BYTES_MAX: usize = 256;
     let load = |lua: &Lua, (text, name, environment): (LuaString, LuaString, Table)| {
         let name = name.as_bytes();
-        let name = name
-            .iter()
-            .take(NAME_BYTES_MAX)
-            .take_while(|&&byte| byte != 0);
+        let name = name.iter().take(NAME_BYTES_MAX).take_while(|&&byte| byte != 0);
         let name = String::from_utf8_lossy(&name.copied().collect::<Vec<_>>()).into_owned();
         match compile(lua, &text.as_bytes(), &name, environment) {
             Ok(function) => Ok((Some(function), None)),

@@ -172,13 +172,7 @@ fn add(
         interpreter.function(digest, body, origin)?;
         let body = body.into();
         let script = Script { body, access };
-        cache.insert(
-            digest,
-            script,
-            text.len(),
-            origin,
-            interpreter.memory_limit(),
-        );
+        cache.insert(digest, script, text.len(), origin, interpreter.memory_limit());
     }
     Ok(digest)
 }

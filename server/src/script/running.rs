@@ -41,10 +41,7 @@ pub(super) fn enter<T>(
     memory_bytes: usize,
     script: impl FnOnce() -> T,
 ) -> (T, State) {
-    STATE.set(State {
-        memory_bytes,
-        ..State::default()
-    });
+    STATE.set(State { memory_bytes, ..State::default() });
     let result = HOST.set(host, script);
     (result, STATE.take())
 }

@@ -77,20 +77,13 @@ impl Busy {
             Some(script) => (script.started.elapsed(), script.overdue_after),
         };
         if elapsed >= LONG_AFTER.min(overdue_after) {
-            let phase = if elapsed >= overdue_after {
-                OVERDUE
-            } else {
-                LONG
-            };
+            let phase = if elapsed >= overdue_after { OVERDUE } else { LONG };
             let previous = self.phase.swap(phase, Relaxed);
             if previous == QUICK {
                 leave_runtime();
             }
             if previous != phase && phase == OVERDUE {
-                tracing::warn!(
-                    ?elapsed,
-                    "a script is still running; other clients get BUSY"
-                );
+                tracing::warn!(?elapsed, "a script is still running; other clients get BUSY");
             }
         }
         Ok(())
@@ -175,12 +168,7 @@ mod tests {
         let busy = Busy::default();
         busy.begin(Duration::MAX);
         busy.note_write();
-        assert!(
-            busy.kill()
-                .unwrap_err()
-                .into_line()
-                .starts_with(b"UNKILLABLE")
-        );
+        assert!(busy.kill().unwrap_err().into_line().starts_with(b"UNKILLABLE"));
         assert_eq!(busy.check(), Ok(()));
         busy.interrupt_for_shutdown();
         assert_eq!(busy.check(), Err(Interrupt::Shutdown));

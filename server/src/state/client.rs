@@ -117,10 +117,7 @@ impl From<Message> for Reply {
     fn from(message: Message) -> Reply {
         match message {
             Message::Published(kind, parts) => Reply::Push(
-                [kind.into()]
-                    .into_iter()
-                    .chain(parts.iter().cloned().map(Reply::Bulk))
-                    .collect(),
+                [kind.into()].into_iter().chain(parts.iter().cloned().map(Reply::Bulk)).collect(),
             ),
             Message::Monitored(line) => Reply::Status(line),
         }
@@ -154,22 +151,9 @@ pub struct Client {
 
 impl Client {
     pub(super) fn new(id: u64, socket: Arc<OwnedFd>, endpoints: Endpoints, now_ms: u64) -> Client {
-        let activity = Activity {
-            progress_ms: now_ms,
-            ..Activity::default()
-        };
-        let shared = Mutex::new(Shared {
-            activity,
-            ..Shared::default()
-        });
-        Client {
-            id,
-            endpoints,
-            created_ms: now_ms,
-            socket,
-            signals: AtomicU8::new(0),
-            shared,
-        }
+        let activity = Activity { progress_ms: now_ms, ..Activity::default() };
+        let shared = Mutex::new(Shared { activity, ..Shared::default() });
+        Client { id, endpoints, created_ms: now_ms, socket, signals: AtomicU8::new(0), shared }
     }
 
     /// The number of its socket.
@@ -218,11 +202,7 @@ impl Client {
     pub fn park(&self, activity: Activity, waker: &Waker) {
         let mut shared = self.shared.lock();
         shared.activity = activity;
-        if !shared
-            .waker
-            .as_ref()
-            .is_some_and(|known| known.will_wake(waker))
-        {
+        if !shared.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
             shared.waker = Some(waker.clone());
         }
     }

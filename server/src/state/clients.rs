@@ -83,8 +83,7 @@ impl Clients {
 
     /// Replaces one connection's part of [`Clients::input_bytes`].
     pub fn account_input(&self, before: usize, after: usize) {
-        self.input_bytes
-            .fetch_add(after.wrapping_sub(before), Relaxed);
+        self.input_bytes.fetch_add(after.wrapping_sub(before), Relaxed);
     }
 
     /// Whether this connection is the one that may go on reading while memory is short. Letting one
@@ -107,27 +106,16 @@ impl Clients {
         if !is_new_second && self.input_bytes() <= budget {
             return;
         }
-        let clients: Vec<_> = self
-            .all()
-            .into_iter()
-            .map(|client| (client.activity(), client))
-            .collect();
+        let clients: Vec<_> =
+            self.all().into_iter().map(|client| (client.activity(), client)).collect();
         let still_for = |activity: &Activity, ms| now_ms.saturating_sub(activity.progress_ms) >= ms;
 
         let stalled_request = |activity: &Activity| {
-            let patience = if activity.output_bytes == 0 {
-                REQUEST_STALL_MS
-            } else {
-                REPLY_STALL_MS
-            };
+            let patience =
+                if activity.output_bytes == 0 { REQUEST_STALL_MS } else { REPLY_STALL_MS };
             activity.input_bytes >= SHED_BYTES_MIN && still_for(activity, patience)
         };
-        shed_largest(
-            &clients,
-            budget,
-            |activity| activity.input_bytes,
-            stalled_request,
-        );
+        shed_largest(&clients, budget, |activity| activity.input_bytes, stalled_request);
         shed_largest(
             &clients,
             budget,
@@ -157,10 +145,7 @@ fn shed_largest(
     is_stalled: impl Fn(&Activity) -> bool,
 ) {
     let mut total: usize = clients.iter().map(|(activity, _)| bytes(activity)).sum();
-    let mut stalled: Vec<_> = clients
-        .iter()
-        .filter(|(activity, _)| is_stalled(activity))
-        .collect();
+    let mut stalled: Vec<_> = clients.iter().filter(|(activity, _)| is_stalled(activity)).collect();
     stalled.sort_by_key(|(activity, _)| Reverse(bytes(activity)));
     for (activity, client) in stalled {
         if total <= budget {
@@ -185,68 +170,29 @@ mod tests {
         let clients = Clients::default();
         for activity in activities {
             let socket = Arc::new(UnixStream::pair().unwrap().0.into());
-            let endpoints = Endpoints {
-                peer: String::new(),
-                local: String::new(),
-                is_unix: true,
-            };
-            clients
-                .register(socket, endpoints, usize::MAX)
-                .unwrap()
-                .park(*activity, Waker::noop());
+            let endpoints = Endpoints { peer: String::new(), local: String::new(), is_unix: true };
+            clients.register(socket, endpoints, usize::MAX).unwrap().park(*activity, Waker::noop());
         }
 
-        clients.tick(
-            10_000,
-            &Config {
-                memory_bytes: Some(64 << 20),
-                ..Config::default()
-            },
-            || is_space_short,
-        );
-        clients
-            .all()
-            .iter()
-            .map(|client| client.signals().contains(Signals::SHED))
-            .collect()
+        clients.tick(10_000, &Config { memory_bytes: Some(64 << 20), ..Config::default() }, || {
+            is_space_short
+        });
+        clients.all().iter().map(|client| client.signals().contains(Signals::SHED)).collect()
     }
 
     #[test]
     fn only_the_largest_stalled_requests_go() {
-        let request = |input_bytes, progress_ms| Activity {
-            input_bytes,
-            progress_ms,
-            ..Activity::default()
-        };
+        let request =
+            |input_bytes, progress_ms| Activity { input_bytes, progress_ms, ..Activity::default() };
         assert_eq!(shed(&[request(15 * MB, 0)], false), [false]);
-        let requests = [
-            request(2 * MB, 0),
-            request(8 * MB, 0),
-            request(12 * MB, 9_900),
-        ];
+        let requests = [request(2 * MB, 0), request(8 * MB, 0), request(12 * MB, 9_900)];
         assert_eq!(shed(&requests, false), [false, true, false]);
     }
 
     #[test]
     fn a_stalled_snapshot_goes_only_when_space_is_short() {
-        let reader = Activity {
-            output_bytes: MB,
-            holds_snapshot: true,
-            ..Activity::default()
-        };
+        let reader = Activity { output_bytes: MB, holds_snapshot: true, ..Activity::default() };
         assert_eq!(shed(&[reader], false), [false]);
-        assert_eq!(
-            shed(
-                &[
-                    reader,
-                    Activity {
-                        progress_ms: 9_000,
-                        ..reader
-                    }
-                ],
-                true
-            ),
-            [true, false]
-        );
+        assert_eq!(shed(&[reader, Activity { progress_ms: 9_000, ..reader }], true), [true, false]);
     }
 }

@@ -104,11 +104,7 @@ impl Server {
     /// Locks the engine unless that would hold up this thread's other connections for long.
     /// After `None`, await [`Server::engine_freed`] and try again.
     pub fn try_session(&self) -> Option<Session<'_>> {
-        if self.busy.is_long() {
-            None
-        } else {
-            self.engine.try_lock_for(LOCK_PATIENCE)
-        }
+        if self.busy.is_long() { None } else { self.engine.try_lock_for(LOCK_PATIENCE) }
     }
 
     /// Waits until the engine's lock is worth another try.
@@ -127,9 +123,8 @@ impl Server {
     ) -> Result<T, Error> {
         let mut attempt = Attempt::default();
         loop {
-            let outcome = self
-                .try_session()
-                .map(|mut session| session.run(&mut attempt, &mut work));
+            let outcome =
+                self.try_session().map(|mut session| session.run(&mut attempt, &mut work));
             match outcome {
                 None => self.engine_freed().await,
                 Some(Err(Error::Retry)) => attempt.ready(&self.engine).await,

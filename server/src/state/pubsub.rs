@@ -66,20 +66,11 @@ impl PubSub {
     ) {
         let scopes = self.scopes.lock();
         let mut send_all = |listeners: &Listeners, message: Message| {
-            listeners
-                .values()
-                .for_each(|client| send(client, message.clone()));
+            listeners.values().for_each(|client| send(client, message.clone()));
         };
         if let Some((channel, listeners)) = scopes[scope as usize].get_key_value(channel) {
-            let kind = if scope == Scope::Shard {
-                "smessage"
-            } else {
-                "message"
-            };
-            send_all(
-                listeners,
-                Message::Published(kind, [channel.clone(), payload()].into()),
-            );
+            let kind = if scope == Scope::Shard { "smessage" } else { "message" };
+            send_all(listeners, Message::Published(kind, [channel.clone(), payload()].into()));
         }
         if scope == Scope::Channel {
             let patterns = scopes[Scope::Pattern as usize].iter();
@@ -104,9 +95,7 @@ impl PubSub {
 
     /// How many subscribe to one name.
     pub fn subscriber_count(&self, scope: Scope, name: &[u8]) -> usize {
-        self.scopes.lock()[scope as usize]
-            .get(name)
-            .map_or(0, Listeners::len)
+        self.scopes.lock()[scope as usize].get(name).map_or(0, Listeners::len)
     }
 
     /// Starts or stops showing every command to a client.

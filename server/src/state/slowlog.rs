@@ -42,11 +42,7 @@ impl SlowLog {
         len_max: usize,
     ) {
         let count = arguments.len();
-        let kept = if count > ARGUMENTS_MAX {
-            ARGUMENTS_MAX - 1
-        } else {
-            count
-        };
+        let kept = if count > ARGUMENTS_MAX { ARGUMENTS_MAX - 1 } else { count };
         let omitted =
             (kept < count).then(|| format!("... ({} more arguments)", count - kept).into());
         let arguments = arguments.take(kept).map(shorten).chain(omitted).collect();
@@ -82,8 +78,8 @@ impl SlowLog {
 fn shorten(argument: &[u8]) -> Bytes {
     match argument.split_at_checked(ARGUMENT_BYTES_MAX) {
         None | Some((_, [])) => Bytes::copy_from_slice(argument),
-        Some((kept, rest)) => [kept, format!("... ({} more bytes)", rest.len()).as_bytes()]
-            .concat()
-            .into(),
+        Some((kept, rest)) => {
+            [kept, format!("... ({} more bytes)", rest.len()).as_bytes()].concat().into()
+        }
     }
 }

@@ -48,10 +48,8 @@ impl CommandStats {
     /// Counts a call.
     pub fn record(&self, elapsed: Duration) {
         let nanos = elapsed.as_nanos() as u64;
-        let bucket = LATENCY_BOUNDS_MICROS
-            .iter()
-            .take_while(|&&bound| nanos > bound * 1000)
-            .count();
+        let bucket =
+            LATENCY_BOUNDS_MICROS.iter().take_while(|&&bound| nanos > bound * 1000).count();
         self.buckets[bucket].add(1);
         self.nanos.add(nanos);
     }
@@ -103,8 +101,7 @@ impl Stats {
     /// Updates the rate. Call it once a second.
     pub fn sample(&self) {
         let total = self.total_calls();
-        self.commands_per_second
-            .set(total.saturating_sub(self.commands_at_sample.get()));
+        self.commands_per_second.set(total.saturating_sub(self.commands_at_sample.get()));
         self.commands_at_sample.set(total);
     }
 
@@ -127,10 +124,7 @@ impl Stats {
     /// Sets every counter to 0.
     pub fn reset(&self) {
         let of_commands = self.commands.iter().flat_map(|command| {
-            command
-                .buckets
-                .iter()
-                .chain([&command.nanos, &command.rejected, &command.failed])
+            command.buckets.iter().chain([&command.nanos, &command.rejected, &command.failed])
         });
         let totals = [
             &self.connections,

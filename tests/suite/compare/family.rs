@@ -37,12 +37,7 @@ pub struct Rule {
 
 /// A command whose replies must be equal. It is drawn in proportion to `weight`.
 pub const fn rule(weight: u32, template: &'static str) -> Rule {
-    Rule {
-        weight,
-        template,
-        agreement: equal,
-        mangled: true,
-    }
+    Rule { weight, template, agreement: equal, mangled: true }
 }
 
 impl Rule {
@@ -53,10 +48,7 @@ impl Rule {
 
     /// For a command that a bad argument could make block for ever or depend on the clock.
     pub const fn never_mangled(self) -> Self {
-        Self {
-            mangled: false,
-            ..self
-        }
+        Self { mangled: false, ..self }
     }
 }
 
@@ -197,9 +189,7 @@ impl Generator {
             let families = self.families.iter();
             families.flat_map(|family| family.rules.iter().map(move |rule| (*family, rule)))
         };
-        let mut lot = self
-            .rng
-            .u32(..rules().map(|(_, rule)| rule.weight).sum::<u32>());
+        let mut lot = self.rng.u32(..rules().map(|(_, rule)| rule.weight).sum::<u32>());
         let drawn = rules().find(|(_, rule)| {
             let hit = lot < rule.weight;
             lot = lot.saturating_sub(rule.weight);

@@ -26,19 +26,13 @@ pub const KEYS: Family = Family {
         rule(1, "RANDOMKEY").agreeing(same_type),
         rule(1, "MEMORY USAGE <any-key>").agreeing(same_type),
         rule(2, "KEYS <pattern>").agreeing(in_any_order),
-        rule(
-            2,
-            "SCAN 0 COUNT 100000 [ MATCH <pattern> ] [ TYPE list|string ]",
-        )
-        .agreeing(same_scan)
-        .never_mangled(),
+        rule(2, "SCAN 0 COUNT 100000 [ MATCH <pattern> ] [ TYPE list|string ]")
+            .agreeing(same_scan)
+            .never_mangled(),
         rule(1, "EXPIRE|PEXPIRE <any-key> <millis> [ NX|XX ]"),
         // Mangling repeats a command, and which of two equal durations ends later is up to the clock.
         rule(2, "EXPIRE <any-key> <seconds> [ NX|XX|GT|LT ] [ XX|GT ]").never_mangled(),
-        rule(
-            1,
-            "EXPIREAT <any-key> <unix-seconds>|<unix-seconds>|1 [ NX|XX|GT|LT ]",
-        ),
+        rule(1, "EXPIREAT <any-key> <unix-seconds>|<unix-seconds>|1 [ NX|XX|GT|LT ]"),
         rule(1, "PEXPIREAT <any-key> <unix-millis> [ NX|XX|GT|LT ]"),
         rule(2, "PERSIST <any-key>"),
         rule(2, "TTL|EXPIRETIME <any-key>").agreeing(near::<120>),

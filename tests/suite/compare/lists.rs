@@ -7,10 +7,7 @@ use super::family::{Family, decimal, rule};
 
 pub const LISTS: Family = Family {
     key_prefix: "list",
-    slots: &[
-        ("signed-count", |rng| decimal(rng.i32(-3..=3))),
-        ("timeout", |_| decimal(0.001)),
-    ],
+    slots: &[("signed-count", |rng| decimal(rng.i32(-3..=3))), ("timeout", |_| decimal(0.001))],
     rules: &[
         rule(30, "LPUSH|RPUSH <key> { <value> }"),
         rule(3, "LPUSHX|RPUSHX <key> { <value> }"),
@@ -26,17 +23,11 @@ pub const LISTS: Family = Family {
         rule(6, "LREM <key> <signed-count> <value>"),
         rule(2, "LTRIM <key> <count> -1|-2|-9"),
         rule(1, "LTRIM <key> <index> <index>"),
-        rule(
-            6,
-            "LPOS <key> <value> [ RANK <signed-count> ] [ COUNT <count> ] [ MAXLEN <index> ]",
-        ),
+        rule(6, "LPOS <key> <value> [ RANK <signed-count> ] [ COUNT <count> ] [ MAXLEN <index> ]"),
         rule(6, "LMOVE <key> <key> LEFT|RIGHT LEFT|RIGHT"),
         rule(2, "RPOPLPUSH <key> <key>"),
         rule(2, "BLPOP|BRPOP { <key> } <timeout>"),
-        rule(
-            2,
-            "BLMPOP <timeout> 2 <key> <key> LEFT|RIGHT [ COUNT <count> ]",
-        ),
+        rule(2, "BLMPOP <timeout> 2 <key> <key> LEFT|RIGHT [ COUNT <count> ]"),
         rule(2, "BLMOVE <key> <key> LEFT|RIGHT LEFT|RIGHT <timeout>"),
         rule(1, "BRPOPLPUSH <key> <key> <timeout>"),
     ],

@@ -48,10 +48,7 @@ fn with_tiny_limits() {
 
 #[test]
 fn with_tiny_limits_the_thread_pool_and_everysec() {
-    compare(
-        ALL,
-        &format!("{TINY} --io-backend threads --appendfsync everysec"),
-    );
+    compare(ALL, &format!("{TINY} --io-backend threads --appendfsync everysec"));
 }
 
 #[test]

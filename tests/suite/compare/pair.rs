@@ -80,10 +80,7 @@ fn assert_same_wording(wording: Wording) {
 }
 
 fn exact(line: &str) -> Call {
-    Call {
-        args: words(line),
-        agreement: equal,
-    }
+    Call { args: words(line), agreement: equal }
 }
 
 fn show(call: &Call) -> String {

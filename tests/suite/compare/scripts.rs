@@ -26,11 +26,7 @@ pub const SCRIPTS: Family = Family {
     rules: &[
         rule(8, "EVAL <call> 0 RPUSH|LPUSH <key> { <value> }").never_mangled(),
         rule(3, "EVAL <call> 0 LPOP|RPOP <key> [ <count> ]").never_mangled(),
-        rule(
-            3,
-            "EVAL|EVAL_RO <call> 0 LRANGE|LTRIM <key> <index> <index>",
-        )
-        .never_mangled(),
+        rule(3, "EVAL|EVAL_RO <call> 0 LRANGE|LTRIM <key> <index> <index>").never_mangled(),
         rule(1, "EVAL <call> 0 BLMOVE <key> <any-key> LEFT RIGHT 0").never_mangled(),
         rule(1, "EVAL <call> 0 SET <key> <value> [ NX|XX ] [ GET ]").never_mangled(),
         rule(2, "EVAL|EVAL_RO <call> 0 GET|TYPE|DEL|LLEN <any-key>").never_mangled(),

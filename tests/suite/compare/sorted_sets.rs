@@ -8,10 +8,7 @@ use super::family::{Family, decimal, member, one_of, rule, same_len};
 
 fn score(rng: &mut Rng) -> Vec<u8> {
     match rng.u8(..20) {
-        0 => one_of(
-            rng,
-            "inf -inf 1e300 -1.5e-9 9007199254740993 0.1 1767225600.123456",
-        ),
+        0 => one_of(rng, "inf -inf 1e300 -1.5e-9 9007199254740993 0.1 1767225600.123456"),
         1..6 => decimal(f64::from(rng.i16(..)) / 64.0),
         _ => decimal(rng.i8(-5..20)),
     }

@@ -103,22 +103,13 @@ fn blank_times(reply: &mut Reply) {
         names.split(' ').any(|known| *name == Reply::bulk(known))
     };
     match reply {
-        Reply::Map(pairs) => pairs.iter_mut().for_each(|(name, value)| {
-            if varies(name) {
-                blank(value)
-            } else {
-                blank_times(value)
-            }
-        }),
+        Reply::Map(pairs) => pairs
+            .iter_mut()
+            .for_each(|(name, value)| if varies(name) { blank(value) } else { blank_times(value) }),
         Reply::Array(items) => {
             // A pending entry is an ID, perhaps one more item, a time and a count of deliveries.
             if let [Reply::Bulk(_), time @ Reply::Integer(_), Reply::Integer(_)]
-            | [
-                Reply::Bulk(_),
-                _,
-                time @ Reply::Integer(_),
-                Reply::Integer(_),
-            ] = &mut items[..]
+            | [Reply::Bulk(_), _, time @ Reply::Integer(_), Reply::Integer(_)] = &mut items[..]
             {
                 blank(time);
             }

@@ -32,13 +32,7 @@ fn agree_on(mut case: impl FnMut(&mut Rng) -> (String, Vec<u8>)) {
     let mut requests = vec![vec![b"SCRIPT".to_vec(), b"LOAD".to_vec(), PROBE.into()]];
     for _ in 0..CASES {
         let (expression, input) = case(&mut rng);
-        let words = [
-            b"EVALSHA",
-            digest.bytes(),
-            b"0",
-            expression.as_bytes(),
-            &input,
-        ];
+        let words = [b"EVALSHA", digest.bytes(), b"0", expression.as_bytes(), &input];
         requests.push(words.map(<[u8]>::to_vec).into());
     }
     agree(2, &requests);
@@ -75,10 +69,7 @@ fn number(rng: &mut Rng) -> String {
 fn lua_string(rng: &mut Rng) -> String {
     match rng.u8(..20) {
         0 => format!("('x'):rep({})", pick(rng, "31 32 255 256 65535 65536")),
-        _ => format!(
-            "'{}'",
-            several(rng, 6, "", |rng| format!("\\{:03}", rng.u8(..)))
-        ),
+        _ => format!("'{}'", several(rng, 6, "", |rng| format!("\\{:03}", rng.u8(..)))),
     }
 }
 
@@ -93,10 +84,7 @@ fn lua_value(rng: &mut Rng, depth: u8) -> String {
         0 => pick(rng, "true false nil cjson.null").into(),
         1 => lua_string(rng),
         2 | 3 => number(rng),
-        4 | 5 => format!(
-            "{{{}}}",
-            several(rng, most, ",", |rng| lua_value(rng, depth + 1))
-        ),
+        4 | 5 => format!("{{{}}}", several(rng, most, ",", |rng| lua_value(rng, depth + 1))),
         _ => format!("{{{}}}", several(rng, most, ",", field)),
     }
 }
@@ -105,18 +93,14 @@ fn json(rng: &mut Rng, depth: u8) -> String {
     let string = |rng: &mut Rng| {
         let pieces =
             r#"a job é 😀 \" \\ \/ \b \f \n \r \t \u0000 \u00e9 \u20AC \ud83d\ude00 \ud83d"#;
-        format!(
-            "\"{}\"",
-            several(rng, 4, "", |rng| pick(rng, pieces).into())
-        )
+        format!("\"{}\"", several(rng, 4, "", |rng| pick(rng, pieces).into()))
     };
     let field = |rng: &mut Rng| format!("{}:\t{}", string(rng), json(rng, depth + 1));
     match rng.u8(..if depth < 3 { 7 } else { 4 }) {
-        0 => pick(
-            rng,
-            "true false null -0 1E+2 0x1F 0x1.8p1 007 +1 1. -.5 inf -Infinity NaN 1e999",
-        )
-        .into(),
+        0 => {
+            pick(rng, "true false null -0 1E+2 0x1F 0x1.8p1 007 +1 1. -.5 inf -Infinity NaN 1e999")
+                .into()
+        }
         1 => string(rng),
         2 | 3 => number(rng),
         4 | 5 => format!("[{}]", several(rng, 4, ", ", |rng| json(rng, depth + 1))),
@@ -206,10 +190,7 @@ fn cmsgpack_unpacks_as_in_redis() {
     agree_on(|rng| {
         let mut bytes = Vec::new();
         (0..rng.u8(1..4)).for_each(|_| msgpack(rng, 0, &mut bytes));
-        let call = pick(
-            rng,
-            "unpack(...) unpack(...) unpack_one(...) unpack_limit(...,2,1)",
-        );
+        let call = pick(rng, "unpack(...) unpack(...) unpack_one(...) unpack_limit(...,2,1)");
         (format!("cmsgpack.{call}"), mangle(rng, bytes))
     });
 }
@@ -235,10 +216,7 @@ fn struct_packs_as_in_redis() {
 fn struct_unpacks_as_in_redis() {
     agree_on(|rng| {
         let (format, len) = (struct_format(rng), rng.u8(..40));
-        let call = format!(
-            "struct.unpack('{format}', ..., {})",
-            rng.u8(..=len.min(7) + 1)
-        );
+        let call = format!("struct.unpack('{format}', ..., {})", rng.u8(..=len.min(7) + 1));
         let bytes = (0..len).map(|_| rng.u8(..) >> rng.u8(..8));
         (call, bytes.collect())
     });
@@ -247,13 +225,7 @@ fn struct_unpacks_as_in_redis() {
 #[test]
 fn bit_computes_as_in_redis() {
     agree_on(|rng| {
-        let name = pick(
-            rng,
-            "tobit bnot bswap band bor bxor lshift rshift arshift rol ror tohex",
-        );
-        (
-            format!("bit.{name}({})", several(rng, 4, ",", number)),
-            Vec::new(),
-        )
+        let name = pick(rng, "tobit bnot bswap band bor bxor lshift rshift arshift rol ror tohex");
+        (format!("bit.{name}({})", several(rng, 4, ",", number)), Vec::new())
     });
 }

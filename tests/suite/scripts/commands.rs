@@ -45,10 +45,7 @@ fn the_header_and_the_command_decide_whether_a_script_may_write() {
     ];
     let bodies = ["'LLEN', 'q'", "'RPUSH', 'q', 'a'", "'PUBLISH', 'news', 'a'"];
     let mut requests = Vec::new();
-    for (header, body) in headers
-        .iter()
-        .flat_map(|header| bodies.map(|body| (header, body)))
-    {
+    for (header, body) in headers.iter().flat_map(|header| bodies.map(|body| (header, body))) {
         let script = format!("{header}return redis.call({body})");
         let request = |command: &str| vec![command.into(), script.clone(), "0".into()];
         requests.extend(["EVAL", "EVAL_RO"].map(request));
@@ -148,10 +145,7 @@ fn a_crash_never_splits_a_script() {
         let counts = eval(&mut server.client(), COUNTS);
         let steps = counts.items()[0].integer();
         assert!(steps >= confirmed.load(Relaxed), "{counts:?}");
-        assert!(
-            counts.matches(&format!("[{steps}, {steps}, 0, {steps}]")),
-            "{counts:?}"
-        );
+        assert!(counts.matches(&format!("[{steps}, {steps}, 0, {steps}]")), "{counts:?}");
     }
 }
 

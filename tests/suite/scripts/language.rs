@@ -3,13 +3,8 @@
 use super::agree;
 
 fn agree_on_each_line(scripts: &str) {
-    let lines = scripts
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty());
-    let requests: Vec<_> = lines
-        .map(|script| vec!["EVAL", script, "1", "key", "arg"])
-        .collect();
+    let lines = scripts.lines().map(str::trim).filter(|line| !line.is_empty());
+    let requests: Vec<_> = lines.map(|script| vec!["EVAL", script, "1", "key", "arg"]).collect();
     agree(2, &requests);
     agree(3, &requests);
 }

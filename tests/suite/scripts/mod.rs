@@ -26,18 +26,14 @@ fn agree<A: AsRef<[u8]>>(protocol: u8, requests: &[Vec<A>]) {
         let mut client = server.client();
         client.run(&format!("HELLO {protocol}"));
         let batches = requests.chunks(100);
-        batches
-            .flat_map(|batch| client.pipeline(batch))
-            .collect::<Vec<_>>()
+        batches.flat_map(|batch| client.pipeline(batch)).collect::<Vec<_>>()
     });
     let mut differences = Vec::new();
     for (request, (expected, actual)) in requests.iter().zip(expected.iter().zip(&actual)) {
         if expected != actual {
             let show = |arg: &A| format!("{:.300}", arg.as_ref().escape_ascii().to_string());
             let request = request.iter().map(show).collect::<Vec<_>>().join(" ");
-            differences.push(format!(
-                "{request}\n    Redis: {expected:?}\n  forebay: {actual:?}"
-            ));
+            differences.push(format!("{request}\n    Redis: {expected:?}\n  forebay: {actual:?}"));
         }
     }
     let shown = differences[..differences.len().min(12)].join("\n");

@@ -38,10 +38,7 @@ fn nothing_in_a_script_can_withstand_script_kill() {
         let mut other = occupy(&server, &mut runner, &script);
         other.check("SCRIPT KILL", "OK");
         let reply = runner.read();
-        assert!(
-            reply.matches("-ERR Script killed by user with SCRIPT KILL.."),
-            "{reply:?}"
-        );
+        assert!(reply.matches("-ERR Script killed by user with SCRIPT KILL.."), "{reply:?}");
         check(&mut other, "return 1", "1");
     }
 }
@@ -81,11 +78,7 @@ fn shutdown_nosave_discards_the_unit_of_a_script_that_has_written_and_nothing_el
 fn sigterm_ends_a_runaway_script() {
     let mut server = Server::with_flags(IMPATIENT);
     let mut runner = server.client();
-    occupy(
-        &server,
-        &mut runner,
-        "redis.call('SET', 'half', 1) while true do end",
-    );
+    occupy(&server, &mut runner, "redis.call('SET', 'half', 1) while true do end");
     server.stop();
     server.launch();
     server.client().check("EXISTS half", "0");
@@ -127,11 +120,7 @@ fn a_script_may_write_as_much_as_a_transaction() {
     let push = |count| {
         format!("for _ = 1, {count} do pcall(redis.call, 'RPUSH', 'q', ('x'):rep(1000)) end")
     };
-    check(
-        &mut client,
-        &push(2000),
-        "-ERR .. raise client-query-buffer-limit ..",
-    );
+    check(&mut client, &push(2000), "-ERR .. raise client-query-buffer-limit ..");
     client.check("LLEN q", "0");
     check(&mut client, &push(1000), "nil");
     client.check("LLEN q", "1000");

@@ -15,11 +15,7 @@ fn files_bytecode_and_the_interpreter_are_out_of_reach() {
     {
         let refusal = "-ERR .. nonexistent global variable ..";
         check(&mut client, &format!("return {name}"), refusal);
-        check(
-            &mut client,
-            &format!("return loadstring('return {name}')()"),
-            refusal,
-        );
+        check(&mut client, &format!("return loadstring('return {name}')()"), refusal);
     }
     check(
         &mut client,
@@ -28,11 +24,7 @@ fn files_bytecode_and_the_interpreter_are_out_of_reach() {
     );
 
     let dump = "string.dump(function() return 1 end)";
-    check(
-        &mut client,
-        &format!("return loadstring({dump}) == nil"),
-        "1",
-    );
+    check(&mut client, &format!("return loadstring({dump}) == nil"), "1");
     let reader = format!(
         "local all = {{{dump}}} return load(function() return table.remove(all) end) == nil"
     );
@@ -61,11 +53,7 @@ fn one_script_cannot_spoil_the_next() {
         "select(2, pairs(string)).rep = nil",
         "for _, library in pairs(_G) do if library == bit then library.band = nil end end",
     ] {
-        check(
-            &mut client,
-            write,
-            "-ERR ..Attempt to modify a readonly table ..",
-        );
+        check(&mut client, write, "-ERR ..Attempt to modify a readonly table ..");
     }
     let meddle = "table.insert(_G, 'left') table.insert(bit, 5, 'left') ARGV[1] = 'left'
         cjson.encode_number_precision(1) redis.setresp(3) math.randomseed(1)

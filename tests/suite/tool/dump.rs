@@ -10,22 +10,13 @@ fn each_key(from: &Server, mut carry: impl FnMut(&mut Client, u8, Vec<u8>)) {
     let client = &mut from.client();
     for db in [0, 15] {
         client.check(&format!("SELECT {db}"), "OK");
-        client
-            .run("KEYS *")
-            .items()
-            .iter()
-            .for_each(|key| carry(client, db, key.bytes().to_vec()));
+        client.run("KEYS *").items().iter().for_each(|key| carry(client, db, key.bytes().to_vec()));
     }
 }
 
 fn restore(client: &mut Client, arguments: &str, payload: &[u8], options: &str) -> Reply {
     client.call(
-        &[
-            words(&format!("RESTORE {arguments}")),
-            vec![payload.to_vec()],
-            words(options),
-        ]
-        .concat(),
+        &[words(&format!("RESTORE {arguments}")), vec![payload.to_vec()], words(options)].concat(),
     )
 }
 
@@ -55,30 +46,15 @@ fn redis_restores_what_is_dumped() {
     let (server, redis) = (filled_server(), start_peer("redis", None));
     let target = &mut redis.client();
     each_key(&server, |client, db, key| {
-        let ttl = client
-            .call(&[b"PTTL".to_vec(), key.clone()])
-            .integer()
-            .max(0);
-        let payload = client
-            .call(&[b"DUMP".to_vec(), key.clone()])
-            .bytes()
-            .to_vec();
+        let ttl = client.call(&[b"PTTL".to_vec(), key.clone()]).integer().max(0);
+        let payload = client.call(&[b"DUMP".to_vec(), key.clone()]).bytes().to_vec();
         send(target, &format!("SELECT {db}"), []);
-        send(
-            target,
-            "RESTORE",
-            [key, ttl.to_string().into_bytes(), payload],
-        );
+        send(target, "RESTORE", [key, ttl.to_string().into_bytes(), payload]);
     });
     Contents::of(&server).assert_same(&redis);
 
     let payload = server.client().run("DUMP big-list");
-    let reply = restore(
-        &mut start_peer("redis-7.2", None).client(),
-        "list 0",
-        payload.bytes(),
-        "",
-    );
+    let reply = restore(&mut start_peer("redis-7.2", None).client(), "list 0", payload.bytes(), "");
     assert!(reply.matches("OK"), "{reply}");
 }
 
@@ -111,22 +87,11 @@ fn restore_answers_as_redis_does() {
 #[test]
 fn a_refused_payload_changes_nothing() {
     let (redis, server) = (start_peer("redis", None), Server::start());
-    run_all(
-        &mut redis.client(),
-        "HSET h a 1 b 2\nHEXPIRE h 10000 FIELDS 1 b",
-    );
+    run_all(&mut redis.client(), "HSET h a 1 b 2\nHEXPIRE h 10000 FIELDS 1 b");
     let client = &mut server.client();
     client.check("SET h old", "OK");
-    let reply = restore(
-        client,
-        "h 0",
-        redis.client().run("DUMP h").bytes(),
-        "REPLACE",
-    );
-    assert!(
-        reply.matches("-ERR the payload is a hash with expiring fields.."),
-        "{reply}"
-    );
+    let reply = restore(client, "h 0", redis.client().run("DUMP h").bytes(), "REPLACE");
+    assert!(reply.matches("-ERR the payload is a hash with expiring fields.."), "{reply}");
     client.check("GET h", r#""old""#);
 }
 
@@ -164,12 +129,7 @@ fn a_backup_is_a_store_of_its_moment() {
     tool("verify", &[&path.text()], "").gives(0, &["ok"]);
 
     let mut restored = Server::stopped("");
-    forebay_tests::stdout_of(
-        Command::new("cp")
-            .arg("-aT")
-            .arg(path.text())
-            .arg(&restored.dir),
-    );
+    forebay_tests::stdout_of(Command::new("cp").arg("-aT").arg(path.text()).arg(&restored.dir));
     server.kill();
     restored.launch();
     expected.assert_same(&restored);

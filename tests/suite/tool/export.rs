@@ -14,17 +14,13 @@ fn redis_8_8_loads_an_exact_copy() {
     tool("export", &[&server.dir, &file], "")
         .gives(0, &["2 released entries", "idempotent", "--redis 8.8"]);
     assert_eq!(
-        tool("export", &[&server.dir, &file], "--redis 8.8")
-            .gives(0, &[])
-            .text,
+        tool("export", &[&server.dir, &file], "--redis 8.8").gives(0, &[]).text,
         "exported: 24 keys\n"
     );
     assert!(files(&server.dir) == before);
     let redis = start_peer("redis", Some(&file));
     expected.assert_same(&redis);
-    redis
-        .client()
-        .check("PEXPIRETIME numbers", &DEADLINE_MS.to_string());
+    redis.client().check("PEXPIRETIME numbers", &DEADLINE_MS.to_string());
 }
 
 #[test]
@@ -32,18 +28,15 @@ fn every_release_from_7_2_loads_the_default_form() {
     let (mut server, folder) = (Server::with_flags(TINY), TempDir::new().unwrap());
     fill(&mut server.client());
     // Releases disagree on one size of value in streams, which these are built to have.
-    for (names, trim) in [
-        (["redis-7.2", "redis-7.4"], "PING"),
-        (["redis", "valkey"], "XTRIM big-events MAXLEN 690"),
-    ] {
+    for (names, trim) in
+        [(["redis-7.2", "redis-7.4"], "PING"), (["redis", "valkey"], "XTRIM big-events MAXLEN 690")]
+    {
         run_all(&mut server.client(), trim);
         let (expected, file) = (Contents::of(&server), folder.path().join("out.rdb"));
         server.stop();
         let run = tool("export", &[&server.dir, &file], "").gives(0, &[]);
         assert_eq!(run.text.contains("warning"), trim == "PING");
-        names
-            .iter()
-            .for_each(|name| expected.assert_same(&start_peer(name, Some(&file))));
+        names.iter().for_each(|name| expected.assert_same(&start_peer(name, Some(&file))));
         server.launch();
     }
 }
@@ -55,32 +48,18 @@ fn json_lines_carry_everything_through_a_pipe() {
     server.stop();
     let export = tool("export", &[&server.dir, &"-"], "--format jsonl").gives(0, &[]);
     let lines = export.json_lines();
-    assert!(
-        lines
-            .iter()
-            .filter(|line| line["key"] == "big-list")
-            .count()
-            > 3
-    );
+    assert!(lines.iter().filter(|line| line["key"] == "big-list").count() > 3);
     let text = serde_json::json!({"db": 0, "key": "text", "type": "string", "value": "hello"});
     assert!(lines.contains(&text));
 
     let mut copy = Server::stopped("");
-    run(
-        command("import", &[&copy.dir, &"-"], "--format jsonl"),
-        &export.stdout,
-    )
-    .gives(0, &[]);
+    run(command("import", &[&copy.dir, &"-"], "--format jsonl"), &export.stdout).gives(0, &[]);
     copy.launch();
     expected.assert_same(&copy);
-    copy.client()
-        .check("PEXPIRETIME numbers", &DEADLINE_MS.to_string());
+    copy.client().check("PEXPIRETIME numbers", &DEADLINE_MS.to_string());
 
-    let chosen = tool(
-        "export",
-        &[&server.dir, &"-"],
-        "--format jsonl --match set?? --match text --db 0",
-    );
+    let chosen =
+        tool("export", &[&server.dir, &"-"], "--format jsonl --match set?? --match text --db 0");
     let mut keys: Vec<_> = chosen
         .json_lines()
         .iter()
@@ -94,15 +73,9 @@ fn json_lines_carry_everything_through_a_pipe() {
 fn store_with_held_jobs() -> (Server, String) {
     let mut server = Server::with_flags(TINY);
     let client = &mut server.client();
-    run_all(
-        client,
-        "QCONFIG jobs ATTEMPTS 2 MAXLEN 4\nRPUSH jobs parked leased retried ready",
-    );
-    let mut claim = || {
-        client.run("QCLAIM 1 jobs LEFT LEASE 1000000").items()[0].items()[1]
-            .text()
-            .to_owned()
-    };
+    run_all(client, "QCONFIG jobs ATTEMPTS 2 MAXLEN 4\nRPUSH jobs parked leased retried ready");
+    let mut claim =
+        || client.run("QCLAIM 1 jobs LEFT LEASE 1000000").items()[0].items()[1].text().to_owned();
     let give_back = |receipt: String| server.client().check(&format!("QNACK jobs {receipt}"), "1");
     give_back(claim());
     give_back(claim());
@@ -138,20 +111,10 @@ fn rdb_never_drops_held_jobs_unasked() {
     assert!(files(folder.path()).is_empty());
     for (choice, note, list) in [
         ("drop", "left out: 3", r#"["retried", "ready"]"#),
-        (
-            "ready",
-            "made ready: 3",
-            r#"["retried", "ready", "leased", "delayed", "parked"]"#,
-        ),
+        ("ready", "made ready: 3", r#"["retried", "ready", "leased", "delayed", "parked"]"#),
     ] {
-        tool(
-            "export",
-            &[&server.dir, &file],
-            &format!("--held-jobs {choice}"),
-        )
-        .gives(0, &[note, "policy of 1 queue"]);
-        start_peer("redis", Some(&file))
-            .client()
-            .check("LRANGE jobs 0 -1", list);
+        tool("export", &[&server.dir, &file], &format!("--held-jobs {choice}"))
+            .gives(0, &[note, "policy of 1 queue"]);
+        start_peer("redis", Some(&file)).client().check("LRANGE jobs 0 -1", list);
     }
 }

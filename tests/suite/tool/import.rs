@@ -7,10 +7,7 @@ use super::sample::{Contents, DEADLINE_MS, fill, fill_newest, run_all, save, sen
 use super::*;
 
 fn import_lines(server: &Server, flags: &str, lines: &str) -> Run {
-    run(
-        command("import", &[&server.dir, &"-", &"--format=jsonl"], flags),
-        lines.as_bytes(),
-    )
+    run(command("import", &[&server.dir, &"-", &"--format=jsonl"], flags), lines.as_bytes())
 }
 
 #[test]
@@ -26,27 +23,18 @@ fn the_files_of_every_release_give_the_same_keys() {
         tool("verify", &[&server.dir], "").gives(0, &["ok"]);
         server.launch();
         Contents::of(&peer).assert_same(&server);
-        server
-            .client()
-            .check("PEXPIRETIME numbers", &DEADLINE_MS.to_string());
+        server.client().check("PEXPIRETIME numbers", &DEADLINE_MS.to_string());
     }
 }
 
 #[test]
 fn a_snapshot_can_be_piped_from_a_running_redis() {
     let (redis, mut server) = (start_peer("redis", None), Server::stopped(""));
-    run_all(
-        &mut redis.client(),
-        "CONFIG SET repl-diskless-sync-delay 0\nRPUSH jobs a",
-    );
+    run_all(&mut redis.client(), "CONFIG SET repl-diskless-sync-delay 0\nRPUSH jobs a");
     let mut cli = Command::new(forebay_tests::peer("redis/bin/redis-cli"));
     cli.args(["-u", &redis.url(), "--rdb", "-"]);
     let snapshot = run(cli, b"").gives(0, &[]).stdout;
-    run(
-        command("import", &[&server.dir, &"-"], "--format rdb"),
-        &snapshot,
-    )
-    .gives(0, &[]);
+    run(command("import", &[&server.dir, &"-"], "--format rdb"), &snapshot).gives(0, &[]);
     server.launch();
     server.client().check("LPOP jobs", r#""a""#);
 }
@@ -70,25 +58,17 @@ fn collections_that_outgrow_a_sorted_run_arrive_whole() {
     tool("import", &[&server.dir, &save(&peer)], "").gives(0, &["imported: 2 keys"]);
     server.launch();
     Contents::of(&peer).assert_same(&server);
-    server
-        .client()
-        .check(&format!("ZSCORE scores {:01000}", 1234), r#""34""#);
+    server.client().check(&format!("ZSCORE scores {:01000}", 1234), r#""34""#);
 }
 
 #[test]
 fn a_failed_import_leaves_every_byte_as_it_was() {
     let peer = start_peer("redis", None);
     fill(&mut peer.client());
-    run_all(
-        &mut peer.client(),
-        "SELECT 15\nHSET expiring f v\nHEXPIRE expiring 10000 FIELDS 1 f",
-    );
+    run_all(&mut peer.client(), "SELECT 15\nHSET expiring f v\nHEXPIRE expiring 10000 FIELDS 1 f");
     let (file, scratch) = (save(&peer), TempDir::new().unwrap());
     let mut server = Server::start();
-    run_all(
-        &mut server.client(),
-        "RPUSH mine a\nSET text old\nSELECT 15\nSET expiring old",
-    );
+    run_all(&mut server.client(), "RPUSH mine a\nSET text old\nSELECT 15\nSET expiring old");
     tool("import", &[&server.dir, &file], "").gives(1, &["in use by another process"]);
     server.kill();
     let before = files(&server.dir);
@@ -96,10 +76,8 @@ fn a_failed_import_leaves_every_byte_as_it_was() {
     let import = |file: &Path, flags| tool("import", &[&server.dir, &file], flags);
     import(&file, "--skip-unsupported")
         .gives(1, &[r#"key "text" in database 0 exists"#, "--replace"]);
-    import(&file, "--replace").gives(
-        1,
-        &[r#"key "expiring" in database 15 is a hash with expiring"#],
-    );
+    import(&file, "--replace")
+        .gives(1, &[r#"key "expiring" in database 15 is a hash with expiring"#]);
     let (mut bytes, damaged) = (fs::read(&file).unwrap(), scratch.path().join("damaged.rdb"));
     *bytes.last_mut().unwrap() ^= 1;
     fs::write(&damaged, &bytes).unwrap();
@@ -132,15 +110,8 @@ fn a_killed_import_leaves_the_store_as_it_was() {
         "{{\"key\":\"new\",\"type\":\"list\",\"elements\":[\"{}\"]}}\n",
         "x".repeat(100_000)
     );
-    child
-        .stdin
-        .as_mut()
-        .unwrap()
-        .write_all(line.repeat(100).as_bytes())
-        .unwrap();
-    wait_until("the import's files", || {
-        server.dir.join("import.tmp").exists()
-    });
+    child.stdin.as_mut().unwrap().write_all(line.repeat(100).as_bytes()).unwrap();
+    wait_until("the import's files", || server.dir.join("import.tmp").exists());
     child.kill().unwrap();
     child.wait().unwrap();
 
@@ -168,10 +139,7 @@ fn keys_can_be_chosen_by_pattern_and_database() {
 fn lines_as_editors_save_them_read_like_clean_ones() {
     let clean = "{\"key\":\"q\",\"type\":\"list\",\"elements\":[\"é\"]}\n\
                  {\"key\":\"q\",\"type\":\"list\",\"elements\":[{\"base64\":\"/wA=\"}]}\n";
-    let utf16 = format!("\u{feff}{clean}")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
+    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let saved = [
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
         format!("\n  \n{}", clean.replace('\n', "\n\r\n\t\n").trim_end()).into_bytes(),
@@ -193,49 +161,19 @@ fn a_bad_line_is_named_with_its_cause() {
     import_lines(&server, "", "\n").gives(1, &["it is empty"]);
     for (line, cause) in [
         (r#"{"key":"k","type":"list","elements":["a""#, "truncated"),
-        (
-            r#"{"key":"k","type":"list","elemnts":["a"]}"#,
-            "unknown field `elemnts`",
-        ),
-        (
-            r#"{"key":"k","type":"list","elements":[1]}"#,
-            "expected a string",
-        ),
-        (
-            r#"{"key":"k","type":"list","members":["a"]}"#,
-            r#"a list has no "members""#,
-        ),
-        (
-            r#"{"key":"k","type":"list","fields":[["a","b"]]}"#,
-            "a list cannot hold this",
-        ),
+        (r#"{"key":"k","type":"list","elemnts":["a"]}"#, "unknown field `elemnts`"),
+        (r#"{"key":"k","type":"list","elements":[1]}"#, "expected a string"),
+        (r#"{"key":"k","type":"list","members":["a"]}"#, r#"a list has no "members""#),
+        (r#"{"key":"k","type":"list","fields":[["a","b"]]}"#, "a list cannot hold this"),
         (r#"{"key":"k","elements":["a"]}"#, r#""type" is missing"#),
         (r#"{"key":"k","type":"bitmap"}"#, "unknown variant `bitmap`"),
-        (
-            r#"{"key":{"base64":"?"},"type":"string","value":""}"#,
-            "bad base64",
-        ),
-        (
-            r#"{"db":16,"key":"k","type":"string","value":""}"#,
-            "no database 16",
-        ),
-        (
-            r#"{"key":"first","type":"string","value":"again"}"#,
-            "only one value",
-        ),
+        (r#"{"key":{"base64":"?"},"type":"string","value":""}"#, "bad base64"),
+        (r#"{"db":16,"key":"k","type":"string","value":""}"#, "no database 16"),
+        (r#"{"key":"first","type":"string","value":"again"}"#, "only one value"),
         (r#"{"key":"k","type":"set","members":["a","a"]}"#, "twice"),
-        (
-            r#"{"key":"k","type":"zset","scores":[["a","nan"]]}"#,
-            "not a number",
-        ),
-        (
-            r#"{"key":"k","type":"stream","entries":[{"id":"1-1","fields":[]}]}"#,
-            "no fields",
-        ),
-        (
-            r#"{"key":"k","type":"stream","owned":["1-1"]}"#,
-            "must come first",
-        ),
+        (r#"{"key":"k","type":"zset","scores":[["a","nan"]]}"#, "not a number"),
+        (r#"{"key":"k","type":"stream","entries":[{"id":"1-1","fields":[]}]}"#, "no fields"),
+        (r#"{"key":"k","type":"stream","owned":["1-1"]}"#, "must come first"),
         (r#"{"forebay":"begin","version":1}"#, "truncated"),
         ("{}\r{}", "LF or CRLF"),
         (r#"[{"key":"k"}]"#, "not JSON Lines"),
@@ -254,10 +192,8 @@ fn memory_does_not_follow_the_size_of_a_list() {
     forebay_tests::stdout_of(Command::new("mkfifo").arg(&pipe));
     let mut import = Process::spawn(&mut command("import", &[&server.dir, &pipe], ""));
     let mut input = fs::File::options().write(true).open(&pipe).unwrap();
-    let line = format!(
-        "{{\"key\":\"q\",\"type\":\"list\",\"elements\":[\"{}\"]}}\n",
-        "x".repeat(65_536)
-    );
+    let line =
+        format!("{{\"key\":\"q\",\"type\":\"list\",\"elements\":[\"{}\"]}}\n", "x".repeat(65_536));
     (0..LINES).for_each(|_| input.write_all(line.as_bytes()).unwrap());
     assert!(import.peak_resident_bytes() < (LINES * line.len() / 2) as u64);
     drop(input);

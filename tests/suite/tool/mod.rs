@@ -32,30 +32,21 @@ impl Run {
     fn gives(self, code: i32, phrases: &[&str]) -> Self {
         assert_eq!(self.code, Some(code), "{:.2000}", self.text);
         for phrase in phrases {
-            assert!(
-                self.text.contains(phrase),
-                "no {phrase:?} in:\n{:.4000}",
-                self.text
-            );
+            assert!(self.text.contains(phrase), "no {phrase:?} in:\n{:.4000}", self.text);
         }
         self
     }
 
     fn json_lines(&self) -> Vec<serde_json::Value> {
         let lines = str::from_utf8(&self.stdout).unwrap().lines();
-        lines
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
+        lines.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 }
 
 /// `forebay-tool SUBCOMMAND PATH... FLAGS`
 fn command(subcommand: &str, paths: &[&dyn AsRef<OsStr>], flags: &str) -> Command {
     let mut command = Command::new(binary("forebay-tool"));
-    command
-        .arg(subcommand)
-        .args(paths)
-        .args(flags.split_whitespace());
+    command.arg(subcommand).args(paths).args(flags.split_whitespace());
     command
 }
 
@@ -64,20 +55,13 @@ fn tool(subcommand: &str, paths: &[&dyn AsRef<OsStr>], flags: &str) -> Run {
 }
 
 fn run(mut command: Command, input: &[u8]) -> Run {
-    let piped = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
+    let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = piped.spawn().unwrap();
     // The tool may refuse its input before it has read all of it.
     _ = child.stdin.take().unwrap().write_all(input);
     let output = child.wait_with_output().unwrap();
     let text = String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
-    Run {
-        code: output.status.code(),
-        stdout: output.stdout,
-        text,
-    }
+    Run { code: output.status.code(), stdout: output.stdout, text }
 }
 
 /// A running daemon that has keys of every type, much of them on disk.
@@ -92,11 +76,6 @@ fn filled_server() -> Server {
 fn files(folder: &Path) -> BTreeMap<String, Option<Vec<u8>>> {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
     entries
-        .map(|entry| {
-            (
-                entry.file_name().into_string().unwrap(),
-                fs::read(entry.path()).ok(),
-            )
-        })
+        .map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).ok()))
         .collect()
 }

@@ -97,10 +97,7 @@ fn mutations_are_refused_and_never_panic() {
             let mutant = mutate(&file, &mut rng);
             match check(&mutant) {
                 Ok(()) => assert_eq!(mutant, file),
-                Err(Error {
-                    cause: Cause::Checksum { .. },
-                    ..
-                }) => {}
+                Err(Error { cause: Cause::Checksum { .. }, .. }) => {}
                 Err(_) => refused_by_structure += 1,
             }
         }
@@ -118,26 +115,19 @@ fn whatever_of_a_mutant_loads_can_be_written_and_read_again() {
         let mut mutant = mutate(&file, &mut rng);
         *mutant.last_chunk_mut().unwrap() = [0; 8];
         let rolled_back =
-            engine
-                .lock()
-                .run(&mut Attempt::default(), |txn| -> Result<(), Failure> {
-                    let mut loader = Loader::new(txn, true);
-                    read_file(&mut &mutant[..], None, |event| {
-                        Ok::<_, Failure>(loader.load(event)?)
-                    })?;
-                    let (db, mut names) = (Db::default(), Vec::new());
-                    txn.scan(db, 0, usize::MAX, |name, _| names.push(name.to_vec()))?;
-                    let mut writer = Writer::file(Vec::new(), Target::Redis8_8);
-                    for name in names {
-                        unload(txn, db, &name, |event| {
-                            Ok::<_, Failure>(writer.write(event)?)
-                        })
-                        .unwrap();
-                    }
-                    check(&writer.finish()?).unwrap();
-                    loaded += 1;
-                    Err("the next mutant needs an empty store".into())
-                });
+            engine.lock().run(&mut Attempt::default(), |txn| -> Result<(), Failure> {
+                let mut loader = Loader::new(txn, true);
+                read_file(&mut &mutant[..], None, |event| Ok::<_, Failure>(loader.load(event)?))?;
+                let (db, mut names) = (Db::default(), Vec::new());
+                txn.scan(db, 0, usize::MAX, |name, _| names.push(name.to_vec()))?;
+                let mut writer = Writer::file(Vec::new(), Target::Redis8_8);
+                for name in names {
+                    unload(txn, db, &name, |event| Ok::<_, Failure>(writer.write(event)?)).unwrap();
+                }
+                check(&writer.finish()?).unwrap();
+                loaded += 1;
+                Err("the next mutant needs an empty store".into())
+            });
         assert!(rolled_back.is_err());
     }
     assert!(loaded > 50, "{loaded}");
@@ -174,10 +164,7 @@ fn expiring_fields_are_unsupported_unless_none_is_left() {
             run_all(&mut server.client(), &script);
         }
         let events = events(&file_of(&server)[..]).unwrap();
-        let mut refused: Vec<_> = events
-            .iter()
-            .filter(|event| event.contains(" is "))
-            .collect();
+        let mut refused: Vec<_> = events.iter().filter(|event| event.contains(" is ")).collect();
         refused.sort();
         let expected =
             ["packed", "table"].map(|key| format!("{key} is a hash with expiring fields"));
@@ -190,9 +177,7 @@ fn expiring_fields_are_unsupported_unless_none_is_left() {
 fn what_is_no_plain_key_is_passed_over() {
     let mut server = Server::stopped_peer("redis", "--appendonly no --cluster-enabled yes");
     let bus = Port::reserve();
-    server
-        .flags
-        .extend(["--cluster-port".into(), bus.number().to_string()]);
+    server.flags.extend(["--cluster-port".into(), bus.number().to_string()]);
     server.launch();
     let client = &mut server.client();
     client.check("CLUSTER ADDSLOTSRANGE 0 16383", "OK");
@@ -237,9 +222,6 @@ fn a_payload_is_checked_before_it_is_read() {
         read.unwrap();
         assert_eq!(elements, [b"a", b"7"]);
         payload[3] ^= 1;
-        assert!(matches!(
-            Payload::new(&payload).unwrap_err().cause,
-            Cause::Checksum { .. }
-        ));
+        assert!(matches!(Payload::new(&payload).unwrap_err().cause, Cause::Checksum { .. }));
     }
 }

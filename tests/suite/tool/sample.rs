@@ -15,18 +15,15 @@ const NUMBERS: &str = "0 12 13 127 128 -1 -128 -129 4095 4096 -4096 -4097 32767 
     -32769 8388607 8388608 -8388609 2147483647 2147483648 -2147483649 9223372036854775807 \
     -9223372036854775808 9223372036854775808 007 +1 -0 1.5";
 /// Likewise for the lengths of strings, and for the sizes that a listpack repeats backwards.
-const LENGTHS: [usize; 16] = [
-    0, 1, 63, 64, 125, 126, 253, 254, 4095, 4096, 16377, 16378, 16379, 16383, 16384, 70_000,
-];
+const LENGTHS: [usize; 16] =
+    [0, 1, 63, 64, 125, 126, 253, 254, 4095, 4096, 16377, 16378, 16379, 16383, 16384, 70_000];
 
 /// Starts a peer, on a copy of `file` if there is one.
 pub fn start_peer(name: &str, file: Option<&Path>) -> Server {
     let mut server = Server::stopped_peer(name, "--appendonly no");
     if let Some(file) = file {
         // Without this, Redis loads a malformed listpack and fails only when it is read.
-        server
-            .flags
-            .extend(["--sanitize-dump-payload", "yes"].map(String::from));
+        server.flags.extend(["--sanitize-dump-payload", "yes"].map(String::from));
         fs::copy(file, server.dir.join("dump.rdb")).unwrap();
     }
     server.launch();
@@ -47,10 +44,7 @@ pub fn send(client: &mut Client, command: &str, args: impl IntoIterator<Item = V
 
 /// Runs one command a line, each of which must succeed.
 pub fn run_all(client: &mut Client, script: &str) {
-    script
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-        .for_each(|line| send(client, line, []));
+    script.lines().filter(|line| !line.trim().is_empty()).for_each(|line| send(client, line, []));
 }
 
 /// Keys of every type, small enough to stay in packed encodings.
@@ -114,11 +108,7 @@ pub fn fill(client: &mut Client) {
     send(client, "ZADD big-scores", numbered().flatten());
     for (n, [number, value]) in numbered().enumerate() {
         let command = format!("XADD big-events {}-{}", 1 + n / 3 * 5000, n % 3);
-        send(
-            client,
-            &command,
-            [b"n".to_vec(), number, b"body".to_vec(), value],
-        );
+        send(client, &command, [b"n".to_vec(), number, b"body".to_vec(), value]);
     }
     run_all(
         client,
@@ -153,11 +143,7 @@ impl Contents {
             let mut keys = client.run("KEYS *").items().to_vec();
             keys.sort();
             for key in &keys {
-                contents.add_key(
-                    &mut client,
-                    format!("{db}/{}", key.bytes().escape_ascii()),
-                    key,
-                );
+                contents.add_key(&mut client, format!("{db}/{}", key.bytes().escape_ascii()), key);
             }
             contents.0.insert(format!("{db}"), Reply::Array(keys));
         }
@@ -192,8 +178,7 @@ impl Contents {
             }
         };
         let expires = Reply::Boolean(ask("PTTL", "").integer() > 0);
-        self.0
-            .insert(path, Reply::Array(vec![kind, expires, value]));
+        self.0.insert(path, Reply::Array(vec![kind, expires, value]));
     }
 
     fn add_info(&mut self, path: &str, info: &Reply) {
@@ -205,8 +190,7 @@ impl Contents {
                     for (index, info) in pair[1].items().iter().enumerate() {
                         self.add_info(&format!("{path}/{index}"), info);
                     }
-                    self.0
-                        .insert(path, Reply::Integer(pair[1].items().len() as i64));
+                    self.0.insert(path, Reply::Integer(pair[1].items().len() as i64));
                 }
                 _ => drop(self.0.insert(path, pair[1].clone())),
             }

@@ -9,9 +9,7 @@ use super::*;
 /// Overwrites the start of `text` wherever a file whose name starts so has it.
 fn overwrite(store: &Path, file_prefix: &str, text: &[u8]) {
     let mut places = 0;
-    for (name, bytes) in files(store)
-        .into_iter()
-        .filter(|(name, _)| name.starts_with(file_prefix))
+    for (name, bytes) in files(store).into_iter().filter(|(name, _)| name.starts_with(file_prefix))
     {
         let mut bytes = bytes.unwrap();
         while let Some(at) = bytes.windows(text.len()).position(|window| window == text) {
@@ -27,11 +25,7 @@ fn overwrite(store: &Path, file_prefix: &str, text: &[u8]) {
 fn inspect_shows_keys_segments_and_the_journal() {
     let mut server = Server::start();
     let client = &mut server.client();
-    send(
-        client,
-        "RPUSH jobs",
-        [vec![b'a'; 5000], b"\x1b[0m\xff".to_vec(), b"last".to_vec()],
-    );
+    send(client, "RPUSH jobs", [vec![b'a'; 5000], b"\x1b[0m\xff".to_vec(), b"last".to_vec()]);
     run_all(
         client,
         "PEXPIRE jobs 10000000\nHSET h f v\nZADD z 1.5 m 2 n\nXADD s 1-1 f v\nLPOP nothing",
@@ -43,25 +37,15 @@ fn inspect_shows_keys_segments_and_the_journal() {
 
     inspect("").gives(
         0,
-        &[
-            "format version  1",
-            "4 keys, 1 with a TTL",
-            "hot-0000000001.seg",
-            "2h 46m  \"jobs\"",
-        ],
+        &["format version  1", "4 keys, 1 with a TTL", "hot-0000000001.seg", "2h 46m  \"jobs\""],
     );
     let overview = &inspect("--json --top 1").json_lines()[0];
-    let [largest] = &overview["largest_keys"].as_array().unwrap()[..] else {
-        panic!("{overview}")
-    };
+    let [largest] = &overview["largest_keys"].as_array().unwrap()[..] else { panic!("{overview}") };
     let sizes =
         ["key", "length", "inline_bytes", "offloaded_bytes"].map(|field| largest[field].clone());
     assert_eq!(sizes, [json!("jobs"), json!(3), json!(9), json!(5000)]);
 
-    assert_eq!(
-        inspect("--key jobs --range -2 -1").text,
-        "1 \"\\x1b[0m\\xff\"\n2 \"last\"\n"
-    );
+    assert_eq!(inspect("--key jobs --range -2 -1").text, "1 \"\\x1b[0m\\xff\"\n2 \"last\"\n");
     assert_eq!(inspect("--key h").text, "0 \"f\" \"v\"\n");
     assert_eq!(inspect("--key s").text, "0 1-1 \"f\" \"v\"\n");
     assert_eq!(
@@ -69,13 +53,8 @@ fn inspect_shows_keys_segments_and_the_journal() {
         [json!({"index": 0, "member": "m", "score": 1.5})]
     );
     inspect("--key missing").gives(1, &["no key \"missing\""]);
-    inspect("--journal").gives(
-        0,
-        &[
-            "key \"jobs\" in database 0: insert at 2 \"last\"",
-            "create zset",
-        ],
-    );
+    inspect("--journal")
+        .gives(0, &["key \"jobs\" in database 0: insert at 2 \"last\"", "create zset"]);
     inspect("--segment hot-0000000001.seg --width 3")
         .gives(0, &["value, 5000 bytes, slot 0: \"aaa\"..."]);
     inspect("--segment MANIFEST").gives(1, &["no segment named"]);
@@ -104,20 +83,12 @@ fn compaction_keeps_every_type() {
     let mut server = filled_server();
     let expected = Contents::of(&server);
     server.kill();
-    let size = |store: &Path| {
-        files(store)
-            .into_values()
-            .flatten()
-            .map(|bytes| bytes.len())
-            .sum::<usize>()
-    };
+    let size =
+        |store: &Path| files(store).into_values().flatten().map(|bytes| bytes.len()).sum::<usize>();
     let before = size(&server.dir);
     let run = tool("compact", &[&server.dir], "--level 9");
     let after = size(&server.dir);
-    run.gives(
-        0,
-        &[&format!("({before} bytes)"), &format!("({after} bytes)")],
-    );
+    run.gives(0, &[&format!("({before} bytes)"), &format!("({after} bytes)")]);
     assert!(after < before);
     tool("verify", &[&server.dir], "").gives(0, &["ok"]);
     tool("repair", &[&server.dir], "").gives(0, &["nothing was changed"]);
@@ -139,10 +110,7 @@ fn repair_names_the_lost_element_and_keeps_the_original() {
     let loss = "1 of the elements of key \"jobs\" in database 0, at index 1";
     tool("verify", &[&server.dir], "").gives(3, &["hot-0000000001.seg at offset", loss]);
     let fault = &tool("verify", &[&server.dir], "--json").json_lines()[0];
-    assert_eq!(
-        [&fault["key"], &fault["first"]],
-        [&json!("jobs"), &json!(1)]
-    );
+    assert_eq!([&fault["key"], &fault["first"]], [&json!("jobs"), &json!(1)]);
     tool("export", &[&server.dir, &"-"], "--format jsonl")
         .gives(3, &["key \"jobs\"", "forebay-tool repair"]);
     tool("compact", &[&server.dir], "").gives(3, &["forebay-tool repair"]);
@@ -170,11 +138,7 @@ fn spilled_store(fill: impl Fn(usize) -> String, then: &str) -> Server {
 #[test]
 fn a_sorted_set_is_restored_from_its_index() {
     let mut server = spilled_store(|n| format!("ZADD z {n} member-{n:03}"), "");
-    let ordered_entry = [
-        &(150f64.to_bits() | 1 << 63).to_be_bytes()[..],
-        b"member-150",
-    ]
-    .concat();
+    let ordered_entry = [&(150f64.to_bits() | 1 << 63).to_be_bytes()[..], b"member-150"].concat();
     overwrite(&server.dir, "cold", &ordered_entry);
     tool("repair", &[&server.dir], "").gives(0, &["restored from an index", "no data was lost"]);
     tool("verify", &[&server.dir], "").gives(0, &["ok"]);
@@ -192,11 +156,7 @@ fn a_group_that_lost_consumers_can_still_be_worked() {
     };
     let mut server = spilled_store(
         |n| {
-            if n == 0 {
-                "XGROUP CREATE s g 0 MKSTREAM".into()
-            } else {
-                fill(n)
-            }
+            if n == 0 { "XGROUP CREATE s g 0 MKSTREAM".into() } else { fill(n) }
         },
         "",
     );
@@ -207,32 +167,23 @@ fn a_group_that_lost_consumers_can_still_be_worked() {
     let client = &mut server.client();
     let claimed = client.run("XAUTOCLAIM s g rescuer 0 0 COUNT 1000 JUSTID");
     assert_eq!(claimed.items()[1].items().len(), 299);
-    client.check(
-        "XPENDING s g",
-        r#"[299, "2-1", "300-1", [["rescuer", "299"]]]"#,
-    );
+    client.check("XPENDING s g", r#"[299, "2-1", "300-1", [["rescuer", "299"]]]"#);
 }
 
 #[test]
 fn leases_that_survive_a_repair_still_run_out() {
-    let mut server = spilled_store(
-        |n| format!("RPUSH q job-{n:03}"),
-        "QCLAIM 1 q LEFT LEASE 1000 COUNT 300",
-    );
+    let mut server =
+        spilled_store(|n| format!("RPUSH q job-{n:03}"), "QCLAIM 1 q LEFT LEASE 1000 COUNT 300");
     overwrite(&server.dir, "cold", b"job-150");
-    let faults = tool("repair", &[&server.dir], "--json")
-        .gives(0, &[])
-        .json_lines();
+    let faults = tool("repair", &[&server.dir], "--json").gives(0, &[]).json_lines();
     let lost = faults.iter().filter(|fault| fault["effect"] == "entries");
     let lost: u64 = lost
         .map(|fault| fault["last"].as_u64().unwrap() - fault["first"].as_u64().unwrap() + 1)
         .sum();
     assert!((1..40).contains(&lost));
     server.launch();
-    server.converse(&format!(
-        "! until LLEN q => {}\nQINFO q => [.. \"leased\", 0, ..]",
-        300 - lost
-    ));
+    server
+        .converse(&format!("! until LLEN q => {}\nQINFO q => [.. \"leased\", 0, ..]", 300 - lost));
 }
 
 #[test]
@@ -242,16 +193,8 @@ fn what_root_writes_belongs_to_the_owner_of_the_store() {
     // Only root can give a folder away. For anyone else it stays theirs.
     _ = chown(&folder, Some(65534), Some(65534));
     let line = br#"{"key":"k","type":"string","value":"v"}"#;
-    run(
-        command("import", &[&folder.path(), &"-"], "--format jsonl"),
-        line,
-    )
-    .gives(0, &[]);
+    run(command("import", &[&folder.path(), &"-"], "--format jsonl"), line).gives(0, &[]);
     tool("compact", &[&folder.path()], "").gives(0, &[]);
     let owner = |name: &str| folder.path().join(name).metadata().unwrap().uid();
-    assert!(
-        files(folder.path())
-            .keys()
-            .all(|name| owner(name) == owner("."))
-    );
+    assert!(files(folder.path()).keys().all(|name| owner(name) == owner(".")));
 }

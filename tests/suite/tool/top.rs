@@ -23,24 +23,13 @@ fn one_table_shows_lists_streams_and_waiters() {
     client.wait_for_blocked(1);
 
     tool("top", &[&server.url()], "").gives(1, &["cannot sample 127.0.0.1"]);
-    let table = tool(
-        "top",
-        &[&server.url()],
-        "--password secret --queue empty --interval 10ms",
-    );
-    let table = table
-        .gives(0, &["1 blocked", "of 64.0 MiB", "spilled chunks 0 B"])
-        .text;
-    let rows: Vec<Vec<_>> = table
-        .lines()
-        .skip(5)
-        .map(|row| row.split_whitespace().collect())
-        .collect();
+    let table = tool("top", &[&server.url()], "--password secret --queue empty --interval 10ms");
+    let table = table.gives(0, &["1 blocked", "of 64.0 MiB", "spilled chunks 0 B"]).text;
+    let rows: Vec<Vec<_>> =
+        table.lines().skip(5).map(|row| row.split_whitespace().collect()).collect();
     // The age is left out, and is the fifth cell.
-    let rows: Vec<_> = rows
-        .iter()
-        .map(|row| [&row[..4], &row[row.len() - 6..]].concat().join(" "))
-        .collect();
+    let rows: Vec<_> =
+        rows.iter().map(|row| [&row[..4], &row[row.len() - 6..]].concat().join(" ")).collect();
     let expected = [
         "jobs 3 0 0 0 1 0 0 3 B",
         "events 2 0 - - - 0 - - -",

@@ -31,11 +31,7 @@ pub(super) fn show(
 ) -> Result<()> {
     let (engine, db) = (offline::open_read_only(dir)?, select::database(db)?);
     let resolve = |index: i64, len: u64| {
-        if index < 0 {
-            index.saturating_add_unsigned(len)
-        } else {
-            index
-        }
+        if index < 0 { index.saturating_add_unsigned(len) } else { index }
     };
     let shown = engine.lock().run(&mut Attempt::default(), |txn| {
         // Only a list can be entered in the middle.
@@ -59,21 +55,10 @@ pub(super) fn show(
             ensure!(index <= *wanted.end(), Enough);
             Ok(())
         })?;
-        ensure!(
-            exists,
-            "database {} has no key \"{}\"",
-            db.index(),
-            show::escaped(name)
-        );
+        ensure!(exists, "database {} has no key \"{}\"", db.index(), show::escaped(name));
         Ok(())
     });
-    shown.or_else(|error: anyhow::Error| {
-        if error.is::<Enough>() {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
+    shown.or_else(|error: anyhow::Error| if error.is::<Enough>() { Ok(()) } else { Err(error) })
 }
 
 fn show_item(output: &mut Output, index: i64, item: Event<'_>) -> Result<()> {
@@ -88,10 +73,8 @@ fn show_item(output: &mut Output, index: i64, item: Event<'_>) -> Result<()> {
             format!("{} {score:?}", output.quoted(member)),
         ),
         Event::Stream(StreamPiece::Entry(id, fields)) => {
-            let (data, texts): (Vec<_>, Vec<_>) = fields
-                .slices()
-                .map(|part| (Data::of(part), output.quoted(part)))
-                .unzip();
+            let (data, texts): (Vec<_>, Vec<_>) =
+                fields.slices().map(|part| (Data::of(part), output.quoted(part))).unzip();
             (
                 json!({"id": id.to_string(), "fields": data.as_chunks::<2>().0}),
                 format!("{id} {}", texts.join(" ")),
@@ -100,9 +83,5 @@ fn show_item(output: &mut Output, index: i64, item: Event<'_>) -> Result<()> {
         _ => return Ok(()),
     };
     object["index"] = index.into();
-    Ok(if output.is_json {
-        output.json(&object)
-    } else {
-        writeln!(output.sink, "{index} {text}")
-    }?)
+    Ok(if output.is_json { output.json(&object) } else { writeln!(output.sink, "{index} {text}") }?)
 }

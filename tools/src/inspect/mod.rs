@@ -24,12 +24,7 @@ pub struct Inspect {
     #[arg(long)]
     json: bool,
     /// How many of the largest keys to show
-    #[arg(
-        long,
-        value_name = "COUNT",
-        default_value_t = 20,
-        conflicts_with = "view"
-    )]
+    #[arg(long, value_name = "COUNT", default_value_t = 20, conflicts_with = "view")]
     top: usize,
     #[command(flatten)]
     selection: Selection,
@@ -60,16 +55,10 @@ struct Output {
 impl Inspect {
     pub fn run(self) -> Result<()> {
         let sink = BufWriter::new(io::stdout().lock());
-        let mut output = Output {
-            sink,
-            is_json: self.json,
-            width: self.width,
-        };
+        let mut output = Output { sink, is_json: self.json, width: self.width };
         let shown = if let Some(segment) = &self.segment {
             let name = segment.file_name().unwrap_or_default().to_string_lossy();
-            offline::segment_records(&self.dir, &name, |record| {
-                records::show(&mut output, record)
-            })
+            offline::segment_records(&self.dir, &name, |record| records::show(&mut output, record))
         } else if let Some(name) = &self.key {
             let range = self.range.as_slice().try_into().unwrap_or([0, 99]);
             key::show(
@@ -96,9 +85,7 @@ impl Output {
 
     /// Bytes in quotes, escaped and cut to the width.
     fn quoted(&self, bytes: &[u8]) -> String {
-        match bytes
-            .get(..self.width)
-            .filter(|start| !start.is_empty() && start.len() < bytes.len())
+        match bytes.get(..self.width).filter(|start| !start.is_empty() && start.len() < bytes.len())
         {
             Some(start) => format!("\"{}\"... ({} bytes)", show::escaped(start), bytes.len()),
             None => format!("\"{}\"", show::escaped(bytes)),

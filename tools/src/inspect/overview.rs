@@ -27,9 +27,8 @@ pub(super) fn show(
     selection.databases()?;
     let is_wanted = |key: &KeyName| selection.has(key.db.index() as u64, &key.name);
     let mut faults = Vec::new();
-    let mut overview = offline::inspect(dir, top, is_wanted, &Bar::new(), |finding| {
-        faults.push(finding)
-    })?;
+    let mut overview =
+        offline::inspect(dir, top, is_wanted, &Bar::new(), |finding| faults.push(finding))?;
     if output.is_json {
         output.json(&to_json(&overview, &faults))?;
     } else {
@@ -45,58 +44,34 @@ pub(super) fn show(
 }
 
 fn databases(overview: &Overview) -> impl Iterator<Item = (usize, (u64, u64))> {
-    overview
-        .keyspace
-        .into_iter()
-        .enumerate()
-        .filter(|(_, (keys, _))| *keys > 0)
+    overview.keyspace.into_iter().enumerate().filter(|(_, (keys, _))| *keys > 0)
 }
 
 fn write_summary(sink: &mut impl Write, overview: &Overview) -> io::Result<()> {
     writeln!(sink, "format version  {FORMAT_VERSION}")?;
     match &overview.checkpoint {
         Some(file) => {
-            let (bytes, time) = (
-                size(overview.checkpoint_bytes),
-                show::time(overview.checkpoint_ms),
-            );
+            let (bytes, time) =
+                (size(overview.checkpoint_bytes), show::time(overview.checkpoint_ms));
             writeln!(sink, "checkpoint      {file}, {bytes}, taken {time}")?;
         }
         None => writeln!(sink, "checkpoint      none yet")?,
     }
-    let ((file, offset), commits) = (
-        &overview.journal_start,
-        show::count(overview.commits, "commit"),
-    );
-    writeln!(
-        sink,
-        "journal         {commits} from {file} at offset {offset}"
-    )?;
+    let ((file, offset), commits) =
+        (&overview.journal_start, show::count(overview.commits, "commit"));
+    writeln!(sink, "journal         {commits} from {file} at offset {offset}")?;
     let (all, reclaimable) = (size(overview.file_bytes), size(overview.reclaimable_bytes));
-    writeln!(
-        sink,
-        "files           {all}, of which compact would free about {reclaimable}"
-    )?;
+    writeln!(sink, "files           {all}, of which compact would free about {reclaimable}")?;
     databases(overview).try_for_each(|(db, (keys, expiring))| {
-        writeln!(
-            sink,
-            "database {db:<6} {}, {expiring} with a TTL",
-            show::count(keys, "key")
-        )
+        writeln!(sink, "database {db:<6} {}, {expiring} with a TTL", show::count(keys, "key"))
     })
 }
 
 fn write_segments(sink: &mut impl Write, overview: &mut Overview) -> io::Result<()> {
     let mut row = |name: &str, [file, live, dead, records]: [String; 4]| {
-        writeln!(
-            sink,
-            "{name:<22}{file:>11}{live:>11}{dead:>11}{records:>14}"
-        )
+        writeln!(sink, "{name:<22}{file:>11}{live:>11}{dead:>11}{records:>14}")
     };
-    row(
-        "\nSEGMENT               ",
-        ["FILE", "LIVE", "DEAD", "LIVE RECORDS"].map(String::from),
-    )?;
+    row("\nSEGMENT               ", ["FILE", "LIVE", "DEAD", "LIVE RECORDS"].map(String::from))?;
     let segments = &mut overview.segments;
     if segments.len() > SEGMENTS_SHOWN_MAX {
         segments.sort_by_key(|used| std::cmp::Reverse(used.dead_bytes));
@@ -106,36 +81,15 @@ fn write_segments(sink: &mut impl Write, overview: &mut Overview) -> io::Result<
     let rest = (!others.is_empty()).then(|| (format!("{} more", others.len()), others));
     rows.chain(rest).try_for_each(|(name, group)| {
         let [file, dead, records] = group.iter().fold([0; 3], |[file, dead, records], used| {
-            [
-                file + used.file_bytes,
-                dead + used.dead_bytes,
-                records + used.live_records,
-            ]
+            [file + used.file_bytes, dead + used.dead_bytes, records + used.live_records]
         });
-        row(
-            &name,
-            [
-                size(file),
-                size(file - dead),
-                size(dead),
-                records.to_string(),
-            ],
-        )
+        row(&name, [size(file), size(file - dead), size(dead), records.to_string()])
     })
 }
 
 fn write_keys(output: &mut Output, keys: &[KeySize]) -> io::Result<()> {
-    let titles = [
-        "DB",
-        "TYPE",
-        "LENGTH",
-        "BYTES",
-        "INLINE",
-        "OFFLOADED",
-        "TTL",
-        "KEY",
-    ]
-    .map(String::from);
+    let titles =
+        ["DB", "TYPE", "LENGTH", "BYTES", "INLINE", "OFFLOADED", "TTL", "KEY"].map(String::from);
     let rows = keys.iter().map(|size_of| {
         [
             size_of.key.db.index().to_string(),
@@ -150,13 +104,12 @@ fn write_keys(output: &mut Output, keys: &[KeySize]) -> io::Result<()> {
     });
     let rows: Vec<_> = [titles].into_iter().chain(rows).collect();
     writeln!(output.sink)?;
-    rows.into_iter()
-        .try_for_each(|[db, kind, len, bytes, inline, offloaded, ttl, name]| {
-            writeln!(
-                output.sink,
-                "{db:>2} {kind:<6}{len:>11}{bytes:>11}{inline:>11}{offloaded:>11} {ttl:>11}  {name}"
-            )
-        })
+    rows.into_iter().try_for_each(|[db, kind, len, bytes, inline, offloaded, ttl, name]| {
+        writeln!(
+            output.sink,
+            "{db:>2} {kind:<6}{len:>11}{bytes:>11}{inline:>11}{offloaded:>11} {ttl:>11}  {name}"
+        )
+    })
 }
 
 fn to_json(overview: &Overview, faults: &[Finding]) -> Value {

@@ -11,18 +11,8 @@ use crate::jsonl::Data;
 use crate::report::key_text;
 
 pub(super) fn show(output: &mut Output, record: RecordView) -> Result<()> {
-    let RecordView {
-        at,
-        skipped_bytes,
-        kind,
-        stored_bytes,
-        data,
-        changes,
-    } = record;
-    let (file, offset) = (
-        at.path.file_name().unwrap_or_default().to_string_lossy(),
-        at.offset,
-    );
+    let RecordView { at, skipped_bytes, kind, stored_bytes, data, changes } = record;
+    let (file, offset) = (at.path.file_name().unwrap_or_default().to_string_lossy(), at.offset);
     if output.is_json {
         let changes = changes.iter().map(|change| {
             let key = change.key.as_ref();
@@ -51,14 +41,9 @@ pub(super) fn show(output: &mut Output, record: RecordView) -> Result<()> {
         data.unwrap_or_default()
     )?;
     for change in changes {
-        let key = change
-            .key
-            .map(|key| key_text(&key) + ": ")
-            .unwrap_or_default();
-        let bytes = change
-            .bytes
-            .map(|bytes| format!(" {}", output.quoted(bytes)))
-            .unwrap_or_default();
+        let key = change.key.map(|key| key_text(&key) + ": ").unwrap_or_default();
+        let bytes =
+            change.bytes.map(|bytes| format!(" {}", output.quoted(bytes))).unwrap_or_default();
         writeln!(output.sink, "  {key}{}{bytes}", change.action)?;
     }
     Ok(())

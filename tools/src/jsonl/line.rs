@@ -8,12 +8,7 @@ use super::scalar::{Data, Id, ReceiptText, Score};
 /// Every line names its key, so that `jq` and `grep` can pick keys out. Its parts apply in the
 /// order of the fields here.
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(
-    default,
-    deny_unknown_fields,
-    bound(deserialize = "'de: 'a"),
-    expecting = "an object"
-)]
+#[serde(default, deny_unknown_fields, bound(deserialize = "'de: 'a"), expecting = "an object")]
 pub struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forebay: Option<Mark>,

@@ -17,17 +17,9 @@ const LINE_BYTES_MAX: u64 = 2 << 30;
 
 /// Reads all of `source`, and stops at the first error of the input or of `sink`.
 pub fn read(source: impl Read, sink: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
-    let text = DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(source);
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
     let mut input = BufReader::with_capacity(256 << 10, text);
-    let mut reader = Reader {
-        sink,
-        current: None,
-        awaits_end: false,
-        is_empty: true,
-    };
+    let mut reader = Reader { sink, current: None, awaits_end: false, is_empty: true };
     let (mut text, mut number) = (Vec::new(), 0_u64);
     loop {
         number += 1;
@@ -43,9 +35,7 @@ pub fn read(source: impl Read, sink: impl FnMut(Event<'_>) -> Result<()>) -> Res
         r#"the export is truncated: it stops after line {} without {{"forebay":"end"}}"#,
         number - 1
     );
-    reader
-        .end_key()
-        .with_context(|| format!("line {}", number - 1))
+    reader.end_key().with_context(|| format!("line {}", number - 1))
 }
 
 struct Reader<S> {
@@ -72,21 +62,14 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
     fn next_line(&mut self, input: &mut impl BufRead, text: &mut Vec<u8>) -> Result<bool> {
         // A foreign file may have no line ends, so it is refused before a line of it is read.
         let ahead = input.fill_buf()?;
-        let mut start = ahead
-            .split(|&byte| byte == b'\n')
-            .next()
-            .unwrap_or_default()
-            .trim_ascii();
+        let mut start = ahead.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
         if start.first().is_some_and(|&first| first != b'{') {
             let shown = start.split_off(..12).unwrap_or(start).escape_ascii();
             bail!("not JSON Lines: each line must be one object, but this starts with \"{shown}\"");
         }
         text.clear();
         let len = input.take(LINE_BYTES_MAX).read_until(b'\n', text)?;
-        ensure!(
-            (len as u64) < LINE_BYTES_MAX,
-            "the line is past the limit of 2 GiB"
-        );
+        ensure!((len as u64) < LINE_BYTES_MAX, "the line is past the limit of 2 GiB");
         if !text.trim_ascii().is_empty() {
             self.line(serde_json::from_slice(text.trim_ascii_end()).map_err(describe)?)?;
         }
@@ -97,19 +80,10 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
         self.is_empty = false;
         if let Some(mark) = line.forebay {
             let version = line.version.unwrap_or(VERSION);
-            ensure!(
-                version == VERSION,
-                "version {version} of the format is not supported"
-            );
-            ensure!(
-                line.key.is_none(),
-                "a line cannot have both \"forebay\" and \"key\""
-            );
+            ensure!(version == VERSION, "version {version} of the format is not supported");
+            ensure!(line.key.is_none(), "a line cannot have both \"forebay\" and \"key\"");
             let begins = mark == Mark::Begin;
-            ensure!(
-                !(begins && self.awaits_end),
-                "the export before this one is truncated"
-            );
+            ensure!(!(begins && self.awaits_end), "the export before this one is truncated");
             self.awaits_end = begins;
             return self.end_key();
         }
@@ -128,13 +102,7 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
     }
 
     fn begin_or_continue(&mut self, key: Key<'_>) -> Result<()> {
-        let Key {
-            db,
-            name,
-            kind,
-            deadline_ms,
-            ..
-        } = key;
+        let Key { db, name, kind, deadline_ms, .. } = key;
         // A queue stands beside the list of its name.
         let is_queue = |kind| kind == Kind::Queue;
         if let Some(head) = self.current.as_ref().filter(|head| {
@@ -160,35 +128,23 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
     }
 
     fn end_key(&mut self) -> Result<()> {
-        self.current
-            .take()
-            .map_or(Ok(()), |_| (self.sink)(Event::End))
+        self.current.take().map_or(Ok(()), |_| (self.sink)(Event::End))
     }
 
     fn contents(&mut self, line: &Line<'_>, kind: Kind) -> Result<()> {
         let sink = &mut self.sink;
-        ensure!(
-            kind != Kind::String || line.value.is_some(),
-            "\"value\" is missing"
-        );
+        ensure!(kind != Kind::String || line.value.is_some(), "\"value\" is missing");
         for (name, owner, elements) in [
             ("value", Kind::String, line.value.as_slice()),
             ("elements", Kind::List, &line.elements),
             ("members", Kind::Set, &line.members),
         ] {
-            ensure!(
-                elements.is_empty() || kind == owner,
-                "a {} has no \"{name}\"",
-                kind.name()
-            );
+            ensure!(elements.is_empty() || kind == owner, "a {} has no \"{name}\"", kind.name());
             elements.iter().try_for_each(|Data(element)| {
-                sink(
-                    line.attempts
-                        .map_or(Event::Element(element), |attempts| Event::Retried {
-                            element,
-                            attempts,
-                        }),
-                )
+                sink(line.attempts.map_or(Event::Element(element), |attempts| Event::Retried {
+                    element,
+                    attempts,
+                }))
             })?;
         }
         for (field, value) in &line.fields {
@@ -198,12 +154,8 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
             sink(Event::Scored(&member.0, score.0))?;
         }
         for entry in &line.entries {
-            let fields = Fields::new(
-                entry
-                    .fields
-                    .iter()
-                    .flat_map(|(name, value)| [&*name.0, &*value.0]),
-            );
+            let fields =
+                Fields::new(entry.fields.iter().flat_map(|(name, value)| [&*name.0, &*value.0]));
             sink(Event::Stream(StreamPiece::Entry(entry.id.0, &fields)))?;
         }
         Ok(())
@@ -216,29 +168,12 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
                 bytes_max: policy.maxbytes,
                 attempts_max: policy.attempts,
                 backoff_ms: policy.backoff,
-                dead_letter: policy
-                    .deadletter
-                    .as_ref()
-                    .map(|name| name.0.to_vec().into()),
+                dead_letter: policy.deadletter.as_ref().map(|name| name.0.to_vec().into()),
             }))?;
         }
         line.jobs.iter().try_for_each(
-            |&line::Job {
-                 state,
-                 receipt,
-                 due_ms,
-                 end,
-                 pushed_ms,
-                 attempts,
-                 ref element,
-             }| {
-                let job = HeldJob {
-                    receipt: receipt.0,
-                    due_ms,
-                    end,
-                    pushed_ms,
-                    attempts,
-                };
+            |&line::Job { state, receipt, due_ms, end, pushed_ms, attempts, ref element }| {
+                let job = HeldJob { receipt: receipt.0, due_ms, end, pushed_ms, attempts };
                 (self.sink)(Event::Held(state, job, &element.0))
             },
         )
@@ -256,87 +191,34 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
             entries_added,
         }) = line.stream
         {
-            emit(Header {
-                last_id,
-                max_deleted_id,
-                entries_added,
-                groups: 0,
-            })?;
+            emit(Header { last_id, max_deleted_id, entries_added, groups: 0 })?;
         }
-        if let Some(line::Group {
-            name: Data(ref name),
-            last_id: Id(last_id),
-            entries_read,
-        }) = line.group
+        if let Some(line::Group { name: Data(ref name), last_id: Id(last_id), entries_read }) =
+            line.group
         {
-            emit(Group {
-                name,
-                last_id,
-                entries_read,
-                pending: 0,
-                consumers: 0,
-                released: 0,
-            })?;
+            emit(Group { name, last_id, entries_read, pending: 0, consumers: 0, released: 0 })?;
             (head.group, head.consumer) = (Some(name.to_vec()), None);
         }
         let group = || head.group.as_deref().context("a \"group\" must come first");
-        for &line::Pending {
-            id: Id(id),
-            delivered_ms,
-            deliveries,
-        } in &line.pending
-        {
-            emit(Pending {
-                group: group()?,
-                id,
-                delivered_ms,
-                deliveries,
-            })?;
+        for &line::Pending { id: Id(id), delivered_ms, deliveries } in &line.pending {
+            emit(Pending { group: group()?, id, delivered_ms, deliveries })?;
         }
-        if let Some(line::Consumer {
-            name: Data(ref name),
-            seen_ms,
-            active_ms,
-        }) = line.consumer
-        {
-            emit(Consumer {
-                group: group()?,
-                name,
-                seen_ms,
-                active_ms,
-                owned: 0,
-            })?;
+        if let Some(line::Consumer { name: Data(ref name), seen_ms, active_ms }) = line.consumer {
+            emit(Consumer { group: group()?, name, seen_ms, active_ms, owned: 0 })?;
             head.consumer = Some(name.to_vec());
         }
         for &Id(id) in &line.owned {
-            let consumer = head
-                .consumer
-                .as_deref()
-                .context("a \"consumer\" must come first")?;
-            emit(Owned {
-                group: group()?,
-                consumer,
-                id,
-            })?;
+            let consumer = head.consumer.as_deref().context("a \"consumer\" must come first")?;
+            emit(Owned { group: group()?, consumer, id })?;
         }
         for &Id(id) in &line.released {
-            emit(Released {
-                group: group()?,
-                id,
-            })?;
+            emit(Released { group: group()?, id })?;
         }
-        if let Some(line::Idempotence {
-            duration_s,
-            adds_max,
-            added,
-            duplicates,
-        }) = line.idempotence
+        if let Some(line::Idempotence { duration_s, adds_max, added, duplicates }) =
+            line.idempotence
         {
             let info = IdempotenceInfo {
-                window: IdempotenceWindow {
-                    duration_s,
-                    adds_max,
-                },
+                window: IdempotenceWindow { duration_s, adds_max },
                 added,
                 duplicates,
             };
@@ -346,10 +228,7 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
             head.producer = Some(name.to_vec());
         }
         for &(Data(ref name), Id(id)) in &line.produced {
-            let producer = head
-                .producer
-                .as_deref()
-                .context("a \"producer\" must come first")?;
+            let producer = head.producer.as_deref().context("a \"producer\" must come first")?;
             emit(Produced { producer, name, id })?;
         }
         Ok(())
@@ -362,15 +241,9 @@ fn describe(error: serde_json::Error) -> anyhow::Error {
         return anyhow!("the object does not end: the file is truncated, or not one object a line");
     }
     let message = error.to_string();
-    let cause = message
-        .rsplit_once(" at line ")
-        .map_or(&*message, |(cause, _)| cause);
+    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
     if cause == "trailing characters" {
         return anyhow!("more follows the object; each line must be one, and end in LF or CRLF");
     }
-    anyhow!(
-        "column {}: {}",
-        error.column(),
-        crate::show::printable(cause)
-    )
+    anyhow!("column {}: {}", error.column(), crate::show::printable(cause))
 }

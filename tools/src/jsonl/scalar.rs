@@ -29,18 +29,12 @@ impl Serialize for Data<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         // JSON would spend six bytes on each of these.
         let is_binary = |byte: u8| byte < b' ' && !byte.is_ascii_whitespace();
-        let has_binary = self
-            .0
-            .iter()
-            .fold(false, |any, &byte| any | is_binary(byte));
+        let has_binary = self.0.iter().fold(false, |any, &byte| any | is_binary(byte));
         if !has_binary && let Ok(text) = str::from_utf8(&self.0) {
             return serializer.serialize_str(text);
         }
         let mut map = serializer.serialize_map(Some(1))?;
-        map.serialize_entry(
-            "base64",
-            &format_args!("{}", Base64Display::new(&self.0, &STANDARD)),
-        )?;
+        map.serialize_entry("base64", &format_args!("{}", Base64Display::new(&self.0, &STANDARD)))?;
         map.end()
     }
 }
@@ -101,10 +95,7 @@ impl<'de> Deserialize<'de> for Score {
         let value = serde_json::Value::deserialize(deserializer)?;
         let score = value.as_f64().or_else(|| value.as_str()?.parse().ok());
         let refusal = || de::Error::custom(format_args!("the score {value} is not a number"));
-        score
-            .filter(|score| !score.is_nan())
-            .map(Score)
-            .ok_or_else(refusal)
+        score.filter(|score| !score.is_nan()).map(Score).ok_or_else(refusal)
     }
 }
 
@@ -121,14 +112,11 @@ impl Serialize for Id {
 impl<'de> Deserialize<'de> for Id {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        let halves = text
-            .split_once('-')
-            .and_then(|(ms, seq)| ms.parse().ok().zip(seq.parse().ok()));
+        let halves =
+            text.split_once('-').and_then(|(ms, seq)| ms.parse().ok().zip(seq.parse().ok()));
         let refusal =
             || de::Error::custom("a stream's ID is two whole numbers, as in 1700000000000-0");
-        halves
-            .map(|(ms, seq)| Id(StreamId { ms, seq }))
-            .ok_or_else(refusal)
+        halves.map(|(ms, seq)| Id(StreamId { ms, seq })).ok_or_else(refusal)
     }
 }
 
@@ -145,8 +133,6 @@ impl Serialize for ReceiptText {
 impl<'de> Deserialize<'de> for ReceiptText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let receipt = Receipt::parse(String::deserialize(deserializer)?.as_bytes());
-        receipt
-            .map(Self)
-            .ok_or_else(|| de::Error::custom("a receipt is 32 hexadecimal digits"))
+        receipt.map(Self).ok_or_else(|| de::Error::custom("a receipt is 32 hexadecimal digits"))
     }
 }

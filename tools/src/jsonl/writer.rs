@@ -23,17 +23,9 @@ pub struct Writer<W> {
 
 impl<W: Write> Writer<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
-        let line = Line {
-            forebay: Some(Mark::Begin),
-            version: Some(VERSION),
-            ..Line::default()
-        };
+        let line = Line { forebay: Some(Mark::Begin), version: Some(VERSION), ..Line::default() };
         write_line(&mut output, &line)?;
-        Ok(Self {
-            output,
-            line: Line::default(),
-            line_bytes: 0,
-        })
+        Ok(Self { output, line: Line::default(), line_bytes: 0 })
     }
 
     pub fn write(&mut self, event: Event<'_>) -> io::Result<()> {
@@ -93,27 +85,9 @@ impl<W: Write> Writer<W> {
                     deadletter: policy.dead_letter.as_deref().map(data),
                 });
             }
-            Event::Held(
-                state,
-                HeldJob {
-                    receipt,
-                    due_ms,
-                    end,
-                    pushed_ms,
-                    attempts,
-                },
-                element,
-            ) => {
+            Event::Held(state, HeldJob { receipt, due_ms, end, pushed_ms, attempts }, element) => {
                 let (receipt, element) = (ReceiptText(receipt), data(element));
-                line.jobs.push(Job {
-                    state,
-                    receipt,
-                    due_ms,
-                    end,
-                    pushed_ms,
-                    attempts,
-                    element,
-                });
+                line.jobs.push(Job { state, receipt, due_ms, end, pushed_ms, attempts, element });
             }
         }
         self.line_bytes += ITEM_BYTES;
@@ -121,33 +95,15 @@ impl<W: Write> Writer<W> {
 
     fn end_line(&mut self) -> io::Result<()> {
         write_line(&mut self.output, &self.line)?;
-        let Line {
-            db,
-            key,
-            kind,
-            expires_at_ms,
-            ..
-        } = mem::take(&mut self.line);
-        self.line = Line {
-            db,
-            key,
-            kind,
-            expires_at_ms,
-            ..Line::default()
-        };
+        let Line { db, key, kind, expires_at_ms, .. } = mem::take(&mut self.line);
+        self.line = Line { db, key, kind, expires_at_ms, ..Line::default() };
         self.line_bytes = 0;
         Ok(())
     }
 
     /// Writes the last line, and returns the output without flushing it.
     pub fn finish(mut self) -> io::Result<W> {
-        write_line(
-            &mut self.output,
-            &Line {
-                forebay: Some(Mark::End),
-                ..Line::default()
-            },
-        )?;
+        write_line(&mut self.output, &Line { forebay: Some(Mark::End), ..Line::default() })?;
         Ok(self.output)
     }
 }
@@ -163,53 +119,21 @@ fn add_stream_piece(
             let fields = std::iter::from_fn(|| parts.next().zip(parts.next())).collect();
             line.entries.push(Entry { id: Id(id), fields });
         }
-        StreamPiece::Header {
-            last_id,
-            max_deleted_id,
-            entries_added,
-            ..
-        } => {
+        StreamPiece::Header { last_id, max_deleted_id, entries_added, .. } => {
             line.stream = Some(Stream {
                 last_id: Id(last_id),
                 max_deleted_id: Id(max_deleted_id),
                 entries_added,
             });
         }
-        StreamPiece::Group {
-            name,
-            last_id,
-            entries_read,
-            ..
-        } => {
-            line.group = Some(Group {
-                name: data(name),
-                last_id: Id(last_id),
-                entries_read,
-            });
+        StreamPiece::Group { name, last_id, entries_read, .. } => {
+            line.group = Some(Group { name: data(name), last_id: Id(last_id), entries_read });
         }
-        StreamPiece::Pending {
-            id,
-            delivered_ms,
-            deliveries,
-            ..
-        } => {
-            line.pending.push(Pending {
-                id: Id(id),
-                delivered_ms,
-                deliveries,
-            });
+        StreamPiece::Pending { id, delivered_ms, deliveries, .. } => {
+            line.pending.push(Pending { id: Id(id), delivered_ms, deliveries });
         }
-        StreamPiece::Consumer {
-            name,
-            seen_ms,
-            active_ms,
-            ..
-        } => {
-            line.consumer = Some(Consumer {
-                name: data(name),
-                seen_ms,
-                active_ms,
-            });
+        StreamPiece::Consumer { name, seen_ms, active_ms, .. } => {
+            line.consumer = Some(Consumer { name: data(name), seen_ms, active_ms });
         }
         StreamPiece::Owned { id, .. } => line.owned.push(Id(id)),
         StreamPiece::Released { id, .. } => line.released.push(Id(id)),

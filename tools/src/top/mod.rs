@@ -22,11 +22,7 @@ const KEY_WAIT: Duration = Duration::from_millis(50);
 #[derive(Args)]
 pub struct Top {
     /// The server: `redis://[:PASSWORD@]HOST:PORT[/DB]`, `rediss://...` or `unix:///PATH[?db=DB]`
-    #[arg(
-        env = "FOREBAY_URL",
-        hide_env_values = true,
-        default_value = "redis://127.0.0.1:6379"
-    )]
+    #[arg(env = "FOREBAY_URL", hide_env_values = true, default_value = "redis://127.0.0.1:6379")]
     url: String,
     /// The password, which is safer in the variable than on the command line
     #[arg(long, env = "FOREBAY_REQUIREPASS", hide_env_values = true)]
@@ -47,10 +43,7 @@ pub struct Top {
 
 impl Top {
     pub fn run(self) -> Result<()> {
-        ensure!(
-            !self.interval.is_zero(),
-            "--interval must be more than zero"
-        );
+        ensure!(!self.interval.is_zero(), "--interval must be more than zero");
         let mut poller = Poller::new(&self.url, self.password, self.pattern, &self.queues)?;
         let first = poller.sample()?;
         if self.once || !io::stdout().is_terminal() {

@@ -71,14 +71,7 @@ impl Poller {
         }
         let pinned = pinned.iter().map(|name| {
             let name = name.as_bytes().to_vec();
-            (
-                name.clone(),
-                Queue {
-                    name,
-                    is_pinned: true,
-                    ..Queue::default()
-                },
-            )
+            (name.clone(), Queue { name, is_pinned: true, ..Queue::default() })
         });
         Ok(Self {
             client: Client::open(target)?,
@@ -94,8 +87,7 @@ impl Poller {
     /// Connects anew after a failure.
     pub fn sample(&mut self) -> Result<Sample> {
         let address = self.client.get_connection_info().addr().to_string();
-        self.try_sample(address.clone())
-            .with_context(|| format!("cannot sample {address}"))
+        self.try_sample(address.clone()).with_context(|| format!("cannot sample {address}"))
     }
 
     fn try_sample(&mut self, address: String) -> Result<Sample> {
@@ -106,13 +98,9 @@ impl Poller {
         connection.set_read_timeout(Some(TIMEOUT))?;
         let text: String = cmd("INFO").query(&mut connection)?;
         let fields = text.lines().filter_map(|line| line.split_once(':'));
-        let info: HashMap<String, String> = fields
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
-        anyhow::ensure!(
-            info.contains_key("forebay_version"),
-            "the server is not forebay"
-        );
+        let info: HashMap<String, String> =
+            fields.map(|(name, value)| (name.into(), value.into())).collect();
+        anyhow::ensure!(info.contains_key("forebay_version"), "the server is not forebay");
 
         self.discover(&mut connection)?;
         let now = Instant::now();
@@ -120,42 +108,25 @@ impl Poller {
         self.measure(&mut connection, elapsed)?;
         self.forget_least_interesting();
 
-        let commands = info
-            .get("total_commands_processed")
-            .and_then(|total| total.parse().ok());
+        let commands = info.get("total_commands_processed").and_then(|total| total.parse().ok());
         let command_rate = rate(self.commands, commands, elapsed);
         (self.connection, self.sampled_at, self.commands) = (Some(connection), now, commands);
-        Ok(Sample {
-            address,
-            info,
-            command_rate,
-            queues: self.queues.values().cloned().collect(),
-        })
+        Ok(Sample { address, info, command_rate, queues: self.queues.values().cloned().collect() })
     }
 
     fn discover(&mut self, connection: &mut Connection) -> Result<()> {
         for (kind, cursor) in ["list", "stream"].into_iter().zip(&mut self.cursors) {
             let limit = self.queues.len() + QUEUES_MAX;
-            let until = Instant::now()
-                + if self.commands.is_none() {
-                    FIRST_SEARCH
-                } else {
-                    LATER_SEARCH
-                };
+            let until =
+                Instant::now() + if self.commands.is_none() { FIRST_SEARCH } else { LATER_SEARCH };
             while Instant::now() < until {
                 let mut scan = cmd("SCAN");
-                scan.arg(*cursor)
-                    .arg(("MATCH", &self.pattern, "COUNT", SCAN_COUNT, "TYPE", kind));
+                scan.arg(*cursor).arg(("MATCH", &self.pattern, "COUNT", SCAN_COUNT, "TYPE", kind));
                 let (next, names): (u64, Vec<Vec<u8>>) = scan.query(connection)?;
                 for name in names {
-                    let new = || Queue {
-                        name: name.clone(),
-                        ..Queue::default()
-                    };
-                    self.queues
-                        .entry(name.clone())
-                        .or_insert_with(new)
-                        .is_stream = kind == "stream";
+                    let new = || Queue { name: name.clone(), ..Queue::default() };
+                    self.queues.entry(name.clone()).or_insert_with(new).is_stream =
+                        kind == "stream";
                 }
                 *cursor = next;
                 if next == 0 || self.queues.len() >= limit {
@@ -193,10 +164,7 @@ impl Poller {
             queue.in_rate = rate(in_before, queue.in_total, elapsed);
             queue.out_rate = rate(out_before, queue.out_total, elapsed);
             let is_idle = queue.depth() == 0
-                && [queue.in_rate, queue.waiters]
-                    .iter()
-                    .flatten()
-                    .all(|n| *n == 0);
+                && [queue.in_rate, queue.waiters].iter().flatten().all(|n| *n == 0);
             queue.idle_samples = if is_idle { queue.idle_samples + 1 } else { 0 };
         }
         Ok(())
@@ -213,9 +181,7 @@ impl Poller {
 type Fields = HashMap<String, Value>;
 
 fn parse<T: FromRedisValue + Default>(reply: Option<Value>) -> T {
-    reply
-        .and_then(|reply| T::from_redis_value(reply).ok())
-        .unwrap_or_default()
+    reply.and_then(|reply| T::from_redis_value(reply).ok()).unwrap_or_default()
 }
 
 fn number(fields: &Fields, name: &str) -> Option<u64> {
@@ -232,10 +198,7 @@ fn rate(before: Option<u64>, now: Option<u64>, elapsed: Duration) -> Option<u64>
 
 impl Queue {
     fn depth(&self) -> u64 {
-        [self.ready, self.leased, self.delayed, self.parked]
-            .iter()
-            .flatten()
-            .sum()
+        [self.ready, self.leased, self.delayed, self.parked].iter().flatten().sum()
     }
 
     fn set_list(&mut self, info: &Fields) {
@@ -254,14 +217,9 @@ impl Queue {
     fn set_stream(&mut self, info: &Fields, groups: &[Fields]) {
         let of_groups = |name| groups.iter().map(move |group| number(group, name));
         let length = number(info, "length");
-        self.ready = of_groups("lag")
-            .map(|lag| lag.or(length))
-            .max()
-            .unwrap_or(length);
+        self.ready = of_groups("lag").map(|lag| lag.or(length)).max().unwrap_or(length);
         self.leased = of_groups("pending").sum();
         self.in_total = number(info, "entries-added");
-        self.out_total = of_groups("entries-read")
-            .flatten()
-            .reduce(u64::saturating_add);
+        self.out_total = of_groups("entries-read").flatten().reduce(u64::saturating_add);
     }
 }

@@ -20,30 +20,19 @@ struct Column {
 }
 
 const fn number(title: &'static str, width: u16, value: fn(&Queue) -> Option<u64>) -> Column {
-    Column {
-        title,
-        width,
-        value,
-        format: |number| number.to_string(),
-    }
+    Column { title, width, value, format: |number| number.to_string() }
 }
 
 const COLUMNS: [Column; 9] = [
     number("READY", 9, |queue| queue.ready),
     number("IN/S", 7, |queue| queue.in_rate),
     number("OUT/S", 7, |queue| queue.out_rate),
-    Column {
-        format: show::duration,
-        ..number("OLDEST", 9, |queue| queue.oldest_ms)
-    },
+    Column { format: show::duration, ..number("OLDEST", 9, |queue| queue.oldest_ms) },
     number("WAITING", 7, |queue| queue.waiters),
     number("LEASED", 7, |queue| queue.leased),
     number("DELAYED", 8, |queue| queue.delayed),
     number("PARKED", 6, |queue| queue.parked),
-    Column {
-        format: show::size,
-        ..number("BYTES", 10, |queue| queue.bytes)
-    },
+    Column { format: show::size, ..number("BYTES", 10, |queue| queue.bytes) },
 ];
 const NAME_WIDTH_MIN: u16 = 16;
 const SUMMARY_LINES: u16 = 4;
@@ -59,12 +48,7 @@ pub struct View {
 
 impl View {
     pub fn new(sample: Sample) -> Self {
-        Self {
-            sample,
-            failure: None,
-            sort_column: 0,
-            first_row: 0,
-        }
+        Self { sample, failure: None, sort_column: 0, first_row: 0 }
     }
 
     pub fn update(&mut self, sample: Result<Sample>) {
@@ -76,10 +60,7 @@ impl View {
     }
 
     pub fn shift_sort(&mut self, by: isize) {
-        self.sort_column = self
-            .sort_column
-            .saturating_add_signed(by)
-            .min(COLUMNS.len() - 1);
+        self.sort_column = self.sort_column.saturating_add_signed(by).min(COLUMNS.len() - 1);
     }
 
     pub fn scroll(&mut self, by: isize) {
@@ -127,16 +108,10 @@ impl View {
         let server = format!(
             "{}   up {}   {} clients, {} blocked   {} commands/s",
             self.sample.address,
-            show::duration(
-                number("uptime_in_seconds")
-                    .unwrap_or(0)
-                    .saturating_mul(1000)
-            ),
+            show::duration(number("uptime_in_seconds").unwrap_or(0).saturating_mul(1000)),
             text("connected_clients"),
             text("blocked_clients"),
-            self.sample
-                .command_rate
-                .map_or("-".into(), |rate| rate.to_string()),
+            self.sample.command_rate.map_or("-".into(), |rate| rate.to_string()),
         );
         let memory = format!(
             "memory {}{}: keys and chunks {}, cache {}",
@@ -172,25 +147,14 @@ impl View {
                 Line::from((column.value)(queue).map_or("-".into(), column.format)).right_aligned()
             });
             let is_stuck = queue.parked.is_some_and(|parked| parked > 0);
-            Row::new([show::escaped(&queue.name).into()].into_iter().chain(cells)).style(
-                if is_stuck {
-                    Style::new().yellow()
-                } else {
-                    Style::new()
-                },
-            )
+            Row::new([show::escaped(&queue.name).into()].into_iter().chain(cells))
+                .style(if is_stuck { Style::new().yellow() } else { Style::new() })
         });
         let titles = columns.iter().enumerate().map(|(index, column)| {
             let title = Line::from(column.title).right_aligned();
-            if index == self.sort_column {
-                title.bold().underlined()
-            } else {
-                title
-            }
+            if index == self.sort_column { title.bold().underlined() } else { title }
         });
-        let widths = columns
-            .iter()
-            .map(|column| Constraint::Length(column.width));
+        let widths = columns.iter().map(|column| Constraint::Length(column.width));
         Table::new(rows, [Constraint::Fill(1)].into_iter().chain(widths))
             .header(Row::new(["QUEUE".into()].into_iter().chain(titles)).reversed())
     }

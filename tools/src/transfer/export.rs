@@ -98,11 +98,7 @@ impl Export {
             let mut next = Vec::new();
             engine.transact(|txn| {
                 let mut note = |name: &[u8]| {
-                    next.extend(
-                        self.selection
-                            .has(db.index() as u64, name)
-                            .then(|| name.to_vec()),
-                    )
+                    next.extend(self.selection.has(db.index() as u64, name).then(|| name.to_vec()))
                 };
                 let after = match cursor {
                     None => 0,
@@ -112,16 +108,11 @@ impl Export {
                     Some(cursor) => txn.scan(db, cursor, KEYS_PER_BATCH, |name, _| note(name))?,
                 };
                 cursor = Some(after).filter(|&after| after != 0);
-                current
-                    .iter()
-                    .chain(&next)
-                    .for_each(|name| txn.prefetch(db, name));
+                current.iter().chain(&next).for_each(|name| txn.prefetch(db, name));
                 Ok(())
             })?;
             for name in std::mem::replace(&mut current, next) {
-                let visited = engine
-                    .lock()
-                    .run(&mut Attempt::default(), |txn| visit(txn, &name));
+                let visited = engine.lock().run(&mut Attempt::default(), |txn| visit(txn, &name));
                 visited.with_context(|| show::key(db.index() as u64, &name))?;
             }
         }
@@ -147,11 +138,8 @@ impl Export {
     fn write_rdb(&self, engine: &Engine, output: impl Write) -> Result<Vec<String>> {
         let databases = self.selection.databases()?;
         let mut notes = self.survey_queues(engine, &databases)?;
-        let target = if matches!(self.redis, Release::Old) {
-            Target::Redis7_2
-        } else {
-            Target::Redis8_8
-        };
+        let target =
+            if matches!(self.redis, Release::Old) { Target::Redis7_2 } else { Target::Redis8_8 };
         let (mut writer, mut keys) = (forebay_rdb::Writer::file(output, target), 0);
         let mut emit = |event: Event<'_>| -> Result<()> {
             keys += u64::from(event == Event::End);
@@ -194,40 +182,19 @@ impl Export {
                 Ok(())
             })?;
         }
-        let fate = if self.held_jobs == HeldJobs::Drop {
-            "left out"
-        } else {
-            "made ready"
-        };
+        let fate = if self.held_jobs == HeldJobs::Drop { "left out" } else { "made ready" };
         let notes = [
-            (
-                jobs,
-                format!(
-                    "{fate}: {}",
-                    show::count(jobs, "leased, delayed or parked job")
-                ),
-            ),
-            (
-                policies,
-                format!("left out: the policy of {}", show::count(policies, "queue")),
-            ),
+            (jobs, format!("{fate}: {}", show::count(jobs, "leased, delayed or parked job"))),
+            (policies, format!("left out: the policy of {}", show::count(policies, "queue"))),
         ];
-        Ok(notes
-            .into_iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(_, note)| note)
-            .collect())
+        Ok(notes.into_iter().filter(|(count, _)| *count > 0).map(|(_, note)| note).collect())
     }
 }
 
 fn held(txn: &mut Txn, db: Db, name: &[u8]) -> Result<u64> {
     let mut count = 0;
     for holding in forebay_engine::Holding::ALL {
-        count += txn
-            .queue_held(db, name, holding)?
-            .iter()
-            .map(|jobs| jobs.len())
-            .sum::<u64>();
+        count += txn.queue_held(db, name, holding)?.iter().map(|jobs| jobs.len()).sum::<u64>();
     }
     Ok(count)
 }
@@ -239,9 +206,7 @@ fn unload_with_held_jobs(
     name: &[u8],
     emit: &mut impl FnMut(Event<'_>) -> Result<()>,
 ) -> Result<()> {
-    let ready = txn
-        .list_len(db, name)
-        .context("its held jobs have no list to go to")?;
+    let ready = txn.list_len(db, name).context("its held jobs have no list to go to")?;
     let len = ready + held(txn, db, name)?;
     emit(Event::Begin(Key {
         db: db.index() as u64,
@@ -263,16 +228,8 @@ fn unload_with_held_jobs(
 
 fn describe(concessions: Concessions) -> impl Iterator<Item = String> {
     let notes = [
-        (
-            concessions.released_entries,
-            "released entry",
-            "given to a consumer named \"released\"",
-        ),
-        (
-            concessions.idempotent_streams,
-            "stream",
-            "without its idempotent adds",
-        ),
+        (concessions.released_entries, "released entry", "given to a consumer named \"released\""),
+        (concessions.idempotent_streams, "stream", "without its idempotent adds"),
         (
             concessions.disputed_streams,
             "stream",
@@ -281,10 +238,7 @@ fn describe(concessions: Concessions) -> impl Iterator<Item = String> {
     ];
     let notes = notes.into_iter().filter(|(count, ..)| *count > 0);
     notes.map(|(count, noun, what)| {
-        format!(
-            "warning: {} {what}; --redis 8.8 avoids that",
-            show::count(count, noun)
-        )
+        format!("warning: {} {what}; --redis 8.8 avoids that", show::count(count, noun))
     })
 }
 
@@ -295,9 +249,7 @@ fn replace_file<T>(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<T>)
     }
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().unwrap_or(&path);
-    let mut draft = tempfile::Builder::new()
-        .prefix(".forebay-export-")
-        .tempfile_in(folder)?;
+    let mut draft = tempfile::Builder::new().prefix(".forebay-export-").tempfile_in(folder)?;
     let outcome = write(draft.as_file_mut())?;
     draft.as_file().sync_all()?;
     draft.persist(&path)?;

@@ -151,10 +151,8 @@ impl Intake<'_> {
         ];
         let notes = notes.into_iter().filter(|(_, count)| *count > 0);
         let lines = [("imported", tally.keys)].into_iter().chain(notes);
-        let ignored = self
-            .ignored
-            .iter()
-            .map(|(what, count)| format!("not imported: {what} ({count})\n"));
+        let ignored =
+            self.ignored.iter().map(|(what, count)| format!("not imported: {what} ({count})\n"));
         lines
             .map(|(note, count)| format!("{note}: {}\n", show::count(count, "key")))
             .chain(ignored)

@@ -34,10 +34,7 @@ pub fn render(curves: &[Curve]) -> String {
             budgets.push(&point.value);
         }
     }
-    let Some(budget) = budgets
-        .into_iter()
-        .max_by_key(|budget| parse_bytes(budget).ok())
-    else {
+    let Some(budget) = budgets.into_iter().max_by_key(|budget| parse_bytes(budget).ok()) else {
         return String::new();
     };
     format!(
@@ -49,15 +46,9 @@ pub fn render(curves: &[Curve]) -> String {
 
 /// The first point that is fast enough, and its share of the best speed.
 fn smallest_good_enough(points: &[Point]) -> Option<(&Point, f64)> {
-    let speeds = || {
-        points
-            .iter()
-            .filter_map(|point| Some((point, point.median(&SPEED)?)))
-    };
+    let speeds = || points.iter().filter_map(|point| Some((point, point.median(&SPEED)?)));
     let best = speeds().map(|(_, speed)| speed).reduce(f64::max)?;
-    speeds()
-        .map(|(point, speed)| (point, speed / best))
-        .find(|&(_, share)| share >= SHARE_KEPT)
+    speeds().map(|(point, speed)| (point, speed / best)).find(|&(_, share)| share >= SHARE_KEPT)
 }
 
 #[cfg(test)]
@@ -67,18 +58,11 @@ mod tests {
 
     #[test]
     fn a_slow_drain_rules_out_a_budget_with_fast_pushes() {
-        let points = [
-            ("32mb", 110.0, 50.0),
-            ("64mb", 95.0, 90.0),
-            ("128mb", 100.0, 100.0),
-        ];
+        let points = [("32mb", 110.0, 50.0), ("64mb", 95.0, 90.0), ("128mb", 100.0, 100.0)];
         let points = points.map(|(value, push, drain)| {
             let mut reading = Reading::default();
             (reading.push.jobs_per_second, reading.drain.jobs_per_second) = (push, drain);
-            Point {
-                value: value.to_owned(),
-                rounds: vec![reading],
-            }
+            Point { value: value.to_owned(), rounds: vec![reading] }
         });
         assert_eq!(smallest_good_enough(&points).unwrap().0.value, "64mb");
     }

@@ -73,10 +73,7 @@ struct Curve {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let Some(sweeps) = args
-        .run
-        .choose(args.sweeps(), |sweep| &sweep.label, &["sweeps"])?
-    else {
+    let Some(sweeps) = args.run.choose(args.sweeps(), |sweep| &sweep.label, &["sweeps"])? else {
         return Ok(());
     };
     let out = args.run.out.as_deref().context("--out is required")?;
@@ -107,24 +104,14 @@ pub fn run(args: &Args) -> Result<()> {
             let mut product = product.clone();
             product.flags.retain(|(flag, _)| flag != sweep.flag);
             let mut points = Vec::new();
-            for value in sweep
-                .values
-                .iter()
-                .take_while(|_| check_interrupt().is_ok())
-            {
+            for value in sweep.values.iter().take_while(|_| check_interrupt().is_ok()) {
                 done += 1;
                 let subject = format!("{name}, {} {value}", sweep.flag);
                 eprintln!("[{done}/{total}] {subject}");
                 let mut settings = Settings::new(args.appendfsync, FIXED_BUDGET);
                 settings.forebay.push((sweep.flag, value.clone()));
-                match Point::measure(
-                    value,
-                    &product,
-                    &settings,
-                    &args.servers.dir,
-                    backlog,
-                    rounds,
-                ) {
+                match Point::measure(value, &product, &settings, &args.servers.dir, backlog, rounds)
+                {
                     Ok(point) => points.push(point),
                     Err(error) => report.note_failure(&subject, &error, true),
                 }
@@ -175,13 +162,7 @@ impl Args {
                 values: values.into_iter().map(format).collect(),
             };
         vec![
-            sweep(
-                "memory",
-                "Memory budget".to_owned(),
-                "maxmemory",
-                budgets,
-                format_bytes,
-            ),
+            sweep("memory", "Memory budget".to_owned(), "maxmemory", budgets, format_bytes),
             sweep(
                 "threshold",
                 format!("Offload threshold, in {FIXED_BUDGET}"),
@@ -210,18 +191,13 @@ impl Args {
             None => {
                 let sizes =
                     self.or_default(&self.sizes, &[100, 1 << 10, 16 << 10], &[100, 16 << 10]);
-                sizes
-                    .into_iter()
-                    .map(|bytes| Payloads::generate(self.content, bytes))
-                    .collect()
+                sizes.into_iter().map(|bytes| Payloads::generate(self.content, bytes)).collect()
             }
         };
         let depths = self.or_default(&self.backlogs, &[64 * MIB, 512 * MIB], &[64 * MIB]);
         let scale = self.run.scale(1);
         let backlogs = kinds.iter().flat_map(|payloads| {
-            depths
-                .iter()
-                .map(|&bytes| Backlog::new(payloads.clone(), scale.count(bytes)))
+            depths.iter().map(|&bytes| Backlog::new(payloads.clone(), scale.count(bytes)))
         });
         Ok(backlogs.collect())
     }
@@ -229,22 +205,15 @@ impl Args {
 
 fn table(curves: &[Curve]) -> Table {
     let mut table = Table::new(
-        ["backlog", "setting"]
-            .into_iter()
-            .chain(METRICS.iter().map(|metric| metric.title)),
+        ["backlog", "setting"].into_iter().chain(METRICS.iter().map(|metric| metric.title)),
     );
     for curve in curves {
         for point in &curve.points {
-            let cells = METRICS
-                .iter()
-                .map(|metric| format_optional(point.median(metric)));
+            let cells = METRICS.iter().map(|metric| format_optional(point.median(metric)));
             table.add(
-                [
-                    curve.name.clone(),
-                    format!("{} {}", curve.flag, point.value),
-                ]
-                .into_iter()
-                .chain(cells),
+                [curve.name.clone(), format!("{} {}", curve.flag, point.value)]
+                    .into_iter()
+                    .chain(cells),
             );
         }
     }

@@ -35,21 +35,13 @@ pub fn draw(path: &Path, sweep: &Sweep, curves: &[Curve]) -> Result<()> {
     let (header, panels) = root.split_vertically(header_height);
     header.draw(&Text::new(sweep.label.about.as_str(), (24, 16), (FONT, 26)))?;
     for (index, curve) in curves.iter().enumerate() {
-        let (x, y) = (
-            24 + 290 * (index % LEGEND_COLUMNS) as i32,
-            60 + 22 * (index / LEGEND_COLUMNS) as i32,
-        );
-        header.draw(&PathElement::new(
-            [(x, y), (x + 24, y)],
-            colour(index).stroke_width(3),
-        ))?;
+        let (x, y) =
+            (24 + 290 * (index % LEGEND_COLUMNS) as i32, 60 + 22 * (index / LEGEND_COLUMNS) as i32);
+        header.draw(&PathElement::new([(x, y), (x + 24, y)], colour(index).stroke_width(3)))?;
         header.draw(&Text::new(curve.name.as_str(), (x + 32, y - 6), (FONT, 17)))?;
     }
     for (area, metric) in panels.split_evenly((3, 3)).iter().zip(&METRICS) {
-        let lines: Vec<_> = curves
-            .iter()
-            .map(|curve| line(sweep, curve, metric))
-            .collect();
+        let lines: Vec<_> = curves.iter().map(|curve| line(sweep, curve, metric)).collect();
         let values = || lines.iter().flatten().map(|&(_, value)| value);
         let highest = values().fold(0.0, f64::max);
         if metric.logarithmic && highest > 0.0 {
@@ -68,10 +60,7 @@ pub fn draw(path: &Path, sweep: &Sweep, curves: &[Curve]) -> Result<()> {
 /// The curve's points, each at the position of its value in the sweep.
 fn line(sweep: &Sweep, curve: &Curve, metric: &Metric) -> Vec<(f64, f64)> {
     let points = curve.points.iter().filter_map(|point| {
-        let position = sweep
-            .values
-            .iter()
-            .position(|value| *value == point.value)?;
+        let position = sweep.values.iter().position(|value| *value == point.value)?;
         Some((position as f64, point.median(metric)?))
     });
     points.collect()
@@ -95,10 +84,7 @@ where
         .y_label_area_size(86)
         .build_cartesian_2d(-0.3..sweep.values.len() as f64 - 0.7, y_range)?;
     let name_position = |x: &f64| {
-        let value = sweep
-            .values
-            .get(x.round() as usize)
-            .filter(|_| (x - x.round()).abs() < 1e-6);
+        let value = sweep.values.get(x.round() as usize).filter(|_| (x - x.round()).abs() < 1e-6);
         value.cloned().unwrap_or_default()
     };
     chart

@@ -23,16 +23,8 @@ pub struct Backlog {
 impl Backlog {
     pub fn new(payloads: Payloads, bytes: u64) -> Self {
         let size = payloads.mean_bytes() as u64;
-        let name = format!(
-            "{} MiB of {}",
-            format_number(mib(bytes)),
-            format_bytes(size)
-        );
-        Self {
-            name,
-            payloads,
-            jobs: bytes.div_ceil(size).max(1),
-        }
+        let name = format!("{} MiB of {}", format_number(mib(bytes)), format_bytes(size));
+        Self { name, payloads, jobs: bytes.div_ceil(size).max(1) }
     }
 }
 
@@ -69,40 +61,25 @@ const fn metric(
     logarithmic: bool,
     read: fn(&Reading) -> Option<f64>,
 ) -> Metric {
-    Metric {
-        title,
-        logarithmic,
-        read,
-    }
+    Metric { title, logarithmic, read }
 }
 
-pub const PEAK_RSS: Metric = metric("peak RSS MiB", false, |reading| {
-    Some(mib(reading.peak_rss_bytes))
-});
+pub const PEAK_RSS: Metric =
+    metric("peak RSS MiB", false, |reading| Some(mib(reading.peak_rss_bytes)));
 pub const DISK: Metric = metric("disk MiB", false, |reading| Some(mib(reading.disk_bytes)));
 /// The rate at which jobs get both in and out.
 pub const SPEED: Metric = metric("jobs/s", true, |reading| {
     Some((reading.push.jobs_per_second.recip() + reading.drain.jobs_per_second.recip()).recip())
 });
 pub const METRICS: [Metric; 9] = [
-    metric("push jobs/s", true, |reading| {
-        Some(reading.push.jobs_per_second)
-    }),
-    metric("drain jobs/s", true, |reading| {
-        Some(reading.drain.jobs_per_second)
-    }),
-    metric("restart ms", false, |reading| {
-        Some(1e3 * reading.restart_seconds)
-    }),
+    metric("push jobs/s", true, |reading| Some(reading.push.jobs_per_second)),
+    metric("drain jobs/s", true, |reading| Some(reading.drain.jobs_per_second)),
+    metric("restart ms", false, |reading| Some(1e3 * reading.restart_seconds)),
     metric("push p99 ms", false, |reading| Some(reading.push.p99_ms)),
     metric("drain p99 ms", false, |reading| Some(reading.drain.p99_ms)),
-    metric("written per byte", false, |reading| {
-        Some(reading.written_per_byte_pushed)
-    }),
+    metric("written per byte", false, |reading| Some(reading.written_per_byte_pushed)),
     PEAK_RSS,
-    metric("page cache MiB", false, |reading| {
-        reading.page_cache_bytes.map(mib)
-    }),
+    metric("page cache MiB", false, |reading| reading.page_cache_bytes.map(mib)),
     DISK,
 ];
 
@@ -123,10 +100,7 @@ impl Point {
             let mut server = Server::start(product, settings, parent)?;
             take_reading(&mut server, backlog).map_err(|error| server.explain(error))
         });
-        Ok(Self {
-            value: value.to_owned(),
-            rounds: rounds.collect::<Result<_>>()?,
-        })
+        Ok(Self { value: value.to_owned(), rounds: rounds.collect::<Result<_>>()? })
     }
 
     pub fn median(&self, metric: &Metric) -> Option<f64> {

@@ -53,12 +53,7 @@ pub fn run(args: &Args) -> Result<()> {
             lines.extend(contest.hold(&products, scale.rounds, &mut report));
         }
     }
-    report.publish(
-        "compare",
-        &standings::render(&lines),
-        &lines,
-        args.run.out.as_deref(),
-    )
+    report.publish("compare", &standings::render(&lines), &lines, args.run.out.as_deref())
 }
 
 /// One workload on all servers.
@@ -84,10 +79,8 @@ impl Contest<'_> {
             }
             match self.take_turn(product, &mut kept[index]) {
                 Ok(measurements) => {
-                    let rates: Vec<_> = measurements
-                        .iter()
-                        .map(|line| format_number(line.rate()))
-                        .collect();
+                    let rates: Vec<_> =
+                        measurements.iter().map(|line| format_number(line.rate())).collect();
                     eprintln!("  {:<16}{} jobs/s", product.name, rates.join("  "));
                     for (line, measurement) in lines.iter_mut().zip(&measurements) {
                         line.entries[index].rounds.0.push(measurement.into());
@@ -96,9 +89,7 @@ impl Contest<'_> {
                 Err(error) => {
                     failed[index] = true;
                     // A server that got an answer wrong has no rate.
-                    lines
-                        .iter_mut()
-                        .for_each(|line| line.entries[index].rounds.0.clear());
+                    lines.iter_mut().for_each(|line| line.entries[index].rounds.0.clear());
                     let subject = format!("{} on {}", self.workload.label.name, product.name);
                     report.note_failure(&subject, &error, product.is_forebay());
                 }
@@ -155,38 +146,28 @@ impl Contest<'_> {
     }
 
     fn blank_lines(&self, products: &[Product]) -> Vec<Line> {
-        let Self {
-            workload, settings, ..
-        } = self;
+        let Self { workload, settings, .. } = self;
         let is_paced = workload.phases.iter().any(|phase| phase.rate.is_some());
         // With `everysec`, the aim is to be ahead.
-        let target = if settings.fsync == Fsync::Always {
-            workload.target
-        } else {
-            1.0
-        };
-        let lines = workload
-            .line_names()
-            .into_iter()
-            .enumerate()
-            .map(|(position, name)| {
-                let is_judged = position == 0 || workload.judged == Judged::Apart;
-                let entries = products.iter().map(|product| Entry {
-                    server: product.name.clone(),
-                    is_forebay: product.is_forebay(),
-                    rounds: Samples::default(),
-                    ratio: None,
-                });
-                Line {
-                    name,
-                    about: workload.label.about.clone(),
-                    appendfsync: settings.fsync.name(),
-                    is_judged,
-                    target: (is_judged && !is_paced).then_some(target),
-                    best_peer: None,
-                    entries: entries.collect(),
-                }
+        let target = if settings.fsync == Fsync::Always { workload.target } else { 1.0 };
+        let lines = workload.line_names().into_iter().enumerate().map(|(position, name)| {
+            let is_judged = position == 0 || workload.judged == Judged::Apart;
+            let entries = products.iter().map(|product| Entry {
+                server: product.name.clone(),
+                is_forebay: product.is_forebay(),
+                rounds: Samples::default(),
+                ratio: None,
             });
+            Line {
+                name,
+                about: workload.label.about.clone(),
+                appendfsync: settings.fsync.name(),
+                is_judged,
+                target: (is_judged && !is_paced).then_some(target),
+                best_peer: None,
+                entries: entries.collect(),
+            }
+        });
         lines.collect()
     }
 }

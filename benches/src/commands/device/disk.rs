@@ -89,11 +89,7 @@ impl DirectFile {
         let mut memory = vec![0; TRANSFER_BYTES + BLOCK_BYTES];
         fastrand::fill(&mut memory);
         let aligned_start = memory.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
-        Ok(Self {
-            file,
-            memory,
-            aligned_start,
-        })
+        Ok(Self { file, memory, aligned_start })
     }
 
     /// Writes and syncs the first `mib` MiB, and returns the MiB per second.
@@ -112,12 +108,10 @@ impl DirectFile {
     }
 
     fn write(&self, bytes: usize, offset: u64) -> io::Result<()> {
-        self.file
-            .write_all_at(&self.memory[self.aligned_start..][..bytes], offset)
+        self.file.write_all_at(&self.memory[self.aligned_start..][..bytes], offset)
     }
 
     fn read(&mut self, bytes: usize, offset: u64) -> io::Result<()> {
-        self.file
-            .read_exact_at(&mut self.memory[self.aligned_start..][..bytes], offset)
+        self.file.read_exact_at(&mut self.memory[self.aligned_start..][..bytes], offset)
     }
 }

@@ -26,19 +26,11 @@ type Probe = fn(&std::path::Path, Scale) -> Result<Vec<Figure>>;
 pub fn run(args: &Args) -> Result<()> {
     let probes: Vec<(Label, Probe)> = vec![
         (
-            Label::new(
-                "disk",
-                "sync",
-                "a small write and its sync, appended and in place",
-            ),
+            Label::new("disk", "sync", "a small write and its sync, appended and in place"),
             disk::sync_latency,
         ),
         (
-            Label::new(
-                "disk",
-                "transfer",
-                "sequential writes and reads, and random reads",
-            ),
+            Label::new("disk", "transfer", "sequential writes and reads, and random reads"),
             disk::transfer,
         ),
         (
@@ -50,10 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
             round_trip::floor,
         ),
     ];
-    let Some(probes) = args
-        .run
-        .choose(probes, |probe| &probe.0, &["disk", "network"])?
-    else {
+    let Some(probes) = args.run.choose(probes, |probe| &probe.0, &["disk", "network"])? else {
         return Ok(());
     };
     let (scale, folder) = (args.run.scale(3), scratch_folder(&args.dir)?);

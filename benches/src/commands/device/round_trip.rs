@@ -16,41 +16,22 @@ use crate::resp::{Endpoint, Parser};
 
 pub fn floor(_: &Path, scale: Scale) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
-    for (bytes, connections, depth) in [
-        (100, 1, 1),
-        (100, 50, 1),
-        (100, 16, 4),
-        (100, 16, 32),
-        (16 << 10, 16, 4),
-    ] {
+    for (bytes, connections, depth) in
+        [(100, 1, 1), (100, 50, 1), (100, 16, 4), (100, 16, 32), (16 << 10, 16, 4)]
+    {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let endpoint = Endpoint {
-            address: listener.local_addr()?,
-            password: None,
-            pid: None,
-        };
+        let endpoint = Endpoint { address: listener.local_addr()?, password: None, pid: None };
         std::thread::spawn(move || serve(&listener));
         let payloads = Payloads::generate(Content::Random, bytes);
-        let mut session = Session::new(
-            endpoint,
-            "b:",
-            payloads,
-            Ledger::new(connections, Order::Any),
-        );
+        let mut session =
+            Session::new(endpoint, "b:", payloads, Ledger::new(connections, Order::Any));
         let measured =
             session.run(&push((connections, depth), u64::MAX).within(scale.seconds(0.5)))?;
 
-        let name = format!(
-            "{} RPUSH, {connections} x {depth}",
-            format_bytes(bytes as u64)
-        );
+        let name = format!("{} RPUSH, {connections} x {depth}", format_bytes(bytes as u64));
         let generator_us = 1e6 * measured.usage.generator_cpu / measured.jobs as f64;
         figures.push(Figure::new(&name, measured.rate(), "jobs/s"));
-        figures.push(Figure::new(
-            format!("{name}, generator's CPU"),
-            generator_us,
-            "µs/job",
-        ));
+        figures.push(Figure::new(format!("{name}, generator's CPU"), generator_us, "µs/job"));
     }
     Ok(figures)
 }
@@ -65,12 +46,7 @@ struct Peer {
 fn serve(listener: &TcpListener) -> Result<()> {
     const LISTENER_TOKEN: u64 = u64::MAX;
     let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    epoll::add(
-        &epoll,
-        listener,
-        EventData::new_u64(LISTENER_TOKEN),
-        EventFlags::IN,
-    )?;
+    epoll::add(&epoll, listener, EventData::new_u64(LISTENER_TOKEN), EventFlags::IN)?;
     let (mut peers, mut events) = (Vec::new(), Vec::with_capacity(64));
     let (mut parser, mut output) = (Parser::default(), Vec::new());
     loop {
@@ -85,18 +61,10 @@ fn serve(listener: &TcpListener) -> Result<()> {
                     EventData::new_u64(peers.len() as u64),
                     EventFlags::IN,
                 )?;
-                peers.push(Peer {
-                    socket,
-                    input: vec![0; 128 << 10],
-                    input_bytes: 0,
-                });
+                peers.push(Peer { socket, input: vec![0; 128 << 10], input_bytes: 0 });
                 continue;
             }
-            let Peer {
-                socket,
-                input,
-                input_bytes,
-            } = &mut peers[data.u64() as usize];
+            let Peer { socket, input, input_bytes } = &mut peers[data.u64() as usize];
             match socket.read(&mut input[*input_bytes..])? {
                 0 => return Ok(()),
                 count => *input_bytes += count,

@@ -27,24 +27,10 @@ pub fn small_jobs(stage: &Stage) -> Result<Vec<Figure>> {
 
 pub fn huge(stage: &Stage) -> Result<Vec<Figure>> {
     let small = fill_kill_drain(stage, 100, 20_000_000)?;
-    let Cycle {
-        mut figures,
-        push_rate,
-        pop_rate,
-    } = fill_kill_drain(stage, 100, 200_000_000)?;
+    let Cycle { mut figures, push_rate, pop_rate } = fill_kill_drain(stage, 100, 200_000_000)?;
     figures.extend([
-        Figure::new(
-            "push rate to the small run's",
-            push_rate / small.push_rate,
-            "x",
-        )
-        .at_least(0.8),
-        Figure::new(
-            "pop rate to the small run's",
-            pop_rate / small.pop_rate,
-            "x",
-        )
-        .at_least(0.8),
+        Figure::new("push rate to the small run's", push_rate / small.push_rate, "x").at_least(0.8),
+        Figure::new("pop rate to the small run's", pop_rate / small.pop_rate, "x").at_least(0.8),
     ]);
     Ok(figures)
 }
@@ -53,10 +39,8 @@ fn fill_kill_drain(stage: &Stage, payload_bytes: usize, count: u64) -> Result<Cy
     stage.on_server(BUDGET, |server| {
         let mut session = session(server, payload_bytes, Order::Queue);
         let pushed = perform(&mut session, &fill(payload_bytes, stage.scale.count(count)))?;
-        let mut figures = vec![
-            rate("push", &pushed),
-            Figure::mib("disk when full", disk_bytes(&server.data)?),
-        ];
+        let mut figures =
+            vec![rate("push", &pushed), Figure::mib("disk when full", disk_bytes(&server.data)?)];
         figures.extend(
             cached_bytes(&server.data)?.map(|bytes| Figure::mib("page cache when full", bytes)),
         );
@@ -69,11 +53,7 @@ fn fill_kill_drain(stage: &Stage, payload_bytes: usize, count: u64) -> Result<Cy
             peak_rss(server)?,
             Figure::mib("disk within 10 s of the drain", left).at_most(128.0),
         ]);
-        Ok(Cycle {
-            figures,
-            push_rate: pushed.rate(),
-            pop_rate: popped.rate(),
-        })
+        Ok(Cycle { figures, push_rate: pushed.rate(), pop_rate: popped.rate() })
     })
 }
 
@@ -82,22 +62,13 @@ pub fn many_lists(stage: &Stage) -> Result<Vec<Figure>> {
         let mut session = session(server, 100, Order::Any);
         let lists = stage.scale.count(100_000);
         let (key, jobs) = (format!("@queue:{{n%{lists}}}"), Jobs::Count(200 * lists));
-        let push = single(
-            (16, 32),
-            &format!("RPUSH {key} {{new}}"),
-            Expect::Success,
-            jobs,
-        );
+        let push = single((16, 32), &format!("RPUSH {key} {{new}}"), Expect::Success, jobs);
         let pop = single((16, 32), &format!("LPOP {key}"), Expect::JOB, jobs);
         // Every pop reads the disk several times, so a whole drain would take many minutes.
         let pop = pop.within(stage.scale.seconds(30.0));
         let pushed = perform(&mut session, &push.picking(Pick::Shuffled))?;
         let popped = perform(&mut session, &pop.picking(Pick::Shuffled))?;
-        Ok(vec![
-            rate("push", &pushed),
-            rate("pop", &popped),
-            peak_rss(server)?,
-        ])
+        Ok(vec![rate("push", &pushed), rate("pop", &popped), peak_rss(server)?])
     })
 }
 
@@ -106,19 +77,11 @@ pub fn stream(stage: &Stage) -> Result<Vec<Figure>> {
         let mut session = session(server, 1 << 10, Order::Queue);
         session.call(CREATE_GROUP)?;
         let jobs = Jobs::Count(stage.scale.count(4 << 20));
-        let added = perform(
-            &mut session,
-            &single((16, 32), ADD_ENTRY, Expect::Success, jobs),
-        )?;
+        let added = perform(&mut session, &single((16, 32), ADD_ENTRY, Expect::Success, jobs))?;
         let restart = crash(server, &mut session, "XRANGE @stream - + COUNT 1")?;
         session.check_length("XLEN @stream")?;
         let read = perform(&mut session, &read_then_acknowledge((16, 32)))?;
-        Ok(vec![
-            rate("XADD", &added),
-            restart,
-            rate("XREADGROUP+XACK", &read),
-            peak_rss(server)?,
-        ])
+        Ok(vec![rate("XADD", &added), restart, rate("XREADGROUP+XACK", &read), peak_rss(server)?])
     })
 }
 
@@ -134,10 +97,7 @@ pub fn delayed(stage: &Stage) -> Result<Vec<Figure>> {
         let info = session.call("QINFO @queue")?;
         let held = info.iter().skip_while(|word| *word != "delayed").nth(1);
         let held = held.context("QINFO has no count of delayed jobs")?;
-        ensure!(
-            *held == count.to_string(),
-            "{held} of {count} delayed jobs are left"
-        );
+        ensure!(*held == count.to_string(), "{held} of {count} delayed jobs are left");
         Ok(vec![rate("QPUSH", &pushed), restart, peak_rss(server)?])
     })
 }

@@ -25,15 +25,9 @@ impl Striped {
         let mut session = session(server, Self::JOB_BYTES as usize, Order::Queue);
         let stripes = stage.scale.count(10_000);
         let crew = Crew::new(4, 2)
-            .send(
-                format!("RPUSH @queue{}", " {new}".repeat(9)),
-                Expect::Success,
-            )
+            .send(format!("RPUSH @queue{}", " {new}".repeat(9)), Expect::Success)
             .send("RPUSH @behind {new}", Expect::Success);
-        perform(
-            &mut session,
-            &Phase::new("RPUSH", crew, Jobs::Count(stripes)),
-        )?;
+        perform(&mut session, &Phase::new("RPUSH", crew, Jobs::Count(stripes)))?;
         Ok(Self { session, stripes })
     }
 
@@ -45,14 +39,8 @@ impl Striped {
     /// Takes the jobs in `@behind`, which must be all that the store holds.
     pub fn drain_behind(&mut self) -> Result<()> {
         let jobs = Jobs::Count(self.stripes);
-        perform(
-            &mut self.session,
-            &single((16, 4), "LPOP @behind", Expect::JOB, jobs),
-        )?;
-        ensure!(
-            self.session.call("DBSIZE")? == ["0"],
-            "the drained store is not empty"
-        );
+        perform(&mut self.session, &single((16, 4), "LPOP @behind", Expect::JOB, jobs))?;
+        ensure!(self.session.call("DBSIZE")? == ["0"], "the drained store is not empty");
         Ok(())
     }
 
@@ -65,10 +53,7 @@ impl Striped {
 pub fn sparse(stage: &Stage) -> Result<Vec<Figure>> {
     stage.on_server(BUDGET, |server| {
         let mut store = Striped::fill(stage, server)?;
-        perform(
-            &mut store.session,
-            &pop((16, 4), Jobs::Count(9 * store.stripes)),
-        )?;
+        perform(&mut store.session, &pop((16, 4), Jobs::Count(9 * store.stripes)))?;
         let start = Instant::now();
         let bytes = await_shrinking(server, store.bound_bytes(), Duration::from_secs(30))?;
         let waited = start.elapsed();
@@ -90,11 +75,8 @@ pub fn full(stage: &Stage) -> Result<Vec<Figure>> {
     // Much smaller, and the store's fixed reserve would be all that is measured.
     let capacity = stage.scale.count(600).max(300) * MIB;
     let mount = LoopMount::new(&stage.options.dir, capacity)?;
-    let mut server = Server::start(
-        stage.product,
-        &Settings::new(stage.fsync, BUDGET),
-        &mount.path,
-    )?;
+    let mut server =
+        Server::start(stage.product, &Settings::new(stage.fsync, BUDGET), &mount.path)?;
     fill_up_and_drain(&mut server, capacity).map_err(|error| server.explain(error))
 }
 
@@ -103,10 +85,7 @@ fn fill_up_and_drain(server: &mut Server, capacity: u64) -> Result<Vec<Figure>> 
     let mut session = session(server, JOB_BYTES as usize, Order::Queue);
     while try_push(&mut session, 8)? {
         check_interrupt()?;
-        ensure!(
-            session.ledger.outstanding() * JOB_BYTES <= capacity,
-            "no push is ever refused"
-        );
+        ensure!(session.ledger.outstanding() * JOB_BYTES <= capacity, "no push is ever refused");
     }
     let share = 100.0 * (session.ledger.outstanding() * JOB_BYTES) as f64 / capacity as f64;
     let restart = crash(server, &mut session, "LINDEX @queue 0")?;
@@ -115,9 +94,8 @@ fn fill_up_and_drain(server: &mut Server, capacity: u64) -> Result<Vec<Figure>> 
     session.check_length("DBSIZE")?;
 
     let start = Instant::now();
-    let resumed = wait_for(Duration::from_secs(30), Duration::from_millis(50), || {
-        try_push(&mut session, 1)
-    })?;
+    let resumed =
+        wait_for(Duration::from_secs(30), Duration::from_millis(50), || try_push(&mut session, 1))?;
     ensure!(resumed, "pushes are still refused 30 s after the drain");
     let waited = start.elapsed();
     session.run(&push((4, 4), 100))?;

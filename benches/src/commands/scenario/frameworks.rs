@@ -11,11 +11,7 @@ use crate::system::rss_bytes;
 const ANY: Expect = Expect::Success;
 
 pub fn celery(stage: &Stage) -> Result<Vec<Figure>> {
-    queue_of_messages(
-        stage,
-        1 << 10,
-        Crew::new(16, 32).send("LPUSH @queue {new}", ANY),
-    )
+    queue_of_messages(stage, 1 << 10, Crew::new(16, 32).send("LPUSH @queue {new}", ANY))
 }
 
 pub fn sidekiq(stage: &Stage) -> Result<Vec<Figure>> {
@@ -33,19 +29,10 @@ fn queue_of_messages(stage: &Stage, payload_bytes: usize, enqueue: Crew) -> Resu
         let mut session = session(server, payload_bytes, Order::Queue);
         let jobs = Jobs::Count(stage.scale.count((2 << 30) / payload_bytes as u64));
         let pushed = perform(&mut session, &Phase::new("enqueue", enqueue, jobs))?;
-        let work = single(
-            (16, 32),
-            "BRPOP @queue 1",
-            Expect::job_at(1),
-            Jobs::Outstanding,
-        );
+        let work = single((16, 32), "BRPOP @queue 1", Expect::job_at(1), Jobs::Outstanding);
         let popped = perform(&mut session, &work)?;
         session.check_length("LLEN @queue")?;
-        Ok(vec![
-            rate("enqueue", &pushed),
-            rate("BRPOP", &popped),
-            peak_rss(server)?,
-        ])
+        Ok(vec![rate("enqueue", &pushed), rate("BRPOP", &popped), peak_rss(server)?])
     })
 }
 
@@ -72,9 +59,7 @@ pub fn bullmq(stage: &Stage) -> Result<Vec<Figure>> {
 /// Frameworks that keep each job in a hash, and its ID in the list.
 fn queue_of_records(stage: &Stage, commands: &[&str]) -> Result<Vec<Figure>> {
     // One connection, so that the list holds the IDs in order.
-    let enqueue = commands
-        .iter()
-        .fold(Crew::new(1, 64), |crew, &command| crew.send(command, ANY));
+    let enqueue = commands.iter().fold(Crew::new(1, 64), |crew, &command| crew.send(command, ANY));
     let enqueue = Phase::new("enqueue", enqueue, Jobs::Count(stage.scale.count(100_000)));
     let work = Crew::new(1, 64)
         .send("RPOP @queue", Expect::Number)
@@ -100,10 +85,7 @@ pub fn bytes_per_key(stage: &Stage) -> Result<Vec<Figure>> {
     const KINDS: [(&str, &str); 5] = [
         ("string", "SET @key:{n} {value}"),
         ("list", "RPUSH @key:{n} {value}"),
-        (
-            "hash",
-            "HSET @key:{n} data {value} status queued attempts 0",
-        ),
+        ("hash", "HSET @key:{n} data {value} status queued attempts 0"),
         ("set", "SADD @key:{n} {value}"),
         ("sorted set", "ZADD @key:{n} 1 {value}"),
     ];
@@ -121,12 +103,8 @@ pub fn bytes_per_key(stage: &Stage) -> Result<Vec<Figure>> {
             })
         })?;
         figures.push(
-            Figure::new(
-                format!("RSS per {kind} with a 20 B value (target: Redis's)"),
-                ours,
-                "B",
-            )
-            .at_most(redis),
+            Figure::new(format!("RSS per {kind} with a 20 B value (target: Redis's)"), ours, "B")
+                .at_most(redis),
         );
     }
     Ok(figures)

@@ -13,12 +13,8 @@ use crate::servers::Fsync;
 use crate::system::{MIB, check_interrupt, scratch_folder};
 
 /// Payload bytes, threads, jobs per transaction, and transactions per thread.
-const SHAPES: [(usize, usize, usize, u64); 4] = [
-    (100, 1, 1, 10_000),
-    (100, 16, 1, 5_000),
-    (100, 1, 512, 2_000),
-    (16 << 10, 1, 64, 1_000),
-];
+const SHAPES: [(usize, usize, usize, u64); 4] =
+    [(100, 1, 1, 10_000), (100, 16, 1, 5_000), (100, 1, 512, 2_000), (16 << 10, 1, 64, 1_000)];
 
 pub fn push_then_pop(stage: &Stage) -> Result<Vec<Figure>> {
     ensure!(stage.product.is_forebay(), "only forebay is a library");
@@ -31,11 +27,7 @@ pub fn push_then_pop(stage: &Stage) -> Result<Vec<Figure>> {
         let folder = scratch_folder(&stage.options.dir)?;
         let engine = Engine::open(
             folder.path(),
-            Options {
-                fsync,
-                memory_bytes: 256 * MIB,
-                ..Options::default()
-            },
+            Options { fsync, memory_bytes: 256 * MIB, ..Options::default() },
         )?;
         let work = Work {
             engine: &engine,
@@ -98,12 +90,7 @@ impl Work<'_> {
                 job.extend_from_slice(body);
             }
             self.engine.transact(|txn| {
-                txn.list_push(
-                    Db::default(),
-                    b"queue",
-                    End::Right,
-                    jobs.iter().map(Vec::as_slice),
-                )
+                txn.list_push(Db::default(), b"queue", End::Right, jobs.iter().map(Vec::as_slice))
             })?;
         }
         Ok(())
@@ -133,11 +120,7 @@ impl Work<'_> {
             let mut seen = ledger.new_consumer();
             ids.iter().try_for_each(|&id| ledger.take(id, &mut seen))?;
         }
-        ensure!(
-            ledger.outstanding() == 0,
-            "{} jobs were lost",
-            ledger.outstanding()
-        );
+        ensure!(ledger.outstanding() == 0, "{} jobs were lost", ledger.outstanding());
         Ok(())
     }
 }

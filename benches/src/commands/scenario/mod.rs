@@ -64,9 +64,7 @@ pub fn run(args: &Args) -> Result<()> {
     let scenarios = SCENARIOS
         .iter()
         .map(|&(group, name, script, about)| (Label::new(group, name, about), script));
-    let Some(scenarios) = args
-        .run
-        .choose(scenarios.collect(), |row| &row.0, &DEFAULT_GROUPS)?
+    let Some(scenarios) = args.run.choose(scenarios.collect(), |row| &row.0, &DEFAULT_GROUPS)?
     else {
         return Ok(());
     };
@@ -79,21 +77,12 @@ pub fn run(args: &Args) -> Result<()> {
         for product in turns.take_while(|_| check_interrupt().is_ok()) {
             let subject = format!("{} on {}", label.name, product.name);
             eprintln!("{subject}: {}", label.about);
-            match script(&Stage {
-                product,
-                options: &args.servers,
-                fsync: args.appendfsync,
-                scale,
-            }) {
+            match script(&Stage { product, options: &args.servers, fsync: args.appendfsync, scale })
+            {
                 Ok(measured) => figures.add(&label.name, &product.name, measured),
                 Err(error) => report.note_failure(&subject, &error, product.is_forebay()),
             }
         }
     }
-    report.publish(
-        "scenario",
-        &figures.table().to_string(),
-        &figures,
-        args.run.out.as_deref(),
-    )
+    report.publish("scenario", &figures.table().to_string(), &figures, args.run.out.as_deref())
 }

@@ -30,9 +30,7 @@ fn probe(server: &Server, activity: impl FnOnce() -> Result<()>) -> Result<Measu
         // Let it connect, so that it sees the activity's first moment.
         let outcome = pause(Duration::from_millis(20)).and_then(|()| activity());
         stop.store(true, Ordering::Relaxed);
-        let measured = prober
-            .join()
-            .map_err(|_| anyhow!("the second client panicked"))?;
+        let measured = prober.join().map_err(|_| anyhow!("the second client panicked"))?;
         outcome.and(measured)
     })
 }
@@ -77,29 +75,17 @@ pub fn checkpoints(stage: &Stage) -> Result<Vec<Figure>> {
         let mut session = session(server, 100, Order::Any);
         let lists = stage.scale.count(100_000);
         let push = |shape, count| {
-            single(
-                shape,
-                "RPUSH @queue:{n} {new} {new}",
-                Expect::Success,
-                Jobs::Count(count),
-            )
+            single(shape, "RPUSH @queue:{n} {new} {new}", Expect::Success, Jobs::Count(count))
         };
         perform(&mut session, &push((16, 32), lists))?;
         session.call("SAVE")?;
         server.settle()?;
 
         // A third client writes in both states, so that each checkpoint has something to save.
-        let writes = push((8, 1), 1000)
-            .picking(Pick::Below(lists))
-            .at_rate(2000.0);
+        let writes = push((8, 1), 1000).picking(Pick::Below(lists)).at_rate(2000.0);
         let mut watch = |command| {
             probe(server, || {
-                repeat(stage, || {
-                    session
-                        .run(&writes)
-                        .and_then(|_| session.call(command))
-                        .map(drop)
-                })
+                repeat(stage, || session.run(&writes).and_then(|_| session.call(command)).map(drop))
             })
         };
         Ok(contrast(&watch("PING")?, &watch("SAVE")?))
@@ -109,9 +95,7 @@ pub fn checkpoints(stage: &Stage) -> Result<Vec<Figure>> {
 pub fn compaction(stage: &Stage) -> Result<Vec<Figure>> {
     stage.on_server(BUDGET, |server| {
         let store = Striped::fill(stage, server)?;
-        disturb(stage, server, || {
-            delete_queue(server, &store.session, store.bound_bytes())
-        })
+        disturb(stage, server, || delete_queue(server, &store.session, store.bound_bytes()))
     })
 }
 
@@ -136,9 +120,7 @@ pub fn cold_remove(stage: &Stage) -> Result<Vec<Figure>> {
         let mut session = session(server, 100, Order::Queue);
         perform(&mut session, &fill(100, stage.scale.count(5_000_000)))?;
         crash(server, &mut session, "PING")?;
-        disturb(stage, server, || {
-            repeat(stage, || session.call("LREM @queue 0 absent").map(drop))
-        })
+        disturb(stage, server, || repeat(stage, || session.call("LREM @queue 0 absent").map(drop)))
     })
 }
 
@@ -174,12 +156,8 @@ pub fn stalled_clients(stage: &Stage) -> Result<Vec<Figure>> {
         Ok(vec![
             Figure::mib("peak RSS", server.peak_rss_bytes()?).at_most(128.0),
             Figure::new("second client's p99", during.latency_ms(99.0), "ms"),
-            Figure::new(
-                "second client's longest wait",
-                during.latency_ms(100.0),
-                "ms",
-            )
-            .at_most(100.0),
+            Figure::new("second client's longest wait", during.latency_ms(100.0), "ms")
+                .at_most(100.0),
         ])
     })
 }

@@ -22,21 +22,16 @@ pub fn list_tests(stage: &Stage) -> Result<Vec<Figure>> {
                     address.port(),
                     stage.scale.count(requests).max(1000),
                 );
-                let rates = parse_rates(&run_program(
-                    Command::new(&program).args(arguments.split(' ')),
-                )?);
+                let rates =
+                    parse_rates(&run_program(Command::new(&program).args(arguments.split(' ')))?);
                 ensure!(!rates.is_empty(), "redis-benchmark printed no results");
                 Ok(rates)
             })
         })?;
         for ((test, rate), (_, redis_rate)) in ours.into_iter().zip(redis) {
             figures.push(
-                Figure::new(
-                    format!("{test}, 50 x {depth} (target: Redis's)"),
-                    rate,
-                    "jobs/s",
-                )
-                .at_least(redis_rate),
+                Figure::new(format!("{test}, 50 x {depth} (target: Redis's)"), rate, "jobs/s")
+                    .at_least(redis_rate),
             );
         }
     }

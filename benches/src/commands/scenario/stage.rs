@@ -38,28 +38,14 @@ impl Stage<'_> {
     /// Runs `script` on this stage's server and then on Redis.
     pub fn beside_redis<T>(&self, script: impl Fn(&Stage) -> Result<T>) -> Result<(T, T)> {
         let redis = self.options.product("redis")?;
-        Ok((
-            script(self)?,
-            script(&Stage {
-                product: &redis,
-                ..*self
-            })
-            .context("on Redis")?,
-        ))
+        Ok((script(self)?, script(&Stage { product: &redis, ..*self }).context("on Redis")?))
     }
 }
 
 /// A session for up to 16 producers. Large payloads are random, so that they take their size on disk.
 pub fn session(server: &Server, payload_bytes: usize, order: Order) -> Session {
-    let content = if payload_bytes > 4096 {
-        Content::Random
-    } else {
-        Content::Json
-    };
-    server.session(
-        Payloads::generate(content, payload_bytes),
-        Ledger::new(16, order),
-    )
+    let content = if payload_bytes > 4096 { Content::Random } else { Content::Json };
+    server.session(Payloads::generate(content, payload_bytes), Ledger::new(16, order))
 }
 
 /// Runs a phase that takes a while, saying so.

@@ -31,37 +31,20 @@ pub fn import(stage: &Stage) -> Result<Vec<Figure>> {
     let count = |full| stage.scale.count(full);
     let keys = Jobs::Count(count(500_000));
     let records = [
-        single(
-            (16, 32),
-            "HSET @job:{n} data {value} status queued",
-            Expect::Success,
-            keys,
-        ),
+        single((16, 32), "HSET @job:{n} data {value} status queued", Expect::Success, keys),
         single((16, 32), "HGET @job:{n} data", Expect::VALUE, keys),
     ];
     let datasets = [
-        (
-            "a list of 100 B",
-            100,
-            [fill(100, count(5_000_000)), drain(100)],
-        ),
-        (
-            "a list of 16 KiB",
-            16 << 10,
-            [fill(16 << 10, count(32_768)), drain(16 << 10)],
-        ),
+        ("a list of 100 B", 100, [fill(100, count(5_000_000)), drain(100)]),
+        ("a list of 16 KiB", 16 << 10, [fill(16 << 10, count(32_768)), drain(16 << 10)]),
         ("small hashes", 100, records),
     ];
     let mut figures = Vec::new();
     for (name, payload_bytes, phases) in datasets {
         let (ours, redis) = move_from_redis(stage, payload_bytes, &phases)?;
         figures.push(
-            Figure::new(
-                format!("import of {name} (target: Redis's load)"),
-                ours,
-                "s",
-            )
-            .at_most(redis),
+            Figure::new(format!("import of {name} (target: Redis's load)"), ours, "s")
+                .at_most(redis),
         );
     }
     Ok(figures)
@@ -74,14 +57,8 @@ fn move_from_redis(
     [write, read_back]: &[Phase; 2],
 ) -> Result<(f64, f64)> {
     let mut product = stage.options.product("redis")?;
-    product
-        .flags
-        .push(("appendonly".to_owned(), "no".to_owned()));
-    Stage {
-        product: &product,
-        ..*stage
-    }
-    .on_server(BUDGET, |redis| {
+    product.flags.push(("appendonly".to_owned(), "no".to_owned()));
+    Stage { product: &product, ..*stage }.on_server(BUDGET, |redis| {
         let mut session = session(redis, payload_bytes, Order::Queue);
         perform(&mut session, write)?;
         session.call("SAVE")?;
@@ -91,12 +68,8 @@ fn move_from_redis(
 
         stage.on_server(BUDGET, |server| {
             server.stop(Signal::TERM)?;
-            let seconds = time_tool(
-                stage,
-                "import",
-                &server.data,
-                Some(&redis.data.join("dump.rdb")),
-            )?;
+            let seconds =
+                time_tool(stage, "import", &server.data, Some(&redis.data.join("dump.rdb")))?;
             server.start_cold(&mut session, "DBSIZE")?;
             perform(&mut session, read_back)?;
             Ok((seconds, loading.as_secs_f64()))
@@ -107,10 +80,8 @@ fn move_from_redis(
 pub fn maintain(stage: &Stage) -> Result<Vec<Figure>> {
     let folder = scratch_folder(&stage.options.dir)?;
     let (mut device, probed_mib) = (DirectFile::new(folder.path())?, stage.scale.count(512));
-    let (write_speed, read_speed) = (
-        device.write_through(probed_mib)?,
-        device.read_through(probed_mib)?,
-    );
+    let (write_speed, read_speed) =
+        (device.write_through(probed_mib)?, device.read_through(probed_mib)?);
     let speed = |name: &str, bytes: u64, seconds: f64| {
         Figure::new(name, bytes as f64 / MIB as f64 / seconds, "MiB/s")
     };
@@ -124,12 +95,8 @@ pub fn maintain(stage: &Stage) -> Result<Vec<Figure>> {
             Figure::new("device's sequential write", write_speed, "MiB/s"),
             Figure::mib("store", full_bytes),
             Figure::new("inspect", time_tool(stage, "inspect", &data, None)?, "s"),
-            speed(
-                "verify",
-                full_bytes,
-                time_tool(stage, "verify", &data, None)?,
-            )
-            .at_least(0.8 * read_speed),
+            speed("verify", full_bytes, time_tool(stage, "verify", &data, None)?)
+                .at_least(0.8 * read_speed),
         ];
         for format in ["rdb", "jsonl"] {
             let file = folder.path().join("export").with_extension(format);

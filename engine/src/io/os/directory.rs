@@ -42,13 +42,7 @@ impl Directory {
         let fd = rustix::fs::open(path, flags, Permissions::empty())
             .map_err(|error| failed("open", error.into()))?;
         let lock = Lock::take(&fd, access).map_err(|error| failed("lock", error))?;
-        Ok(Self {
-            reader: start_reader()?,
-            lock,
-            fd,
-            path: path.to_owned(),
-            access,
-        })
+        Ok(Self { reader: start_reader()?, lock, fd, path: path.to_owned(), access })
     }
 
     fn check_writable(&self) -> io::Result<()> {
@@ -147,10 +141,7 @@ fn open_private(directory: &OwnedFd, name: &str, flags: OFlags) -> Result<OwnedF
 fn create(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|path| !path.exists()).count();
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&path)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
     let mut parents = path.ancestors().skip(1);
     let sync = |parent| fs::File::open(parent)?.sync_all();
     if missing > 0 {
@@ -169,10 +160,9 @@ impl Lock {
     /// Gives `None` to a reader of a directory without a lock file, such as a backup.
     fn take(directory: &OwnedFd, access: Access) -> io::Result<Option<Self>> {
         let (flags, operation) = match access {
-            Access::ReadWrite => (
-                OFlags::RDWR | OFlags::CREATE,
-                FlockOperation::NonBlockingLockExclusive,
-            ),
+            Access::ReadWrite => {
+                (OFlags::RDWR | OFlags::CREATE, FlockOperation::NonBlockingLockExclusive)
+            }
             Access::ReadOnly => (OFlags::RDONLY, FlockOperation::NonBlockingLockShared),
         };
         let fd = match open_private(directory, LOCK_NAME, flags) {

@@ -34,11 +34,7 @@ impl OsFile {
             Caching::Direct => go_direct(&fd),
             Caching::Buffered => None,
         };
-        Self {
-            file: fd.into(),
-            caching,
-            read_alignment: alignment.unwrap_or(1),
-        }
+        Self { file: fd.into(), caching, read_alignment: alignment.unwrap_or(1) }
     }
 
     pub(super) fn raw_fd(&self) -> RawFd {
@@ -178,8 +174,7 @@ mod tests {
         let mut expected = vec![0; 300_001];
         expected[..4].copy_from_slice(b"kept");
         let mut found = Vec::new();
-        file.read(0, 400_000, &mut |bytes| found = bytes.to_vec())
-            .unwrap();
+        file.read(0, 400_000, &mut |bytes| found = bytes.to_vec()).unwrap();
         assert!(found == expected);
         assert!(file.file.metadata().unwrap().blocks() * 512 >= 300_001);
     }

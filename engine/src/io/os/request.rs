@@ -27,11 +27,7 @@ impl Span {
         let skipped = (offset % alignment as u64) as usize;
         Self {
             start: offset - skipped as u64,
-            wanted: if len == 0 {
-                0..0
-            } else {
-                skipped..skipped + len
-            },
+            wanted: if len == 0 { 0..0 } else { skipped..skipped + len },
             alignment,
             filled: 0,
         }
@@ -82,11 +78,7 @@ impl Request {
             (read.done)(Err(error));
             return None;
         };
-        Some(Self {
-            span: file.span(read.offset, read.len),
-            file,
-            done: read.done,
-        })
+        Some(Self { span: file.span(read.offset, read.len), file, done: read.done })
     }
 
     /// Reads on this thread, then finishes.

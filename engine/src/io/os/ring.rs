@@ -82,14 +82,9 @@ impl Ring {
             }
             Err(error) => drop(report.send(Err(error))),
         };
-        let thread = thread::Builder::new()
-            .name("forebay-ring".into())
-            .spawn(run)?;
+        let thread = thread::Builder::new().name("forebay-ring".into()).spawn(run)?;
         outcome.recv().map_err(io::Error::other)??;
-        Ok(Self {
-            mailbox,
-            thread: Some(thread),
-        })
+        Ok(Self { mailbox, thread: Some(thread) })
     }
 }
 
@@ -207,9 +202,8 @@ impl Driver {
         let (request, buffer) = self.slots[slot].insert((request, buffer));
         let target = &mut buffer[range];
         let fd = Fd(request.file.raw_fd());
-        let entry = opcode::Read::new(fd, target.as_mut_ptr(), target.len() as u32)
-            .offset(offset)
-            .build();
+        let entry =
+            opcode::Read::new(fd, target.as_mut_ptr(), target.len() as u32).offset(offset).build();
         self.push(&entry.user_data(slot as u64));
     }
 

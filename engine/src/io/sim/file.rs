@@ -73,10 +73,8 @@ impl File for SimFile {
             count = count.min(state.rng.usize(..=count.div_ceil(SECTOR_BYTES)) * SECTOR_BYTES);
         }
         if count > 0 {
-            self.contents(state).change(Change::Write {
-                offset: offset as usize,
-                bytes: bytes[..count].into(),
-            });
+            self.contents(state)
+                .change(Change::Write { offset: offset as usize, bytes: bytes[..count].into() });
         }
         fate.result()?;
         if count < bytes.len() {

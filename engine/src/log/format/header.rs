@@ -37,23 +37,14 @@ pub(crate) struct FileHeader {
 
 impl FileHeader {
     pub fn new(role: Role, id: u64, salt: u64) -> Self {
-        Self {
-            role,
-            id,
-            salt,
-            index_offset: 0,
-        }
+        Self { role, id, salt, index_offset: 0 }
     }
 
     pub fn write(&self, file: &NamedFile) -> Result<()> {
         let mut fields = MAGIC.to_vec();
         fields.extend(FORMAT_VERSION.to_le_bytes());
         fields.extend((self.role as u32).to_le_bytes());
-        fields.extend(
-            [self.id, self.salt, self.index_offset]
-                .map(u64::to_le_bytes)
-                .as_flattened(),
-        );
+        fields.extend([self.id, self.salt, self.index_offset].map(u64::to_le_bytes).as_flattened());
         fields.extend(crc32c::crc32c(&fields).to_le_bytes());
         let mut block = AlignedBuf::new(BLOCK_BYTES);
         block[..fields.len()].copy_from_slice(&fields);
@@ -70,9 +61,7 @@ impl FileHeader {
             intact.then_some((version, role, words))
         })?;
         let Some((version, role, [found_id, salt, index_offset])) = fields else {
-            return Err(file
-                .at(0)
-                .damaged("this is not a whole forebay file header"));
+            return Err(file.at(0).damaged("this is not a whole forebay file header"));
         };
         if version != FORMAT_VERSION {
             return Err(Error::invalid(format!(
@@ -82,15 +71,8 @@ impl FileHeader {
             )));
         }
         match roles.iter().find(|expected| **expected as u32 == role) {
-            Some(&role) if found_id == id => Ok(Self {
-                role,
-                id,
-                salt,
-                index_offset,
-            }),
-            _ => Err(file
-                .at(0)
-                .damaged("the header belongs to a file of another name")),
+            Some(&role) if found_id == id => Ok(Self { role, id, salt, index_offset }),
+            _ => Err(file.at(0).damaged("the header belongs to a file of another name")),
         }
     }
 }

@@ -38,29 +38,16 @@ impl Segment {
         let header = FileHeader::read(&file, &[Role::Journal, Role::Packed], id.0)?;
         let mut index = Vec::new();
         let offset = header.index_offset;
-        let len = file
-            .size()?
-            .saturating_sub(offset)
-            .min(span(4 << 24) as u64);
+        let len = file.size()?.saturating_sub(offset).min(span(4 << 24) as u64);
         if header.role == Role::Packed && len <= index_bytes_max {
             let decoded = file.read(offset, len as usize, |bytes| {
                 let record = Record::decode(bytes, header.salt, offset)?;
-                let offsets = record
-                    .payload
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .copied()
-                    .map(u32::from_le_bytes);
+                let offsets = record.payload.as_chunks().0.iter().copied().map(u32::from_le_bytes);
                 (record.header.kind == RecordKind::Index).then(|| offsets.collect())
             })?;
             index = decoded.ok_or_else(|| file.at(offset).damaged("the index is not whole"))?;
         }
-        Ok(Self {
-            file,
-            header,
-            index: RwLock::new(index),
-        })
+        Ok(Self { file, header, index: RwLock::new(index) })
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -123,9 +110,7 @@ impl Segment {
             }
             None => self.extent(address),
         };
-        self.file.read(start, (end - start) as usize, |bytes| {
-            self.decode(address, start, bytes)
-        })?
+        self.file.read(start, (end - start) as usize, |bytes| self.decode(address, start, bytes))?
     }
 }
 
@@ -139,22 +124,16 @@ impl<'a> Record<'a> {
     /// The address of a data record that is in this segment.
     pub fn address(&self, segment: SegmentId) -> Option<Address> {
         let (slot, offset) = (self.header.slot, self.offset as u32);
-        Some(Address {
-            segment,
-            slot,
-            offset,
-            len: self.data_len()?,
-        })
+        Some(Address { segment, slot, offset, len: self.data_len()? })
     }
 
     /// The length of a data record before compression.
     fn data_len(&self) -> Option<u32> {
         match self.header.kind {
             RecordKind::Data => Some(self.header.len),
-            RecordKind::Compressed => zstd::zstd_safe::get_frame_content_size(self.payload)
-                .ok()??
-                .try_into()
-                .ok(),
+            RecordKind::Compressed => {
+                zstd::zstd_safe::get_frame_content_size(self.payload).ok()??.try_into().ok()
+            }
             _ => None,
         }
     }
@@ -173,9 +152,7 @@ fn decompress(frame: &[u8], len: usize) -> Option<Vec<u8>> {
         static CONTEXT: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
     }
     let mut data = Vec::with_capacity(len);
-    CONTEXT
-        .with_borrow_mut(|context| context.decompress_to_buffer(frame, &mut data))
-        .ok()?;
+    CONTEXT.with_borrow_mut(|context| context.decompress_to_buffer(frame, &mut data)).ok()?;
     Some(data)
 }
 
@@ -238,14 +215,7 @@ impl PackedWriter {
         let staging = AlignedBuf::new(STAGING_BYTES);
         let records = RecordWriter::new(file.clone(), header.salt, FIRST_OFFSET.into(), staging);
         let index = RwLock::new(vec![FIRST_OFFSET]);
-        Ok(Self {
-            records,
-            segment: Arc::new(Segment {
-                file,
-                header,
-                index,
-            }),
-        })
+        Ok(Self { records, segment: Arc::new(Segment { file, header, index }) })
     }
 
     /// Secures space for records that span `bytes`.
@@ -270,20 +240,11 @@ impl PackedWriter {
     /// Adds the index and the header, syncs, and returns the file's length. It may be called
     /// again after a full disk.
     pub fn finish(&mut self) -> Result<u64> {
-        let index: Vec<u8> = self
-            .segment
-            .index
-            .read()
-            .iter()
-            .flat_map(|at| at.to_le_bytes())
-            .collect();
+        let index: Vec<u8> =
+            self.segment.index.read().iter().flat_map(|at| at.to_le_bytes()).collect();
         self.records.reserve(span(index.len()))?;
-        let header = FileHeader {
-            index_offset: self.records.offset(),
-            ..self.segment.header
-        };
-        self.records
-            .append(RecordHeader::new(RecordKind::Index, 0, &index), &index)?;
+        let header = FileHeader { index_offset: self.records.offset(), ..self.segment.header };
+        self.records.append(RecordHeader::new(RecordKind::Index, 0, &index), &index)?;
         self.records.flush()?;
         let len = self.records.offset().next_multiple_of(BLOCK_BYTES as u64);
         let file = &self.segment.file;

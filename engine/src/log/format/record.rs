@@ -51,20 +51,11 @@ impl RecordHeader {
     pub const ALIGNMENT: usize = 8;
 
     pub fn new(kind: RecordKind, slot: u32, payload: &[u8]) -> Self {
-        Self {
-            kind,
-            slot,
-            len: payload.len() as u32,
-            payload_crc: crc32c::crc32c(payload),
-        }
+        Self { kind, slot, len: payload.len() as u32, payload_crc: crc32c::crc32c(payload) }
     }
 
     pub fn encode(&self, salt: u64, offset: u64) -> [u8; Self::BYTES] {
-        let fields = [
-            self.slot << 8 | self.kind as u32,
-            self.len,
-            self.payload_crc,
-        ];
+        let fields = [self.slot << 8 | self.kind as u32, self.len, self.payload_crc];
         let mut bytes = [0; Self::BYTES];
         bytes[..12].copy_from_slice(fields.map(u32::to_le_bytes).as_flattened());
         let crc = salted_crc(&bytes[..12], salt, offset);
@@ -79,12 +70,7 @@ impl RecordHeader {
         let first = input.u32()?;
         let kinds = [Data, Compressed, Commit, PaddedCommit, Start, Index];
         let kind = *kinds.get(usize::from((first as u8).wrapping_sub(1)))?;
-        let header = Self {
-            kind,
-            slot: first >> 8,
-            len: input.u32()?,
-            payload_crc: input.u32()?,
-        };
+        let header = Self { kind, slot: first >> 8, len: input.u32()?, payload_crc: input.u32()? };
         (input.u32()? == salted_crc(&bytes[..12], salt, offset)).then_some(header)
     }
 }
@@ -109,11 +95,7 @@ impl<'a> Record<'a> {
     pub fn decode(bytes: &'a [u8], salt: u64, offset: u64) -> Option<Self> {
         let header = RecordHeader::decode(bytes, salt, offset)?;
         let payload = bytes[RecordHeader::BYTES..].get(..header.len as usize)?;
-        (crc32c::crc32c(payload) == header.payload_crc).then_some(Self {
-            header,
-            offset,
-            payload,
-        })
+        (crc32c::crc32c(payload) == header.payload_crc).then_some(Self { header, offset, payload })
     }
 
     /// Where the next record starts.

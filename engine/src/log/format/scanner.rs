@@ -19,14 +19,7 @@ pub(crate) struct Scanner {
 impl Scanner {
     pub fn new(file: NamedFile, salt: u64, offset: u64) -> Result<Self> {
         let file_bytes = file.size()?;
-        Ok(Self {
-            file,
-            offset,
-            salt,
-            file_bytes,
-            window: Vec::new(),
-            window_offset: 0,
-        })
+        Ok(Self { file, offset, salt, file_bytes, window: Vec::new(), window_offset: 0 })
     }
 
     /// The record at the offset, or `None`, without moving, if no whole record is there.
@@ -44,11 +37,7 @@ impl Scanner {
     /// The header at the offset if it is intact, whatever became of its payload.
     pub fn header(&mut self) -> Result<Option<RecordHeader>> {
         let (salt, offset) = (self.salt, self.offset);
-        Ok(RecordHeader::decode(
-            self.fill(RecordHeader::BYTES)?,
-            salt,
-            offset,
-        ))
+        Ok(RecordHeader::decode(self.fill(RecordHeader::BYTES)?, salt, offset))
     }
 
     /// Visits every whole record from the offset on, passing over damage.
@@ -98,15 +87,12 @@ impl Scanner {
         if self.window.len() < start + len {
             self.window.drain(..start);
             (self.window_offset, start) = (self.offset, 0);
-            self.window
-                .reserve_exact(len + WINDOW_BYTES - self.window.len());
+            self.window.reserve_exact(len + WINDOW_BYTES - self.window.len());
         }
         while self.window.len() < start + len {
             let had = self.window.len();
             let from = self.window_offset + had as u64;
-            self.file.read(from, WINDOW_BYTES, |bytes| {
-                self.window.extend_from_slice(bytes)
-            })?;
+            self.file.read(from, WINDOW_BYTES, |bytes| self.window.extend_from_slice(bytes))?;
             if self.window.len() == had {
                 break;
             }

@@ -22,15 +22,7 @@ pub(crate) struct RecordWriter {
 impl RecordWriter {
     /// Appends from `offset`, which is a multiple of the block size.
     pub fn new(file: NamedFile, salt: u64, offset: u64, staging: AlignedBuf) -> Self {
-        Self {
-            file,
-            salt,
-            staging,
-            base: offset,
-            filled: 0,
-            flushed: 0,
-            allocated: 0,
-        }
+        Self { file, salt, staging, base: offset, filled: 0, flushed: 0, allocated: 0 }
     }
 
     pub fn offset(&self) -> u64 {

@@ -29,10 +29,7 @@ struct Shelf {
 
 impl Shelf {
     fn new() -> Self {
-        Self {
-            records: LruCache::unbounded_with_hasher(FixedState::default()),
-            bytes: 0,
-        }
+        Self { records: LruCache::unbounded_with_hasher(FixedState::default()), bytes: 0 }
     }
 
     fn put(&mut self, id: RecordId, cached: Cached) {
@@ -136,13 +133,7 @@ impl Cache {
         while let Some(record) = self.unwritten[head].pop_front_if(|record| record.id <= last) {
             self.unwritten_bytes -= record.bytes.len();
             if record.keep {
-                self.written.put(
-                    record.id,
-                    Cached {
-                        bytes: record.bytes,
-                        speculative: false,
-                    },
-                );
+                self.written.put(record.id, Cached { bytes: record.bytes, speculative: false });
             }
         }
         self.evict();
@@ -173,11 +164,7 @@ impl Cache {
                 false => &mut self.fetched,
             };
             let oldest = shelf.records.pop_lru().map(|(_, cached)| cached);
-            if let Some(Cached {
-                bytes,
-                speculative: true,
-            }) = shelf.uncount(oldest)
-            {
+            if let Some(Cached { bytes, speculative: true }) = shelf.uncount(oldest) {
                 let narrower = self.window_bytes().saturating_sub(bytes.len() / 4);
                 self.window_bytes = narrower.max(WINDOW_BYTES_MIN);
             }

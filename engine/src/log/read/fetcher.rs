@@ -87,13 +87,8 @@ impl Fetcher {
     /// Reads one record on the calling thread.
     pub fn read_now(&self, address: Address) -> Result<Bytes> {
         count(&self.directory.counters.blocking_reads, 1);
-        let bytes = self
-            .handles
-            .open(&self.directory, address.segment)?
-            .read(address)?;
-        self.cache
-            .lock()
-            .add_fetched(address.id(), bytes.clone(), false);
+        let bytes = self.handles.open(&self.directory, address.segment)?.read(address)?;
+        self.cache.lock().add_fetched(address.id(), bytes.clone(), false);
         Ok(bytes)
     }
 
@@ -130,10 +125,7 @@ impl Fetcher {
             });
             orders.push(order.clone());
         }
-        for address in hints
-            .drain(..)
-            .filter(|address| !cache.contains(address.id()))
-        {
+        for address in hints.drain(..).filter(|address| !cache.contains(address.id())) {
             if let Entry::Vacant(entry) = in_flight.entry(address.id()) {
                 entry.insert(Vec::new());
                 missing.push(address);
@@ -186,12 +178,7 @@ impl Fetcher {
     }
 
     fn fail(&self, addresses: &[Address], error: &Error) {
-        self.complete(
-            addresses
-                .iter()
-                .map(|at| (at.id(), Err(error.clone())))
-                .collect(),
-        );
+        self.complete(addresses.iter().map(|at| (at.id(), Err(error.clone()))).collect());
     }
 
     /// Plans the reads of records in one segment, or first those of its index.
@@ -239,10 +226,7 @@ impl Fetcher {
         extent: impl Fn(Address) -> Range<u64>,
         reads: &mut Vec<Read>,
     ) {
-        let mut extents = addresses
-            .iter()
-            .map(|&address| (address, extent(address)))
-            .peekable();
+        let mut extents = addresses.iter().map(|&address| (address, extent(address))).peekable();
         while let Some((address, Range { start, mut end })) = extents.next() {
             let mut records = vec![(address, start)];
             while let Some((address, next)) = extents.next_if(|(_, next)| {
@@ -296,13 +280,9 @@ fn unpack(
         if records.len() > 1 && address.segment.is_cold() {
             make_way();
         }
-        let record = read
-            .clone()
-            .map(|bytes| bytes.get((offset - start) as usize..).unwrap_or_default());
-        (
-            address.id(),
-            record.and_then(|record| segment.decode(address, offset, record)),
-        )
+        let record =
+            read.clone().map(|bytes| bytes.get((offset - start) as usize..).unwrap_or_default());
+        (address.id(), record.and_then(|record| segment.decode(address, offset, record)))
     };
     records.iter().map(decode).collect()
 }

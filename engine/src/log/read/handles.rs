@@ -36,12 +36,7 @@ impl Handles {
         let descriptors_max = (limit / 8).min(DESCRIPTORS_MAX) as usize;
         let segments = LruCache::unbounded_with_hasher(FixedState::default());
         Self {
-            open: Mutex::new(Open {
-                segments,
-                index_bytes: 0,
-                descriptors_max,
-                growing: None,
-            }),
+            open: Mutex::new(Open { segments, index_bytes: 0, descriptors_max, growing: None }),
             opening: Mutex::new(()),
         }
     }
@@ -49,11 +44,7 @@ impl Handles {
     /// The segment, if that takes no I/O.
     pub fn get(&self, id: SegmentId) -> Option<Arc<Segment>> {
         let mut open = self.open.lock();
-        let growing = open
-            .growing
-            .as_ref()
-            .filter(|segment| segment.header.id == id.0)
-            .cloned();
+        let growing = open.growing.as_ref().filter(|segment| segment.header.id == id.0).cloned();
         growing.or_else(|| open.segments.get(&id).map(|(segment, _)| segment.clone()))
     }
 

@@ -97,15 +97,9 @@ impl Reader<'_> {
 
     /// The error for a record that passed its checksum and still makes no sense.
     pub fn malformed(&self, address: Address) -> Error {
-        let offset = self
-            .fetcher
-            .handles
-            .get(address.segment)
-            .map_or(0, |open| open.extent(address).start);
-        let at = self
-            .fetcher
-            .directory
-            .locate(FileName::Segment(address.segment), offset);
+        let offset =
+            self.fetcher.handles.get(address.segment).map_or(0, |open| open.extent(address).start);
+        let at = self.fetcher.directory.locate(FileName::Segment(address.segment), offset);
         at.damaged("the chunk does not match its place in the index")
     }
 }

@@ -61,13 +61,8 @@ pub(crate) fn read(
         let mut next = None;
         if numbers.contains(&(number + 1)) {
             let mut candidate = scanner(directory, Position::new(number + 1, FIRST_OFFSET))?;
-            let first = candidate
-                .next()?
-                .filter(|record| record.header.kind == RecordKind::Start);
-            let limit = first
-                .as_ref()
-                .and_then(split_position)
-                .map(|(limit, _)| limit);
+            let first = candidate.next()?.filter(|record| record.header.kind == RecordKind::Start);
+            let limit = first.as_ref().and_then(split_position).map(|(limit, _)| limit);
             next = limit.map(|limit| (u64::from(limit.offset()), candidate));
         }
         let limit = next.as_ref().map_or(u64::MAX, |(limit, _)| *limit);
@@ -79,10 +74,7 @@ pub(crate) fn read(
             {
                 apply(Commit {
                     operations,
-                    at: Location {
-                        path: path.clone(),
-                        offset: record.offset,
-                    },
+                    at: Location { path: path.clone(), offset: record.offset },
                 })?;
                 end = Position::new(number, record.end() as u32);
             }
@@ -111,16 +103,9 @@ pub(crate) fn read(
     }
     torn |= synced.is_some();
     let damage = (synced > Some(end)).then(|| {
-        stopped_at
-            .clone()
-            .damaged("a journal record that was synced is missing or altered")
+        stopped_at.clone().damaged("a journal record that was synced is missing or altered")
     });
-    Ok(Tail {
-        end,
-        stopped_at,
-        torn,
-        damage,
-    })
+    Ok(Tail { end, stopped_at, torn, damage })
 }
 
 /// The furthest position that any commit in the rest of a file names as synced.

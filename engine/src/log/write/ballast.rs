@@ -22,12 +22,7 @@ pub(crate) struct Ballast {
 
 impl Ballast {
     pub fn new(directory: Arc<Directory>, bytes: u64) -> Self {
-        Self {
-            directory,
-            bytes,
-            held: AtomicBool::new(false),
-            changing: Mutex::new(()),
-        }
+        Self { directory, bytes, held: AtomicBool::new(false), changing: Mutex::new(()) }
     }
 
     pub fn is_held(&self) -> bool {
@@ -58,13 +53,12 @@ impl Ballast {
             return Ok(());
         }
         // Only an allocation shows what a quota allows.
-        let made = self
-            .directory
-            .open(FileName::Ballast, Mode::Create(Caching::Direct))
-            .and_then(|file| {
+        let made = self.directory.open(FileName::Ballast, Mode::Create(Caching::Direct)).and_then(
+            |file| {
                 file.allocate(self.bytes + headroom_bytes)?;
                 file.truncate(self.bytes)
-            });
+            },
+        );
         self.held.store(made.is_ok(), Ordering::Relaxed);
         match made {
             Err(Error::DiskFull(_)) => self.directory.remove(FileName::Ballast),

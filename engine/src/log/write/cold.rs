@@ -73,11 +73,7 @@ impl ColdHead {
             Some(captured) => captured.push(address),
             None => self.spilled_bytes += bytes.len() as u64,
         }
-        self.queue.push_back(Queued {
-            address,
-            bytes,
-            for_checkpoint: self.captured.is_some(),
-        });
+        self.queue.push_back(Queued { address, bytes, for_checkpoint: self.captured.is_some() });
         address
     }
 
@@ -91,28 +87,19 @@ impl ColdHead {
 
     /// The oldest chunks that are not written yet, all of one segment before `limit`.
     pub fn peek(&self, limit: SegmentId) -> Vec<(Address, Bytes)> {
-        let segment = self
-            .queue
-            .front()
-            .map(|first| first.address.segment)
-            .filter(|id| *id < limit);
+        let segment =
+            self.queue.front().map(|first| first.address.segment).filter(|id| *id < limit);
         let mut bytes = 0;
         let batch = self.queue.iter().take_while(|queued| {
             let fits = bytes < BATCH_BYTES && Some(queued.address.segment) == segment;
             bytes += queued.bytes.len() as u64;
             fits
         });
-        batch
-            .map(|queued| (queued.address, queued.bytes.clone()))
-            .collect()
+        batch.map(|queued| (queued.address, queued.bytes.clone())).collect()
     }
 
     pub fn mark_written(&mut self, count: usize) {
-        for queued in self
-            .queue
-            .drain(..count)
-            .filter(|queued| !queued.for_checkpoint)
-        {
+        for queued in self.queue.drain(..count).filter(|queued| !queued.for_checkpoint) {
             self.spilled_bytes -= queued.bytes.len() as u64;
         }
     }
@@ -152,9 +139,7 @@ impl ColdWriter {
                 let writer = self
                     .ballast
                     .spend_on(|| PackedWriter::create(directory, name, last.segment))?;
-                self.fetcher
-                    .handles
-                    .set_growing(Some(writer.segment.clone()));
+                self.fetcher.handles.set_growing(Some(writer.segment.clone()));
                 vacant.insert((last.segment, writer))
             }
         };
@@ -173,8 +158,7 @@ impl ColdWriter {
     /// Finishes and syncs the current segment if it is older than `limit`.
     pub fn finish_before(&mut self, limit: SegmentId) -> Result<()> {
         if let Some((id, writer)) = self.current.as_mut().filter(|(id, _)| *id < limit) {
-            self.finished
-                .push((*id, self.ballast.spend_on(|| writer.finish())?));
+            self.finished.push((*id, self.ballast.spend_on(|| writer.finish())?));
             self.fetcher.handles.set_growing(None);
             self.current = None;
         }

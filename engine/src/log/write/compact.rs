@@ -84,19 +84,13 @@ impl Compaction {
                 self.writer.reserve(reserved)?;
             }
             reserved -= bytes;
-            self.writer
-                .append(RecordHeader::new(kind, slot, payload), payload)?;
+            self.writer.append(RecordHeader::new(kind, slot, payload), payload)?;
             self.copied_slots += 1;
         }
         let file_bytes = self.writer.finish()?;
-        fetcher
-            .directory
-            .rename(self.draft, FileName::Segment(self.id))?;
+        fetcher.directory.rename(self.draft, FileName::Segment(self.id))?;
         fetcher.handles.close(self.id);
-        Ok(Some(Compacted {
-            file_bytes,
-            held_bytes: self.account.live_bytes,
-        }))
+        Ok(Some(Compacted { file_bytes, held_bytes: self.account.live_bytes }))
     }
 
     pub fn abandon(self, fetcher: &Fetcher) -> Result<()> {

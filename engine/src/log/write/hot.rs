@@ -14,20 +14,9 @@ const WATERMARK_BYTES: usize = size_of::<u64>();
 
 /// One step for the journal's writer.
 pub(super) enum Piece {
-    Start {
-        number: u32,
-        previous_end: Position,
-        fsync: Fsync,
-    },
-    Value {
-        slot: u32,
-        crc: u32,
-        bytes: Bytes,
-    },
-    Commit {
-        padded: bool,
-        bytes: Vec<u8>,
-    },
+    Start { number: u32, previous_end: Position, fsync: Fsync },
+    Value { slot: u32, crc: u32, bytes: Bytes },
+    Commit { padded: bool, bytes: Vec<u8> },
 }
 
 /// Pieces that are written together.
@@ -96,11 +85,7 @@ impl HotHead {
 
     /// A position that the journal reaches only when it holds every transaction so far.
     pub fn horizon(&self) -> Position {
-        if self.has_operations() {
-            Position(self.cursor.0 + 1)
-        } else {
-            self.committed
-        }
+        if self.has_operations() { Position(self.cursor.0 + 1) } else { self.committed }
     }
 
     pub fn syncs_every_batch(&self) -> bool {
@@ -121,11 +106,7 @@ impl HotHead {
             offset: at.offset(),
             len: bytes.len() as u32,
         };
-        self.batch.pieces.push(Piece::Value {
-            slot: self.slots,
-            crc,
-            bytes,
-        });
+        self.batch.pieces.push(Piece::Value { slot: self.slots, crc, bytes });
         self.batch.last_value = Some(address.id());
         self.slots += 1;
         address
@@ -164,18 +145,12 @@ impl HotHead {
 
     /// Finds room for a record. A large one makes its file grow rather than leave much unused.
     fn place(&mut self, bytes: usize, liveness: &mut Liveness) -> Position {
-        let room = self
-            .segment_bytes
-            .saturating_sub(self.cursor.offset().into());
+        let room = self.segment_bytes.saturating_sub(self.cursor.offset().into());
         let full =
             bytes as u64 > room && room <= (self.segment_bytes / 16).max(2 * BLOCK_BYTES as u64);
         if self.must_roll || full || self.slots == SLOTS_MAX - 1 {
             let (number, previous_end) = (self.cursor.segment_number() + 1, self.cursor);
-            self.batch.pieces.push(Piece::Start {
-                number,
-                previous_end,
-                fsync: self.fsync,
-            });
+            self.batch.pieces.push(Piece::Start { number, previous_end, fsync: self.fsync });
             self.batch.segment_ends.push(previous_end);
             (self.cursor, self.slots, self.must_roll) =
                 (Position::new(number, FIRST_OFFSET), 0, false);

@@ -68,11 +68,7 @@ impl Journal {
             writer: Mutex::default(),
             spares,
             fetcher,
-            unsynced: Mutex::new(Unsynced {
-                files: Vec::new(),
-                end,
-                padded_end: end,
-            }),
+            unsynced: Mutex::new(Unsynced { files: Vec::new(), end, padded_end: end }),
             syncing: Mutex::new(Ok(end)),
             acknowledged: AtomicU64::new(end.0),
             synced: AtomicU64::new(end.0),
@@ -97,8 +93,7 @@ impl Journal {
         let average = self.batch_nanos.load(Ordering::Relaxed);
         // One hiccup should not change who writes.
         let sample = (took.as_nanos() as u64).min(4 * average.max(50_000));
-        self.batch_nanos
-            .store((average * 15 + sample) / 16, Ordering::Relaxed);
+        self.batch_nanos.store((average * 15 + sample) / 16, Ordering::Relaxed);
     }
 
     /// The batch that a full disk held up. It must be written before the next is cut.
@@ -129,24 +124,11 @@ impl Journal {
                 };
                 writer.records = Some(RecordWriter::new(file, salt, FIRST_OFFSET.into(), staging));
             }
-            append(
-                writer
-                    .records
-                    .as_mut()
-                    .expect("a journal opens with a start"),
-                piece,
-            )?;
+            append(writer.records.as_mut().expect("a journal opens with a start"), piece)?;
         }
-        let records = writer
-            .records
-            .as_mut()
-            .expect("a journal opens with a start");
+        let records = writer.records.as_mut().expect("a journal opens with a start");
         records.flush()?;
-        assert_eq!(
-            records.offset(),
-            u64::from(batch.end.offset()),
-            "the layout was not kept"
-        );
+        assert_eq!(records.offset(), u64::from(batch.end.offset()), "the layout was not kept");
         files.push(records.file.clone());
         if let Some(last) = batch.last_value {
             self.fetcher.cache.lock().mark_written(last);
@@ -155,9 +137,7 @@ impl Journal {
 
         let mut unsynced = self.unsynced.lock();
         unsynced.files.append(&mut files);
-        unsynced
-            .files
-            .dedup_by(|a, b| Arc::ptr_eq(&a.file, &b.file));
+        unsynced.files.dedup_by(|a, b| Arc::ptr_eq(&a.file, &b.file));
         unsynced.end = batch.end;
         if (batch.end.offset() as usize).is_multiple_of(BLOCK_BYTES) {
             unsynced.padded_end = batch.end;
@@ -177,16 +157,11 @@ impl Journal {
         });
         for (number, fsync) in starts.skip(writer.claimed.len()) {
             let Spare { salt, .. } = self.spares.take(number)?;
-            let caching = if fsync == Fsync::Always {
-                Caching::Direct
-            } else {
-                Caching::Buffered
-            };
+            let caching = if fsync == Fsync::Always { Caching::Direct } else { Caching::Buffered };
             let name = FileName::Segment(SegmentId::hot(number));
-            writer.claimed.push_back((
-                self.fetcher.directory.open(name, Mode::Write(caching))?,
-                salt,
-            ));
+            writer
+                .claimed
+                .push_back((self.fetcher.directory.open(name, Mode::Write(caching))?, salt));
         }
         let current = writer.records.as_ref().map(|records| &records.file);
         let files =
@@ -214,10 +189,7 @@ impl Journal {
         *outcome = files.iter().try_for_each(|file| file.sync()).map(|()| end);
         outcome.clone()?;
         count(&self.fetcher.directory.counters.syncs, 1);
-        count(
-            &self.fetcher.directory.counters.sync_nanos,
-            started.elapsed().as_nanos() as u64,
-        );
+        count(&self.fetcher.directory.counters.sync_nanos, started.elapsed().as_nanos() as u64);
         self.synced.store(padded_end.0, Ordering::SeqCst);
         self.acknowledged.fetch_max(end.0, Ordering::SeqCst);
         let full = files.len() - 1;
@@ -236,23 +208,14 @@ fn append(records: &mut RecordWriter, piece: &Piece) -> Result<()> {
         Piece::Value { slot, crc, bytes } => {
             let len = bytes.len() as u32;
             records.append(
-                RecordHeader {
-                    kind: RecordKind::Data,
-                    slot: *slot,
-                    len,
-                    payload_crc: *crc,
-                },
+                RecordHeader { kind: RecordKind::Data, slot: *slot, len, payload_crc: *crc },
                 bytes,
             )
         }
-        Piece::Commit {
-            padded: false,
-            bytes,
-        } => records.append(RecordHeader::new(RecordKind::Commit, 0, bytes), bytes),
-        Piece::Commit {
-            padded: true,
-            bytes,
-        } => {
+        Piece::Commit { padded: false, bytes } => {
+            records.append(RecordHeader::new(RecordKind::Commit, 0, bytes), bytes)
+        }
+        Piece::Commit { padded: true, bytes } => {
             records.append(RecordHeader::new(RecordKind::PaddedCommit, 0, bytes), bytes)?;
             records.pad();
             Ok(())

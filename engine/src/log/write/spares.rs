@@ -56,14 +56,7 @@ impl Spares {
         taken: Arc<Signal>,
     ) -> Self {
         let next_number = Mutex::new(next_number);
-        Self {
-            directory,
-            ballast,
-            segment_bytes,
-            stock: Mutex::default(),
-            next_number,
-            taken,
-        }
+        Self { directory, ballast, segment_bytes, stock: Mutex::default(), next_number, taken }
     }
 
     /// The space in files that hold nothing.
@@ -102,11 +95,7 @@ impl Spares {
         let id = SegmentId::hot(*number);
         let header = FileHeader::new(Role::Journal, id.0, self.directory.secret());
         self.directory.with_draft(|draft| {
-            let file = match recycled
-                .map(|old| self.reuse(old, draft))
-                .transpose()?
-                .flatten()
-            {
+            let file = match recycled.map(|old| self.reuse(old, draft)).transpose()?.flatten() {
                 Some(file) => file,
                 None => self.create(draft, zero)?,
             };
@@ -115,10 +104,7 @@ impl Spares {
             self.directory.rename(draft, FileName::Segment(id))
         })?;
         self.directory.sync()?;
-        self.stock.lock().ready.push_back(Spare {
-            number: *number,
-            salt: header.salt,
-        });
+        self.stock.lock().ready.push_back(Spare { number: *number, salt: header.salt });
         *number += 1;
         Ok(())
     }
@@ -168,8 +154,6 @@ impl Spares {
         let keep = keep.min(stock.recycled.len());
         let surplus = stock.recycled.split_off(keep);
         drop(stock);
-        surplus
-            .into_iter()
-            .try_for_each(|id| self.directory.remove(FileName::Segment(id)))
+        surplus.into_iter().try_for_each(|id| self.directory.remove(FileName::Segment(id)))
     }
 }

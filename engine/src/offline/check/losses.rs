@@ -24,16 +24,8 @@ pub fn find(
     report: Report,
 ) -> Result<Losses> {
     let (place, losses) = (Place::default(), Losses::new());
-    let mut finder = Finder {
-        image,
-        suspects,
-        observe,
-        report,
-        place,
-        part: 0,
-        runs: Vec::new(),
-        losses,
-    };
+    let mut finder =
+        Finder { image, suspects, observe, report, place, part: 0, runs: Vec::new(), losses };
     if !suspects.is_empty() {
         progress.begin("finding the affected keys", None);
         finder.walk(&image.state.keyspace, &image.fetcher, progress)?;
@@ -70,17 +62,11 @@ impl Finder<'_> {
             run.end = positions.end;
             return Ok(());
         }
-        let part = with_open(keyspace.slot(self.place), |open| {
-            anatomy::part(&open.object, self.part)
-        });
+        let part =
+            with_open(keyspace.slot(self.place), |open| anatomy::part(&open.object, self.part));
         let label = (part.label)(tag);
-        finding.effect = Effect::Entries {
-            key,
-            part: part.name,
-            positions,
-            label,
-            has_copy: false,
-        };
+        finding.effect =
+            Effect::Entries { key, part: part.name, positions, label, has_copy: false };
         self.runs.push((finding, self.part, part.source));
         Ok(())
     }
@@ -88,17 +74,9 @@ impl Finder<'_> {
     fn end_key(&mut self) {
         let damaged: BTreeSet<_> = self.runs.iter().map(|&(_, part, _)| part).collect();
         for (mut finding, part, source) in self.runs.drain(..) {
-            if let Effect::Entries {
-                positions,
-                has_copy,
-                ..
-            } = &mut finding.effect
-            {
+            if let Effect::Entries { positions, has_copy, .. } = &mut finding.effect {
                 *has_copy = source.is_some_and(|source| !damaged.contains(&source));
-                let parts = self
-                    .losses
-                    .entry((self.place.table, self.place.slot))
-                    .or_default();
+                let parts = self.losses.entry((self.place.table, self.place.slot)).or_default();
                 parts.entry(part).or_default().push(positions.clone());
             }
             (self.report)(finding);
@@ -108,9 +86,7 @@ impl Finder<'_> {
 
 impl Visitor for Finder<'_> {
     fn wants(&self, node: &Node) -> bool {
-        let is_suspect = node
-            .home
-            .is_some_and(|home| self.suspects.contains(&home.segment));
+        let is_suspect = node.home.is_some_and(|home| self.suspects.contains(&home.segment));
         is_suspect || node.height > 0 || node.summary.offloaded_bytes > 0
     }
 

@@ -53,54 +53,27 @@ pub(super) fn examine(
         reported.push(finding.at.clone());
         report(finding);
     })?;
-    let census = Census::take(
-        &image.state.keyspace,
-        &image.fetcher,
-        progress,
-        &mut |_, _| {},
-    )?;
-    let scan::Scanned {
-        mut gaps,
-        mut suspects,
-    } = scan::all(&image, &census, progress)?;
+    let census = Census::take(&image.state.keyspace, &image.fetcher, progress, &mut |_, _| {})?;
+    let scan::Scanned { mut gaps, mut suspects } = scan::all(&image, &census, progress)?;
     suspects.extend(&census.unreadable);
 
     reported.iter().for_each(|at| gaps.explain(at));
-    let losses = losses::find(
-        &image,
-        &suspects,
-        progress,
-        &mut |at| gaps.explain(at),
-        report,
-    )?;
+    let losses = losses::find(&image, &suspects, progress, &mut |at| gaps.explain(at), report)?;
     gaps.unexplained().for_each(&mut *report);
     if image.is_exact && census.unreadable.is_empty() {
         compare_accounts(&image, &census.liveness, report);
     }
-    Ok(Examined {
-        image,
-        reached: census.liveness,
-        suspects,
-        losses,
-    })
+    Ok(Examined { image, reached: census.liveness, suspects, losses })
 }
 
 fn compare_accounts(image: &Image, counted: &Liveness, report: Report) {
     let (stored, counted) = (image.state.ledger.liveness.accounts(), counted.accounts());
     let none = Account::default();
     for id in stored.keys().chain(counted.keys()).collect::<BTreeSet<_>>() {
-        if !stored
-            .get(id)
-            .unwrap_or(&none)
-            .has_same_owners(counted.get(id).unwrap_or(&none))
-        {
+        if !stored.get(id).unwrap_or(&none).has_same_owners(counted.get(id).unwrap_or(&none)) {
             let at = image.directory.locate(FileName::Segment(*id), 0);
             let problem = "the account of its live records is not what the keys refer to";
-            report(Finding {
-                at,
-                problem,
-                effect: Effect::Nothing,
-            });
+            report(Finding { at, problem, effect: Effect::Nothing });
         }
     }
 }

@@ -46,10 +46,7 @@ impl Gaps {
 
 pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Scanned> {
     progress.begin("checking segments", Some(image.segments.values().sum()));
-    let referred_to = census
-        .fingerprints
-        .keys()
-        .filter(|id| !image.is_unwritten(**id));
+    let referred_to = census.fingerprints.keys().filter(|id| !image.is_unwritten(**id));
     let ids: BTreeSet<_> = image.segments.keys().chain(referred_to).copied().collect();
     let ids: Vec<_> = ids.into_iter().collect();
     let (directory, journal_start) = (&*image.directory, image.state.books.manifest.journal_start);
@@ -57,20 +54,15 @@ pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Sc
     // A segment that the journal went on from was whole up to where the next one says.
     let known_end = |id: SegmentId| {
         let is_left = !id.is_cold() && sizes.contains_key(&SegmentId::hot(id.number() as u32 + 1));
-        let end = is_left
-            .then(|| journal_end(directory, id.number() as u32))
-            .transpose()?
-            .flatten();
+        let end =
+            is_left.then(|| journal_end(directory, id.number() as u32)).transpose()?.flatten();
         Ok(end.unwrap_or(offset_in(id, journal_start)))
     };
     let outcomes = in_parallel(&ids, |&id| {
         let outcome = match Segment::open(directory, id) {
             Ok(segment) => scan(&segment, census, known_end(id)?),
             Err(error) => Ok((
-                vec![Gap {
-                    finding: Finding::of(error, Effect::Nothing)?,
-                    end: u64::MAX,
-                }],
+                vec![Gap { finding: Finding::of(error, Effect::Nothing)?, end: u64::MAX }],
                 false,
             )),
         };
@@ -78,10 +70,7 @@ pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Sc
         outcome
     })?;
 
-    let mut scanned = Scanned {
-        gaps: Gaps::default(),
-        suspects: BTreeSet::new(),
-    };
+    let mut scanned = Scanned { gaps: Gaps::default(), suspects: BTreeSet::new() };
     for (id, (gaps, is_complete)) in ids.into_iter().zip(outcomes) {
         if !is_complete || !gaps.is_empty() {
             scanned.suspects.insert(id);
@@ -94,34 +83,19 @@ pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Sc
 
 /// A segment's gaps, and whether it has every record that is referred to.
 fn scan(segment: &Segment, census: &Census, known_end: u64) -> Result<(Vec<Gap>, bool)> {
-    let (id, is_packed) = (
-        SegmentId(segment.header.id),
-        segment.header.role == Role::Packed,
-    );
+    let (id, is_packed) = (SegmentId(segment.header.id), segment.header.role == Role::Packed);
     let account = census.liveness.accounts().get(&id);
     // Beyond what is known to have been synced, a journal may end in any way.
-    let mut synced = if is_packed {
-        segment.header.index_offset
-    } else {
-        known_end
-    };
+    let mut synced = if is_packed { segment.header.index_offset } else { known_end };
     let (mut gaps, mut found) = (Vec::new(), Fingerprint::default());
-    let mut scanner = Scanner::new(
-        segment.file.clone(),
-        segment.header.salt,
-        FIRST_OFFSET.into(),
-    )?;
+    let mut scanner = Scanner::new(segment.file.clone(), segment.header.salt, FIRST_OFFSET.into())?;
     while !(is_packed && scanner.offset >= synced) {
         let start = scanner.offset;
         let Some(record) = scanner.next()? else {
             let goes_on = scanner.resume()?;
             let (at, problem) = (segment.file.at(start), "the record fails its checksum");
             gaps.push(Gap {
-                finding: Finding {
-                    at,
-                    problem,
-                    effect: Effect::Nothing,
-                },
+                finding: Finding { at, problem, effect: Effect::Nothing },
                 end: scanner.offset,
             });
             if goes_on {
@@ -141,17 +115,10 @@ fn scan(segment: &Segment, census: &Census, known_end: u64) -> Result<(Vec<Gap>,
     }
     gaps.retain(|gap| gap.finding.at.offset < synced);
     let expected = census.fingerprints.get(&id).copied().unwrap_or_default();
-    Ok((
-        gaps,
-        found == expected || is_packed && found.lengths == expected.lengths,
-    ))
+    Ok((gaps, found == expected || is_packed && found.lengths == expected.lengths))
 }
 
 /// Zero if the position is in another segment.
 fn offset_in(id: SegmentId, position: Position) -> u64 {
-    if position.segment() == id {
-        position.offset().into()
-    } else {
-        0
-    }
+    if position.segment() == id { position.offset().into() } else { 0 }
 }

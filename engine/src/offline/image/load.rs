@@ -37,52 +37,31 @@ impl Image {
         let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
         let mut liveness = Liveness::default();
         let on_damage = |damage, scanner: &mut Scanner| {
-            note(Finding::of(
-                damage,
-                skip_damage(scanner, manifest.checkpoint_bytes)?,
-            )?);
+            note(Finding::of(damage, skip_damage(scanner, manifest.checkpoint_bytes)?)?);
             Ok(())
         };
-        if let Err(error) = checkpoint::load(
-            &directory,
-            &manifest,
-            &mut keyspace,
-            &mut liveness,
-            on_damage,
-        ) {
+        if let Err(error) =
+            checkpoint::load(&directory, &manifest, &mut keyspace, &mut liveness, on_damage)
+        {
             note(Finding::of(error, Effect::Keys { names: Vec::new() })?);
         }
         if !is_exact {
             drop_duplicates(&mut keyspace);
         }
 
-        let files = directory
-            .list()?
-            .into_iter()
-            .filter_map(|(name, bytes)| match name {
-                FileName::Segment(id) => Some((id, bytes)),
-                _ => None,
-            });
+        let files = directory.list()?.into_iter().filter_map(|(name, bytes)| match name {
+            FileName::Segment(id) => Some((id, bytes)),
+            _ => None,
+        });
         let segments: BTreeMap<_, _> = files.collect();
-        segments
-            .iter()
-            .for_each(|(&id, &bytes)| liveness.set_file_bytes(id, bytes));
+        segments.iter().for_each(|(&id, &bytes)| liveness.set_file_bytes(id, bytes));
         let known = segments.keys().chain(liveness.accounts().keys());
-        let last_cold = known
-            .filter(|id| id.is_cold())
-            .max()
-            .map_or(0, |id| id.number());
+        let last_cold = known.filter(|id| id.is_cold()).max().map_or(0, |id| id.number());
 
-        let options = Options {
-            memory_bytes: READING_BYTES,
-            ..Options::default()
-        };
+        let options = Options { memory_bytes: READING_BYTES, ..Options::default() };
         let hot = HotHead::new(manifest.journal_start, options.segment_bytes, options.fsync);
-        let ledger = Ledger::new(
-            hot,
-            ColdHead::new(last_cold + 1, options.segment_bytes),
-            liveness,
-        );
+        let ledger =
+            Ledger::new(hot, ColdHead::new(last_cold + 1, options.segment_bytes), liveness);
         let fetcher = Arc::new(Fetcher::new(directory.clone(), None));
         fetcher.cache.lock().set_limit(READING_BYTES as usize / 4);
         let mut image = Self {
@@ -91,10 +70,7 @@ impl Image {
                 ledger,
                 books: Books::new(options, manifest, directory.secret()),
             },
-            cold: ColdWriter::new(
-                fetcher.clone(),
-                Arc::new(Ballast::new(directory.clone(), 0)),
-            ),
+            cold: ColdWriter::new(fetcher.clone(), Arc::new(Ballast::new(directory.clone(), 0))),
             first_unwritten: SegmentId::cold(last_cold + 1),
             commits: 0,
             directory,
@@ -142,12 +118,7 @@ fn last_manifest_copy(scanner: &mut Scanner) -> Result<Option<Manifest>> {
         if record.header.kind == RecordKind::PaddedCommit {
             let checkpoint_bytes = record.end();
             let copy = Manifest::decode(Decoder(record.payload));
-            last = copy
-                .map(|copy| Manifest {
-                    checkpoint_bytes,
-                    ..copy
-                })
-                .or(last.take());
+            last = copy.map(|copy| Manifest { checkpoint_bytes, ..copy }).or(last.take());
         }
         Ok::<_, Error>(())
     })?;
@@ -168,9 +139,7 @@ fn skip_damage(scanner: &mut Scanner, end: u64) -> Result<Effect> {
     let payload = start + RecordHeader::BYTES as u64;
     let names = |bytes: &[u8]| checkpoint::guess_keys(bytes).map(<[u8]>::to_vec).collect();
     Ok(Effect::Keys {
-        names: scanner
-            .file
-            .read(payload, len.saturating_sub(RecordHeader::BYTES), names)?,
+        names: scanner.file.read(payload, len.saturating_sub(RecordHeader::BYTES), names)?,
     })
 }
 

@@ -69,10 +69,7 @@ impl Image {
         };
         let garbage: Vec<_> = places(keyspace).filter(is_garbage).collect();
         for place in &garbage {
-            self.state
-                .keyspace
-                .table_mut(place.table)
-                .remove(place.slot);
+            self.state.keyspace.table_mut(place.table).remove(place.slot);
         }
         !garbage.is_empty()
     }
@@ -95,34 +92,19 @@ impl Image {
 pub(super) fn places(keyspace: &Keyspace) -> impl Iterator<Item = Place> {
     let next = |from| keyspace.next_marked(from, |marks| marks.occupied);
     std::iter::successors(next(Place::default()), move |&place| {
-        next(Place {
-            slot: place.slot + 1,
-            ..place
-        })
+        next(Place { slot: place.slot + 1, ..place })
     })
 }
 
 /// `None` for a key that no client can reach any more.
 pub(super) fn handle_of(keyspace: &Keyspace, place: Place) -> Option<Handle> {
-    let space = Space::new(
-        keyspace
-            .map
-            .iter()
-            .position(|&table| table == place.table)? as u8,
-    )?;
+    let space = Space::new(keyspace.map.iter().position(|&table| table == place.table)? as u8)?;
     space.db().map(|_| Handle { space, place })
 }
 
 pub(super) fn name_of(keyspace: &Keyspace, place: Place) -> Option<KeyName> {
-    let (db, slot) = (
-        handle_of(keyspace, place)?.space.db()?,
-        keyspace.slot(place),
-    );
-    Some(KeyName {
-        db,
-        name: slot.key().to_vec(),
-        kind: Some(slot.head().0),
-    })
+    let (db, slot) = (handle_of(keyspace, place)?.space.db()?, keyspace.slot(place));
+    Some(KeyName { db, name: slot.key().to_vec(), kind: Some(slot.head().0) })
 }
 
 /// Looks at a key's contents and leaves it closed.

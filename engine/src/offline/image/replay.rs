@@ -44,10 +44,7 @@ impl Image {
         if !self.is_exact {
             self.cover_references(report)?;
         }
-        let (directory, start) = (
-            self.directory.clone(),
-            self.state.books.manifest.journal_start,
-        );
+        let (directory, start) = (self.directory.clone(), self.state.books.manifest.journal_start);
         let (mut doubts, mut last_at) = (Doubts::default(), None);
         let read = tail::read(&directory, start, |commit| {
             last_at = Some((commit.at.path.clone(), commit.at.offset));
@@ -116,26 +113,17 @@ impl Image {
     /// Releasing a record that the accounts do not know would panic, so they are topped up first.
     fn cover_references(&mut self, report: Report) -> Result<()> {
         let (liveness, mut short) = (&mut self.state.ledger.liveness, BTreeSet::new());
-        Census::take(
-            &self.state.keyspace,
-            &self.fetcher,
-            &(),
-            &mut |address, owners| {
-                let account = liveness.accounts().get(&address.segment);
-                if account.is_none_or(|account| account.owners(address.slot) < owners) {
-                    liveness.retain(address);
-                    short.insert(address.segment);
-                }
-            },
-        )?;
+        Census::take(&self.state.keyspace, &self.fetcher, &(), &mut |address, owners| {
+            let account = liveness.accounts().get(&address.segment);
+            if account.is_none_or(|account| account.owners(address.slot) < owners) {
+                liveness.retain(address);
+                short.insert(address.segment);
+            }
+        })?;
         for id in short.into_iter().filter(|_| self.is_exact) {
             let at = self.directory.locate(FileName::Segment(id), 0);
             let problem = "the checkpoint counts a record as dead that a key refers to";
-            report(Finding {
-                at,
-                problem,
-                effect: Effect::Nothing,
-            });
+            report(Finding { at, problem, effect: Effect::Nothing });
         }
         Ok(())
     }
@@ -171,30 +159,19 @@ impl Doubts {
         use Operation::{Copy, Create, Insert, Remove, Rename, Select, Trim};
         if let Create { space, key, .. } | Rename { space, key } | Copy { space, key } = operation {
             // Whatever still has the name was removed in a hole.
-            txn.keyspace
-                .find(space, key)
-                .map_or(Ok(()), |stale| txn.destroy(stale))?;
+            txn.keyspace.find(space, key).map_or(Ok(()), |stale| txn.destroy(stale))?;
             let is_sure = matches!(operation, Create { .. }) || self.is_sure(&selected.name);
             self.set_sure(&(space.index(), key.to_vec()), is_sure);
         }
         if let Select { space, key } | Create { space, key, .. } = operation {
-            *selected = Selection {
-                name: (space.index(), key.to_vec()),
-                handle: None,
-            };
+            *selected = Selection { name: (space.index(), key.to_vec()), handle: None };
         }
         if self.is_sure(&selected.name)
             || !matches!(operation, Insert { .. } | Remove { .. } | Trim { .. })
         {
-            let misfit = || {
-                Err(at
-                    .clone()
-                    .damaged("a commit does not fit the state before it"))
-            };
-            let applied = txn.nested(|txn| {
-                txn.apply(operation, &mut selected.handle)
-                    .unwrap_or_else(misfit)
-            });
+            let misfit = || Err(at.clone().damaged("a commit does not fit the state before it"));
+            let applied =
+                txn.nested(|txn| txn.apply(operation, &mut selected.handle).unwrap_or_else(misfit));
             if unless_damaged(applied)?.is_some() {
                 return Ok(());
             }
@@ -203,58 +180,26 @@ impl Doubts {
         if !matches!(operation, Select { .. }) {
             let was_kept = keep_push(txn, operation, selected)?;
             let kind = selected.handle.map(|handle| txn.kind_of(handle));
-            let new = || Tally {
-                first_at: at.clone(),
-                kind,
-                kept: 0,
-                dropped: 0,
-            };
-            let tally = self
-                .tallies
-                .entry(selected.name.clone())
-                .or_insert_with(new);
-            *if was_kept {
-                &mut tally.kept
-            } else {
-                &mut tally.dropped
-            } += 1;
+            let new = || Tally { first_at: at.clone(), kind, kept: 0, dropped: 0 };
+            let tally = self.tallies.entry(selected.name.clone()).or_insert_with(new);
+            *if was_kept { &mut tally.kept } else { &mut tally.dropped } += 1;
         }
         Ok(())
     }
 
     fn findings(self) -> impl Iterator<Item = Finding> {
-        self.tallies
-            .into_iter()
-            .filter_map(|((space, name), tally)| {
-                let Tally {
-                    first_at: at,
-                    kind,
-                    kept,
-                    dropped,
-                } = tally;
-                let key = KeyName {
-                    db: Space::new(space as u8)?.db()?,
-                    name,
-                    kind,
-                };
-                let effect = Effect::LaterChanges { key, kept, dropped };
-                Some(Finding {
-                    at,
-                    problem: "changes from here on build on damaged data",
-                    effect,
-                })
-            })
+        self.tallies.into_iter().filter_map(|((space, name), tally)| {
+            let Tally { first_at: at, kind, kept, dropped } = tally;
+            let key = KeyName { db: Space::new(space as u8)?.db()?, name, kind };
+            let effect = Effect::LaterChanges { key, kept, dropped };
+            Some(Finding { at, problem: "changes from here on build on damaged data", effect })
+        })
     }
 }
 
 /// Applies an insertion into a list at one of its ends, and says whether it was one.
 fn keep_push(txn: &mut Txn, operation: Operation, selected: &mut Selection) -> Result<bool> {
-    let Operation::Insert {
-        part: ELEMENTS,
-        position,
-        entry,
-    } = operation
-    else {
+    let Operation::Insert { part: ELEMENTS, position, entry } = operation else {
         return Ok(false);
     };
     let (Some(space), Some(entry)) = (Space::new(selected.name.0 as u8), Packed(entry).next())
@@ -268,31 +213,20 @@ fn keep_push(txn: &mut Txn, operation: Operation, selected: &mut Selection) -> R
     {
         selected.handle = Some(txn.create(space, &selected.name.1, Kind::List));
     }
-    let Some(list) = selected
-        .handle
-        .filter(|&handle| txn.kind_of(handle) == Kind::List)
-    else {
+    let Some(list) = selected.handle.filter(|&handle| txn.kind_of(handle) == Kind::List) else {
         return Ok(false);
     };
-    let (end, Stored { tag, value }) = (
-        if position == 0 { End::Left } else { End::Right },
-        entry.into(),
-    );
-    txn.push(list, ELEMENTS, end, &tag, value.as_value())
-        .map(|()| true)
+    let (end, Stored { tag, value }) =
+        (if position == 0 { End::Left } else { End::Right }, entry.into());
+    txn.push(list, ELEMENTS, end, &tag, value.as_value()).map(|()| true)
 }
 
 /// The numbers of the journal's files from `start` on.
 pub fn journal_numbers(directory: &Directory, start: Position) -> Result<Vec<u32>> {
-    let numbers = directory
-        .list()?
-        .into_iter()
-        .filter_map(|(name, _)| match name {
-            FileName::Segment(id) if !id.is_cold() && id >= start.segment() => {
-                Some(id.number() as u32)
-            }
-            _ => None,
-        });
+    let numbers = directory.list()?.into_iter().filter_map(|(name, _)| match name {
+        FileName::Segment(id) if !id.is_cold() && id >= start.segment() => Some(id.number() as u32),
+        _ => None,
+    });
     Ok(numbers.collect())
 }
 
@@ -302,13 +236,8 @@ pub fn journal_end(directory: &Directory, number: u32) -> Result<Option<u64>> {
     let Some(mut next) = unless_damaged(next)? else {
         return Ok(None);
     };
-    let start = next
-        .next()?
-        .filter(|record| record.header.kind == RecordKind::Start);
-    Ok(start
-        .as_ref()
-        .and_then(tail::split_position)
-        .map(|(end, _)| end.offset().into()))
+    let start = next.next()?.filter(|record| record.header.kind == RecordKind::Start);
+    Ok(start.as_ref().and_then(tail::split_position).map(|(end, _)| end.offset().into()))
 }
 
 /// Visits every whole commit from `start` on, and says of each whether something is missing
@@ -331,16 +260,11 @@ fn each_commit(
             }
             let (kind, named) = (record.header.kind, tail::split_position(&record));
             let here = Position::new(number, record.offset as u32);
-            let before = named
-                .filter(|_| kind == RecordKind::Start)
-                .map_or(here, |(end, _)| end);
+            let before = named.filter(|_| kind == RecordKind::Start).map_or(here, |(end, _)| end);
             follows_hole |= before != expected;
             expected = Position::new(number, record.end() as u32);
             if let Some((_, operations)) = named.filter(|_| kind.is_commit()) {
-                let commit = Commit {
-                    operations,
-                    at: file.at(record.offset),
-                };
+                let commit = Commit { operations, at: file.at(record.offset) };
                 visit(commit, std::mem::take(&mut follows_hole))?;
             }
             Ok::<_, Error>(())

@@ -15,12 +15,7 @@ const WRITE_BYTES: usize = 256 << 10;
 impl Image {
     /// Replaces the accounts with what the keys' references give.
     pub fn recount(&mut self, progress: &dyn Progress) -> Result<()> {
-        let census = Census::take(
-            &self.state.keyspace,
-            &self.fetcher,
-            progress,
-            &mut |_, _| {},
-        )?;
+        let census = Census::take(&self.state.keyspace, &self.fetcher, progress, &mut |_, _| {})?;
         if let Some(damage) = census.first_damage {
             // What lies below it would count as dead.
             return Err(damage);
@@ -29,10 +24,7 @@ impl Image {
         let liveness = &mut self.state.ledger.liveness;
         for id in liveness.accounts().keys().copied().collect::<Vec<_>>() {
             let file_bytes = self.segments.get(&id).copied().unwrap_or(0);
-            let held_bytes = old
-                .accounts()
-                .get(&id)
-                .map_or(file_bytes, |old| old.held_bytes);
+            let held_bytes = old.accounts().get(&id).map_or(file_bytes, |old| old.held_bytes);
             liveness.set_compacted(id, file_bytes, held_bytes);
         }
         Ok(())
@@ -54,10 +46,7 @@ impl Image {
     }
 
     fn write_chunks(&mut self) -> Result<()> {
-        let (head, level) = (
-            &mut self.state.ledger.cold,
-            self.state.books.options.compression,
-        );
+        let (head, level) = (&mut self.state.ledger.cold, self.state.books.options.compression);
         loop {
             let batch = head.peek(SegmentId(u64::MAX));
             if batch.is_empty() {
@@ -71,10 +60,7 @@ impl Image {
     /// Gives every chunk a home, recounts, and starts an empty journal after a full checkpoint.
     pub fn save(&mut self, progress: &dyn Progress) -> Result<()> {
         let is_open = |&place: &Place| matches!(self.state.keyspace.slot(place), Slot::Open(_));
-        for place in places(&self.state.keyspace)
-            .filter(is_open)
-            .collect::<Vec<_>>()
-        {
+        for place in places(&self.state.keyspace).filter(is_open).collect::<Vec<_>>() {
             self.change(|txn| {
                 let table = txn.keyspace.table_mut(place.table);
                 table.open(place.slot);
@@ -86,14 +72,10 @@ impl Image {
         self.segments.extend(self.cold.finished.drain(..));
         self.recount(progress)?;
 
-        let last_hot = self
-            .directory
-            .list()?
-            .into_iter()
-            .filter_map(|(name, _)| match name {
-                FileName::Segment(id) if !id.is_cold() => Some(id.number() as u32),
-                _ => None,
-            });
+        let last_hot = self.directory.list()?.into_iter().filter_map(|(name, _)| match name {
+            FileName::Segment(id) if !id.is_cold() => Some(id.number() as u32),
+            _ => None,
+        });
         let manifest = &mut self.state.books.manifest;
         let number = last_hot.fold(manifest.journal_start.segment_number(), u32::max) + 1;
         manifest.journal_start = start_journal(&self.directory, number)?;
@@ -104,14 +86,10 @@ impl Image {
     fn write_checkpoint(&mut self, progress: &dyn Progress) -> Result<()> {
         progress.begin("writing a checkpoint", None);
         let old = &self.state.books.manifest;
-        let numbers = self
-            .directory
-            .list()?
-            .into_iter()
-            .filter_map(|(name, _)| match name {
-                FileName::Checkpoint(number) => Some(number),
-                _ => None,
-            });
+        let numbers = self.directory.list()?.into_iter().filter_map(|(name, _)| match name {
+            FileName::Checkpoint(number) => Some(number),
+            _ => None,
+        });
         let mut manifest = Manifest {
             checkpoint_number: numbers.fold(old.checkpoint_number, u64::max) + 1,
             time_ms: self.now_ms,
@@ -132,8 +110,7 @@ impl Image {
         manifest.full_bytes = manifest.checkpoint_bytes;
         manifest.publish(&self.directory)?;
 
-        self.segments
-            .retain(|id, _| liveness.accounts().contains_key(id));
+        self.segments.retain(|id, _| liveness.accounts().contains_key(id));
         self.segments.insert(manifest.journal_start.segment(), 0);
         self.state.books.manifest = manifest;
         self.remove_unwanted_files()
@@ -160,18 +137,11 @@ impl Image {
         progress: &dyn Progress,
     ) -> Result<()> {
         let (accounts, fetcher) = (self.state.ledger.liveness.accounts(), &self.fetcher);
-        let ids: Vec<_> = ids
-            .iter()
-            .copied()
-            .filter(|id| accounts.contains_key(id))
-            .collect();
+        let ids: Vec<_> = ids.iter().copied().filter(|id| accounts.contains_key(id)).collect();
         if ids.is_empty() {
             return Ok(());
         }
-        progress.begin(
-            "compacting",
-            Some(ids.iter().map(|id| accounts[id].file_bytes).sum()),
-        );
+        progress.begin("compacting", Some(ids.iter().map(|id| accounts[id].file_bytes).sum()));
         let usual_level = self.state.books.options.compression;
         let outcomes = in_parallel(&ids, |id| {
             let mut compaction = Compaction::begin(fetcher, *id, accounts[id].clone())?;
@@ -187,18 +157,8 @@ impl Image {
                 }
             }
         })?;
-        for (
-            id,
-            Compacted {
-                file_bytes,
-                held_bytes,
-            },
-        ) in ids.into_iter().zip(outcomes)
-        {
-            self.state
-                .ledger
-                .liveness
-                .set_compacted(id, file_bytes, held_bytes);
+        for (id, Compacted { file_bytes, held_bytes }) in ids.into_iter().zip(outcomes) {
+            self.state.ledger.liveness.set_compacted(id, file_bytes, held_bytes);
         }
         self.write_checkpoint(progress)
     }

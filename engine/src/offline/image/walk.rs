@@ -37,29 +37,17 @@ pub trait Visitor: Sized {
         fetcher: &Arc<Fetcher>,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let mut walk = Walk {
-            visitor: self,
-            fetcher,
-            progress,
-            position: 0,
-        };
+        let mut walk = Walk { visitor: self, fetcher, progress, position: 0 };
         let mut places = places(keyspace).peekable();
         while places.peek().is_some() {
             let on_disk = |place: Place| {
                 with_open(keyspace.slot(place), |open| {
-                    let parts = (0..)
-                        .zip(open.object.parts())
-                        .filter(|(_, part)| part.reaches_disk());
-                    parts
-                        .map(|(index, part)| (place, index, part.clone()))
-                        .collect::<Vec<_>>()
+                    let parts =
+                        (0..).zip(open.object.parts()).filter(|(_, part)| part.reaches_disk());
+                    parts.map(|(index, part)| (place, index, part.clone())).collect::<Vec<_>>()
                 })
             };
-            let batch: Vec<_> = places
-                .by_ref()
-                .take(KEYS_PER_BATCH)
-                .flat_map(on_disk)
-                .collect();
+            let batch: Vec<_> = places.by_ref().take(KEYS_PER_BATCH).flat_map(on_disk).collect();
             let mut reads = walk.fetch(batch.iter().flat_map(|(.., part)| part.pieces().1));
             for (place, index, part) in &batch {
                 walk.visitor.begin(*place, *index);
@@ -85,14 +73,9 @@ impl<V: Visitor> Walk<'_, V> {
     /// Reads the wanted ones of some nodes together.
     fn fetch<'n>(&self, nodes: impl IntoIterator<Item = &'n Node>) -> Reads {
         let mut reads = Reads::default();
-        let mut reader = Reader {
-            fetcher: self.fetcher,
-            reads: &mut reads,
-        };
+        let mut reader = Reader { fetcher: self.fetcher, reads: &mut reads };
         let wanted = nodes.into_iter().filter(|node| self.visitor.wants(node));
-        wanted
-            .filter_map(|node| node.home)
-            .for_each(|home| reader.expect(home));
+        wanted.filter_map(|node| node.home).for_each(|home| reader.expect(home));
         pollster::block_on(reads.fetch(self.fetcher));
         reads.blocking = true;
         reads
@@ -102,16 +85,9 @@ impl<V: Visitor> Walk<'_, V> {
         for node in nodes {
             let positions = self.position..self.position + node.summary.count;
             let is_wanted = self.visitor.wants(node);
-            if node
-                .home
-                .is_none_or(|home| self.visitor.chunk(home) && is_wanted)
-            {
-                self.progress
-                    .advance(node.home.map_or(0, |home| home.len.into()));
-                match node.read(&mut Reader {
-                    fetcher: self.fetcher,
-                    reads,
-                }) {
+            if node.home.is_none_or(|home| self.visitor.chunk(home) && is_wanted) {
+                self.progress.advance(node.home.map_or(0, |home| home.len.into()));
+                match node.read(&mut Reader { fetcher: self.fetcher, reads }) {
                     Ok(Body::Leaf(entries)) => self.entries(Packed(&entries))?,
                     Ok(Body::Inner(children)) => {
                         self.nodes(&children, &mut self.fetch(&*children))?
@@ -171,10 +147,7 @@ impl Census {
         observe: &mut dyn FnMut(Address, u32),
     ) -> Result<Self> {
         progress.begin("following references", None);
-        let mut counter = Counter {
-            census: Self::default(),
-            observe,
-        };
+        let mut counter = Counter { census: Self::default(), observe };
         counter.walk(keyspace, fetcher, progress)?;
         Ok(counter.census)
     }
@@ -196,11 +169,7 @@ impl Visitor for Counter<'_> {
         liveness.retain(home);
         let owners = liveness.accounts()[&home.segment].owners(home.slot);
         if owners == 1 {
-            self.census
-                .fingerprints
-                .entry(home.segment)
-                .or_default()
-                .add(home);
+            self.census.fingerprints.entry(home.segment).or_default().add(home);
         }
         (self.observe)(home, owners);
         owners == 1
@@ -212,9 +181,7 @@ impl Visitor for Counter<'_> {
     }
 
     fn unreadable(&mut self, error: Error, node: &Node, _: Range<u64>) -> Result<()> {
-        self.census
-            .unreadable
-            .extend(node.home.map(|home| home.segment));
+        self.census.unreadable.extend(node.home.map(|home| home.segment));
         self.census.first_damage.get_or_insert(error.clone());
         unless_damaged::<()>(Err(error)).map(drop)
     }

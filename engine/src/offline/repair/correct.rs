@@ -39,16 +39,10 @@ pub fn one_byte(bytes: &[u8], stored: u32) -> Option<(usize, u8)> {
 /// A salt under which the header at the start of `bytes` is valid at `offset`. If the header is
 /// intact, every record of the file is valid under it too.
 pub fn salt_for(bytes: &[u8], offset: u64) -> Option<u64> {
-    let (fields, stored) = bytes
-        .first_chunk::<{ RecordHeader::BYTES }>()?
-        .split_last_chunk()?;
+    let (fields, stored) = bytes.first_chunk::<{ RecordHeader::BYTES }>()?.split_last_chunk()?;
     let difference = u32::from_le_bytes(*stored) ^ salted_crc(fields, 0, offset);
     let message_bytes = 2 * size_of::<u64>() + fields.len();
-    Some(
-        (0..message_bytes)
-            .fold(difference, |state, _| unwind(state))
-            .into(),
-    )
+    Some((0..message_bytes).fold(difference, |state, _| unwind(state)).into())
 }
 
 #[cfg(test)]
@@ -63,10 +57,7 @@ mod tests {
         for index in 0..right.len() {
             let mut bytes = right.clone();
             bytes[index] ^= random.u8(1..);
-            assert_eq!(
-                one_byte(&bytes, crc32c::crc32c(&right)),
-                Some((index, right[index]))
-            );
+            assert_eq!(one_byte(&bytes, crc32c::crc32c(&right)), Some((index, right[index])));
             bytes[(index + 7) % right.len()] ^= 1;
             assert_eq!(one_byte(&bytes, crc32c::crc32c(&right)), None);
         }
@@ -74,10 +65,8 @@ mod tests {
 
     #[test]
     fn one_header_gives_a_salt_for_all() {
-        let (header, lost) = (
-            RecordHeader::new(RecordKind::Data, 3, b"job"),
-            0x0123_4567_89ab_cdef,
-        );
+        let (header, lost) =
+            (RecordHeader::new(RecordKind::Data, 3, b"job"), 0x0123_4567_89ab_cdef);
         let salt = salt_for(&header.encode(lost, 4096), 4096).unwrap();
         assert_eq!(header.encode(salt, 70_000), header.encode(lost, 70_000));
     }

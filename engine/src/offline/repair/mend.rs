@@ -30,31 +30,18 @@ pub fn file(directory: &Directory, name: FileName, corrects: bool, report: Repor
         FileName::Segment(id) => (&[Role::Journal, Role::Packed], id.0),
         FileName::Ballast | FileName::Draft(_) => return Ok(false),
     };
-    let mut mended = |offset, problem| {
-        report(Finding {
-            at: file.at(offset),
-            problem,
-            effect: Effect::Mended,
-        })
-    };
+    let mut mended =
+        |offset, problem| report(Finding { at: file.at(offset), problem, effect: Effect::Mended });
 
     let intact = unless_damaged(FileHeader::read(&file, roles, id))?;
     let header = intact.map_or_else(|| rebuild_header(&file, roles[0], id), Ok)?;
     let has_values = matches!(name, FileName::Segment(id) if !id.is_cold());
-    let patches = if corrects {
-        find_patches(&file, header.salt, has_values)?
-    } else {
-        Vec::new()
-    };
+    let patches = if corrects { find_patches(&file, header.salt, has_values)? } else { Vec::new() };
     let mut is_replaced = intact.is_none() || !patches.is_empty();
     if is_replaced {
         write_patched(directory, name, header, &patches)?;
-        intact
-            .is_none()
-            .then(|| mended(0, "the file's header was damaged"));
-        patches
-            .iter()
-            .for_each(|&(offset, _)| mended(offset, "one byte was wrong"));
+        intact.is_none().then(|| mended(0, "the file's header was damaged"));
+        patches.iter().for_each(|&(offset, _)| mended(offset, "one byte was wrong"));
     }
     if let FileName::Segment(id) = name
         && unless_damaged(Segment::open(directory, id))?.is_none()
@@ -69,19 +56,17 @@ pub fn file(directory: &Directory, name: FileName, corrects: bool, report: Repor
 fn rebuild_header(file: &NamedFile, role: Role, id: u64) -> Result<FileHeader> {
     let first = u64::from(FIRST_OFFSET);
     let salt = file.read(first, SEARCHED_BYTES, |bytes| {
-        let (salt, record) = (0..bytes.len())
-            .step_by(RecordHeader::ALIGNMENT)
-            .find_map(|at| {
-                let (bytes, offset) = (&bytes[at..], first + at as u64);
-                // Zeros, which most of a journal's file may be, are no kind of record.
-                let salt = correct::salt_for(
-                    bytes.first().filter(|&&kind| kind != 0).map(|_| bytes)?,
-                    offset,
-                )?;
-                Record::decode(bytes, salt, offset)
-                    .filter(|record| !record.payload.is_empty())
-                    .map(|record| (salt, record))
-            })?;
+        let (salt, record) = (0..bytes.len()).step_by(RecordHeader::ALIGNMENT).find_map(|at| {
+            let (bytes, offset) = (&bytes[at..], first + at as u64);
+            // Zeros, which most of a journal's file may be, are no kind of record.
+            let salt = correct::salt_for(
+                bytes.first().filter(|&&kind| kind != 0).map(|_| bytes)?,
+                offset,
+            )?;
+            Record::decode(bytes, salt, offset)
+                .filter(|record| !record.payload.is_empty())
+                .map(|record| (salt, record))
+        })?;
         // A recycled file that was not written yet still holds the records of its last use.
         let start = split_position(&record).filter(|_| record.header.kind == RecordKind::Start);
         let is_stale =
@@ -100,10 +85,8 @@ fn rebuild_header(file: &NamedFile, role: Role, id: u64) -> Result<FileHeader> {
 
 /// The offsets of single wrong bytes, with their right values.
 fn find_patches(file: &NamedFile, salt: u64, has_values: bool) -> Result<Vec<(u64, u8)>> {
-    let (mut scanner, mut patches) = (
-        Scanner::new(file.clone(), salt, FIRST_OFFSET.into())?,
-        Vec::new(),
-    );
+    let (mut scanner, mut patches) =
+        (Scanner::new(file.clone(), salt, FIRST_OFFSET.into())?, Vec::new());
     loop {
         while scanner.next()?.is_some() {}
         let offset = scanner.offset;
@@ -116,9 +99,9 @@ fn find_patches(file: &NamedFile, salt: u64, has_values: bool) -> Result<Vec<(u6
                 let patch = file.read(payload_offset, header.len as usize, correct)?;
                 patches.extend(patch.map(|(index, byte)| (payload_offset + index as u64, byte)));
             }
-            None => patches.extend(file.read(offset, RecordHeader::BYTES, |bytes| {
-                patch_header(bytes, salt, offset)
-            })?),
+            None => patches.extend(
+                file.read(offset, RecordHeader::BYTES, |bytes| patch_header(bytes, salt, offset))?,
+            ),
         }
         if !scanner.resume()? {
             return Ok(patches);
@@ -147,9 +130,7 @@ fn write_patched(
     directory.with_draft(|draft| {
         let [from, to] = [name, draft].map(|name| directory.locate(name, 0).path);
         let patched = copy_start(&from, &to, u64::MAX).and_then(|copy| {
-            patches
-                .iter()
-                .try_for_each(|&(offset, byte)| copy.write_all_at(&[byte], offset))
+            patches.iter().try_for_each(|&(offset, byte)| copy.write_all_at(&[byte], offset))
         });
         patched.map_err(failed("copy", &from))?;
         let copy = directory.open(draft, Mode::Write(Caching::Buffered))?;

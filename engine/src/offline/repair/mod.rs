@@ -64,15 +64,8 @@ pub fn repair(
             repaired.originals = set_aside(&directory, options)?;
         }
         let mut is_changed = false;
-        for finding in findings
-            .iter()
-            .filter(|finding| tried.insert(finding.at.path.clone()))
-        {
-            let name = finding
-                .at
-                .path
-                .file_name()
-                .and_then(|name| FileName::parse(name.to_str()?));
+        for finding in findings.iter().filter(|finding| tried.insert(finding.at.path.clone())) {
+            let name = finding.at.path.file_name().and_then(|name| FileName::parse(name.to_str()?));
             if let Some(name) = name {
                 is_changed |= mend::file(&directory, name, options.corrects, &mut report)?;
             }
@@ -83,12 +76,7 @@ pub fn repair(
     };
     findings.into_iter().for_each(&mut report);
 
-    let Examined {
-        mut image,
-        reached,
-        suspects,
-        losses,
-    } = examined;
+    let Examined { mut image, reached, suspects, losses } = examined;
     repaired.orphans = orphans::gather(&mut image, &reached, progress)?;
     prune::all(&mut image, &losses)?;
     image.drop_garbage();
@@ -99,15 +87,11 @@ pub fn repair(
 
 /// Links the files into a new subfolder, and clears away drafts, whose names will be used again.
 fn set_aside(directory: &Directory, options: RepairOptions) -> Result<Option<PathBuf>> {
-    let (store, names) = (
-        directory.disk.path(),
-        directory.list()?.into_iter().map(|(name, _)| name),
-    );
+    let (store, names) =
+        (directory.disk.path(), directory.list()?.into_iter().map(|(name, _)| name));
     let (spare, files): (Vec<_>, Vec<_>) =
         names.partition(|name| matches!(name, FileName::Draft(_) | FileName::Ballast));
-    spare
-        .into_iter()
-        .try_for_each(|name| directory.remove(name))?;
+    spare.into_iter().try_for_each(|name| directory.remove(name))?;
     let mut folders = (1..).map(|number| store.join(format!("before-repair-{number}")));
     let Some(folder) = folders
         .find(|folder| folder.symlink_metadata().is_err())

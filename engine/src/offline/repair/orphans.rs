@@ -23,19 +23,14 @@ pub fn gather(image: &mut Image, reached: &Liveness, progress: &dyn Progress) ->
     let accounts = image.state.ledger.liveness.accounts();
     // A segment whose account is lost may hold anything.
     let has_orphans = |&(id, _): &_| {
-        accounts
-            .get(&id)
-            .is_none_or(|account| account.live_slots > reached(id).live_slots)
+        accounts.get(&id).is_none_or(|account| account.live_slots > reached(id).live_slots)
     };
     let segments = image.segments.iter().map(|(&id, &bytes)| (id, bytes));
     let segments: Vec<_> = segments
         .filter(has_orphans)
         .map(|(id, bytes)| (id, bytes, accounts.get(&id).cloned()))
         .collect();
-    progress.begin(
-        "gathering lost values",
-        Some(segments.iter().map(|(_, bytes, _)| bytes).sum()),
-    );
+    progress.begin("gathering lost values", Some(segments.iter().map(|(_, bytes, _)| bytes).sum()));
 
     let mut count = 0;
     for (id, bytes, account) in segments {
@@ -43,9 +38,7 @@ pub fn gather(image: &mut Image, reached: &Liveness, progress: &dyn Progress) ->
             unless_damaged(Segment::open(&image.directory, id))?
         {
             let is_orphan = |address: &Address| {
-                account
-                    .as_ref()
-                    .is_none_or(|account| account.is_live(address.slot))
+                account.as_ref().is_none_or(|account| account.is_live(address.slot))
                     && !reached(id).is_live(address.slot)
             };
             Scanner::new(file, header.salt, FIRST_OFFSET.into())?.for_each_intact(|record| {
@@ -65,34 +58,24 @@ fn adopt(image: &mut Image, address: Address, record: &Record) -> Result<u64> {
     let Some(data) = record.data() else {
         return Ok(0);
     };
-    let contents: Vec<_> = if address.segment.is_cold() {
-        let leaf = Packed(&data).check().map_or(Packed(&[]), |_| Packed(&data));
-        let inline = leaf.filter(|entry| entry.content.address().is_none());
-        // Members of sets are tags with no value.
-        inline
-            .map(|entry| {
-                if entry.content.len() > 0 {
-                    entry.content
-                } else {
-                    Content::Inline(entry.tag)
-                }
-            })
-            .collect()
-    } else {
-        vec![Content::Offloaded(Blob {
-            address,
-            crc: crc32c::crc32c(&data),
-        })]
-    };
+    let contents: Vec<_> =
+        if address.segment.is_cold() {
+            let leaf = Packed(&data).check().map_or(Packed(&[]), |_| Packed(&data));
+            let inline = leaf.filter(|entry| entry.content.address().is_none());
+            // Members of sets are tags with no value.
+            inline
+                .map(|entry| {
+                    if entry.content.len() > 0 { entry.content } else { Content::Inline(entry.tag) }
+                })
+                .collect()
+        } else {
+            vec![Content::Offloaded(Blob { address, crc: crc32c::crc32c(&data) })]
+        };
     if contents.is_empty() {
         return Ok(0);
     }
     let (list, resident_bytes) = image.change(|txn| {
-        let (db, key, tag) = (
-            Db::default(),
-            LOST_AND_FOUND.as_bytes(),
-            stamp(txn.now_ms()),
-        );
+        let (db, key, tag) = (Db::default(), LOST_AND_FOUND.as_bytes(), stamp(txn.now_ms()));
         let found = txn.find_as(db, key, Kind::List)?;
         let list = found.unwrap_or_else(|| txn.create(db.into(), key, Kind::List));
         for &content in &contents {

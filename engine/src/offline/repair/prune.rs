@@ -22,13 +22,8 @@ pub fn all(image: &mut Image, losses: &Losses) -> Result<()> {
             for (&part, lost) in parts {
                 let whole = txn.part(handle, part).clone();
                 let (shape, pager) = (txn.books.shape, &mut txn.pager);
-                let mut pruner = Pruner {
-                    kept: Sequence::default(),
-                    lost,
-                    position: 0,
-                    shape,
-                    pager,
-                };
+                let mut pruner =
+                    Pruner { kept: Sequence::default(), lost, position: 0, shape, pager };
                 let (front, roots, back) = whole.pieces();
                 pruner.entries(front)?;
                 pruner.nodes(roots)?;
@@ -60,9 +55,7 @@ impl Pruner<'_, '_> {
         let (start, end) = (self.position, self.position + count);
         self.lost = &self.lost[self.lost.partition_point(|lost| lost.end <= start)..];
         let overlapping = self.lost.iter().take_while(|lost| lost.start < end);
-        overlapping
-            .map(|lost| lost.end.min(end) - lost.start.max(start))
-            .sum()
+        overlapping.map(|lost| lost.end.min(end) - lost.start.max(start)).sum()
     }
 
     fn nodes(&mut self, nodes: &[Node]) -> Result<()> {

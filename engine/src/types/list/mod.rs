@@ -26,29 +26,18 @@ pub(crate) fn stamp(time_ms: u64) -> [u8; STAMP_BYTES] {
 }
 
 pub(crate) fn stamped_ms(tag: &[u8]) -> u64 {
-    tag.iter()
-        .take(STAMP_BYTES)
-        .fold(0, |time, &byte| time << 8 | u64::from(byte))
-        * STAMP_UNIT_MS
+    tag.iter().take(STAMP_BYTES).fold(0, |time, &byte| time << 8 | u64::from(byte)) * STAMP_UNIT_MS
 }
 
 /// The positions from `start` to `stop` inclusive, where negative ones count from the end.
 pub(crate) fn clamp_range(start: i64, stop: i64, len: u64) -> Range<u64> {
     let resolve = |index: i64| i128::from(index) + if index < 0 { i128::from(len) } else { 0 };
     let (start, end) = (resolve(start).max(0), (resolve(stop) + 1).min(len.into()));
-    if start < end {
-        start as u64..end as u64
-    } else {
-        0..0
-    }
+    if start < end { start as u64..end as u64 } else { 0..0 }
 }
 
 fn position_of(index: i64, len: u64) -> Option<u64> {
-    let position = if index < 0 {
-        len.checked_add_signed(index)?
-    } else {
-        index as u64
-    };
+    let position = if index < 0 { len.checked_add_signed(index)? } else { index as u64 };
     (position < len).then_some(position)
 }
 
@@ -70,9 +59,7 @@ pub struct ListInfo {
 impl Txn<'_> {
     /// How many elements a list has. A missing key is an empty list, here and elsewhere.
     pub fn list_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
-        Ok(self
-            .find_as(db, key, Kind::List)?
-            .map_or(0, |list| self.part(list, ELEMENTS).len()))
+        Ok(self.find_as(db, key, Kind::List)?.map_or(0, |list| self.part(list, ELEMENTS).len()))
     }
 
     /// The size and age of a list.
@@ -145,8 +132,7 @@ impl Txn<'_> {
             return Ok(());
         }
         let held = list.map(|list| self.part(list, ELEMENTS).summary());
-        self.queue_policy(db, key)?
-            .admit(held.unwrap_or_default(), count, bytes)
+        self.queue_policy(db, key)?.admit(held.unwrap_or_default(), count, bytes)
     }
 
     /// Removes the outermost element of a list, which may be left empty.
@@ -180,10 +166,8 @@ impl Txn<'_> {
             return Ok(None);
         };
         let elements = self.take_elements(list, end, count)?;
-        let values = elements
-            .into_iter()
-            .map(|element| self.load(element.value))
-            .collect::<Result<_>>()?;
+        let values =
+            elements.into_iter().map(|element| self.load(element.value)).collect::<Result<_>>()?;
         self.destroy_if_empty(list).map(|()| Some(values))
     }
 
@@ -196,11 +180,7 @@ impl Txn<'_> {
     ) -> Result<Vec<Stored>> {
         let (len, limit_bytes) = (self.part(list, ELEMENTS).len(), self.reply_limit());
         let count = count.min(len);
-        let positions = if end == End::Left {
-            0..count
-        } else {
-            len - count..len
-        };
+        let positions = if end == End::Left { 0..count } else { len - count..len };
         let mut bytes = count.saturating_mul(POPPED_ELEMENT_BYTES);
         let too_large = |bytes: u64| count > 1 && bytes > limit_bytes;
         if too_large(bytes) {

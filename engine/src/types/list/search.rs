@@ -23,14 +23,10 @@ impl Txn<'_> {
         };
         let limit_bytes = self.reply_limit();
         let positions_max = limit_bytes / POSITION_BYTES;
-        let search = Search {
-            matches_max: search.matches_max.min(positions_max + 1),
-            ..search
-        };
+        let search = Search { matches_max: search.matches_max.min(positions_max + 1), ..search };
         let positions = self.search(list, value, search, false)?.positions;
         let fits = positions.len() as u64 <= positions_max.max(1);
-        fits.then_some(positions)
-            .ok_or(Error::ReplyTooLarge { limit_bytes })
+        fits.then_some(positions).ok_or(Error::ReplyTooLarge { limit_bytes })
     }
 
     /// Inserts an element on one side of the first `pivot`, and returns the new length, or
@@ -67,20 +63,10 @@ impl Txn<'_> {
             return Ok(0);
         };
         let from = if count < 0 { End::Right } else { End::Left };
-        let search = Search::first(
-            from,
-            if count == 0 {
-                u64::MAX
-            } else {
-                count.unsigned_abs()
-            },
-        );
+        let search = Search::first(from, if count == 0 { u64::MAX } else { count.unsigned_abs() });
         let found = self.search(list, value, search, true)?;
         let len = self.part(list, ELEMENTS).len();
-        match found
-            .rewritten
-            .and_then(|name| self.find(Space::SCRATCH, &name))
-        {
+        match found.rewritten.and_then(|name| self.find(Space::SCRATCH, &name)) {
             Some(rewritten) => {
                 self.destroy(list)?;
                 list = self.rename_object(rewritten, db.into(), key)?;

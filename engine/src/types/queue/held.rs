@@ -31,10 +31,7 @@ impl Receipt {
         let digit = |number: u128, &digit: &u8| {
             Some(number << 4 | u128::from(char::from(digit).to_digit(16)?))
         };
-        text.iter()
-            .try_fold(0, digit)
-            .filter(|_| text.len() == 32)
-            .map(Self)
+        text.iter().try_fold(0, digit).filter(|_| text.len() == 32).map(Self)
     }
 }
 
@@ -90,10 +87,7 @@ pub(super) type JobTag = SmallVec<[u8; 64]>;
 
 /// A time and a receipt, which is how jobs and lease ends are sorted.
 pub(super) fn sort_key(time_ms: u64, receipt: Receipt) -> JobTag {
-    encode_time(time_ms)
-        .into_iter()
-        .chain(receipt.0.to_be_bytes())
-        .collect()
+    encode_time(time_ms).into_iter().chain(receipt.0.to_be_bytes()).collect()
 }
 
 pub(super) fn receipt_in(tag: &[u8]) -> Receipt {
@@ -104,26 +98,13 @@ pub(super) fn receipt_in(tag: &[u8]) -> Receipt {
 impl HeldJob {
     /// A job from the tag that it had in its list.
     pub(super) fn from_element(tag: &[u8], receipt: Receipt, due_ms: u64, end: End) -> Self {
-        let attempts = tag
-            .get(stamp(0).len()..)
-            .and_then(|rest| Decoder(rest).u32())
-            .unwrap_or(0);
-        Self {
-            receipt,
-            due_ms,
-            end,
-            pushed_ms: stamped_ms(tag),
-            attempts,
-        }
+        let attempts = tag.get(stamp(0).len()..).and_then(|rest| Decoder(rest).u32()).unwrap_or(0);
+        Self { receipt, due_ms, end, pushed_ms: stamped_ms(tag), attempts }
     }
 
     /// Its tag in a list: the time of the push, then the attempts if there were any.
     pub(super) fn element_tag(&self) -> JobTag {
-        let attempts = self
-            .attempts
-            .to_le_bytes()
-            .into_iter()
-            .filter(|_| self.attempts > 0);
+        let attempts = self.attempts.to_le_bytes().into_iter().filter(|_| self.attempts > 0);
         stamp(self.pushed_ms).into_iter().chain(attempts).collect()
     }
 
@@ -136,14 +117,9 @@ impl HeldJob {
     }
 
     pub(super) fn decode(tag: &[u8]) -> Self {
-        let rest = tag
-            .get(TIME_BYTES + size_of::<Receipt>()..)
-            .unwrap_or_default();
-        let end = if rest.get(TIME_BYTES) == Some(&(End::Right as u8)) {
-            End::Right
-        } else {
-            End::Left
-        };
+        let rest = tag.get(TIME_BYTES + size_of::<Receipt>()..).unwrap_or_default();
+        let end =
+            if rest.get(TIME_BYTES) == Some(&(End::Right as u8)) { End::Right } else { End::Left };
         Self::from_element(
             rest.get(TIME_BYTES + 1..).unwrap_or_default(),
             receipt_in(tag),
@@ -167,10 +143,7 @@ impl Item {
 
 impl Txn<'_> {
     pub(super) fn new_receipt(&mut self) -> Receipt {
-        let (time, serial) = (
-            u128::from(self.now_ms()),
-            u128::from(self.books.next_serial()),
-        );
+        let (time, serial) = (u128::from(self.now_ms()), u128::from(self.books.next_serial()));
         // The random part tells runs apart even if the clock was set back between them.
         Receipt(
             time << 80 | (serial & ((1 << 48) - 1)) << 32 | u128::from(self.books.random.u32(..)),
@@ -189,12 +162,7 @@ impl Txn<'_> {
         let wake_ms = match holding {
             Holding::Leased => {
                 self.put(handle, LEASES, &job.encode(0), value)?;
-                self.put(
-                    handle,
-                    LEASE_ENDS,
-                    &sort_key(job.due_ms, job.receipt),
-                    b"".into(),
-                )?;
+                self.put(handle, LEASE_ENDS, &sort_key(job.due_ms, job.receipt), b"".into())?;
                 job.due_ms
             }
             Holding::Delayed => {
@@ -210,13 +178,7 @@ impl Txn<'_> {
                 sort_ms
             }
             Holding::Parked | Holding::Stranded => {
-                self.push(
-                    handle,
-                    holding.parts()[0],
-                    End::Right,
-                    &job.encode(0),
-                    value,
-                )?;
+                self.push(handle, holding.parts()[0], End::Right, &job.encode(0), value)?;
                 self.now_ms()
             }
         };
@@ -240,13 +202,7 @@ impl Txn<'_> {
             return Ok(Vec::new());
         };
         let whole = |&part: &u8| {
-            self.range(
-                handle,
-                part,
-                0..self.part(handle, part).len(),
-                End::Left,
-                true,
-            )
+            self.range(handle, part, 0..self.part(handle, part).len(), End::Left, true)
         };
         Ok(holding.parts().iter().map(whole).collect())
     }
@@ -263,10 +219,7 @@ impl Txn<'_> {
         self.admit(Growth::Job, value.len())?;
         let queue = self.ensure_queue(db, key);
         if holding == Holding::Leased && self.find_lease(queue, job.receipt)?.is_some() {
-            return Err(Error::invalid(format!(
-                "two leases have the receipt {}",
-                job.receipt
-            )));
+            return Err(Error::invalid(format!("two leases have the receipt {}", job.receipt)));
         }
         self.hold_job(queue, holding, job, value)
     }

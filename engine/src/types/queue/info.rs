@@ -57,14 +57,10 @@ impl Txn<'_> {
             Err(Error::WrongType) if queue.is_some() => {}
             other => _ = other?,
         }
-        for (holding, queue) in Holding::ALL
-            .into_iter()
-            .filter_map(|holding| Some((holding, queue?)))
+        for (holding, queue) in
+            Holding::ALL.into_iter().filter_map(|holding| Some((holding, queue?)))
         {
-            for held in holding
-                .parts()
-                .iter()
-                .map(|&part| self.part(queue.handle, part).summary())
+            for held in holding.parts().iter().map(|&part| self.part(queue.handle, part).summary())
             {
                 info.held_bytes += held.bytes;
                 *match holding {

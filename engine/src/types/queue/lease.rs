@@ -41,20 +41,13 @@ impl Txn<'_> {
             self.take_elements(list, end, count)?
         };
         self.destroy_if_empty(list)?;
-        let (queue, due_ms) = (
-            self.ensure_queue(db, key),
-            self.now_ms().saturating_add(lease_ms),
-        );
+        let (queue, due_ms) = (self.ensure_queue(db, key), self.now_ms().saturating_add(lease_ms));
         let lease = |Stored { tag, value }| {
             let bytes = self.load(Held::clone(&value))?;
             let mut job = HeldJob::from_element(&tag, self.new_receipt(), due_ms, end);
             job.attempts = job.attempts.saturating_add(1);
             self.hold_job(queue, Holding::Leased, job, value.as_value())?;
-            Ok(Claim {
-                receipt: job.receipt,
-                job: bytes,
-                attempt: job.attempts,
-            })
+            Ok(Claim { receipt: job.receipt, job: bytes, attempt: job.attempts })
         };
         elements.into_iter().map(lease).collect()
     }
@@ -76,10 +69,7 @@ impl Txn<'_> {
             let policy = txn.policy_of(queue)?;
             txn.fail_attempt(
                 queue,
-                &Policy {
-                    backoff_ms: delay_ms.unwrap_or(policy.backoff_ms),
-                    ..policy
-                },
+                &Policy { backoff_ms: delay_ms.unwrap_or(policy.backoff_ms), ..policy },
                 job,
                 value,
             )
@@ -98,10 +88,7 @@ impl Txn<'_> {
             txn.hold_job(
                 queue,
                 Holding::Leased,
-                HeldJob {
-                    due_ms: txn.now_ms().saturating_add(lease_ms),
-                    ..job
-                },
+                HeldJob { due_ms: txn.now_ms().saturating_add(lease_ms), ..job },
                 value,
             )
         })
@@ -118,9 +105,7 @@ impl Txn<'_> {
         let Some(queue) = self.find_queue(db, key) else {
             return Ok(false);
         };
-        let lease = self
-            .find_lease(queue, receipt)?
-            .filter(|(_, job)| job.due_ms > self.now_ms());
+        let lease = self.find_lease(queue, receipt)?.filter(|(_, job)| job.due_ms > self.now_ms());
         let Some((position, job)) = lease else {
             return Ok(false);
         };
@@ -178,10 +163,7 @@ impl Txn<'_> {
             self.hold_job(
                 queue,
                 Holding::Delayed,
-                HeldJob {
-                    due_ms: self.now_ms().saturating_add(policy.backoff_ms),
-                    ..job
-                },
+                HeldJob { due_ms: self.now_ms().saturating_add(policy.backoff_ms), ..job },
                 value,
             )
         } else if self.can_bury(queue, policy, value.len())? {

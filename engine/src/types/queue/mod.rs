@@ -50,10 +50,7 @@ fn encode_time(time_ms: u64) -> [u8; TIME_BYTES] {
 }
 
 fn decode_time(bytes: &[u8]) -> u64 {
-    bytes
-        .iter()
-        .take(TIME_BYTES)
-        .fold(0, |time, &byte| time << 8 | u64::from(byte))
+    bytes.iter().take(TIME_BYTES).fold(0, |time, &byte| time << 8 | u64::from(byte))
 }
 
 /// A list's name, and the object that holds the rest of its queue.
@@ -67,8 +64,7 @@ struct Queue<'k> {
 impl Txn<'_> {
     #[inline]
     fn find_queue<'k>(&mut self, db: Db, key: &'k [u8]) -> Option<Queue<'k>> {
-        self.find(Space::queues(db), key)
-            .map(|handle| Queue { db, key, handle })
+        self.find(Space::queues(db), key).map(|handle| Queue { db, key, handle })
     }
 
     fn ensure_queue<'k>(&mut self, db: Db, key: &'k [u8]) -> Queue<'k> {

@@ -57,8 +57,7 @@ impl Txn<'_> {
     /// The policy of a list, which need not exist.
     #[inline]
     pub fn queue_policy(&mut self, db: Db, key: &[u8]) -> Result<Policy> {
-        self.find_queue(db, key)
-            .map_or(Ok(Policy::default()), |queue| self.policy_of(queue))
+        self.find_queue(db, key).map_or(Ok(Policy::default()), |queue| self.policy_of(queue))
     }
 
     pub(super) fn policy_of(&mut self, queue: Queue) -> Result<Policy> {
@@ -85,14 +84,9 @@ impl Txn<'_> {
         }
         if !is_default {
             let mut tag = Vec::new();
-            [
-                policy.len_max,
-                policy.bytes_max,
-                policy.attempts_max,
-                policy.backoff_ms,
-            ]
-            .into_iter()
-            .for_each(|field| tag.varint(field));
+            [policy.len_max, policy.bytes_max, policy.attempts_max, policy.backoff_ms]
+                .into_iter()
+                .for_each(|field| tag.varint(field));
             policy.dead_letter.iter().for_each(|key| tag.counted(key));
             self.insert(queue.handle, POLICY, 0, &tag, b"".into())?;
         }

@@ -32,9 +32,7 @@ impl Txn<'_> {
         jobs: impl IntoIterator<Item = impl Into<Value<'v>>>,
     ) -> Result<bool> {
         if let Some((id, queue)) = push.id.zip(self.find_queue(db, key))
-            && self
-                .id_end(queue, id)?
-                .is_some_and(|end_ms| end_ms > self.now_ms())
+            && self.id_end(queue, id)?.is_some_and(|end_ms| end_ms > self.now_ms())
         {
             return Ok(false);
         }
@@ -78,12 +76,7 @@ impl Txn<'_> {
         }
         let end_ms = self.now_ms() + ID_WINDOW_MS;
         self.put(queue.handle, IDS, id, (&encode_time(end_ms)).into())?;
-        self.put(
-            queue.handle,
-            ID_ENDS,
-            &[&encode_time(end_ms), id].concat(),
-            b"".into(),
-        )?;
+        self.put(queue.handle, ID_ENDS, &[&encode_time(end_ms), id].concat(), b"".into())?;
         self.wake_by(queue, end_ms + ID_SWEEP_MS)
     }
 }

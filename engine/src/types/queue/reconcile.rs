@@ -33,18 +33,11 @@ impl Txn<'_> {
         self.clear_part(queue, LEASE_ENDS)?;
         self.each_item(queue, LEASES, |txn, item| {
             let job = HeldJob::decode(&item.tag);
-            txn.put(
-                queue,
-                LEASE_ENDS,
-                &sort_key(job.due_ms, job.receipt),
-                b"".into(),
-            )
-            .map(drop)
+            txn.put(queue, LEASE_ENDS, &sort_key(job.due_ms, job.receipt), b"".into()).map(drop)
         })?;
         self.clear_part(queue, ID_ENDS)?;
         self.each_item(queue, IDS, |txn, id| {
-            txn.put(queue, ID_ENDS, &[id.value, id.tag].concat(), b"".into())
-                .map(drop)
+            txn.put(queue, ID_ENDS, &[id.value, id.tag].concat(), b"".into()).map(drop)
         })
     }
 }

@@ -22,9 +22,7 @@ const BEHIND_MS: u64 = 5000;
 impl Txn<'_> {
     /// Has the queue looked at no later than `time_ms`.
     pub(super) fn wake_by(&mut self, queue: Queue, time_ms: u64) -> Result<()> {
-        let is_sooner = self
-            .deadline_of(queue.handle)
-            .is_none_or(|deadline| time_ms < deadline);
+        let is_sooner = self.deadline_of(queue.handle).is_none_or(|deadline| time_ms < deadline);
         if is_sooner {
             self.schedule(queue.handle, Some(time_ms.min(i64::MAX as u64)))
         } else {
@@ -35,8 +33,7 @@ impl Txn<'_> {
     /// Does some of what is due, for a command that would otherwise see a job late.
     pub(super) fn attend_if_due(&mut self, db: Db, key: &[u8]) -> Result<()> {
         let is_due = |txn: &Self, queue: &Queue| {
-            txn.deadline_of(queue.handle)
-                .is_some_and(|deadline| deadline <= txn.now_ms())
+            txn.deadline_of(queue.handle).is_some_and(|deadline| deadline <= txn.now_ms())
         };
         let due = self.find_queue(db, key).filter(|queue| is_due(self, queue));
         due.map_or(Ok(()), |queue| self.attend(queue))
@@ -52,9 +49,8 @@ impl Txn<'_> {
             ids.push(self.take_first(queue, ID_ENDS)?.tag);
         }
         // They are scattered, so all their leaves are asked for at once.
-        let misses = ids
-            .iter()
-            .filter_map(|tag| self.seek(queue.handle, IDS, &tag[TIME_BYTES..]).err());
+        let misses =
+            ids.iter().filter_map(|tag| self.seek(queue.handle, IDS, &tag[TIME_BYTES..]).err());
         misses.last().map_or(Ok(()), Err)?;
         for tag in ids {
             self.unset(queue.handle, IDS, &tag[TIME_BYTES..])?;
@@ -68,18 +64,10 @@ impl Txn<'_> {
         self.expire_leases(queue, &policy)?;
         for _ in 0..self.due_count(queue, FAR)?.min(BATCH) {
             let Stored { tag, value } = self.take_first(queue, FAR)?;
-            self.hold_job(
-                queue,
-                Holding::Delayed,
-                HeldJob::decode(&tag),
-                value.as_value(),
-            )?;
+            self.hold_job(queue, Holding::Delayed, HeldJob::decode(&tag), value.as_value())?;
         }
         // After a long stop, jobs that are still in far buckets may be due before the near ones.
-        if self
-            .first_time(queue, FAR)?
-            .is_none_or(|time_ms| time_ms + BEHIND_MS >= now_ms)
-        {
+        if self.first_time(queue, FAR)?.is_none_or(|time_ms| time_ms + BEHIND_MS >= now_ms) {
             for _ in 0..self.due_count(queue, NEAR)?.min(BATCH) {
                 let Stored { tag, value } = self.take_first(queue, NEAR)?;
                 self.make_ready(queue, HeldJob::decode(&tag), value.as_value())?;
@@ -92,9 +80,8 @@ impl Txn<'_> {
         let mut next_ms = parked_ms.or(waits.then_some(now_ms + PARKED_POLL_MS));
         for (part, slack_ms) in [(LEASE_ENDS, 0), (NEAR, 0), (FAR, 0), (ID_ENDS, ID_SWEEP_MS)] {
             // A queue that is behind takes its turn with the others, not before them.
-            let due_ms = self
-                .first_time(queue, part)?
-                .map(|time_ms| now_ms.max(time_ms + slack_ms));
+            let due_ms =
+                self.first_time(queue, part)?.map(|time_ms| now_ms.max(time_ms + slack_ms));
             next_ms = next_ms.into_iter().chain(due_ms).min();
         }
         self.postpone(handle, next_ms);
@@ -109,9 +96,8 @@ impl Txn<'_> {
         };
         let (len, mut missed) = (self.part(list, ELEMENTS).len(), false);
         for position in (0..len.min(waiters)).flat_map(|distance| [distance, len - 1 - distance]) {
-            let loaded = self
-                .entry(list, ELEMENTS, position)
-                .and_then(|element| self.load(element.value));
+            let loaded =
+                self.entry(list, ELEMENTS, position).and_then(|element| self.load(element.value));
             missed |= matches!(loaded, Err(Error::Retry));
         }
         if missed { Err(Error::Retry) } else { Ok(()) }
@@ -126,9 +112,7 @@ impl Txn<'_> {
 
     fn first_time(&mut self, queue: Queue, part: u8) -> Result<Option<u64>> {
         let has_any = !self.part(queue.handle, part).is_empty();
-        has_any
-            .then(|| Ok(decode_time(&self.entry(queue.handle, part, 0)?.tag)))
-            .transpose()
+        has_any.then(|| Ok(decode_time(&self.entry(queue.handle, part, 0)?.tag))).transpose()
     }
 
     fn take_first(&mut self, queue: Queue, part: u8) -> Result<Stored> {
@@ -142,9 +126,7 @@ impl Txn<'_> {
         let mut others = Vec::new();
         for position in (due.saturating_sub(BATCH)..due).rev() {
             let receipt = receipt_in(&self.entry(queue.handle, LEASE_ENDS, position)?.tag);
-            let (position, job) = self
-                .find_lease(queue, receipt)?
-                .expect("each lease has one end");
+            let (position, job) = self.find_lease(queue, receipt)?.expect("each lease has one end");
             let value = self.remove_lease(queue, position, job)?;
             if Self::returns_at_once(policy, &job) {
                 self.make_ready(queue, job, value.as_value())?;

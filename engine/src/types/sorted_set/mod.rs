@@ -76,8 +76,7 @@ impl Txn<'_> {
         if index.part == ORDERED {
             return Ok(position);
         }
-        self.seek(index.handle, ORDERED, &ordered(score, member))?
-            .or(Err(Error::IndexOutOfRange))
+        self.seek(index.handle, ORDERED, &ordered(score, member))?.or(Err(Error::IndexOutOfRange))
     }
 
     /// Gives the ordered part a dictionary if it needs one. It must have none.
@@ -94,13 +93,7 @@ impl Txn<'_> {
     /// Fills an empty sorted set with distinct members that are in order.
     pub(super) fn fill_sorted_set(&mut self, set: Handle, members: &[Scored]) -> Result<()> {
         for Scored { member, score } in members {
-            self.push(
-                set,
-                ORDERED,
-                End::Right,
-                &ordered(*score, member),
-                b"".into(),
-            )?;
+            self.push(set, ORDERED, End::Right, &ordered(*score, member), b"".into())?;
         }
         let longest = members.iter().map(|scored| scored.member.len()).max();
         self.index_if_large(set, longest.unwrap_or(0))
@@ -124,10 +117,7 @@ impl Txn<'_> {
             return Err(Error::invalid("resulting score is not a number (NaN)"));
         }
         if let (Ok(position), Some(old)) = (spot, old) {
-            if rule
-                .must_be
-                .is_some_and(|must| new.partial_cmp(&old) != Some(must))
-            {
+            if rule.must_be.is_some_and(|must| new.partial_cmp(&old) != Some(must)) {
                 return Ok(None);
             } else if new == old {
                 return Ok(Some((Some(old), new)));
@@ -147,9 +137,7 @@ impl Txn<'_> {
     fn find_for(&mut self, db: Db, key: &[u8], rule: Rescoring) -> Result<Option<Handle>> {
         match rule.must_exist {
             Some(true) => self.find_as(db, key, Kind::SortedSet),
-            _ => self
-                .find_or_create(db, key, Kind::SortedSet, Growth::Note, 0)
-                .map(Some),
+            _ => self.find_or_create(db, key, Kind::SortedSet, Growth::Note, 0).map(Some),
         }
     }
 
@@ -232,8 +220,7 @@ impl Txn<'_> {
 
     /// The score of a member.
     pub fn sorted_set_score(&mut self, db: Db, key: &[u8], member: &[u8]) -> Result<Option<f64>> {
-        self.find_as(db, key, Kind::SortedSet)?
-            .map_or(Ok(None), |set| self.score_of(set, member))
+        self.find_as(db, key, Kind::SortedSet)?.map_or(Ok(None), |set| self.score_of(set, member))
     }
 
     /// The scores of several members.
@@ -244,9 +231,7 @@ impl Txn<'_> {
         members: impl IntoIterator<Item = &'m [u8]>,
     ) -> Result<Vec<Option<f64>>> {
         let set = self.find_as(db, key, Kind::SortedSet)?;
-        self.map_each(members, |txn, member| {
-            set.map_or(Ok(None), |set| txn.score_of(set, member))
-        })
+        self.map_each(members, |txn, member| set.map_or(Ok(None), |set| txn.score_of(set, member)))
     }
 
     /// A member's distance from an end, and its score. The lowest scores are at the left.
@@ -270,11 +255,7 @@ impl Txn<'_> {
 
     /// The ordered part, with whole tags.
     pub(super) fn ordered_names(&self, set: Handle) -> Names {
-        Names {
-            part: ORDERED,
-            prefix_bytes: 0,
-            ..self.names(set)
-        }
+        Names { part: ORDERED, prefix_bytes: 0, ..self.names(set) }
     }
 
     /// Random members, as items that convert to [`Scored`].

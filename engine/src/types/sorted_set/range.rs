@@ -54,12 +54,7 @@ pub struct Selection<'a> {
 impl<'a> From<Span<'a>> for Selection<'a> {
     /// All of it, the lowest first.
     fn from(span: Span<'a>) -> Self {
-        Self {
-            span,
-            from: End::Left,
-            skip: 0,
-            count_max: u64::MAX,
-        }
+        Self { span, from: End::Left, skip: 0, count_max: u64::MAX }
     }
 }
 
@@ -190,11 +185,7 @@ impl Txn<'_> {
         from: End,
         count: u64,
     ) -> Result<Vec<Scored>> {
-        let selection = Selection {
-            from,
-            count_max: count,
-            ..Span::Ranks(0, -1).into()
-        };
+        let selection = Selection { from, count_max: count, ..Span::Ranks(0, -1).into() };
         let Some((set, ranks)) = self.select(db, key, selection)? else {
             return Ok(Vec::new());
         };
@@ -230,9 +221,7 @@ impl Txn<'_> {
         } else if ranks.end == len {
             self.trim(set, ORDERED, End::Right, count)?;
         } else {
-            self.for_each(ranks.rev(), |txn, rank| {
-                txn.remove(set, ORDERED, rank).map(drop)
-            })?;
+            self.for_each(ranks.rev(), |txn, rank| txn.remove(set, ORDERED, rank).map(drop))?;
         }
         if reindexes {
             self.index_if_large(set, usize::MAX)?;

@@ -30,14 +30,12 @@ pub(crate) fn both_entries(member: &[u8], score: f64) -> [(u8, SortKey, SortKey)
 impl Txn<'_> {
     pub(in crate::types) fn reconcile_sorted_set(&mut self, set: Handle) -> Result<()> {
         let complete = |txn: &mut Self, member: &[u8], score: f64| {
-            both_entries(member, score)
-                .into_iter()
-                .try_for_each(|(part, tag, value)| {
-                    let position = txn.seek(set, part, &tag)?.err();
-                    position.map_or(Ok(()), |position| {
-                        txn.insert(set, part, position, &tag, value[..].into())
-                    })
+            both_entries(member, score).into_iter().try_for_each(|(part, tag, value)| {
+                let position = txn.seek(set, part, &tag)?.err();
+                position.map_or(Ok(()), |position| {
+                    txn.insert(set, part, position, &tag, value[..].into())
                 })
+            })
         };
         self.each_item(set, HASHED, |txn, item| {
             complete(txn, &item.tag[HASH_BYTES..], decode(&item.value))

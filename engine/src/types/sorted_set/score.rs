@@ -30,10 +30,7 @@ impl From<Item> for Scored {
 impl From<Scored> for Item {
     fn from(scored: Scored) -> Self {
         let tag = [&sortable(scored.score).to_be_bytes(), &scored.member[..]].concat();
-        Self {
-            tag: tag.into(),
-            value: Bytes::new(),
-        }
+        Self { tag: tag.into(), value: Bytes::new() }
     }
 }
 
@@ -69,16 +66,7 @@ mod tests {
 
     #[test]
     fn encodings_sort_as_scores_do_and_read_back() {
-        let scores = [
-            f64::NEG_INFINITY,
-            -1e300,
-            -1.5,
-            -5e-324,
-            0.0,
-            5e-324,
-            2.0,
-            f64::INFINITY,
-        ];
+        let scores = [f64::NEG_INFINITY, -1e300, -1.5, -5e-324, 0.0, 5e-324, 2.0, f64::INFINITY];
         assert!(scores.map(encode).is_sorted_by(|low, high| low < high));
         assert_eq!(scores.map(|score| decode(&encode(score))), scores);
         assert_eq!(encode(-0.0), encode(0.0));

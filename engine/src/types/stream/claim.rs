@@ -90,9 +90,7 @@ impl ConsumerGroup<'_, '_> {
             let positions = group.stream.id_span(PENDING, prefix, ids)?;
             for (looks, position) in (0..).zip(positions) {
                 let position = position - deleted.len() as u64;
-                let id = group
-                    .stream
-                    .read(PENDING, position, |tag, _| tag.last_id())?;
+                let id = group.stream.read(PENDING, position, |tag, _| tag.last_id())?;
                 let is_done = claimant.parcel.len() + deleted.len() as u64 == count
                     || looks == count.saturating_mul(LOOKS_PER_CLAIM);
                 if is_done {
@@ -109,11 +107,7 @@ impl ConsumerGroup<'_, '_> {
             }
             Ok(None)
         })?;
-        Ok(AutoClaimed {
-            claimed,
-            deleted,
-            next,
-        })
+        Ok(AutoClaimed { claimed, deleted, next })
     }
 
     /// Gives pending entries back, so that any consumer can claim them at once, and says how many.
@@ -137,11 +131,7 @@ impl ConsumerGroup<'_, '_> {
                 Release::Fatal => DELIVERIES_MAX,
                 Release::Exactly(deliveries) => deliveries,
             };
-            let custody = Custody {
-                owner: NOBODY,
-                delivered_ms: 0,
-                deliveries,
-            };
+            let custody = Custody { owner: NOBODY, delivered_ms: 0, deliveries };
             self.assign(id, custody)?;
             count += 1;
         }
@@ -157,11 +147,7 @@ impl ConsumerGroup<'_, '_> {
         let last_id = &mut self.state.progress.last_id;
         *last_id = terms.last_id.max(*last_id);
         self.as_consumer(consumer, |group, owner| {
-            let mut claimant = Claimant {
-                owner,
-                terms,
-                parcel: Parcel::new(&group.stream),
-            };
+            let mut claimant = Claimant { owner, terms, parcel: Parcel::new(&group.stream) };
             let outcome = work(group, &mut claimant)?;
             let claimed = claimant.parcel.open(&mut group.stream)?;
             let is_active = !claimed.is_empty();
@@ -182,11 +168,7 @@ impl Claimant {
         let (terms, now_ms) = (self.terms, group.stream.txn.now_ms());
         let before = match group.custody(id)? {
             Some(custody) if custody.is_idle_for(terms.idle_ms_min, now_ms) => custody,
-            None if terms.force => Custody {
-                owner: NOBODY,
-                delivered_ms: now_ms,
-                deliveries: 1,
-            },
+            None if terms.force => Custody { owner: NOBODY, delivered_ms: now_ms, deliveries: 1 },
             _ => return Ok(true),
         };
         let content = (!terms.ids_only).then_some(content);

@@ -66,9 +66,7 @@ impl Stream<'_, '_> {
         let Some(position) = self.position_of(id)? else {
             return Ok(Deletion::Missing);
         };
-        self.removing(id, |stream| {
-            stream.remove_all(ENTRIES, position..position + 1)
-        })?;
+        self.removing(id, |stream| stream.remove_all(ENTRIES, position..position + 1))?;
         Ok(Deletion::Deleted)
     }
 
@@ -115,9 +113,7 @@ impl Stream<'_, '_> {
         };
         let ids = self.id_at(0)?..=self.id_at(last)?;
         self.each_group(|group| {
-            let positions = group
-                .stream
-                .id_span(PENDING, group.state.prefix(), ids.clone())?;
+            let positions = group.stream.id_span(PENDING, group.state.prefix(), ids.clone())?;
             for id in group.stream.ids(PENDING, positions)? {
                 if group.stream.position_of(id)?.is_some() {
                     group.forget(id)?;

@@ -72,10 +72,7 @@ impl Parcel {
         }
         let load = |(delivery, content): (Delivery, Option<Held>)| {
             let bytes = content.map(|held| stream.txn.load(held)).transpose()?;
-            Ok(Delivery {
-                fields: bytes.map(Fields),
-                ..delivery
-            })
+            Ok(Delivery { fields: bytes.map(Fields), ..delivery })
         };
         self.items.into_iter().map(load).collect()
     }
@@ -187,10 +184,8 @@ impl ConsumerGroup<'_, '_> {
         mut accept: impl FnMut(StreamId, Entry) -> bool,
     ) -> Result<Range<u64>> {
         let (handle, start) = (self.stream.handle, self.first_new()?);
-        let (wanted, mut ids) = (
-            at_most(start..self.stream.len(), count),
-            SmallVec::<[_; 4]>::new(),
-        );
+        let (wanted, mut ids) =
+            (at_most(start..self.stream.len(), count), SmallVec::<[_; 4]>::new());
         let txn = &mut self.stream.txn;
         if count > 1 {
             txn.expect(handle, ENTRIES, wanted.clone(), false);
@@ -204,27 +199,17 @@ impl ConsumerGroup<'_, '_> {
         })?;
         let (positions, delivered_ms) = (start..start + ids.len() as u64, txn.now_ms());
         self.stream.read_ahead(&positions)?;
-        self.state
-            .progress
-            .advance(&ids, start > 0, &mut self.stream)?;
+        self.state.progress.advance(&ids, start > 0, &mut self.stream)?;
         if let Some(owner) = owner {
-            let custody = Custody {
-                owner,
-                delivered_ms,
-                deliveries: 1,
-            };
-            ids.into_iter()
-                .try_for_each(|id| self.assign(id, custody))?;
+            let custody = Custody { owner, delivered_ms, deliveries: 1 };
+            ids.into_iter().try_for_each(|id| self.assign(id, custody))?;
         }
         Ok(positions)
     }
 
     /// The position of the first entry that the group has not delivered.
     fn first_new(&mut self) -> Result<u64> {
-        let Progress {
-            last_id,
-            entries_read,
-        } = self.state.progress;
+        let Progress { last_id, entries_read } = self.state.progress;
         // Unless entries were deleted from the middle, the count of reads saves the search.
         let departed = self.stream.header()?.departed;
         let guess = entries_read.and_then(|read| read.checked_sub(departed + 1));
@@ -233,10 +218,7 @@ impl ConsumerGroup<'_, '_> {
         {
             return Ok(last + 1);
         }
-        let found = self
-            .stream
-            .txn
-            .seek(self.stream.handle, ENTRIES, &last_id.to_bytes())?;
+        let found = self.stream.txn.seek(self.stream.handle, ENTRIES, &last_id.to_bytes())?;
         Ok(found.map_or_else(|position| position, |position| position + 1))
     }
 

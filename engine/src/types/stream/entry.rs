@@ -48,10 +48,7 @@ impl StreamId {
     }
 
     const fn from_number(number: u128) -> Self {
-        Self {
-            ms: (number >> 64) as u64,
-            seq: number as u64,
-        }
+        Self { ms: (number >> 64) as u64, seq: number as u64 }
     }
 }
 

@@ -58,10 +58,7 @@ impl GroupState {
     fn decode(mut value: Input) -> Option<Self> {
         Some(Self {
             serial: value.serial()?,
-            progress: Progress {
-                last_id: value.id()?,
-                entries_read: value.optional()?,
-            },
+            progress: Progress { last_id: value.id()?, entries_read: value.optional()? },
             turns: value.number()?,
             tracks_age: value.flag()?,
         })
@@ -102,11 +99,7 @@ impl Consumer {
     }
 
     fn encode(&self) -> [u8; 20] {
-        fixed(&[
-            &self.serial.to_be_bytes(),
-            &self.seen_ms.to_be_bytes(),
-            &optional(self.active_ms),
-        ])
+        fixed(&[&self.serial.to_be_bytes(), &self.seen_ms.to_be_bytes(), &optional(self.active_ms)])
     }
 }
 
@@ -186,10 +179,7 @@ impl<'t, 'e> Stream<'t, 'e> {
 
     fn progress(&mut self, last_id: StreamId, entries_read: Option<u64>) -> Result<Progress> {
         let added = self.header()?.departed + self.len();
-        Ok(Progress {
-            last_id,
-            entries_read: entries_read.map(|read| read.min(added)),
-        })
+        Ok(Progress { last_id, entries_read: entries_read.map(|read| read.min(added)) })
     }
 }
 
@@ -307,8 +297,7 @@ impl ConsumerGroup<'_, '_> {
             seen_ms: self.stream.txn.now_ms(),
             active_ms: None,
         };
-        self.stream
-            .set(NAMES, &self.owned_by(consumer.serial), name)?;
+        self.stream.set(NAMES, &self.owned_by(consumer.serial), name)?;
         self.set_consumer(name, consumer).map(|()| consumer)
     }
 
@@ -325,11 +314,10 @@ impl ConsumerGroup<'_, '_> {
 
     pub(super) fn members(&mut self) -> Result<Vec<(Bytes, Consumer)>> {
         let positions = self.stream.span(CONSUMERS, self.state.prefix())?;
-        self.stream
-            .read_all(CONSUMERS, positions, |mut tag, value| {
-                tag.serial()?;
-                Some((Bytes::copy_from_slice(tag.0), Consumer::decode(value)?))
-            })
+        self.stream.read_all(CONSUMERS, positions, |mut tag, value| {
+            tag.serial()?;
+            Some((Bytes::copy_from_slice(tag.0), Consumer::decode(value)?))
+        })
     }
 
     /// What the tags of a consumer's records start with.
@@ -349,8 +337,7 @@ impl ConsumerGroup<'_, '_> {
     pub(super) fn save(&mut self) -> Result<()> {
         if self.state != self.saved {
             let value = self.state.encode();
-            self.stream
-                .set_at(GROUPS, self.position, &self.name, &value)?;
+            self.stream.set_at(GROUPS, self.position, &self.name, &value)?;
             self.saved = self.state;
         }
         Ok(())

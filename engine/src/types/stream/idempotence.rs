@@ -33,10 +33,7 @@ impl IdempotenceWindow {
 
 impl Default for IdempotenceWindow {
     fn default() -> Self {
-        Self {
-            duration_s: 100,
-            adds_max: 100,
-        }
+        Self { duration_s: 100, adds_max: 100 }
     }
 }
 
@@ -62,38 +59,23 @@ impl Add {
     fn tags(&self) -> [(u8, Record); 3] {
         let producer = Record::default().counted(&self.producer);
         let by_age = Record::default().id(self.id).bytes(&producer);
-        [
-            (ADDS, producer.clone()),
-            (ADDS_BY_PRODUCER, producer.id(self.id)),
-            (ADDS_BY_AGE, by_age),
-        ]
-        .map(|(part, start)| (part, start.bytes(&self.name)))
+        [(ADDS, producer.clone()), (ADDS_BY_PRODUCER, producer.id(self.id)), (ADDS_BY_AGE, by_age)]
+            .map(|(part, start)| (part, start.bytes(&self.name)))
     }
 
     pub fn by_producer(mut tag: Input, _: Input) -> Option<Self> {
-        Some(Self {
-            producer: tag.counted()?.into(),
-            id: tag.id()?,
-            name: tag.0.into(),
-        })
+        Some(Self { producer: tag.counted()?.into(), id: tag.id()?, name: tag.0.into() })
     }
 
     fn by_age(mut tag: Input, _: Input) -> Option<Self> {
-        Some(Self {
-            id: tag.id()?,
-            producer: tag.counted()?.into(),
-            name: tag.0.into(),
-        })
+        Some(Self { id: tag.id()?, producer: tag.counted()?.into(), name: tag.0.into() })
     }
 }
 
 impl Fields {
     /// A name for an add that has none: equal for the same pairs in any order.
     pub fn fingerprint(&self) -> [u8; 16] {
-        let pairs = self
-            .slices()
-            .step_by(2)
-            .zip(self.slices().skip(1).step_by(2));
+        let pairs = self.slices().step_by(2).zip(self.slices().skip(1).step_by(2));
         let hash = |(name, value): (&[u8], &[u8])| {
             let mut hasher = SipHasher13::new();
             hasher.write(&(name.len() as u64).to_be_bytes());
@@ -117,11 +99,7 @@ impl Stream<'_, '_> {
         let mut info = self.idempotence()?;
         let (prefix, oldest) = (Record::default().counted(producer), self.oldest_kept()?);
         let earlier = self.find(ADDS, &prefix.clone().bytes(name), |mut id| id.id())?;
-        let add = |id| Add {
-            producer: producer.into(),
-            name: name.into(),
-            id,
-        };
+        let add = |id| Add { producer: producer.into(), name: name.into(), id };
         match earlier {
             Some((_, id)) if id >= oldest => {
                 info.duplicates = info.duplicates.saturating_add(1);
@@ -205,10 +183,7 @@ impl Stream<'_, '_> {
     }
 
     pub(super) fn set_idempotence(&mut self, info: IdempotenceInfo) -> Result<()> {
-        let IdempotenceWindow {
-            duration_s,
-            adds_max,
-        } = info.window;
+        let IdempotenceWindow { duration_s, adds_max } = info.window;
         if !IdempotenceWindow::DURATIONS_S.contains(&duration_s)
             || !IdempotenceWindow::SIZES.contains(&adds_max)
         {
@@ -236,9 +211,6 @@ impl Stream<'_, '_> {
     /// The lowest ID that is within the window.
     fn oldest_kept(&mut self) -> Result<StreamId> {
         let duration_ms = self.idempotence()?.window.duration_s * 1000;
-        Ok(StreamId {
-            ms: self.txn.now_ms().saturating_sub(duration_ms),
-            seq: 0,
-        })
+        Ok(StreamId { ms: self.txn.now_ms().saturating_sub(duration_ms), seq: 0 })
     }
 }

@@ -37,9 +37,7 @@ impl Progress {
         if stream.len == 0 || self.last_id.max(stream.max_deleted_id) < stream.first_id {
             return Some(stream.len as i64);
         }
-        let read = self
-            .entries_read
-            .filter(|_| !self.has_gap_ahead(stream.max_deleted_id));
+        let read = self.entries_read.filter(|_| !self.has_gap_ahead(stream.max_deleted_id));
         let read = read.or_else(|| entries_through(self.last_id, stream))?;
         Some(stream.entries_added.wrapping_sub(read) as i64)
     }

@@ -187,9 +187,7 @@ impl Stream<'_, '_> {
 
     fn outermost_id(&mut self, end: End) -> Result<Option<StreamId>> {
         let len = self.len();
-        (len > 0)
-            .then(|| self.id_at(end.position(0, len)))
-            .transpose()
+        (len > 0).then(|| self.id_at(end.position(0, len))).transpose()
     }
 
     /// Appends an entry and returns its ID.
@@ -201,8 +199,7 @@ impl Stream<'_, '_> {
         }
         self.txn.admit(Growth::Job, encoded.len() as u64)?;
         let tag = id.to_bytes();
-        self.txn
-            .push(self.handle, ENTRIES, End::Right, &tag, encoded.into())?;
+        self.txn.push(self.handle, ENTRIES, End::Right, &tag, encoded.into())?;
         Ok(id)
     }
 
@@ -291,10 +288,8 @@ impl Stream<'_, '_> {
     }
 
     fn set_header(&mut self, header: Header) -> Result<()> {
-        let value = Record::default()
-            .id(header.last_id)
-            .id(header.max_deleted_id)
-            .number(header.departed);
+        let value =
+            Record::default().id(header.last_id).id(header.max_deleted_id).number(header.departed);
         self.set(HEADER, &[], &value)
     }
 
@@ -335,10 +330,7 @@ impl Allowance {
     const ITEM_BYTES: u64 = 512;
 
     fn new(txn: &Txn) -> Self {
-        Self {
-            limit_bytes: txn.reply_limit(),
-            used_bytes: 0,
-        }
+        Self { limit_bytes: txn.reply_limit(), used_bytes: 0 }
     }
 
     /// Makes room for an item if there is any. The first always fits, so that no entry is too
@@ -355,8 +347,6 @@ impl Allowance {
 
     fn require(&mut self, bytes: u64) -> Result<()> {
         let limit_bytes = self.limit_bytes;
-        self.take(bytes)
-            .then_some(())
-            .ok_or(Error::ReplyTooLarge { limit_bytes })
+        self.take(bytes).then_some(()).ok_or(Error::ReplyTooLarge { limit_bytes })
     }
 }

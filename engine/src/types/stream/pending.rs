@@ -66,11 +66,7 @@ impl Custody {
     /// With its turn.
     pub fn decode(mut value: Input) -> Option<(Self, u64)> {
         let (owner, delivered_ms, turn) = (value.serial()?, value.number()?, value.number()?);
-        let custody = Self {
-            owner,
-            delivered_ms,
-            deliveries: value.number()?,
-        };
+        let custody = Self { owner, delivered_ms, deliveries: value.number()? };
         Some((custody, turn))
     }
 
@@ -167,9 +163,7 @@ impl ConsumerGroup<'_, '_> {
     }
 
     pub(super) fn custody(&mut self, id: StreamId) -> Result<Option<Custody>> {
-        let found = self
-            .stream
-            .find(PENDING, &self.id_tag(id), Custody::decode)?;
+        let found = self.stream.find(PENDING, &self.id_tag(id), Custody::decode)?;
         Ok(found.map(|(_, (custody, _))| custody))
     }
 
@@ -189,8 +183,7 @@ impl ConsumerGroup<'_, '_> {
             self.stream.set(OWNED, &self.owner_tag(custody, id), &[])?;
         }
         if self.state.tracks_age {
-            self.stream
-                .set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())?;
+            self.stream.set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())?;
         }
         Ok(())
     }
@@ -214,8 +207,7 @@ impl ConsumerGroup<'_, '_> {
         let positions = self.stream.span(PENDING, self.state.prefix())?;
         let decode = |tag: Input, value: Input| Some((tag.last_id()?, Custody::decode(value)?));
         for (id, (custody, turn)) in self.stream.read_all(PENDING, positions, decode)? {
-            self.stream
-                .set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())?;
+            self.stream.set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())?;
         }
         self.save()
     }

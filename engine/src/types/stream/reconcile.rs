@@ -13,26 +13,14 @@ use crate::types::anatomy::Part;
 pub(in crate::types) fn describe(part: u8) -> Part {
     let id = |tag: &[u8]| Some(Input(tag).last_id()?.to_string().into_bytes());
     match part {
-        ENTRIES => Part {
-            label: id,
-            ..Part::named("entries")
-        },
+        ENTRIES => Part { label: id, ..Part::named("entries") },
         HEADER => Part::named("records of the last ID"),
-        GROUPS => Part {
-            label: |name| Some(name.to_vec()),
-            ..Part::named("groups")
-        },
+        GROUPS => Part { label: |name| Some(name.to_vec()), ..Part::named("groups") },
         CONSUMERS => {
             let label = |tag: &[u8]| Some(tag.get(size_of::<Serial>()..)?.to_vec());
-            Part {
-                label,
-                ..Part::named("consumers")
-            }
+            Part { label, ..Part::named("consumers") }
         }
-        PENDING => Part {
-            label: id,
-            ..Part::named("pending entries")
-        },
+        PENDING => Part { label: id, ..Part::named("pending entries") },
         NAMES => Part::index_of(CONSUMERS),
         OWNED | IDLE => Part::index_of(PENDING),
         ADDS | ADDS_BY_AGE => Part::index_of(ADDS_BY_PRODUCER),
@@ -55,11 +43,10 @@ impl Stream<'_, '_> {
             group.reindex()
         })?;
         for part in [CONSUMERS, PENDING] {
-            self.txn
-                .each_item(handle, part, |txn, item| match Input(&item.tag).serial() {
-                    Some(group) if groups.contains(&group) => Ok(()),
-                    _ => txn.unset(handle, part, &item.tag).map(drop),
-                })?;
+            self.txn.each_item(handle, part, |txn, item| match Input(&item.tag).serial() {
+                Some(group) if groups.contains(&group) => Ok(()),
+                _ => txn.unset(handle, part, &item.tag).map(drop),
+            })?;
         }
         self.txn.each_item(handle, ADDS_BY_PRODUCER, |txn, item| {
             let add = Add::by_producer(Input(&item.tag), Input(&[])).ok_or_else(malformed)?;

@@ -274,16 +274,12 @@ impl Stream<'_, '_> {
         part: u8,
         mut decode: impl FnMut(Input) -> Option<T>,
     ) -> Result<Option<T>> {
-        (self.count(part) > 0)
-            .then(|| self.read(part, 0, |_, value| decode(value)))
-            .transpose()
+        (self.count(part) > 0).then(|| self.read(part, 0, |_, value| decode(value))).transpose()
     }
 
     #[inline]
     pub(super) fn set(&mut self, part: u8, tag: &[u8], value: &[u8]) -> Result<()> {
-        self.txn
-            .put(self.handle, part, tag, Value::inline(value))
-            .map(drop)
+        self.txn.put(self.handle, part, tag, Value::inline(value)).map(drop)
     }
 
     /// As [`Stream::set`], where the position of `tag` is known.
@@ -295,8 +291,7 @@ impl Stream<'_, '_> {
         tag: &[u8],
         value: &[u8],
     ) -> Result<()> {
-        self.txn
-            .replace(self.handle, part, position, tag, Value::inline(value))
+        self.txn.replace(self.handle, part, position, tag, Value::inline(value))
     }
 
     /// As [`Stream::set`], where `tag` is known to be new and to belong at `position`.
@@ -308,8 +303,7 @@ impl Stream<'_, '_> {
         tag: &[u8],
         value: &[u8],
     ) -> Result<()> {
-        self.txn
-            .insert(self.handle, part, position, tag, Value::inline(value))
+        self.txn.insert(self.handle, part, position, tag, Value::inline(value))
     }
 
     #[inline]

@@ -26,12 +26,7 @@ pub enum StreamPiece<'a> {
     /// An entry. IDs ascend.
     Entry(StreamId, &'a Fields),
     /// What the entries cannot tell. `groups` is a count.
-    Header {
-        last_id: StreamId,
-        max_deleted_id: StreamId,
-        entries_added: u64,
-        groups: u64,
-    },
+    Header { last_id: StreamId, max_deleted_id: StreamId, entries_added: u64, groups: u64 },
     /// A consumer group. The last three are counts.
     Group {
         name: &'a [u8],
@@ -42,42 +37,20 @@ pub enum StreamPiece<'a> {
         released: u64,
     },
     /// A pending entry, which a later piece gives to a consumer or marks as released.
-    Pending {
-        group: &'a [u8],
-        id: StreamId,
-        delivered_ms: u64,
-        deliveries: u64,
-    },
+    Pending { group: &'a [u8], id: StreamId, delivered_ms: u64, deliveries: u64 },
     /// A member of a group. `owned` is a count.
-    Consumer {
-        group: &'a [u8],
-        name: &'a [u8],
-        seen_ms: u64,
-        active_ms: Option<u64>,
-        owned: u64,
-    },
+    Consumer { group: &'a [u8], name: &'a [u8], seen_ms: u64, active_ms: Option<u64>, owned: u64 },
     /// A pending entry that a consumer holds.
-    Owned {
-        group: &'a [u8],
-        consumer: &'a [u8],
-        id: StreamId,
-    },
+    Owned { group: &'a [u8], consumer: &'a [u8], id: StreamId },
     /// A pending entry that nobody holds. In a group that claims as it reads, these come in the
     /// order of their release.
     Released { group: &'a [u8], id: StreamId },
     /// The settings for idempotent adds. `producers` is a count.
-    Idempotence {
-        info: IdempotenceInfo,
-        producers: u64,
-    },
+    Idempotence { info: IdempotenceInfo, producers: u64 },
     /// A client that adds idempotently. `produced` is a count.
     Producer { name: &'a [u8], produced: u64 },
     /// The producer's name for an add, and the ID that the add got.
-    Produced {
-        producer: &'a [u8],
-        name: &'a [u8],
-        id: StreamId,
-    },
+    Produced { producer: &'a [u8], name: &'a [u8], id: StreamId },
 }
 
 impl Stream<'_, '_> {
@@ -129,20 +102,10 @@ impl Stream<'_, '_> {
                 }
                 self.add(NewId::Exactly(id), fields).map_err(as_refusal)?;
             }
-            StreamPiece::Header {
-                last_id,
-                max_deleted_id,
-                entries_added,
-                ..
-            } => self
+            StreamPiece::Header { last_id, max_deleted_id, entries_added, .. } => self
                 .set_last_id(last_id, Some(entries_added), Some(max_deleted_id))
                 .map_err(as_refusal)?,
-            StreamPiece::Group {
-                name,
-                last_id,
-                entries_read,
-                ..
-            } => {
+            StreamPiece::Group { name, last_id, entries_read, .. } => {
                 if !self.create_group(name, last_id, entries_read)? {
                     return Err(refused("two groups have one name"));
                 }
@@ -158,11 +121,9 @@ impl Stream<'_, '_> {
             }
             StreamPiece::Idempotence { info, .. } => self.set_idempotence(info)?,
             StreamPiece::Producer { .. } => {}
-            StreamPiece::Produced { producer, name, id } => self.remember_add(&Add {
-                producer: producer.into(),
-                name: name.into(),
-                id,
-            })?,
+            StreamPiece::Produced { producer, name, id } => {
+                self.remember_add(&Add { producer: producer.into(), name: name.into(), id })?
+            }
         }
         Ok(())
     }
@@ -213,15 +174,14 @@ impl ConsumerGroup<'_, '_> {
         })?;
         let positions = self.stream.span(PENDING, prefix.clone())?;
         let decode = |tag: Input, value: Input| Some((tag.last_id()?, Custody::decode(value)?.0));
-        self.stream
-            .walk(PENDING, positions, decode, |_, (id, custody)| {
-                emit(StreamPiece::Pending {
-                    group,
-                    id,
-                    delivered_ms: custody.delivered_ms,
-                    deliveries: custody.deliveries,
-                })
-            })?;
+        self.stream.walk(PENDING, positions, decode, |_, (id, custody)| {
+            emit(StreamPiece::Pending {
+                group,
+                id,
+                delivered_ms: custody.delivered_ms,
+                deliveries: custody.deliveries,
+            })
+        })?;
         for (name, member) in self.members()? {
             let positions = self.stream.span(OWNED, self.owned_by(member.serial))?;
             emit(StreamPiece::Consumer {
@@ -233,11 +193,7 @@ impl ConsumerGroup<'_, '_> {
             })?;
             let (consumer, decode) = (&name[..], |tag: Input, _: Input| tag.last_id());
             self.stream.walk(OWNED, positions, decode, |_, id| {
-                emit(StreamPiece::Owned {
-                    group,
-                    consumer,
-                    id,
-                })
+                emit(StreamPiece::Owned { group, consumer, id })
             })?;
         }
         let part = if self.state.tracks_age { IDLE } else { PENDING };
@@ -257,30 +213,12 @@ impl ConsumerGroup<'_, '_> {
 
     fn restore(&mut self, piece: StreamPiece) -> Result<()> {
         match piece {
-            StreamPiece::Pending {
-                id,
-                delivered_ms,
-                deliveries,
-                ..
-            } => {
-                let custody = Custody {
-                    owner: NOBODY,
-                    delivered_ms,
-                    deliveries,
-                };
+            StreamPiece::Pending { id, delivered_ms, deliveries, .. } => {
+                let custody = Custody { owner: NOBODY, delivered_ms, deliveries };
                 self.assign(id, custody)
             }
-            StreamPiece::Consumer {
-                name,
-                seen_ms,
-                active_ms,
-                ..
-            } => {
-                let consumer = Consumer {
-                    serial: self.enrol(name)?.serial,
-                    seen_ms,
-                    active_ms,
-                };
+            StreamPiece::Consumer { name, seen_ms, active_ms, .. } => {
+                let consumer = Consumer { serial: self.enrol(name)?.serial, seen_ms, active_ms };
                 self.set_consumer(name, consumer)
             }
             StreamPiece::Owned { consumer, id, .. } => {
@@ -288,10 +226,7 @@ impl ConsumerGroup<'_, '_> {
                 self.assign(id, Custody { owner, ..custody })
             }
             StreamPiece::Released { id, .. } => {
-                let custody = Custody {
-                    delivered_ms: 0,
-                    ..self.unowned(id)?
-                };
+                let custody = Custody { delivered_ms: 0, ..self.unowned(id)? };
                 self.assign(id, custody)
             }
             _ => unreachable!("the piece names a group"),

@@ -31,14 +31,7 @@ fn random_file(disk: &dyn Disk, len: usize) -> (Arc<dyn File>, Arc<Vec<u8>>) {
 /// Ranges at every kind of alignment: empty, huge, across the end and past it.
 fn ranges(len: usize) -> Vec<(usize, usize)> {
     let mut rng = Rng::with_seed(3);
-    let mut ranges = vec![
-        (0, len),
-        (1, len),
-        (len, 9),
-        (len - 1, 9),
-        (len + 9000, 9),
-        (7, 0),
-    ];
+    let mut ranges = vec![(0, len), (1, len), (len, 9), (len - 1, 9), (len + 9000, 9), (7, 0)];
     for _ in 0..600 {
         let bits = rng.u32(1..20);
         ranges.push((rng.usize(..len), rng.usize(..1 << bits)));

@@ -37,8 +37,5 @@ fn read(file: &dyn File, offset: u64, len: usize) -> Vec<u8> {
 
 fn names(disk: &dyn Disk) -> Vec<String> {
     let files = disk.list().unwrap().into_iter();
-    files
-        .map(|file| file.name)
-        .filter(|name| name != "LOCK")
-        .collect()
+    files.map(|file| file.name).filter(|name| name != "LOCK").collect()
 }

@@ -23,17 +23,11 @@ fn sectors(disk: &SimDisk) -> String {
         true => sector[0].to_string(),
         false => "?".to_owned(),
     };
-    disk.contents("a-1")
-        .unwrap()
-        .chunks(512)
-        .map(name)
-        .collect()
+    disk.contents("a-1").unwrap().chunks(512).map(name).collect()
 }
 
 fn outcomes(disk: &SimDisk) -> BTreeSet<String> {
-    (0..2000)
-        .map(|_| sectors(&disk.after_power_loss()))
-        .collect()
+    (0..2000).map(|_| sectors(&disk.after_power_loss())).collect()
 }
 
 #[test]
@@ -45,11 +39,7 @@ fn a_power_cut_tears_reorders_and_shortens_only_what_was_not_synced() {
     for expected in ["111", "1223", "1113", "1220", "122", "112", "121", "1?2"] {
         assert!(found.contains(expected), "{expected} in {found:?}");
     }
-    assert!(
-        found
-            .iter()
-            .all(|file| file.starts_with('1') && file.len() >= 3)
-    );
+    assert!(found.iter().all(|file| file.starts_with('1') && file.len() >= 3));
     file.sync().unwrap();
     assert_eq!(outcomes(&disk), ["1223".to_owned()].into());
 }

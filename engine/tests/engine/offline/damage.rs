@@ -6,17 +6,12 @@ use forebay_engine::offline::{Effect, LOST_AND_FOUND, RepairOptions};
 
 use super::*;
 
-const OPTIONS: RepairOptions = RepairOptions {
-    keeps_originals: true,
-    corrects: true,
-};
+const OPTIONS: RepairOptions = RepairOptions { keeps_originals: true, corrects: true };
 const BLOCK: usize = 4096;
 
 fn copy_of(files: &BTreeMap<String, Vec<u8>>) -> TempDir {
     let folder = TempDir::new().unwrap();
-    files
-        .iter()
-        .for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+    files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
     folder
 }
 
@@ -34,10 +29,7 @@ fn repair(store: &Path) -> Vec<Finding> {
 /// Changes the first place in some file where `text` is.
 fn overwrite(store: &Path, text: &[u8], with: &[u8]) {
     let found = files(store).into_iter().find_map(|(name, bytes)| {
-        bytes
-            .windows(text.len())
-            .position(|window| window == text)
-            .map(|at| (name, bytes, at))
+        bytes.windows(text.len()).position(|window| window == text).map(|at| (name, bytes, at))
     });
     let (name, mut bytes, at) = found.unwrap();
     bytes[at..][..with.len()].copy_from_slice(with);
@@ -46,9 +38,7 @@ fn overwrite(store: &Path, text: &[u8], with: &[u8]) {
 
 /// Damages a file where it holds something, and says whether that was a single byte.
 fn damage(files: &mut BTreeMap<String, Vec<u8>>, random: &mut fastrand::Rng) -> (String, bool) {
-    let names = files
-        .keys()
-        .filter(|name| !["LOCK", "reserve"].contains(&&***name));
+    let names = files.keys().filter(|name| !["LOCK", "reserve"].contains(&&***name));
     let name = random.choice(names.cloned().collect::<Vec<_>>()).unwrap();
     let bytes = files.get_mut(&name).unwrap();
     let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
@@ -83,10 +73,7 @@ fn random_damage_costs_only_what_is_reported() {
         for finding in findings {
             match finding.effect {
                 Effect::Entries { key, positions, .. } => {
-                    assert!(
-                        !is_one_byte || positions.end - positions.start == 1,
-                        "{what}"
-                    );
+                    assert!(!is_one_byte || positions.end - positions.start == 1, "{what}");
                     lost.extend(positions.map(|position| (key.name.clone(), position)));
                 }
                 Effect::Keys { .. } => loses_keys = true,
@@ -95,16 +82,11 @@ fn random_damage_costs_only_what_is_reported() {
         }
         assert!(!(is_one_byte && loses_keys), "{what}");
         for (key, list) in &original {
-            let kept = (0..)
-                .zip(list)
-                .filter(|(position, _)| !lost.contains(&(key.clone(), *position)));
+            let kept =
+                (0..).zip(list).filter(|(position, _)| !lost.contains(&(key.clone(), *position)));
             let kept: Vec<_> = kept.map(|(_, element)| element.clone()).collect();
             let found = repaired.get(key).cloned().unwrap_or_default();
-            assert!(
-                loses_keys || found == kept,
-                "{what}: {}",
-                key.escape_ascii()
-            );
+            assert!(loses_keys || found == kept, "{what}: {}", key.escape_ascii());
         }
         assert_sound(folder.path(), &repaired);
     }
@@ -135,16 +117,10 @@ fn a_damaged_value_is_named_in_every_key_that_shares_it() {
         other => panic!("{other:?}"),
     });
     let named: BTreeMap<_, _> = named.collect();
-    assert_eq!(
-        named,
-        [(&b"copy"[..], 202..203), (b"mixed", 102..103)].into()
-    );
+    assert_eq!(named, [(&b"copy"[..], 202..203), (b"mixed", 102..103)].into());
     assert_eq!(repair(store.path()), found);
     for (key, positions) in named {
-        expected
-            .get_mut(key)
-            .unwrap()
-            .remove(positions.start as usize);
+        expected.get_mut(key).unwrap().remove(positions.start as usize);
     }
     assert_sound(store.path(), &expected);
 }
@@ -163,28 +139,18 @@ fn pushes_after_a_hole_in_the_journal_are_kept() {
         for element in ["one", "two", "the lost one", "four", "five"] {
             push(engine, "jobs", &[element.into()]);
         }
-        engine
-            .transact(|txn| txn.list_pop(Db::default(), b"jobs", End::Left))
-            .unwrap();
+        engine.transact(|txn| txn.list_pop(Db::default(), b"jobs", End::Left)).unwrap();
         push(engine, "new", &["a".into(), "b".into()]);
-        engine
-            .transact(|txn| txn.list_pop(Db::default(), b"new", End::Left))
-            .unwrap();
+        engine.transact(|txn| txn.list_pop(Db::default(), b"new", End::Left)).unwrap();
     });
     overwrite(store.path(), b"the lost one", b"xxxxxxxx");
-    let effects: Vec<_> = repair(store.path())
-        .into_iter()
-        .map(|finding| finding.effect)
-        .collect();
+    let effects: Vec<_> = repair(store.path()).into_iter().map(|finding| finding.effect).collect();
     assert!(
         matches!(&effects[..], [Effect::Transactions, Effect::LaterChanges { key, kept: 2, dropped: 1 }] if key.name == b"jobs"),
         "{effects:?}"
     );
     let jobs = ["one", "two", "four", "five"].map(Vec::from).to_vec();
-    assert_sound(
-        store.path(),
-        &[("jobs".into(), jobs), ("new".into(), vec!["b".into()])].into(),
-    );
+    assert_sound(store.path(), &[("jobs".into(), jobs), ("new".into(), vec!["b".into()])].into());
 }
 
 #[test]
@@ -194,40 +160,21 @@ fn the_values_of_a_lost_key_go_to_lost_and_found() {
     let large: Vec<_> = (0..3).map(|n| vec![n; 2000]).collect();
     let [before, after] = ["before", "after"].map(|key| elements(key, 20, 1));
     push(&engine, "before", &before);
-    push(
-        &engine,
-        "victim",
-        &[&large[..], &["a small one".into()]].concat(),
-    );
+    push(&engine, "victim", &[&large[..], &["a small one".into()]].concat());
     push(&engine, "after", &after);
     engine.close().unwrap();
     drop(engine);
     let checkpoint = folder.path().join("checkpoint-0000000001.ckp");
     let mut bytes = fs::read(&checkpoint).unwrap();
-    let at = bytes
-        .windows(11)
-        .position(|window| window == b"a small one")
-        .unwrap();
+    let at = bytes.windows(11).position(|window| window == b"a small one").unwrap();
     bytes[at..at + 8].fill(b'x');
     fs::write(checkpoint, bytes).unwrap();
 
-    let effects: Vec<_> = repair(folder.path())
-        .into_iter()
-        .map(|finding| finding.effect)
-        .collect();
-    assert_eq!(
-        effects,
-        [Effect::Keys {
-            names: vec!["victim".into()]
-        }]
-    );
+    let effects: Vec<_> = repair(folder.path()).into_iter().map(|finding| finding.effect).collect();
+    assert_eq!(effects, [Effect::Keys { names: vec!["victim".into()] }]);
     assert_sound(
         folder.path(),
-        &[
-            ("before".into(), before),
-            ("after".into(), after),
-            (LOST_AND_FOUND.into(), large),
-        ]
-        .into(),
+        &[("before".into(), before), ("after".into(), after), (LOST_AND_FOUND.into(), large)]
+            .into(),
     );
 }

@@ -45,11 +45,7 @@ fn running_store() -> (TempDir, Engine) {
         push(&engine, key, &elements(key, count, large_every));
     }
     for n in 0..20 {
-        push(
-            &engine,
-            &format!("short{n}"),
-            &elements(&format!("s{n}"), 4, 4),
-        );
+        push(&engine, &format!("short{n}"), &elements(&format!("s{n}"), 4, 4));
     }
     let change = engine.transact(|txn| {
         txn.copy(db, b"mixed", db, b"copy", false)?;
@@ -68,17 +64,10 @@ fn stopped_store() -> TempDir {
 
 fn lists_in(engine: &Engine) -> Lists {
     let (db, mut keys) = (Db::default(), Vec::new());
-    engine
-        .transact(|txn| txn.scan(db, 0, usize::MAX, |key, _| keys.push(key.to_vec())))
-        .unwrap();
+    engine.transact(|txn| txn.scan(db, 0, usize::MAX, |key, _| keys.push(key.to_vec()))).unwrap();
     let list = |key: Vec<u8>| {
-        let range = engine
-            .transact(|txn| txn.list_range(db, &key, 0, -1))
-            .unwrap();
-        (
-            key,
-            range.map(|item| item.unwrap().value.to_vec()).collect(),
-        )
+        let range = engine.transact(|txn| txn.list_range(db, &key, 0, -1)).unwrap();
+        (key, range.map(|item| item.unwrap().value.to_vec()).collect())
     };
     keys.into_iter().map(list).collect()
 }
@@ -92,12 +81,7 @@ fn files(folder: &Path) -> BTreeMap<String, Vec<u8>> {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
     let files = entries.filter(|entry| entry.path().is_file());
     files
-        .map(|file| {
-            (
-                file.file_name().into_string().unwrap(),
-                fs::read(file.path()).unwrap(),
-            )
-        })
+        .map(|file| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap()))
         .collect()
 }
 

@@ -14,11 +14,8 @@ fn reading_a_killed_store_changes_no_byte() {
     assert_eq!(faults(folder.path()), []);
     let overview =
         offline::inspect(folder.path(), 2, |_| true, &(), |fault| panic!("{fault:?}")).unwrap();
-    let largest: Vec<_> = overview
-        .largest
-        .iter()
-        .map(|size| (&size.key.name[..], size.len))
-        .collect();
+    let largest: Vec<_> =
+        overview.largest.iter().map(|size| (&size.key.name[..], size.len)).collect();
     assert_eq!(largest, [(&b"copy"[..], 600), (b"mixed", 451)]);
     assert_eq!(overview.keyspace[0], (23, 0));
     assert_eq!(lists(folder.path()), expected);
@@ -36,10 +33,7 @@ fn compaction_keeps_the_data_and_frees_the_rest() {
         drop(engine);
         let (before, after) = offline::compact(folder.path(), None, &()).unwrap();
         assert!(after < before / 2, "{before} -> {after}");
-        assert_eq!(
-            offline::compact(folder.path(), None, &()).unwrap(),
-            (after, after)
-        );
+        assert_eq!(offline::compact(folder.path(), None, &()).unwrap(), (after, after));
         let (_, uncompressed) = offline::compact(folder.path(), Some(0), &()).unwrap();
         assert!(uncompressed > after);
         assert_sound(folder.path(), &expected);
@@ -48,13 +42,9 @@ fn compaction_keeps_the_data_and_frees_the_rest() {
 
 fn import(store: &Path, key: &str, elements: &[Vec<u8>]) -> Import {
     let mut import = Import::begin(store, tiny()).unwrap();
-    import
-        .run(|txn| txn.delete(Db::default(), key.as_bytes()))
-        .unwrap();
+    import.run(|txn| txn.delete(Db::default(), key.as_bytes())).unwrap();
     for batch in elements.chunks(500) {
-        import
-            .run(|txn| txn.list_push(Db::default(), key.as_bytes(), End::Right, batch))
-            .unwrap();
+        import.run(|txn| txn.list_push(Db::default(), key.as_bytes(), End::Right, batch)).unwrap();
     }
     import
 }
@@ -75,9 +65,7 @@ fn an_import_counts_only_once_it_is_committed() {
         import(folder.path(), "mixed", &new).commit(&()).unwrap();
         // A crash just before the manifest is moved leaves every new file beside the old ones.
         let crashed = TempDir::new().unwrap();
-        let old = before
-            .into_iter()
-            .filter(|(name, _)| !name.ends_with(".seg"));
+        let old = before.into_iter().filter(|(name, _)| !name.ends_with(".seg"));
         for (name, bytes) in files(folder.path()).into_iter().chain(old) {
             fs::write(crashed.path().join(name), bytes).unwrap();
         }
@@ -100,12 +88,8 @@ fn an_abandoned_import_leaves_no_new_store_behind() {
 fn a_live_store_is_refused() {
     let (folder, _engine) = running_store();
     let is_refused = |error: Error| error.to_string().contains("in use by another process");
-    assert!(is_refused(
-        offline::compact(folder.path(), None, &()).unwrap_err()
-    ));
-    assert!(is_refused(
-        Import::begin(folder.path(), tiny()).err().unwrap()
-    ));
+    assert!(is_refused(offline::compact(folder.path(), None, &()).unwrap_err()));
+    assert!(is_refused(Import::begin(folder.path(), tiny()).err().unwrap()));
 }
 
 #[test]
@@ -115,10 +99,7 @@ fn a_backup_stays_as_it_was_while_the_store_moves_on() {
     let backup = engine.backup("first").unwrap();
     assert_eq!(backup, folder.path().join("backups/first"));
     for name in ["first", "", "../up", ".hidden", "a/b"] {
-        assert!(
-            matches!(engine.backup(name), Err(Error::Invalid(_))),
-            "{name}"
-        );
+        assert!(matches!(engine.backup(name), Err(Error::Invalid(_))), "{name}");
     }
     for _ in 0..4 {
         engine.transact(|txn| txn.flush(Db::default())).unwrap();

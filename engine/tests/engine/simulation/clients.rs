@@ -21,12 +21,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(step: Step, reads_in_place: bool) -> Self {
-        Self {
-            step,
-            reads_in_place,
-            attempt: Attempt::default(),
-            waiting: None,
-        }
+        Self { step, reads_in_place, attempt: Attempt::default(), waiting: None }
     }
 
     /// Follows [`Error::Retry`].
@@ -43,9 +38,7 @@ impl Client {
         let Some(waiting) = &mut self.waiting else {
             return false;
         };
-        if let Poll::Ready(attempt) = waiting
-            .as_mut()
-            .poll(&mut Context::from_waker(Waker::noop()))
+        if let Poll::Ready(attempt) = waiting.as_mut().poll(&mut Context::from_waker(Waker::noop()))
         {
             (self.attempt, self.waiting) = (attempt, None);
         }
@@ -66,11 +59,7 @@ impl Waiter for Blocked {
 
     fn serve(&mut self, txn: &mut Txn, _: &[u8]) -> Served {
         let outcome = self.step.run(txn);
-        let served = if outcome.is_ok() {
-            Served::Done
-        } else {
-            Served::Failed
-        };
+        let served = if outcome.is_ok() { Served::Done } else { Served::Failed };
         self.served.send((self.step.clone(), outcome)).unwrap();
         served
     }

@@ -22,12 +22,7 @@ impl Verb {
         weight: u32,
         engine: fn(&mut Txn, &Args) -> Result<Reply>,
     ) -> Self {
-        Self {
-            name,
-            weight,
-            engine,
-            model: None,
-        }
+        Self { name, weight, engine, model: None }
     }
 }
 
@@ -80,10 +75,7 @@ impl Args {
     }
 
     pub fn for_db(db: Db) -> Self {
-        Self::for_key(&Key {
-            db,
-            name: Bytes::new(),
-        })
+        Self::for_key(&Key { db, name: Bytes::new() })
     }
 
     pub fn value(&self) -> &Bytes {
@@ -108,10 +100,7 @@ impl Step {
 
     /// The same step, leaving no trace: not even the removal of expired keys.
     pub fn undone(self) -> Self {
-        Self::Group {
-            steps: vec![self],
-            undone: true,
-        }
+        Self::Group { steps: vec![self], undone: true }
     }
 
     /// An error that follows from the data is a reply. Any other ends the transaction.
@@ -161,17 +150,10 @@ impl fmt::Debug for Step {
             Self::Call(verb, a) => {
                 let (ends, indexes) = ((a.end, a.other_end), (a.index, a.other_index));
                 let values = Reply::from((a.needle.clone(), a.values.clone()));
-                write!(
-                    f,
-                    "{} {:?} {:?} {ends:?} {indexes:?} ",
-                    verb.name, a.key, a.other
-                )?;
+                write!(f, "{} {:?} {:?} {ends:?} {indexes:?} ", verb.name, a.key, a.other)?;
                 write!(f, "{} {} {values:?} {:?}", a.count, a.flag, a.deadline)
             }
-            Self::Group {
-                steps,
-                undone: true,
-            } => write!(f, "undone {steps:?}"),
+            Self::Group { steps, undone: true } => write!(f, "undone {steps:?}"),
             Self::Group { steps, .. } => write!(f, "{steps:?}"),
         }
     }

@@ -29,11 +29,7 @@ pub struct History {
 
 impl History {
     pub fn new(oracle: Oracle) -> Self {
-        Self {
-            oracle,
-            pending: VecDeque::new(),
-            acknowledged: 0,
-        }
+        Self { oracle, pending: VecDeque::new(), acknowledged: 0 }
     }
 
     pub fn push(&mut self, record: Record) {
@@ -41,10 +37,7 @@ impl History {
     }
 
     pub fn last_ticket(&self) -> Ticket {
-        self.pending
-            .back()
-            .map(|record| record.ticket)
-            .unwrap_or_default()
+        self.pending.back().map(|record| record.ticket).unwrap_or_default()
     }
 
     /// Takes note of the replies that the engine lets out.
@@ -68,11 +61,7 @@ impl History {
         for record in self.pending.drain(..count) {
             let expected = self.oracle.run(record.now_ms, &record.step);
             let (step, reply) = (&record.step, &record.reply);
-            assert!(
-                *reply == expected,
-                "{step:?} answered {}",
-                reply.difference(&expected)
-            );
+            assert!(*reply == expected, "{step:?} answered {}", reply.difference(&expected));
         }
         self.acknowledged = self.acknowledged.saturating_sub(count);
     }
@@ -96,10 +85,7 @@ impl History {
             let Some(difference) = difference else { break };
             differences.push(difference);
             differences.dedup();
-            assert!(
-                !self.pending.is_empty(),
-                "no allowed prefix was recovered: {differences:#?}"
-            );
+            assert!(!self.pending.is_empty(), "no allowed prefix was recovered: {differences:#?}");
             self.settle(1);
         }
         self.pending.clear();

@@ -110,9 +110,7 @@ impl<'a> Life<'a> {
     fn close(&mut self) -> Result<()> {
         trace!("close");
         self.clients.clear();
-        self.engine
-            .close()
-            .map(|()| self.world.history.settle_all())
+        self.engine.close().map(|()| self.world.history.settle_all())
     }
 
     fn now_ms(&self) -> u64 {
@@ -172,20 +170,13 @@ impl<'a> Life<'a> {
         let is_always = self.world.options.fsync == Fsync::Always;
         let strict = is_always && (!self.was_relaxed || matches!(outcome, Ok((_, true))));
         let now_ms = self.now_ms();
-        let own = outcome
-            .clone()
-            .ok()
-            .map(|(reply, _)| (step.clone(), Ok(reply)));
+        let own = outcome.clone().ok().map(|(reply, _)| (step.clone(), Ok(reply)));
         for (step, outcome) in own.into_iter().chain(self.served.try_iter()) {
             self.world.tally.transactions += 1;
             match outcome {
-                Ok(reply) => self.world.history.push(Record {
-                    step,
-                    now_ms,
-                    reply,
-                    ticket,
-                    strict,
-                }),
+                Ok(reply) => {
+                    self.world.history.push(Record { step, now_ms, reply, ticket, strict })
+                }
                 Err(error) => self.world.excuse(&error),
             }
         }
@@ -201,10 +192,7 @@ impl<'a> Life<'a> {
         let (key, verb) = (args.key.clone(), if args.flag { &MOVE } else { &POP });
         let step = Step::call(verb, args);
         trace!("block on {step:?}");
-        let waiter = Box::new(Blocked {
-            step,
-            served: self.waiters.clone(),
-        });
+        let waiter = Box::new(Blocked { step, served: self.waiters.clone() });
         self.engine.lock().run(&mut Attempt::default(), |txn| {
             // With threads, the timers could serve it behind the history's back.
             if !self.world.scenario.threads {
@@ -274,10 +262,7 @@ impl<'a> Life<'a> {
             let entries = txn.list_range(key.db, &key.name, 0, -1)?;
             let again = txn.list_range(key.db, &key.name, 0, -1)?;
             let expected = Vec::from_iter(txn.collect(again)?.into_iter().map(|item| item.value));
-            Ok(Snapshot {
-                entries,
-                expected: expected.into_iter(),
-            })
+            Ok(Snapshot { entries, expected: expected.into_iter() })
         });
         self.snapshots.truncate(SNAPSHOTS_MAX - 1);
         match snapshot {
@@ -292,8 +277,7 @@ impl<'a> Life<'a> {
                 self.world.excuse(&error);
             }
         }
-        self.snapshots
-            .retain(|snapshot| !snapshot.entries.is_done());
+        self.snapshots.retain(|snapshot| !snapshot.entries.is_done());
         Ok(())
     }
 
@@ -345,11 +329,7 @@ impl<'a> Life<'a> {
     fn reconfigure(&mut self) -> Result<()> {
         self.acknowledge()?;
         self.world.history.observe(&self.engine);
-        let Options {
-            disk_bytes,
-            segment_bytes,
-            ..
-        } = self.world.options;
+        let Options { disk_bytes, segment_bytes, .. } = self.world.options;
         self.world.options = Options {
             disk_bytes,
             segment_bytes,
@@ -375,11 +355,7 @@ impl<'a> Life<'a> {
     /// Pops or deletes everything, however full the disk is, and checks that the space returns.
     pub fn empty_the_store(mut self) {
         for key in Vec::from_iter(self.world.workload.keys().cloned()) {
-            let args = Args {
-                count: 50,
-                end: End::Left,
-                ..Args::for_key(&key)
-            };
+            let args = Args { count: 50, end: End::Left, ..Args::for_key(&key) };
             let pop = Step::call(&POP_MANY, args.clone());
             while self.world.rng.u8(..20) > 0
                 && matches!(self.execute_now(&pop).unwrap(), Reply::Array(_))
@@ -389,28 +365,18 @@ impl<'a> Life<'a> {
             self.execute_now(&Step::call(&DELETE, args)).unwrap();
         }
         for db in Db::all() {
-            self.execute_now(&Step::call(&FLUSH, Args::for_db(db)))
-                .unwrap();
+            self.execute_now(&Step::call(&FLUSH, Args::for_db(db))).unwrap();
         }
         self.acknowledge().unwrap();
         self.world.history.settle_all();
         self.rest().unwrap();
         let stats = self.engine.lock().stats();
-        for name in [
-            "offloaded_bytes",
-            "spilled_bytes",
-            "release_backlog_keys",
-            "disk_full",
-        ] {
+        for name in ["offloaded_bytes", "spilled_bytes", "release_backlog_keys", "disk_full"] {
             assert_eq!(stats.figure(name), Some(0), "{name}");
         }
         // The ballast, the journal's segment, the next one and the checkpoint.
         let limit = 6 * stats.figure("segment_bytes").unwrap() + (256 << 10);
         let disk = &self.world.disk;
-        assert!(
-            disk.used_bytes() <= limit,
-            "space has leaked: {:?}",
-            disk.list()
-        );
+        assert!(disk.used_bytes() <= limit, "space has leaked: {:?}", disk.list());
     }
 }

@@ -39,9 +39,7 @@ use world::World;
 static REPLAYED_SEED: LazyLock<Option<u64>> = LazyLock::new(|| setting("FOREBAY_SIM_SEED"));
 
 fn setting(name: &str) -> Option<u64> {
-    std::env::var(name)
-        .ok()
-        .map(|text| text.parse().expect(name))
+    std::env::var(name).ok().map(|text| text.parse().expect(name))
 }
 
 /// How many times as long as usual the random tests are to run.
@@ -67,62 +65,36 @@ fn run_batch(count: u64, scenario: &Scenario, is_thorough: fn(&Tally) -> bool) {
     let mut tally = Tally::default();
     seeds(count).for_each(|seed| tally += run(seed, scenario));
     println!("{tally:?}");
-    assert!(
-        REPLAYED_SEED.is_some() || is_thorough(&tally),
-        "the runs reached too little"
-    );
+    assert!(REPLAYED_SEED.is_some() || is_thorough(&tally), "the runs reached too little");
 }
 
 fn crashing() -> Scenario {
-    Scenario {
-        actions: 1000,
-        lifetime: Some(250),
-        ..Scenario::default()
-    }
+    Scenario { actions: 1000, lifetime: Some(250), ..Scenario::default() }
 }
 
 #[test]
 fn replies_match_the_model() {
-    let scenario = Scenario {
-        actions: 3000,
-        ..Scenario::default()
-    };
-    run_batch(6, &scenario, |tally| {
-        tally.retries > 0 && tally.compactions > 0
-    });
+    let scenario = Scenario { actions: 3000, ..Scenario::default() };
+    run_batch(6, &scenario, |tally| tally.retries > 0 && tally.compactions > 0);
 }
 
 #[test]
 fn crashes_lose_nothing_acknowledged() {
-    run_batch(16, &crashing(), |tally| {
-        tally.crashes_in_recovery > 0 && tally.compactions > 0
-    });
+    run_batch(16, &crashing(), |tally| tally.crashes_in_recovery > 0 && tally.compactions > 0);
 }
 
 #[test]
 fn crashes_amid_long_checkpoints_and_compactions_lose_nothing_acknowledged() {
-    let scenario = Scenario {
-        large: true,
-        actions: 2500,
-        lifetime: Some(400),
-        ..crashing()
-    };
-    run_batch(2, &scenario, |tally| {
-        tally.crashes > 0 && tally.compactions > 0
-    });
+    let scenario = Scenario { large: true, actions: 2500, lifetime: Some(400), ..crashing() };
+    run_batch(2, &scenario, |tally| tally.crashes > 0 && tally.compactions > 0);
 }
 
 #[test]
 fn a_crash_at_any_call_loses_nothing_acknowledged() {
     for seed in seeds(2) {
-        let cut_after = |calls| Scenario {
-            actions: 100,
-            power_cut: Some(calls),
-            ..Scenario::default()
-        };
-        let crashed = (0..)
-            .take_while(|&calls| run(seed, &cut_after(calls)).crashes > 0)
-            .count();
+        let cut_after =
+            |calls| Scenario { actions: 100, power_cut: Some(calls), ..Scenario::default() };
+        let crashed = (0..).take_while(|&calls| run(seed, &cut_after(calls)).crashes > 0).count();
         println!("{crashed} crashes");
         assert!(crashed > 30);
     }
@@ -130,42 +102,25 @@ fn a_crash_at_any_call_loses_nothing_acknowledged() {
 
 #[test]
 fn failed_reads_writes_and_syncs_lose_nothing_acknowledged() {
-    let scenario = Scenario {
-        failures: true,
-        ..crashing()
-    };
+    let scenario = Scenario { failures: true, ..crashing() };
     run_batch(12, &scenario, |tally| tally.failures > 0);
 }
 
 #[test]
 fn a_full_disk_loses_nothing_and_can_be_drained() {
-    let scenario = Scenario {
-        actions: 2000,
-        lifetime: Some(1000),
-        small_disk: true,
-        ..crashing()
-    };
+    let scenario = Scenario { actions: 2000, lifetime: Some(1000), small_disk: true, ..crashing() };
     run_batch(4, &scenario, |tally| tally.refusals > 0);
 }
 
 #[test]
 fn every_type_survives_crashes_and_failures() {
-    let scenario = Scenario {
-        every_type: true,
-        failures: true,
-        ..crashing()
-    };
-    run_batch(16, &scenario, |tally| {
-        tally.crashes > 0 && tally.retries > 0
-    });
+    let scenario = Scenario { every_type: true, failures: true, ..crashing() };
+    run_batch(16, &scenario, |tally| tally.crashes > 0 && tally.retries > 0);
 }
 
 #[test]
 fn crashes_with_real_threads_lose_nothing_acknowledged() {
-    let scenario = Scenario {
-        threads: true,
-        ..crashing()
-    };
+    let scenario = Scenario { threads: true, ..crashing() };
     run_batch(6, &scenario, |tally| tally.crashes > 0);
 }
 
@@ -189,25 +144,13 @@ fn replies_match_the_model_on_real_disks() {
         for seed in seeds(2) {
             let dir = tempfile::tempdir().unwrap();
             let directory = Some((dir.path().to_owned(), backend));
-            run(
-                seed,
-                &Scenario {
-                    threads: true,
-                    directory,
-                    lifetime: Some(50),
-                    ..crashing()
-                },
-            );
+            run(seed, &Scenario { threads: true, directory, lifetime: Some(50), ..crashing() });
         }
     }
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let scenario = Scenario {
-        every_type: true,
-        failures: true,
-        ..crashing()
-    };
+    let scenario = Scenario { every_type: true, failures: true, ..crashing() };
     assert_eq!(run(1, &scenario), run(1, &scenario));
 }

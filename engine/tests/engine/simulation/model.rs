@@ -42,9 +42,7 @@ impl Model {
     pub fn read(&mut self, key: &Key, kind: Kind) -> Result<Rc<List>> {
         match self.get(key) {
             Some(object) if object.kind != kind => Err(Error::WrongType),
-            found => Ok(found
-                .map(|object| object.elements.clone())
-                .unwrap_or_default()),
+            found => Ok(found.map(|object| object.elements.clone()).unwrap_or_default()),
         }
     }
 

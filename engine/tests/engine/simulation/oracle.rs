@@ -33,13 +33,7 @@ impl Time {
     pub fn environment(&self, disk: Arc<dyn Disk>, seed: u64) -> Environment {
         let time = self.clone();
         let clock = Arc::new(move || time.now_ms());
-        Environment {
-            disk,
-            clock,
-            seed,
-            threads: false,
-            access: Access::ReadWrite,
-        }
+        Environment { disk, clock, seed, threads: false, access: Access::ReadWrite }
     }
 }
 

@@ -35,16 +35,8 @@ pub fn skewed(rng: &mut Rng, bits: u32) -> u64 {
 pub fn tiny_options(rng: &mut Rng, large: bool) -> Options {
     let factor = if large { 16 } else { 1 };
     Options {
-        fsync: if rng.bool() {
-            Fsync::Always
-        } else {
-            Fsync::EverySecond
-        },
-        memory_bytes: if large {
-            4 << 20 >> rng.u32(0..5)
-        } else {
-            16 << 10 << skewed(rng, 3)
-        },
+        fsync: if rng.bool() { Fsync::Always } else { Fsync::EverySecond },
+        memory_bytes: if large { 4 << 20 >> rng.u32(0..5) } else { 16 << 10 << skewed(rng, 3) },
         offload_bytes: (factor as usize) << rng.u32(3..9),
         compression: rng.i32(0..2),
         segment_bytes: factor << 16 << rng.u32(0..2),
@@ -57,10 +49,7 @@ impl Workload {
     pub fn new(mut rng: Rng, families: &[Family], scenario: &Scenario) -> Self {
         let large = scenario.large;
 
-        let owned = families
-            .iter()
-            .enumerate()
-            .map(|(index, family)| (family.verbs, Some(index)));
+        let owned = families.iter().enumerate().map(|(index, family)| (family.verbs, Some(index)));
         let mut verbs = Vec::new();
         for (group, family) in owned.chain([(GENERIC, None)]) {
             // Lists are always there. Of the other families each seed has a few.
@@ -72,36 +61,21 @@ impl Workload {
             for (index, verb) in group.iter().enumerate() {
                 // A family's first verb adds data, and is never left out.
                 let factor = rng.u32(u32::from(index == 0 && family.is_some())..3);
-                let factor = if large && verb.name == FLUSH.name {
-                    0
-                } else {
-                    factor
-                };
-                verbs.extend(vec![
-                    (verb, family);
-                    (verb.weight * factor * share) as usize
-                ]);
+                let factor = if large && verb.name == FLUSH.name { 0 } else { factor };
+                verbs.extend(vec![(verb, family); (verb.weight * factor * share) as usize]);
             }
         }
-        let (databases, names) = (
-            rng.usize(1..3),
-            if large { 200 } else { 1 + skewed(&mut rng, 5) },
-        );
+        let (databases, names) =
+            (rng.usize(1..3), if large { 200 } else { 1 + skewed(&mut rng, 5) });
         let keys_of = |family: &Family| {
-            let key = |(db, number)| Key {
-                db,
-                name: format!("{}{number}", family.prefix).into(),
-            };
+            let key = |(db, number)| Key { db, name: format!("{}{number}", family.prefix).into() };
             let names = |db| (0..names).map(move |number| (db, number));
             Db::all().take(databases).flat_map(names).map(key).collect()
         };
         Self {
             verbs,
             keys: families.iter().map(keys_of).collect(),
-            summaries: families
-                .iter()
-                .filter_map(|family| family.summary)
-                .collect(),
+            summaries: families.iter().filter_map(|family| family.summary).collect(),
             value_bits: rng.u32(if large { 11 } else { 6 }..14),
             batch_bits: rng.u32(if large { 5..8 } else { 3..10 }),
             recent: vec![Bytes::new()],
@@ -120,13 +94,8 @@ impl Workload {
 
     fn step(&mut self, now_ms: u64, depth: u32) -> Step {
         if depth > 0 && self.rng.u8(..5) == 0 {
-            let steps = (0..self.rng.u8(1..7))
-                .map(|_| self.step(now_ms, depth - 1))
-                .collect();
-            return Step::Group {
-                steps,
-                undone: self.rng.u8(..3) == 0,
-            };
+            let steps = (0..self.rng.u8(1..7)).map(|_| self.step(now_ms, depth - 1)).collect();
+            return Step::Group { steps, undone: self.rng.u8(..3) == 0 };
         }
         let (verb, family) = self.verbs[self.rng.usize(..self.verbs.len())];
         Step::call(verb, self.args(family, now_ms))
@@ -135,16 +104,8 @@ impl Workload {
     /// A push of about 64 KiB that does not compress, to the first family's keys.
     pub fn flood(&mut self, now_ms: u64) -> Step {
         let len = 256 << self.rng.u32(0..8);
-        let values = (0..(64 << 10) / len)
-            .map(|_| job(self.rng.usize(..), len))
-            .collect();
-        Step::call(
-            &PUSH,
-            Args {
-                values,
-                ..self.args(Some(0), now_ms)
-            },
-        )
+        let values = (0..(64 << 10) / len).map(|_| job(self.rng.usize(..), len)).collect();
+        Step::call(&PUSH, Args { values, ..self.args(Some(0), now_ms) })
     }
 
     /// Arguments for a verb of a family, or of none.
@@ -153,10 +114,7 @@ impl Workload {
         let batch = 1 + skewed(&mut self.rng, self.batch_bits);
         let repeated = (self.rng.u8(..6) == 0).then(|| self.known_value());
         let values = (0..batch).map(|_| {
-            repeated
-                .clone()
-                .filter(|_| self.rng.u8(..8) > 0)
-                .unwrap_or_else(|| self.value())
+            repeated.clone().filter(|_| self.rng.u8(..8) > 0).unwrap_or_else(|| self.value())
         });
         Args {
             values: values.collect(),
@@ -169,40 +127,25 @@ impl Workload {
             count: skewed(&mut self.rng, self.batch_bits),
             flag: self.rng.bool(),
             needle: self.known_value(),
-            deadline: self
-                .rng
-                .bool()
-                .then(|| now_ms - 1 + skewed(&mut self.rng, 20)),
+            deadline: self.rng.bool().then(|| now_ms - 1 + skewed(&mut self.rng, 20)),
         }
     }
 
     fn key(&mut self, family: usize) -> Key {
         let strays = self.rng.u8(..50) == 0;
-        let keys = &self.keys[if strays {
-            self.rng.usize(..self.keys.len())
-        } else {
-            family
-        }];
+        let keys = &self.keys[if strays { self.rng.usize(..self.keys.len()) } else { family }];
         // A few keys get most of the use.
         let busiest = self.rng.usize(..keys.len());
         keys[self.rng.usize(..=busiest)].clone()
     }
 
     fn end(&mut self) -> End {
-        if self.rng.bool() {
-            End::Left
-        } else {
-            End::Right
-        }
+        if self.rng.bool() { End::Left } else { End::Right }
     }
 
     fn index(&mut self) -> i64 {
         let distance = skewed(&mut self.rng, self.batch_bits + 2) as i64;
-        if self.rng.bool() {
-            distance
-        } else {
-            -1 - distance
-        }
+        if self.rng.bool() { distance } else { -1 - distance }
     }
 
     fn known_value(&mut self) -> Bytes {
@@ -213,11 +156,7 @@ impl Workload {
     fn value(&mut self) -> Bytes {
         self.serial += 1;
         let mut value = format!("{}:", self.serial).into_bytes();
-        let bits = if self.rng.u16(..2000) == 0 {
-            18
-        } else {
-            self.value_bits
-        };
+        let bits = if self.rng.u16(..2000) == 0 { 18 } else { self.value_bits };
         let mut filler = vec![b'.'; skewed(&mut self.rng, bits) as usize];
         if self.rng.bool() {
             self.rng.fill(&mut filler);

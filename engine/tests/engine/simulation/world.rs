@@ -38,10 +38,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let disk = SimDisk::new(rng.u64(..));
         let disk_bytes = (scenario.small_disk && rng.bool()).then_some(SMALL_DISK_BYTES);
-        let options = Options {
-            disk_bytes,
-            ..Options::default()
-        };
+        let options = Options { disk_bytes, ..Options::default() };
 
         if let Some(calls) = scenario.power_cut {
             disk.lose_power(calls);
@@ -87,16 +84,13 @@ impl World {
                 self.plan_faults(4);
             }
             let disk_bytes = self.options.disk_bytes;
-            self.options = Options {
-                disk_bytes,
-                ..tiny_options(&mut self.rng, self.scenario.large)
-            };
+            self.options =
+                Options { disk_bytes, ..tiny_options(&mut self.rng, self.scenario.large) };
             trace!("open with {:?}", self.options);
             let opened = Engine::open_on(self.environment(), self.options.clone());
             match opened.and_then(|engine| Ok((self.inspect(&engine)?, engine))) {
                 Ok((found, engine)) => {
-                    self.history
-                        .recover(self.time.now_ms(), &found, self.cache_survived);
+                    self.history.recover(self.time.now_ms(), &found, self.cache_survived);
                     self.cache_survived = true;
 
                     return engine;
@@ -137,12 +131,7 @@ impl World {
             .summaries
             .iter()
             .map(|verb| Step::call(verb, Args::for_db(Db::default())));
-        let reads = self
-            .workload
-            .keys()
-            .map(describe)
-            .chain(summaries)
-            .chain(self.listings());
+        let reads = self.workload.keys().map(describe).chain(summaries).chain(self.listings());
         let run = |read: Step| {
             let reply = engine.lock().run(&mut Attempt::default(), |txn| {
                 txn.never_retry();
@@ -163,12 +152,8 @@ impl World {
         // Reads are many, and crashes between them are all alike.
         match self.rng.u8(..4) {
             0 => self.disk.lose_power(self.rng.u64(..=calls)),
-            1 => self
-                .disk
-                .lose_power_at(Operation::Write, self.rng.u64(..=calls / 3)),
-            _ => self
-                .disk
-                .lose_power_at(Operation::Sync, self.rng.u64(..=calls / 8)),
+            1 => self.disk.lose_power_at(Operation::Write, self.rng.u64(..=calls / 3)),
+            _ => self.disk.lose_power_at(Operation::Sync, self.rng.u64(..=calls / 8)),
         }
         if self.scenario.failures {
             for _ in 0..skewed(&mut self.rng, 4) {
@@ -189,11 +174,7 @@ impl World {
             && (self.scenario.power_cut.is_some() || self.rng.u8(..3) > 0);
         trace!("restart after {counts:?}, losing power: {loses_power}");
         self.cache_survived &= !loses_power && counts.failures == 0;
-        self.disk = if loses_power {
-            self.disk.after_power_loss()
-        } else {
-            self.disk.after_kill()
-        };
+        self.disk = if loses_power { self.disk.after_power_loss() } else { self.disk.after_kill() };
         if self.rng.u8(..10) == 0 {
             self.verify();
         }
@@ -207,11 +188,8 @@ impl World {
             return;
         }
         for file in files.list().unwrap() {
-            std::fs::write(
-                copy.path().join(&file.name),
-                files.contents(&file.name).unwrap(),
-            )
-            .unwrap();
+            std::fs::write(copy.path().join(&file.name), files.contents(&file.name).unwrap())
+                .unwrap();
         }
         offline::verify(copy.path(), &(), |finding| panic!("{finding:?}")).unwrap();
     }
@@ -219,8 +197,7 @@ impl World {
     pub fn squeeze_disk(&mut self) {
         trace!("another program fills the disk");
         self.is_squeezed = true;
-        self.disk
-            .set_capacity(self.disk.used_bytes().min(self.capacity_bytes()));
+        self.disk.set_capacity(self.disk.used_bytes().min(self.capacity_bytes()));
     }
 
     pub fn relieve_disk(&mut self) {

@@ -85,18 +85,11 @@ fn shutdown(caller: &mut Caller, args: Args) -> Outcome {
 
 fn time(_: &mut Caller, _: Args) -> Outcome {
     let now = unix_time();
-    Ok(Reply::array([
-        now.as_secs().to_string(),
-        now.subsec_micros().to_string(),
-    ]))
+    Ok(Reply::array([now.as_secs().to_string(), now.subsec_micros().to_string()]))
 }
 
 fn role(_: &mut Caller, _: Args) -> Outcome {
-    Ok(Reply::array([
-        "master".into(),
-        Reply::Integer(0),
-        Reply::Array(Vec::new()),
-    ]))
+    Ok(Reply::array(["master".into(), Reply::Integer(0), Reply::Array(Vec::new())]))
 }
 
 fn wait(cx: &mut Context, args: Args) -> Outcome {
@@ -131,14 +124,7 @@ fn slowlog_get(caller: &mut Caller, args: Args) -> Outcome {
             entry.client_name.into(),
         ])
     };
-    Ok(Reply::array(
-        caller
-            .server
-            .slowlog
-            .newest(count as usize)
-            .into_iter()
-            .map(describe),
-    ))
+    Ok(Reply::array(caller.server.slowlog.newest(count as usize).into_iter().map(describe)))
 }
 
 fn slowlog_reset(caller: &mut Caller, _: Args) -> Outcome {

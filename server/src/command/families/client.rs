@@ -56,9 +56,7 @@ fn setname(caller: &mut Caller, args: Args) -> Outcome {
 }
 
 fn getname(caller: &mut Caller, _: Args) -> Outcome {
-    Ok(Some(caller.client.label(Label::Name))
-        .filter(|name| !name.is_empty())
-        .into())
+    Ok(Some(caller.client.label(Label::Name)).filter(|name| !name.is_empty()).into())
 }
 
 fn setinfo(caller: &mut Caller, args: Args) -> Outcome {
@@ -67,14 +65,10 @@ fn setinfo(caller: &mut Caller, args: Args) -> Outcome {
         b"lib-name" => Label::Library,
         b"lib-ver" => Label::LibraryVersion,
         _ => {
-            return Err(Failure::err(format_args!(
-                "Unrecognized option '{attribute}'"
-            )));
+            return Err(Failure::err(format_args!("Unrecognized option '{attribute}'")));
         }
     };
-    caller
-        .client
-        .set_label(label, checked_label(args, 3, &attribute)?);
+    caller.client.set_label(label, checked_label(args, 3, &attribute)?);
     Ok(Reply::OK)
 }
 
@@ -91,10 +85,7 @@ fn reply(caller: &mut Caller, args: Args) -> Outcome {
 fn describe(caller: &Caller, client: &Client) -> String {
     let now_ms = caller.server.clients.now_ms();
     let activity = match client.id == caller.client.id {
-        true => Activity {
-            progress_ms: now_ms,
-            ..caller.activity()
-        },
+        true => Activity { progress_ms: now_ms, ..caller.activity() },
         false => client.activity(),
     };
     let letters = [
@@ -104,10 +95,8 @@ fn describe(caller: &Caller, client: &Client) -> String {
         (client.waiter().is_some(), 'b'),
         (client.endpoints.is_unix, 'U'),
     ];
-    let flags: String = letters
-        .into_iter()
-        .filter_map(|(is_set, letter)| is_set.then_some(letter))
-        .collect();
+    let flags: String =
+        letters.into_iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
     let label = |label| String::from_utf8_lossy(&client.label(label)).into_owned();
     let [channels, patterns, shards] = activity.subscriptions;
     format!(
@@ -160,20 +149,13 @@ fn list(caller: &mut Caller, args: Args) -> Outcome {
         4.. if args.is(2, "id") => {
             clients.clear();
             for index in 3..args.len() {
-                let id = args
-                    .integer(index)
-                    .or(Err(Failure::line("ERR Invalid client ID")))?;
+                let id = args.integer(index).or(Err(Failure::line("ERR Invalid client ID")))?;
                 clients.extend(registry.get(id as u64));
             }
         }
         _ => return Err(Failure::SYNTAX),
     }
-    Ok(Reply::text(
-        clients
-            .iter()
-            .map(|client| describe(caller, client))
-            .collect(),
-    ))
+    Ok(Reply::text(clients.iter().map(|client| describe(caller, client)).collect()))
 }
 
 fn kill(caller: &mut Caller, args: Args) -> Outcome {
@@ -213,9 +195,8 @@ fn retain_filtered(
                 clients.retain(|client| client.id == id);
             }
             b"maxage" => {
-                args.integer(at).or(Err(Failure::line(
-                    "ERR maxage is not an integer or out of range",
-                )))?;
+                args.integer(at)
+                    .or(Err(Failure::line("ERR maxage is not an integer or out of range")))?;
                 let seconds = args.at_least(at, 1, "ERR maxage should be greater than 0")?;
                 let now_ms = caller.server.clients.now_ms();
                 clients.retain(|client| now_ms.saturating_sub(client.created_ms) / 1000 >= seconds);
@@ -225,10 +206,7 @@ fn retain_filtered(
             b"laddr" => clients.retain(|client| client.endpoints.local.as_bytes() == &args[at]),
             b"user" if &args[at] == b"default" => {}
             b"user" => {
-                return Err(Failure::err(format_args!(
-                    "No such user '{}'",
-                    options.last()
-                )));
+                return Err(Failure::err(format_args!("No such user '{}'", options.last())));
             }
             b"skipme" if args.is(at, "yes") || args.is(at, "no") => {
                 spares_caller = args.is(at, "yes")
@@ -249,14 +227,10 @@ fn unblock(cx: &mut Context, args: Args) -> Outcome {
             Ticket::default(),
         ),
         4 => {
-            return Err(Failure::line(
-                "ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR",
-            ));
+            return Err(Failure::line("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR"));
         }
         _ => return Err(Failure::arity("client|unblock")),
     };
     let client = cx.caller.server.clients.get(args.integer(2)? as u64);
-    Ok(client
-        .is_some_and(|client| blocking::unblock(cx.txn, &client, answer))
-        .into())
+    Ok(client.is_some_and(|client| blocking::unblock(cx.txn, &client, answer)).into())
 }

@@ -37,21 +37,12 @@ pub fn scan<T, R: IntoIterator<Item = Reply>>(
             b"novalues" => Err(Failure::err("NOVALUES option can only be used in HSCAN")),
             _ => Err(Failure::SYNTAX),
         })?;
-        let step = Step {
-            cursor,
-            count: options.count as u64,
-            filter: &|name| options.matches(name),
-        };
+        let step =
+            Step { cursor, count: options.count as u64, filter: &|name| options.matches(name) };
         page = scan(cx, step, values)?;
     }
-    let items = page
-        .items
-        .into_iter()
-        .flat_map(|item| flatten(item, values));
-    Ok(Reply::array([
-        page.cursor.to_string().into(),
-        Reply::array(items),
-    ]))
+    let items = page.items.into_iter().flat_map(|item| flatten(item, values));
+    Ok(Reply::array([page.cursor.to_string().into(), Reply::array(items)]))
 }
 
 /// The `[count]` after the key of a command that picks at random, and whether `option` follows it.

@@ -20,27 +20,14 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Server", com
 ]};
 
 fn get(caller: &mut Caller, args: Args) -> Outcome {
-    let patterns: Vec<_> = args
-        .skip(2)
-        .iter()
-        .map(<[u8]>::to_ascii_lowercase)
-        .collect();
+    let patterns: Vec<_> = args.skip(2).iter().map(<[u8]>::to_ascii_lowercase).collect();
     let config = caller.server.config();
-    let names = SETTINGS
-        .iter()
-        .map(|setting| setting.name)
-        .chain(ALIASES.iter().map(|(alias, _)| *alias));
+    let names =
+        SETTINGS.iter().map(|setting| setting.name).chain(ALIASES.iter().map(|(alias, _)| *alias));
     let settings = names.filter_map(|name| Some((name, (Setting::find(name)?.get)(&config))));
-    let all = settings.chain(
-        FIXED
-            .iter()
-            .map(|(name, value)| (*name, (*value).to_owned())),
-    );
-    let matching = all.filter(|(name, _)| {
-        patterns
-            .iter()
-            .any(|pattern| glob::matches(pattern, name.as_bytes()))
-    });
+    let all = settings.chain(FIXED.iter().map(|(name, value)| (*name, (*value).to_owned())));
+    let matching = all
+        .filter(|(name, _)| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())));
     Ok(Reply::map(matching.collect::<BTreeMap<_, _>>()))
 }
 

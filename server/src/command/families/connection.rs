@@ -32,10 +32,7 @@ pub(super) const FAMILY: Family = Family { group: "connection", title: "Connecti
 fn ping(caller: &mut Caller, args: Args) -> Outcome {
     Ok(match (args.len(), caller.is_in_subscribed_mode()) {
         (3.., _) => return Err(Failure::arity("ping")),
-        (_, true) => Reply::array([
-            "pong".into(),
-            Reply::copied(args.get(1).unwrap_or_default()),
-        ]),
+        (_, true) => Reply::array(["pong".into(), Reply::copied(args.get(1).unwrap_or_default())]),
         (2, false) => args.bytes(1).into(),
         (_, false) => Reply::status("PONG"),
     })
@@ -48,9 +45,7 @@ fn hello(caller: &mut Caller, args: Args) -> Outcome {
         Some(Ok(3)) => Protocol::Resp3,
         Some(Ok(_)) => return Err(Failure::line("NOPROTO unsupported protocol version")),
         Some(Err(_)) => {
-            return Err(Failure::line(
-                "ERR Protocol version is not an integer or out of range",
-            ));
+            return Err(Failure::line("ERR Protocol version is not an integer or out of range"));
         }
     };
     let (mut credentials, mut name) = (None, None);
@@ -116,9 +111,7 @@ fn authenticate(caller: &mut Caller, username: &[u8], password: &[u8]) -> Outcom
     };
     if username != b"default" || !caller.config.password.as_ref().is_none_or(is_right) {
         caller.server.stats.auth_failures.add(1);
-        return Err(Failure::line(
-            "WRONGPASS invalid username-password pair or user is disabled.",
-        ));
+        return Err(Failure::line("WRONGPASS invalid username-password pair or user is disabled."));
     }
     caller.has_authenticated = true;
     Ok(Reply::OK)

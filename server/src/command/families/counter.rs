@@ -28,8 +28,7 @@ pub(super) fn add_integer(
     malformed: Failure,
 ) -> Result<i64, Failure> {
     let old = stored.map_or(Some(0), parse_integer).ok_or(malformed)?;
-    old.checked_add(increment)
-        .ok_or(Failure::line("ERR increment or decrement would overflow"))
+    old.checked_add(increment).ok_or(Failure::line("ERR increment or decrement would overflow"))
 }
 
 /// Like [`add_integer`], for a float.
@@ -38,9 +37,7 @@ pub(super) fn add_float(
     increment: Extended,
     malformed: Failure,
 ) -> Result<String, Failure> {
-    let old = stored
-        .map_or(Some(Extended::ZERO), Extended::parse)
-        .ok_or(malformed)?;
+    let old = stored.map_or(Some(Extended::ZERO), Extended::parse).ok_or(malformed)?;
     let sum = old.checked_add(increment).map(|sum| sum.to_string());
     sum.ok_or(Failure::line("ERR increment would produce NaN or Infinity"))
 }
@@ -56,11 +53,7 @@ fn increment(cx: &mut Context, args: Args, increment: i64) -> Outcome {
 
 fn decrby(cx: &mut Context, args: Args) -> Outcome {
     let negated = args.integer(2)?.checked_neg();
-    increment(
-        cx,
-        args,
-        negated.ok_or(Failure::line("ERR decrement would overflow"))?,
-    )
+    increment(cx, args, negated.ok_or(Failure::line("ERR decrement would overflow"))?)
 }
 
 fn incrbyfloat(cx: &mut Context, args: Args) -> Outcome {
@@ -194,23 +187,13 @@ fn add_bounded<Q: Quantity>(cx: &mut Context, args: Args, options: &Bounded) -> 
         Q::parse(text).ok_or_else(|| Failure::err(format_args!("{name} {}", Q::MALFORMED)))
     };
     let (key, [least, most], now_ms) = (&args[1], Q::limits(), cx.txn.now_ms());
-    let increment = read(
-        "Increment",
-        options.increment.map_or(b"1", |at| args.at(at)),
-    )?;
+    let increment = read("Increment", options.increment.map_or(b"1", |at| args.at(at)))?;
     if !increment.is_finite() {
         return Err(Failure::err("BYFLOAT increment cannot be Infinity"));
     }
-    let deadline = options
-        .expiry
-        .map(|(unit, at)| args.deadline(at, unit, now_ms))
-        .transpose()?;
-    let lower = options
-        .lower
-        .map_or(Ok(least), |at| read("LBOUND", &args[at]))?;
-    let upper = options
-        .upper
-        .map_or(Ok(most), |at| read("UBOUND", &args[at]))?;
+    let deadline = options.expiry.map(|(unit, at)| args.deadline(at, unit, now_ms)).transpose()?;
+    let lower = options.lower.map_or(Ok(least), |at| read("LBOUND", &args[at]))?;
+    let upper = options.upper.map_or(Ok(most), |at| read("UBOUND", &args[at]))?;
     if lower > upper {
         return Err(Failure::err("LBOUND can't be greater than UBOUND"));
     } else if options.keeps_deadline && deadline.is_none() {
@@ -224,23 +207,16 @@ fn add_bounded<Q: Quantity>(cx: &mut Context, args: Args, options: &Bounded) -> 
     let new = match old.plus(increment) {
         Some(sum) if (lower..=upper).contains(&sum) => sum,
         _ if !options.saturates => {
-            return Ok(Reply::array([
-                old.reply(cx.protocol),
-                Q::ZERO.reply(cx.protocol),
-            ]));
+            return Ok(Reply::array([old.reply(cx.protocol), Q::ZERO.reply(cx.protocol)]));
         }
         sum if sum.map_or(increment > Q::ZERO, |sum| sum > upper) => upper,
         _ => lower,
     };
     let applied = new.minus(old).ok_or_else(|| Failure::err(Q::OVERFLOW))?;
-    cx.txn
-        .string_update(cx.db, key, |_| Ok::<_, Error>(new.to_string()))?;
+    cx.txn.string_update(cx.db, key, |_| Ok::<_, Error>(new.to_string()))?;
     let keeps = options.keeps_deadline && cx.txn.deadline(cx.db, key)?.flatten().is_some();
     if (options.persists || deadline.is_some()) && !keeps {
         cx.txn.set_deadline(cx.db, key, deadline)?;
     }
-    Ok(Reply::array([
-        new.reply(cx.protocol),
-        applied.reply(cx.protocol),
-    ]))
+    Ok(Reply::array([new.reply(cx.protocol), applied.reply(cx.protocol)]))
 }

@@ -71,11 +71,7 @@ fn restore(cx: &mut Context, args: Args) -> Outcome {
     let mut loader = Loader::new(cx.txn, true);
     payload.read(|event| {
         let event = match event {
-            Event::Begin(key) => Event::Begin(Key {
-                db: db.index() as u64,
-                name,
-                ..key
-            }),
+            Event::Begin(key) => Event::Begin(Key { db: db.index() as u64, name, ..key }),
             Event::Unsupported { what, .. } => {
                 return Err(Failure::err(format_args!(
                     "the payload is {what}, which forebay lacks"
@@ -84,11 +80,7 @@ fn restore(cx: &mut Context, args: Args) -> Outcome {
             other => other,
         };
         loader.load(event).map_err(|error| {
-            if matches!(error, Error::Invalid(_)) {
-                BAD_DATA
-            } else {
-                error.into()
-            }
+            if matches!(error, Error::Invalid(_)) { BAD_DATA } else { error.into() }
         })
     })?;
     if loader.tally.keys == 0 {
@@ -103,12 +95,7 @@ fn restore(cx: &mut Context, args: Args) -> Outcome {
 
 /// Whether REPLACE and ABSTTL were given.
 fn restore_options(args: Args) -> Result<(bool, bool), Failure> {
-    let [
-        mut replaces,
-        mut is_absolute,
-        mut has_idle,
-        mut has_frequency,
-    ] = [false; 4];
+    let [mut replaces, mut is_absolute, mut has_idle, mut has_frequency] = [false; 4];
     let mut options = args.options(4);
     while let Some(word) = options.keyword() {
         match &*word {
@@ -123,9 +110,7 @@ fn restore_options(args: Args) -> Result<(bool, bool), Failure> {
             b"freq" if !has_idle => {
                 has_frequency = true;
                 if u8::try_from(args.integer(options.value()?)?).is_err() {
-                    return Err(Failure::line(
-                        "ERR Invalid FREQ value, must be >= 0 and <= 255",
-                    ));
+                    return Err(Failure::line("ERR Invalid FREQ value, must be >= 0 and <= 255"));
                 }
             }
             _ => return Err(Failure::SYNTAX),

@@ -34,10 +34,7 @@ fn expire(cx: &mut Context, args: Args, unit: TimeUnit) -> Outcome {
             b"gt" => gt = true,
             b"lt" => lt = true,
             _ => {
-                return Err(Failure::err(format_args!(
-                    "Unsupported option {}",
-                    options.last()
-                )));
+                return Err(Failure::err(format_args!("Unsupported option {}", options.last())));
             }
         }
     }
@@ -47,14 +44,11 @@ fn expire(cx: &mut Context, args: Args, unit: TimeUnit) -> Outcome {
         ));
     }
     if gt && lt {
-        return Err(Failure::line(
-            "ERR GT and LT options at the same time are not compatible",
-        ));
+        return Err(Failure::line("ERR GT and LT options at the same time are not compatible"));
     }
     let (key, now_ms) = (&args[1], cx.txn.now_ms());
-    let deadline = unit
-        .to_unix_ms(args.integer(2)?, now_ms)
-        .ok_or_else(|| args.invalid_expire_time())?;
+    let deadline =
+        unit.to_unix_ms(args.integer(2)?, now_ms).ok_or_else(|| args.invalid_expire_time())?;
     let deadline = deadline.max(0) as u64;
     let is_refused = match cx.txn.deadline(cx.db, key)? {
         None => true,

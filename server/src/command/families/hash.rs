@@ -56,10 +56,7 @@ fn set(cx: &mut Context, args: Args, command: &str) -> Outcome {
     if !args.len().is_multiple_of(2) {
         return Err(Failure::arity(command));
     }
-    let pairs = args
-        .skip(2)
-        .chunks(2)
-        .map(|pair| (pair.at(0), pair.value(1)));
+    let pairs = args.skip(2).chunks(2).map(|pair| (pair.at(0), pair.value(1)));
     Ok(cx.txn.hash_set(cx.db, &args[1], pairs)?.into())
 }
 
@@ -77,11 +74,7 @@ fn hsetnx(cx: &mut Context, args: Args) -> Outcome {
 fn hincrby(cx: &mut Context, args: Args) -> Outcome {
     let (increment, mut sum, mut digits) = (args.integer(3)?, 0, itoa::Buffer::new());
     cx.txn.hash_update(cx.db, &args[1], &args[2], |stored| {
-        sum = add_integer(
-            stored,
-            increment,
-            Failure::line("ERR hash value is not an integer"),
-        )?;
+        sum = add_integer(stored, increment, Failure::line("ERR hash value is not an integer"))?;
         Ok::<_, Failure>(digits.format(sum))
     })?;
     Ok(sum.into())
@@ -93,11 +86,7 @@ fn hincrbyfloat(cx: &mut Context, args: Args) -> Outcome {
         return Err(Failure::err("value is NaN or Infinity"));
     }
     let sum = cx.txn.hash_update(cx.db, &args[1], &args[2], |stored| {
-        add_float(
-            stored,
-            increment,
-            Failure::line("ERR hash value is not a float"),
-        )
+        add_float(stored, increment, Failure::line("ERR hash value is not a float"))
     })?;
     Ok(sum.into())
 }
@@ -107,11 +96,7 @@ fn hget(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn hmget(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(cx.txn.hash_get_many(
-        cx.db,
-        &args[1],
-        args.skip(2).iter(),
-    )?))
+    Ok(Reply::array(cx.txn.hash_get_many(cx.db, &args[1], args.skip(2).iter())?))
 }
 
 fn hgetdel(cx: &mut Context, args: Args) -> Outcome {
@@ -124,47 +109,26 @@ fn hgetdel(cx: &mut Context, args: Args) -> Outcome {
     let count = args.at_least(3, 1, "ERR Number of fields must be a positive integer")?;
     let fields = args.skip(4);
     if count != fields.len() as u64 {
-        return Err(Failure::err(
-            "The `numfields` parameter must match the number of arguments",
-        ));
+        return Err(Failure::err("The `numfields` parameter must match the number of arguments"));
     }
-    Ok(Reply::array(cx.txn.hash_take(
-        cx.db,
-        &args[1],
-        fields.iter(),
-    )?))
+    Ok(Reply::array(cx.txn.hash_take(cx.db, &args[1], fields.iter())?))
 }
 
 fn hdel(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx
-        .txn
-        .hash_remove(cx.db, &args[1], args.skip(2).iter())?
-        .into())
+    Ok(cx.txn.hash_remove(cx.db, &args[1], args.skip(2).iter())?.into())
 }
 
 fn all(cx: &mut Context, args: Args, values: bool, layout: Layout) -> Outcome {
-    Ok(Reply::streamed(
-        cx.txn.hash_entries(cx.db, &args[1], values)?,
-        layout,
-    ))
+    Ok(Reply::streamed(cx.txn.hash_entries(cx.db, &args[1], values)?, layout))
 }
 
 fn hrandfield(cx: &mut Context, args: Args) -> Outcome {
     let Some((sample, values)) = collection::sample(args, Some("withvalues"))? else {
-        let mut fields = cx
-            .txn
-            .hash_sample(cx.db, &args[1], Sample::Repeating(1), false)?;
+        let mut fields = cx.txn.hash_sample(cx.db, &args[1], Sample::Repeating(1), false)?;
         return Ok(fields.next().transpose()?.map(name).into());
     };
-    let layout = if values {
-        Layout::Pairs(pair)
-    } else {
-        Layout::Array(name)
-    };
-    Ok(Reply::streamed(
-        cx.txn.hash_sample(cx.db, &args[1], sample, values)?,
-        layout,
-    ))
+    let layout = if values { Layout::Pairs(pair) } else { Layout::Array(name) };
+    Ok(Reply::streamed(cx.txn.hash_sample(cx.db, &args[1], sample, values)?, layout))
 }
 
 fn hscan(cx: &mut Context, args: Args) -> Outcome {
@@ -173,10 +137,6 @@ fn hscan(cx: &mut Context, args: Args) -> Outcome {
         args,
         Kind::Hash,
         |cx, step, values| cx.txn.hash_scan(cx.db, &args[1], step, values),
-        |item, values| {
-            <[Reply; 2]>::from(pair(item))
-                .into_iter()
-                .take(1 + usize::from(values))
-        },
+        |item, values| <[Reply; 2]>::from(pair(item)).into_iter().take(1 + usize::from(values)),
     )
 }

@@ -54,10 +54,8 @@ impl Report {
 
 fn info(cx: &mut Context, args: Args) -> Outcome {
     let is_named = |name| (1..args.len()).any(|index| args.is(index, name));
-    let (wants_all, wants_default) = (
-        is_named("all") || is_named("everything"),
-        args.len() == 1 || is_named("default"),
-    );
+    let (wants_all, wants_default) =
+        (is_named("all") || is_named("everything"), args.len() == 1 || is_named("default"));
     let (mut report, stats) = (Report(String::new()), cx.txn.stats());
     for (title, section) in SECTIONS {
         if wants_all || is_named(title) || (wants_default && *title != "Commandstats") {
@@ -70,41 +68,24 @@ fn info(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn server(report: &mut Report, server: &Server, _: &Stats) {
-    let (config, uptime, system) = (
-        server.config(),
-        server.started.elapsed().as_secs(),
-        rustix::system::uname(),
-    );
+    let (config, uptime, system) =
+        (server.config(), server.started.elapsed().as_secs(), rustix::system::uname());
     report.field("redis_version", crate::REDIS_VERSION);
     report.field("forebay_version", env!("CARGO_PKG_VERSION"));
     report.field("redis_mode", "standalone");
     report.field(
         "os",
-        format_args!(
-            "Linux {} {}",
-            system.release().to_string_lossy(),
-            std::env::consts::ARCH
-        ),
+        format_args!("Linux {} {}", system.release().to_string_lossy(), std::env::consts::ARCH),
     );
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());
     report.field("run_id", &server.run_id);
-    report.field(
-        "tcp_port",
-        if config.port == 0 {
-            config.tls_port
-        } else {
-            config.port
-        },
-    );
+    report.field("tcp_port", if config.port == 0 { config.tls_port } else { config.port });
     report.field("server_time_usec", unix_time().as_micros());
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
     report.field("io_threads", config.io_threads);
-    let file = server
-        .config_file
-        .as_ref()
-        .map(|file| file.to_string_lossy());
+    let file = server.config_file.as_ref().map(|file| file.to_string_lossy());
     report.field("config_file", file.unwrap_or_default().escape_debug());
 }
 
@@ -147,10 +128,7 @@ fn persistence(report: &mut Report, server: &Server, stats: &Stats) {
 }
 
 fn storage(report: &mut Report, _: &Server, stats: &Stats) {
-    stats
-        .fields()
-        .into_iter()
-        .for_each(|(name, value)| report.field(name, value));
+    stats.fields().into_iter().for_each(|(name, value)| report.field(name, value));
 }
 
 fn stats(report: &mut Report, server: &Server, engine: &Stats) {
@@ -165,19 +143,10 @@ fn stats(report: &mut Report, server: &Server, engine: &Stats) {
     report.field("evicted_keys", 0);
     report.field("pubsub_channels", server.pubsub.name_count(Scope::Channel));
     report.field("pubsub_patterns", server.pubsub.name_count(Scope::Pattern));
-    report.field(
-        "pubsubshard_channels",
-        server.pubsub.name_count(Scope::Shard),
-    );
+    report.field("pubsubshard_channels", server.pubsub.name_count(Scope::Shard));
     report.field("total_error_replies", stats.errors().values().sum::<u64>());
-    report.field(
-        "client_query_buffer_limit_disconnections",
-        stats.input_disconnections.get(),
-    );
-    report.field(
-        "client_output_buffer_limit_disconnections",
-        stats.output_disconnections.get(),
-    );
+    report.field("client_query_buffer_limit_disconnections", stats.input_disconnections.get());
+    report.field("client_output_buffer_limit_disconnections", stats.output_disconnections.get());
     report.field("acl_access_denied_auth", stats.auth_failures.get());
 }
 
@@ -189,20 +158,14 @@ fn replication(report: &mut Report, _: &Server, _: &Stats) {
 fn cpu(report: &mut Report, _: &Server, _: &Stats) {
     let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
     // The fields are counted from the end of the program's name, which may contain spaces.
-    let ticks = stat
-        .rsplit_once(") ")
-        .into_iter()
-        .flat_map(|(_, rest)| rest.split(' ').skip(11));
+    let ticks = stat.rsplit_once(") ").into_iter().flat_map(|(_, rest)| rest.split(' ').skip(11));
     for (name, ticks) in ["used_cpu_user", "used_cpu_sys"]
         .into_iter()
         .zip(ticks.map_while(|ticks| ticks.parse::<f64>().ok()))
     {
         report.field(
             name,
-            format_args!(
-                "{:.6}",
-                ticks / rustix::param::clock_ticks_per_second() as f64
-            ),
+            format_args!("{:.6}", ticks / rustix::param::clock_ticks_per_second() as f64),
         );
     }
 }
@@ -227,19 +190,13 @@ fn commandstats(report: &mut Report, server: &Server, _: &Stats) {
 
 fn errorstats(report: &mut Report, server: &Server, _: &Stats) {
     for (code, count) in server.stats.errors() {
-        report.field(
-            format_args!("errorstat_{code}"),
-            format_args!("count={count}"),
-        );
+        report.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
 }
 
 fn keyspace(report: &mut Report, _: &Server, stats: &Stats) {
-    for (index, (keys, expires)) in stats
-        .keyspace
-        .iter()
-        .enumerate()
-        .filter(|(_, (keys, _))| *keys > 0)
+    for (index, (keys, expires)) in
+        stats.keyspace.iter().enumerate().filter(|(_, (keys, _))| *keys > 0)
     {
         // Tools expect the third field, in which 0 means unknown.
         report.field(

@@ -45,9 +45,7 @@ fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
         (entry.is(Flags::BLOCKING), "blocking"),
         (entry.is(Flags::ADMIN), "dangerous"),
     ];
-    categories
-        .into_iter()
-        .filter_map(|(applies, name)| applies.then_some(name))
+    categories.into_iter().filter_map(|(applies, name)| applies.then_some(name))
 }
 
 fn describe(entry: &Entry) -> Reply {
@@ -57,11 +55,8 @@ fn describe(entry: &Entry) -> Reply {
     };
     let movable =
         matches!(entry.keys, Keys::Counted(_) | Keys::Found(_)).then(|| "movablekeys".into());
-    let flags = entry
-        .flags
-        .difference(Flags::INTERNAL)
-        .iter_names()
-        .map(|(name, _)| name.to_lowercase());
+    let flags =
+        entry.flags.difference(Flags::INTERNAL).iter_names().map(|(name, _)| name.to_lowercase());
     let status = |word: String| Reply::Status(word.into());
     Reply::array([
         entry.name.into(),
@@ -70,11 +65,7 @@ fn describe(entry: &Entry) -> Reply {
         first.into(),
         Reply::Integer(last as i64),
         step.into(),
-        Reply::Set(
-            categories(entry)
-                .map(|name| status(format!("@{name}")))
-                .collect(),
-        ),
+        Reply::Set(categories(entry).map(|name| status(format!("@{name}"))).collect()),
         // Tips and key specifications guide cluster clients only.
         Reply::Set(Vec::new()),
         Reply::Set(Vec::new()),
@@ -83,9 +74,7 @@ fn describe(entry: &Entry) -> Reply {
 }
 
 fn info(_: &mut Caller, args: Args) -> Outcome {
-    Ok(Reply::array(
-        named(args).into_iter().map(|entry| entry.map(describe)),
-    ))
+    Ok(Reply::array(named(args).into_iter().map(|entry| entry.map(describe))))
 }
 
 /// The outermost parts of a command's syntax, which is enough for a shell to show it.
@@ -96,31 +85,21 @@ fn arguments(syntax: &'static str) -> Reply {
         letter == ' ' && depth == 0
     });
     Reply::array(parts.map(|part| {
-        let optional = part
-            .strip_prefix('[')
-            .and_then(|part| part.strip_suffix(']'));
-        let fields = [
-            ("name", optional.unwrap_or(part).into()),
-            ("type", "string".into()),
-        ];
+        let optional = part.strip_prefix('[').and_then(|part| part.strip_suffix(']'));
+        let fields = [("name", optional.unwrap_or(part).into()), ("type", "string".into())];
         let flags = optional.map(|_| ("flags", Reply::Set(vec![Reply::status("optional")])));
         Reply::map(fields.into_iter().chain(flags))
     }))
 }
 
 fn document(entry: &Entry) -> (&'static str, Reply) {
-    let mut fields = vec![
-        ("summary", Reply::from(entry.summary)),
-        ("group", entry.family.group.into()),
-    ];
+    let mut fields =
+        vec![("summary", Reply::from(entry.summary)), ("group", entry.family.group.into())];
     if !entry.syntax.is_empty() {
         fields.push(("arguments", arguments(entry.syntax)));
     }
     if !entry.subcommands.is_empty() {
-        fields.push((
-            "subcommands",
-            Reply::map(entry.subcommands.iter().map(document)),
-        ));
+        fields.push(("subcommands", Reply::map(entry.subcommands.iter().map(document))));
     }
     (entry.name, Reply::map(fields))
 }
@@ -158,15 +137,11 @@ fn getkeys(_: &mut Caller, args: Args) -> Outcome {
         return Err(Failure::line("ERR The command has no key arguments"));
     }
     if !entry.accepts(request.len()) {
-        return Err(Failure::line(
-            "ERR Invalid number of arguments specified for command",
-        ));
+        return Err(Failure::line("ERR Invalid number of arguments specified for command"));
     }
     let indexes = entry
         .keys
         .indexes(request)
         .ok_or(Failure::line("ERR Invalid arguments specified for command"))?;
-    Ok(Reply::array(
-        indexes.into_iter().map(|index| request.bytes(index)),
-    ))
+    Ok(Reply::array(indexes.into_iter().map(|index| request.bytes(index))))
 }

@@ -51,12 +51,7 @@ pub fn databases() -> impl Iterator<Item = Db> {
 }
 
 fn count_keys(args: Args, mut counts: impl FnMut(&[u8]) -> Result<bool, Error>) -> Outcome {
-    Ok(args
-        .skip(1)
-        .iter()
-        .map(|key| counts(key).map(u64::from))
-        .sum::<Result<u64, _>>()?
-        .into())
+    Ok(args.skip(1).iter().map(|key| counts(key).map(u64::from)).sum::<Result<u64, _>>()?.into())
 }
 
 fn del(cx: &mut Context, args: Args) -> Outcome {
@@ -68,11 +63,7 @@ fn exists(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn type_of(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::status(
-        cx.txn
-            .kind(cx.db, &args[1])?
-            .map_or("none", |kind| kind.name()),
-    ))
+    Ok(Reply::status(cx.txn.kind(cx.db, &args[1])?.map_or("none", |kind| kind.name())))
 }
 
 fn rename(cx: &mut Context, args: Args, replace: bool) -> Result<bool, Failure> {
@@ -92,10 +83,7 @@ fn copy(cx: &mut Context, args: Args) -> Outcome {
     if to_db == cx.db && args[1] == args[2] {
         return Err(SAME_OBJECT);
     }
-    Ok(cx
-        .txn
-        .copy(cx.db, &args[1], to_db, &args[2], replace)?
-        .into())
+    Ok(cx.txn.copy(cx.db, &args[1], to_db, &args[2], replace)?.into())
 }
 
 fn move_to(cx: &mut Context, args: Args) -> Outcome {
@@ -137,10 +125,7 @@ impl<'a> ScanOptions<'a> {
         start: usize,
         mut other: impl FnMut(&[u8], &mut Options) -> Result<(), Failure>,
     ) -> Result<ScanOptions<'a>, Failure> {
-        let mut scan = ScanOptions {
-            pattern: None,
-            count: 10,
-        };
+        let mut scan = ScanOptions { pattern: None, count: 10 };
         let mut options = args.options(start);
         while let Some(word) = options.keyword() {
             match &*word {
@@ -157,8 +142,7 @@ impl<'a> ScanOptions<'a> {
 
     /// Whether a name passes MATCH.
     pub fn matches(&self, name: &[u8]) -> bool {
-        self.pattern
-            .is_none_or(|pattern| glob::matches(pattern, name))
+        self.pattern.is_none_or(|pattern| glob::matches(pattern, name))
     }
 }
 
@@ -174,10 +158,7 @@ fn scan(cx: &mut Context, args: Args) -> Outcome {
             found.push(Reply::copied(key));
         }
     })?;
-    Ok(Reply::array([
-        cursor.to_string().into(),
-        Reply::Array(found),
-    ]))
+    Ok(Reply::array([cursor.to_string().into(), Reply::Array(found)]))
 }
 
 fn memory_usage(cx: &mut Context, args: Args) -> Outcome {
@@ -197,10 +178,8 @@ fn select(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn swapdb(cx: &mut Context, args: Args) -> Outcome {
-    for (index, invalid) in [
-        (1, "ERR invalid first DB index"),
-        (2, "ERR invalid second DB index"),
-    ] {
+    for (index, invalid) in [(1, "ERR invalid first DB index"), (2, "ERR invalid second DB index")]
+    {
         args.integer_in(index, i32::MIN.into()..=i32::MAX.into())
             .or(Err(Failure::line(invalid)))?;
     }

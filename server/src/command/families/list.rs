@@ -60,18 +60,11 @@ pub(super) const FAMILY: Family = Family { group: "list", title: "Lists", comman
 ]};
 
 fn push(cx: &mut Context, args: Args, end: End) -> Outcome {
-    Ok(cx
-        .txn
-        .list_push(cx.db, &args[1], end, args.skip(2).values())?
-        .into())
+    Ok(cx.txn.list_push(cx.db, &args[1], end, args.skip(2).values())?.into())
 }
 
 fn push_existing(cx: &mut Context, args: Args, end: End) -> Outcome {
-    if exists(cx, &args[1])? {
-        push(cx, args, end)
-    } else {
-        Ok(Reply::Integer(0))
-    }
+    if exists(cx, &args[1])? { push(cx, args, end) } else { Ok(Reply::Integer(0)) }
 }
 
 fn exists(cx: &mut Context, key: &[u8]) -> Result<bool, Error> {
@@ -111,32 +104,18 @@ fn pop_many(end: End, count: u64) -> impl FnMut(&mut Txn, Db, &[u8]) -> Taken {
 
 fn lmpop(cx: &mut Context, args: Args) -> Outcome {
     let pop = MultiPop::parse(args.skip(1), Args::end)?;
-    Ok(blocking::first(
-        cx.txn,
-        cx.db,
-        pop.keys.iter(),
-        pop_many(pop.from, pop.count),
-    )?
-    .unwrap_or(Reply::NilArray))
+    Ok(blocking::first(cx.txn, cx.db, pop.keys.iter(), pop_many(pop.from, pop.count))?
+        .unwrap_or(Reply::NilArray))
 }
 
 fn blmpop(cx: &mut Context, args: Args) -> Outcome {
     let pop = MultiPop::parse(args.skip(2), Args::end)?;
     let timeout = args.timeout_seconds(1, cx.txn.now_ms())?;
-    blocking::first_or_wait(
-        cx,
-        pop.keys,
-        Kind::List,
-        timeout,
-        pop_many(pop.from, pop.count),
-    )
+    blocking::first_or_wait(cx, pop.keys, Kind::List, timeout, pop_many(pop.from, pop.count))
 }
 
 fn move_element(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
-    Ok(cx
-        .txn
-        .list_move(cx.db, &args[1], from, &args[2], to)?
-        .into())
+    Ok(cx.txn.list_move(cx.db, &args[1], from, &args[2], to)?.into())
 }
 
 fn blocking_move(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
@@ -146,17 +125,9 @@ fn blocking_move(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
         return move_element(cx, args, from, to);
     }
     let destination = args.bytes(2);
-    blocking::first_or_wait(
-        cx,
-        args.slice(1..2),
-        Kind::List,
-        timeout,
-        move |txn, db, source| {
-            Ok(txn
-                .list_move(db, source, from, &destination, to)?
-                .map(Reply::Bulk))
-        },
-    )
+    blocking::first_or_wait(cx, args.slice(1..2), Kind::List, timeout, move |txn, db, source| {
+        Ok(txn.list_move(db, source, from, &destination, to)?.map(Reply::Bulk))
+    })
 }
 
 fn llen(cx: &mut Context, args: Args) -> Outcome {
@@ -164,9 +135,7 @@ fn llen(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn lrange(cx: &mut Context, args: Args) -> Outcome {
-    let entries = cx
-        .txn
-        .list_range(cx.db, &args[1], args.integer(2)?, args.integer(3)?)?;
+    let entries = cx.txn.list_range(cx.db, &args[1], args.integer(2)?, args.integer(3)?)?;
     Ok(Reply::streamed(entries, Layout::Values))
 }
 
@@ -183,8 +152,7 @@ fn lset(cx: &mut Context, args: Args) -> Outcome {
     if !exists(cx, &args[1])? {
         return Err(Error::NoSuchKey.into());
     }
-    cx.txn
-        .list_set(cx.db, &args[1], args.integer(2)?, args.value(3))?;
+    cx.txn.list_set(cx.db, &args[1], args.integer(2)?, args.value(3))?;
     Ok(Reply::OK)
 }
 
@@ -194,10 +162,7 @@ fn linsert(cx: &mut Context, args: Args) -> Outcome {
         b"after" => End::Right,
         _ => return Err(Failure::SYNTAX),
     };
-    match cx
-        .txn
-        .list_insert(cx.db, &args[1], side, &args[3], args.value(4))
-    {
+    match cx.txn.list_insert(cx.db, &args[1], side, &args[3], args.value(4)) {
         Err(Error::NoSuchKey) => Ok(Reply::Integer(0)),
         inserted => Ok(inserted?.map_or(Reply::Integer(-1), Reply::from)),
     }
@@ -209,8 +174,7 @@ fn lrem(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn ltrim(cx: &mut Context, args: Args) -> Outcome {
-    cx.txn
-        .list_trim(cx.db, &args[1], args.integer(2)?, args.integer(3)?)?;
+    cx.txn.list_trim(cx.db, &args[1], args.integer(2)?, args.integer(3)?)?;
     Ok(Reply::OK)
 }
 
@@ -242,9 +206,5 @@ fn lpos(cx: &mut Context, args: Args) -> Outcome {
         compared_max: zero_is_all(compared),
     };
     let positions = cx.txn.list_positions(cx.db, &args[1], &args[2], search)?;
-    Ok(if count.is_some() {
-        Reply::array(positions)
-    } else {
-        positions.first().copied().into()
-    })
+    Ok(if count.is_some() { Reply::array(positions) } else { positions.first().copied().into() })
 }

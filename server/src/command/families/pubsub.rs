@@ -11,10 +11,8 @@ use crate::command::prelude::*;
 use crate::state::Scope;
 use forebay_engine::glob;
 
-const LISTENS: Flags = Flags::PUBSUB
-    .union(Flags::NOSCRIPT)
-    .union(Flags::WHILE_SUBSCRIBED)
-    .union(Flags::NO_RETRY);
+const LISTENS: Flags =
+    Flags::PUBSUB.union(Flags::NOSCRIPT).union(Flags::WHILE_SUBSCRIBED).union(Flags::NO_RETRY);
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "pubsub", title: "Pub/sub", commands: &[
@@ -62,11 +60,7 @@ fn publish(cx: &mut Context, args: Args, scope: Scope) -> Outcome {
 
 fn confirmation(caller: &Caller, scope: Scope, kind: &'static str, name: Option<Bytes>) -> Reply {
     let [channels, patterns, shards] = caller.activity().subscriptions;
-    let count = if scope == Scope::Shard {
-        shards
-    } else {
-        channels + patterns
-    };
+    let count = if scope == Scope::Shard { shards } else { channels + patterns };
     Reply::Push(vec![kind.into(), name.into(), count.into()])
 }
 
@@ -75,10 +69,7 @@ fn subscribe(cx: &mut Context, args: Args, scope: Scope, kind: &'static str) -> 
     let confirmations = (1..args.len()).map(|index| {
         let name = args.bytes(index);
         caller.subscriptions[scope as usize].insert(name.clone());
-        caller
-            .server
-            .pubsub
-            .subscribe(scope, name.clone(), &caller.client);
+        caller.server.pubsub.subscribe(scope, name.clone(), &caller.client);
         confirmation(caller, scope, kind, Some(name))
     });
     Ok(Reply::Several(confirmations.collect()))
@@ -87,10 +78,7 @@ fn subscribe(cx: &mut Context, args: Args, scope: Scope, kind: &'static str) -> 
 fn unsubscribe(cx: &mut Context, args: Args, scope: Scope, kind: &'static str) -> Outcome {
     let caller = &mut *cx.caller;
     let names: Vec<Bytes> = match args.len() {
-        1 => caller.subscriptions[scope as usize]
-            .iter()
-            .cloned()
-            .collect(),
+        1 => caller.subscriptions[scope as usize].iter().cloned().collect(),
         len => (1..len).map(|index| args.bytes(index)).collect(),
     };
     if names.is_empty() {
@@ -98,10 +86,7 @@ fn unsubscribe(cx: &mut Context, args: Args, scope: Scope, kind: &'static str) -
     }
     let confirmations = names.into_iter().map(|name| {
         caller.subscriptions[scope as usize].remove(&name);
-        caller
-            .server
-            .pubsub
-            .unsubscribe(scope, &name, caller.client.id);
+        caller.server.pubsub.unsubscribe(scope, &name, caller.client.id);
         confirmation(caller, scope, kind, Some(name))
     });
     Ok(Reply::Several(confirmations.collect()))
@@ -112,26 +97,19 @@ fn channels(caller: &mut Caller, args: Args, scope: Scope) -> Outcome {
         return Err(args.subcommand_syntax());
     }
     let names = caller.server.pubsub.names(scope).into_iter();
-    Ok(Reply::array(names.filter(|name| {
-        args.get(2)
-            .is_none_or(|pattern| glob::matches(pattern, name))
-    })))
+    Ok(Reply::array(
+        names.filter(|name| args.get(2).is_none_or(|pattern| glob::matches(pattern, name))),
+    ))
 }
 
 fn numsub(caller: &mut Caller, args: Args, scope: Scope) -> Outcome {
     let count = |name| caller.server.pubsub.subscriber_count(scope, name).into();
-    Ok(Reply::array(
-        args.skip(2)
-            .iter()
-            .flat_map(|name| [Reply::copied(name), count(name)]),
-    ))
+    Ok(Reply::array(args.skip(2).iter().flat_map(|name| [Reply::copied(name), count(name)])))
 }
 
 fn monitor(cx: &mut Context, _: Args) -> Outcome {
     if cx.is_nested {
-        return Err(Failure::line(
-            "ERR MONITOR isn't allowed for DENY BLOCKING client",
-        ));
+        return Err(Failure::line("ERR MONITOR isn't allowed for DENY BLOCKING client"));
     }
     if std::mem::replace(&mut cx.caller.is_monitor, true) {
         return Ok(Reply::NOTHING);

@@ -35,13 +35,9 @@ pub(super) const FAMILY: Family = Family { group: "queue", title: "Leases", comm
 /// A number of milliseconds, from `least` on, for the option called `name`.
 fn millis(args: Args, index: usize, name: &str, least: u64) -> Result<u64, Failure> {
     let millis = u64::try_from(args.integer(index)?).ok();
-    millis
-        .filter(|millis| (least..=MILLIS_MAX).contains(millis))
-        .ok_or_else(|| {
-            Failure::err(format_args!(
-                "{name} must be from {least} to {MILLIS_MAX} milliseconds"
-            ))
-        })
+    millis.filter(|millis| (least..=MILLIS_MAX).contains(millis)).ok_or_else(|| {
+        Failure::err(format_args!("{name} must be from {least} to {MILLIS_MAX} milliseconds"))
+    })
 }
 
 fn qclaim(cx: &mut Context, args: Args) -> Outcome {
@@ -61,11 +57,7 @@ fn qclaim(cx: &mut Context, args: Args) -> Outcome {
     let lease_ms = lease_ms.ok_or(Failure::line("ERR syntax error, QCLAIM needs LEASE"))?;
     let claim = move |txn: &mut Txn, db: Db, key: &[u8]| {
         let claims = txn.queue_claim(db, key, end, count, lease_ms)?;
-        let reply = |Claim {
-                         receipt,
-                         job,
-                         attempt,
-                     }| {
+        let reply = |Claim { receipt, job, attempt }| {
             Reply::array([
                 Reply::copied(key),
                 receipt.to_string().into(),
@@ -104,26 +96,18 @@ fn qnack(cx: &mut Context, args: Args) -> Outcome {
         5 if args.is(3, "delay") => Some(millis(args, 4, "DELAY", 0)?),
         _ => return Err(Failure::SYNTAX),
     };
-    Ok(with_receipt(&args[2], |receipt| {
-        cx.txn.queue_nack(cx.db, &args[1], receipt, delay_ms)
-    })?
-    .into())
+    Ok(with_receipt(&args[2], |receipt| cx.txn.queue_nack(cx.db, &args[1], receipt, delay_ms))?
+        .into())
 }
 
 fn qextend(cx: &mut Context, args: Args) -> Outcome {
     let lease_ms = millis(args, 3, "the lease", 1)?;
-    Ok(with_receipt(&args[2], |receipt| {
-        cx.txn.queue_extend(cx.db, &args[1], receipt, lease_ms)
-    })?
-    .into())
+    Ok(with_receipt(&args[2], |receipt| cx.txn.queue_extend(cx.db, &args[1], receipt, lease_ms))?
+        .into())
 }
 
 fn qpush(cx: &mut Context, args: Args) -> Outcome {
-    let mut push = Push {
-        end: args.end(2)?,
-        delay_ms: 0,
-        id: None,
-    };
+    let mut push = Push { end: args.end(2)?, delay_ms: 0, id: None };
     let (mut options, mut block) = (args.options(3), None);
     let elements = loop {
         match &*options.keyword().ok_or(Failure::SYNTAX)? {
@@ -135,11 +119,7 @@ fn qpush(cx: &mut Context, args: Args) -> Outcome {
         }
     };
     let db = cx.db;
-    match (
-        cx.txn
-            .nested(|txn| txn.queue_push(db, &args[1], push, elements.values())),
-        block,
-    ) {
+    match (cx.txn.nested(|txn| txn.queue_push(db, &args[1], push, elements.values())), block) {
         (Err(full @ Error::QueueFull { .. }), Some(timeout)) => {
             wait_for_room(cx, args.bytes(1), push, elements, timeout, full)
         }
@@ -159,9 +139,7 @@ fn wait_for_room(
     timeout: Option<Duration>,
     full: Error,
 ) -> Outcome {
-    let elements: Vec<Bytes> = (0..elements.len())
-        .map(|index| elements.bytes(index))
-        .collect();
+    let elements: Vec<Bytes> = (0..elements.len()).map(|index| elements.bytes(index)).collect();
     let bytes: u64 = elements.iter().map(|element| element.len() as u64).sum();
     let policy = cx.txn.queue_policy(cx.db, &key)?;
     // Waiting is pointless for what even an empty queue would refuse.
@@ -172,11 +150,7 @@ fn wait_for_room(
     }
     let (db, end, id) = (cx.db, push.end, push.id.map(Bytes::copy_from_slice));
     let serve = move |txn: &mut Txn, key: &[u8]| {
-        let push = Push {
-            end,
-            delay_ms: 0,
-            id: id.as_deref(),
-        };
+        let push = Push { end, delay_ms: 0, id: id.as_deref() };
         match txn.queue_push(db, key, push, &elements) {
             Err(Error::QueueFull { .. }) => Ok(None),
             added => Ok(Some(added_count(added?, elements.len()))),
@@ -231,10 +205,6 @@ fn qinfo(cx: &mut Context, args: Args) -> Outcome {
         ("attempts", info.policy.attempts_max),
         ("backoff", info.policy.backoff_ms),
     ];
-    let numbers = numbers
-        .into_iter()
-        .map(|(name, number)| (name, Reply::from(number)));
-    Ok(Reply::map(
-        numbers.chain([("deadletter", info.policy.dead_letter.into())]),
-    ))
+    let numbers = numbers.into_iter().map(|(name, number)| (name, Reply::from(number)));
+    Ok(Reply::map(numbers.chain([("deadletter", info.policy.dead_letter.into())])))
 }

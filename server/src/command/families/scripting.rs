@@ -33,9 +33,7 @@ fn eval(cx: &mut Context, args: Args, source: Source, may_write: bool) -> Outcom
     let key_count = usize::try_from(args.integer(2)?)
         .map_err(|_| Failure::line("ERR Number of keys can't be negative"))?;
     if key_count > args.len() - 3 {
-        return Err(Failure::line(
-            "ERR Number of keys can't be greater than number of args",
-        ));
+        return Err(Failure::line("ERR Number of keys can't be greater than number of args"));
     }
     let (server, config) = (cx.caller.server.clone(), &cx.caller.config);
     let invocation = Invocation {
@@ -178,17 +176,13 @@ fn load(cx: &mut Context, args: Args) -> Outcome {
 
 fn exists(cx: &mut Context, args: Args) -> Outcome {
     let scripts = &cx.caller.server.scripts;
-    Ok(Reply::array(
-        args.skip(2).iter().map(|hex| scripts.contains(hex)),
-    ))
+    Ok(Reply::array(args.skip(2).iter().map(|hex| scripts.contains(hex))))
 }
 
 fn flush(cx: &mut Context, args: Args) -> Outcome {
     let has_mode = args.len() == 3 && (args.is(2, "sync") || args.is(2, "async"));
     if args.len() > 2 && !has_mode {
-        return Err(Failure::line(
-            "ERR SCRIPT FLUSH only support SYNC|ASYNC option",
-        ));
+        return Err(Failure::line("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
     cx.caller.server.scripts.flush();
     Ok(Reply::OK)

@@ -52,10 +52,7 @@ fn sadd(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn srem(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx
-        .txn
-        .set_remove(cx.db, &args[1], args.skip(2).iter())?
-        .into())
+    Ok(cx.txn.set_remove(cx.db, &args[1], args.skip(2).iter())?.into())
 }
 
 fn smove(cx: &mut Context, args: Args) -> Outcome {
@@ -78,18 +75,11 @@ fn sismember(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn smismember(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(cx.txn.set_contains_many(
-        cx.db,
-        &args[1],
-        args.skip(2).iter(),
-    )?))
+    Ok(Reply::array(cx.txn.set_contains_many(cx.db, &args[1], args.skip(2).iter())?))
 }
 
 fn smembers(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::streamed(
-        cx.txn.set_members(cx.db, &args[1])?,
-        Layout::Set(name),
-    ))
+    Ok(Reply::streamed(cx.txn.set_members(cx.db, &args[1])?, Layout::Set(name)))
 }
 
 fn srandmember(cx: &mut Context, args: Args) -> Outcome {
@@ -97,10 +87,7 @@ fn srandmember(cx: &mut Context, args: Args) -> Outcome {
         let mut members = cx.txn.set_sample(cx.db, &args[1], Sample::Repeating(1))?;
         return Ok(members.next().transpose()?.map(name).into());
     };
-    Ok(Reply::streamed(
-        cx.txn.set_sample(cx.db, &args[1], sample)?,
-        Layout::Array(name),
-    ))
+    Ok(Reply::streamed(cx.txn.set_sample(cx.db, &args[1], sample)?, Layout::Array(name)))
 }
 
 fn sscan(cx: &mut Context, args: Args) -> Outcome {
@@ -115,10 +102,7 @@ fn sscan(cx: &mut Context, args: Args) -> Outcome {
 
 fn combine(cx: &mut Context, args: Args, operator: Operator) -> Outcome {
     let combination = Combination::new(Kind::Set, operator, args.skip(1).iter());
-    Ok(Reply::streamed(
-        cx.txn.combine(cx.db, &combination)?,
-        Layout::Set(name),
-    ))
+    Ok(Reply::streamed(cx.txn.combine(cx.db, &combination)?, Layout::Set(name)))
 }
 
 fn store(cx: &mut Context, args: Args, operator: Operator) -> Outcome {
@@ -129,9 +113,7 @@ fn store(cx: &mut Context, args: Args, operator: Operator) -> Outcome {
 fn sintercard(cx: &mut Context, args: Args) -> Outcome {
     let end = 2 + args.at_least(1, 1, "ERR numkeys should be greater than 0")? as usize;
     if end > args.len() {
-        return Err(Failure::err(
-            "Number of keys can't be greater than number of args",
-        ));
+        return Err(Failure::err("Number of keys can't be greater than number of args"));
     }
     let (mut limit, mut options) = (u64::MAX, args.options(end));
     while let Some(word) = options.keyword() {

@@ -60,9 +60,7 @@ impl<'a> Request<'a> {
 }
 
 fn keys(args: Args) -> Vec<usize> {
-    let destination = Request::parse(args, true)
-        .ok()
-        .and_then(|request| request.store);
+    let destination = Request::parse(args, true).ok().and_then(|request| request.store);
     [1].into_iter().chain(destination).collect()
 }
 
@@ -78,11 +76,7 @@ fn look_up(cx: &mut Context, pattern: &[u8], element: &Bytes) -> Result<Option<B
         Some(at) => cx.txn.hash_get(cx.db, &key, &rest[at + 2..]),
         None => cx.txn.string_get(cx.db, &key),
     };
-    if let Err(Error::WrongType) = found {
-        Ok(None)
-    } else {
-        found
-    }
+    if let Err(Error::WrongType) = found { Ok(None) } else { found }
 }
 
 /// The elements of a list or sorted set that LIMIT picks in the key's own order, or else all.
@@ -94,9 +88,7 @@ fn elements(
 ) -> Result<Vec<Bytes>, Error> {
     let descends = picks.is_some_and(|request| request.descends);
     let skip = picks.map_or(0, |request| request.skip);
-    let count_max = picks
-        .and_then(|request| request.count_max)
-        .unwrap_or(u64::MAX);
+    let count_max = picks.and_then(|request| request.count_max).unwrap_or(u64::MAX);
     let (entries, element): (_, fn(Item) -> Bytes) = match kind {
         Some(Kind::SortedSet) => {
             let selection = Selection {
@@ -105,27 +97,17 @@ fn elements(
                 skip,
                 count_max,
             };
-            (cx.txn.sorted_set_range(cx.db, key, selection)?, |item| {
-                Scored::from(item).member
-            })
+            (cx.txn.sorted_set_range(cx.db, key, selection)?, |item| Scored::from(item).member)
         }
         Some(Kind::Set) => (cx.txn.set_members(cx.db, key)?, |item| item.tag),
         _ => {
             let len = cx.txn.list_len(cx.db, key)?;
             let (near, far) = (skip.min(len), skip.saturating_add(count_max).min(len));
-            let (start, end) = if descends {
-                (len - far, len - near)
-            } else {
-                (near, far)
-            };
+            let (start, end) = if descends { (len - far, len - near) } else { (near, far) };
             if start == end {
                 return Ok(Vec::new());
             }
-            (
-                cx.txn
-                    .list_range(cx.db, key, start as i64, end as i64 - 1)?,
-                |item| item.value,
-            )
+            (cx.txn.list_range(cx.db, key, start as i64, end as i64 - 1)?, |item| item.value)
         }
     };
     let mut elements: Vec<_> = cx.txn.collect(entries)?.into_iter().map(element).collect();
@@ -150,32 +132,18 @@ fn order(cx: &mut Context, elements: Vec<Bytes>, request: &Request) -> Result<Ve
             (0.0, weight, element)
         } else {
             let number = weight.map_or(Some(0.0), |text| parse_float_loosely(&text));
-            (
-                number.ok_or(NOT_NUMBER)? + 0.0,
-                Some(element.clone()),
-                element,
-            )
+            (number.ok_or(NOT_NUMBER)? + 0.0, Some(element.clone()), element)
         });
     }
     weighed.sort_by(|a, b| {
         let order = f64::total_cmp(&a.0, &b.0).then_with(|| a.1.cmp(&b.1));
-        if request.descends {
-            order.reverse()
-        } else {
-            order
-        }
+        if request.descends { order.reverse() } else { order }
     });
-    Ok(request
-        .limit(weighed)
-        .map(|(_, _, element)| element)
-        .collect())
+    Ok(request.limit(weighed).map(|(_, _, element)| element).collect())
 }
 
 fn sort(cx: &mut Context, args: Args, may_store: bool) -> Outcome {
-    let (mut request, kind) = (
-        Request::parse(args, may_store)?,
-        cx.txn.kind(cx.db, &args[1])?,
-    );
+    let (mut request, kind) = (Request::parse(args, may_store)?, cx.txn.kind(cx.db, &args[1])?);
     // A set has no order of its own that a stored result or a script could rely on.
     if request.keeps_order && kind == Some(Kind::Set) && (request.store.is_some() || cx.in_script) {
         (request.keeps_order, request.is_textual, request.by) = (false, true, None);
@@ -204,9 +172,7 @@ fn sort(cx: &mut Context, args: Args, may_store: bool) -> Outcome {
     };
     cx.txn.delete(cx.db, destination)?;
     if !values.is_empty() {
-        let stored = values
-            .iter()
-            .map(|value| value.as_deref().unwrap_or_default());
+        let stored = values.iter().map(|value| value.as_deref().unwrap_or_default());
         cx.txn.list_push(cx.db, destination, End::Right, stored)?;
     }
     Ok(values.len().into())

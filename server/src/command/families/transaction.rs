@@ -28,10 +28,7 @@ fn multi(caller: &mut Caller, _: Args) -> Outcome {
 }
 
 fn discard(caller: &mut Caller, args: Args) -> Outcome {
-    caller
-        .queue
-        .as_ref()
-        .ok_or(Failure::line("ERR DISCARD without MULTI"))?;
+    caller.queue.as_ref().ok_or(Failure::line("ERR DISCARD without MULTI"))?;
     unwatch(caller, args)
 }
 
@@ -52,11 +49,7 @@ fn watch(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn exec(cx: &mut Context, _: Args) -> Outcome {
-    let queue = cx
-        .caller
-        .queue
-        .take()
-        .ok_or(Failure::line("ERR EXEC without MULTI"))?;
+    let queue = cx.caller.queue.take().ok_or(Failure::line("ERR EXEC without MULTI"))?;
     let outcome = run_queue(cx, &queue);
     if outcome.as_ref().is_err_and(Failure::is_retry) {
         cx.caller.queue = Some(queue);
@@ -69,9 +62,7 @@ fn exec(cx: &mut Context, _: Args) -> Outcome {
 
 fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
     if queue.is_spoiled {
-        return Err(Failure::line(
-            "EXECABORT Transaction discarded because of previous errors.",
-        ));
+        return Err(Failure::line("EXECABORT Transaction discarded because of previous errors."));
     }
     if cx.caller.watched > 0 && !cx.txn.is_intact(&cx.caller.watch) {
         return Ok(Reply::NilArray);
@@ -87,11 +78,9 @@ fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
             Err(failure) if cx.caller.server.busy.is_shutting_down() => return Err(failure),
             // Half a transaction must not commit just because space ran out in the middle of it.
             Err(failure) if failure.is_out_of_space() => {
-                let line = [
-                    b"EXECABORT Transaction discarded because of: ",
-                    &failure.into_line()[..],
-                ]
-                .concat();
+                let line =
+                    [b"EXECABORT Transaction discarded because of: ", &failure.into_line()[..]]
+                        .concat();
                 return Err(Failure::Line(line.into()));
             }
             outcome => outcome.unwrap_or_else(Reply::from),

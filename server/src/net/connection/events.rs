@@ -74,10 +74,8 @@ impl Connection {
         } else if signals.contains(Signals::KILL) {
             Some(Event::Close)
         } else if let Some(blocked) = &mut self.blocked {
-            let is_due = blocked
-                .timer
-                .as_mut()
-                .is_some_and(|timer| timer.as_mut().poll(cx).is_ready());
+            let is_due =
+                blocked.timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready());
             let has_messages = is_sent && signals.contains(Signals::MESSAGES);
             (is_due || self.input.has_ended())
                 .then_some(Event::WaitOver)
@@ -94,11 +92,7 @@ impl Connection {
     /// Many clients send a whole pipeline before they read. Until they do, whichever is smaller of
     /// requests and replies is the one to let grow.
     fn is_output_the_cheaper(&self) -> bool {
-        self.output.bytes()
-            < self
-                .input
-                .bytes()
-                .min(self.caller.config.client_buffer_bytes())
+        self.output.bytes() < self.input.bytes().min(self.caller.config.client_buffer_bytes())
     }
 
     fn poll_send(&mut self, cx: &mut Context, server: &Server) -> Poll<io::Result<Sent>> {
@@ -122,11 +116,8 @@ impl Connection {
         if !self.input.wants_bytes() || (is_ahead && held > budget) {
             return Poll::Pending;
         }
-        let allowance = if total > budget + budget / 2 {
-            SMALL_REQUEST_BYTES
-        } else {
-            ORDINARY_REQUEST_BYTES
-        };
+        let allowance =
+            if total > budget + budget / 2 { SMALL_REQUEST_BYTES } else { ORDINARY_REQUEST_BYTES };
         if is_memory_short && self.accounted_bytes >= allowance {
             self.is_favoured =
                 self.is_favoured || (!is_ahead && server.clients.try_favour(self.caller.client.id));
@@ -148,9 +139,7 @@ impl Connection {
         }
         let limits = self.caller.config.limits(self.caller.is_authenticated());
         let reads_little = is_memory_short && !self.is_favoured;
-        let read = self
-            .input
-            .poll_read(cx, &mut self.transport, &limits, reads_little);
+        let read = self.input.poll_read(cx, &mut self.transport, &limits, reads_little);
         // While there is some room, others need not wait for a client that has gone quiet.
         if read.is_pending() && total < 2 * budget {
             self.release_favour(server);
@@ -187,12 +176,7 @@ impl Connection {
         static WARNED: Throttle = Throttle::new();
         let client = &self.caller.client;
         client.clear(Signals::SHED);
-        let Activity {
-            input_bytes,
-            output_bytes,
-            progress_ms,
-            ..
-        } = client.activity();
+        let Activity { input_bytes, output_bytes, progress_ms, .. } = client.activity();
         if progress_ms != self.progress_ms {
             return false;
         }

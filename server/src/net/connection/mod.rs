@@ -127,11 +127,7 @@ impl Connection {
             if !server.engine.is_durable(self.ticket) {
                 // The other connections that are ready run first, and one sync covers them all.
                 self.make_way().await;
-                server
-                    .engine
-                    .durable(self.ticket)
-                    .await
-                    .map_err(io::Error::other)?;
+                server.engine.durable(self.ticket).await.map_err(io::Error::other)?;
             } else if self.worked >= TURN {
                 self.make_way().await;
             }
@@ -170,9 +166,7 @@ impl Connection {
         let mut batch = Batch::new(server);
         let pause = loop {
             let caller = &mut self.caller;
-            let Some(args) = self
-                .input
-                .current(|| caller.config.limits(caller.is_authenticated()))
+            let Some(args) = self.input.current(|| caller.config.limits(caller.is_authenticated()))
             else {
                 if let Some(error) = self.input.take_error() {
                     self.refuse_input(server, error);
@@ -182,14 +176,9 @@ impl Connection {
             match batch.run(caller, &mut self.attempt, args) {
                 Step::Replied(reply) => self.finish_command(reply),
                 Step::Blocked(command, waiting) => {
-                    let timer = waiting
-                        .timeout
-                        .map(|timeout| Box::pin(tokio::time::sleep(timeout)));
-                    self.blocked = Some(Blocked {
-                        command,
-                        timer,
-                        on_timeout: waiting.on_timeout,
-                    });
+                    let timer =
+                        waiting.timeout.map(|timeout| Box::pin(tokio::time::sleep(timeout)));
+                    self.blocked = Some(Blocked { command, timer, on_timeout: waiting.on_timeout });
                 }
                 Step::NeedsData => break Pause::NeedsData,
                 Step::NeedsLock => break Pause::NeedsLock,
@@ -237,8 +226,7 @@ impl Connection {
             server.stats.input_disconnections.add(1);
         }
         server.stats.record_error(b"ERR");
-        self.output
-            .push(Failure::err(error).into(), self.caller.protocol);
+        self.output.push(Failure::err(error).into(), self.caller.protocol);
         self.caller.is_closing = true;
         self.was_refused = true;
     }

@@ -39,9 +39,7 @@ pub(super) fn open(lua: &Lua) -> mlua::Result<Table> {
         })?;
     }
     for (name, apply) in SHIFTS {
-        library.function(name, move |call| {
-            Ok(apply(bits(&call, 1)?, bits(&call, 2)? as u32))
-        })?;
+        library.function(name, move |call| Ok(apply(bits(&call, 1)?, bits(&call, 2)? as u32)))?;
     }
     library.function("tohex", tohex)?;
     Ok(library.table)

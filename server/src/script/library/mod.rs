@@ -45,8 +45,7 @@ impl<'l> Library<'l> {
         let function = move |lua: &Lua, values| {
             body(Call { lua, values }).map_err(|fault: Fault| fault.raise(lua))
         };
-        self.table
-            .raw_set(name, self.lua.create_function(function)?)
+        self.table.raw_set(name, self.lua.create_function(function)?)
     }
 }
 
@@ -112,11 +111,7 @@ fn decoding<T>(
     decode: impl FnOnce() -> Result<T, Fault>,
 ) -> Result<T, Fault> {
     const UNMETERED_BYTES_MAX: usize = 4096;
-    if input.len() <= UNMETERED_BYTES_MAX {
-        running::unmetered(lua, decode)
-    } else {
-        decode()
-    }
+    if input.len() <= UNMETERED_BYTES_MAX { running::unmetered(lua, decode) } else { decode() }
 }
 
 /// What an encoder has written, within the script's memory limit.

@@ -30,12 +30,9 @@ pub(super) fn open(lua: &Lua) -> mlua::Result<Table> {
     let library = Library::new(lua)?;
     library.function("pack", pack)?;
     library.function("unpack", |call| unpack(&call, 0, 0))?;
-    library.function("unpack_one", |call| {
-        unpack(&call, 1, call.integer_or(2, 0)?)
-    })?;
-    library.function("unpack_limit", |call| {
-        unpack(&call, call.integer(2)?, call.integer_or(3, 0)?)
-    })?;
+    library.function("unpack_one", |call| unpack(&call, 1, call.integer_or(2, 0)?))?;
+    library
+        .function("unpack_limit", |call| unpack(&call, call.integer(2)?, call.integer_or(3, 0)?))?;
     library.table.raw_set("_NAME", "cmsgpack")?;
     library.table.raw_set("_VERSION", "lua-cmsgpack 0.4.0")?;
     Ok(library.table)
@@ -88,11 +85,7 @@ impl Packer {
             Ok(())
         })?;
         let is_array = greatest == count;
-        let (small, large) = if is_array {
-            (FIXARRAY, ARRAY16)
-        } else {
-            (FIXMAP, MAP16)
-        };
+        let (small, large) = if is_array { (FIXARRAY, ARRAY16) } else { (FIXMAP, MAP16) };
         match count {
             ..16 => self.0.put([small | count as u8])?,
             _ => self.unsigned(large, 2, count)?,
@@ -113,9 +106,7 @@ impl Packer {
             -32..128 => self.0.put([integer as u8]),
             128.. => self.unsigned(UINT8, 1, integer as u64),
             _ => {
-                let size = (65 - integer.leading_ones())
-                    .div_ceil(8)
-                    .next_power_of_two();
+                let size = (65 - integer.leading_ones()).div_ceil(8).next_power_of_two();
                 self.marked(INT8 + size.ilog2() as u8, integer as u64, size)
             }
         }
@@ -125,11 +116,7 @@ impl Packer {
     fn unsigned(&mut self, first_marker: u8, least_size: u32, value: u64) -> Result<(), Fault> {
         let size = (64 - value.leading_zeros()).div_ceil(8);
         let size = size.next_power_of_two().max(least_size);
-        self.marked(
-            first_marker + (size / least_size).ilog2() as u8,
-            value,
-            size,
-        )
+        self.marked(first_marker + (size / least_size).ilog2() as u8, value, size)
     }
 
     fn marked(&mut self, marker: u8, bits: u64, size: u32) -> Result<(), Fault> {
@@ -150,9 +137,7 @@ fn unpack(call: &Call, limit: i64, offset: i64) -> Result<MultiValue, Fault> {
     }
     let rest = input.get(offset as usize..).ok_or_else(|| {
         let len = input.len();
-        Fault::Message(format!(
-            "Start offset {offset} greater than input length {len}."
-        ))
+        Fault::Message(format!("Start offset {offset} greater than input length {len}."))
     })?;
     let wants_all = limit == 0 && offset == 0;
     let (mut unpacker, mut values) = (Unpacker { lua, rest }, MultiValue::new());

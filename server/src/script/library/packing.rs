@@ -45,11 +45,7 @@ struct Field {
 
 impl<'f> Format<'f> {
     fn new(text: &'f [u8]) -> Format<'f> {
-        Format {
-            rest: text,
-            is_big_endian: cfg!(target_endian = "big"),
-            alignment_max: 1,
-        }
+        Format { rest: text, is_big_endian: cfg!(target_endian = "big"), alignment_max: 1 }
     }
 
     /// The next field, which starts at or after `offset`.
@@ -91,9 +87,7 @@ impl<'f> Format<'f> {
             b'!' => match self.number_or(NATIVE_ALIGNMENT)? {
                 alignment if alignment.is_power_of_two() => self.alignment_max = alignment,
                 other => {
-                    return Err(Fault::Message(format!(
-                        "alignment {other} is not a power of 2"
-                    )));
+                    return Err(Fault::Message(format!("alignment {other} is not a power of 2")));
                 }
             },
             _ => {
@@ -191,12 +185,7 @@ fn unpack(call: Call) -> Result<MultiValue, Fault> {
     let too_short = || Fault::Argument(2, "data string too short".into());
     data.get(offset..).ok_or_else(too_short)?;
     let (mut format, mut values) = (Format::new(&text), MultiValue::new());
-    while let Some(Field {
-        kind,
-        mut size,
-        gap,
-    }) = format.next(offset)?
-    {
+    while let Some(Field { kind, mut size, gap }) = format.next(offset)? {
         if values.len() == VALUES_MAX {
             return Err(Fault::message("stack overflow (too many results)"));
         }

@@ -48,10 +48,7 @@ pub(super) fn open(lua: &Lua) -> mlua::Result<Table> {
         table.raw_set(name, value)?;
     }
     let parts = REDIS_VERSION.split('.').flat_map(str::parse::<u32>);
-    table.raw_set(
-        "REDIS_VERSION_NUM",
-        parts.fold(0, |high, low| high << 8 | low),
-    )?;
+    table.raw_set("REDIS_VERSION_NUM", parts.fold(0, |high, low| high << 8 | low))?;
     table.raw_set("REDIS_VERSION", REDIS_VERSION)?;
     Ok(table)
 }
@@ -139,9 +136,7 @@ fn sha1hex(call: Call) -> Result<String, Fault> {
 fn log(call: Call) -> Result<(), Fault> {
     const LINE_BYTES_MAX: usize = 4096;
     if call.count() < 2 {
-        return Err(Fault::reply(
-            "ERR redis.log() requires two arguments or more.",
-        ));
+        return Err(Fault::reply("ERR redis.log() requires two arguments or more."));
     }
     let level = call.integer(1);
     let level =

@@ -26,10 +26,7 @@ pub const HASHES: Family = Family {
         }),
         Verb::new("hash-update", 4, |txn, a| {
             let append = |old: Option<&[u8]>| Ok([old.unwrap_or_default(), b"+"].concat());
-            reply(
-                txn.hash_update(a.key.db, &a.key.name, &name(&a.needle), append)
-                    .map(Bytes::from),
-            )
+            reply(txn.hash_update(a.key.db, &a.key.name, &name(&a.needle), append).map(Bytes::from))
         }),
     ],
 };
@@ -54,10 +51,7 @@ pub const SETS: Family = Family {
         Verb::new("set-pop", 2, |txn, a| {
             let mut popped = 0;
             let undone = txn.nested(|txn| {
-                popped = txn
-                    .set_pop(a.key.db, &a.key.name, a.count)
-                    .map_err(Some)?
-                    .len();
+                popped = txn.set_pop(a.key.db, &a.key.name, a.count).map_err(Some)?.len();
                 Err::<(), _>(None)
             });
             undone.unwrap_err().map_or(Ok(popped.into()), Err)
@@ -88,14 +82,10 @@ pub const SORTED_SETS: Family = Family {
             reply(txn.sorted_set_rank(a.key.db, &a.key.name, a.end, &name(&a.needle)))
         }),
         Verb::new("sorted-pop", 5, |txn, a| {
-            txn.sorted_set_pop(a.key.db, &a.key.name, a.end, a.count)
-                .map(Reply::debug)
+            txn.sorted_set_pop(a.key.db, &a.key.name, a.end, a.count).map(Reply::debug)
         }),
         Verb::new("sorted-range", 3, |txn, a| {
-            let selection = Selection {
-                from: a.end,
-                ..span(a).into()
-            };
+            let selection = Selection { from: a.end, ..span(a).into() };
             items(txn.sorted_set_range(a.key.db, &a.key.name, selection)?)
         }),
         Verb::new("sorted-remove-range", 3, |txn, a| {
@@ -104,9 +94,7 @@ pub const SORTED_SETS: Family = Family {
         Verb::new("sorted-store-range", 1, |txn, a| {
             reply(txn.sorted_set_store_range(a.key.db, &a.other.name, &a.key.name, span(a).into()))
         }),
-        Verb::new("sorted-combine", 2, |txn, a| {
-            combine(txn, a, Kind::SortedSet)
-        }),
+        Verb::new("sorted-combine", 2, |txn, a| combine(txn, a, Kind::SortedSet)),
     ],
 };
 
@@ -114,9 +102,7 @@ pub const SORTED_SETS: Family = Family {
 pub fn describe_sorted_set(txn: &mut Txn, a: &Args) -> Result<Reply> {
     let ranked = txn.sorted_set_range(a.key.db, &a.key.name, Span::Ranks(0, -1).into())?;
     let ranked: Vec<_> = ranked.collect::<Result<_>>()?;
-    let members = ranked
-        .iter()
-        .map(|item| forebay_engine::Scored::from(item.clone()).member);
+    let members = ranked.iter().map(|item| forebay_engine::Scored::from(item.clone()).member);
     let scores = txn.sorted_set_scores(a.key.db, &a.key.name, slices(&Vec::from_iter(members)))?;
     Ok((ranked, scores).into())
 }
@@ -124,11 +110,7 @@ pub fn describe_sorted_set(txn: &mut Txn, a: &Args) -> Result<Reply> {
 /// One of a few hundred names, so that they recur. Some differ only after a long prefix.
 fn name(value: &Bytes) -> Vec<u8> {
     let number = crc32c::crc32c(value) % 400;
-    format!(
-        "{}{number}",
-        "long".repeat(if number < 30 { 40 } else { 0 })
-    )
-    .into_bytes()
+    format!("{}{number}", "long".repeat(if number < 30 { 40 } else { 0 })).into_bytes()
 }
 
 fn names(a: &Args) -> Vec<Vec<u8>> {
@@ -148,15 +130,8 @@ fn span(a: &Args) -> Span<'static> {
 }
 
 fn combine(txn: &mut Txn, a: &Args, kind: Kind) -> Result<Reply> {
-    let operators = [
-        Operator::Union,
-        Operator::Intersection,
-        Operator::Difference,
-    ];
-    let combination = Combination::new(
-        kind,
-        operators[a.count as usize % 3],
-        [&*a.key.name, &*a.other.name],
-    );
+    let operators = [Operator::Union, Operator::Intersection, Operator::Difference];
+    let combination =
+        Combination::new(kind, operators[a.count as usize % 3], [&*a.key.name, &*a.other.name]);
     reply(txn.store_combined(a.key.db, &a.other.name, &combination))
 }

@@ -22,11 +22,7 @@ pub const STRINGS: Family = Family {
             },
             model: Some(|model, a| {
                 let elements = Rc::new([a.value().clone()].into());
-                let object = Object {
-                    kind: Kind::String,
-                    deadline: None,
-                    elements,
-                };
+                let object = Object { kind: Kind::String, deadline: None, elements };
                 model.objects.insert(a.key.clone(), object);
                 model.set_deadline(&a.key, a.deadline);
                 Ok(().into())
@@ -54,9 +50,7 @@ pub const KEYS: Verb = Verb {
     weight: 2,
     engine: |txn, a| {
         let mut names = Vec::new();
-        txn.scan(a.key.db, 0, usize::MAX, |name, _| {
-            names.push(Bytes::copy_from_slice(name))
-        })?;
+        txn.scan(a.key.db, 0, usize::MAX, |name, _| names.push(Bytes::copy_from_slice(name)))?;
         names.sort();
         Ok(names.into())
     },
@@ -127,7 +121,5 @@ pub const GENERIC: &[Verb] = &[
 fn copy(model: &mut Model, a: &Args) -> bool {
     let is_free = a.key != a.other && (a.flag || model.get(&a.other).is_none());
     let source = model.get(&a.key).filter(|_| is_free).cloned();
-    source
-        .map(|object| model.objects.insert(a.other.clone(), object))
-        .is_some()
+    source.map(|object| model.objects.insert(a.other.clone(), object)).is_some()
 }

@@ -46,10 +46,7 @@ pub const MOVE: Verb = Verb {
     weight: 14,
     engine: |txn, a| reply(txn.list_move(a.key.db, &a.key.name, a.end, &a.other.name, a.other_end)),
     model: Some(|model, a| {
-        let target = Key {
-            db: a.key.db,
-            name: a.other.name.clone(),
-        };
+        let target = Key { db: a.key.db, name: a.other.name.clone() };
         if model.read(&a.key, Kind::List)?.is_empty() {
             return Ok(().into());
         }
@@ -120,9 +117,10 @@ pub const FAMILY: Family = Family {
             },
             model: Some(|model, a| {
                 let (start, stop) = trimmed(a);
-                reply(model.edit(&a.key, |list| {
-                    *list = list.drain(span(list, start, stop)).collect()
-                }))
+                reply(
+                    model
+                        .edit(&a.key, |list| *list = list.drain(span(list, start, stop)).collect()),
+                )
             }),
         },
         Verb {
@@ -186,9 +184,7 @@ fn from_head(list: &List, index: i64) -> i64 {
 }
 
 fn position(list: &List, index: i64) -> Option<usize> {
-    usize::try_from(from_head(list, index))
-        .ok()
-        .filter(|at| *at < list.len())
+    usize::try_from(from_head(list, index)).ok().filter(|at| *at < list.len())
 }
 
 fn span(list: &List, start: i64, stop: i64) -> Range<usize> {
@@ -211,11 +207,7 @@ fn search(a: &Args) -> Search {
         from: a.end,
         skip: a.index.unsigned_abs() % 3,
         matches_max: a.count + 1,
-        compared_max: if a.flag {
-            u64::MAX
-        } else {
-            a.other_index.unsigned_abs() + 1
-        },
+        compared_max: if a.flag { u64::MAX } else { a.other_index.unsigned_abs() + 1 },
     }
 }
 
@@ -224,12 +216,7 @@ fn positions(list: &List, needle: &Bytes, search: Search) -> Vec<usize> {
         End::Left => distance,
         End::Right => list.len() - 1 - distance,
     };
-    let compared = (0..list.len())
-        .take(search.compared_max as usize)
-        .map(from_end);
+    let compared = (0..list.len()).take(search.compared_max as usize).map(from_end);
     let matches = compared.filter(|&at| list[at] == needle);
-    matches
-        .skip(search.skip as usize)
-        .take(search.matches_max as usize)
-        .collect()
+    matches.skip(search.skip as usize).take(search.matches_max as usize).collect()
 }

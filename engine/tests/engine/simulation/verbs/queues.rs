@@ -30,9 +30,7 @@ pub const FAMILY: Family = Family {
                 delay_ms: if a.flag { span_ms(txn, a) } else { 0 },
                 id: (a.index > 0).then_some(id.as_bytes()),
             };
-            Ok(txn
-                .queue_push(db(), queue(a), push, a.values.iter().take(100))?
-                .into())
+            Ok(txn.queue_push(db(), queue(a), push, a.values.iter().take(100))?.into())
         }),
         Verb::new("claim", 20, |txn, a| {
             if txn.kind(db(), queue(a))? != Some(Kind::String) {
@@ -62,10 +60,7 @@ pub const FAMILY: Family = Family {
                 ..Policy::default()
             };
             txn.queue_configure(db(), queue(a), &policy)?;
-            let bounded = Policy {
-                len_max: a.count,
-                ..Policy::default()
-            };
+            let bounded = Policy { len_max: a.count, ..Policy::default() };
             Ok(txn.queue_configure(db(), DEAD, &bounded)?.into())
         }),
         Verb::new("strand", 2, |txn, a| {
@@ -93,10 +88,7 @@ fn span_ms(txn: &Txn, a: &Args) -> u64 {
 
 fn held(txn: &mut Txn, key: &[u8], holding: Holding, most: usize) -> Result<Vec<(HeldJob, Bytes)>> {
     let items = txn.queue_held(db(), key, holding)?.into_iter().flatten();
-    items
-        .take(most)
-        .map(|item| item.map(HeldJob::from_item))
-        .collect()
+    items.take(most).map(|item| item.map(HeldJob::from_item)).collect()
 }
 
 fn all_jobs(txn: &mut Txn, _: &Args) -> Result<Reply> {
@@ -108,11 +100,7 @@ fn all_jobs(txn: &mut Txn, _: &Args) -> Result<Reply> {
             }
         }
         for holding in Holding::ALL {
-            jobs.extend(
-                held(txn, key, holding, usize::MAX)?
-                    .into_iter()
-                    .map(|(_, job)| job),
-            );
+            jobs.extend(held(txn, key, holding, usize::MAX)?.into_iter().map(|(_, job)| job));
         }
     }
     jobs.sort();

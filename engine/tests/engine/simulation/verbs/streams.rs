@@ -66,16 +66,10 @@ pub const FAMILY: Family = Family {
         }),
         Verb::new("group-claim", 4, |txn, a| {
             on_group(txn, a, |group| {
-                let terms = Takeover {
-                    idle_ms_min: a.index.unsigned_abs(),
-                    ..Takeover::default()
-                };
-                let claimed = group
-                    .auto_claim(consumer(a), StreamId::ZERO, a.count + 1, terms)?
-                    .claimed;
-                Ok(Reply::debug(Vec::from_iter(
-                    claimed.iter().map(|delivery| delivery.id),
-                )))
+                let terms = Takeover { idle_ms_min: a.index.unsigned_abs(), ..Takeover::default() };
+                let claimed =
+                    group.auto_claim(consumer(a), StreamId::ZERO, a.count + 1, terms)?.claimed;
+                Ok(Reply::debug(Vec::from_iter(claimed.iter().map(|delivery| delivery.id))))
             })
         }),
         Verb::new("group-dismiss", 1, |txn, a| {
@@ -83,12 +77,7 @@ pub const FAMILY: Family = Family {
         }),
         Verb::new("group-destroy", 1, |txn, a| {
             on_stream(txn, a, |stream| {
-                reply(
-                    stream
-                        .group(group_name(a))?
-                        .map(ConsumerGroup::destroy)
-                        .transpose(),
-                )
+                reply(stream.group(group_name(a))?.map(ConsumerGroup::destroy).transpose())
             })
         }),
     ],
@@ -114,9 +103,7 @@ fn on_stream(
     a: &Args,
     act: impl FnOnce(&mut Stream) -> Result<Reply>,
 ) -> Result<Reply> {
-    txn.stream(a.key.db, &a.key.name)?
-        .as_mut()
-        .map_or(Ok(Reply::Nil), act)
+    txn.stream(a.key.db, &a.key.name)?.as_mut().map_or(Ok(Reply::Nil), act)
 }
 
 /// Makes the group if need be.
@@ -139,11 +126,7 @@ fn added(outcome: Result<impl std::fmt::Debug, StreamError>) -> Result<Reply> {
 }
 
 fn group_name(a: &Args) -> &'static [u8] {
-    if a.other_end == End::Left {
-        b"mail"
-    } else {
-        b"audit"
-    }
+    if a.other_end == End::Left { b"mail" } else { b"audit" }
 }
 
 fn consumer(a: &Args) -> &'static [u8] {
@@ -151,26 +134,17 @@ fn consumer(a: &Args) -> &'static [u8] {
 }
 
 fn references(a: &Args) -> References {
-    [
-        References::Keep,
-        References::Delete,
-        References::Acknowledged,
-    ][a.index.rem_euclid(3) as usize]
+    [References::Keep, References::Delete, References::Acknowledged][a.index.rem_euclid(3) as usize]
 }
 
 fn some_id(stream: &mut Stream, a: &Args) -> Result<StreamId> {
     let entries = stream.range(StreamId::ZERO..=StreamId::MAX, a.end, a.count + 1)?;
     let last = entries.collect::<Result<Vec<_>>>()?.pop();
-    Ok(last.map_or(StreamId::ZERO, |item| {
-        forebay_engine::StreamEntry::from(item).id
-    }))
+    Ok(last.map_or(StreamId::ZERO, |item| forebay_engine::StreamEntry::from(item).id))
 }
 
 /// Every second of the oldest pending entries.
 fn pending(group: &mut ConsumerGroup, a: &Args) -> Result<Vec<StreamId>> {
-    let entries = group.pending(PendingQuery {
-        count: a.count + 1,
-        ..PendingQuery::default()
-    })?;
+    let entries = group.pending(PendingQuery { count: a.count + 1, ..PendingQuery::default() })?;
     Ok(entries.iter().step_by(2).map(|entry| entry.id).collect())
 }

@@ -46,10 +46,7 @@ fn parse<'a>(
     }
     let keys = args.slice(start..start + count);
     for key in keys.iter() {
-        if !matches!(
-            cx.txn.kind(cx.db, key)?,
-            None | Some(Kind::Set | Kind::SortedSet)
-        ) {
+        if !matches!(cx.txn.kind(cx.db, key)?, None | Some(Kind::Set | Kind::SortedSet)) {
             return Err(Error::WrongType.into());
         }
     }
@@ -90,24 +87,15 @@ fn parse<'a>(
 
 pub fn read(cx: &mut Context, args: Args, operator: Operator) -> Outcome {
     let request = parse(cx, args, operator, Purpose::Reply)?;
-    Ok(listing(
-        cx.txn.combine(cx.db, &request.combination)?,
-        request.with_scores,
-    ))
+    Ok(listing(cx.txn.combine(cx.db, &request.combination)?, request.with_scores))
 }
 
 pub fn store(cx: &mut Context, args: Args, operator: Operator) -> Outcome {
     let request = parse(cx, args, operator, Purpose::Store)?;
-    Ok(cx
-        .txn
-        .store_combined(cx.db, &args[1], &request.combination)?
-        .into())
+    Ok(cx.txn.store_combined(cx.db, &args[1], &request.combination)?.into())
 }
 
 pub fn zintercard(cx: &mut Context, args: Args) -> Outcome {
     let request = parse(cx, args, Operator::Intersection, Purpose::Count)?;
-    Ok(cx
-        .txn
-        .count_combined(cx.db, &request.combination, request.count_max)?
-        .into())
+    Ok(cx.txn.count_combined(cx.db, &request.combination, request.count_max)?.into())
 }

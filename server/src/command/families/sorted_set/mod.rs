@@ -137,28 +137,18 @@ fn add(cx: &mut Context, args: Args, mut increments: bool) -> Outcome {
     if pairs.is_empty() || !pairs.len().is_multiple_of(2) {
         return Err(Failure::SYNTAX);
     } else if nx && xx {
-        return Err(Failure::err(
-            "XX and NX options at the same time are not compatible",
-        ));
+        return Err(Failure::err("XX and NX options at the same time are not compatible"));
     } else if u8::from(nx) + u8::from(gt) + u8::from(lt) > 1 {
-        return Err(Failure::err(
-            "GT, LT, and/or NX options at the same time are not compatible",
-        ));
+        return Err(Failure::err("GT, LT, and/or NX options at the same time are not compatible"));
     } else if increments && pairs.len() > 2 {
-        return Err(Failure::err(
-            "INCR option supports a single increment-element pair",
-        ));
+        return Err(Failure::err("INCR option supports a single increment-element pair"));
     }
     let rule = Rescoring {
         must_exist: (nx || xx).then_some(xx),
-        must_be: gt
-            .then_some(Ordering::Greater)
-            .or(lt.then_some(Ordering::Less)),
+        must_be: gt.then_some(Ordering::Greater).or(lt.then_some(Ordering::Less)),
     };
     if increments {
-        let sum = cx
-            .txn
-            .sorted_set_increment(cx.db, &args[1], rule, pairs.float(0)?, &pairs[1]);
+        let sum = cx.txn.sorted_set_increment(cx.db, &args[1], rule, pairs.float(0)?, &pairs[1]);
         return Ok(sum?.into());
     }
     let members = pairs.chunks(2).map(|pair| Ok((pair.float(0)?, pair.at(1))));
@@ -168,10 +158,7 @@ fn add(cx: &mut Context, args: Args, mut increments: bool) -> Outcome {
 }
 
 fn zrem(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx
-        .txn
-        .sorted_set_remove(cx.db, &args[1], args.skip(2).iter())?
-        .into())
+    Ok(cx.txn.sorted_set_remove(cx.db, &args[1], args.skip(2).iter())?.into())
 }
 
 fn zscore(cx: &mut Context, args: Args) -> Outcome {
@@ -179,11 +166,7 @@ fn zscore(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn zmscore(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(cx.txn.sorted_set_scores(
-        cx.db,
-        &args[1],
-        args.skip(2).iter(),
-    )?))
+    Ok(Reply::array(cx.txn.sorted_set_scores(cx.db, &args[1], args.skip(2).iter())?))
 }
 
 fn rank(cx: &mut Context, args: Args, command: &str, from: End) -> Outcome {
@@ -193,26 +176,19 @@ fn rank(cx: &mut Context, args: Args, command: &str, from: End) -> Outcome {
         4 => return Err(Failure::SYNTAX),
         _ => return Err(Failure::arity(command)),
     };
-    Ok(
-        match cx.txn.sorted_set_rank(cx.db, &args[1], from, &args[2])? {
-            Some((rank, score)) if with_score => Reply::Array(vec![rank.into(), score.into()]),
-            None if with_score => Reply::NilArray,
-            found => found.map(|(rank, _)| rank).into(),
-        },
-    )
+    Ok(match cx.txn.sorted_set_rank(cx.db, &args[1], from, &args[2])? {
+        Some((rank, score)) if with_score => Reply::Array(vec![rank.into(), score.into()]),
+        None if with_score => Reply::NilArray,
+        found => found.map(|(rank, _)| rank).into(),
+    })
 }
 
 fn zrandmember(cx: &mut Context, args: Args) -> Outcome {
     let Some((sample, with_scores)) = collection::sample(args, Some("withscores"))? else {
-        let mut members = cx
-            .txn
-            .sorted_set_sample(cx.db, &args[1], Sample::Repeating(1))?;
+        let mut members = cx.txn.sorted_set_sample(cx.db, &args[1], Sample::Repeating(1))?;
         return Ok(members.next().transpose()?.map(member).into());
     };
-    Ok(listing(
-        cx.txn.sorted_set_sample(cx.db, &args[1], sample)?,
-        with_scores,
-    ))
+    Ok(listing(cx.txn.sorted_set_sample(cx.db, &args[1], sample)?, with_scores))
 }
 
 fn zscan(cx: &mut Context, args: Args) -> Outcome {

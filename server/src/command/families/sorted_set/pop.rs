@@ -20,15 +20,9 @@ fn pop_one(txn: &mut Txn, db: Db, key: &[u8], from: End) -> Result<Option<[Reply
 
 pub fn pop(cx: &mut Context, args: Args, from: End) -> Outcome {
     match args.len() {
-        2 => Ok(Reply::array(
-            pop_one(cx.txn, cx.db, &args[1], from)?
-                .into_iter()
-                .flatten(),
-        )),
+        2 => Ok(Reply::array(pop_one(cx.txn, cx.db, &args[1], from)?.into_iter().flatten())),
         3 => {
-            let popped = cx
-                .txn
-                .sorted_set_pop(cx.db, &args[1], from, args.count(2)?)?;
+            let popped = cx.txn.sorted_set_pop(cx.db, &args[1], from, args.count(2)?)?;
             Ok(Reply::Pairs(popped.into_iter().map(pair).collect()))
         }
         _ => Err(Failure::SYNTAX),

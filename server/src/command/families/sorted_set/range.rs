@@ -16,11 +16,7 @@ pub enum By {
 
 /// The edge at a bound, which is the lower one if `side` is the left.
 fn edge<T>(bound: T, side: End, includes: bool) -> Edge<T> {
-    if includes == (side == End::Left) {
-        Edge::Before(bound)
-    } else {
-        Edge::After(bound)
-    }
+    if includes == (side == End::Left) { Edge::Before(bound) } else { Edge::After(bound) }
 }
 
 fn score_edge(text: &[u8], side: End) -> Result<Edge<f64>, Failure> {
@@ -94,30 +90,18 @@ fn selection(
 
 pub fn read(cx: &mut Context, args: Args, fixed: Option<(By, End)>) -> Outcome {
     let (selection, with_scores) = selection(args, fixed, true)?;
-    Ok(listing(
-        cx.txn.sorted_set_range(cx.db, &args[1], selection)?,
-        with_scores,
-    ))
+    Ok(listing(cx.txn.sorted_set_range(cx.db, &args[1], selection)?, with_scores))
 }
 
 pub fn store(cx: &mut Context, args: Args) -> Outcome {
     let (selection, _) = selection(args.skip(1), None, false)?;
-    Ok(cx
-        .txn
-        .sorted_set_store_range(cx.db, &args[1], &args[2], selection)?
-        .into())
+    Ok(cx.txn.sorted_set_store_range(cx.db, &args[1], &args[2], selection)?.into())
 }
 
 pub fn count(cx: &mut Context, args: Args, by: By) -> Outcome {
-    Ok(cx
-        .txn
-        .sorted_set_count(cx.db, &args[1], span(args, by, End::Left)?)?
-        .into())
+    Ok(cx.txn.sorted_set_count(cx.db, &args[1], span(args, by, End::Left)?)?.into())
 }
 
 pub fn remove(cx: &mut Context, args: Args, by: By) -> Outcome {
-    Ok(cx
-        .txn
-        .sorted_set_remove_range(cx.db, &args[1], span(args, by, End::Left)?)?
-        .into())
+    Ok(cx.txn.sorted_set_remove_range(cx.db, &args[1], span(args, by, End::Left)?)?.into())
 }

@@ -92,10 +92,7 @@ fn idempotent<'a>(options: &mut Options<'a>, is_named: bool) -> Result<Idempoten
         value => Ok(value),
     };
     let producer = take(0, "producer")?;
-    Ok((
-        producer,
-        is_named.then(|| take(1, "idempotent")).transpose()?,
-    ))
+    Ok((producer, is_named.then(|| take(1, "idempotent")).transpose()?))
 }
 
 pub fn xadd(cx: &mut Context, args: Args) -> Outcome {
@@ -119,18 +116,14 @@ pub fn xadd(cx: &mut Context, args: Args) -> Outcome {
         }
     }
     if once.is_some() && id != NewId::Auto {
-        return Err(syntax(
-            "IDMP/IDMPAUTO can be used only with auto-generated IDs",
-        ));
+        return Err(syntax("IDMP/IDMPAUTO can be used only with auto-generated IDs"));
     }
     let (trim, pairs) = (trim.finish(false)?, options.rest());
     if pairs.is_empty() || pairs.len() % 2 == 1 {
         return Err(Failure::arity("xadd"));
     }
     if id == NewId::Exactly(StreamId::ZERO) {
-        return Err(Failure::line(
-            "ERR The ID specified in XADD must be greater than 0-0",
-        ));
+        return Err(Failure::line("ERR The ID specified in XADD must be greater than 0-0"));
     }
     if !creates && cx.txn.stream(cx.db, &args[1])?.is_none() {
         return Ok(Reply::Nil);
@@ -155,12 +148,10 @@ pub fn xtrim(cx: &mut Context, args: Args) -> Outcome {
             return Err(Failure::SYNTAX);
         }
     }
-    Ok(
-        match (trim.finish(true)?, cx.txn.stream(cx.db, &args[1])?) {
-            (Some(trim), Some(mut stream)) => stream.trim(trim)?.into(),
-            _ => Reply::Integer(0),
-        },
-    )
+    Ok(match (trim.finish(true)?, cx.txn.stream(cx.db, &args[1])?) {
+        (Some(trim), Some(mut stream)) => stream.trim(trim)?.into(),
+        _ => Reply::Integer(0),
+    })
 }
 
 pub fn xlen(cx: &mut Context, args: Args) -> Outcome {

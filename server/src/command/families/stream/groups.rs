@@ -49,9 +49,7 @@ pub fn create(cx: &mut Context, args: Args) -> Outcome {
     if stream.create_group(&args[3], last_id, entries_read)? {
         Ok(Reply::OK)
     } else {
-        Err(Failure::line(
-            "BUSYGROUP Consumer Group name already exists",
-        ))
+        Err(Failure::line("BUSYGROUP Consumer Group name already exists"))
     }
 }
 

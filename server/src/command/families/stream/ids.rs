@@ -53,10 +53,8 @@ pub fn new(text: &[u8]) -> Result<NewId, Failure> {
 /// The first ID of a range. `(` excludes the one given.
 pub fn start(text: &[u8]) -> Result<StreamId, Failure> {
     let invalid = Failure::line("ERR invalid start ID for the interval");
-    text.strip_prefix(b"(").map_or_else(
-        || or_extreme(text, 0),
-        |id| exact(id)?.next().ok_or(invalid),
-    )
+    text.strip_prefix(b"(")
+        .map_or_else(|| or_extreme(text, 0), |id| exact(id)?.next().ok_or(invalid))
 }
 
 /// The last ID of a range. `(` excludes the one given.
@@ -64,12 +62,7 @@ pub fn end(text: &[u8]) -> Result<StreamId, Failure> {
     let invalid = Failure::line("ERR invalid end ID for the interval");
     text.strip_prefix(b"(").map_or_else(
         || or_extreme(text, u64::MAX),
-        |id| {
-            parse(id, u64::MAX)
-                .ok_or(INVALID)?
-                .previous()
-                .ok_or(invalid)
-        },
+        |id| parse(id, u64::MAX).ok_or(INVALID)?.previous().ok_or(invalid),
     )
 }
 

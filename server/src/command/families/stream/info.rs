@@ -103,11 +103,7 @@ fn full_group(group: &mut ConsumerGroup, count: u64) -> Outcome {
 
 /// A consumer's pending entries, or the group's with their holders.
 fn full_pending(group: &mut ConsumerGroup, consumer: Option<&[u8]>, count: u64) -> Outcome {
-    let query = PendingQuery {
-        consumer,
-        count,
-        ..PendingQuery::default()
-    };
+    let query = PendingQuery { consumer, count, ..PendingQuery::default() };
     let describe = |entry: PendingEntry| {
         let holder = entry.consumer.unwrap_or_default().into();
         let mut items = vec![entry.id.into()];
@@ -115,9 +111,7 @@ fn full_pending(group: &mut ConsumerGroup, consumer: Option<&[u8]>, count: u64) 
         items.extend([entry.delivered_ms, entry.deliveries].map(Reply::from));
         Reply::Array(items)
     };
-    Ok(Reply::array(
-        group.pending(query)?.into_iter().map(describe),
-    ))
+    Ok(Reply::array(group.pending(query)?.into_iter().map(describe)))
 }
 
 fn or_never(ms: Option<u64>) -> Reply {

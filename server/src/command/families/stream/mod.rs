@@ -100,8 +100,7 @@ fn find_group<'t, 'e>(
     key: &[u8],
     name: &[u8],
 ) -> Result<Option<ConsumerGroup<'t, 'e>>, Error> {
-    txn.stream(db, key)?
-        .map_or(Ok(None), |stream| stream.into_group(name))
+    txn.stream(db, key)?.map_or(Ok(None), |stream| stream.into_group(name))
 }
 
 /// The error for a group or a stream that is missing.

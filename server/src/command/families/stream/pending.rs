@@ -27,16 +27,12 @@ pub fn xack(cx: &mut Context, args: Args) -> Outcome {
 pub fn xackdel(cx: &mut Context, args: Args) -> Outcome {
     let group = find_group(cx.txn, cx.db, &args[1], &args[2])?;
     let (references, ids) = ids::to_delete(args.skip(3))?;
-    replies::deletions(group, ids, |group, id| {
-        group.acknowledge_and_delete(id, references)
-    })
+    replies::deletions(group, ids, |group, id| group.acknowledge_and_delete(id, references))
 }
 
 pub fn xnack(cx: &mut Context, args: Args) -> Outcome {
-    const ERRORS: [&str; 2] = [
-        "ERR numids must be a positive integer",
-        "ERR number of IDs doesn't match numids",
-    ];
+    const ERRORS: [&str; 2] =
+        ["ERR numids must be a positive integer", "ERR number of IDs doesn't match numids"];
     let mut group = group(cx, args)?;
     let mut release = match &*args.keyword(3) {
         b"silent" => Release::Uncounted,
@@ -114,10 +110,7 @@ pub fn xclaim(cx: &mut Context, args: Args) -> Outcome {
     let now_ms = cx.txn.now_ms();
     let mut group = group(cx, args)?;
     let idle_ms = args.integer_or(4, "ERR Invalid min-idle-time argument for XCLAIM")?;
-    let mut terms = Takeover {
-        idle_ms_min: idle_ms.max(0) as u64,
-        ..Takeover::default()
-    };
+    let mut terms = Takeover { idle_ms_min: idle_ms.max(0) as u64, ..Takeover::default() };
     let given = args.skip(5).iter().map_while(|id| ids::exact(id).ok());
     let given: Vec<_> = given.collect();
     let mut options = args.options(5 + given.len());
@@ -146,10 +139,7 @@ pub fn xclaim(cx: &mut Context, args: Args) -> Outcome {
 pub fn xautoclaim(cx: &mut Context, args: Args) -> Outcome {
     const BAD_COUNT: &str = "ERR COUNT must be > 0";
     let idle_ms = args.integer_or(4, "ERR Invalid min-idle-time argument for XAUTOCLAIM")?;
-    let mut terms = Takeover {
-        idle_ms_min: idle_ms.max(0) as u64,
-        ..Takeover::default()
-    };
+    let mut terms = Takeover { idle_ms_min: idle_ms.max(0) as u64, ..Takeover::default() };
     let (start, mut options, mut count) =
         (ids::start(&args[5])?, args.options(6), AUTO_CLAIM_COUNT);
     while let Some(word) = options.keyword() {

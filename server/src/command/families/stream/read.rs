@@ -32,12 +32,8 @@ struct Terms {
 impl<'a> Request<'a> {
     fn parse(cx: &Context, args: Args<'a>, in_group: bool) -> Result<Self, Failure> {
         let (mut options, mut member, mut block) = (args.options(1), None, None);
-        let mut terms = Terms {
-            count: u64::MAX,
-            claim_idle_ms: None,
-            keep: true,
-            protocol: cx.protocol,
-        };
+        let mut terms =
+            Terms { count: u64::MAX, claim_idle_ms: None, keep: true, protocol: cx.protocol };
         loop {
             let word = options.keyword().ok_or(Failure::SYNTAX)?;
             match (&*word, options.rest().len()) {
@@ -74,13 +70,7 @@ impl<'a> Request<'a> {
                  specified."
             )));
         }
-        Ok(Self {
-            member,
-            terms,
-            block,
-            keys: rest.slice(0..half),
-            ids: rest.skip(half),
-        })
+        Ok(Self { member, terms, block, keys: rest.slice(0..half), ids: rest.skip(half) })
     }
 
     /// The reply if anything was found, or else the wait that `wait` describes.
@@ -118,8 +108,7 @@ struct Found(Vec<(Reply, Reply)>);
 
 impl Found {
     fn add(&mut self, key: &[u8], entries: Option<Reply>) {
-        self.0
-            .extend(entries.map(|entries| (Reply::copied(key), entries)));
+        self.0.extend(entries.map(|entries| (Reply::copied(key), entries)));
     }
 
     fn reply(self, terms: Terms) -> Option<Reply> {
@@ -213,11 +202,7 @@ pub fn xreadgroup(cx: &mut Context, args: Args) -> Outcome {
         };
         let entries = match after {
             StreamId::MAX => deliver(&mut group, consumer, terms)?,
-            _ => Some(Reply::array(group.read_own(
-                consumer,
-                after,
-                terms.count,
-            )?)),
+            _ => Some(Reply::array(group.read_own(consumer, after, terms.count)?)),
         };
         found.add(key, entries);
     }

@@ -38,9 +38,7 @@ impl Comparison {
             (_, None) => false,
             (Comparison::Equal | Comparison::NotEqual, Some(current)) => current == operand,
             _ if operand.len() != 16 => {
-                return Err(Failure::line(
-                    "ERR must be exactly 16 hexadecimal characters",
-                ));
+                return Err(Failure::line("ERR must be exactly 16 hexadecimal characters"));
             }
             (_, Some(current)) => digest(current).as_bytes().eq_ignore_ascii_case(operand),
         };

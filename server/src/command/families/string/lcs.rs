@@ -25,11 +25,7 @@ fn common_runs(first: &[u8], second: &[u8]) -> Vec<Run> {
         for (b, length) in second.iter().zip(&mut lengths) {
             let above = *length;
             drops_first[cell / 64] |= u64::from(above > left) << (cell % 64);
-            left = if a == b {
-                diagonal + 1
-            } else {
-                above.max(left)
-            };
+            left = if a == b { diagonal + 1 } else { above.max(left) };
             (*length, diagonal, cell) = (left, above, cell + 1);
         }
     }
@@ -37,15 +33,9 @@ fn common_runs(first: &[u8], second: &[u8]) -> Vec<Run> {
     while i > 0 && j > 0 {
         let cell = (i - 1) * second.len() + j - 1;
         if first[i - 1] == second[j - 1] {
-            let len = runs
-                .pop_if(|run| run.starts == [i, j])
-                .map_or(0, |run| run.len)
-                + 1;
+            let len = runs.pop_if(|run| run.starts == [i, j]).map_or(0, |run| run.len) + 1;
             (i, j) = (i - 1, j - 1);
-            runs.push(Run {
-                starts: [i, j],
-                len,
-            });
+            runs.push(Run { starts: [i, j], len });
         } else if drops_first[cell / 64] >> (cell % 64) & 1 == 1 {
             i -= 1;
         } else {
@@ -58,9 +48,10 @@ fn common_runs(first: &[u8], second: &[u8]) -> Vec<Run> {
 pub fn lcs(cx: &mut Context, args: Args) -> Outcome {
     let mut cells = 1u64;
     for key in [&args[1], &args[2]] {
-        let len = cx.txn.string_len(cx.db, key).or(Err(Failure::line(
-            "ERR The specified keys must contain string values",
-        )))?;
+        let len = cx
+            .txn
+            .string_len(cx.db, key)
+            .or(Err(Failure::line("ERR The specified keys must contain string values")))?;
         cells = cells.saturating_mul(len.unwrap_or(0) + 1);
     }
     let (mut wants_len, mut wants_runs, mut with_lengths, mut len_min) = (false, false, false, 0);
@@ -75,9 +66,7 @@ pub fn lcs(cx: &mut Context, args: Args) -> Outcome {
         }
     }
     if wants_len && wants_runs {
-        return Err(Failure::err(
-            "If you want both the length and indexes, please just use IDX.",
-        ));
+        return Err(Failure::err("If you want both the length and indexes, please just use IDX."));
     } else if cells >= CELLS_MAX {
         return Err(Failure::err(
             "Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len",
@@ -90,24 +79,12 @@ pub fn lcs(cx: &mut Context, args: Args) -> Outcome {
     if wants_len {
         return Ok(len.into());
     } else if !wants_runs {
-        let bytes = runs
-            .iter()
-            .rev()
-            .flat_map(|run| &first[run.starts[0]..][..run.len]);
+        let bytes = runs.iter().rev().flat_map(|run| &first[run.starts[0]..][..run.len]);
         return Ok(bytes.copied().collect::<Vec<_>>().into());
     }
     let matches = runs.iter().filter(|run| run.len >= len_min).map(|run| {
-        let ranges = run
-            .starts
-            .map(|start| Reply::array([start, start + run.len - 1]));
-        Reply::array(
-            ranges
-                .into_iter()
-                .chain(with_lengths.then(|| run.len.into())),
-        )
+        let ranges = run.starts.map(|start| Reply::array([start, start + run.len - 1]));
+        Reply::array(ranges.into_iter().chain(with_lengths.then(|| run.len.into())))
     });
-    Ok(Reply::map([
-        ("matches", Reply::array(matches)),
-        ("len", len.into()),
-    ]))
+    Ok(Reply::map([("matches", Reply::array(matches)), ("len", len.into())]))
 }

@@ -63,9 +63,7 @@ fn get(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn mget(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(
-        cx.txn.string_get_many(cx.db, args.skip(1).iter())?,
-    ))
+    Ok(Reply::array(cx.txn.string_get_many(cx.db, args.skip(1).iter())?))
 }
 
 fn getdel(cx: &mut Context, args: Args) -> Outcome {
@@ -138,8 +136,7 @@ fn set_new(cx: &mut Context, pairs: Args) -> Outcome {
 
 fn set_expiring(cx: &mut Context, args: Args, unit: TimeUnit) -> Outcome {
     let deadline = args.deadline(2, unit, cx.txn.now_ms())?;
-    cx.txn
-        .string_set(cx.db, &args[1], args.value(3), Some(deadline))?;
+    cx.txn.string_set(cx.db, &args[1], args.value(3), Some(deadline))?;
     Ok(Reply::OK)
 }
 
@@ -175,10 +172,7 @@ fn msetex_keys(args: Args) -> Vec<usize> {
 
 fn msetex(cx: &mut Context, args: Args) -> Outcome {
     let end = msetex_end(args)?;
-    let (pairs, options) = (
-        args.slice(2..end),
-        SetOptions::parse(args, end, options::MSETEX)?,
-    );
+    let (pairs, options) = (args.slice(2..end), SetOptions::parse(args, end, options::MSETEX)?);
     let deadline = options.deadline(args, cx.txn.now_ms())?;
     let proceeds = qualify(cx, pairs, options.must_exist)?;
     if proceeds {
@@ -207,12 +201,7 @@ fn delex(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn digest_of(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx
-        .txn
-        .string_get(cx.db, &args[1])?
-        .as_deref()
-        .map(digest)
-        .into())
+    Ok(cx.txn.string_get(cx.db, &args[1])?.as_deref().map(digest).into())
 }
 
 fn strlen(cx: &mut Context, args: Args) -> Outcome {
@@ -229,19 +218,12 @@ fn getrange(cx: &mut Context, args: Args) -> Outcome {
     // Unlike in a list, an end before the first byte means the first byte.
     let resolve = |index: i64| u64::try_from(index).unwrap_or(len.saturating_add_signed(index));
     let is_backwards = start < 0 && end < start;
-    let offsets = if is_backwards {
-        0..0
-    } else {
-        resolve(start)..resolve(end) + 1
-    };
+    let offsets = if is_backwards { 0..0 } else { resolve(start)..resolve(end) + 1 };
     Ok(cx.txn.string_get_range(cx.db, &args[1], offsets)?.into())
 }
 
 fn setrange(cx: &mut Context, args: Args) -> Outcome {
     let offset =
         u64::try_from(args.integer(2)?).or(Err(Failure::line("ERR offset is out of range")))?;
-    Ok(cx
-        .txn
-        .string_set_range(cx.db, &args[1], offset, &args[3])?
-        .into())
+    Ok(cx.txn.string_set_range(cx.db, &args[1], offset, &args[3])?.into())
 }

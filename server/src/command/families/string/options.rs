@@ -6,9 +6,7 @@ use crate::command::prelude::*;
 /// The options that a command takes beside those for expiry.
 type Allowed = &'static [&'static str];
 
-pub const SET: Allowed = &[
-    "nx", "xx", "get", "keepttl", "ifeq", "ifne", "ifdeq", "ifdne",
-];
+pub const SET: Allowed = &["nx", "xx", "get", "keepttl", "ifeq", "ifne", "ifdeq", "ifdne"];
 pub const MSETEX: Allowed = &["nx", "xx", "keepttl"];
 pub const GETEX: Allowed = &["persist"];
 
@@ -57,9 +55,7 @@ impl SetOptions {
 
     /// The moment that the options name, in Unix milliseconds.
     pub fn deadline(&self, args: Args, now_ms: u64) -> Result<Option<u64>, Failure> {
-        let deadline = self
-            .expiry
-            .map(|(unit, at)| args.deadline(at, unit, now_ms));
+        let deadline = self.expiry.map(|(unit, at)| args.deadline(at, unit, now_ms));
         deadline.transpose()
     }
 }

@@ -9,9 +9,7 @@ use crate::script::fault::Fault;
 
 pub(super) fn decode(lua: &Lua, text: &[u8], settings: Settings) -> Result<Value, Fault> {
     if text.get(..2).is_some_and(|start| start.contains(&0)) {
-        return Err(Fault::message(
-            "JSON parser does not support UTF-16 or UTF-32",
-        ));
+        return Err(Fault::message("JSON parser does not support UTF-16 or UTF-32"));
     }
     let mark = (settings.mark_arrays == ON).then(|| lua.create_table_from([(ARRAY_MARK, true)]));
     let mut decoder = Decoder {
@@ -121,9 +119,7 @@ impl<'a> Decoder<'a> {
             Token::Invalid(reason) => reason,
         };
         let position = self.token_at + 1;
-        Fault::Message(format!(
-            "Expected {expected} but found {found} at character {position}"
-        ))
+        Fault::Message(format!("Expected {expected} but found {found} at character {position}"))
     }
 
     fn rest(&self) -> &'a [u8] {
@@ -144,10 +140,7 @@ impl<'a> Decoder<'a> {
             [b'f', b'a', b'l', b's', b'e', ..] => (Token::Scalar(Value::Boolean(false)), 5),
             [b'n', b'u', b'l', b'l', ..] => (Token::Scalar(Value::NULL), 4),
             [b'"', ..] => match self.string() {
-                Ok(text) => (
-                    Token::Scalar(Value::String(self.lua.create_string(text)?)),
-                    0,
-                ),
+                Ok(text) => (Token::Scalar(Value::String(self.lua.create_string(text)?)), 0),
                 Err(reason) => {
                     self.token_at = self.at;
                     (Token::Invalid(reason), 0)
@@ -201,10 +194,7 @@ impl<'a> Decoder<'a> {
             number => number,
         };
         let token = number.map(|number| Token::Scalar(Value::Number(number)));
-        Ok((
-            token.unwrap_or(Token::Invalid("invalid number")),
-            text.len(),
-        ))
+        Ok((token.unwrap_or(Token::Invalid("invalid number")), text.len()))
     }
 }
 
@@ -239,8 +229,7 @@ fn number_len(text: &[u8]) -> usize {
     let sign = |at: usize| usize::from(matches!(text.get(at), Some(b'+' | b'-')));
     let digits = |at: usize, radix| {
         let rest = text.iter().skip(at);
-        rest.take_while(|&&byte| char::from(byte).is_digit(radix))
-            .count()
+        rest.take_while(|&&byte| char::from(byte).is_digit(radix)).count()
     };
     let end_of_number = |start: usize, radix, exponent: u8| {
         let mut end = start + digits(start, radix);

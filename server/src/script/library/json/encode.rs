@@ -60,10 +60,7 @@ impl Encoder {
                 Value::String(_) => "",
                 Value::Integer(_) | Value::Number(_) => "\"",
                 _ => {
-                    return Err(refusal(
-                        type_name(&key),
-                        "table key must be a number or string",
-                    ));
+                    return Err(refusal(type_name(&key), "table key must be a number or string"));
                 }
             };
             self.out.put(quote)?;

@@ -104,10 +104,7 @@ pub(super) fn open(lua: &Lua, shared: &Shared) -> mlua::Result<Table> {
     })?;
     let settings = shared.clone();
     library.function("decode", move |call| {
-        let (lua, text) = (
-            call.lua,
-            sole(&call).and_then(|_| call.string(1))?.as_bytes(),
-        );
+        let (lua, text) = (call.lua, sole(&call).and_then(|_| call.string(1))?.as_bytes());
         decoding(lua, &text, || decode::decode(lua, &text, settings.get()))
     })?;
     for (name, parameters) in OPTIONS {
