@@ -18,12 +18,12 @@ fn sorted_lines(text: &[u8]) -> Vec<&[u8]> {
 fn a_store_of_format_1_opens_whole() {
     let (fixture, mut server) = (repository().join("tests/fixtures/format-1"), Server::stopped(""));
     for file in fs::read_dir(fixture.join("store")).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), server.dir.path().join(file.file_name())).unwrap();
+        fs::copy(file.path(), server.dir.join(file.file_name())).unwrap();
     }
     let expected = fs::read(fixture.join("contents.jsonl")).unwrap();
     let assert_whole = |server: &Server| {
-        tool("verify", &[&server.dir.path()], "").gives(0, &["no faults"]);
-        let exported = tool("export", &[&server.dir.path(), &"-"], "--format jsonl").gives(0, &[]);
+        tool("verify", &[&server.dir], "").gives(0, &["no faults"]);
+        let exported = tool("export", &[&server.dir, &"-"], "--format jsonl").gives(0, &[]);
         assert!(sorted_lines(&exported.stdout) == sorted_lines(&expected));
     };
     assert_whole(&server);
