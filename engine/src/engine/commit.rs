@@ -26,25 +26,23 @@ pub struct Ticket(pub(crate) Position);
 #[derive(Default)]
 pub(crate) struct Gathering {
     since: Option<Instant>,
-    /// The turns with the lock that have added to it, and to the batch before.
-    turns: u32,
-    turns_before: u32,
+    /// The turns with several transactions that have added to it, and to the batch before.
+    pipelines: [u32; 2],
 }
 
 impl Shared {
-    /// Notes a turn that has added to the journal. Once gathering has taken an eighth of what a
-    /// write takes, the write starts, so that it overlaps the turns that follow.
-    pub fn gather(&self, gathering: &mut Gathering, syncs: bool) {
-        gathering.turns += 1;
+    /// Notes a turn that has added to the journal. Once a batch has gathered for an eighth of what
+    /// a write takes, the journal's thread starts on it, so that it overlaps the turns that follow.
+    pub fn gather(&self, state: &mut State, transactions: u32) {
         // Without a sync a write is over sooner than a thread is woken.
-        if !syncs {
-            return;
-        }
-        let now = Instant::now();
-        let waited = (now - *gathering.since.get_or_insert(now)).as_nanos() as u64;
-        let write_nanos = self.journal.batch_nanos.load(Ordering::Relaxed);
-        if waited > (write_nanos / 8).max(GATHER_NANOS_MIN) {
-            self.background.wake(Job::Journal);
+        if state.ledger.hot.syncs_every_batch() {
+            let (gathering, now) = (&mut state.books.gathering, Instant::now());
+            gathering.pipelines[0] += u32::from(transactions > 1);
+            let gathered = now - *gathering.since.get_or_insert(now);
+            let write_nanos = self.journal.batch_nanos.load(Ordering::Relaxed);
+            if gathered.as_nanos() as u64 > (write_nanos / 8).max(GATHER_NANOS_MIN) {
+                self.background.wake(Job::Journal);
+            }
         }
     }
 
@@ -73,9 +71,8 @@ impl Shared {
         sync: bool,
     ) -> Result<()> {
         self.check()?;
-        let gathering = &mut state.books.gathering;
-        if gathering.turns > 0 {
-            *gathering = Gathering { turns_before: gathering.turns, ..Gathering::default() };
+        if let Gathering { since: Some(_), pipelines: [pipelines, _] } = state.books.gathering {
+            state.books.gathering = Gathering { since: None, pipelines: [0, pipelines] };
         }
         let (ledger, started) = (&mut state.ledger, Instant::now());
         let is_small = (1..=INLINE_BYTES_MAX).contains(&ledger.hot.pending_bytes());
@@ -99,17 +96,16 @@ impl Shared {
         Ok(())
     }
 
-    /// Writes the pending batch if nobody else is at it, it will be quick, and no other client
-    /// could be served meanwhile.
+    /// Writes the pending batch if nobody else is at it and it will be quick.
     fn flush_if_quick(&self) -> Option<Result<()>> {
         if self.journal.batch_nanos.load(Ordering::Relaxed) > INLINE_NANOS_MAX {
             return None;
         }
         let writer = self.journal.writer.try_lock().filter(|writer| !writer.is_stalled())?;
         let state = self.state.try_lock().filter(|state| {
-            let (hot, gathering) = (&state.ledger.hot, &state.books.gathering);
-            let is_alone = gathering.turns.max(gathering.turns_before) <= 1;
-            hot.pending_bytes() <= INLINE_BYTES_MAX && (is_alone || !hot.syncs_every_batch())
+            // Several pipelines bring enough work to keep this thread busy during the write.
+            let is_busy = state.books.gathering.pipelines.iter().any(|&pipelines| pipelines > 1);
+            !is_busy && state.ledger.hot.pending_bytes() <= INLINE_BYTES_MAX
         })?;
         Some(self.flush_locked(writer, state, false))
     }

@@ -20,6 +20,7 @@ pub struct Session<'a> {
     now_ms: u64,
     /// The size of the journal's next batch when the lock was taken.
     pending_bytes: u64,
+    transactions: u32,
     /// Read ahead once the lock is released.
     hints: Vec<Address>,
 }
@@ -35,6 +36,7 @@ impl<'a> Session<'a> {
         Self {
             shared,
             pending_bytes: state.ledger.hot.pending_bytes(),
+            transactions: 0,
             state: Some(state),
             now_ms: (shared.clock)(),
             hints: Vec::new(),
@@ -55,6 +57,7 @@ impl<'a> Session<'a> {
     ) -> Result<T, E> {
         self.shared.check()?;
         attempt.begin();
+        self.transactions = self.transactions.saturating_add(1);
         let outcome = self.between(attempt, |txn| {
             let outcome = txn.nested(operation);
             txn.commit();
@@ -91,10 +94,10 @@ impl Drop for Session<'_> {
         if shared.access == Access::ReadWrite && !std::thread::panicking() {
             self.between(&mut Attempt::default(), |txn| txn.relieve_memory());
             _ = shared.guard(self.state().ledger.liveness.check(&shared.directory));
-            let pending_bytes = self.pending_bytes;
+            let (pending_bytes, transactions) = (self.pending_bytes, self.transactions);
             let state = self.state();
             if state.ledger.hot.pending_bytes() > pending_bytes {
-                shared.gather(&mut state.books.gathering, state.ledger.hot.syncs_every_batch());
+                shared.gather(state, transactions);
             }
             let congested = shared.background.review(self.state());
             if congested != shared.congested.load(Ordering::Relaxed) {

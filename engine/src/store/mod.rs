@@ -40,6 +40,7 @@ pub use value::Value;
 pub(crate) use value::{Held, Stored};
 
 use crate::checkpoint::Manifest;
+use crate::engine::Gathering;
 use crate::keyspace::Keyspace;
 use crate::log::{Ledger, Pin, Work};
 use crate::options::Options;
@@ -64,7 +65,7 @@ pub(crate) struct Books {
     pub pin: Pin,
     pub interests: interests::Interests,
     pub holds: Vec<Weak<Hold>>,
-    pub gathering: crate::engine::Gathering,
+    pub gathering: Gathering,
     pub meters: meters::Meters,
     pub random: fastrand::Rng,
     pub expired_keys: u64,
@@ -90,7 +91,7 @@ impl Books {
             pin: Pin::default(),
             interests: interests::Interests::default(),
             holds: Vec::new(),
-            gathering: Default::default(),
+            gathering: Gathering::default(),
             meters: meters::Meters::default(),
             random: fastrand::Rng::with_seed(seed),
             expired_keys: 0,

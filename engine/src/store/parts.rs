@@ -249,7 +249,8 @@ impl<'a> Txn<'a> {
             if is_due {
                 let widest = pager.reader.fetcher.cache.lock().window_bytes() as u64;
                 open.window_bytes = (2 * open.window_bytes).max(consumed).min(widest);
-                open.credit_bytes = open.window_bytes / 4;
+                // Small steps keep a burst of reads from holding up the journal's sync.
+                open.credit_bytes = open.window_bytes / 8;
             } else if !missed {
                 open.credit_bytes -= consumed;
             }

@@ -14,7 +14,7 @@ use crate::log::RecordId;
 /// What an entry costs beside its bytes.
 const ENTRY_BYTES: usize = 128;
 const WINDOW_BYTES_MIN: usize = 16 << 10;
-const WINDOW_BYTES_MAX: usize = 8 << 20;
+const WINDOW_BYTES_MAX: usize = 4 << 20;
 
 struct Cached {
     bytes: Bytes,
