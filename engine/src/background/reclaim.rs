@@ -5,8 +5,6 @@
 //! every older snapshot is gone.
 
 use std::collections::{BTreeSet, VecDeque};
-
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::{AT_ONCE, Job, TICK};
@@ -67,6 +65,8 @@ pub(super) struct Reclaimer {
     last_freed_ms: u64,
     /// When a compaction found no room, until it is time to try again.
     refused_ms: Option<u64>,
+    /// What writers had asked of the disk when the last segment was done.
+    demand_before: u64,
 }
 
 /// The limit that the disk is about to reach, if it is.
@@ -199,8 +199,7 @@ impl Reclaimer {
         else {
             return Ok(TICK);
         };
-        let (started, batches) =
-            (Instant::now(), shared.directory.counters.batches.load(Ordering::Relaxed));
+        let started = Instant::now();
         if let Err(error) = self.compact(shared, id) {
             // The original is untouched, so this is no reason to stop.
             if matches!(error, Error::DiskFull(_)) {
@@ -216,13 +215,28 @@ impl Reclaimer {
                 .map_or(Ok(()), |compaction| compaction.abandon(&shared.fetcher))?;
             return Ok(TICK);
         }
-        // While clients write, compaction takes a quarter of the time.
-        let in_use = shared.directory.counters.batches.load(Ordering::Relaxed) != batches;
-        Ok(if in_use && shared.threads && critical_limit(shared).is_none() {
-            (started.elapsed() * 3).min(TICK)
-        } else {
+        Ok(self.pause(shared, started.elapsed()))
+    }
+
+    /// How long to rest after a step. Without writers, or without room, there is no rest.
+    fn pause(&mut self, shared: &Shared, worked: Duration) -> Duration {
+        let (demand, segment_bytes) = {
+            let state = shared.state.lock();
+            (Room::demand(&state.ledger), state.ledger.hot.segment_bytes)
+        };
+        let written = demand - self.demand_before;
+        if self.compaction.is_none() {
+            self.demand_before = demand;
+        }
+        if written == 0 || !shared.threads || critical_limit(shared).is_some() {
             AT_ONCE
-        })
+        } else if self.compaction.is_none() && written < segment_bytes / 8 {
+            // Replacing a file holds up a sync or two, so that is kept rare while writers are
+            // too slow to get ahead.
+            TICK
+        } else {
+            (worked * 3).min(TICK)
+        }
     }
 
     fn compact(&mut self, shared: &Shared, id: SegmentId) -> Result<()> {

@@ -56,7 +56,8 @@ impl Memory {
 
     pub fn keyspace_share(&self) -> usize {
         let foreign = self.foreign_bytes.unwrap_or((self.budget / 4).min(8 << 20));
-        let others = foreign + self.cache_share() + self.unwritten_share();
+        // The last part is for what the allocator has freed but not yet returned.
+        let others = foreign + self.cache_share() + self.unwritten_share() + self.budget / 16;
         self.budget.saturating_sub(others).max(self.budget / 8)
     }
 
@@ -117,7 +118,7 @@ impl Txn<'_> {
 
         let memory = &mut self.books.memory;
         // A large cache turns over quickly, so the allocator needs slack beside it.
-        let unused = share.saturating_sub(resident + memory.budget / 12);
+        let unused = share.saturating_sub(resident + memory.budget / 32);
         let cache_limit = memory.cache_share() + unused;
         if cache_limit.abs_diff(memory.cache_limit) > step {
             memory.cache_limit = cache_limit;

@@ -11,10 +11,10 @@ use lru::LruCache;
 
 use crate::log::RecordId;
 
-/// What an entry costs beside its bytes.
-const ENTRY_BYTES: usize = 128;
+/// What an entry costs beside its bytes, with its part of a hash table that is being doubled.
+const ENTRY_BYTES: usize = 256;
 const WINDOW_BYTES_MIN: usize = 16 << 10;
-const WINDOW_BYTES_MAX: usize = 4 << 20;
+const WINDOW_BYTES_MAX: usize = 8 << 20;
 
 struct Cached {
     bytes: Bytes,

@@ -1,14 +1,9 @@
-//! Those who wait for a key, or watch it. None of this is stored.
+//! Blocked operations, which are served in the order of their arrival.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use parking_lot::Mutex;
-
-use super::Txn;
+use super::Interests;
 use crate::Ticket;
-use crate::keyspace::{Db, Kind, Space};
+use crate::keyspace::{Db, Kind};
+use crate::store::Txn;
 
 /// When a waiter is worth asking.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,75 +40,13 @@ pub trait Waiter: Send {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WaiterId(u64);
 
-type DbKey = (Db, Box<[u8]>);
-
-/// Notices whether any of some keys has changed or expired.
-#[derive(Debug, Default)]
-pub struct Watch {
-    changed: Arc<AtomicBool>,
-    keys: Mutex<Vec<DbKey>>,
-}
-
-struct Waiting {
+pub(super) struct Waiting {
     db: Db,
     keys: Vec<Box<[u8]>>,
     waiter: Box<dyn Waiter>,
 }
 
-#[derive(Default)]
-struct Interested {
-    waiters: BTreeMap<WaiterId, Interest>,
-    /// How many of them want to hear of removal too.
-    any_change: usize,
-    watches: Vec<Arc<AtomicBool>>,
-}
-
-#[derive(Default)]
-pub(crate) struct Interests {
-    keys: [HashMap<Box<[u8]>, Interested>; Db::COUNT],
-    waiting: BTreeMap<WaiterId, Waiting>,
-    /// The keys of interest that the transaction in progress has changed.
-    pub(super) changed: VecDeque<DbKey>,
-    /// When the waiters on a key are to be asked even if it has not changed.
-    alarms: BTreeMap<DbKey, u64>,
-    /// The keys whose alarms the transaction in progress has found due.
-    rung: Vec<DbKey>,
-}
-
 impl Interests {
-    pub fn waiting(&self) -> usize {
-        self.waiting.len()
-    }
-
-    #[inline]
-    pub(super) fn note_change(&mut self, space: Space, key: &[u8]) {
-        if let Some(db) = space.db().filter(|db| !self.keys[db.index()].is_empty())
-            && self.changed.back().is_none_or(|last| (last.0, &*last.1) != (db, key))
-            && self.keys[db.index()].contains_key(key)
-        {
-            self.changed.push_back((db, key.into()));
-        }
-    }
-
-    /// Notes a change to each key of interest that `is_changed` picks.
-    pub(super) fn note_changes(&mut self, space: Space, is_changed: impl Fn(&[u8]) -> bool) {
-        let Some(db) = space.db() else { return };
-        let mut keys: Vec<_> =
-            self.keys[db.index()].keys().filter(|key| is_changed(key)).cloned().collect();
-        keys.sort_unstable();
-        self.changed.extend(keys.into_iter().map(|key| (db, key)));
-    }
-
-    fn leave(&mut self, db: Db, key: &[u8], leave: impl FnOnce(&mut Interested)) {
-        let keys = &mut self.keys[db.index()];
-        if let Some(interested) = keys.get_mut(key) {
-            leave(interested);
-            if interested.waiters.is_empty() && interested.watches.is_empty() {
-                keys.remove(key);
-            }
-        }
-    }
-
     fn dismiss(&mut self, id: WaiterId, waiting: &Waiting) {
         for key in &waiting.keys {
             self.leave(waiting.db, key, |interested| {
@@ -201,71 +134,7 @@ impl Txn<'_> {
             .map_or(0, |interested| interested.waiters.len())
     }
 
-    /// Adds a key to a watch. Call [`Txn::unwatch`] before dropping the watch.
-    pub fn watch(&mut self, db: Db, key: &[u8], watch: &Watch) {
-        // A key that has expired already must not count as changed when it is removed.
-        let was_watched = self.books.interests.changed.len();
-        self.peek(db.into(), key);
-        self.tell_watches(was_watched);
-        self.books.interests.changed.truncate(was_watched);
-        let watches =
-            &mut self.books.interests.keys[db.index()].entry(key.into()).or_default().watches;
-        if !watches.iter().any(|other| Arc::ptr_eq(other, &watch.changed)) {
-            watches.push(watch.changed.clone());
-            watch.keys.lock().push((db, key.into()));
-        }
-    }
-
-    /// Empties a watch, after which it can be used again.
-    pub fn unwatch(&mut self, watch: &Watch) {
-        for (db, key) in std::mem::take(&mut *watch.keys.lock()) {
-            let leave = |interested: &mut Interested| {
-                interested.watches.retain(|other| !Arc::ptr_eq(other, &watch.changed))
-            };
-            self.books.interests.leave(db, &key, leave);
-        }
-        watch.changed.store(false, Ordering::Relaxed);
-    }
-
-    /// Whether no watched key has changed or expired since it was added.
-    pub fn is_intact(&mut self, watch: &Watch) -> bool {
-        let has_expired = |(db, key): &DbKey| {
-            let deadline =
-                self.keyspace.find((*db).into(), key).and_then(|handle| self.deadline_of(handle));
-            deadline.is_some_and(|deadline| deadline < self.now_ms)
-        };
-        !watch.changed.load(Ordering::Relaxed) && !watch.keys.lock().iter().any(has_expired)
-    }
-
-    fn tell_watches(&self, first_change: usize) {
-        let interests = &self.books.interests;
-        let changed = interests
-            .changed
-            .range(first_change..)
-            .filter_map(|(db, key)| interests.keys[db.index()].get(key));
-        changed
-            .flat_map(|interested| &interested.watches)
-            .for_each(|watch| watch.store(true, Ordering::Relaxed));
-    }
-
-    /// Tells the watches and waiters of the keys that the committed transaction changed.
-    #[inline]
-    pub(crate) fn notify(&mut self) {
-        while let Some((db, key)) = self.books.interests.rung.pop() {
-            self.never_retry();
-            self.serve_waiters(db, &key);
-        }
-        while !self.books.interests.changed.is_empty() {
-            self.never_retry();
-            self.lenient = false;
-            self.tell_watches(0);
-            for (db, key) in std::mem::take(&mut self.books.interests.changed) {
-                self.serve_waiters(db, &key);
-            }
-        }
-    }
-
-    fn serve_waiters(&mut self, db: Db, key: &[u8]) {
+    pub(super) fn serve_waiters(&mut self, db: Db, key: &[u8]) {
         let mut id = WaiterId(0);
         loop {
             let kind = self.keyspace.find(db.into(), key).map(|handle| self.kind_of(handle));

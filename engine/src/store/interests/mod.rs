@@ -1,0 +1,91 @@
+//! Those who wait for a key, or watch it. None of this is stored.
+
+mod waiters;
+mod watch;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use waiters::Waiting;
+pub use waiters::{Interest, Served, Waiter, WaiterId};
+pub use watch::Watch;
+
+use super::Txn;
+use crate::keyspace::{Db, Space};
+
+type DbKey = (Db, Box<[u8]>);
+
+#[derive(Default)]
+struct Interested {
+    waiters: BTreeMap<WaiterId, Interest>,
+    /// How many of them want to hear of removal too.
+    any_change: usize,
+    watches: Vec<Arc<AtomicBool>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Interests {
+    keys: [HashMap<Box<[u8]>, Interested>; Db::COUNT],
+    waiting: BTreeMap<WaiterId, Waiting>,
+    /// The keys of interest that the transaction in progress has changed.
+    pub(super) changed: VecDeque<DbKey>,
+    /// When the waiters on a key are to be asked even if it has not changed.
+    alarms: BTreeMap<DbKey, u64>,
+    /// The keys whose alarms the transaction in progress has found due.
+    rung: Vec<DbKey>,
+}
+
+impl Interests {
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    #[inline]
+    pub(super) fn note_change(&mut self, space: Space, key: &[u8]) {
+        if let Some(db) = space.db().filter(|db| !self.keys[db.index()].is_empty())
+            && self.changed.back().is_none_or(|last| (last.0, &*last.1) != (db, key))
+            && self.keys[db.index()].contains_key(key)
+        {
+            self.changed.push_back((db, key.into()));
+        }
+    }
+
+    /// Notes a change to each key of interest that `is_changed` picks.
+    pub(super) fn note_changes(&mut self, space: Space, is_changed: impl Fn(&[u8]) -> bool) {
+        let Some(db) = space.db() else { return };
+        let mut keys: Vec<_> =
+            self.keys[db.index()].keys().filter(|key| is_changed(key)).cloned().collect();
+        keys.sort_unstable();
+        self.changed.extend(keys.into_iter().map(|key| (db, key)));
+    }
+
+    fn leave(&mut self, db: Db, key: &[u8], leave: impl FnOnce(&mut Interested)) {
+        let keys = &mut self.keys[db.index()];
+        if let Some(interested) = keys.get_mut(key) {
+            leave(interested);
+            if interested.waiters.is_empty() && interested.watches.is_empty() {
+                keys.remove(key);
+            }
+        }
+    }
+}
+
+impl Txn<'_> {
+    /// Tells the watches and waiters of the keys that the committed transaction changed.
+    #[inline]
+    pub(crate) fn notify(&mut self) {
+        while let Some((db, key)) = self.books.interests.rung.pop() {
+            self.never_retry();
+            self.serve_waiters(db, &key);
+        }
+        while !self.books.interests.changed.is_empty() {
+            self.never_retry();
+            self.lenient = false;
+            self.tell_watches(0);
+            for (db, key) in std::mem::take(&mut self.books.interests.changed) {
+                self.serve_waiters(db, &key);
+            }
+        }
+    }
+}
