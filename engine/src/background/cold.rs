@@ -34,9 +34,16 @@ fn write_batch(shared: &Shared, limit: SegmentId) -> Result<bool> {
     shared.check()?;
     let (batch, level) = {
         let state = shared.state.lock();
-        // Compression must not be what holds writers up.
-        let behind =
-            state.ledger.cold.spilled_bytes as usize > state.books.memory.unwritten_share() * 3 / 4;
+        // Compression must not be what holds writers up. Under pressure a checkpoint's chunks count
+        // too, since evicting one frees nothing until it is written.
+        let memory = &state.books.memory;
+        let waiting_bytes =
+            if state.keyspace.heap_bytes() + memory.unwritten_share() > memory.keyspace_share() {
+                shared.fetcher.cache.lock().unwritten_bytes()
+            } else {
+                state.ledger.cold.spilled_bytes as usize
+            };
+        let behind = waiting_bytes > memory.unwritten_share() * 3 / 4;
         (
             state.ledger.cold.peek(limit),
             if behind && shared.threads { 0 } else { state.books.options.compression },
