@@ -85,15 +85,26 @@ impl Process {
         }
     }
 
-    /// The most memory that the process has had resident.
+    /// The most memory that the process has had resident. The code of a debug build is left out:
+    /// it is several times that of a release, and the kernel maps more or less of it by chance.
     pub fn peak_resident_bytes(&self) -> u64 {
+        self.memory_bytes("VmHWM:")
+    }
+
+    /// The memory that the process has resident now, counted like its peak.
+    pub fn resident_bytes(&self) -> u64 {
+        self.memory_bytes("VmRSS:")
+    }
+
+    fn memory_bytes(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()));
-        let kibibytes: Option<u64> = status
-            .expect("the process is running")
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))
-            .and_then(|number| number.trim().parse().ok());
-        kibibytes.expect("the kernel reports VmHWM") * 1024
+        let status = status.expect("the process is running");
+        let bytes = |field: &str| {
+            let number = status.lines().find_map(|line| line.strip_prefix(field));
+            let number = number.and_then(|number| number.strip_suffix("kB")?.trim().parse().ok());
+            number.map(|kibibytes: u64| kibibytes * 1024).expect("the kernel reports the field")
+        };
+        bytes(field).saturating_sub(if cfg!(debug_assertions) { bytes("RssFile:") } else { 0 })
     }
 }
 

@@ -5,13 +5,12 @@ use forebay_tests::{Reply, Server, wait_until};
 use crate::jobs::{drain, fill, job, number_of, push};
 
 const BUDGET: &str = "--maxmemory 32mb";
-/// Unoptimised code takes this much more memory than that of a release, before any data.
-const EXTRA_CODE_MIB: u64 = if cfg!(debug_assertions) { 6 } else { 0 };
-const RESIDENT_BYTES_MAX: u64 = (32 + 16 + EXTRA_CODE_MIB) << 20;
+const RESIDENT_BYTES_MAX: u64 = (32 + 16) << 20;
 const BACKLOG_BYTES: u64 = 4 * (32 << 20);
 
+/// For a server with 32mb.
 #[track_caller]
-fn assert_within_budget(server: &mut Server) {
+pub fn assert_within_budget(server: &mut Server) {
     let peak = server.process().peak_resident_bytes();
     assert!(peak <= RESIDENT_BYTES_MAX, "{} MiB", peak >> 20);
 }
@@ -105,13 +104,11 @@ fn key_names_that_fill_the_budget_refuse_new_keys_but_not_draining() {
 
 #[test]
 fn lowering_the_budget_of_a_running_server_moves_data_to_disk() {
-    let server = Server::with_flags("--maxmemory 256mb");
+    let mut server = Server::with_flags("--maxmemory 256mb");
     let mut client = server.client();
     fill(&mut client, "q", 0..300_000, 200);
     assert!(client.info_number("used_memory") > 50 << 20);
     client.check("CONFIG SET maxmemory 32mb", "OK");
-    wait_until("memory to be freed", || {
-        client.info_number("used_memory_rss") <= RESIDENT_BYTES_MAX
-    });
+    wait_until("memory to be freed", || server.process().resident_bytes() <= RESIDENT_BYTES_MAX);
     drain(&mut client, "q", 0..300_000, 200);
 }

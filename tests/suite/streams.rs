@@ -5,6 +5,7 @@ use std::ops::Range;
 use forebay_tests::{Client, Reply, Server, TINY, same_as_redis, wait_until, words};
 
 use crate::jobs::{job, number_of};
+use crate::memory::assert_within_budget;
 
 #[test]
 fn a_delivery_to_a_blocked_reader_survives_a_crash() {
@@ -231,11 +232,6 @@ fn an_approximate_trim_removes_whole_blocks_within_its_limit() {
 fn groups_read_at_different_places_of_a_stream_that_is_several_times_the_budget() {
     const ENTRIES: u64 = 32_000;
     const BATCH: u64 = 500;
-    const RESIDENT_BYTES_MAX: u64 = (32 + 16) << 20;
-    let assert_within_budget = |server: &mut Server| {
-        let peak = server.process().peak_resident_bytes();
-        assert!(peak <= RESIDENT_BYTES_MAX, "{} MiB", peak >> 20);
-    };
     let mut server = Server::with_flags("--maxmemory 32mb");
     add(&mut server.client(), 1..ENTRIES + 1, |number| [900, 7000][number as usize % 2]);
     assert_within_budget(&mut server);
