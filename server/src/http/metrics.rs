@@ -1,43 +1,32 @@
-//! Metrics in Prometheus's text format.
+//! The metrics page, and its part about the process, the store and the commands.
 
-use std::fmt::{Display, Write};
+use std::time::{Duration, Instant};
 
-use forebay_engine::{Error, GroupInfo, QueueInfo, Stats};
+use forebay_engine::{Error, Stats};
+use tokio::sync::Mutex;
 
-use super::queues::{self, Survey};
-use super::streams::{self, Stream};
+use super::backlog;
+use super::census::Census;
+use super::page::{Page, label};
 use crate::command::table;
 use crate::memory;
 use crate::state::{LATENCY_BOUNDS_MICROS, Server};
 
-/// The text so far.
-#[derive(Default)]
-struct Page(String);
+/// How long one scrape may walk the keys.
+const CENSUS_TIME: Duration = Duration::from_secs(1);
 
-impl Page {
-    fn describe(&mut self, name: &str, kind: &str, help: &str) {
-        _ = writeln!(self.0, "# HELP forebay_{name} {help}\n# TYPE forebay_{name} {kind}");
-    }
-
-    fn sample(&mut self, name: &str, labels: impl Display, value: impl Display) {
-        _ = writeln!(self.0, "forebay_{name}{labels} {value}");
-    }
-
-    /// A metric without labels. Its name says whether it is a counter.
-    fn single(&mut self, name: &str, help: &str, value: impl Display) {
-        self.describe(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
-        self.sample(name, "", value);
-    }
-}
-
-pub(super) async fn render(server: &Server) -> Result<String, Error> {
+pub(super) async fn render(server: &Server, census: &Mutex<Census>) -> Result<String, Error> {
     let mut page = Page::default();
     let stats = server.with_txn(|txn| Ok(txn.stats())).await?;
     process(&mut page, server, &stats);
     storage(&mut page, &stats);
     commands(&mut page, server);
-    queues(&mut page, &queues::survey(server).await?);
-    streams(&mut page, &streams::survey(server).await?);
+    // Scrapes that come together take turns, and the wait counts against their time.
+    let asked = Instant::now();
+    let mut census = census.lock().await;
+    let tally = census.take(server, CENSUS_TIME.saturating_sub(asked.elapsed())).await?;
+    drop(census);
+    backlog::render(&mut page, server, tally).await;
     Ok(page.0)
 }
 
@@ -50,11 +39,8 @@ fn process(page: &mut Page, server: &Server, engine: &Stats) {
     page.single("connected_clients", "Open connections.", server.clients.count());
     page.single("blocked_clients", "Connections that wait for a key.", engine.blocked);
     page.single("connections_total", "Connections accepted.", stats.connections.get());
-    page.single(
-        "rejected_connections_total",
-        "Connections refused.",
-        stats.rejected_connections.get(),
-    );
+    let rejected = stats.rejected_connections.get();
+    page.single("rejected_connections_total", "Connections refused.", rejected);
     let shed = stats.input_disconnections.get() + stats.output_disconnections.get();
     page.single("shed_connections_total", "Connections closed for holding too much.", shed);
     page.single("net_input_bytes_total", "Bytes read from clients.", stats.input_bytes.get());
@@ -62,117 +48,37 @@ fn process(page: &mut Page, server: &Server, engine: &Stats) {
     page.single("expired_keys_total", "Keys removed at their deadline.", engine.expired_keys);
     page.describe("keys", "gauge", "Keys in each database that has any.");
     for (db, (keys, _)) in engine.keyspace.iter().enumerate().filter(|(_, (keys, _))| *keys > 0) {
-        page.sample("keys", format_args!("{{db=\"{db}\"}}"), keys);
+        page.sample("keys", &format!("db=\"{db}\""), keys);
     }
     page.describe("errors_total", "counter", "Error replies by code.");
     for (code, count) in stats.errors() {
-        page.sample("errors_total", format_args!("{{code=\"{code}\"}}"), count);
+        page.sample("errors_total", &label("code", code.as_bytes()), count);
     }
 }
 
 fn storage(page: &mut Page, stats: &Stats) {
     for (field, value) in &stats.figures {
-        page.single(
-            &format!("storage_{field}"),
-            &format!("The field {field} of INFO storage."),
-            value,
-        );
+        let help = format!("The field {field} of INFO storage.");
+        page.single(&format!("storage_{field}"), &help, value);
     }
 }
 
 fn commands(page: &mut Page, server: &Server) {
-    page.describe(
-        "command_seconds",
-        "histogram",
-        "Time that commands ran, without their wait for the disk.",
-    );
+    let help = "Time that commands ran, without their wait for the disk.";
+    page.describe("command_seconds", "histogram", help);
+    let seconds = LATENCY_BOUNDS_MICROS.iter().map(|&micros| (micros as f64 / 1e6).to_string());
+    let bounds: Vec<_> = seconds.chain(["+Inf".into()]).collect();
     for entry in table::rows() {
         let stats = &server.stats.commands[entry.index];
         if stats.calls() == 0 {
             continue;
         }
-        let bounds = LATENCY_BOUNDS_MICROS
-            .iter()
-            .map(|&micros| (micros as f64 / 1e6).to_string())
-            .chain(["+Inf".into()]);
         let (command, mut calls) = (format!("command=\"{}\"", entry.name), 0);
-        for (bound, bucket) in bounds.zip(&stats.buckets) {
+        for (bound, bucket) in bounds.iter().zip(&stats.buckets) {
             calls += bucket.get();
-            page.sample(
-                "command_seconds_bucket",
-                format_args!("{{{command},le=\"{bound}\"}}"),
-                calls,
-            );
+            page.sample("command_seconds_bucket", &format!("{command},le=\"{bound}\""), calls);
         }
-        page.sample(
-            "command_seconds_sum",
-            format_args!("{{{command}}}"),
-            stats.nanos.get() as f64 / 1e9,
-        );
-        page.sample("command_seconds_count", format_args!("{{{command}}}"), calls);
+        page.sample("command_seconds_sum", &command, stats.nanos.get() as f64 / 1e9);
+        page.sample("command_seconds_count", &command, calls);
     }
-}
-
-fn queues(page: &mut Page, survey: &Survey) {
-    type Gauge = (&'static str, &'static str, fn(&QueueInfo) -> f64);
-    #[rustfmt::skip]
-    const GAUGES: [Gauge; 6] = [
-        ("queue_length", "Ready jobs.", |info| info.ready as f64),
-        ("queue_bytes", "Their total length.", |info| info.bytes as f64),
-        ("queue_oldest_seconds", "The age of the oldest.", |info| info.oldest_age_ms as f64 / 1e3),
-        ("queue_leased", "Jobs that workers have claimed.", |info| info.leased as f64),
-        ("queue_delayed", "Jobs whose time has not come.", |info| info.delayed as f64),
-        ("queue_parked", "Jobs that wait for a key that can take them.", |info| info.parked as f64),
-    ];
-    page.single("queues", "All lists.", survey.lists);
-    page.single("queued_jobs", "Elements in all lists.", survey.jobs);
-    for (name, help, value) in GAUGES {
-        page.describe(name, "gauge", help);
-        for queue in &survey.largest {
-            page.sample(
-                name,
-                format_args!("{{db=\"{}\",queue=\"{}\"}}", queue.db.index(), label(&queue.key)),
-                value(&queue.info),
-            );
-        }
-    }
-}
-
-fn streams(page: &mut Page, streams: &[Stream]) {
-    type Gauge = (&'static str, &'static str, fn(&GroupInfo) -> Option<i64>);
-    #[rustfmt::skip]
-    const GAUGES: [Gauge; 2] = [
-        ("group_lag", "Entries that a group has yet to deliver.", |info| info.lag),
-        ("group_pending", "Entries not yet acknowledged.", |info| info.pending.try_into().ok()),
-    ];
-    let labels =
-        |stream: &Stream| format!("db=\"{}\",stream=\"{}\"", stream.db.index(), label(&stream.key));
-    page.describe("stream_length", "gauge", "Entries in a stream.");
-    for stream in streams {
-        page.sample("stream_length", format!("{{{}}}", labels(stream)), stream.len);
-    }
-    for (name, help, value) in GAUGES {
-        page.describe(name, "gauge", help);
-        for stream in streams {
-            for (group, info) in &stream.groups {
-                if let Some(value) = value(info) {
-                    let labels = format!("{{{},group=\"{}\"}}", labels(stream), label(group));
-                    page.sample(name, labels, value);
-                }
-            }
-        }
-    }
-}
-
-/// A key as a label's value. Different keys get different labels, of bounded length.
-fn label(key: &[u8]) -> String {
-    const KEY_BYTES_MAX: usize = 200;
-    let mut name = String::new();
-    for chunk in key[..key.len().min(KEY_BYTES_MAX)].utf8_chunks() {
-        _ = write!(name, "{}{}", chunk.valid().escape_debug(), chunk.invalid().escape_ascii());
-    }
-    if key.len() > KEY_BYTES_MAX {
-        _ = write!(name, "...{:016x}", xxhash_rust::xxh3::xxh3_64(key));
-    }
-    name.replace('\\', "\\\\").replace('"', "\\\"")
 }

@@ -1,19 +1,21 @@
 //! The HTTP port: `/metrics`, `/healthz` and `/readyz`. It answers one GET per connection.
 
+mod backlog;
+mod census;
 mod metrics;
-mod queues;
-mod streams;
+mod page;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
 use crate::net::{Listener, Socket, accept_forever};
 use crate::state::Server;
+use census::Census;
 
 const CONNECTIONS_MAX: usize = 32;
 const REQUEST_BYTES_MAX: usize = 16 * 1024;
@@ -24,20 +26,21 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Serves a listening socket until the future is dropped.
 pub async fn serve(listener: Listener, server: Arc<Server>) {
     let slots = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let census = Arc::new(Mutex::default());
     accept_forever(&listener, |socket, _| {
         let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else {
             return;
         };
-        let server = Arc::clone(&server);
+        let (server, census) = (Arc::clone(&server), Arc::clone(&census));
         tokio::spawn(async move {
-            _ = timeout(REQUEST_TIMEOUT, exchange(socket, &server)).await;
+            _ = timeout(REQUEST_TIMEOUT, exchange(socket, &server, &census)).await;
             drop(slot);
         });
     })
     .await;
 }
 
-async fn exchange(mut socket: Socket, server: &Server) -> io::Result<()> {
+async fn exchange(mut socket: Socket, server: &Server, census: &Mutex<Census>) -> io::Result<()> {
     let mut received = Vec::with_capacity(REQUEST_BYTES_MAX);
     let request = loop {
         let has_more =
@@ -52,7 +55,7 @@ async fn exchange(mut socket: Socket, server: &Server) -> io::Result<()> {
     };
     let (status, body) = match request {
         Some(("GET" | "HEAD", target)) => {
-            respond(target.split('?').next().unwrap_or(target), server).await
+            respond(target.split('?').next().unwrap_or(target), server, census).await
         }
         Some(_) => ("405 Method Not Allowed", "only GET and HEAD are served\n".into()),
         None => ("400 Bad Request", "this is not an HTTP request\n".into()),
@@ -67,14 +70,12 @@ async fn exchange(mut socket: Socket, server: &Server) -> io::Result<()> {
     socket.shutdown().await
 }
 
-async fn respond(path: &str, server: &Server) -> (&'static str, String) {
+async fn respond(path: &str, server: &Server, census: &Mutex<Census>) -> (&'static str, String) {
     let body = match path {
         "/healthz" => Ok(Ok("ok\n".into())),
         "/readyz" => timeout(STORE_TIMEOUT, server.with_txn(|_| Ok("ready\n".into()))).await,
-        "/metrics" => timeout(STORE_TIMEOUT, metrics::render(server)).await,
-        _ => {
-            return ("404 Not Found", "try /metrics, /healthz or /readyz\n".into());
-        }
+        "/metrics" => timeout(STORE_TIMEOUT, metrics::render(server, census)).await,
+        _ => return ("404 Not Found", "try /metrics, /healthz or /readyz\n".into()),
     };
     match body {
         Ok(Ok(body)) => ("200 OK", body),

@@ -1,0 +1,87 @@
+//! The metrics of queues and streams.
+
+use forebay_engine::{Db, Error, GroupInfo, QueueInfo, Txn};
+
+use super::census::{Ranking, Tally};
+use super::page::{Page, label};
+use crate::state::Server;
+
+/// Bounds the series of a stream that has a group for each client.
+const GROUPS_MAX: usize = 20;
+
+/// A name, its help, and how to read its value.
+type Gauge<T, V> = (&'static str, &'static str, fn(&T) -> V);
+
+#[rustfmt::skip]
+const QUEUE_GAUGES: [Gauge<QueueInfo, f64>; 6] = [
+    ("queue_length", "Ready jobs.", |info| info.ready as f64),
+    ("queue_bytes", "Their total length.", |info| info.bytes as f64),
+    ("queue_oldest_seconds", "The age of the oldest.", |info| info.oldest_age_ms as f64 / 1e3),
+    ("queue_leased", "Jobs that workers have claimed.", |info| info.leased as f64),
+    ("queue_delayed", "Jobs whose time has not come.", |info| info.delayed as f64),
+    ("queue_parked", "Jobs that wait for a key that can take them.", |info| info.parked as f64),
+];
+
+const GROUP_GAUGES: [Gauge<GroupInfo, Option<i64>>; 2] = [
+    ("group_lag", "Entries that a group has yet to deliver.", |info| info.lag),
+    ("group_pending", "Entries not yet acknowledged.", |info| info.pending.try_into().ok()),
+];
+
+struct StreamInfo {
+    len: u64,
+    /// The groups that are furthest behind, by name.
+    groups: Vec<(Vec<u8>, GroupInfo)>,
+}
+
+pub(super) async fn render(page: &mut Page, server: &Server, tally: Tally) {
+    page.single("queues", "All lists.", tally.lists);
+    page.single("queued_jobs", "Elements in all lists.", tally.jobs);
+    let queues = read(server, "queue", tally.queues, |txn, db, key| txn.queue_info(db, key)).await;
+    for (name, help, value) in QUEUE_GAUGES {
+        page.describe(name, "gauge", help);
+        queues.iter().for_each(|(labels, info)| page.sample(name, labels, value(info)));
+    }
+
+    let streams = read(server, "stream", tally.streams, stream_info).await;
+    page.describe("stream_length", "gauge", "Entries in a stream.");
+    streams.iter().for_each(|(labels, stream)| page.sample("stream_length", labels, stream.len));
+    for (name, help, value) in GROUP_GAUGES {
+        page.describe(name, "gauge", help);
+        for (labels, stream) in &streams {
+            for (group, info) in &stream.groups {
+                if let Some(value) = value(info) {
+                    page.sample(name, &format!("{labels},{}", label("group", group)), value);
+                }
+            }
+        }
+    }
+}
+
+/// The labels and the present state of each ranked key.
+async fn read<T>(
+    server: &Server,
+    noun: &str,
+    ranking: Ranking,
+    info: fn(&mut Txn, Db, &[u8]) -> Result<T, Error>,
+) -> Vec<(String, T)> {
+    let mut found = Vec::new();
+    for (db, key) in ranking.keys() {
+        // One that has changed type since, or cannot be read, must not cost the whole page.
+        if let Ok(info) = server.with_txn(|txn| info(txn, db, &key)).await {
+            found.push((format!("db=\"{}\",{}", db.index(), label(noun, &key)), info));
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+    found
+}
+
+fn stream_info(txn: &mut Txn, db: Db, key: &[u8]) -> Result<StreamInfo, Error> {
+    let (mut stream, mut groups) = (txn.stream(db, key)?.ok_or(Error::NoSuchKey)?, Vec::new());
+    stream.each_group(|group| {
+        let name = group.name().to_vec();
+        group.info().map(|info| groups.push((name, info)))
+    })?;
+    groups.sort_by_key(|(_, info)| info.last_id);
+    groups.truncate(GROUPS_MAX);
+    Ok(StreamInfo { len: stream.len(), groups })
+}

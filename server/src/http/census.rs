@@ -1,0 +1,187 @@
+//! Finds the largest queues and streams by walking all keys, a few per hold of the engine's lock.
+//!
+//! One scrape walks for a limited time, and the next goes on from there. So a scrape stays quick
+//! however many keys there are, and only the choice of queues and the totals can be out of date.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use forebay_engine::{Db, Error, Kind, Txn};
+use tokio::task::yield_now;
+
+use crate::state::Server;
+
+const KEYS_PER_STEP: usize = 500;
+
+/// The keys with the highest counts.
+#[derive(Clone, Default)]
+pub(super) struct Ranking(BTreeSet<(Reverse<u64>, Db, Vec<u8>)>);
+
+impl Ranking {
+    fn enter(&mut self, count: u64, db: Db, key: Vec<u8>, places: usize) {
+        let entry = (Reverse(count), db, key);
+        if self.0.len() < places || self.0.last().is_some_and(|last| entry < *last) {
+            self.0.insert(entry);
+        }
+        while self.0.len() > places {
+            self.0.pop_last();
+        }
+    }
+
+    /// Each key once, although a walk may have met it twice with different counts.
+    pub(super) fn keys(self) -> BTreeSet<(Db, Vec<u8>)> {
+        self.0.into_iter().map(|(_, db, key)| (db, key)).collect()
+    }
+}
+
+/// What a walk has found.
+#[derive(Clone, Default)]
+pub(super) struct Tally {
+    /// All lists.
+    pub lists: u64,
+    /// Their elements.
+    pub jobs: u64,
+    /// By their jobs in any state.
+    pub queues: Ranking,
+    /// By their entries.
+    pub streams: Ranking,
+}
+
+/// A key that a step has met, and its counts.
+enum Found {
+    List(u64),
+    Stream(u64),
+    /// A queue with a policy or held jobs, whether or not its list exists.
+    Keeper {
+        ready: u64,
+        held: u64,
+    },
+}
+
+/// Some keys from a cursor on, and the next cursor.
+type Step = Result<(Vec<(Vec<u8>, Found)>, u64), Error>;
+
+/// The walk that is under way. It visits each database's keys, and then its keepers.
+#[derive(Default)]
+pub(super) struct Census {
+    db: Db,
+    is_among_keepers: bool,
+    cursor: u64,
+    partial: Tally,
+    complete: Option<Tally>,
+}
+
+impl Census {
+    /// Walks until the last key or for about `time`. Gives the last complete walk's tally, or
+    /// what there is of the first.
+    pub(super) async fn take(&mut self, server: &Server, time: Duration) -> Result<Tally, Error> {
+        let (start, places) = (Instant::now(), server.config().metrics_queues);
+        loop {
+            let visit = if self.is_among_keepers { keepers } else { lists_and_streams };
+            let (found, cursor) = server.with_txn(|txn| visit(txn, self.db, self.cursor)).await?;
+            found.into_iter().for_each(|(key, found)| self.count(key, found, places));
+            if !self.move_to(cursor) || start.elapsed() >= time {
+                return Ok(self.complete.as_ref().unwrap_or(&self.partial).clone());
+            }
+            yield_now().await;
+        }
+    }
+
+    fn count(&mut self, key: Vec<u8>, found: Found, places: usize) {
+        let (db, tally) = (self.db, &mut self.partial);
+        match found {
+            Found::List(len) => {
+                tally.lists += 1;
+                tally.jobs += len;
+                tally.queues.enter(len, db, key, places);
+            }
+            Found::Stream(len) => tally.streams.enter(len, db, key, places),
+            Found::Keeper { ready, held } => {
+                tally.queues.0.remove(&(Reverse(ready), db, key.clone()));
+                tally.queues.enter(ready + held, db, key, places);
+            }
+        }
+    }
+
+    /// Returns `false` if that ended the walk.
+    fn move_to(&mut self, cursor: u64) -> bool {
+        self.cursor = cursor;
+        if cursor != 0 {
+            return true;
+        }
+        self.is_among_keepers = !self.is_among_keepers;
+        if self.is_among_keepers {
+            return true;
+        }
+        let next = Db::all().find(|db| *db > self.db);
+        self.db = next.unwrap_or_default();
+        if next.is_none() {
+            self.complete = Some(std::mem::take(&mut self.partial));
+        }
+        next.is_some()
+    }
+}
+
+fn lists_and_streams(txn: &mut Txn, db: Db, cursor: u64) -> Step {
+    let (mut keys, mut found) = (Vec::new(), Vec::new());
+    let next = txn.scan(db, cursor, KEYS_PER_STEP, |key, kind| {
+        if matches!(kind, Kind::List | Kind::Stream) {
+            keys.push((key.to_vec(), kind));
+        }
+    })?;
+    for (key, kind) in keys {
+        let counts = match kind {
+            Kind::List => Found::List(txn.list_len(db, &key)?),
+            _ => Found::Stream(txn.stream(db, &key)?.map_or(0, |stream| stream.len())),
+        };
+        found.push((key, counts));
+    }
+    Ok((found, next))
+}
+
+fn keepers(txn: &mut Txn, db: Db, cursor: u64) -> Step {
+    let (mut keys, mut found) = (Vec::new(), Vec::new());
+    let next = txn.queue_scan(db, cursor, KEYS_PER_STEP, |key| keys.push(key.to_vec()))?;
+    let mut is_cold = false;
+    for key in keys {
+        match txn.queue_info(db, &key) {
+            Ok(info) => {
+                let held = info.leased + info.delayed + info.parked;
+                found.push((key, Found::Keeper { ready: info.ready, held }));
+            }
+            // Going on lets one fetch bring in all that this step lacks.
+            Err(error) => is_cold |= matches!(error, Error::Retry),
+        }
+    }
+    if is_cold { Err(Error::Retry) } else { Ok((found, next)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use forebay_engine::{End, Engine, Options};
+
+    use super::*;
+    use crate::config::Config;
+
+    #[tokio::test]
+    async fn scrapes_that_run_out_of_time_share_a_walk() {
+        const LISTS: u64 = 2 * KEYS_PER_STEP as u64 + 1;
+        let (folder, db) = (tempfile::tempdir().unwrap(), Db::default());
+        let engine = Engine::open(&folder, Options::default()).unwrap();
+        let push = |txn: &mut Txn, n: u64| txn.list_push(db, &n.to_be_bytes(), End::Right, [b"x"]);
+        let keys = || (0..LISTS).chain([LISTS - 1]);
+        engine.transact(|txn| keys().try_for_each(|n| push(txn, n).map(drop))).unwrap();
+        let server =
+            Server::new(engine, Config { metrics_queues: 1, ..Config::default() }, None, 0);
+
+        let mut census = Census::default();
+        let first = census.take(&server, Duration::ZERO).await.unwrap();
+        assert_eq!(first.lists, KEYS_PER_STEP as u64);
+        census.take(&server, Duration::MAX).await.unwrap();
+        // The second walk has only begun, so the first one answers.
+        let tally = census.take(&server, Duration::ZERO).await.unwrap();
+        assert_eq!((tally.lists, tally.jobs), (LISTS, LISTS + 1));
+        assert_eq!(tally.queues.keys(), [(db, (LISTS - 1).to_be_bytes().to_vec())].into());
+    }
+}
