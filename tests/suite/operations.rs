@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
-use forebay_tests::{Port, Server, repository, same_as_redis};
+use forebay_tests::{Port, Reply, Server, repository, same_as_redis};
 
 /// A stopped server whose configuration file has this text.
 fn with_file(text: &str, flags: &str) -> Server {
@@ -48,6 +48,20 @@ fn a_directive_whose_loss_would_weaken_security_stops_the_start() {
     let log = server.refusal();
     assert!(log.contains("forebay.conf line 2: user is not supported"), "{log}");
     assert!(!log.contains("hunter2") && !server.dir.exists());
+}
+
+#[test]
+fn every_directive_of_every_redis_release_is_known() {
+    for name in ["redis-6.2", "redis-7.2", "redis-7.4", "redis", "valkey"] {
+        let mut peer = Server::stopped_peer(name, "--appendfsync everysec");
+        peer.launch();
+        let settings = peer.client().run("CONFIG GET *");
+        // Valkey's log formats are others than ours.
+        let is_given = |pair: &&[Reply]| pair[1] != Reply::Nil && pair[0].text() != "log-format";
+        let given = settings.items().chunks(2).filter(is_given);
+        let text: String = given.map(|pair| format!("{} {}\n", pair[0].text(), pair[1])).collect();
+        with_file(&text, "").launch();
+    }
 }
 
 #[test]

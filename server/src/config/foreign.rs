@@ -1,5 +1,7 @@
 //! Redis's directives that are not settings here.
 
+use forebay_engine::glob;
+
 /// Settings that clients and tools ask for, with the only value that each can have.
 pub const FIXED: &[(&str, &str)] = &[
     ("appendonly", "yes"),
@@ -31,75 +33,26 @@ const PROTECTIVE: &[(&[&str], &str, &str)] = &[
     (&["tls-auth-clients-user"], "off", "there are no ACLs; use requirepass"),
 ];
 
-/// Redis's other directives, none of which makes data or access safer here by being followed.
+/// The other directives of Redis and Valkey. Following them would make nothing safer here.
+#[rustfmt::skip]
 const INERT: &[&str] = &[
-    "acl*",
-    "active*",
-    "always-show-logo",
-    "aof-*",
-    "append*name",
-    "appendonly",
-    "auto-aof-*",
-    "*-cpulist",
-    "*_cpulist",
-    "bind-source-addr",
-    "client-output-buffer-limit",
-    "cluster-*",
-    "crash-*",
-    "daemonize",
-    "databases",
-    "dbfilename",
-    "disable-thp",
-    "dynamic-hz",
-    "enable-*",
-    "*-max-listpack-*",
-    "*-max-ziplist-*",
-    "hide-user-data-from-log",
-    "hll-*",
-    "hz",
-    "ignore-warnings",
-    "io-threads-do-reads",
-    "jemalloc-bg-thread",
-    "key-memory-histograms",
-    "latency-*",
-    "lazyfree-*",
-    "lfu-*",
-    "list-compress-depth",
-    "loadmodule",
-    "locale-collate",
-    "lookahead",
-    "master*",
-    "max-new-*",
-    "maxmemory-*",
-    "min-replicas-*",
-    "min-slaves-*",
-    "no-appendfsync-on-rewrite",
-    "notify-keyspace-events",
-    "oom-score-*",
-    "pidfile",
-    "proc-title-template",
-    "propagation-error-behavior",
-    "rdb*",
-    "repl*",
-    "sanitize-dump-payload",
-    "save",
-    "set-max-*",
-    "set-proc-title",
-    "shutdown-*",
-    "slave*",
-    "slowlog-entry-*",
-    "socket-mark-id",
-    "stop-writes-on-bgsave-error",
-    "stream-*",
-    "supervised",
-    "syslog-*",
-    "tls-client-*",
-    "tls-cluster",
-    "tls-dh-params-file",
-    "tls-prefer-server-ciphers",
-    "tls-replication",
-    "tls-session-*",
-    "tracking-table-max-keys",
+    "*-cpulist", "*-max-listpack-*", "*-max-ziplist-*", "*_cpulist", "acl*", "active*",
+    "always-show-logo", "aof-*", "append*name", "appendonly", "array-*", "auto-aof-*",
+    "availability-zone", "bind-source-addr", "client-output-buffer-limit", "cluster-*",
+    "commandlog-*", "crash-*", "daemonize", "databases", "dbfilename", "disable-thp",
+    "dual-channel-*", "dynamic-hz", "enable-*", "extended-redis-compatibility", "gopher-enabled",
+    "hash-seed", "hide-user-data-from-log", "hll-*", "hz", "ignore-warnings", "import-mode",
+    "io-threads-do-reads", "jemalloc-bg-thread", "key-load-delay", "key-memory-histograms",
+    "latency-*", "lazyfree-*", "lfu-*", "list-compress-depth", "loadmodule", "locale-collate",
+    "log-timestamp-format", "lookahead", "lua-replicate-commands", "master*", "max-new-*",
+    "maxmemory-*", "min-replicas-*", "min-slaves-*", "mptcp", "no-appendfsync-on-rewrite",
+    "notify-keyspace-events", "oom-score-*", "pidfile", "prefetch-*", "primary*",
+    "proc-title-template", "propagation-error-behavior", "rdb*", "rdma-*", "repl*",
+    "sanitize-dump-payload", "save", "set-max-*", "set-proc-title", "shutdown-*", "slave*",
+    "slot-migration-*", "slowlog-entry-*", "socket-mark-id", "stop-writes-on-bgsave-error",
+    "stream-*", "supervised", "syslog-*", "tls-auto-reload-interval", "tls-client-*", "tls-cluster",
+    "tls-dh-params-file", "tls-prefer-server-ciphers", "tls-replication", "tls-session-*",
+    "tracking-table-max-keys", "unixsocketgroup", "use-exit-on-panic", "vset-*", "watchdog-period",
 ];
 
 /// What becomes of a directive that is not a setting.
@@ -119,15 +72,11 @@ pub(super) fn judge(name: &str, value: &str) -> Verdict {
     if FIXED.iter().any(|(fixed, only)| *fixed == name && only.eq_ignore_ascii_case(value)) {
         return Verdict::Satisfied;
     }
+    let is_named = |pattern: &&str| glob::matches(pattern.as_bytes(), name.as_bytes());
     match PROTECTIVE.iter().find(|(names, ..)| names.contains(&name)) {
         Some((_, harmless, _)) if harmless.eq_ignore_ascii_case(value) => Verdict::Satisfied,
         Some((.., reason)) => Verdict::Refused(reason),
-        None if INERT
-            .iter()
-            .any(|pattern| forebay_engine::glob::matches(pattern.as_bytes(), name.as_bytes())) =>
-        {
-            Verdict::Ignored
-        }
+        None if INERT.iter().any(is_named) => Verdict::Ignored,
         None => Verdict::Unknown,
     }
 }
