@@ -3,6 +3,8 @@
 use std::io::{self, BufReader, ErrorKind, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use crate::{PATIENCE, Reply, wait_until};
 
 /// Splits a command line at spaces. Double quotes group, and inside them `\xHH`, `\r`, `\n`, `\"`
@@ -51,6 +53,16 @@ pub fn encode(args: &[impl AsRef<[u8]>]) -> Vec<u8> {
     frame
 }
 
+/// Tests that run side by side hold more sockets than the usual soft limit of 1024 allows.
+fn allow_many_sockets() {
+    const FILES: u64 = 8192;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < FILES) {
+        let current = Some(maximum.map_or(FILES, |maximum| maximum.min(FILES)));
+        setrlimit(Resource::Nofile, Rlimit { current, maximum }).expect("within the hard limit");
+    }
+}
+
 /// A connection to a server. Commands are given as a line (see [`words`]) or as arguments.
 pub struct Client {
     stream: BufReader<TcpStream>,
@@ -59,6 +71,7 @@ pub struct Client {
 impl Client {
     /// Connects to a loopback port.
     pub fn connect(port: u16) -> io::Result<Self> {
+        allow_many_sockets();
         let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;

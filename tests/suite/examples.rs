@@ -120,7 +120,8 @@ fn a_leased_queue_holds_its_producer_back_and_outlives_a_crash() {
     server.crash_and_restart();
     assert_eq!(producer.wait().code(), Some(0));
     let mut client = server.client();
-    client.check("RPUSH jobs poison", "..");
+    // The queue may still be full.
+    client.check("QPUSH jobs RIGHT BLOCK 0 ELEMENTS poison", "1");
     let drained = r#"["ready", 0, "leased", 0, "delayed", 0, "parked", 0, ..]"#;
     wait_for_reply(&mut client, "QINFO jobs", drained);
     stop(&mut worker);
@@ -134,10 +135,10 @@ fn a_leased_queue_holds_its_producer_back_and_outlives_a_crash() {
 fn a_stopped_worker_finishes_its_jobs_under_heartbeats_and_takes_no_more() {
     let server = Server::start();
     let mut client = server.client();
-    // Each takes longer than a lease lasts.
-    let jobs = ["a", "b", "c"].map(|name| job(name, 4.0));
+    // Each takes longer than a lease lasts, and a heartbeat may be six seconds late.
+    let jobs = ["a", "b", "c"].map(|name| job(name, 10.0));
     client.call(&["RPUSH", "jobs", &jobs[0], &jobs[1], &jobs[2]]);
-    let mut worker = start(&server, "leased_worker.py --threads 2 --lease-ms 3000");
+    let mut worker = start(&server, "leased_worker.py --threads 2 --lease-ms 9000");
     wait_for_line(&mut worker, "started 'b'");
     stop(&mut worker);
     assert_eq!(worker.log().matches("finished").count(), 2);

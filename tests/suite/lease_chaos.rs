@@ -8,12 +8,12 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{env, io, thread};
+use std::{io, thread};
 
 use fastrand::Rng;
-use forebay_tests::{Client, Reply, Server, TINY, wait_for, wait_until, words};
+use forebay_tests::{Client, Reply, Server, TINY, test_seed, wait_for, wait_until, words};
 
-use crate::jobs::{job, number_of};
+use crate::jobs::{job, number_of, numbers_in};
 
 const JOBS: u64 = 600;
 const WORKERS: u64 = 6;
@@ -141,8 +141,7 @@ impl Drop for Finish<'_> {
 }
 
 fn kill_at_random(flags: &str) {
-    let seed = env::var("FOREBAY_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    let (mut rng, mut server) = (Rng::with_seed(seed), Server::with_flags(flags));
+    let (mut rng, mut server) = (Rng::with_seed(test_seed()), Server::with_flags(flags));
     let policy = format!("QCONFIG q MAXLEN 40 ATTEMPTS {ATTEMPTS} BACKOFF 10 DEADLETTER dead");
     server.client().check(&policy, "OK");
     let (port, finished) = (server.port(), &AtomicBool::new(false));
@@ -167,10 +166,7 @@ fn kill_at_random(flags: &str) {
     let mut client = server.client();
     let drained = r#"["ready", 0, "leased", 0, "delayed", 0, "parked", 0, ..]"#;
     client.check("QINFO q", drained);
-    let [done, dead]: [Vec<u64>; 2] = ["done", "dead"].map(|key| {
-        let jobs = client.call(&["LRANGE", key, "0", "-1"]);
-        jobs.items().iter().map(number_of).collect()
-    });
+    let [done, dead] = ["done", "dead"].map(|key| numbers_in(&mut client, key));
     let mut settled = [&done[..], &dead].concat();
     settled.sort_unstable();
     assert_eq!(settled, (0..JOBS).collect::<Vec<_>>());

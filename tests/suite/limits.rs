@@ -3,10 +3,13 @@
 use std::io::Write;
 use std::process::Command;
 use std::thread;
+use std::time::{Duration, Instant};
 
-use forebay_tests::{Client, Reply, Server, same_as_redis, wait_until};
+use forebay_tests::{Client, Reply, Server, encode, same_as_redis, wait_until};
 
 const MB: usize = 1 << 20;
+/// How long the daemon goes on reading a request that it has refused.
+const LINGER: Duration = Duration::from_secs(2);
 
 fn assert_resident_below_twice_the_budget(server: &mut Server) {
     let peak = server.process().peak_resident_bytes();
@@ -22,7 +25,10 @@ fn a_request_past_a_limit_is_refused_with_the_setting_to_raise() {
     ] {
         let server = Server::with_flags(flags);
         let mut client = server.client();
-        let reply = client.call(&["RPUSH", "q", &"x".repeat(len)]);
+        let start = Instant::now();
+        let sent = client.socket().write_all(&encode(&["RPUSH", "q", &"x".repeat(len)]));
+        assert!(sent.is_ok() || start.elapsed() >= LINGER, "the sender was cut off at once");
+        let reply = client.read();
         assert!(reply.matches(&format!("-ERR Protocol error: ..{error}")), "{reply}");
         client.expect_closed();
         assert_eq!(server.client().call(&["RPUSH", "q", &"x".repeat(len / 3)]), Reply::Integer(1));
@@ -179,9 +185,11 @@ fn the_idle_timeout_spares_waiters_and_subscribers() {
     same_as_redis(
         r#"
         worker: BLPOP q 0 => blocks
-        listener: SUBSCRIBE a => [..]
+        listener: HELLO 3 => {..}
+        listener: SUBSCRIBE a => push[..]
         idle: CONFIG SET timeout 1 => OK
         idle: => closed
+        listener: CONFIG SET timeout 0 => OK
         late: PUBLISH a x => 1
         late: RPUSH q job => 1
         worker: => ["q", "job"]

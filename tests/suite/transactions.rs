@@ -1,6 +1,9 @@
 //! MULTI, EXEC and WATCH.
 
-use forebay_tests::same_as_redis;
+use std::thread;
+use std::time::Duration;
+
+use forebay_tests::{Server, same_as_redis};
 
 #[test]
 fn nothing_happens_before_exec() {
@@ -162,16 +165,19 @@ fn a_watched_key_that_came_and_went_aborts_the_transaction() {
 
 #[test]
 fn a_watched_key_that_expires_untouched_aborts_the_transaction() {
-    same_as_redis(
-        "
-        RPUSH q a => 1
-        PEXPIRE q 1500 => 1
-        WATCH q => OK
-        MULTI => OK
-        RPUSH q b => QUEUED
-        ! sleep 1502
-        EXEC => nil-array
-        EXISTS q => 0
-        ",
-    );
+    for server in [Server::redis(), Server::start()] {
+        let mut client = server.client();
+        // The watch must begin while the key lives, however slow the machine is.
+        let ttl_ms = (4..16).map(|power| 1 << power).find(|ttl_ms| {
+            client.check("UNWATCH", "OK");
+            client.check(&format!("SET k v PX {ttl_ms}"), "OK");
+            client.check("WATCH k", "OK");
+            client.run("EXISTS k").integer() == 1
+        });
+        client.check("MULTI", "OK");
+        client.check("SET k again", "QUEUED");
+        thread::sleep(Duration::from_millis(ttl_ms.unwrap() + 2));
+        client.check("EXEC", "nil-array");
+        client.check("EXISTS k", "0");
+    }
 }

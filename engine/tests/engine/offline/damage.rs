@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use forebay_engine::offline::{Effect, LOST_AND_FOUND, RepairOptions};
 
 use super::*;
+use crate::simulation::scale;
 
 const OPTIONS: RepairOptions = RepairOptions { keeps_originals: true, corrects: true };
 const BLOCK: usize = 4096;
@@ -56,12 +57,15 @@ fn damage(files: &mut BTreeMap<String, Vec<u8>>, random: &mut fastrand::Rng) -> 
 }
 
 #[test]
+fn the_store_that_is_damaged_is_the_same_in_every_run() {
+    assert!(files(stopped_store().path()) == files(stopped_store().path()));
+}
+
+#[test]
 fn random_damage_costs_only_what_is_reported() {
     let store = stopped_store();
     let (whole, original) = (files(store.path()), lists(store.path()));
-    let rounds =
-        std::env::var("FOREBAY_DAMAGE_ROUNDS").map_or(24, |rounds| rounds.parse().unwrap());
-    for seed in 0..rounds {
+    for seed in 0..24 * scale() {
         let mut files = whole.clone();
         let (what, is_one_byte) = damage(&mut files, &mut fastrand::Rng::with_seed(seed));
         let folder = copy_of(&files);
@@ -97,7 +101,7 @@ fn random_damage_to_a_killed_store_is_repaired() {
     let (store, engine) = running_store();
     drop(engine);
     let whole = files(store.path());
-    for seed in 0..10 {
+    for seed in 0..10 * scale() {
         let mut files = whole.clone();
         let (what, _) = damage(&mut files, &mut fastrand::Rng::with_seed(seed));
         let folder = copy_of(&files);
@@ -125,11 +129,12 @@ fn a_damaged_value_is_named_in_every_key_that_shares_it() {
     assert_sound(store.path(), &expected);
 }
 
-/// Few enough commands that no checkpoint is taken.
+/// No background work runs, so no checkpoint is taken.
 fn journal_only(commands: impl FnOnce(&Engine)) -> TempDir {
     let folder = TempDir::new().unwrap();
-    commands(&Engine::open(&folder, Options::default()).unwrap());
-    fs::remove_file(folder.path().join("reserve")).unwrap();
+    commands(&open_repeatably(&folder, Options::default()));
+    // It holds nothing, and searching it would take long.
+    _ = fs::remove_file(folder.path().join("reserve"));
     folder
 }
 
@@ -156,7 +161,7 @@ fn pushes_after_a_hole_in_the_journal_are_kept() {
 #[test]
 fn the_values_of_a_lost_key_go_to_lost_and_found() {
     let folder = TempDir::new().unwrap();
-    let engine = Engine::open(&folder, Options::default()).unwrap();
+    let engine = open_repeatably(&folder, Options::default());
     let large: Vec<_> = (0..3).map(|n| vec![n; 2000]).collect();
     let [before, after] = ["before", "after"].map(|key| elements(key, 20, 1));
     push(&engine, "before", &before);

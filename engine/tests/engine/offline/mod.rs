@@ -7,9 +7,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use forebay_engine::io::{self, Access};
 use forebay_engine::offline::{self, Finding};
-use forebay_engine::{Db, End, Engine, Options};
+use forebay_engine::{Backend, Db, End, Engine, Job, Options};
 use tempfile::TempDir;
+
+use crate::simulation::Time;
 
 type Lists = BTreeMap<Vec<u8>, Vec<Vec<u8>>>;
 
@@ -37,12 +40,24 @@ fn push(engine: &Engine, key: &str, elements: &[Vec<u8>]) {
     }
 }
 
+fn finish_background_work(engine: &Engine) {
+    while Job::ALL.into_iter().any(|job| engine.step(job).unwrap()) {}
+}
+
+/// An engine with no threads, a fixed seed and a clock that stands still. Its files come out the
+/// same in every run, and so seeded damage hits the same bytes.
+fn open_repeatably(folder: &TempDir, options: Options) -> Engine {
+    let disk = io::open(folder.path(), Backend::Auto, Access::ReadWrite).unwrap();
+    Engine::open_on(Time::default().environment(disk, 1), options).unwrap()
+}
+
 /// Lists with deep trees, values, shared chunks and dead records. The engine is left running.
 fn running_store() -> (TempDir, Engine) {
     let (folder, db) = (TempDir::new().unwrap(), Db::default());
-    let engine = Engine::open(&folder, tiny()).unwrap();
+    let engine = open_repeatably(&folder, tiny());
     for (key, count, large_every) in [("small", 1500, 1), ("mixed", 600, 3), ("gone", 300, 2)] {
         push(&engine, key, &elements(key, count, large_every));
+        finish_background_work(&engine);
     }
     for n in 0..20 {
         push(&engine, &format!("short{n}"), &elements(&format!("s{n}"), 4, 4));
