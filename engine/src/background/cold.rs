@@ -20,11 +20,7 @@ pub(super) fn finish_before(shared: &Shared, limit: SegmentId) -> Result<()> {
     while write_batch(shared, limit)? {}
     let mut writer = shared.background.cold.lock();
     writer.finish_before(limit)?;
-    let mut state = shared.state.lock();
-    writer
-        .finished
-        .drain(..)
-        .for_each(|(id, bytes)| state.ledger.liveness.set_file_bytes(id, bytes));
+    writer.account_finished(&mut shared.state.lock().ledger.liveness);
     Ok(())
 }
 
@@ -60,7 +56,7 @@ fn write_batch(shared: &Shared, limit: SegmentId) -> Result<bool> {
     shared.lock().between(&mut Default::default(), |txn| {
         let ledger = &mut *txn.pager.ledger;
         ledger.cold.mark_written(if written.is_ok() { batch.len() } else { 0 });
-        writer.finished.drain(..).for_each(|(id, bytes)| ledger.liveness.set_file_bytes(id, bytes));
+        writer.account_finished(&mut ledger.liveness);
     });
     written.map(|()| !batch.is_empty())
 }

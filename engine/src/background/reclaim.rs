@@ -4,7 +4,7 @@
 //! compacted only once it is durable, so that recovery cannot need what was dropped, and once
 //! every older snapshot is gone.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::{AT_ONCE, Job, TICK};
@@ -24,6 +24,8 @@ const RECYCLED_MS: u64 = 2000;
 
 /// Compaction rests this long after it found no room.
 const REFUSED_MS: u64 = 1000;
+/// A read error may pass, so a segment is tried again after this long.
+const UNREADABLE_MS: u64 = 600_000;
 /// With room for fewer segments than this, the disk is tight.
 const TIGHT_SEGMENTS: u64 = 4;
 
@@ -60,8 +62,8 @@ pub(super) struct Reclaimer {
     pinned: VecDeque<Garbage>,
     sparse: VecDeque<(SegmentId, Account)>,
     compaction: Option<Compaction>,
-    /// Segments that could not be read through, and so stay as they are.
-    unreadable: BTreeSet<SegmentId>,
+    /// Segments that could not be read through, and when. They stay as they are for a while.
+    unreadable: BTreeMap<SegmentId, u64>,
     last_freed_ms: u64,
     /// When a compaction found no room, until it is time to try again.
     refused_ms: Option<u64>,
@@ -104,7 +106,7 @@ impl Reclaimer {
             || self.pinned.iter().any(|garbage| !garbage.sparse.is_empty());
         let in_use = || {
             sealed(ledger)
-                .filter(|(id, account)| account.live_slots > 0 && !self.unreadable.contains(id))
+                .filter(|(id, account)| account.live_slots > 0 && !self.unreadable.contains_key(id))
         };
         let (file_bytes, mut waste) = in_use().fold((0, 0), |(all, waste), (_, account)| {
             (all + account.file_bytes, waste + account.wasted_bytes())
@@ -187,8 +189,10 @@ impl Reclaimer {
 
     pub fn step(&mut self, shared: &Shared) -> Result<Duration> {
         self.free(shared)?;
-        self.refused_ms.take_if(|refused_ms| (shared.clock)().abs_diff(*refused_ms) >= REFUSED_MS);
-        if (shared.clock)().abs_diff(self.last_freed_ms) >= RECYCLED_MS {
+        let now_ms = (shared.clock)();
+        self.refused_ms.take_if(|refused_ms| now_ms.abs_diff(*refused_ms) >= REFUSED_MS);
+        self.unreadable.retain(|_, failed_ms| now_ms.abs_diff(*failed_ms) < UNREADABLE_MS);
+        if now_ms.abs_diff(self.last_freed_ms) >= RECYCLED_MS {
             shared.journal.spares.shed(0)?;
         }
         let Some(id) = self
@@ -208,7 +212,7 @@ impl Reclaimer {
                 self.refused_ms = Some((shared.clock)());
             } else {
                 tracing::warn!("cannot compact a segment: {error}");
-                self.unreadable.insert(id);
+                self.unreadable.insert(id, (shared.clock)());
             }
             self.compaction
                 .take()

@@ -234,8 +234,8 @@ impl Engine {
     }
 
     /// Waits until what was done before `ticket` is as durable as [`Options::fsync`] asks, and
-    /// while writers are ahead of spilling or checkpoints. One write serves all who wait. A lone
-    /// caller on a fast disk makes that write itself, since waking a thread would take longer.
+    /// while writers are ahead of spilling or checkpoints. One write serves all who wait. If it
+    /// is small and the disk is fast, a caller makes it itself: waking a thread would take longer.
     pub async fn durable(&self, ticket: Ticket) -> Result<()> {
         self.shared.durable(ticket, false).await
     }

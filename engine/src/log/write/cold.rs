@@ -12,6 +12,7 @@ use super::Ballast;
 use crate::courtesy::make_way;
 use crate::error::Result;
 use crate::log::format::{Compressor, PackedWriter, RecordHeader, span};
+use crate::log::liveness::Liveness;
 use crate::log::{Address, Fetcher, FileName, SegmentId};
 
 /// Keeps a segment's index small when its chunks are tiny.
@@ -153,6 +154,11 @@ impl ColdWriter {
         writer.flush()?;
         self.fetcher.cache.lock().mark_written(last.id());
         Ok(())
+    }
+
+    /// Enters the lengths of the files that were finished since the last call.
+    pub fn account_finished(&mut self, liveness: &mut Liveness) {
+        self.finished.drain(..).for_each(|(id, bytes)| liveness.set_file_bytes(id, bytes));
     }
 
     /// Finishes and syncs the current segment if it is older than `limit`.
