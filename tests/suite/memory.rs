@@ -1,6 +1,6 @@
 //! `--maxmemory` is a budget for the process, not a limit on the backlog.
 
-use forebay_tests::{Reply, Server, wait_until};
+use forebay_tests::{Reply, Server, wait_until, words};
 
 use crate::jobs::{drain, fill, job, number_of, push};
 
@@ -56,6 +56,26 @@ fn many_short_lists_may_be_several_times_the_budget() {
         drain(&mut client, &format!("q{list}"), numbers(list), 200);
     }
     assert_within_budget(&mut server);
+}
+
+#[test]
+fn requests_that_wait_behind_a_read_from_disk_run_once_and_in_order() {
+    const LISTS: u64 = 50;
+    const LEN: u64 = 20;
+    let mut server = Server::with_flags(BUDGET);
+    for list in 0..LISTS {
+        fill(&mut server.client(), &format!("q{list}"), list * LEN..(list + 1) * LEN, 3000);
+    }
+    server.client().check("SAVE", "OK");
+    server.crash_and_restart();
+
+    let mut client = server.client();
+    for popped in 0..LEN - 2 {
+        let requests = |list| [format!("LPOP q{list}"), format!("LINDEX q{list} 1")];
+        let replies = client.pipeline((0..LISTS).flat_map(requests).map(|line| words(&line)));
+        let expected = (0..LISTS).flat_map(|list| [0, 2].map(|ahead| list * LEN + popped + ahead));
+        assert!(replies.iter().map(number_of).eq(expected));
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::{Shared, Ticket};
 use crate::background::Job;
 use crate::error::{Error, Result};
 use crate::io::Access;
+use crate::keyspace::Db;
 use crate::log::Address;
 use crate::store::{Attempt, State, Txn};
 
@@ -69,6 +70,28 @@ impl<'a> Session<'a> {
             self.hints.append(&mut attempt.reads.hints);
         }
         outcome
+    }
+
+    /// Says which keys the next transactions will name, which makes finding them quicker. A dozen
+    /// or so at a time is best.
+    pub fn expect_keys<'k>(&mut self, db: Db, keys: impl Iterator<Item = &'k [u8]>) {
+        self.state().keyspace.table_of(db.into()).warm(keys);
+    }
+
+    /// Runs an operation that is to follow the one which `waiting` waits for, and undoes it. What
+    /// it lacks is then fetched in the same wait. False once enough has been asked for.
+    pub fn rehearse(&mut self, waiting: &mut Attempt, operation: impl FnOnce(&mut Txn)) -> bool {
+        let mut rehearsal = Attempt::default();
+        // As in a retry, nothing is consumed, so no read-ahead widens.
+        rehearsal.detour.tries = 1;
+        _ = self.between(&mut rehearsal, |txn| {
+            txn.nested(|txn| {
+                operation(txn);
+                Err::<(), ()>(())
+            })
+        });
+        waiting.reads.hint_at(rehearsal.reads)
+            < self.shared.fetcher.cache.lock().window_bytes() / 16
     }
 
     /// Gives access to the state for work that is not a transaction.

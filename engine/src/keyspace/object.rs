@@ -151,6 +151,15 @@ impl Slot {
         }
     }
 
+    /// The memory that a search for this key reads next.
+    #[inline]
+    pub fn first_bytes(&self) -> &[u8] {
+        match self {
+            Self::Closed(encoding) => encoding,
+            Self::Open(open) => &open.key,
+        }
+    }
+
     /// The open form of a key that has been opened.
     #[inline]
     pub fn as_open(&self) -> &Open {

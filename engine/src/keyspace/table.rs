@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashTable;
 use siphasher::sip::SipHasher13;
+use smallvec::SmallVec;
 
 use super::{Open, Slot};
 
@@ -17,6 +18,10 @@ const SHARDS: usize = 256;
 const INDEX_ENTRY_BYTES: usize = 8;
 const DEADLINE_BYTES: usize = 28;
 
+/// A smaller table stays in the processor's cache by itself.
+const WARMED_LEN_MIN: usize = 4096;
+
+type Warmed<T> = SmallVec<[T; 16]>;
 type Page = [Slot; PAGE_SLOTS as usize];
 
 /// A bit of each kind for every slot of a page.
@@ -92,6 +97,20 @@ impl Table {
         }
         let hash = self.hasher.hash(key);
         self.index[shard_of(hash)].find(hash, |&slot| self.slot(slot).key() == key).copied()
+    }
+
+    /// Brings what finding `keys` will touch into the processor's cache. A search is a chain of
+    /// misses; taken a link at a time for all keys, they overlap.
+    pub fn warm<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
+        if self.len < WARMED_LEN_MIN {
+            return;
+        }
+        let hashes: Warmed<_> = keys.map(|key| self.hasher.hash(key)).collect();
+        let candidate = |&hash| self.index[shard_of(hash)].iter_hash(hash).next().copied();
+        let slots: Warmed<_> = hashes.iter().filter_map(candidate).collect();
+        let slots: Warmed<_> = slots.iter().map(|&slot| self.slot(slot).first_bytes()).collect();
+        let lines = slots.iter().flat_map(|bytes| bytes.iter().step_by(64).take(4));
+        std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
     }
 
     #[inline]

@@ -8,6 +8,9 @@ use super::{End, Sequence, Shape, Summary};
 use crate::error::Result;
 use crate::log::Pager;
 
+/// Fewer entries than this are quicker removed one by one.
+const DETACHED_COUNT_MIN: u64 = 4;
+
 impl Sequence {
     /// Adds an encoded entry, whose totals are `summary`, so that it is at `position`.
     #[inline]
@@ -103,11 +106,13 @@ impl Sequence {
         }
     }
 
-    /// Takes a whole subtree of at most `count_max` entries from an end without reading its
-    /// leaves. `None` means that the outermost entry must be removed by itself.
+    /// Takes at most `count_max` entries from an end: part of a pack, or a whole subtree without
+    /// reading its leaves. `None` means that the outermost entry must be removed by itself.
     pub fn detach(&mut self, end: End, count_max: u64, pager: &mut Pager) -> Result<Option<Node>> {
-        if !self.pack_mut(end).is_empty() {
-            return Ok(None);
+        let pack = self.pack_mut(end);
+        if !pack.is_empty() {
+            let count = count_max.min(pack.len());
+            return Ok((count >= DETACHED_COUNT_MIN).then(|| pack.split_off(end, count)));
         }
         let too_long = |node: &Node| node.summary.count > count_max;
         let thaw_if_kept = |node: &mut Node, pager: &mut Pager| match too_long(node) {
@@ -117,7 +122,7 @@ impl Sequence {
         match self.middle.detach(end, count_max, pager, thaw_if_kept)? {
             Some(leaf) if too_long(&leaf) => {
                 self.unpack(end, &leaf);
-                Ok(None)
+                self.detach(end, count_max, pager)
             }
             detached => Ok(detached),
         }

@@ -75,7 +75,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The entry at the start of `bytes`, and its encoded length.
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: &'a [u8]) -> Option<(Self, usize)> {
         let mut input = Decoder(bytes);
         let lead: usize = input.number()?;
@@ -108,7 +108,7 @@ fn decode_blob(body: &[u8]) -> Option<Blob> {
 }
 
 /// The tag of the entry at the start of `bytes`, and the entry's encoded length.
-#[inline]
+#[inline(always)]
 fn first_tag(bytes: &[u8]) -> Option<(&[u8], usize)> {
     let mut input = Decoder(bytes);
     let (lead, tag) = (input.varint()? as usize, input.counted()?);

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::entry::compare;
 use super::node::{Body, FIRST_TAG_BYTES, Node, first_word};
 use super::tree::holder;
-use super::{End, Entry, Packed, Sequence, Summary};
+use super::{End, Entry, Pack, Packed, Sequence, Summary};
 use crate::error::Result;
 use crate::log::{Address, Reader};
 
@@ -18,20 +18,28 @@ pub(crate) struct Run<'a> {
     leaf: Option<Cow<'a, Bytes>>,
     /// The positions of its entries.
     pub positions: Range<u64>,
+    /// Whether any of their values is in the value log.
+    pub has_references: bool,
 }
 
 impl<'a> Run<'a> {
-    fn new(packed: &'a [u8], positions: Range<u64>) -> Self {
-        Self { packed, leaf: None, positions }
+    fn of_pack(pack: &'a Pack, start: u64) -> Self {
+        Self::new(pack.bytes(), None, pack.summary, start)
     }
 
-    fn of_leaf(leaf: Cow<'a, Bytes>, positions: Range<u64>) -> Self {
-        Self { packed: &[], leaf: Some(leaf), positions }
+    fn of_leaf(leaf: Cow<'a, Bytes>, node: &Node, start: u64) -> Self {
+        Self::new(&[], Some(leaf), node.summary, start)
+    }
+
+    fn new(packed: &'a [u8], leaf: Option<Cow<'a, Bytes>>, total: Summary, start: u64) -> Self {
+        let positions = start..start + total.count;
+        Self { packed, leaf, positions, has_references: total.offloaded_bytes > 0 }
     }
 
     /// For a leaf that was reached through nodes which are not kept.
     fn detached(self) -> Run<'static> {
-        Run::of_leaf(Cow::Owned(self.keep(self.bytes())), self.positions)
+        let leaf = Some(Cow::Owned(self.keep(self.bytes())));
+        Run { packed: &[], leaf, positions: self.positions, has_references: self.has_references }
     }
 
     fn bytes(&self) -> &[u8] {
@@ -78,10 +86,10 @@ impl Sequence {
     pub fn run_at(&self, position: u64, reader: &mut Reader) -> Result<Run<'_>> {
         let (front_end, back_start) = (self.front.len(), self.len() - self.back.len());
         if position < front_end {
-            return Ok(Run::new(self.front.bytes(), 0..front_end));
+            return Ok(Run::of_pack(&self.front, 0));
         }
         if position >= back_start {
-            return Ok(Run::new(self.back.bytes(), back_start..self.len()));
+            return Ok(Run::of_pack(&self.back, back_start));
         }
         leaf_at(&self.middle.roots, position - front_end, position, reader)
     }
@@ -141,7 +149,7 @@ impl Sequence {
             return self.run_at(self.len() - 1, reader);
         }
         let leaf = leaf_for(&self.middle.roots, tag, self.front.len(), reader)?;
-        Ok(leaf.unwrap_or_else(|| Run::new(self.front.bytes(), 0..self.front.len())))
+        Ok(leaf.unwrap_or_else(|| Run::of_pack(&self.front, 0)))
     }
 
     /// Asks for the records that a walk will need, as far as they can be known without waiting.
@@ -169,14 +177,14 @@ fn leaf_at<'a>(
     reader: &mut Reader,
 ) -> Result<Run<'a>> {
     let (index, within) = holder(nodes, within);
-    let positions = position - within..position - within + nodes[index].summary.count;
-    Ok(match nodes[index].view(reader)? {
+    let (node, start) = (&nodes[index], position - within);
+    Ok(match node.view(reader)? {
         Cow::Borrowed(Body::Inner(children)) => leaf_at(children, within, position, reader)?,
         Cow::Owned(Body::Inner(children)) => {
             leaf_at(&children, within, position, reader)?.detached()
         }
-        Cow::Borrowed(Body::Leaf(entries)) => Run::of_leaf(Cow::Borrowed(entries), positions),
-        Cow::Owned(Body::Leaf(entries)) => Run::of_leaf(Cow::Owned(entries), positions),
+        Cow::Borrowed(Body::Leaf(entries)) => Run::of_leaf(Cow::Borrowed(entries), node, start),
+        Cow::Owned(Body::Leaf(entries)) => Run::of_leaf(Cow::Owned(entries), node, start),
     })
 }
 
@@ -201,14 +209,16 @@ fn leaf_for<'a>(
         return Ok(None);
     };
     let start = start + before.iter().map(|node| node.summary.count).sum::<u64>();
-    let positions = start..start + node.summary.count;
+
     Ok(match node.view(reader)? {
         Cow::Borrowed(Body::Inner(children)) => leaf_for(children, tag, start, reader)?,
         Cow::Owned(Body::Inner(children)) => {
             leaf_for(&children, tag, start, reader)?.map(Run::detached)
         }
-        Cow::Borrowed(Body::Leaf(entries)) => Some(Run::of_leaf(Cow::Borrowed(entries), positions)),
-        Cow::Owned(Body::Leaf(entries)) => Some(Run::of_leaf(Cow::Owned(entries), positions)),
+        Cow::Borrowed(Body::Leaf(entries)) => {
+            Some(Run::of_leaf(Cow::Borrowed(entries), node, start))
+        }
+        Cow::Owned(Body::Leaf(entries)) => Some(Run::of_leaf(Cow::Owned(entries), node, start)),
     })
 }
 

@@ -12,6 +12,7 @@
 mod edit;
 mod encoding;
 mod entry;
+mod fold;
 mod lookup;
 mod node;
 mod pack;
@@ -55,20 +56,28 @@ impl End {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Shape {
     leaf_bytes: usize,
+    /// Bounds the scan within a leaf.
+    leaf_entries: u64,
     fanout: usize,
 }
 
 impl Shape {
-    /// Bounds the scan within a leaf.
-    const LEAF_ENTRIES: u64 = 128;
-
     pub fn new(chunk_bytes: usize) -> Self {
-        Self { leaf_bytes: chunk_bytes, fanout: (chunk_bytes / 256).clamp(3, 32) }
+        Self {
+            leaf_bytes: chunk_bytes,
+            leaf_entries: 128,
+            fanout: (chunk_bytes / 256).clamp(3, 32),
+        }
+    }
+
+    /// For leaves that are edited. Each edit searches and copies one, so they are kept smaller.
+    fn for_edits(self) -> Self {
+        Self { leaf_bytes: self.leaf_bytes / 2, leaf_entries: self.leaf_entries / 4, ..self }
     }
 
     /// A single entry always fits.
     fn fits(self, entries: u64, bytes: usize) -> bool {
-        entries <= 1 || entries <= Self::LEAF_ENTRIES && bytes <= self.leaf_bytes
+        entries <= 1 || entries <= self.leaf_entries && bytes <= self.leaf_bytes
     }
 }
 

@@ -193,6 +193,16 @@ impl Node {
         (self.body, self.heap_bytes) = (None, 0);
     }
 
+    /// Gives up the records of a leaf, if that needs no read. Says whether it did.
+    pub fn release_at_once(&self, pager: &mut Pager) -> bool {
+        let is_quick =
+            self.height == 0 && (self.home.is_none() || self.summary.offloaded_bytes == 0);
+        if is_quick {
+            self.each_owned(&mut |address| _ = pager.release(address));
+        }
+        is_quick
+    }
+
     /// Visits the records that this node owns directly.
     pub(super) fn each_owned(&self, visit: &mut impl FnMut(Address)) {
         match (self.home, &self.body) {

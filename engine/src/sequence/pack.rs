@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::{End, Entry, Packed, Summary};
+use bytes::Bytes;
+
+use super::{End, Entry, Node, Packed, Summary};
 
 #[derive(Clone, Default)]
 pub(super) struct Pack {
@@ -93,6 +95,20 @@ impl Pack {
         } else {
             self.buffer.drain(self.start + range.start..self.start + range.end);
         }
+    }
+
+    /// Removes `count` entries from an end, as a leaf.
+    pub fn split_off(&mut self, end: End, count: u64) -> Node {
+        let index = if end == End::Left { count } else { self.len() - count };
+        let (left, right) = self.bytes().split_at(Packed(self.bytes()).offset(index, self.len()));
+        let entries = Bytes::copy_from_slice(if end == End::Left { left } else { right });
+        let summary = if count == self.len() { self.summary } else { Packed(&entries).summary() };
+        match end {
+            End::Left => self.start += entries.len(),
+            End::Right => self.buffer.truncate(self.buffer.len() - entries.len()),
+        }
+        self.summary = self.summary - summary;
+        Node::leaf(entries, summary)
     }
 
     /// The index at which an entry becomes the outermost at `end`.

@@ -59,7 +59,7 @@ impl Sequence {
             self.freeze(End::Left, shape);
             self.freeze(End::Right, shape);
         }
-        self.middle.fold(2, shape, |height| 2 + height);
+        self.middle.fold_idle();
         self.middle.roots.iter_mut().for_each(|root| root.evict(pager));
         self.middle.roots.shrink_to_fit();
         self.middle.refresh();

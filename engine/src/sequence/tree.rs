@@ -1,6 +1,5 @@
 //! The counted tree between a sequence's two packs.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -105,51 +104,18 @@ impl Tree {
     ) -> Result<()> {
         self.edits = self.edits.wrapping_add(1);
         let mut all = (self.summary, self.resident_bytes);
-        let edited =
-            edit_among(&mut self.roots, &mut all, position, edit, self.edits, shape, pager);
+        let edited = edit_among(
+            &mut self.roots,
+            &mut all,
+            position,
+            edit,
+            self.edits,
+            shape.for_edits(),
+            pager,
+        );
         (self.summary, self.resident_bytes) = all;
         self.fold_when_wide(shape);
         edited
-    }
-
-    fn fold_when_wide(&mut self, shape: Shape) {
-        if self.roots.len() > 2 * shape.fanout {
-            self.fold(shape.fanout, shape, |height| (2 + height) * shape.fanout);
-        }
-    }
-
-    /// Groups the lowest runs of at least `run_min` roots under new inner nodes, until there are
-    /// no more roots than `width` allows for the tree's height.
-    pub fn fold(&mut self, run_min: usize, shape: Shape, width: impl Fn(usize) -> usize) {
-        loop {
-            let top = self.roots.iter().map(|node| node.height).max().unwrap_or(0);
-            if self.roots.len() <= width(top.into()) {
-                return;
-            }
-            let run =
-                (0..top).map(|height| self.longest_run(height)).find(|run| run.len() >= run_min);
-            let run = run.unwrap_or(0..self.roots.len());
-            // The group is taken on the side away from the nearer end, which will be popped first.
-            let len = run.len().min(shape.fanout);
-            let rises = self.roots[run.start].height < self.roots[run.end - 1].height;
-            let from_right = run.start == 0 && (run.end < self.roots.len() || rises);
-            let start = if from_right { run.end - len } else { run.start };
-            let group = Node::inner(self.roots.drain(start..start + len).collect());
-            self.roots.insert(start, group);
-            self.refresh();
-        }
-    }
-
-    fn longest_run(&self, height_max: u8) -> Range<usize> {
-        let (mut longest, mut start) = (0..0, 0);
-        for (index, node) in self.roots.iter().enumerate() {
-            if node.height > height_max {
-                start = index + 1;
-            } else if index + 1 - start > longest.len() {
-                longest = start..index + 1;
-            }
-        }
-        longest
     }
 }
 

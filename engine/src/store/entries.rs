@@ -78,6 +78,15 @@ impl std::fmt::Debug for Entries {
 }
 
 impl Entries {
+    /// All of some packed entries, unless a value would have to be read.
+    pub(crate) fn of_packed(entries: Packed) -> Option<Self> {
+        let total = entries.summary();
+        (total.offloaded_bytes == 0).then(|| {
+            let ready = [Piece::Inline(Bytes::copy_from_slice(entries.0))].into();
+            Self { len: total.count, ready, ..Self::default() }
+        })
+    }
+
     /// How many elements the whole range has.
     pub fn len(&self) -> u64 {
         self.len
@@ -106,6 +115,14 @@ impl Entries {
             bytes::Buf::advance(&mut item.tag, self.hidden_bytes);
         }
         next
+    }
+
+    /// About how many bytes [`Entries::visit_packed`] will show next.
+    pub fn packed_bytes(&self) -> usize {
+        match self.ready.front() {
+            Some(Piece::Inline(run)) => run.len(),
+            _ => 0,
+        }
     }
 
     /// Takes the next elements that are at hand and packed together, if any, and shows `visit`
@@ -219,7 +236,7 @@ impl Cursor {
             };
             let (entries, count) = run.clip(&self.positions);
             let kept = run.keep(entries.0);
-            if !self.values || entries.addresses().next().is_none() {
+            if !(self.values && run.has_references) {
                 bytes += kept.len() as u64;
                 ready.push_back(Piece::Inline(kept));
                 self.advance(count);

@@ -145,7 +145,7 @@ impl Txn<'_> {
         for change in undo.drain(..) {
             match change {
                 Undo::Removed { value: Some(address), .. } => _ = self.pager.release(address),
-                Undo::Detached { node, .. } => {
+                Undo::Detached { node, .. } if !node.release_at_once(&mut self.pager) => {
                     let trimmed = trimmed.get_or_insert_with(|| Object::new(Kind::List));
                     trimmed.part_mut(0).attach(End::Right, *node, self.books.shape);
                 }

@@ -90,6 +90,18 @@ pub(crate) struct Stored {
     pub value: Held,
 }
 
+impl Stored {
+    /// An entry that is part of `run`, whose allocation it shares.
+    #[inline]
+    pub fn within(run: &Bytes, entry: Entry) -> Self {
+        let value = match entry.content {
+            Content::Inline(bytes) => Held::Inline(run.slice_ref(bytes)),
+            Content::Offloaded(blob) => Held::Offloaded(blob),
+        };
+        Self { tag: Tag::from_slice(entry.tag), value }
+    }
+}
+
 impl From<Content<'_>> for Held {
     #[inline]
     fn from(content: Content) -> Self {

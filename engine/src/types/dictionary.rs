@@ -30,10 +30,12 @@ const PAGE_ITEM_BYTES: u64 = 16;
 /// A name behind what it is sorted by.
 pub(crate) type SortKey = SmallVec<[u8; 64]>;
 
+#[inline]
 pub(super) fn sort_key(prefix: &[u8], name: &[u8]) -> SortKey {
-    let mut key = SortKey::with_capacity(prefix.len() + name.len());
-    key.extend_from_slice(prefix);
-    key.extend_from_slice(name);
+    let mut key = SortKey::from_elem(0, prefix.len() + name.len());
+    let (start, end) = key.split_at_mut(prefix.len());
+    start.copy_from_slice(prefix);
+    end.copy_from_slice(name);
     key
 }
 

@@ -139,8 +139,11 @@ impl Txn<'_> {
 
     /// Every field as an item's tag. Without `values`, the items' values are not to be used.
     pub fn hash_entries(&mut self, db: Db, key: &[u8], values: bool) -> Result<Entries> {
-        let fields = self.fields(db, key)?;
-        Ok(fields.map_or_else(Entries::default, |fields| self.all_names(fields, values)))
+        Ok(match self.glance(db, key, Kind::Hash, Entries::of_packed)? {
+            Glance::Missing => Entries::default(),
+            Glance::Answer(entries) => entries,
+            Glance::Opened(hash) => self.all_names(self.names(hash), values),
+        })
     }
 
     /// Random fields, as [`Txn::hash_entries`] gives them.

@@ -9,6 +9,7 @@ mod fuzz;
 mod lock;
 mod offline;
 mod simulation;
+mod spilling;
 mod store;
 mod streams;
 mod syncs;

@@ -185,7 +185,7 @@ impl Caller {
     /// Hands the outbox to its recipients, who send it on once `ticket` is durable.
     pub(super) fn deliver(&mut self, ticket: Ticket) {
         let limit = (self.config.subscriber_bytes as usize).min(self.config.client_buffer_bytes());
-        for (client, message) in std::mem::take(&mut self.outbox) {
+        for (client, message) in self.outbox.drain(..) {
             if !client.deliver(message, ticket, limit) {
                 self.server.stats.output_disconnections.add(1);
                 let peer = &client.endpoints.peer;
@@ -196,5 +196,6 @@ impl Caller {
                 );
             }
         }
+        self.outbox.shrink_to(4);
     }
 }

@@ -24,7 +24,13 @@ pub struct Context<'a, 'e> {
     pub in_script: bool,
 }
 
-impl Context<'_, '_> {
+impl<'a, 'e> Context<'a, 'e> {
+    /// For a command that the connection itself has sent.
+    pub(super) fn new(txn: &'a mut Txn<'e>, caller: &'a mut Caller) -> Self {
+        let (db, protocol) = (caller.db, caller.protocol);
+        Context { txn, db, protocol, caller, is_nested: false, in_script: false }
+    }
+
     /// Runs one command of a transaction or script. If it fails, only its own changes are rolled
     /// back; a failure that [`Failure::is_retry`] must be passed up. It never blocks.
     ///

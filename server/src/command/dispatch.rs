@@ -6,9 +6,13 @@ use forebay_engine::{Attempt, Session, Ticket};
 
 use super::blocking::{Waiting, enlist};
 use super::table::{self, Entry, Mismatch};
-use super::{Caller, Context, Flags, Handler, Outcome, observe};
+use super::{Caller, Context, Flags, Handler, Keys, Outcome, observe};
 use crate::resp::{Args, Failure, Reply};
 use crate::state::{Busy, Server, Signals};
+
+/// How many requests of a pipeline are looked at before their turn.
+const EXPECTED_MAX: usize = 16;
+const REHEARSED_MAX: usize = 32;
 
 /// What came of a request.
 pub enum Step {
@@ -34,13 +38,15 @@ pub struct Batch<'s> {
     started: Instant,
     /// When the last command ended. The next one starts then, which halves the clock reads.
     mark: Instant,
+    /// How many more requests have had their keys announced to the engine.
+    expected: usize,
 }
 
 impl<'s> Batch<'s> {
     /// Starts a batch.
     pub fn new(server: &'s Server) -> Batch<'s> {
         let started = Instant::now();
-        Batch { server, session: None, started, mark: started }
+        Batch { server, session: None, started, mark: started, expected: 0 }
     }
 
     /// How long it has run.
@@ -51,6 +57,37 @@ impl<'s> Batch<'s> {
     /// What must be durable before the replies so far may leave.
     pub fn ticket(&self) -> Ticket {
         self.session.as_ref().map(Session::ticket).unwrap_or_default()
+    }
+
+    /// Tells the engine the likely keys of the next requests. Call it between any two.
+    #[inline]
+    pub fn expect_keys<'a>(&mut self, caller: &Caller, upcoming: impl Iterator<Item = Args<'a>>) {
+        if let (Some(session), 0) = (&mut self.session, self.expected) {
+            let keys = upcoming.take(EXPECTED_MAX).filter_map(|args| args.get(1));
+            session.expect_keys(caller.db, keys);
+            self.expected = EXPECTED_MAX;
+        }
+        self.expected = self.expected.saturating_sub(1);
+    }
+
+    /// After [`Step::NeedsData`] for the first of `upcoming`, finds out what those behind it will
+    /// need, so that a pipeline waits for the disk once instead of once for each request.
+    pub fn rehearse<'a>(
+        &mut self,
+        caller: &mut Caller,
+        attempt: &mut Attempt,
+        mut upcoming: impl Iterator<Item = Args<'a>>,
+    ) {
+        let (Some(session), Some(first)) = (&mut self.session, upcoming.next()) else { return };
+        // Repeated pops of one list are served by its read-ahead.
+        for args in upcoming.take(REHEARSED_MAX).filter(|args| args.iter().ne(first.iter())) {
+            let entry = table::resolve(args).ok().filter(|entry| is_worth_rehearsing(entry, args));
+            if let Some(Handler::Engine(run)) = entry.map(|entry| entry.handler)
+                && !session.rehearse(attempt, |txn| _ = run(&mut Context::new(txn, caller), args))
+            {
+                return;
+            }
+        }
     }
 
     /// Runs one request.
@@ -113,6 +150,13 @@ impl<'s> Batch<'s> {
     }
 }
 
+/// Whether a request is cheap to run twice, and leaves no trace when it is undone.
+fn is_worth_rehearsing(entry: &Entry, args: Args) -> bool {
+    let is_quick = entry.is(Flags::FAST) && args.len() <= 4;
+    let has_one_key = matches!(entry.keys, Keys::Range(1, 1, 1));
+    is_quick && has_one_key && !entry.is(Flags::DENYOOM | Flags::BLOCKING | Flags::NO_RETRY)
+}
+
 /// Runs a handler in a transaction of its own. If it blocks, that goes to `waiting`.
 fn transact(
     session: &mut Session,
@@ -123,8 +167,8 @@ fn transact(
 ) -> Outcome {
     session.run(attempt, |txn| {
         caller.settle_watch(txn);
-        let (db, protocol) = (caller.db, caller.protocol);
-        let mut cx = Context { txn, db, protocol, caller, is_nested: false, in_script: false };
+        let db = caller.db;
+        let mut cx = Context::new(txn, caller);
         let reply = handler(&mut cx)?;
         cx.caller.db = cx.db;
         let Reply::Block(block) = reply else {

@@ -123,6 +123,11 @@ impl Input {
         self.running.get(self.next)
     }
 
+    /// The request to run next, and those that arrived with it.
+    pub(super) fn upcoming(&self) -> impl Iterator<Item = Args<'_>> {
+        (self.next..).map_while(|index| self.running.get(index))
+    }
+
     /// Moves past the current request.
     pub(super) fn advance(&mut self) {
         self.next += 1;

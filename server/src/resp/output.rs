@@ -17,6 +17,8 @@ use super::{Failure, Layout, Protocol, Reply, Streamed};
 const SHARED_BYTES_MIN: usize = 2048;
 /// How much of a streamed reply is encoded ahead of the socket.
 const BATCH_BYTES: usize = 128 * 1024;
+/// Room for the replies to most pipelines, which spares them the copies of growing.
+const FIRST_BYTES: usize = 2048;
 const SLICES_MAX: usize = 128;
 
 enum Piece {
@@ -110,7 +112,7 @@ impl Output {
     /// Appends a reply.
     pub fn push(&mut self, reply: Reply, protocol: Protocol) {
         if self.tail.capacity() == 0 {
-            self.tail.reserve(512);
+            self.tail = BytesMut::with_capacity(FIRST_BYTES);
         }
         let resp3 = protocol == Protocol::Resp3;
         let marker = |resp3_marker| if resp3 { resp3_marker } else { b'*' };
@@ -122,12 +124,7 @@ impl Output {
             Reply::Nil => self.number(b'$', -1),
             Reply::NilArray => self.number(b'*', -1),
             Reply::Double(value) if resp3 => self.line(b',', DoubleText::new(value).as_bytes()),
-            Reply::Double(value) => {
-                let text = DoubleText::new(value);
-                self.number(b'$', text.as_bytes().len());
-                self.tail.extend_from_slice(text.as_bytes());
-                self.tail.extend_from_slice(b"\r\n");
-            }
+            Reply::Double(value) => self.copied_bulk(DoubleText::new(value).as_bytes()),
             Reply::Boolean(value) if resp3 => self.line(b'#', if value { b"t" } else { b"f" }),
             Reply::Boolean(value) => self.number(b':', u8::from(value)),
             Reply::BigNumber(digits) if resp3 => self.line(b'(', &digits),
@@ -167,6 +164,18 @@ impl Output {
         }
     }
 
+    /// Appends a published message: its kind, then its parts.
+    pub fn push_message(&mut self, kind: &str, parts: &[Bytes], protocol: Protocol) {
+        self.number(if protocol == Protocol::Resp3 { b'>' } else { b'*' }, 1 + parts.len());
+        self.copied_bulk(kind.as_bytes());
+        for part in parts {
+            match part.len() {
+                ..SHARED_BYTES_MIN => self.copied_bulk(part),
+                _ => self.bulk(part.clone()),
+            }
+        }
+    }
+
     /// Appends bytes as they are.
     pub fn push_encoded(&mut self, bytes: Bytes) {
         if bytes.len() < SHARED_BYTES_MIN {
@@ -196,21 +205,36 @@ impl Output {
         self.tail.extend_from_slice(b"\r\n");
     }
 
+    #[inline]
     fn number(&mut self, marker: u8, value: impl itoa::Integer) {
         self.tail.extend_from_slice(&[marker]);
         self.tail.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
         self.tail.extend_from_slice(b"\r\n");
     }
 
+    /// Most lengths are short, and a header of a known size is written without a call.
+    #[inline]
+    fn bulk_header(&mut self, len: usize) {
+        let digit = |place: usize| b'0' + (len / place % 10) as u8;
+        match len {
+            ..10 => self.tail.extend_from_slice(&[b'$', digit(1), b'\r', b'\n']),
+            10..100 => self.tail.extend_from_slice(&[b'$', digit(10), digit(1), b'\r', b'\n']),
+            100..1000 => {
+                self.tail.extend_from_slice(&[b'$', digit(100), digit(10), digit(1), b'\r', b'\n'])
+            }
+            _ => self.number(b'$', len),
+        }
+    }
+
     #[inline]
     fn copied_bulk(&mut self, bytes: &[u8]) {
-        self.number(b'$', bytes.len());
+        self.bulk_header(bytes.len());
         self.tail.extend_from_slice(bytes);
         self.tail.extend_from_slice(b"\r\n");
     }
 
     fn bulk(&mut self, bytes: Bytes) {
-        self.number(b'$', bytes.len());
+        self.bulk_header(bytes.len());
         self.push_encoded(bytes);
         self.tail.extend_from_slice(b"\r\n");
     }
@@ -251,6 +275,7 @@ impl Output {
             item.map_or_else(|error| (damaged(error.clone()), damaged(error)), convert)
         };
         while self.bytes() < BATCH_BYTES {
+            self.tail.reserve(stream.entries.packed_bytes());
             let was_packed = match stream.layout {
                 Layout::Values => stream.entries.visit_packed(|_, value| self.copied_bulk(value)),
                 Layout::Fields => stream.entries.visit_packed(|tag, value| {

@@ -113,17 +113,6 @@ impl Message {
     }
 }
 
-impl From<Message> for Reply {
-    fn from(message: Message) -> Reply {
-        match message {
-            Message::Published(kind, parts) => Reply::Push(
-                [kind.into()].into_iter().chain(parts.iter().cloned().map(Reply::Bulk)).collect(),
-            ),
-            Message::Monitored(line) => Reply::Status(line),
-        }
-    }
-}
-
 #[derive(Default)]
 struct Shared {
     waker: Option<Waker>,

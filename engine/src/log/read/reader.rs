@@ -34,6 +34,12 @@ impl Reads {
         self.fetched.extend(order.outcomes().await);
     }
 
+    /// Adds what another operation wants to the hints, and returns the bytes of them all.
+    pub fn hint_at(&mut self, other: Self) -> usize {
+        self.hints.extend(other.needs.into_iter().chain(other.hints));
+        self.hints.iter().map(|address| address.len as usize).sum()
+    }
+
     /// Bounds what a long walk keeps. It needs no more than one path through a tree.
     pub fn forget_old(&mut self) {
         if self.fetched.len() > 64 {

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
-use crate::sequence::End;
+use crate::sequence::{End, Packed};
 use crate::store::{Entries, Growth, Stored, Txn, Value};
 
 pub(crate) const ELEMENTS: u8 = 0;
@@ -189,16 +189,20 @@ impl Txn<'_> {
         self.read_ahead(list, ELEMENTS, end, 0, count, true);
         self.expect(list, ELEMENTS, positions.clone(), true);
         let mut elements = Vec::with_capacity(count as usize);
-        self.visit(list, ELEMENTS, positions, end, |_, entry| {
-            bytes += entry.content.len();
-            elements.push(Stored::from(entry));
-            if too_large(bytes) {
-                std::ops::ControlFlow::Break(())
-            } else {
-                std::ops::ControlFlow::Continue(())
+        let (sequence, reader) = self.read_part(list, ELEMENTS);
+        while elements.len() < count as usize {
+            let run = sequence.run_at(end.position(elements.len() as u64, len), reader)?;
+            // One allocation serves all the elements of a run.
+            let kept = run.keep(run.clip(&positions).0.0);
+            let mut entries = Packed(&kept);
+            while let Some(entry) = entries.next_from(end) {
+                bytes += entry.content.len();
+                elements.push(Stored::within(&kept, entry));
             }
-        })?
-        .map_or(Ok(()), |()| Err(Error::ReplyTooLarge { limit_bytes }))?;
+            if too_large(bytes) {
+                return Err(Error::ReplyTooLarge { limit_bytes });
+            }
+        }
         self.trim(list, ELEMENTS, end, count).map(|()| elements)
     }
 

@@ -45,7 +45,7 @@ pub(super) const FAMILY: Family = Family { group: "list", title: "Lists", comman
         .doc("key", "Returns the length."),
     Command::read("lrange", 4, Keys::FIRST, lrange)
         .doc("key start stop", "Returns a range, both ends included."),
-    Command::read("lindex", 3, Keys::FIRST, lindex)
+    Command::read("lindex", 3, Keys::FIRST, lindex).fast()
         .doc("key index", "Returns one element."),
     Command::read("lpos", -3, Keys::FIRST, lpos)
         .doc("key element [RANK rank] [COUNT matches] [MAXLEN compared]", "Returns the indexes of equal elements."),

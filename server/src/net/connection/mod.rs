@@ -22,7 +22,7 @@ use crate::command::dispatch::{Batch, Step};
 use crate::command::table::Entry;
 use crate::command::{Caller, ReplyMode, blocking};
 use crate::resp::{Failure, Output, ProtocolError, Reply};
-use crate::state::{Answer, Client, Server, Signals};
+use crate::state::{Answer, Client, Message, Server, Signals};
 
 /// How long one connection may hold the lock, or its thread, before others get a turn.
 const TURN: Duration = Duration::from_micros(500);
@@ -115,7 +115,11 @@ impl Connection {
             let event = std::future::poll_fn(|cx| self.poll_event(cx, server)).await?;
             match event {
                 Event::Requests => self.run_requests(server).await,
-                Event::Messages => self.take_messages(),
+                Event::Messages => {
+                    // The other publishers that are ready run first, and one send serves them all.
+                    self.make_way().await;
+                    self.take_messages();
+                }
                 Event::Answer => self.take_answer(),
                 Event::WaitOver => Box::pin(self.stop_waiting(server)).await,
                 Event::Refill => {
@@ -180,7 +184,10 @@ impl Connection {
                         waiting.timeout.map(|timeout| Box::pin(tokio::time::sleep(timeout)));
                     self.blocked = Some(Blocked { command, timer, on_timeout: waiting.on_timeout });
                 }
-                Step::NeedsData => break Pause::NeedsData,
+                Step::NeedsData => {
+                    batch.rehearse(caller, &mut self.attempt, self.input.upcoming());
+                    break Pause::NeedsData;
+                }
                 Step::NeedsLock => break Pause::NeedsLock,
                 Step::AfterMessages => {
                     self.take_messages();
@@ -196,6 +203,7 @@ impl Connection {
             if batch.elapsed() >= TURN {
                 break Pause::TurnOver;
             }
+            batch.expect_keys(&self.caller, self.input.upcoming());
         };
         self.worked += batch.elapsed();
         self.ticket = self.ticket.max(batch.ticket());
@@ -234,9 +242,13 @@ impl Connection {
     fn take_messages(&mut self) {
         let (messages, ticket) = self.caller.client.take_messages();
         self.ticket = self.ticket.max(ticket);
-        messages
-            .into_iter()
-            .for_each(|message| self.output.push(message.into(), self.caller.protocol));
+        let protocol = self.caller.protocol;
+        for message in messages {
+            match message {
+                Message::Published(kind, parts) => self.output.push_message(kind, &parts, protocol),
+                Message::Monitored(line) => self.output.push(Reply::Status(line), protocol),
+            }
+        }
     }
 
     fn take_answer(&mut self) {
