@@ -28,6 +28,28 @@ fn counters_keep_their_deadline_and_round_as_in_redis() {
 }
 
 #[test]
+fn bit_fields_overflow_and_grow_as_in_redis() {
+    same_as_redis(
+        r#"
+        BITFIELD_RO h GET u16 #25 => [0]
+        BITFIELD h => []
+        EXISTS h => 0
+        BITFIELD h OVERFLOW FAIL SET u2 14 4 => [nil]
+        STRLEN h => 2
+        EXPIREAT h 9000000000 => 1
+        BITFIELD h OVERFLOW SAT INCRBY u16 #1 65000 INCRBY u16 #1 600 => [65000, 65535]
+        BITFIELD h INCRBY u16 #1 2 GET i4 28 SET i1 31 0 => [1, 1, -1]
+        BITFIELD h SET i64 3 9223372036854775807 INCRBY i64 3 1 => [0, -9223372036854775808]
+        BITFIELD h OVERFLOW SAT SET u8 #9 -1 GET u8 #9 => [0, 255]
+        EXPIRETIME h => 9000000000
+        BITFIELD h SET u8 4294967296 1 => -ERR bit offset is not an integer or out of range
+        BITFIELD h SET u8 #9 1 SET u8 0 x => -ERR value is not an integer or out of range
+        BITFIELD h GET u8 #9 GET u8 4294967295 => [255, 0]
+        "#,
+    );
+}
+
+#[test]
 fn small_changes_to_a_long_string_write_little() {
     const LEN: usize = 1 << 20;
     const CHANGES: usize = 500;

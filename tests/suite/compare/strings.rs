@@ -3,7 +3,7 @@
 use forebay_tests::TINY;
 
 use super::compare;
-use super::family::{Family, decimal, float, integer, rule};
+use super::family::{Family, decimal, float, integer, one_of, rule};
 
 #[rustfmt::skip]
 pub const STRINGS: Family = Family {
@@ -15,6 +15,17 @@ pub const STRINGS: Family = Family {
             let bits = rng.u32(..14);
             decimal(rng.u32(..1 << bits))
         }),
+        ("encoding", |rng| match rng.u8(..4) {
+            0 => one_of(rng, "i1 u1 i64 u63 u16 i8 u64 i65 u0 I8"),
+            _ => format!("{}{}", ["i", "u"][rng.usize(..2)], rng.u8(1..64)).into(),
+        }),
+        ("bit", |rng| match rng.u8(..8) {
+            0 => decimal(rng.u16(..)),
+            1..4 => format!("#{}", rng.u8(..4)).into(),
+            _ => decimal(rng.u8(..40)),
+        }),
+        // Redis's own check overflows for the least integers, and saturates them upwards.
+        ("operand", |rng| decimal(rng.i64(..) >> rng.u8(1..64))),
         ("text", |rng| (0..rng.u8(..30)).map(|_| rng.u8(b'a'..b'e')).collect()),
     ],
     rules: &[
@@ -37,6 +48,9 @@ pub const STRINGS: Family = Family {
         rule(4, "INCREX <key>|counter [ BYINT <integer> ] [ LBOUND <integer> ] [ UBOUND <integer> ] [ SATURATE ]"),
         rule(2, "INCREX halves BYFLOAT 0.5|-2.5|inf [ LBOUND -3|-inf ] [ UBOUND 1.5|-4 ] [ SATURATE ]").never_mangled(),
         rule(2, "INCREX <key> [ PERSIST|ENX ] [ EX <seconds> ]"),
+        rule(6, "BITFIELD <key> [ OVERFLOW WRAP|SAT|FAIL ] { SET|INCRBY <encoding> <bit> <operand> } [ GET <encoding> <bit> ]").never_mangled(),
+        rule(1, "BITFIELD_RO <key> OVERFLOW SAT INCRBY <encoding> <bit> <integer>"),
+        rule(3, "BITFIELD|BITFIELD_RO <key> [ OVERFLOW FAIL ] { GET <encoding> <bit> }"),
         rule(1, "MSET left <text> right <text>"),
         rule(2, "LCS left right [ LEN|IDX|IDX ] [ MINMATCHLEN <count> ] [ WITHMATCHLEN ]"),
     ],
