@@ -45,7 +45,8 @@ fn nothing_in_a_script_can_withstand_script_kill() {
 
 #[test]
 fn shutdown_nosave_discards_the_unit_of_a_script_that_has_written_and_nothing_else() {
-    const SCRIPT: &str = "redis.call('LPOP', 'q') redis.call('SET', 'half', 1) while true do end";
+    const SCRIPT: &str = "redis.call('LPOP', 'q') redis.call('SET', 'half', 1)
+        redis.log(redis.LOG_WARNING, 'half is written') while true do end";
     for is_in_transaction in [false, true] {
         let mut server = Server::with_flags(IMPATIENT);
         let mut runner = server.client();
@@ -60,6 +61,8 @@ fn shutdown_nosave_discards_the_unit_of_a_script_that_has_written_and_nothing_el
         } else {
             occupy(&server, &mut runner, SCRIPT)
         };
+        // BUSY can come before the first write.
+        wait_until("the writes", || server.log().contains("half is written"));
         other.check("SCRIPT KILL", "-UNKILLABLE ..");
         other.check("SHUTDOWN", "-BUSY ..");
         other.send("SHUTDOWN NOSAVE");
