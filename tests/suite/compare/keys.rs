@@ -25,6 +25,7 @@ pub const KEYS: Family = Family {
         rule(1, "DBSIZE"),
         rule(1, "RANDOMKEY").agreeing(same_type),
         rule(1, "MEMORY USAGE <any-key>").agreeing(same_type),
+        rule(1, "OBJECT ENCODING|REFCOUNT <any-key>").agreeing(same_type),
         rule(2, "KEYS <pattern>").agreeing(in_any_order),
         rule(2, "SCAN 0 COUNT 100000 [ MATCH <pattern> ] [ TYPE list|string ]")
             .agreeing(same_scan)

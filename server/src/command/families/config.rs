@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use forebay_engine::glob;
+
 use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
 use crate::config::{ALIASES, Config, FIXED, SETTINGS, Setting};
-use forebay_engine::glob;
 
 const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
 

@@ -115,8 +115,10 @@ fn memory(report: &mut Report, server: &Server, _: &Stats) {
 }
 
 fn persistence(report: &mut Report, server: &Server, stats: &Stats) {
-    // Connections are served only after recovery, and a failed write stops the daemon.
+    // Connections are served only after recovery, a failed write stops the daemon, and the journal
+    // saves every change.
     report.field("loading", 0);
+    report.field("rdb_changes_since_last_save", 0);
     report.field("aof_enabled", 1);
     report.field("aof_last_write_status", "ok");
     report.field("aof_rewrite_in_progress", u8::from(stats.checkpointing));

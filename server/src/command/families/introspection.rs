@@ -1,8 +1,9 @@
 //! COMMAND, answered from the table.
 
+use forebay_engine::glob;
+
 use crate::command::prelude::*;
 use crate::command::table::{self, Entry, Mismatch};
-use forebay_engine::glob;
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "server", title: "Server", commands: &[

@@ -1,7 +1,11 @@
 //! Keys of any type, and databases.
 
+use forebay_engine::{Kind, glob};
+
 use crate::command::prelude::*;
-use forebay_engine::glob;
+
+/// The key of a subcommand.
+const THIRD: Keys = Keys::Range(2, 2, 1);
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", commands: &[
@@ -29,8 +33,16 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", comm
         .doc("cursor [MATCH pattern] [COUNT count] [TYPE type]", "Walks the keys a few at a time."),
     Command::read("randomkey", 1, Keys::None, |cx, _| Ok(cx.txn.random_key(cx.db)?.into()))
         .doc("", "Returns a random key."),
-    Command::read("memory|usage", -3, Keys::Range(2, 2, 1), memory_usage)
+    Command::read("memory|usage", -3, THIRD, memory_usage)
         .doc("key [SAMPLES count]", "Returns the bytes of RAM that a key takes."),
+    Command::read("object|encoding", 3, THIRD, |cx, args| object(cx, args, |kind| Ok(encoding(kind).into())))
+        .doc("key", "Returns Redis's name for the general encoding of the key's type."),
+    Command::read("object|refcount", 3, THIRD, |cx, args| object(cx, args, |_| Ok(Reply::Integer(1))))
+        .doc("key", "Returns 1, since keys share no values."),
+    Command::read("object|idletime", 3, THIRD, |cx, args| object(cx, args, |_| Err(NOT_TRACKED)))
+        .doc("key", "Fails for a key that exists, since no access times are kept."),
+    Command::read("object|freq", 3, THIRD, |cx, args| object(cx, args, |_| Err(NOT_TRACKED)))
+        .doc("key", "Fails for a key that exists, since no access counts are kept."),
     Command::read("dbsize", 1, Keys::None, |cx, _| Ok(cx.txn.key_count(cx.db)?.into())).fast()
         .doc("", "Counts the keys of the selected database."),
     Command::engine("select", 2, Keys::None, select).fast()
@@ -39,16 +51,13 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", comm
         .doc("index index", "Exchanges two databases."),
     Command::write("flushdb", -1, Keys::None, |cx, args| flush(cx, args, [cx.db]))
         .doc("[ASYNC|SYNC]", "Removes every key of the selected database."),
-    Command::write("flushall", -1, Keys::None, |cx, args| flush(cx, args, databases()))
+    Command::write("flushall", -1, Keys::None, |cx, args| flush(cx, args, Db::all()))
         .doc("[ASYNC|SYNC]", "Removes every key."),
 ]};
 
 const SAME_OBJECT: Failure = Failure::line("ERR source and destination objects are the same");
-
-/// Every database.
-pub fn databases() -> impl Iterator<Item = Db> {
-    (0..).map_while(Db::new)
-}
+const NOT_TRACKED: Failure =
+    Failure::line("ERR access times and frequencies are not tracked, since nothing is evicted");
 
 fn count_keys(args: Args, mut counts: impl FnMut(&[u8]) -> Result<bool, Error>) -> Outcome {
     Ok(args.skip(1).iter().map(|key| counts(key).map(u64::from)).sum::<Result<u64, _>>()?.into())
@@ -112,7 +121,7 @@ fn keys(cx: &mut Context, args: Args) -> Outcome {
 }
 
 /// The options that SCAN and its relatives share.
-pub struct ScanOptions<'a> {
+pub(super) struct ScanOptions<'a> {
     pattern: Option<&'a [u8]>,
     /// About how many to visit.
     pub count: usize,
@@ -170,6 +179,21 @@ fn memory_usage(cx: &mut Context, args: Args) -> Outcome {
         }
     }
     Ok(cx.txn.memory_usage(cx.db, &args[2])?.into())
+}
+
+fn object(cx: &mut Context, args: Args, describe: fn(Kind) -> Outcome) -> Outcome {
+    cx.txn.kind(cx.db, &args[2])?.map_or(Ok(Reply::Nil), describe)
+}
+
+/// Tools know only Redis's names, so a type has the one that Redis gives its largest values.
+fn encoding(kind: Kind) -> &'static str {
+    match kind {
+        Kind::String => "raw",
+        Kind::List | Kind::Queue => "quicklist",
+        Kind::Hash | Kind::Set => "hashtable",
+        Kind::SortedSet => "skiplist",
+        Kind::Stream => "stream",
+    }
 }
 
 fn select(cx: &mut Context, args: Args) -> Outcome {

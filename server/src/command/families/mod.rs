@@ -13,7 +13,7 @@ mod expire;
 mod hash;
 mod info;
 mod introspection;
-pub mod key;
+mod key;
 mod list;
 mod pubsub;
 mod queue;
