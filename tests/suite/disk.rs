@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use forebay_tests::{Client, Reply, Server, stdout_of, wait_until};
+use forebay_tests::{Client, Reply, Server, stdout_of, wait_for, wait_until};
 use tempfile::TempDir;
 
 use crate::jobs::{drain, fill, number_of, numbers_in, push};
@@ -68,14 +68,18 @@ fn fill_up_and_drain(server: &mut Server, capacity: u64, job_len: usize) {
     let mut client = server.client();
     let mut pushed = 0;
     let refusal = loop {
-        match client.call(&push("q", pushed..pushed + batch, job_len)) {
+        let (request, held) = (push("q", pushed..pushed + batch, job_len), pushed * job_len as u64);
+        // A journal that awaits its checkpoint can fill the disk early, but only for a while.
+        let reply = wait_for("half of the disk to hold jobs", || {
+            Some(client.call(&request)).filter(|reply| !reply.is_error() || held > capacity / 2)
+        });
+        match reply {
             Reply::Integer(_) => pushed += batch,
             refusal => break refusal,
         }
         assert!(pushed * job_len as u64 <= capacity, "no push was refused");
     };
     assert!(refusal.matches("-..disk.."), "{refusal}");
-    assert!(pushed * job_len as u64 > capacity / 2, "{pushed} jobs fit");
     assert!(disk_bytes(server) <= capacity);
 
     server.crash_and_restart();

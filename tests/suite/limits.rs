@@ -126,7 +126,8 @@ fn readers_that_never_read_hold_little() {
 
 #[test]
 fn blocked_workers_cost_little_and_are_served_in_order() {
-    const WORKERS: u64 = 500;
+    // So many that the buffers which the store takes meanwhile add little to each.
+    const WORKERS: u64 = 2000;
     let server = Server::start();
     let mut producer = server.client();
     let before = producer.info_number("used_memory");
