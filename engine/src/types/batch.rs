@@ -24,12 +24,15 @@ pub struct Allowance {
 impl Allowance {
     /// Accounts for an item. The first is never refused, so any one value can be read.
     pub fn spend(&mut self, bytes: u64) -> Result<()> {
+        if self.take(bytes) { Ok(()) } else { Err(self.refusal()) }
+    }
+
+    /// As [`Allowance::spend`], for a result that may end early. Says whether the item fits.
+    #[inline]
+    pub(super) fn take(&mut self, bytes: u64) -> bool {
         let is_first = self.spent_bytes == 0;
         self.spent_bytes += bytes + ITEM_BYTES;
-        if is_first {
-            return Ok(());
-        }
-        self.check(self.spent_bytes)
+        is_first || self.spent_bytes <= self.limit_bytes
     }
 
     /// Refuses at once a number of items that cannot fit.
@@ -39,14 +42,15 @@ impl Allowance {
 
     /// Refuses a result of this size if it does not fit.
     pub fn check(&self, bytes: u64) -> Result<()> {
-        if bytes <= self.limit_bytes {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
+        if bytes <= self.limit_bytes { Ok(()) } else { Err(self.refusal()) }
+    }
+
+    pub(super) fn refusal(&self) -> Error {
+        Error::invalid(format!(
             "the result would take more than {} bytes of memory; ask for less, or raise \
              max-pop-reply and maxmemory",
             self.limit_bytes
-        )))
+        ))
     }
 }
 

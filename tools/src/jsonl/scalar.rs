@@ -112,11 +112,9 @@ impl Serialize for Id {
 impl<'de> Deserialize<'de> for Id {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        let halves =
-            text.split_once('-').and_then(|(ms, seq)| ms.parse().ok().zip(seq.parse().ok()));
         let refusal =
             || de::Error::custom("a stream's ID is two whole numbers, as in 1700000000000-0");
-        halves.map(|(ms, seq)| Id(StreamId { ms, seq })).ok_or_else(refusal)
+        StreamId::parse(text.as_bytes(), None).map(Id).ok_or_else(refusal)
     }
 }
 

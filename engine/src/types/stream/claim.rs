@@ -1,9 +1,9 @@
 //! Passes pending entries to another consumer, or to none.
 
 use super::deliver::Parcel;
+use super::layout::{PENDING, Serial};
 use super::pending::{Custody, DELIVERIES_MAX, NOBODY};
-use super::records::{PENDING, Serial};
-use super::{ConsumerGroup, Delivery, StreamId};
+use super::{ConsumerGroup, DELIVERY_BYTES, Delivery, StreamId};
 use crate::error::Result;
 use crate::store::Held;
 
@@ -67,7 +67,7 @@ impl ConsumerGroup<'_, '_> {
                     continue;
                 };
                 if !claimant.take(group, id, content)? {
-                    claimant.parcel.allowance.require(0)?;
+                    return Err(claimant.parcel.allowance.refusal());
                 }
             }
             Ok(())
@@ -98,7 +98,7 @@ impl ConsumerGroup<'_, '_> {
                 }
                 match group.stream.content(id)? {
                     Some(content) if claimant.take(group, id, content.clone())? => {}
-                    None if claimant.parcel.allowance.take(0) => {
+                    None if claimant.parcel.allowance.take(DELIVERY_BYTES) => {
                         group.forget(id)?;
                         deleted.push(id);
                     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::records::{ENTRIES, PENDING, Record};
+use super::layout::{ENTRIES, PENDING, Record};
 use super::{ConsumerGroup, Header, Stream, StreamId};
 use crate::error::Result;
 

@@ -8,12 +8,14 @@ use std::ops::{ControlFlow, Range};
 use smallvec::SmallVec;
 
 use super::lag::Progress;
+use super::layout::{ENTRIES, IDLE, Input, OWNED, Record, Serial, malformed};
 use super::pending::{Custody, SCAN_BATCH};
-use super::records::{ENTRIES, IDLE, Input, OWNED, Serial, at_most, malformed};
-use super::{Allowance, ConsumerGroup, Fields, Stream, StreamId};
+use super::records::at_most;
+use super::{ConsumerGroup, DELIVERY_BYTES, Fields, Stream, StreamId};
 use crate::error::Result;
 use crate::sequence::{End, Entry};
-use crate::store::{Entries, Held, Stored};
+use crate::store::{Entries, Held};
+use crate::types::Allowance;
 
 /// An entry that a consumer was given.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,11 +39,7 @@ pub(super) struct Parcel {
 
 impl Parcel {
     pub fn new(stream: &Stream) -> Self {
-        Self {
-            items: Vec::new(),
-            allowance: Allowance::new(stream.txn),
-            now_ms: stream.txn.now_ms(),
-        }
+        Self { items: Vec::new(), allowance: stream.txn.allowance(), now_ms: stream.txn.now_ms() }
     }
 
     pub fn len(&self) -> u64 {
@@ -57,7 +55,7 @@ impl Parcel {
             idle_ms: before.map_or(0, |custody| custody.idle_ms(self.now_ms)),
             earlier_deliveries: before.map_or(0, |custody| custody.deliveries),
         };
-        let fits = self.allowance.take(bytes);
+        let fits = self.allowance.take(bytes + DELIVERY_BYTES);
         if fits {
             self.items.push((delivery, content));
         }
@@ -83,6 +81,29 @@ impl Stream<'_, '_> {
     pub(super) fn content(&mut self, id: StreamId) -> Result<Option<Held>> {
         self.txn.get(self.handle, ENTRIES, &id.to_bytes())
     }
+
+    /// Shows `take` up to `count` entries from `position` on, until it answers false. With `after`
+    /// they start one later, and the answer is false, with nothing shown, unless the entry at
+    /// `position` has that ID.
+    #[inline]
+    fn follow(
+        &mut self,
+        position: u64,
+        mut after: Option<StreamId>,
+        count: u64,
+        mut take: impl FnMut(StreamId, Entry) -> bool,
+    ) -> Result<bool> {
+        let len = self.len();
+        let wanted = at_most(position.min(len)..len, count.saturating_add(after.is_some().into()));
+        self.txn.sweep(self.handle, ENTRIES, wanted, End::Left, |_, entry| {
+            let goes_on = Input(entry.tag).id().is_some_and(|id| match after {
+                Some(_) => after.take_if(|expected| *expected == id).is_some(),
+                None => take(id, entry),
+            });
+            if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        Ok(after.is_none())
+    }
 }
 
 impl ConsumerGroup<'_, '_> {
@@ -97,9 +118,9 @@ impl ConsumerGroup<'_, '_> {
     /// [`StreamEntry`](super::StreamEntry).
     pub fn read_new(&mut self, consumer: &[u8], count: u64, keep: bool) -> Result<Entries> {
         let positions = self.as_consumer(consumer, |group, owner| {
-            let mut allowance = Allowance::new(group.stream.txn);
-            let positions =
-                group.advance(keep.then_some(owner), count, |_, _| allowance.take(0))?;
+            let mut allowance = group.stream.txn.allowance();
+            let positions = group
+                .advance(keep.then_some(owner), count, |_, _| allowance.take(DELIVERY_BYTES))?;
             Ok((positions.clone(), keep && !positions.is_empty()))
         })?;
         let Stream { txn, handle } = &mut self.stream;
@@ -128,7 +149,7 @@ impl ConsumerGroup<'_, '_> {
                 group.assign(id, custody.passed_to(owner, now_ms))?;
             }
             let new = group.advance(keep.then_some(owner), count - parcel.len(), |id, entry| {
-                parcel.add(id, Some(Stored::from(entry).value), None)
+                parcel.add(id, Some(entry.content.into()), None)
             })?;
             let is_active = !taken.is_empty() || keep && !new.is_empty();
             Ok((parcel.open(&mut group.stream)?, is_active))
@@ -183,21 +204,21 @@ impl ConsumerGroup<'_, '_> {
         count: u64,
         mut accept: impl FnMut(StreamId, Entry) -> bool,
     ) -> Result<Range<u64>> {
-        let (handle, start) = (self.stream.handle, self.first_new()?);
-        let (wanted, mut ids) =
-            (at_most(start..self.stream.len(), count), SmallVec::<[_; 4]>::new());
-        let txn = &mut self.stream.txn;
-        if count > 1 {
-            txn.expect(handle, ENTRIES, wanted.clone(), false);
-        }
-        txn.visit(handle, ENTRIES, wanted, End::Left, |_, entry| {
-            let Some(id) = Input(entry.tag).id().filter(|&id| accept(id, entry)) else {
-                return ControlFlow::Break(());
-            };
-            ids.push(id);
-            ControlFlow::Continue(())
-        })?;
-        let (positions, delivered_ms) = (start..start + ids.len() as u64, txn.now_ms());
+        let Progress { last_id, entries_read } = self.state.progress;
+        let mut ids = SmallVec::<[_; 4]>::new();
+        let mut take = |id, entry: Entry| accept(id, entry).then(|| ids.push(id)).is_some();
+        // Unless entries were deleted from the middle, the count of reads saves the search.
+        let departed = self.stream.header()?.departed;
+        let guess = entries_read.and_then(|read| read.checked_sub(departed + 1));
+        let start = match guess {
+            Some(last) if self.stream.follow(last, Some(last_id), count, &mut take)? => last + 1,
+            _ => {
+                let start = self.stream.end_of(ENTRIES, Record::default().id(last_id))?;
+                self.stream.follow(start, None, count, &mut take)?;
+                start
+            }
+        };
+        let (positions, delivered_ms) = (start..start + ids.len() as u64, self.stream.txn.now_ms());
         self.stream.read_ahead(&positions)?;
         self.state.progress.advance(&ids, start > 0, &mut self.stream)?;
         if let Some(owner) = owner {
@@ -205,21 +226,6 @@ impl ConsumerGroup<'_, '_> {
             ids.into_iter().try_for_each(|id| self.assign(id, custody))?;
         }
         Ok(positions)
-    }
-
-    /// The position of the first entry that the group has not delivered.
-    fn first_new(&mut self) -> Result<u64> {
-        let Progress { last_id, entries_read } = self.state.progress;
-        // Unless entries were deleted from the middle, the count of reads saves the search.
-        let departed = self.stream.header()?.departed;
-        let guess = entries_read.and_then(|read| read.checked_sub(departed + 1));
-        if let Some(last) = guess.filter(|&last| last < self.stream.len())
-            && self.stream.id_at(last)? == last_id
-        {
-            return Ok(last + 1);
-        }
-        let found = self.stream.txn.seek(self.stream.handle, ENTRIES, &last_id.to_bytes())?;
-        Ok(found.map_or_else(|position| position, |position| position + 1))
     }
 
     /// Shows `look` the entries that exist and have been pending for `idle_ms`, oldest first, until

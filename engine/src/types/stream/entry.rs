@@ -43,6 +43,16 @@ impl StreamId {
         Self::from_number(u128::from_be_bytes(bytes))
     }
 
+    /// Reads `ms-seq`, or `ms` alone if there is a `missing_seq` to go with it.
+    pub fn parse(text: &[u8], missing_seq: Option<u64>) -> Option<Self> {
+        let (ms, rest) = leading_number(text)?;
+        let (seq, rest) = match rest {
+            [b'-', rest @ ..] => leading_number(rest)?,
+            _ => (missing_seq?, rest),
+        };
+        rest.is_empty().then_some(Self { ms, seq })
+    }
+
     fn to_number(self) -> u128 {
         u128::from(self.ms) << 64 | u128::from(self.seq)
     }
@@ -50,6 +60,18 @@ impl StreamId {
     const fn from_number(number: u128) -> Self {
         Self { ms: (number >> 64) as u64, seq: number as u64 }
     }
+}
+
+/// The number at the start of `text`, and the rest. As in Redis, blanks and a plus may come first.
+#[inline]
+fn leading_number(text: &[u8]) -> Option<(u64, &[u8])> {
+    let text = text.trim_ascii_start();
+    let digits = text.strip_prefix(b"+").unwrap_or(text);
+    let (mut number, mut rest) = (0_u64, digits);
+    while let [digit @ b'0'..=b'9', after @ ..] = rest {
+        (number, rest) = (number.checked_mul(10)?.checked_add((digit - b'0').into())?, after);
+    }
+    (rest.len() < digits.len()).then_some((number, rest))
 }
 
 impl fmt::Display for StreamId {
@@ -106,10 +128,6 @@ impl Fields {
     pub fn slices(&self) -> impl Iterator<Item = &[u8]> + Clone {
         let mut input = Decoder(&self.0);
         std::iter::from_fn(move || input.counted())
-    }
-
-    pub(super) fn encoded(&self) -> &Bytes {
-        &self.0
     }
 }
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::lag::Progress;
-use super::records::{
+use super::layout::{
     CONSUMERS, GROUPS, IDLE, Input, NAMES, OWNED, PENDING, Record, Serial, fixed, malformed,
     optional,
 };

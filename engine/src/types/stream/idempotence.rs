@@ -8,7 +8,8 @@ use std::ops::RangeInclusive;
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 
-use super::records::{ADDS, ADDS_BY_AGE, ADDS_BY_PRODUCER, IDEMPOTENCE, Input, Record, at_most};
+use super::layout::{ADDS, ADDS_BY_AGE, ADDS_BY_PRODUCER, IDEMPOTENCE, Input, Record};
+use super::records::at_most;
 use super::{Fields, NewId, Stream, StreamError, StreamId};
 use crate::error::{Error, Result};
 

@@ -1,5 +1,5 @@
 //! A stream is a sequence of entries sorted by ID, and further sequences of small records about
-//! them. [`records`] has the layout.
+//! them. [`layout`] names them.
 //!
 //! Adding an entry changes one sequence only: the last ID and the number of entries ever added
 //! are derived from the entries and a header that only removals rewrite.
@@ -11,6 +11,7 @@ mod entry;
 mod group;
 mod idempotence;
 mod lag;
+mod layout;
 mod pending;
 mod reconcile;
 mod records;
@@ -28,7 +29,7 @@ pub use pending::{PendingEntry, PendingQuery};
 pub(super) use reconcile::describe;
 pub use transfer::StreamPiece;
 
-use self::records::{ENTRIES, GROUPS, HEADER, Input, Record};
+use self::layout::{ENTRIES, GROUPS, HEADER, Input, Record};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::{End, Survey};
@@ -36,6 +37,8 @@ use crate::store::{Entries, Growth, Txn};
 
 /// The most that the fields of one entry may hold together.
 const ENTRY_BYTES_MAX: usize = 1 << 30;
+/// What a delivery costs beside the entry's bytes, in its reply and in the means to undo it.
+const DELIVERY_BYTES: u64 = 432;
 
 /// Why a stream refused a change.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -193,7 +196,7 @@ impl Stream<'_, '_> {
     /// Appends an entry and returns its ID.
     pub fn add(&mut self, id: NewId, fields: &Fields) -> Result<StreamId, StreamError> {
         let id = id.after(self.last_id()?, self.txn.now_ms())?;
-        let encoded = fields.encoded();
+        let encoded = &fields.0;
         if encoded.len() > ENTRY_BYTES_MAX {
             return Err(StreamError::EntryTooLarge);
         }
@@ -316,37 +319,5 @@ impl Stream<'_, '_> {
             entries.survey(survey, reader);
         }
         Ok(())
-    }
-}
-
-/// What is left of the memory that one operation may take, for its reply and for its undoing.
-struct Allowance {
-    limit_bytes: u64,
-    used_bytes: u64,
-}
-
-impl Allowance {
-    /// What a delivery costs beside the entry's bytes.
-    const ITEM_BYTES: u64 = 512;
-
-    fn new(txn: &Txn) -> Self {
-        Self { limit_bytes: txn.reply_limit(), used_bytes: 0 }
-    }
-
-    /// Makes room for an item if there is any. The first always fits, so that no entry is too
-    /// large to be delivered.
-    fn take(&mut self, bytes: u64) -> bool {
-        let is_first = self.used_bytes == 0;
-        self.used_bytes += bytes + Self::ITEM_BYTES;
-        is_first || !self.is_spent()
-    }
-
-    fn is_spent(&self) -> bool {
-        self.used_bytes > self.limit_bytes
-    }
-
-    fn require(&mut self, bytes: u64) -> Result<()> {
-        let limit_bytes = self.limit_bytes;
-        self.take(bytes).then_some(()).ok_or(Error::ReplyTooLarge { limit_bytes })
     }
 }

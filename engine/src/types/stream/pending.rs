@@ -6,9 +6,11 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use super::records::{IDLE, Input, NAMES, OWNED, PENDING, Serial, at_most, fixed, malformed};
-use super::{Allowance, ConsumerGroup, StreamId};
+use super::layout::{IDLE, Input, NAMES, OWNED, PENDING, Serial, fixed, malformed};
+use super::records::at_most;
+use super::{ConsumerGroup, DELIVERY_BYTES, StreamId};
 use crate::error::Result;
+use crate::store::Value;
 
 /// As an owner: the entry was released.
 pub(super) const NOBODY: Serial = 0;
@@ -119,7 +121,7 @@ impl ConsumerGroup<'_, '_> {
             None => (PENDING, self.state.prefix()),
         };
         let mut positions = self.stream.id_span(part, prefix, query.ids)?;
-        let (now_ms, mut allowance) = (self.stream.txn.now_ms(), Allowance::new(self.stream.txn));
+        let (now_ms, mut allowance) = (self.stream.txn.now_ms(), self.stream.txn.allowance());
         let (mut found, mut names) = (Vec::new(), BTreeMap::new());
         while !positions.is_empty() && (found.len() as u64) < query.count {
             let batch = at_most(positions.clone(), SCAN_BATCH);
@@ -136,7 +138,7 @@ impl ConsumerGroup<'_, '_> {
                     None => self.custody(id)?.ok_or_else(malformed)?,
                 };
                 if custody.is_idle_for(query.idle_ms_min, now_ms) {
-                    allowance.require(0)?;
+                    allowance.spend(DELIVERY_BYTES)?;
                     found.push(PendingEntry {
                         id,
                         consumer: self.name_of(custody.owner, &mut names)?,
@@ -172,12 +174,16 @@ impl ConsumerGroup<'_, '_> {
         let (tag, turn) = (self.id_tag(id), self.state.turns);
         self.state.turns += 1;
         let value = custody.encode(turn);
-        match self.stream.txn.seek(self.stream.handle, PENDING, &tag)? {
+        let handle = self.stream.handle;
+        match self.stream.txn.seek(handle, PENDING, &tag)? {
             Ok(position) => {
-                self.unindex(position, id)?;
+                let before = self.stream.read(PENDING, position, |_, old| Custody::decode(old))?;
+                self.unindex(id, before)?;
                 self.stream.set_at(PENDING, position, &tag, &value)?;
             }
-            Err(position) => self.stream.insert(PENDING, position, &tag, &value)?,
+            Err(position) => {
+                self.stream.txn.insert(handle, PENDING, position, &tag, Value::inline(&value))?
+            }
         }
         if custody.owner != NOBODY {
             self.stream.set(OWNED, &self.owner_tag(custody, id), &[])?;
@@ -190,13 +196,12 @@ impl ConsumerGroup<'_, '_> {
 
     /// Ends the pendency of an entry, and says whether it was pending.
     pub(super) fn forget(&mut self, id: StreamId) -> Result<bool> {
-        let (handle, tag) = (self.stream.handle, self.id_tag(id));
-        let Ok(position) = self.stream.txn.seek(handle, PENDING, &tag)? else {
+        let Some(position) = self.stream.find_uniform(PENDING, &self.id_tag(id))? else {
             return Ok(false);
         };
-        self.unindex(position, id)?;
-        self.stream.txn.remove(handle, PENDING, position)?;
-        Ok(true)
+        let removed = self.stream.txn.remove(self.stream.handle, PENDING, position)?;
+        let before = Custody::decode(Input::value_of(removed)).ok_or_else(malformed)?;
+        self.unindex(id, before).map(|()| true)
     }
 
     /// Starts to keep the pending entries by age too, unless the group does so already.
@@ -212,10 +217,10 @@ impl ConsumerGroup<'_, '_> {
         self.save()
     }
 
-    fn unindex(&mut self, position: u64, id: StreamId) -> Result<()> {
-        let decode = |_: Input, value: Input| Custody::decode(value);
-        let (custody, turn) = self.stream.read(PENDING, position, decode)?;
-        self.stream.unset(OWNED, &self.owner_tag(custody, id))?;
+    fn unindex(&mut self, id: StreamId, (custody, turn): (Custody, u64)) -> Result<()> {
+        if let Some(position) = self.stream.find_uniform(OWNED, &self.owner_tag(custody, id))? {
+            self.stream.txn.remove(self.stream.handle, OWNED, position)?;
+        }
         if self.state.tracks_age {
             self.stream.unset(IDLE, &self.age_tag(custody, turn))?;
         }

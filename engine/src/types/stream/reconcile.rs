@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::group::Consumer;
 use super::idempotence::Add;
+use super::layout::*;
 use super::pending::{Custody, NOBODY};
-use super::records::*;
 use super::{ConsumerGroup, Stream};
 use crate::error::Result;
 use crate::types::anatomy::Part;

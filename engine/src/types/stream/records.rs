@@ -1,159 +1,12 @@
-//! The parts of a stream, and access to the records in them.
-//!
-//! Every part is sorted by tag. Numbers are big-endian: 8 bytes, an ID 16, and the *serial* that
-//! stands for a group or a consumer 4. Only entries are ever offloaded.
-//!
-//! | Part | Tag | Value |
-//! |---|---|---|
-//! | [`ENTRIES`] | ID | fields |
-//! | [`HEADER`] | | last ID, highest deleted ID, entries gone |
-//! | [`GROUPS`] | name | group, last delivered ID, entries read, turns, whether it uses [`IDLE`] (1 byte) |
-//! | [`CONSUMERS`] | group, name | consumer, time seen, time active |
-//! | [`NAMES`] | group, consumer | the consumer's name; consumer 0 marks the group |
-//! | [`PENDING`] | group, ID | consumer or 0, time delivered, turn, deliveries |
-//! | [`OWNED`] | group, consumer, ID | |
-//! | [`IDLE`] | group, time delivered, turn | ID |
-//! | [`IDEMPOTENCE`] | | seconds, adds for each producer, adds made, adds repeated |
-//! | [`ADDS`] | producer, name | ID |
-//! | [`ADDS_BY_PRODUCER`] | producer, ID, name | |
-//! | [`ADDS_BY_AGE`] | ID, producer, name | |
-//!
-//! A producer is its length and its bytes. A number that may be unknown is stored plus one.
+//! Finds, reads and writes the records in a stream's parts.
 
-use std::ops::{ControlFlow, Deref, Range, RangeInclusive};
+use std::ops::{ControlFlow, Range, RangeInclusive};
 
-use smallvec::SmallVec;
-
+use super::layout::{Input, Record, malformed};
 use super::{Stream, StreamId};
-use crate::error::{Error, Result};
-use crate::sequence::{Content, End};
+use crate::error::Result;
+use crate::sequence::{End, Entry, Packed};
 use crate::store::Value;
-
-pub(super) const ENTRIES: u8 = 0;
-pub(super) const HEADER: u8 = 1;
-pub(super) const GROUPS: u8 = 2;
-pub(super) const CONSUMERS: u8 = 3;
-pub(super) const NAMES: u8 = 4;
-pub(super) const PENDING: u8 = 5;
-pub(super) const OWNED: u8 = 6;
-pub(super) const IDLE: u8 = 7;
-pub(super) const IDEMPOTENCE: u8 = 8;
-pub(super) const ADDS: u8 = 9;
-pub(super) const ADDS_BY_PRODUCER: u8 = 10;
-pub(super) const ADDS_BY_AGE: u8 = 11;
-
-/// Stands for a group within its stream, or for a consumer within its group. Never `MAX`.
-pub(super) type Serial = u32;
-
-/// A tag or a value being built.
-#[derive(Default, Clone)]
-pub(super) struct Record(SmallVec<[u8; 64]>);
-
-impl Record {
-    #[inline]
-    pub fn bytes(mut self, bytes: &[u8]) -> Self {
-        self.0.extend_from_slice(bytes);
-        self
-    }
-
-    pub fn counted(self, bytes: &[u8]) -> Self {
-        self.number(bytes.len() as u64).bytes(bytes)
-    }
-
-    #[inline]
-    pub fn serial(self, serial: Serial) -> Self {
-        self.bytes(&serial.to_be_bytes())
-    }
-
-    #[inline]
-    pub fn number(self, number: u64) -> Self {
-        self.bytes(&number.to_be_bytes())
-    }
-
-    #[inline]
-    pub fn id(self, id: StreamId) -> Self {
-        self.bytes(&id.to_bytes())
-    }
-}
-
-impl Deref for Record {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-/// A tag or a value of fixed length. Every delivery makes several, and these cost no calls.
-#[inline(always)]
-pub(super) fn fixed<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
-    let (mut record, mut len) = ([0; N], 0);
-    for field in fields {
-        record[len..][..field.len()].copy_from_slice(field);
-        len += field.len();
-    }
-    assert_eq!(len, N);
-    record
-}
-
-/// How a number that may be unknown is stored.
-#[inline]
-pub(super) fn optional(number: Option<u64>) -> [u8; 8] {
-    let stored = number.map_or(0, |number| number.saturating_add(1));
-    stored.to_be_bytes()
-}
-
-/// What is left of a tag or a value being read. `None` means that it is malformed.
-#[derive(Clone, Copy)]
-pub(super) struct Input<'a>(pub &'a [u8]);
-
-impl<'a> Input<'a> {
-    #[inline]
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
-    }
-
-    #[inline]
-    pub fn flag(&mut self) -> Option<bool> {
-        self.array().map(|[byte]| byte != 0)
-    }
-
-    pub fn counted(&mut self) -> Option<&'a [u8]> {
-        let len = self.number()?;
-        self.0.split_off(..len as usize)
-    }
-
-    #[inline]
-    pub fn serial(&mut self) -> Option<Serial> {
-        self.array().map(Serial::from_be_bytes)
-    }
-
-    #[inline]
-    pub fn number(&mut self) -> Option<u64> {
-        self.array().map(u64::from_be_bytes)
-    }
-
-    #[inline]
-    pub fn optional(&mut self) -> Option<Option<u64>> {
-        Some(self.number()?.checked_sub(1))
-    }
-
-    #[inline]
-    pub fn id(&mut self) -> Option<StreamId> {
-        self.array().map(StreamId::from_bytes)
-    }
-
-    /// The ID that a tag ends with.
-    #[inline]
-    pub fn last_id(self) -> Option<StreamId> {
-        self.0.last_chunk().copied().map(StreamId::from_bytes)
-    }
-}
-
-pub(super) fn malformed() -> Error {
-    Error::invalid("the records of a stream contradict each other; delete its key")
-}
 
 impl Stream<'_, '_> {
     pub(super) fn count(&self, part: u8) -> u64 {
@@ -167,13 +20,11 @@ impl Stream<'_, '_> {
     }
 
     /// The position just past the records whose tags are below `prefix` or start with it.
-    pub(super) fn end_of(&mut self, part: u8, mut prefix: Record) -> Result<u64> {
-        while let Some(last) = prefix.0.pop() {
-            if last < u8::MAX {
-                return self.start_of(part, &prefix.bytes(&[last + 1]));
-            }
+    pub(super) fn end_of(&mut self, part: u8, prefix: Record) -> Result<u64> {
+        match prefix.past() {
+            Some(tag) => self.start_of(part, &tag),
+            None => Ok(self.count(part)),
         }
-        Ok(self.count(part))
     }
 
     /// The records whose tags start with `prefix`.
@@ -202,11 +53,7 @@ impl Stream<'_, '_> {
     ) -> Result<()> {
         let (txn, handle) = (&mut self.txn, self.handle);
         let stop = txn.visit(handle, part, positions, End::Left, |_, entry| {
-            let value = match entry.content {
-                Content::Inline(bytes) => bytes,
-                Content::Offloaded(_) => &[],
-            };
-            match look(Input(entry.tag), Input(value)) {
+            match look(Input(entry.tag), Input::value_of(entry)) {
                 Some(true) => ControlFlow::Continue(()),
                 Some(false) => ControlFlow::Break(Ok(())),
                 None => ControlFlow::Break(Err(malformed())),
@@ -258,13 +105,28 @@ impl Stream<'_, '_> {
         &mut self,
         part: u8,
         tag: &[u8],
-        mut decode: impl FnMut(Input) -> Option<T>,
+        decode: impl FnOnce(Input) -> Option<T>,
     ) -> Result<Option<(u64, T)>> {
-        let Ok(position) = self.txn.seek(self.handle, part, tag)? else {
-            return Ok(None);
-        };
-        let value = self.read(part, position, |_, value| decode(value))?;
-        Ok(Some((position, value)))
+        let (sequence, reader) = self.txn.read_part(self.handle, part);
+        match sequence.find(tag, reader, |entry| decode(Input::value_of(entry)))? {
+            Ok((position, value)) => Ok(Some((position, value.ok_or_else(malformed)?))),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// The position of `tag` in a part whose records all have one size. Those near the ends, where
+    /// work is usually acknowledged, are found by bisection.
+    #[inline]
+    pub(super) fn find_uniform(&mut self, part: u8, tag: &[u8]) -> Result<Option<u64>> {
+        let sequence = self.txn.part(self.handle, part);
+        let (front, _, back) = sequence.pieces();
+        if let Some((index, _)) = bisect(front, tag) {
+            return Ok(Some(index));
+        }
+        if let Some((index, count)) = bisect(back, tag) {
+            return Ok(Some(sequence.len() - count + index));
+        }
+        Ok(self.txn.seek(self.handle, part, tag)?.ok())
     }
 
     /// The decoded value of a part that has at most one record.
@@ -294,18 +156,6 @@ impl Stream<'_, '_> {
         self.txn.replace(self.handle, part, position, tag, Value::inline(value))
     }
 
-    /// As [`Stream::set`], where `tag` is known to be new and to belong at `position`.
-    #[inline]
-    pub(super) fn insert(
-        &mut self,
-        part: u8,
-        position: u64,
-        tag: &[u8],
-        value: &[u8],
-    ) -> Result<()> {
-        self.txn.insert(self.handle, part, position, tag, Value::inline(value))
-    }
-
     #[inline]
     pub(super) fn unset(&mut self, part: u8, tag: &[u8]) -> Result<()> {
         self.txn.unset(self.handle, part, tag).map(drop)
@@ -323,6 +173,24 @@ impl Stream<'_, '_> {
             (0..count).try_for_each(|_| self.txn.remove(handle, part, positions.start).map(drop))
         }
     }
+}
+
+/// The index of `tag` among sorted entries of one size, and how many they are.
+#[inline]
+fn bisect(Packed(entries): Packed, tag: &[u8]) -> Option<(u64, u64)> {
+    let (first, size) = Entry::decode(entries)?;
+    let (start, count) =
+        (first.tag.as_ptr().addr() - entries.as_ptr().addr(), entries.len() / size);
+    let tag_at = |index: usize| &entries[index * size + start..][..first.tag.len()];
+    let (mut low, mut high) = (0, count);
+    if tag < first.tag || tag > tag_at(count - 1) {
+        return None;
+    }
+    while high - low > 1 {
+        let middle = low.midpoint(high);
+        if tag < tag_at(middle) { high = middle } else { low = middle }
+    }
+    (tag == tag_at(low)).then_some((low as u64, count as u64))
 }
 
 /// The first `count` of some positions.

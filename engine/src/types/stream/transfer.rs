@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::group::Consumer;
 use super::idempotence::Add;
+use super::layout::{ADDS_BY_PRODUCER, IDEMPOTENCE, IDLE, Input, OWNED, PENDING};
 use super::pending::{Custody, NOBODY, SCAN_BATCH};
-use super::records::{ADDS_BY_PRODUCER, IDEMPOTENCE, IDLE, Input, OWNED, PENDING, at_most};
+use super::records::at_most;
 use super::{
     ConsumerGroup, Fields, IdempotenceInfo, NewId, Stream, StreamEntry, StreamError, StreamId,
 };

@@ -98,10 +98,11 @@ fn idempotent<'a>(options: &mut Options<'a>, is_named: bool) -> Result<Idempoten
 pub fn xadd(cx: &mut Context, args: Args) -> Outcome {
     let (mut options, mut trim) = (args.options(2), TrimOptions::default());
     let (mut id, mut once, mut creates) = (NewId::Auto, None, true);
-    while let Ok(index) = options.value() {
+    while let Ok(index) = options.value()
+        && &args[index] != b"*"
+    {
         let (word, left) = (args.keyword(index), options.rest().len());
         match (&*word, left) {
-            (b"*", _) => break,
             (b"nomkstream", _) => creates = false,
             (b"idmpauto", 1..) | (b"idmp", 2..) if once.is_some() => {
                 return Err(syntax("IDMP/IDMPAUTO specified multiple times"));

@@ -8,18 +8,8 @@ const INVALID: Failure =
     Failure::line("ERR Invalid stream ID specified as stream command argument");
 const ID_BYTES_MAX: usize = 127;
 
-fn half(digits: &str) -> Option<u64> {
-    digits.trim_ascii_start().parse().ok()
-}
-
 fn parse(text: &[u8], missing_seq: u64) -> Option<StreamId> {
-    let text = str::from_utf8(text).ok()?;
-    let (ms, seq) = match text.split_once('-') {
-        _ if text.len() > ID_BYTES_MAX => return None,
-        Some((ms, seq)) => (half(ms)?, half(seq)?),
-        None => (half(text)?, missing_seq),
-    };
-    Some(StreamId { ms, seq })
+    StreamId::parse(text, Some(missing_seq)).filter(|_| text.len() <= ID_BYTES_MAX)
 }
 
 /// `ms-seq`, or `ms` for `ms-0`.
@@ -41,10 +31,9 @@ pub fn or_extreme(text: &[u8], missing_seq: u64) -> Result<StreamId, Failure> {
     }
 }
 
-/// XADD's: also `*` and `ms-*`.
+/// XADD's: also `ms-*`.
 pub fn new(text: &[u8]) -> Result<NewId, Failure> {
     match text {
-        b"*" => Ok(NewId::Auto),
         [ms @ .., b'-', b'*'] if !ms.contains(&b'-') => Ok(NewId::Within(exact(ms)?.ms)),
         _ => exact(text).map(NewId::Exactly),
     }

@@ -1,6 +1,5 @@
 //! The shapes in which entries are sent.
 
-use bytes::Bytes;
 use forebay_engine::{Deletion, Delivery, Entries, Fields, StreamEntry, StreamId};
 
 use crate::command::prelude::*;
@@ -8,8 +7,12 @@ use crate::command::prelude::*;
 impl From<StreamId> for Reply {
     fn from(id: StreamId) -> Reply {
         let (mut ms, mut seq) = (itoa::Buffer::new(), itoa::Buffer::new());
-        let text = [ms.format(id.ms), "-", seq.format(id.seq)].concat();
-        Reply::Bulk(Bytes::from(text))
+        let (ms, seq) = (ms.format(id.ms), seq.format(id.seq));
+        let mut text = Vec::with_capacity(ms.len() + 1 + seq.len());
+        text.extend_from_slice(ms.as_bytes());
+        text.push(b'-');
+        text.extend_from_slice(seq.as_bytes());
+        text.into()
     }
 }
 
