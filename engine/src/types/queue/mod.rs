@@ -11,6 +11,7 @@ mod policy;
 mod push;
 mod reconcile;
 mod timers;
+mod transfer;
 
 pub use held::{HeldJob, Holding, Receipt};
 pub use info::QueueInfo;

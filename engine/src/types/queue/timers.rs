@@ -126,7 +126,7 @@ impl Txn<'_> {
         let mut others = Vec::new();
         for position in (due.saturating_sub(BATCH)..due).rev() {
             let receipt = receipt_in(&self.entry(queue.handle, LEASE_ENDS, position)?.tag);
-            let (position, job) = self.find_lease(queue, receipt)?.expect("each lease has one end");
+            let (position, job) = self.find_lease(queue, receipt)?.expect("each end has its lease");
             let value = self.remove_lease(queue, position, job)?;
             if Self::returns_at_once(policy, &job) {
                 self.make_ready(queue, job, value.as_value())?;
