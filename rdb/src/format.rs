@@ -71,12 +71,14 @@ pub fn crc64() -> Digest {
 }
 
 /// How many bytes repeat a listpack item's size behind it, at 7 bits each.
+#[inline]
 pub fn back_length_bytes(item_bytes: usize) -> usize {
     (item_bytes | 1).ilog2() as usize / 7 + 1
 }
 
 /// Whether servers disagree on an item of this size. Redis before 8.8 and Valkey before 9.1 put
 /// a zero in front of its back length, and neither kind of server reads the other's form.
+#[inline]
 pub fn is_disputed_size(item_bytes: usize) -> bool {
     matches!(item_bytes, 0x3fff | 0x1f_ffff | 0xfff_ffff)
 }

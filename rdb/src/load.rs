@@ -246,9 +246,6 @@ impl Making {
     /// What the stream cannot check piece by piece.
     fn check(&mut self, piece: StreamPiece<'_>) -> Result<()> {
         match piece {
-            StreamPiece::Entry(_, fields) if fields.slices().next().is_none() => {
-                return Err(invalid("a stream's entry has no fields"));
-            }
             StreamPiece::Group { .. } => self.check_placed()?,
             StreamPiece::Pending { .. } => self.unplaced += 1,
             StreamPiece::Owned { .. } | StreamPiece::Released { .. } => self.unplaced -= 1,
@@ -275,7 +272,7 @@ impl Batch {
         let (parts, count) = (self.parts.iter(), self.parts.iter().len() as u64);
         let distinct = match kind {
             Kind::List => return txn.list_restore(db, name, self.attempts, parts),
-            Kind::Hash => 2 * txn.hash_set(db, name, self.parts.pairs())?,
+            Kind::Hash => 2 * txn.hash_restore(db, name, self.parts.pairs())?,
             Kind::Set => txn.set_add(db, name, parts)?,
             _ => {
                 txn.sorted_set_add(

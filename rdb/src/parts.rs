@@ -19,15 +19,14 @@ impl Parts {
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
-        self.ends.iter().enumerate().map(|(index, &end)| {
-            let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-            &self.bytes[start..end]
-        })
+        let mut start = 0;
+        self.ends.iter().map(move |&end| &self.bytes[std::mem::replace(&mut start, end)..end])
     }
 
     /// The first with the second, the third with the fourth, and so on.
     pub fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.iter().step_by(2).zip(self.iter().skip(1).step_by(2))
+        let mut parts = self.iter();
+        std::iter::from_fn(move || parts.next().zip(parts.next()))
     }
 
     /// The memory in use.

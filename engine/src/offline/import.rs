@@ -5,12 +5,11 @@
 //! even as they are moved in, until its manifest follows them.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::image::journal_numbers;
-use super::{Bulk, Progress};
+use super::{Bulk, Progress, remove_folder};
 use crate::background::Job;
 use crate::checkpoint::Manifest;
 use crate::engine::backup::{failed, link_files};
@@ -197,9 +196,5 @@ impl Drop for Target {
 
 /// Removes what an import left behind.
 pub(super) fn discard_stage(store: &Path) -> Result<()> {
-    let stage = store.join(STAGE_NAME);
-    match fs::remove_dir_all(&stage) {
-        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(failed("remove", &stage)(cause)),
-        _ => Ok(()),
-    }
+    remove_folder(&store.join(STAGE_NAME))
 }

@@ -16,7 +16,9 @@ mod inspect;
 mod progress;
 mod records;
 mod repair;
+mod sorter;
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -30,6 +32,7 @@ pub use progress::Progress;
 pub use records::{Change, RecordView, journal, segment_records};
 pub use repair::{LOST_AND_FOUND, RepairOptions, Repaired, repair};
 
+use crate::engine::backup::failed;
 use crate::engine::{Engine, Environment};
 use crate::error::{Error, Result};
 use crate::io::{Access, Backend};
@@ -69,7 +72,9 @@ impl Drop for Store {
 fn existing_store(path: &Path, access: Access) -> Result<Environment> {
     let refusal =
         |why: &str| Error::invalid(format!("{} is no forebay store: {why}", path.display()));
-    let entries = std::fs::read_dir(path).map_err(|cause| refusal(&cause.to_string()))?;
+    let entries = std::fs::read_dir(path).map_err(|cause| {
+        Error::invalid(format!("cannot read the directory {}: {cause}", path.display()))
+    })?;
     let names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).collect();
     let is_ours = |name: &str| FileName::parse(name).is_some_and(|name| name != FileName::Ballast);
     if names.iter().filter_map(|name| name.to_str()).any(is_ours) {
@@ -78,5 +83,13 @@ fn existing_store(path: &Path, access: Access) -> Result<Environment> {
         Err(refusal("it holds Redis's data, which `forebay-tool import` takes from dump.rdb"))
     } else {
         Err(refusal("it has no MANIFEST and no segments"))
+    }
+}
+
+/// Removes a folder with all that is in it, if it exists.
+fn remove_folder(path: &Path) -> Result<()> {
+    match std::fs::remove_dir_all(path) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(failed("remove", path)(cause)),
+        _ => Ok(()),
     }
 }

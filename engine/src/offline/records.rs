@@ -50,10 +50,10 @@ pub fn segment_records<E: From<Error>>(
     visit: impl FnMut(RecordView) -> Result<(), E>,
 ) -> Result<(), E> {
     let store = Store::open(path, Access::ReadOnly)?;
-    let directory = store.directory.clone();
+    let directory = &store.directory;
     let mut names = directory.list()?.into_iter().map(|(name, _)| name);
     match FileName::parse(name).filter(|name| names.any(|found| found == *name)) {
-        Some(FileName::Segment(id)) => each_record(&directory, id, FIRST_OFFSET, visit),
+        Some(FileName::Segment(id)) => each_record(directory, id, FIRST_OFFSET, visit),
         _ => {
             Err(Error::invalid(format!("{} has no segment named {name:?}", path.display())).into())
         }

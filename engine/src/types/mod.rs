@@ -8,6 +8,7 @@ mod hash;
 mod keys;
 mod list;
 mod queue;
+mod restore;
 mod sample;
 mod set;
 mod sorted_set;

@@ -175,14 +175,14 @@ impl<'a> Packed<'a> {
         self.take(len).map(Item::Bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn little_endian(&mut self, width: usize) -> Option<u64> {
         let mut bytes = [0; 8];
         bytes[..width].copy_from_slice(self.take(width)?);
         Some(u64::from_le_bytes(bytes))
     }
 
-    #[inline]
+    #[inline(always)]
     fn unsigned(&mut self, width: usize) -> Option<usize> {
         self.little_endian(width).map(|number| number as usize)
     }

@@ -1,5 +1,7 @@
 //! What real servers and people write, into a store.
 
+use forebay_engine::Kind;
+use forebay_rdb::{Event, Key, Target, Writer};
 use forebay_tests::{Process, wait_until};
 use tempfile::TempDir;
 
@@ -172,7 +174,10 @@ fn a_bad_line_is_named_with_its_cause() {
         (r#"{"key":"first","type":"string","value":"again"}"#, "only one value"),
         (r#"{"key":"k","type":"set","members":["a","a"]}"#, "twice"),
         (r#"{"key":"k","type":"zset","scores":[["a","nan"]]}"#, "not a number"),
-        (r#"{"key":"k","type":"stream","entries":[{"id":"1-1","fields":[]}]}"#, "no fields"),
+        (
+            r#"{"key":"k","type":"stream","entries":[{"id":"1-1","fields":[]}]}"#,
+            "1-1 lacks a field",
+        ),
         (r#"{"key":"k","type":"stream","owned":["1-1"]}"#, "must come first"),
         (r#"{"forebay":"begin","version":1}"#, "truncated"),
         ("{}\r{}", "LF or CRLF"),
@@ -199,4 +204,58 @@ fn memory_does_not_follow_the_size_of_a_list() {
     drop(input);
     assert!(import.wait().success());
     tool("inspect", &[&server.dir], "--json").gives(0, &[&format!(r#""length":{LINES}"#)]);
+}
+
+#[test]
+fn memory_does_not_follow_the_size_of_a_hash() {
+    const FIELDS: usize = 30;
+    let value = vec![b'x'; 12 << 20];
+    let (server, folder) = (Server::stopped(""), TempDir::new().unwrap());
+    let pipe = folder.path().join("pipe.rdb");
+    forebay_tests::stdout_of(Command::new("mkfifo").arg(&pipe));
+    let mut import = Process::spawn(&mut command("import", &[&server.dir, &pipe], ""));
+    let mut writer = Writer::file(fs::File::create(&pipe).unwrap(), Target::Redis7_2);
+    let mut write = |kind, name, events: &[Event]| {
+        let key = Key { db: 0, name, kind, deadline_ms: None, len: events.len() as u64, bytes: 0 };
+        let events = [&[Event::Begin(key)], events, &[Event::End]].concat();
+        events.into_iter().for_each(|event| writer.write(event).unwrap());
+    };
+    let names: Vec<_> = (0..FIELDS).map(usize::to_le_bytes).collect();
+    write(Kind::Hash, b"h", &Vec::from_iter(names.iter().map(|name| Event::Field(name, &value))));
+    // Once the pipe has taken this, the hash is in the store.
+    write(Kind::List, b"after", &[Event::Element(&value); 2]);
+    assert!(import.peak_resident_bytes() < (FIELDS * value.len() / 2) as u64);
+    writer.finish().unwrap();
+    assert!(import.wait().success());
+    tool("inspect", &[&server.dir], "--json").gives(0, &[&format!(r#""length":{FIELDS}"#)]);
+}
+
+#[test]
+fn small_hashes_keep_their_order_and_refuse_a_repeated_field() {
+    let mut server = Server::stopped("");
+    let hash =
+        |key: &str, fields: &str| format!(r#"{{"key":"{key}","type":"hash","fields":[{fields}]}}"#);
+    import_lines(&server, "", &hash("h", r#"["a","1"],["b","2"],["a","3"]"#)).gives(1, &["twice"]);
+    let long = format!(r#"["a","1"],["b","{}"]"#, "x".repeat(2000));
+    let lines = [hash("h", r#"["z","1"],["a",""],["m","3"]"#), hash("long", &long)];
+    import_lines(&server, "", &lines.join("\n")).gives(0, &["imported: 2 keys"]);
+    tool("inspect", &[&server.dir], "--json").gives(0, &[r#""offloaded_bytes":2000"#]);
+    server.launch();
+    server.converse(r#"HGETALL h => ["z", "1", "a", "", "m", "3"]"#);
+}
+
+#[test]
+fn delayed_jobs_that_look_alike_are_all_kept() {
+    let mut server = Server::stopped("");
+    let job = |element| {
+        serde_json::json!({
+            "state": "delayed", "receipt": "0".repeat(32), "due_ms": DEADLINE_MS, "end": "right",
+            "pushed_ms": 1, "attempts": 0, "element": element,
+        })
+    };
+    let jobs = ["a", "b", "c"].map(job);
+    let line = serde_json::json!({"key": "q", "type": "queue", "jobs": jobs});
+    import_lines(&server, "", &line.to_string()).gives(0, &[]);
+    server.launch();
+    server.converse("QPURGE q => 3");
 }

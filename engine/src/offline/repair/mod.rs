@@ -4,6 +4,7 @@
 //! as it goes, unreadable entries are cut out, records that have lost their key are gathered in a
 //! list, and the result is saved. The files as they were stay in a subfolder, as hard links.
 
+mod attempt;
 mod correct;
 mod mend;
 mod orphans;
@@ -13,8 +14,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::check::{Examined, examine};
-use super::{Finding, Progress, Store};
-use crate::engine::backup::link_files;
+use super::{Finding, Progress, Store, remove_folder};
+use crate::engine::backup::{failed, link_files};
 use crate::error::Result;
 use crate::io::Access;
 use crate::log::{Directory, FileName};
@@ -59,7 +60,7 @@ pub fn repair(
         })?;
         if tried.is_empty() {
             if findings.is_empty() {
-                return Ok(None);
+                return attempt::end(path).map(|()| None);
             }
             repaired.originals = set_aside(&directory, options)?;
         }
@@ -77,10 +78,12 @@ pub fn repair(
     findings.into_iter().for_each(&mut report);
 
     let Examined { mut image, reached, suspects, losses } = examined;
-    repaired.orphans = orphans::gather(&mut image, &reached, progress)?;
+    let first_own = attempt::begin(&image)?;
+    repaired.orphans = orphans::gather(&mut image, &reached, first_own, progress)?;
     prune::all(&mut image, &losses)?;
     image.drop_garbage();
     image.save(progress)?;
+    attempt::end(path)?;
     image.rewrite(&Vec::from_iter(suspects), None, progress)?;
     Ok(Some(repaired))
 }
@@ -99,6 +102,10 @@ fn set_aside(directory: &Directory, options: RepairOptions) -> Result<Option<Pat
     else {
         return Ok(None);
     };
-    link_files(store, &folder, files.into_iter())?;
+    // Under its final name the folder is whole, whenever the repair is killed.
+    let draft = store.join("before-repair.tmp");
+    remove_folder(&draft)?;
+    link_files(store, &draft, files.into_iter())?;
+    std::fs::rename(&draft, &folder).map_err(failed("rename", &draft))?;
     directory.sync().map(|()| Some(folder))
 }

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::keyspace::{Db, Kind};
 use crate::log::format::{FIRST_OFFSET, Record, Scanner, Segment};
 use crate::log::liveness::{Account, Liveness};
-use crate::log::{Address, Blob};
+use crate::log::{Address, Blob, SegmentId};
 use crate::offline::Progress;
 use crate::offline::finding::unless_damaged;
 use crate::offline::image::Image;
@@ -16,14 +16,21 @@ use crate::types::{ELEMENTS, stamp};
 /// The list goes to disk after this much.
 const SPILL_BYTES: usize = 4 << 20;
 
-/// Appends them to [`LOST_AND_FOUND`] in the order of their records, and counts them.
-pub fn gather(image: &mut Image, reached: &Liveness, progress: &dyn Progress) -> Result<u64> {
+/// Appends them to [`LOST_AND_FOUND`] in the order of their records, and counts them. Cold
+/// segments from `first_own` on hold only copies.
+pub fn gather(
+    image: &mut Image,
+    reached: &Liveness,
+    first_own: SegmentId,
+    progress: &dyn Progress,
+) -> Result<u64> {
     let none = Account::default();
     let reached = |id| reached.accounts().get(&id).unwrap_or(&none);
     let accounts = image.state.ledger.liveness.accounts();
     // A segment whose account is lost may hold anything.
-    let has_orphans = |&(id, _): &_| {
-        accounts.get(&id).is_none_or(|account| account.live_slots > reached(id).live_slots)
+    let has_orphans = |&(id, _): &(SegmentId, u64)| match accounts.get(&id) {
+        Some(account) => account.live_slots > reached(id).live_slots,
+        None => !id.is_cold() || id < first_own,
     };
     let segments = image.segments.iter().map(|(&id, &bytes)| (id, bytes));
     let segments: Vec<_> = segments

@@ -1,0 +1,43 @@
+//! Lets a repair tell the chunks of an earlier one, which was killed, from those of lost keys.
+//!
+//! Neither kind is in any account. So before a repair writes chunks, it notes in a file which
+//! checkpoint it builds on and where its segments start. Any later checkpoint makes the note void.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use crate::engine::backup::failed;
+use crate::error::Result;
+use crate::log::SegmentId;
+use crate::offline::image::Image;
+
+const NOTE_NAME: &str = "repair.tmp";
+
+/// Returns the first of the cold segments that only repairs have written.
+pub fn begin(image: &Image) -> Result<SegmentId> {
+    let (path, manifest) =
+        (image.directory.disk.path().join(NOTE_NAME), &image.state.books.manifest);
+    let basis = format!("{} {} ", manifest.checkpoint_number, manifest.checkpoint_bytes);
+    let note = fs::read_to_string(&path).unwrap_or_default();
+    let noted = note.strip_prefix(&basis).and_then(|id| id.strip_suffix('\n')?.parse().ok());
+    if let Some(first) = noted.map(SegmentId).filter(|&first| first <= image.first_unwritten) {
+        return Ok(first);
+    }
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
+    let written = file.and_then(|mut file| {
+        writeln!(file, "{basis}{}", image.first_unwritten.0).and_then(|()| file.sync_all())
+    });
+    written.map_err(failed("write", &path))?;
+    image.directory.sync().map(|()| image.first_unwritten)
+}
+
+/// Removes the note, if there is one.
+pub fn end(store: &Path) -> Result<()> {
+    let path = store.join(NOTE_NAME);
+    match fs::remove_file(&path) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(failed("remove", &path)(cause)),
+        _ => Ok(()),
+    }
+}
