@@ -43,6 +43,9 @@ pub enum Cause {
     /// One string is larger than the reader holds in memory.
     #[error("a string of {0} bytes is past the limit of 1 GiB, or its length is damaged")]
     TooLarge(u64),
+    /// A payload holds more, once it is unpacked, than its reader allows.
+    #[error("it unpacks to more than {0} bytes")]
+    Expands(u64),
     /// A structure that no server writes.
     #[error("damaged: {0}")]
     Malformed(&'static str),

@@ -47,6 +47,17 @@ pub enum Event<'a> {
 }
 
 impl Event<'_> {
+    /// About what it would take in a request: its bytes, and 8 more for each argument.
+    pub(crate) fn weight(&self) -> u64 {
+        let argument = |bytes: &[u8]| bytes.len() as u64 + 8;
+        match *self {
+            Event::Element(bytes) | Event::Scored(bytes, _) => argument(bytes),
+            Event::Field(field, value) => argument(field) + argument(value),
+            Event::Stream(StreamPiece::Entry(_, fields)) => fields.slices().map(argument).sum(),
+            _ => 0,
+        }
+    }
+
     /// Whether this is one of what [`Key::len`] counts.
     pub fn is_item(&self) -> bool {
         use Event::{Element, Field, Retried, Scored, Stream};

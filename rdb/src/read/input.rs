@@ -25,6 +25,8 @@ pub struct Input<'r> {
     digest: Digest,
     /// The last string, if it was compressed or stored as a number.
     decoded: Vec<u8>,
+    /// The most that unpacking may make of a few bytes.
+    pub unpacked_bytes_max: u64,
 }
 
 /// What can stand at the start of a string.
@@ -44,6 +46,7 @@ impl<'r> Input<'r> {
             base: 0,
             digest: crc64(),
             decoded: Vec::new(),
+            unpacked_bytes_max: u64::MAX,
         }
     }
 
@@ -189,6 +192,9 @@ impl<'r> Input<'r> {
         let (stored_len, len) = (self.length()?, self.length()?);
         if len > STRING_BYTES_MAX {
             return Err(Cause::TooLarge(len).at(offset));
+        }
+        if len > self.unpacked_bytes_max {
+            return Err(Cause::Expands(self.unpacked_bytes_max).at(offset));
         }
         let stored = self.consume(stored_len)?;
         lzf::decompress(&self.buffer[stored], len as usize, &mut self.decoded)

@@ -173,13 +173,25 @@ impl<'a> Payload<'a> {
         Ok(Self { value, family })
     }
 
-    /// Reads the value as one key, with an empty name, in database 0.
+    /// Reads the value as one key, with an empty name, in database 0. It stops with
+    /// [`Cause::Expands`] once the value, or one packed node of it, passes `bytes_max`.
     pub fn read<E: From<Error>>(
         &self,
+        bytes_max: u64,
         mut sink: impl FnMut(Event<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut source = self.value;
         let input = &mut Input::new(&mut source, Some(self.value.len() as u64));
+        input.unpacked_bytes_max = bytes_max;
+        let mut bytes = 0;
+        let mut sink = |event: Event<'_>| {
+            bytes += event.weight();
+            if bytes > bytes_max {
+                Err(Cause::Expands(bytes_max).at(0).into())
+            } else {
+                sink(event)
+            }
+        };
         let mut first = input.byte()?;
         if first == opcode::KEY_META_OR_SLOT_IMPORT {
             skip::annotation(input, self.family, first)?;

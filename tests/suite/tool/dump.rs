@@ -116,6 +116,24 @@ fn a_dump_past_the_reply_budget_is_refused() {
 }
 
 #[test]
+fn a_payload_may_not_unpack_to_more_than_a_request() {
+    let (redis, server) =
+        (start_peer("redis", None), Server::with_flags("--client-query-buffer-limit 1mb"));
+    let (source, client) = (&mut redis.client(), &mut server.client());
+    send(source, "SET string", [vec![0; 2_000_000]]);
+    send(source, "RPUSH list", vec![vec![0; 2000]; 1000]);
+    send(source, "RPUSH fits", vec![vec![0; 2000]; 400]);
+    for (key, expected) in
+        [("string", "-ERR ..unpacks.."), ("list", "-ERR ..unpacks.."), ("fits", "OK")]
+    {
+        let reply =
+            restore(client, &format!("{key} 0"), source.run(&format!("DUMP {key}")).bytes(), "");
+        assert!(reply.matches(expected), "{key}: {reply}");
+    }
+    client.check("KEYS *", r#"["fits"]"#);
+}
+
+#[test]
 fn a_backup_is_a_store_of_its_moment() {
     let mut server = filled_server();
     let (expected, client) = (Contents::of(&server), &mut server.client());

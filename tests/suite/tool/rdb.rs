@@ -71,6 +71,17 @@ fn every_truncation_is_reported_as_one() {
     }
 }
 
+/// Shows its bytes if the test fails, since the server writes another file in each run.
+struct Mutant(Vec<u8>);
+
+impl Drop for Mutant {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the mutant: b\"{}\"", self.0.escape_ascii());
+        }
+    }
+}
+
 /// Up to three changes before the checksum.
 fn mutate(file: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
     let mut mutant = file.to_vec();
@@ -94,9 +105,9 @@ fn mutations_are_refused_and_never_panic() {
         let file = small_file(peer, compression);
         let mut refused_by_structure = 0;
         for _ in 0..MUTATIONS {
-            let mutant = mutate(&file, &mut rng);
-            match check(&mutant) {
-                Ok(()) => assert_eq!(mutant, file),
+            let mutant = Mutant(mutate(&file, &mut rng));
+            match check(&mutant.0) {
+                Ok(()) => assert_eq!(mutant.0, file),
                 Err(Error { cause: Cause::Checksum { .. }, .. }) => {}
                 Err(_) => refused_by_structure += 1,
             }
@@ -112,12 +123,12 @@ fn whatever_of_a_mutant_loads_can_be_written_and_read_again() {
     let engine = Engine::open(&folder, Options::default()).unwrap();
     let (mut rng, mut loaded) = (fastrand::Rng::with_seed(2), 0);
     for _ in 0..MUTATIONS {
-        let mut mutant = mutate(&file, &mut rng);
-        *mutant.last_chunk_mut().unwrap() = [0; 8];
+        let mut mutant = Mutant(mutate(&file, &mut rng));
+        *mutant.0.last_chunk_mut().unwrap() = [0; 8];
         let rolled_back =
             engine.lock().run(&mut Attempt::default(), |txn| -> Result<(), Failure> {
                 let mut loader = Loader::new(txn, true);
-                read_file(&mut &mutant[..], None, |event| Ok::<_, Failure>(loader.load(event)?))?;
+                read_file(&mut &mutant.0[..], None, |event| Ok::<_, Failure>(loader.load(event)?))?;
                 let (db, mut names) = (Db::default(), Vec::new());
                 txn.scan(db, 0, usize::MAX, |name, _| names.push(name.to_vec()))?;
                 let mut writer = Writer::file(Vec::new(), Target::Redis8_8);
@@ -213,7 +224,7 @@ fn a_payload_is_checked_before_it_is_read() {
         client.check("RPUSH list a 7", "2");
         let mut payload = client.run("DUMP list").bytes().to_vec();
         let mut elements = Vec::new();
-        let read = Payload::new(&payload).unwrap().read(|event| {
+        let read = Payload::new(&payload).unwrap().read(u64::MAX, |event| {
             if let Event::Element(element) = event {
                 elements.push(element.to_vec());
             }

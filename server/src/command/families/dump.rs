@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use forebay_rdb::{Concessions, Event, Key, Loader, Payload, Target, Writer, unload};
+use forebay_rdb::{Cause, Concessions, Event, Key, Loader, Payload, Target, Writer, unload};
 
 use crate::command::prelude::*;
 use crate::state::unix_time;
@@ -24,8 +24,14 @@ const BAD_FOOTER: Failure = Failure::line("ERR DUMP payload version or checksum 
 const BAD_DATA: Failure = Failure::line("ERR Bad data format");
 
 impl From<forebay_rdb::Error> for Failure {
-    fn from(_: forebay_rdb::Error) -> Self {
-        BAD_DATA
+    fn from(error: forebay_rdb::Error) -> Self {
+        match error.cause {
+            Cause::Expands(limit) => Failure::err(format_args!(
+                "the payload unpacks to more than the {limit} bytes that a request may have; raise \
+                 maxmemory and client-query-buffer-limit, or use forebay-tool import"
+            )),
+            _ => BAD_DATA,
+        }
     }
 }
 
@@ -68,8 +74,9 @@ fn restore(cx: &mut Context, args: Args) -> Outcome {
         .map_err(|_| Failure::line("ERR Invalid TTL value, must be >= 0"))?;
     let payload = Payload::new(&args[3]).map_err(|_| BAD_FOOTER)?;
 
+    let bytes_max = cx.caller.config.limits(true).request_bytes as u64;
     let mut loader = Loader::new(cx.txn, true);
-    payload.read(|event| {
+    payload.read(bytes_max, |event| {
         let event = match event {
             Event::Begin(key) => Event::Begin(Key { db: db.index() as u64, name, ..key }),
             Event::Unsupported { what, .. } => {
