@@ -64,6 +64,55 @@ fn inspect_shows_keys_segments_and_the_journal() {
 }
 
 #[test]
+fn inspect_shows_the_jobs_that_a_queue_holds() {
+    let mut server = Server::start();
+    run_all(&mut server.client(), "RPUSH q a\nQCLAIM 1 q LEFT LEASE 10000000");
+    server.stop();
+    tool("inspect", &[&server.dir], "--key q").gives(0, &["0 \"a\" leased, due ", "1 attempt\n"]);
+    let job = &tool("inspect", &[&server.dir], "--key q --json").json_lines()[0];
+    assert_eq!([&job["state"], &job["value"]], [&json!("leased"), &json!("a")]);
+}
+
+#[test]
+fn reading_needs_no_right_to_write() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    use std::os::unix::process::CommandExt;
+    let (mut server, folder) = (filled_server(), TempDir::new().unwrap());
+    server.kill();
+    let (copy, program) = (folder.path().join("copy"), folder.path().join("forebay-tool"));
+    let set_mode = |path: &Path, mode| fs::set_permissions(path, PermissionsExt::from_mode(mode));
+    let cp =
+        |from: &Path, to| forebay_tests::stdout_of(Command::new("cp").arg("-r").args([from, to]));
+    cp(&server.dir, &copy);
+    cp(&binary("forebay-tool"), &program);
+    let before = files(&copy);
+    before.keys().for_each(|name| set_mode(&copy.join(name), 0o444).unwrap());
+    [&*copy, &program].into_iter().for_each(|path| set_mode(path, 0o555).unwrap());
+    set_mode(folder.path(), 0o755).unwrap();
+    let unprivileged = |words: &str| {
+        let mut command = Command::new(&program);
+        command.current_dir(&folder).args(words.split(' '));
+        // Root may write whatever the modes say.
+        if copy.metadata().unwrap().uid() == 0 {
+            command.uid(65534).gid(65534);
+        }
+        run(command, b"")
+    };
+
+    unprivileged("inspect copy").gives(0, &["big-list"]);
+    unprivileged("inspect copy --key big-list").gives(0, &[]);
+    unprivileged("inspect copy --journal").gives(0, &[]);
+    unprivileged("verify copy").gives(0, &["ok"]);
+    unprivileged("compact copy --dry-run").gives(0, &["would free"]);
+    unprivileged("export copy - --format jsonl").gives(0, &["exported"]);
+    unprivileged("repair copy").gives(1, &["Permission denied"]);
+    set_mode(&copy, 0).unwrap();
+    unprivileged("verify copy").gives(1, &["cannot read the directory copy: Permission denied"]);
+    set_mode(&copy, 0o755).unwrap();
+    assert!(files(&copy) == before);
+}
+
+#[test]
 fn a_wrong_folder_is_named_and_left_alone() {
     let folder = TempDir::new().unwrap();
     for subcommand in ["inspect", "verify", "compact", "repair"] {
@@ -136,6 +185,33 @@ fn spilled_store(fill: impl Fn(usize) -> String, then: &str) -> Server {
 }
 
 #[test]
+fn a_repair_that_was_cut_short_finds_each_value_once() {
+    let mut server = spilled_store(|n| format!("RPUSH victim job-{n:03}"), "");
+    overwrite(&server.dir, "checkpoint", b"victim");
+    // A folder in the place of its checkpoint stops a repair once it has written its chunks.
+    let last = files(&server.dir).into_keys().rfind(|name| name.ends_with(".ckp")).unwrap();
+    let number: u64 = last.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
+    let obstacle = server.dir.join(format!("checkpoint-{:010}.ckp", number + 1));
+    let whole = Server::stopped("");
+    forebay_tests::stdout_of(Command::new("cp").arg("-aT").args([&server.dir, &whole.dir]));
+    fs::create_dir(&obstacle).unwrap();
+    for _ in 0..2 {
+        tool("repair", &[&server.dir], "").gives(1, &["checkpoint-"]);
+    }
+    fs::remove_dir(&obstacle).unwrap();
+    fs::create_dir_all(server.dir.join("before-repair.tmp/MANIFEST")).unwrap();
+
+    let [resumed, expected] = [&server.dir, &whole.dir].map(|store| {
+        tool("repair", &[store], "").gives(0, &["lost+found"]);
+        tool("export", &[store, &"-"], "--format jsonl").gives(0, &["job-150"]).text
+    });
+    assert_eq!(resumed, expected);
+    assert!(files(&server.dir).keys().all(|name| !name.ends_with("repair.tmp")));
+    tool("verify", &[&server.dir], "").gives(0, &["ok"]);
+    server.launch();
+}
+
+#[test]
 fn a_sorted_set_is_restored_from_its_index() {
     let mut server = spilled_store(|n| format!("ZADD z {n} member-{n:03}"), "");
     let ordered_entry = [&(150f64.to_bits() | 1 << 63).to_be_bytes()[..], b"member-150"].concat();
@@ -173,7 +249,7 @@ fn a_group_that_lost_consumers_can_still_be_worked() {
 #[test]
 fn leases_that_survive_a_repair_still_run_out() {
     let mut server =
-        spilled_store(|n| format!("RPUSH q job-{n:03}"), "QCLAIM 1 q LEFT LEASE 1000 COUNT 300");
+        spilled_store(|n| format!("RPUSH q job-{n:03}"), "QCLAIM 1 q LEFT LEASE 4000 COUNT 300");
     overwrite(&server.dir, "cold", b"job-150");
     let faults = tool("repair", &[&server.dir], "--json").gives(0, &[]).json_lines();
     let lost = faults.iter().filter(|fault| fault["effect"] == "entries");

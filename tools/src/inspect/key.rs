@@ -1,11 +1,11 @@
-//! Some of one key's elements.
+//! Some of one key's elements, and of the jobs that its queue holds.
 
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use forebay_engine::{Attempt, Kind, StreamPiece, offline};
-use forebay_rdb::Event;
+use forebay_engine::{Attempt, HeldJob, Kind, StreamPiece, offline};
+use forebay_rdb::{Event, unload, unload_queue};
 use serde_json::json;
 
 use super::Output;
@@ -30,35 +30,53 @@ pub(super) fn show(
     [start, stop]: [i64; 2],
 ) -> Result<()> {
     let (engine, db) = (offline::open_read_only(dir)?, select::database(db)?);
-    let resolve = |index: i64, len: u64| {
-        if index < 0 { index.saturating_add_unsigned(len) } else { index }
-    };
-    let shown = engine.lock().run(&mut Attempt::default(), |txn| {
+    engine.lock().run(&mut Attempt::default(), |txn| {
         // Only a list can be entered in the middle.
-        if txn.kind(db, name)? == Some(Kind::List) {
+        let has_key = if txn.kind(db, name)? == Some(Kind::List) {
             let first = resolve(start, txn.list_len(db, name)?).max(0);
-            let mut items = (first..).zip(txn.list_range(db, name, start, stop)?);
-            return items.try_for_each(|(index, item)| {
-                show_item(output, index, Event::Element(&item?.value))
-            });
-        }
-        let (mut wanted, mut index) = (0..=0, 0);
-        let exists = forebay_rdb::unload(txn, db, name, |event| {
-            if let Event::Begin(key) = event {
-                wanted = resolve(start, key.len)..=resolve(stop, key.len);
-            } else if event.is_item() {
-                if wanted.contains(&index) {
-                    show_item(output, index, event)?;
-                }
-                index += 1;
+            for (index, item) in (first..).zip(txn.list_range(db, name, start, stop)?) {
+                show_item(output, index, Event::Element(&item?.value))?;
             }
-            ensure!(index <= *wanted.end(), Enough);
-            Ok(())
-        })?;
-        ensure!(exists, "database {} has no key \"{}\"", db.index(), show::escaped(name));
+            true
+        } else {
+            show_range(output, [start, stop], |emit| unload(txn, db, name, emit))?
+        };
+        let has_queue =
+            show_range(output, [start, stop], |emit| unload_queue(txn, db, name, emit))?;
+        ensure!(
+            has_key || has_queue,
+            "database {} has no key \"{}\"",
+            db.index(),
+            show::escaped(name)
+        );
+        Ok(())
+    })
+}
+
+fn resolve(index: i64, len: u64) -> i64 {
+    if index < 0 { index.saturating_add_unsigned(len) } else { index }
+}
+
+/// Shows some of the items that `source` emits, and says whether it had a key.
+fn show_range(
+    output: &mut Output,
+    [start, stop]: [i64; 2],
+    source: impl FnOnce(&mut dyn FnMut(Event<'_>) -> Result<()>) -> Result<bool>,
+) -> Result<bool> {
+    let (mut wanted, mut index) = (0..=0, 0);
+    let shown = source(&mut |event| {
+        if let Event::Begin(key) = event {
+            wanted = resolve(start, key.len)..=resolve(stop, key.len);
+        } else if event.is_item() || matches!(event, Event::Held(..)) {
+            if wanted.contains(&index) {
+                show_item(output, index, event)?;
+            }
+            index += 1;
+        }
+        ensure!(index <= *wanted.end(), Enough);
         Ok(())
     });
-    shown.or_else(|error: anyhow::Error| if error.is::<Enough>() { Ok(()) } else { Err(error) })
+    shown.or_else(|error| if error.is::<Enough>() { Ok(true) } else { Err(error) })
 }
 
 fn show_item(output: &mut Output, index: i64, item: Event<'_>) -> Result<()> {
@@ -79,6 +97,17 @@ fn show_item(output: &mut Output, index: i64, item: Event<'_>) -> Result<()> {
                 json!({"id": id.to_string(), "fields": data.as_chunks::<2>().0}),
                 format!("{id} {}", texts.join(" ")),
             )
+        }
+        Event::Held(holding, HeldJob { due_ms, attempts, .. }, value) => {
+            let state = format!("{holding:?}").to_lowercase();
+            let text = format!(
+                "{} {state}, due {}, {}",
+                output.quoted(value),
+                show::time(due_ms),
+                show::count(attempts.into(), "attempt")
+            );
+            let value = Data::of(value);
+            (json!({"state": state, "due_ms": due_ms, "attempts": attempts, "value": value}), text)
         }
         _ => return Ok(()),
     };

@@ -28,7 +28,7 @@ pub struct Inspect {
     top: usize,
     #[command(flatten)]
     selection: Selection,
-    /// Show the elements of this key, in database 0 unless --db says otherwise
+    /// Show the elements and held jobs of this key, in database 0 unless --db says otherwise
     #[arg(long, group = "view", conflicts_with = "patterns")]
     key: Option<OsString>,
     /// Which elements, as in LRANGE: inclusive, and negative from the end [default: 0 99]

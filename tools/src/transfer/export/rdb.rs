@@ -1,0 +1,150 @@
+//! An export to RDB, which cannot hold all that a store does.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, ValueEnum};
+use forebay_engine::{Db, Kind, Policy, Txn};
+use forebay_rdb::{Concessions, Event, Key, Target, unload, unload_queue};
+
+use super::source::Source;
+use crate::show;
+
+#[derive(Args)]
+pub struct Options {
+    /// For RDB: the oldest Redis that must load the file
+    #[arg(long, value_name = "VERSION", default_value = "7.2")]
+    redis: Release,
+    /// For RDB, which has no leased, delayed or parked jobs: what becomes of them
+    #[arg(long, value_name = "CHOICE", default_value = "refuse")]
+    held_jobs: HeldJobs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Release {
+    /// Also Valkey
+    #[value(name = "7.2")]
+    Old,
+    /// Keeps the idempotent adds and released entries of streams
+    #[value(name = "8.8")]
+    New,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum HeldJobs {
+    /// Fail if there are any
+    Refuse,
+    /// Append them to their lists
+    Ready,
+    /// Leave them out
+    Drop,
+}
+
+impl Options {
+    /// Returns what to tell the user.
+    pub fn write(&self, source: &Source, output: impl Write) -> Result<Vec<String>> {
+        let databases = source.selection.databases()?;
+        let mut notes = self.survey_queues(source, &databases)?;
+        let target =
+            if matches!(self.redis, Release::Old) { Target::Redis7_2 } else { Target::Redis8_8 };
+        let (mut writer, mut keys) = (forebay_rdb::Writer::file(output, target), 0);
+        let mut emit = |event: Event<'_>| -> Result<()> {
+            keys += u64::from(event == Event::End);
+            Ok(writer.write(event)?)
+        };
+        for db in databases {
+            let merges = |txn: &mut Txn, name: &[u8]| {
+                Ok::<_, anyhow::Error>(
+                    self.held_jobs == HeldJobs::Ready && held(txn, db, name)? > 0,
+                )
+            };
+            source.each_name(db, false, |txn, name| match merges(txn, name)? {
+                true => Ok(()),
+                false => unload(txn, db, name, &mut emit).map(drop),
+            })?;
+            source.each_name(db, true, |txn, name| match merges(txn, name)? {
+                true => unload_with_held_jobs(txn, db, name, &mut emit),
+                false => Ok(()),
+            })?;
+        }
+        notes.insert(0, format!("exported: {}", show::count(keys, "key")));
+        notes.extend(describe(writer.concessions()));
+        writer.finish()?.flush()?;
+        Ok(notes)
+    }
+
+    /// Says what of the queues RDB cannot hold, or refuses before anything is written.
+    fn survey_queues(&self, source: &Source, databases: &[Db]) -> Result<Vec<String>> {
+        let (mut jobs, mut policies) = (0, 0);
+        for &db in databases {
+            source.each_name(db, true, |txn, name| {
+                jobs += held(txn, db, name)?;
+                policies += u64::from(txn.queue_policy(db, name)? != Policy::default());
+                if jobs > 0 && self.held_jobs == HeldJobs::Refuse {
+                    bail!(
+                        "RDB cannot hold its {}; export to .jsonl, or choose --held-jobs ready or drop",
+                        show::count(jobs, "leased, delayed or parked job")
+                    );
+                }
+                Ok(())
+            })?;
+        }
+        let fate = if self.held_jobs == HeldJobs::Drop { "left out" } else { "made ready" };
+        let notes = [
+            (jobs, format!("{fate}: {}", show::count(jobs, "leased, delayed or parked job"))),
+            (policies, format!("left out: the policy of {}", show::count(policies, "queue"))),
+        ];
+        Ok(notes.into_iter().filter(|(count, _)| *count > 0).map(|(_, note)| note).collect())
+    }
+}
+
+fn held(txn: &mut Txn, db: Db, name: &[u8]) -> Result<u64> {
+    let mut count = 0;
+    for holding in forebay_engine::Holding::ALL {
+        count += txn.queue_held(db, name, holding)?.iter().map(|jobs| jobs.len()).sum::<u64>();
+    }
+    Ok(count)
+}
+
+/// A list whose held jobs follow its elements. It has no deadline, since they had none.
+fn unload_with_held_jobs(
+    txn: &mut Txn,
+    db: Db,
+    name: &[u8],
+    emit: &mut impl FnMut(Event<'_>) -> Result<()>,
+) -> Result<()> {
+    let ready = txn.list_len(db, name).context("its held jobs have no list to go to")?;
+    let len = ready + held(txn, db, name)?;
+    emit(Event::Begin(Key {
+        db: db.index() as u64,
+        name,
+        kind: Kind::List,
+        deadline_ms: None,
+        len,
+        bytes: 0,
+    }))?;
+    let mut emit_jobs = |event: Event<'_>| match event {
+        Event::Held(.., job) => emit(Event::Element(job)),
+        item if item.is_item() => emit(item),
+        _ => Ok(()),
+    };
+    unload(txn, db, name, &mut emit_jobs)?;
+    unload_queue(txn, db, name, &mut emit_jobs)?;
+    emit(Event::End)
+}
+
+fn describe(concessions: Concessions) -> impl Iterator<Item = String> {
+    let notes = [
+        (concessions.released_entries, "released entry", "given to a consumer named \"released\""),
+        (concessions.idempotent_streams, "stream", "without its idempotent adds"),
+        (
+            concessions.disputed_streams,
+            "stream",
+            "with a value of a size that Redis 8.8 and Valkey 9.1 cannot read in this form",
+        ),
+    ];
+    let notes = notes.into_iter().filter(|(count, ..)| *count > 0);
+    notes.map(|(count, noun, what)| {
+        format!("warning: {} {what}; --redis 8.8 avoids that", show::count(count, noun))
+    })
+}
