@@ -119,11 +119,13 @@ fn first_tag(bytes: &[u8]) -> Option<(&[u8], usize)> {
 /// The start of a tag as a number. Where two of these differ, the tags differ in the same way.
 #[inline]
 pub(super) fn lead(tag: &[u8]) -> u128 {
-    u128::from_be_bytes(tag.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; 16];
-        padded[..tag.len()].copy_from_slice(tag);
-        padded
-    }))
+    let tag = &tag[..tag.len().min(16)];
+    // Two words that may overlap, since a copy of any length would take a call.
+    let (Some(&first), Some(&last)) = (tag.first_chunk(), tag.last_chunk()) else {
+        return (0..).zip(tag).map(|(at, &byte)| u128::from(byte) << (120 - 8 * at)).sum();
+    };
+    let [first, last] = [first, last].map(|word| u128::from(u64::from_be_bytes(word)));
+    first << 64 | last << (8 * (16 - tag.len()))
 }
 
 /// Most tags differ in their first bytes, which is much cheaper to see than by a call.

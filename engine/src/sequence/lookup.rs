@@ -195,15 +195,12 @@ fn leaf_for<'a>(
     start: u64,
     reader: &mut Reader,
 ) -> Result<Option<Run<'a>>> {
-    let (mut low, mut high, word) = (0, nodes.len(), first_word(tag));
+    let word = first_word(tag);
+    let mut low = nodes.partition_point(|node| node.first_word < word);
+    let mut high = low + nodes[low..].iter().take_while(|node| node.first_word == word).count();
     while low < high {
         let middle = (low + high) / 2;
-        let node = &nodes[middle];
-        if node.first_word < word || node.first_word == word && starts_by(node, tag, reader)? {
-            low = middle + 1
-        } else {
-            high = middle
-        }
+        if starts_by(&nodes[middle], tag, reader)? { low = middle + 1 } else { high = middle }
     }
     let Some((node, before)) = nodes[..low].split_last() else {
         return Ok(None);

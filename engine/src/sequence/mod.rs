@@ -70,9 +70,10 @@ impl Shape {
         }
     }
 
-    /// For leaves that are edited. Each edit searches and copies one, so they are kept smaller.
+    /// For nodes that are edited. Each edit searches them and copies a leaf, so they are smaller.
     fn for_edits(self) -> Self {
-        Self { leaf_bytes: self.leaf_bytes / 2, leaf_entries: self.leaf_entries / 4, ..self }
+        let fanout = (self.fanout / 2).max(3);
+        Self { leaf_bytes: self.leaf_bytes / 2, leaf_entries: self.leaf_entries / 4, fanout }
     }
 
     /// A single entry always fits.

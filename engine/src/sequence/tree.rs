@@ -102,19 +102,15 @@ impl Tree {
         shape: Shape,
         pager: &mut Pager,
     ) -> Result<()> {
+        let (shape, width) = (shape.for_edits(), self.roots.len());
         self.edits = self.edits.wrapping_add(1);
         let mut all = (self.summary, self.resident_bytes);
-        let edited = edit_among(
-            &mut self.roots,
-            &mut all,
-            position,
-            edit,
-            self.edits,
-            shape.for_edits(),
-            pager,
-        );
+        let edited =
+            edit_among(&mut self.roots, &mut all, position, edit, self.edits, shape, pager);
         (self.summary, self.resident_bytes) = all;
-        self.fold_when_wide(shape);
+        if self.roots.len() > width {
+            self.fold_when_wide(shape);
+        }
         edited
     }
 }
