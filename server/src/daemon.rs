@@ -13,7 +13,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::command::table;
 use crate::config::{Config, Loaded};
-use crate::net::Listeners;
+use crate::net::{Listeners, vigil};
 use crate::state::{Server, Signals};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -32,6 +32,7 @@ pub fn run(loaded: Loaded) -> Result<()> {
         .worker_threads(config.io_threads)
         .thread_name("forebay-net")
         .thread_stack_size(crate::script::STACK_BYTES)
+        .on_thread_park(vigil::before_sleep)
         .enable_all()
         .build()?;
     let server = match runtime.block_on(serve(config, file)) {
@@ -64,6 +65,7 @@ async fn serve(config: Config, file: Option<PathBuf>) -> Result<Arc<Server>> {
 
     let server = Arc::new(Server::new(engine, config, file, table::rows().count()));
     tokio::spawn(keep_house(Arc::clone(&server)));
+    tokio::spawn(vigil::keep());
     let mut accepting = accept(listeners, &server);
     let cause = tokio::select! {
         _ = terminate.recv() => "SIGTERM",

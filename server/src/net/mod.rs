@@ -6,6 +6,7 @@ mod input;
 mod socket;
 mod tls;
 mod transport;
+pub mod vigil;
 
 pub use accept::{Listeners, accept_forever};
 pub use socket::{Listener, Socket};

@@ -8,6 +8,7 @@ use super::Connection;
 use crate::log::Throttle;
 
 use crate::net::transport::{Sent, Transport};
+use crate::net::vigil;
 use crate::state::{Activity, Server, Signals};
 
 /// Input is reported in these steps, so that small requests never touch the shared total.
@@ -100,7 +101,7 @@ impl Connection {
         let poll = self.transport.poll_send(cx, &mut self.output, &mut sent);
         if sent > 0 {
             server.stats.output_bytes.add(sent as u64);
-            self.progress_ms = server.clients.now_ms();
+            self.note_traffic(server);
         }
         poll
     }
@@ -146,8 +147,13 @@ impl Connection {
         }
         let read = ready!(read)?;
         server.stats.input_bytes.add(read as u64);
-        self.progress_ms = server.clients.now_ms();
+        self.note_traffic(server);
         Poll::Ready(Ok(()))
+    }
+
+    fn note_traffic(&mut self, server: &Server) {
+        self.progress_ms = server.clients.now_ms();
+        vigil::note_traffic();
     }
 
     /// Brings the shared total up to date. The favour ends once the request or transaction that had
