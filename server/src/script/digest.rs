@@ -1,13 +1,14 @@
 //! The name of a script.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use sha1::{Digest as _, Sha1};
 
 const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 /// A SHA-1, kept in lower-case hexadecimal as clients send it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Digest([u8; 40]);
 
 impl Digest {
@@ -24,6 +25,13 @@ impl Digest {
         let mut digest = Digest(hex.try_into().ok()?);
         digest.0.make_ascii_lowercase();
         Some(digest)
+    }
+}
+
+impl Hash for Digest {
+    /// The first digits are as well spread as all of them.
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u128(self.0.first_chunk().copied().map_or(0, u128::from_ne_bytes));
     }
 }
 

@@ -126,8 +126,7 @@ impl Report {
     pub fn new(lua: &Lua, error: &Value) -> mlua::Result<Report> {
         const LIBRARY_FRAMES_MAX: usize = 8;
         const STACK_GROWTH_BYTES_MAX: usize = 256 << 10;
-        let memory_bytes = running::state(|state| state.memory_bytes);
-        let room_bytes = memory_bytes.saturating_sub(lua.used_memory());
+        let room_bytes = running::room_bytes(lua);
         let position = (1..=LIBRARY_FRAMES_MAX).find_map(|level| Position::at(lua, level));
         let generic = |text: &[u8]| {
             // What Lua blames on a wrapper of the sandbox is the doing of the wrapper's caller.

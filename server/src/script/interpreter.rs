@@ -6,7 +6,7 @@ use mlua::{
 };
 
 use super::cache::{Cache, Origin};
-use super::convert::Outgoing;
+use super::convert::{self, Outgoing};
 use super::fault::{self, Fault, NO_MEMORY, Report, SANDBOX};
 use super::library::{self, json};
 use super::running::{self, State};
@@ -27,6 +27,8 @@ pub(super) struct Interpreter {
     environment: Table,
     /// The sandbox's function that runs a script.
     run: Function,
+    /// The sandbox's function that lets go of the last script's KEYS and ARGV.
+    forget: Function,
     /// Kept in the registry, since mlua has room for only 8000 handles.
     functions: Cache<RegistryKey>,
     json: json::Shared,
@@ -43,7 +45,7 @@ impl Interpreter {
         let arguments = (library::all(&lua, &json)?, sandbox_support(&lua)?);
         let sandbox = include_bytes!("sandbox.lua");
         let sandbox = compile(&lua, sandbox, &format!("={SANDBOX}"), lua.globals())?;
-        let (environment, run) = sandbox.call(arguments)?;
+        let (environment, run, forget) = sandbox.call(arguments)?;
         let triggers = HookTriggers::new().every_nth_instruction(POLL_INSTRUCTIONS);
         lua.set_global_hook(triggers, |lua, _| {
             running::poll().map_err(|fault| fault.raise(lua))?;
@@ -56,6 +58,7 @@ impl Interpreter {
             lua,
             environment,
             run,
+            forget,
             json,
         })
     }
@@ -65,8 +68,10 @@ impl Interpreter {
     }
 
     pub fn set_memory_limit(&mut self, bytes: usize) -> Result<(), Failure> {
-        self.memory_bytes = bytes;
-        self.lua.set_memory_limit(bytes).map_err(Failure::err)?;
+        if bytes != self.memory_bytes {
+            self.lua.set_memory_limit(bytes).map_err(Failure::err)?;
+            self.memory_bytes = bytes;
+        }
         Ok(())
     }
 
@@ -145,20 +150,22 @@ impl Interpreter {
     /// the memory in use.
     pub fn tidy(&mut self) -> usize {
         let garbage_max = (self.live_bytes + GARBAGE_BYTES_MAX).min(self.memory_bytes / 4);
-        if self.lua.used_memory() > self.live_bytes + garbage_max {
-            // The collector itself allocates when it shrinks its tables.
-            _ = running::unmetered(&self.lua, || Ok(self.lua.gc_collect()?));
-            self.live_bytes = self.lua.used_memory();
+        let used_bytes = self.lua.used_memory();
+        if used_bytes <= self.live_bytes + garbage_max {
+            return used_bytes;
         }
-        self.lua.used_memory()
+        // The collector itself allocates when it shrinks its tables.
+        _ = running::unmetered(&self.lua, || {
+            self.forget.call::<()>(())?;
+            Ok(self.lua.gc_collect()?)
+        });
+        self.live_bytes = self.lua.used_memory();
+        self.live_bytes
     }
 
     /// Whether the script came to its end, and its result or error.
     fn call(&self, script: Function, invocation: &Invocation) -> Result<(bool, Value), Fault> {
-        let strings = |args: Args| {
-            let strings = args.iter().map(LuaString::wrap);
-            self.lua.create_sequence_from(strings)
-        };
+        let strings = |args: Args| self.lua.create_sequence_from(args.iter().map(convert::string));
         let (keys, arguments) = running::unmetered(&self.lua, || {
             Ok((strings(invocation.keys)?, strings(invocation.arguments)?))
         })?;

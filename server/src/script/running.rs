@@ -50,6 +50,11 @@ pub(super) fn state<T>(work: impl FnOnce(&mut State) -> T) -> T {
     STATE.with_borrow_mut(work)
 }
 
+/// How much more memory the interpreter may take.
+pub(super) fn room_bytes(lua: &Lua) -> usize {
+    state(|state| state.memory_bytes).saturating_sub(lua.used_memory())
+}
+
 /// Fails if the script must end.
 pub(super) fn poll() -> Result<(), Fault> {
     with_host(|host| host.poll())

@@ -1,4 +1,5 @@
--- Builds the globals that scripts see, and returns them with the function that runs a script.
+-- Builds the globals that scripts see, and returns them with the functions that run a script and
+-- that let go of its KEYS and ARGV.
 --
 -- A script holds no table that outlives it: it sees each library through an empty table whose
 -- metatable is hidden. Whatever can catch an error asks first whether the script must end.
@@ -81,13 +82,16 @@ function globals.pairs(list)
   return function(_, key) return next(target, key) end, list, nil
 end
 
+-- Whether a script has had the means to leave something behind for the next.
+local is_dirty = false
+
 -- `table.insert` ignores metatables, and is too hot to wrap. It is lent on first use instead, and
 -- the views are emptied after a script that had it.
 table.insert = nil
 setmetatable(table, {
   __index = function(library, name)
     if name ~= "insert" then return nil end
-    library.insert = insert
+    library.insert, is_dirty = insert, true
     return insert
   end,
 })
@@ -95,25 +99,21 @@ setmetatable(table, {
 local is_collector_tuned = false
 
 function globals.collectgarbage(...)
-  is_collector_tuned = true
+  is_collector_tuned, is_dirty = true, true
   return collectgarbage(...)
 end
 
-local rawget, table = rawget, table
-
 local function undo_last_script()
-  if rawget(table, "insert") then
-    for view in next, viewed do
-      for key in next, view do rawset(view, key, nil) end
-    end
-    table.insert = nil
+  for view in next, viewed do
+    for key in next, view do rawset(view, key, nil) end
   end
+  table.insert = nil
   if is_collector_tuned then
     collectgarbage("setpause", COLLECTOR_PERCENT)
     collectgarbage("setstepmul", COLLECTOR_PERCENT)
     collectgarbage("restart")
-    is_collector_tuned = false
   end
+  is_collector_tuned, is_dirty = false, false
 end
 
 -- Catching errors
@@ -226,11 +226,14 @@ setmetatable(globals, {
 ---@param arguments string[]
 ---@return boolean ok, any result
 local function run(script, keys, arguments)
-  undo_last_script()
-  globals.KEYS, globals.ARGV = keys, arguments
-  local ok, result = xpcall(script, report)
-  globals.KEYS, globals.ARGV = false, false
-  return ok, result
+  if is_dirty then undo_last_script() end
+  globals.KEYS = keys
+  globals.ARGV = arguments
+  return xpcall(script, report)
 end
 
-return environment, run
+local function forget()
+  globals.KEYS, globals.ARGV = false, false
+end
+
+return environment, run, forget

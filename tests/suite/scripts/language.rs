@@ -163,3 +163,15 @@ fn libraries_give_the_same_values() {
         "#,
     );
 }
+
+#[test]
+fn strings_of_any_bytes_and_length_pass_through() {
+    const SCRIPT: &[u8] = b"redis.call('RPUSH', KEYS[1], ARGV[1])
+        local packed = cmsgpack.pack({[ARGV[1]] = {ARGV[1]}})
+        return {KEYS, ARGV, redis.call('LPOP', KEYS[1], 1), cmsgpack.unpack(packed)[ARGV[1]]}";
+    let pieces = [&b"a"[..], b"\0", b"\xff", "é".as_bytes()];
+    let texts = pieces.iter().flat_map(|piece| [0, 1, 512, 513, 70_000].map(|n| piece.repeat(n)));
+    let request =
+        |text: Vec<u8>| vec!["EVAL".into(), SCRIPT.into(), "1".into(), text.clone(), text];
+    agree(2, &texts.map(request).collect::<Vec<_>>());
+}

@@ -117,6 +117,15 @@ fn a_script_that_runs_out_of_memory_changes_nothing() {
 }
 
 #[test]
+fn a_large_argument_is_freed_after_its_script() {
+    let server = Server::start();
+    let mut client = server.client();
+    let reply = client.call(&["EVAL", "return #ARGV[1]", "0", &"x".repeat(3 << 20)]);
+    assert_eq!(reply.integer(), 3 << 20);
+    assert!(client.info_number("used_memory_lua") < 1 << 20);
+}
+
+#[test]
 fn a_script_may_write_as_much_as_a_transaction() {
     let server = Server::with_flags("--client-query-buffer-limit 1mb");
     let mut client = server.client();

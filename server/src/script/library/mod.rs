@@ -104,14 +104,25 @@ fn type_name(value: &Value) -> &'static str {
     }
 }
 
-/// Runs a decoder, which makes at most a table for each byte of its input.
+/// Runs `make`, which takes at most `bytes_max` of Lua's memory. It is metered only if that may be
+/// too much.
+fn bounded<T>(
+    lua: &Lua,
+    bytes_max: usize,
+    make: impl FnOnce() -> Result<T, Fault>,
+) -> Result<T, Fault> {
+    let fits = bytes_max < running::room_bytes(lua);
+    if fits { running::unmetered(lua, make) } else { make() }
+}
+
+/// Runs a decoder, which makes at most a table and its place in another for each byte of its input.
 fn decoding<T>(
     lua: &Lua,
     input: &[u8],
     decode: impl FnOnce() -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    const UNMETERED_BYTES_MAX: usize = 4096;
-    if input.len() <= UNMETERED_BYTES_MAX { running::unmetered(lua, decode) } else { decode() }
+    const GROWTH_MAX: usize = 160;
+    bounded(lua, input.len() * GROWTH_MAX, decode)
 }
 
 /// What an encoder has written, within the script's memory limit.
@@ -139,6 +150,6 @@ impl Encoded {
     }
 
     fn finish(self, lua: &Lua) -> Result<LuaString, Fault> {
-        Ok(lua.create_string(self.bytes)?)
+        bounded(lua, self.bytes.len(), || Ok(lua.create_string(self.bytes)?))
     }
 }

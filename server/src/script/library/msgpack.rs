@@ -1,10 +1,10 @@
 //! `cmsgpack`: MessagePack without its binary and extension types, which Redis lacks too.
 
-use mlua::{Lua, LuaString, MultiValue, Table, Value};
+use mlua::{Either, IntoLua, Lua, LuaString, MultiValue, Table, Value};
 
 use super::{Call, Encoded, Library, decoding};
 use crate::script::DEPTH_MAX;
-use crate::script::convert::truncate;
+use crate::script::convert::{string, truncate};
 use crate::script::fault::Fault;
 
 /// Tables below this depth are packed as nil, which also ends a cycle.
@@ -148,7 +148,7 @@ fn unpack(call: &Call, limit: i64, offset: i64) -> Result<MultiValue, Fault> {
                     "stack overflow (too many return values at once; use unpack_one or unpack_limit instead.)",
                 ));
             }
-            values.push_back(unpacker.value(0)?);
+            values.push_back(unpacker.item(0)?.for_lua().into_lua(lua)?);
         }
         Ok(())
     })?;
@@ -166,22 +166,38 @@ struct Unpacker<'a> {
     rest: &'a [u8],
 }
 
+/// An unpacked value. A string stays in the input until it is put in its table.
+enum Item<'a> {
+    Text(&'a [u8]),
+    Other(Value),
+}
+
+impl Item<'_> {
+    fn for_lua(self) -> impl IntoLua {
+        match self {
+            Item::Text(text) => Either::Left(string(text)),
+            Item::Other(value) => Either::Right(value),
+        }
+    }
+}
+
 impl<'a> Unpacker<'a> {
-    fn value(&mut self, depth: usize) -> Result<Value, Fault> {
+    fn item(&mut self, depth: usize) -> Result<Item<'a>, Fault> {
         if depth > DEPTH_MAX {
             return Err(Fault::message("Too many nested values in input."));
         }
         let marker = self.take(1)?[0];
+        let len = match marker {
+            FIXMAP..FIXSTR => (marker & 0x0f).into(),
+            FIXSTR..NIL => (marker - FIXSTR).into(),
+            STR8..ARRAY16 => self.bits(1 << (marker - STR8))?,
+            ARRAY16..0xe0 => self.bits(2 << (marker & 1))?,
+            _ => return self.scalar(marker).map(Item::Other),
+        };
         match marker {
-            FIXMAP..FIXARRAY => self.map((marker - FIXMAP).into(), depth),
-            FIXARRAY..FIXSTR => self.array((marker - FIXARRAY).into(), depth),
-            FIXSTR..NIL => self.string((marker - FIXSTR).into()),
-            STR8..ARRAY16 => (self.bits(1 << (marker - STR8))).and_then(|len| self.string(len)),
-            ARRAY16..MAP16 => {
-                (self.bits(2 << (marker - ARRAY16))).and_then(|len| self.array(len, depth))
-            }
-            MAP16..0xe0 => (self.bits(2 << (marker - MAP16))).and_then(|len| self.map(len, depth)),
-            _ => self.scalar(marker),
+            FIXMAP..FIXARRAY | MAP16.. => self.map(len, depth).map(Item::Other),
+            FIXARRAY..FIXSTR | ARRAY16.. => self.array(len, depth).map(Item::Other),
+            _ => self.take(len).map(Item::Text),
         }
     }
 
@@ -202,14 +218,10 @@ impl<'a> Unpacker<'a> {
         })
     }
 
-    fn string(&mut self, len: u64) -> Result<Value, Fault> {
-        Ok(Value::String(self.lua.create_string(self.take(len)?)?))
-    }
-
     fn array(&mut self, len: u64, depth: usize) -> Result<Value, Fault> {
         let table = self.lua.create_table()?;
         for index in 1..=len {
-            table.raw_seti(index as usize, self.value(depth + 1)?)?;
+            table.raw_seti(index as usize, self.item(depth + 1)?.for_lua())?;
         }
         Ok(Value::Table(table))
     }
@@ -217,12 +229,14 @@ impl<'a> Unpacker<'a> {
     fn map(&mut self, len: u64, depth: usize) -> Result<Value, Fault> {
         let table = self.lua.create_table()?;
         for _ in 0..len {
-            match (self.value(depth + 1)?, self.value(depth + 1)?) {
-                (Value::Nil, _) => return Err(Fault::Plain("table index is nil".into())),
-                (Value::Number(key), _) if key.is_nan() => {
+            match (self.item(depth + 1)?, self.item(depth + 1)?) {
+                (Item::Other(Value::Nil), _) => {
+                    return Err(Fault::Plain("table index is nil".into()));
+                }
+                (Item::Other(Value::Number(key)), _) if key.is_nan() => {
                     return Err(Fault::Plain("table index is NaN".into()));
                 }
-                (key, value) => table.raw_set(key, value)?,
+                (key, value) => table.raw_set(key.for_lua(), value.for_lua())?,
             }
         }
         Ok(Value::Table(table))

@@ -57,8 +57,8 @@ pub(super) fn open(lua: &Lua) -> mlua::Result<Table> {
 fn command(Call { lua, values }: Call, is_protected: bool) -> Result<Value, Fault> {
     let (protocol, bytes_max) = running::state(|state| (state.protocol, state.memory_bytes));
     let reply = running::call(protocol, |request| {
-        for value in values {
-            push_argument(request, &value)?;
+        for value in &values {
+            push_argument(request, value)?;
             // Lua holds a string once, however often it is passed.
             if request.bytes() > bytes_max {
                 return Err(Fault::OutOfMemory);
