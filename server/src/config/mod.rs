@@ -14,6 +14,7 @@ pub use sources::{Loaded, command_line, load, read_text};
 pub use syntax::BindAddress;
 
 use crate::resp::Limits;
+use syntax::{Addresses, Size, Syntax};
 
 /// Limits that follow the memory budget go no lower than they are at this budget, the smallest
 /// for which the process promises to stay within it.
@@ -29,11 +30,18 @@ impl Setting {
         SETTINGS.iter().find(|setting| setting.name == name)
     }
 
+    /// Whether its value is several words.
+    fn is_list(&self) -> bool {
+        self.placeholder == Addresses::PLACEHOLDER
+    }
+
     /// Its value for people to read: a size gets the largest unit that divides it.
     pub fn describe(&self, config: &Config) -> String {
         let text = (self.get)(config);
-        let bytes =
-            text.parse::<u64>().ok().filter(|&bytes| bytes > 0 && self.placeholder == "SIZE");
+        let bytes = text
+            .parse::<u64>()
+            .ok()
+            .filter(|&bytes| bytes > 0 && self.placeholder == Size::PLACEHOLDER);
         let with_unit = |bytes: u64| {
             let (shift, unit) = [(30, "gb"), (20, "mb"), (10, "kb")]
                 .into_iter()

@@ -36,7 +36,7 @@ pub fn command_line() -> clap::Command {
             "" => setting.help.to_owned(),
             default => format!("{} [default: {default}]", setting.help),
         };
-        let values_max = if setting.placeholder == "ADDRESS" { 16 } else { 1 };
+        let values_max = if setting.is_list() { 16 } else { 1 };
         flag(setting.name)
             .value_name(setting.placeholder)
             .num_args(1..=values_max)
@@ -143,8 +143,7 @@ impl Loaded {
         };
         let name = name.to_lowercase();
         ensure!(!values.is_empty(), "{name:?} needs a value");
-        let takes_one =
-            Setting::find(&name).is_some_and(|setting| setting.placeholder != "ADDRESS");
+        let takes_one = Setting::find(&name).is_some_and(|setting| !setting.is_list());
         ensure!(
             !takes_one || values.len() == 1,
             "{name} takes one value; quote it if it has spaces"

@@ -78,7 +78,7 @@ impl Syntax<u64> for Size {
 pub(super) struct SizeOrZero(pub Size);
 
 impl Syntax<Option<u64>> for SizeOrZero {
-    const PLACEHOLDER: &'static str = "SIZE";
+    const PLACEHOLDER: &'static str = Size::PLACEHOLDER;
 
     fn parse(&self, text: &str) -> Result<Option<u64>, String> {
         (parse_size(text)? > 0).then(|| self.0.parse(text)).transpose()
