@@ -1,5 +1,6 @@
 //! Finds, reads and writes the records in a stream's parts.
 
+use std::cmp::Ordering;
 use std::ops::{ControlFlow, Range, RangeInclusive};
 
 use super::layout::{Input, Record, malformed};
@@ -114,19 +115,26 @@ impl Stream<'_, '_> {
         }
     }
 
-    /// The position of `tag` in a part whose records all have one size. Those near the ends, where
-    /// work is usually acknowledged, are found by bisection.
+    /// The position of `tag` in a part whose records all have one size. While the part is as
+    /// short as the work in flight usually is, that takes a bisection instead of a scan.
     #[inline]
     pub(super) fn find_uniform(&mut self, part: u8, tag: &[u8]) -> Result<Option<u64>> {
-        let sequence = self.txn.part(self.handle, part);
-        let (front, _, back) = sequence.pieces();
-        if let Some((index, _)) = bisect(front, tag) {
-            return Ok(Some(index));
-        }
-        if let Some((index, count)) = bisect(back, tag) {
-            return Ok(Some(sequence.len() - count + index));
-        }
-        Ok(self.txn.seek(self.handle, part, tag)?.ok())
+        let (sequence, reader) = self.txn.read_part(self.handle, part);
+        let (front, roots, back) = sequence.pieces();
+        let [front, back] = [front, back].map(Uniform::new);
+        let before = &roots[..roots.partition_point(|root| root.first_tag() <= tag)];
+        Ok(match before.split_last() {
+            _ if back.len > 0 && back.tag(0) <= tag => {
+                back.find(tag).map(|index| sequence.len() - back.len + index)
+            }
+            None => front.find(tag),
+            Some((leaf, earlier)) if leaf.height == 0 => {
+                let start = front.len + earlier.iter().map(|root| root.summary.count).sum::<u64>();
+                let run = sequence.run_at(start, reader)?;
+                Uniform::new(run.clip(&run.positions).0).find(tag).map(|index| start + index)
+            }
+            Some(_) => sequence.seek(tag, reader)?.ok(),
+        })
     }
 
     /// The decoded value of a part that has at most one record.
@@ -175,22 +183,46 @@ impl Stream<'_, '_> {
     }
 }
 
-/// The index of `tag` among sorted entries of one size, and how many they are.
-#[inline]
-fn bisect(Packed(entries): Packed, tag: &[u8]) -> Option<(u64, u64)> {
-    let (first, size) = Entry::decode(entries)?;
-    let (start, count) =
-        (first.tag.as_ptr().addr() - entries.as_ptr().addr(), entries.len() / size);
-    let tag_at = |index: usize| &entries[index * size + start..][..first.tag.len()];
-    let (mut low, mut high) = (0, count);
-    if tag < first.tag || tag > tag_at(count - 1) {
-        return None;
+/// Sorted entries of one size.
+#[derive(Default)]
+struct Uniform<'a> {
+    /// From the first tag on.
+    bytes: &'a [u8],
+    entry_bytes: usize,
+    tag_bytes: usize,
+    len: u64,
+}
+
+impl<'a> Uniform<'a> {
+    #[inline]
+    fn new(Packed(entries): Packed<'a>) -> Self {
+        Entry::decode(entries).map_or_else(Self::default, |(first, entry_bytes)| Self {
+            bytes: &entries[first.tag.as_ptr().addr() - entries.as_ptr().addr()..],
+            entry_bytes,
+            tag_bytes: first.tag.len(),
+            len: (entries.len() / entry_bytes) as u64,
+        })
     }
-    while high - low > 1 {
-        let middle = low.midpoint(high);
-        if tag < tag_at(middle) { high = middle } else { low = middle }
+
+    #[inline]
+    fn tag(&self, index: u64) -> &[u8] {
+        &self.bytes[index as usize * self.entry_bytes..][..self.tag_bytes]
     }
-    (tag == tag_at(low)).then_some((low as u64, count as u64))
+
+    #[inline]
+    fn find(&self, tag: &[u8]) -> Option<u64> {
+        // Work is mostly finished in the order of its delivery, so the first is tried first.
+        let (mut low, mut high, mut probe) = (0, self.len, 0);
+        while low < high {
+            match self.tag(probe).cmp(tag) {
+                Ordering::Less => low = probe + 1,
+                Ordering::Equal => return Some(probe),
+                Ordering::Greater => high = probe,
+            }
+            probe = low.midpoint(high);
+        }
+        None
+    }
 }
 
 /// The first `count` of some positions.
