@@ -4,9 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::error::Result;
 
-/// Keeps a device busy with blocking reads, and bounds the segments being rewritten at once.
-const THREADS: usize = 4;
-
 /// Is told how work advances. `()` ignores it.
 pub trait Progress: Sync {
     /// A phase starts that will get through this many bytes, or through an unknown number.
@@ -20,6 +17,7 @@ impl Progress for () {}
 /// Maps `items` in order on several threads, which take no more after an error.
 pub(super) fn in_parallel<T: Sync, U: Send>(
     items: &[T],
+    threads: usize,
     work: impl Fn(&T) -> Result<U> + Sync,
 ) -> Result<Vec<U>> {
     let next = AtomicUsize::new(0);
@@ -34,7 +32,8 @@ pub(super) fn in_parallel<T: Sync, U: Send>(
         outcomes.inspect(stop_others).collect::<Vec<_>>()
     };
     let mut outcomes: Vec<_> = std::thread::scope(|scope| {
-        let threads = [(); THREADS].map(|()| scope.spawn(take_all));
+        let threads: Vec<_> =
+            (0..threads.min(items.len())).map(|_| scope.spawn(take_all)).collect();
         let joined = threads.into_iter().map(|thread| thread.join());
         joined
             .flat_map(|outcomes| outcomes.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

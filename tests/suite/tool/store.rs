@@ -113,6 +113,18 @@ fn reading_needs_no_right_to_write() {
 }
 
 #[test]
+fn verify_checks_large_values_in_many_files() {
+    let mut server = Server::with_flags("--segment-size 1mb");
+    for n in 0..10 {
+        let value = [format!("value-{n}").into_bytes(), vec![0; 1_100_000]].concat();
+        send(&mut server.client(), "RPUSH jobs", [value]);
+    }
+    server.stop();
+    overwrite(&server.dir, "hot", b"value-7");
+    tool("verify", &[&server.dir], "").gives(3, &["at index 7", "1 fault found"]);
+}
+
+#[test]
 fn a_wrong_folder_is_named_and_left_alone() {
     let folder = TempDir::new().unwrap();
     for subcommand in ["inspect", "verify", "compact", "repair"] {

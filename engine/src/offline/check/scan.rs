@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::error::{Location, Result};
 use crate::log::format::{FIRST_OFFSET, RecordKind, Role, Scanner, Segment};
 use crate::log::read::tail::split_position;
@@ -12,6 +14,12 @@ use crate::offline::Progress;
 use crate::offline::finding::{Effect, Finding};
 use crate::offline::image::{Census, Fingerprint, Image, journal_end};
 use crate::offline::progress::in_parallel;
+
+/// Each waits for one read at a time, and a fast device needs this many to be busy.
+const THREADS: usize = 16;
+/// A record is held whole, so only a few threads at a time may be in files with larger ones.
+const SMALL_RECORD_BYTES_MAX: u32 = 1 << 20;
+const LARGE_LANES: usize = 4;
 
 pub struct Scanned {
     pub gaps: Gaps,
@@ -58,9 +66,11 @@ pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Sc
             is_left.then(|| journal_end(directory, id.number() as u32)).transpose()?.flatten();
         Ok(end.unwrap_or(offset_in(id, journal_start)))
     };
-    let outcomes = in_parallel(&ids, |&id| {
+    let lanes = [const { Mutex::new(()) }; LARGE_LANES];
+    let outcomes = in_parallel(&ids, THREADS, |&id| {
+        let lane = &lanes[id.number() as usize % LARGE_LANES];
         let outcome = match Segment::open(directory, id) {
-            Ok(segment) => scan(&segment, census, known_end(id)?),
+            Ok(segment) => scan(&segment, census, known_end(id)?, lane),
             Err(error) => Ok((
                 vec![Gap { finding: Finding::of(error, Effect::Nothing)?, end: u64::MAX }],
                 false,
@@ -82,15 +92,24 @@ pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Sc
 }
 
 /// A segment's gaps, and whether it has every record that is referred to.
-fn scan(segment: &Segment, census: &Census, known_end: u64) -> Result<(Vec<Gap>, bool)> {
+fn scan(
+    segment: &Segment,
+    census: &Census,
+    known_end: u64,
+    lane: &Mutex<()>,
+) -> Result<(Vec<Gap>, bool)> {
     let (id, is_packed) = (SegmentId(segment.header.id), segment.header.role == Role::Packed);
     let account = census.liveness.accounts().get(&id);
     // Beyond what is known to have been synced, a journal may end in any way.
     let mut synced = if is_packed { segment.header.index_offset } else { known_end };
     let (mut gaps, mut found) = (Vec::new(), Fingerprint::default());
+    let mut turn = None;
     let mut scanner = Scanner::new(segment.file.clone(), segment.header.salt, FIRST_OFFSET.into())?;
     while !(is_packed && scanner.offset >= synced) {
         let start = scanner.offset;
+        if turn.is_none() && scanner.header()?.is_some_and(|it| it.len > SMALL_RECORD_BYTES_MAX) {
+            turn = Some(lane.lock());
+        }
         let Some(record) = scanner.next()? else {
             let goes_on = scanner.resume()?;
             let (at, problem) = (segment.file.at(start), "the record fails its checksum");

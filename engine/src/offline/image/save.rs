@@ -11,6 +11,8 @@ use crate::offline::Progress;
 use crate::offline::progress::in_parallel;
 
 const WRITE_BYTES: usize = 256 << 10;
+/// How many segments are rewritten at once, and so need free space.
+const REWRITES_MAX: usize = 4;
 
 impl Image {
     /// Replaces the accounts with what the keys' references give.
@@ -143,7 +145,7 @@ impl Image {
         }
         progress.begin("compacting", Some(ids.iter().map(|id| accounts[id].file_bytes).sum()));
         let usual_level = self.state.books.options.compression;
-        let outcomes = in_parallel(&ids, |id| {
+        let outcomes = in_parallel(&ids, REWRITES_MAX, |id| {
             let mut compaction = Compaction::begin(fetcher, *id, accounts[id].clone())?;
             compaction.recompresses = level.is_some();
             loop {
