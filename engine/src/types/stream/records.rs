@@ -229,3 +229,39 @@ impl<'a> Uniform<'a> {
 pub(super) fn at_most(positions: Range<u64>, count: u64) -> Range<u64> {
     positions.start..positions.end.min(positions.start.saturating_add(count))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::types::stream::layout::{OWNED, PENDING};
+    use crate::{Db, Engine, Fields, NewId, Options, StreamError, StreamId};
+
+    #[test]
+    fn pending_entries_are_found_in_any_order_in_trees_of_any_height() {
+        let (id, mut random) = (|seq| StreamId { ms: 1, seq }, fastrand::Rng::with_seed(1));
+        for (count, chunk_bytes) in [(10, 8192), (600, 8192), (600, 128)] {
+            let directory = tempfile::tempdir().unwrap();
+            let options = Options { chunk_bytes, ..Options::default() };
+            let engine = Engine::open(&directory, options).unwrap();
+            let mut order: Vec<_> = (0..count).flat_map(|seq| [(b"a", seq), (b"b", seq)]).collect();
+            random.shuffle(&mut order);
+            let outcome = engine.lock().run(&mut Default::default(), |txn| {
+                let mut stream = txn.stream_or_create(Db::default(), b"s")?;
+                for seq in 0..count {
+                    stream.add(NewId::Exactly(id(seq)), &Fields::new([&b"f"[..], b"v"]))?;
+                }
+                for name in [b"a", b"b"] {
+                    stream.create_group(name, StreamId::ZERO, None)?;
+                    let mut group = stream.group(name)?.unwrap();
+                    while !group.read_new(&[random.u8(..3)], 7, true)?.is_empty() {}
+                }
+                for (name, seq) in order {
+                    let ids = [id(seq), id(seq), id(count), StreamId::ZERO];
+                    assert_eq!(stream.group(name)?.unwrap().acknowledge(ids)?, 1);
+                }
+                let parts = [PENDING, OWNED];
+                Ok::<_, StreamError>(parts.map(|part| stream.count(part)))
+            });
+            assert_eq!(outcome.unwrap(), [0, 0]);
+        }
+    }
+}
