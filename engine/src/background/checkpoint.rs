@@ -150,8 +150,12 @@ fn is_due(shared: &Shared, reclaimer: &Reclaimer, last_took_ms: u64) -> bool {
     let would_free = || {
         dead_bytes > 0 || is_bloated(&state) || !reclaimer.choose_sparse(ledger, need).is_empty()
     };
+    // Dead files are wanted soon if the journal can reuse them. A drain alone is left in peace.
+    let is_writing =
+        ledger.work().since(books.checkpointed).journal_bytes >= ledger.hot.segment_bytes;
     debt >= 1
         || dead_bytes >= prompt_segments * ledger.hot.segment_bytes
+            && (is_writing || need != Need::Ordinary)
         || rested_ms >= PATIENCE_MS * reluctance && would_free()
 }
 

@@ -50,6 +50,12 @@ impl Address {
         out.varint(self.len.into());
     }
 
+    /// Passes over an encoded address.
+    #[inline]
+    pub fn skip(input: &mut Decoder) -> Option<()> {
+        (0..4).try_for_each(|_| input.varint().map(drop))
+    }
+
     pub fn decode(input: &mut Decoder) -> Option<Self> {
         Some(Self {
             segment: SegmentId(input.varint()?),

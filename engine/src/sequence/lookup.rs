@@ -178,13 +178,17 @@ fn leaf_at<'a>(
 ) -> Result<Run<'a>> {
     let (index, within) = holder(nodes, within);
     let (node, start) = (&nodes[index], position - within);
-    Ok(match node.view(reader)? {
-        Cow::Borrowed(Body::Inner(children)) => leaf_at(children, within, position, reader)?,
-        Cow::Owned(Body::Inner(children)) => {
-            leaf_at(&children, within, position, reader)?.detached()
+    Ok(match (&node.body, node.home) {
+        (Some(Body::Inner(children)), _) => leaf_at(children, within, position, reader)?,
+        (Some(Body::Leaf(entries)), _) => Run::of_leaf(Cow::Borrowed(entries), node, start),
+        (None, Some(home)) if node.height > 0 => {
+            let (child, within) = node.cold_holder(home, within, reader)?;
+            leaf_at(&[child], within, position, reader)?.detached()
         }
-        Cow::Borrowed(Body::Leaf(entries)) => Run::of_leaf(Cow::Borrowed(entries), node, start),
-        Cow::Owned(Body::Leaf(entries)) => Run::of_leaf(Cow::Owned(entries), node, start),
+        (None, _) => {
+            let Body::Leaf(entries) = node.read(reader)? else { unreachable!("its height is 0") };
+            Run::of_leaf(Cow::Owned(entries), node, start)
+        }
     })
 }
 

@@ -122,6 +122,29 @@ impl Node {
         }
     }
 
+    /// The child of a cold inner node that holds `position`, and the position within it. A lookup
+    /// at random seldom passes the same node twice, so the other children are not decoded.
+    pub(super) fn cold_holder(
+        &self,
+        home: Address,
+        mut position: u64,
+        reader: &mut Reader,
+    ) -> Result<(Node, u64)> {
+        let record = reader.read(home)?;
+        let mut input = Decoder(&record);
+        let mut find = || {
+            for _ in 0..input.varint()? {
+                let child = Child::decode(&mut input).filter(|it| it.height < self.height)?;
+                match position.checked_sub(child.summary.count) {
+                    Some(further) => position = further,
+                    None => return Some((child.into_node()?, position)),
+                }
+            }
+            None
+        };
+        find().ok_or_else(|| reader.malformed(home))
+    }
+
     /// Checks and decodes this node's record. A reader passes through the same few cold nodes
     /// again and again, so each thread remembers its latest.
     pub(super) fn parse(&self, record: Bytes) -> Option<Body> {
@@ -253,25 +276,42 @@ pub(super) fn decode_all(input: &mut Decoder) -> Option<Vec<Node>> {
     let len: usize = input.number()?;
     let mut nodes = Vec::with_capacity(len.min(input.0.len()));
     for _ in 0..len {
+        nodes.push(Child::decode(input)?.into_node()?);
+    }
+    Some(nodes)
+}
+
+/// A node as its parent's record has it, decoded only as far as a search by rank needs.
+struct Child<'a> {
+    height: u8,
+    summary: Summary,
+    first_tag: &'a [u8],
+    home: Decoder<'a>,
+}
+
+impl<'a> Child<'a> {
+    #[inline(always)]
+    fn decode(input: &mut Decoder<'a>) -> Option<Self> {
         let height = input.byte()?;
         // Bounded so that no sum of them overflows.
         let mut total = || input.varint().filter(|total| *total < 1 << 56);
-        let summary = Summary {
-            count: total().filter(|count| *count > 0)?,
-            bytes: total()?,
-            offloaded_bytes: total()?,
-        };
-        let first_tag = Tag::from_slice(input.counted()?);
-        nodes.push(Node {
-            summary,
-            height,
-            first_word: first_word(&first_tag),
-            first_tag,
-            home: Some(Address::decode(input)?),
+        let count = total().filter(|count| *count > 0)?;
+        let summary = Summary { count, bytes: total()?, offloaded_bytes: total()? };
+        let (first_tag, home) = (input.counted()?, *input);
+        Address::skip(input)?;
+        Some(Self { height, summary, first_tag, home })
+    }
+
+    fn into_node(mut self) -> Option<Node> {
+        Some(Node {
+            summary: self.summary,
+            height: self.height,
+            first_word: first_word(self.first_tag),
+            first_tag: Tag::from_slice(self.first_tag),
+            home: Some(Address::decode(&mut self.home)?),
             body: None,
             heap_bytes: 0,
             edited_at: 0,
-        });
+        })
     }
-    Some(nodes)
 }
