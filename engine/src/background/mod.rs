@@ -98,6 +98,7 @@ impl Signals {
 pub(crate) struct Background {
     signals: Signals,
     cold: Mutex<ColdWriter>,
+    compression: Mutex<cold::Ration>,
     storage: Mutex<Storage>,
     /// Checkpoints asked for, and how the latest that answered those requests ended.
     requests: AtomicU64,
@@ -137,6 +138,7 @@ impl Background {
         Self {
             signals,
             cold: Mutex::new(cold),
+            compression: Mutex::default(),
             storage: Mutex::new(Storage {
                 checkpointer: Default::default(),
                 reclaimer: Default::default(),

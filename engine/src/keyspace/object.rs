@@ -69,6 +69,8 @@ pub(crate) struct Open {
     /// How far to read ahead, and how much may be consumed before doing so again.
     pub window_bytes: u64,
     pub credit_bytes: u64,
+    /// Whether the last look ahead saw all of its window.
+    pub is_window_known: bool,
 }
 
 impl Open {
@@ -79,6 +81,7 @@ impl Open {
             growing_end: End::Right,
             window_bytes: 0,
             credit_bytes: 0,
+            is_window_known: false,
         })
     }
 

@@ -153,14 +153,16 @@ impl Sequence {
     }
 
     /// Asks for the records that a walk will need, as far as they can be known without waiting.
-    pub fn survey(&self, mut survey: Survey, reader: &mut Reader) {
+    /// Says whether that was all of them.
+    pub fn survey(&self, mut survey: Survey, reader: &mut Reader) -> bool {
         let [near, far] = match survey.from {
             End::Left => [&self.front, &self.back],
             End::Right => [&self.back, &self.front],
         };
         survey.leaf(near.bytes(), near.summary, reader);
-        survey.nodes(&self.middle.roots, reader);
+        let is_whole = survey.nodes(&self.middle.roots, reader);
         survey.leaf(far.bytes(), far.summary, reader);
+        is_whole
     }
 
     /// Whether any chunk or value could be on disk.
@@ -270,10 +272,12 @@ impl Survey {
         }
     }
 
-    fn nodes(&mut self, nodes: &[Node], reader: &mut Reader) {
+    /// False if a node that refers to wanted records is not at hand.
+    fn nodes(&mut self, nodes: &[Node], reader: &mut Reader) -> bool {
+        let mut is_whole = true;
         for distance in 0..nodes.len() as u64 {
             if self.is_done() {
-                return;
+                break;
             }
             let node = &nodes[self.from.position(distance, nodes.len() as u64) as usize];
             if self.skip >= node.summary.count {
@@ -287,15 +291,17 @@ impl Survey {
                     let leads_on =
                         node.height > 0 || self.values && node.summary.offloaded_bytes > 0;
                     fetched = leads_on.then(|| node.parse(reader.at_hand(home)?.ok()?)).flatten();
+                    is_whole &= !leads_on || fetched.is_some();
                     &fetched
                 }
                 (body, _) => body,
             };
             match body {
                 Some(Body::Leaf(entries)) => self.leaf(entries, node.summary, reader),
-                Some(Body::Inner(children)) => self.nodes(children, reader),
+                Some(Body::Inner(children)) => is_whole &= self.nodes(children, reader),
                 None => self.pass(node.summary),
             }
         }
+        is_whole
     }
 }

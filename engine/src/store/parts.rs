@@ -242,7 +242,7 @@ impl<'a> Txn<'a> {
         let bytes = total.bytes - if values { 0 } else { total.offloaded_bytes };
         let consumed =
             (bytes / total.count + Survey::ENTRY_BYTES).saturating_mul(count.min(total.count));
-        // A miss means that the last look ahead did not reach far enough.
+        // A retry consumes nothing more, but may see past a node that has arrived since.
         let missed = self.detour.tries > 0;
         self.change(handle.place, |open, _, pager| {
             let is_due = !missed && open.credit_bytes <= consumed;
@@ -254,7 +254,7 @@ impl<'a> Txn<'a> {
             } else if !missed {
                 open.credit_bytes -= consumed;
             }
-            if is_due || missed {
+            if is_due || missed && !open.is_window_known {
                 let survey = Survey {
                     from,
                     skip,
@@ -263,7 +263,7 @@ impl<'a> Txn<'a> {
                     values,
                     needed: false,
                 };
-                open.object.part(part).survey(survey, &mut pager.reader);
+                open.is_window_known = open.object.part(part).survey(survey, &mut pager.reader);
             }
         });
     }
