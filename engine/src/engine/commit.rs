@@ -93,6 +93,7 @@ impl Shared {
         }
         drop(writer);
         self.progress.notify(usize::MAX);
+        self.fetcher.resume();
         Ok(())
     }
 

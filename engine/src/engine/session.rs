@@ -113,13 +113,14 @@ impl<'a> Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        let shared = self.shared;
+        let (shared, mut has_written) = (self.shared, false);
         if shared.access == Access::ReadWrite && !std::thread::panicking() {
             self.between(&mut Attempt::default(), |txn| txn.relieve_memory());
             _ = shared.guard(self.state().ledger.liveness.check(&shared.directory));
             let (pending_bytes, transactions) = (self.pending_bytes, self.transactions);
             let state = self.state();
-            if state.ledger.hot.pending_bytes() > pending_bytes {
+            has_written = state.ledger.hot.pending_bytes() > pending_bytes;
+            if has_written {
                 shared.gather(state, transactions);
             }
             let congested = shared.background.review(self.state());
@@ -135,6 +136,10 @@ impl Drop for Session<'_> {
             self.between(&mut Attempt::default(), |txn| txn.close_idle());
         }
         self.state = None;
-        shared.fetcher.prefetch(&mut self.hints);
+        // Started now, reads ahead would be in the way of the sync. After it they overlap the replies.
+        match has_written {
+            true => shared.fetcher.postpone(&mut self.hints),
+            false => shared.fetcher.prefetch(&mut self.hints),
+        }
     }
 }

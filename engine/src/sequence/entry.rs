@@ -140,7 +140,16 @@ pub(super) fn compare(mut first: &[u8], mut second: &[u8]) -> Ordering {
             order => return order,
         }
     }
-    first.cmp(second)
+    if first.len().min(second.len()) < 8 { first.iter().cmp(second) } else { first.cmp(second) }
+}
+
+/// Whether `tag` is nearer to `first` than to `last`, by the first bytes in which those differ.
+#[inline]
+fn is_nearer_first(tag: &[u8], first: &[u8], last: &[u8]) -> bool {
+    let leads = |start| [tag, first, last].map(|it| lead(it.get(start..).unwrap_or_default()));
+    let mut leads = (0..last.len()).step_by(16).map(leads);
+    let distinct = leads.find(|[tag, first, last]| tag != first || first != last);
+    distinct.is_some_and(|[tag, first, last]| tag <= first.midpoint(last))
 }
 
 /// The encoded length of the entry at the end of `bytes`.
@@ -182,7 +191,7 @@ impl<'a> Packed<'a> {
         let Some(((first, _), (last, _))) = first_tag(self.0).zip(last_tag(self.0)) else {
             return Err(0);
         };
-        if lead(tag) < lead(first).midpoint(lead(last)) {
+        if is_nearer_first(tag, first, last) {
             let (mut rest, mut index) = (self.0, 0);
             while let Some((other, len)) = first_tag(rest) {
                 match compare(other, tag) {

@@ -68,6 +68,8 @@ pub(crate) struct Fetcher {
     in_flight: Mutex<HashMap<RecordId, Vec<Arc<Order>>>>,
     /// Addresses in segments that must be opened first, which blocks.
     unopened: Mutex<Vec<Address>>,
+    /// Counted as in flight, but not submitted yet.
+    postponed: Mutex<Vec<Address>>,
     /// Wakes the thread that calls [`Fetcher::open_segments`]. Without one, callers do it.
     opener: Mutex<Option<Arc<Signal>>>,
 }
@@ -80,6 +82,7 @@ impl Fetcher {
             handles: Handles::new(),
             in_flight: Mutex::new(HashMap::new()),
             unopened: Mutex::default(),
+            postponed: Mutex::default(),
             opener: Mutex::new(opener),
         }
     }
@@ -99,12 +102,39 @@ impl Fetcher {
         }
     }
 
+    /// Like [`Fetcher::prefetch`], but the reads wait for [`Fetcher::resume`] or for other reads.
+    pub fn postpone(&self, hints: &mut Vec<Address>) {
+        if !hints.is_empty() {
+            // Locked first, so that whoever finds one of these in flight also finds it here.
+            let mut postponed = self.postponed.lock();
+            postponed.append(&mut self.enlist(&mut Vec::new(), hints).1);
+        }
+    }
+
+    /// Starts the reads that were postponed.
+    pub fn resume(self: &Arc<Self>) {
+        let postponed = std::mem::take(&mut *self.postponed.lock());
+        self.submit(postponed, false);
+    }
+
     /// Starts reading both lists together, and empties them.
     pub(super) fn order(
         self: &Arc<Self>,
         needs: &mut Vec<Address>,
         hints: &mut Vec<Address>,
     ) -> Arc<Order> {
+        let (order, mut missing) = self.enlist(needs, hints);
+        missing.append(&mut self.postponed.lock());
+        self.submit(missing, false);
+        order
+    }
+
+    /// Counts both lists as in flight, and returns those addresses that nobody is reading yet.
+    fn enlist(
+        &self,
+        needs: &mut Vec<Address>,
+        hints: &mut Vec<Address>,
+    ) -> (Arc<Order>, Vec<Address>) {
         count(&self.directory.counters.misses, needs.len() as u64);
         let order = Arc::new(Order {
             wanted: needs.len(),
@@ -131,9 +161,7 @@ impl Fetcher {
                 missing.push(address);
             }
         }
-        drop((cache, in_flight));
-        self.submit(missing, false);
-        order
+        (order, missing)
     }
 
     /// Serves the addresses that wait for their segments to be opened.

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::sequence::{End, Packed};
-use crate::store::{Entries, Growth, Stored, Txn, Value};
+use crate::store::{Entries, Glance, Growth, Stored, Txn, Value};
 
 pub(crate) const ELEMENTS: u8 = 0;
 
@@ -59,7 +59,11 @@ pub struct ListInfo {
 impl Txn<'_> {
     /// How many elements a list has. A missing key is an empty list, here and elsewhere.
     pub fn list_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
-        Ok(self.find_as(db, key, Kind::List)?.map_or(0, |list| self.part(list, ELEMENTS).len()))
+        Ok(match self.glance(db, key, Kind::List, |elements| Some(elements.count() as u64))? {
+            Glance::Missing => 0,
+            Glance::Answer(len) => len,
+            Glance::Opened(list) => self.part(list, ELEMENTS).len(),
+        })
     }
 
     /// The size and age of a list.
