@@ -116,6 +116,13 @@ fn first_tag(bytes: &[u8]) -> Option<(&[u8], usize)> {
     Some((tag, len + if len < LONG_TRAILER.into() { 1 } else { 5 }))
 }
 
+/// Like [`first_tag`], at the end of `bytes`.
+#[inline(always)]
+fn last_tag(bytes: &[u8]) -> Option<(&[u8], usize)> {
+    let len = last_len(bytes)?;
+    Some((first_tag(&bytes[bytes.len() - len..])?.0, len))
+}
+
 /// The start of a tag as a number. Where two of these differ, the tags differ in the same way.
 #[inline]
 pub(super) fn lead(tag: &[u8]) -> u128 {
@@ -186,7 +193,6 @@ impl<'a> Packed<'a> {
     /// Among `count` entries sorted by tag: the index of `tag` and its entry, or else the index
     /// where it would go. The search starts at the end whose tag is nearer.
     pub fn seek(self, tag: &[u8], count: u64) -> Result<(u64, Entry<'a>), u64> {
-        let last_tag = |bytes: &'a [u8]| first_tag(&bytes[bytes.len() - last_len(bytes)?..]);
         let found = |index, bytes| Entry::decode(bytes).map(|it| (index, it.0)).ok_or(index);
         let Some(((first, _), (last, _))) = first_tag(self.0).zip(last_tag(self.0)) else {
             return Err(0);

@@ -202,7 +202,9 @@ fn leaf_for<'a>(
     reader: &mut Reader,
 ) -> Result<Option<Run<'a>>> {
     let word = first_word(tag);
-    let mut low = nodes.partition_point(|node| node.first_word < word);
+    // The counts before the node are needed anyway, and memory is quickest when read in order.
+    let lower = nodes.iter().take_while(|node| node.first_word < word);
+    let mut low = lower.count();
     let mut high = low + nodes[low..].iter().take_while(|node| node.first_word == word).count();
     while low < high {
         let middle = (low + high) / 2;

@@ -27,21 +27,24 @@ pub(crate) enum Body {
     Inner(Arc<Vec<Node>>),
 }
 
+// In this order, what a search reads of each node is in one cache line.
 #[derive(Clone)]
+#[repr(C)]
 pub(crate) struct Node {
+    /// The start of `first_tag`, which decides most comparisons without a look at the heap.
+    pub(super) first_word: u64,
     pub summary: Summary,
     /// Zero for a leaf, and otherwise more than that of any child.
     pub height: u8,
+    /// The tree's count of edits when one last passed through here, or zero.
+    pub(super) edited_at: u32,
     /// The start of the first entry's tag.
     pub(super) first_tag: Tag,
-    /// The start of that, which decides most comparisons without a look at the heap.
-    pub(super) first_word: u64,
+
     pub home: Option<Address>,
     pub(super) body: Option<Body>,
     /// The RAM that the body and all below it take.
     pub(super) heap_bytes: usize,
-    /// The tree's count of edits when one last passed through here, or zero.
-    pub(super) edited_at: u32,
 }
 
 impl Node {
