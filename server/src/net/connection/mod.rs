@@ -26,6 +26,9 @@ use crate::state::{Answer, Client, Message, Server, Signals};
 
 /// How long one connection may hold the lock, or its thread, before others get a turn.
 const TURN: Duration = Duration::from_micros(500);
+/// A client falls asleep in about this time, and waking it costs the sender. So after this much
+/// work the other ready connections run first, and all their replies leave together.
+const PAUSE: Duration = Duration::from_micros(12);
 /// With this much output a connection sends before it runs more.
 const BATCH_OUTPUT_BYTES: usize = 256 * 1024;
 
@@ -132,7 +135,7 @@ impl Connection {
                 // The other connections that are ready run first, and one sync covers them all.
                 self.make_way().await;
                 server.engine.durable(self.ticket).await.map_err(io::Error::other)?;
-            } else if self.worked >= TURN {
+            } else if self.worked >= PAUSE {
                 self.make_way().await;
             }
             if !matches!(event, Event::Messages) {
