@@ -1,7 +1,7 @@
 //! Group commit: whoever writes the journal writes it for everyone.
 
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 
@@ -15,8 +15,8 @@ use crate::store::State;
 
 /// An async caller writes a batch itself only while that is about as quick as a hand-off.
 const INLINE_BYTES_MAX: u64 = 32 << 10;
-const INLINE_NANOS_MAX: u64 = 400_000;
-const GATHER_NANOS_MIN: u64 = 10_000;
+const INLINE_TIME_MAX: Duration = Duration::from_micros(400);
+const GATHER_MIN: Duration = Duration::from_micros(10);
 
 /// A point in the order of transactions.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,24 +26,60 @@ pub struct Ticket(pub(crate) Position);
 #[derive(Default)]
 pub(crate) struct Gathering {
     since: Option<Instant>,
-    /// The turns with several transactions that have added to it, and to the batch before.
-    pipelines: [u32; 2],
+    current: Turns,
+    /// Those of the batch before, which this one will probably resemble.
+    previous: Turns,
+}
+
+/// The turns with the lock that have added to a batch.
+#[derive(Default)]
+struct Turns {
+    all: u32,
+    /// Those with several transactions.
+    pipelines: u32,
 }
 
 impl Shared {
-    /// Notes a turn that has added to the journal. Once a batch has gathered for an eighth of what
-    /// a write takes, the journal's thread starts on it, so that it overlaps the turns that follow.
+    /// Notes a turn that has added to the journal. Unless a caller will write the batch, the
+    /// journal's thread starts on it once it has gathered for an eighth of what a write takes, so
+    /// that it overlaps the turns that follow.
     pub fn gather(&self, state: &mut State, transactions: u32) {
         // Without a sync a write is over sooner than a thread is woken.
         if state.ledger.hot.syncs_every_batch() {
             let (gathering, now) = (&mut state.books.gathering, Instant::now());
-            gathering.pipelines[0] += u32::from(transactions > 1);
+            gathering.current.all += 1;
+            gathering.current.pipelines += u32::from(transactions > 1);
             let gathered = now - *gathering.since.get_or_insert(now);
-            let write_nanos = self.journal.batch_nanos.load(Ordering::Relaxed);
-            if gathered.as_nanos() as u64 > (write_nanos / 8).max(GATHER_NANOS_MIN) {
+            if gathered > (self.write_time() / 8).max(GATHER_MIN) && !self.suits_a_caller(state) {
                 self.background.wake(Job::Journal);
             }
         }
+    }
+
+    fn write_time(&self) -> Duration {
+        Duration::from_nanos(self.journal.batch_nanos.load(Ordering::Relaxed))
+    }
+
+    /// Whether an async caller had better write the pending batch itself than wake a thread.
+    fn suits_a_caller(&self, state: &State) -> bool {
+        let Gathering { current, previous, .. } = &state.books.gathering;
+        // Several pipelines bring enough work to keep the caller's thread busy during the write.
+        current.pipelines.max(previous.pipelines) <= 1
+            && state.ledger.hot.pending_bytes() <= INLINE_BYTES_MAX
+            && self.write_time() <= INLINE_TIME_MAX
+    }
+
+    /// See [`Engine::expects_more`](super::Engine::expects_more).
+    pub fn expects_more(&self) -> bool {
+        self.state.try_lock().is_some_and(|state| {
+            let Gathering { since, current, previous } = &state.books.gathering;
+            let callers = current.all.max(previous.all);
+            // From half a write for two callers to two writes for many, who take longer to come.
+            let patience = self.write_time() * (16 + callers.min(48)) / 32;
+            callers > 1
+                && self.suits_a_caller(&state)
+                && since.is_some_and(|since| since.elapsed() < patience)
+        })
     }
 
     pub fn is_durable(&self, ticket: Ticket) -> bool {
@@ -71,8 +107,9 @@ impl Shared {
         sync: bool,
     ) -> Result<()> {
         self.check()?;
-        if let Gathering { since: Some(_), pipelines: [pipelines, _] } = state.books.gathering {
-            state.books.gathering = Gathering { since: None, pipelines: [0, pipelines] };
+        let gathering = &mut state.books.gathering;
+        if gathering.since.take().is_some() {
+            gathering.previous = std::mem::take(&mut gathering.current);
         }
         let (ledger, started) = (&mut state.ledger, Instant::now());
         let is_small = (1..=INLINE_BYTES_MAX).contains(&ledger.hot.pending_bytes());
@@ -99,15 +136,8 @@ impl Shared {
 
     /// Writes the pending batch if nobody else is at it and it will be quick.
     fn flush_if_quick(&self) -> Option<Result<()>> {
-        if self.journal.batch_nanos.load(Ordering::Relaxed) > INLINE_NANOS_MAX {
-            return None;
-        }
         let writer = self.journal.writer.try_lock().filter(|writer| !writer.is_stalled())?;
-        let state = self.state.try_lock().filter(|state| {
-            // Several pipelines bring enough work to keep this thread busy during the write.
-            let is_busy = state.books.gathering.pipelines.iter().any(|&pipelines| pipelines > 1);
-            !is_busy && state.ledger.hot.pending_bytes() <= INLINE_BYTES_MAX
-        })?;
+        let state = self.state.try_lock().filter(|state| self.suits_a_caller(state))?;
         Some(self.flush_locked(writer, state, false))
     }
 

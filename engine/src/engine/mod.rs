@@ -233,6 +233,12 @@ impl Engine {
         self.shared.is_durable(ticket) && !self.shared.congested.load(Ordering::Relaxed)
     }
 
+    /// Whether other callers are likely to add to the pending write in a moment. An async caller
+    /// that yields while this holds, before [`Engine::durable`], shares its sync with more of them.
+    pub fn expects_more(&self) -> bool {
+        self.shared.expects_more()
+    }
+
     /// Waits until what was done before `ticket` is as durable as [`Options::fsync`] asks, and
     /// while writers are ahead of spilling or checkpoints. One write serves all who wait. If it
     /// is small and the disk is fast, a caller makes it itself: waking a thread would take longer.

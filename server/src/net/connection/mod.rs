@@ -134,6 +134,9 @@ impl Connection {
             if !server.engine.is_durable(self.ticket) {
                 // The other connections that are ready run first, and one sync covers them all.
                 self.make_way().await;
+                while !server.engine.is_durable(self.ticket) && server.engine.expects_more() {
+                    self.make_way().await;
+                }
                 server.engine.durable(self.ticket).await.map_err(io::Error::other)?;
             } else if self.worked >= PAUSE {
                 self.make_way().await;
