@@ -21,7 +21,9 @@ const DEADLINE_BYTES: usize = 28;
 /// A smaller table stays in the processor's cache by itself.
 const WARMED_LEN_MIN: usize = 4096;
 
-type Warmed<T> = SmallVec<[T; 16]>;
+const WARMED_MAX: usize = 32;
+
+type Warmed<T> = SmallVec<[T; WARMED_MAX]>;
 type Page = [Slot; PAGE_SLOTS as usize];
 
 /// A bit of each kind for every slot of a page.
@@ -56,6 +58,16 @@ fn split(slot: u32) -> (usize, usize) {
 fn slot_in(pages: &[Option<Box<Page>>], slot: u32) -> &Slot {
     let (page, within) = split(slot);
     &pages[page].as_ref().expect("the slot is in use")[within]
+}
+
+/// Reads the first `lines` cache lines of some keys.
+fn warm_slots(pages: &[Option<Box<Page>>], slots: &[u32], lines: usize) {
+    for slots in slots.chunks(WARMED_MAX) {
+        let keys: Warmed<_> =
+            slots.iter().map(|&slot| slot_in(pages, slot).first_bytes()).collect();
+        let bytes = keys.iter().flat_map(|bytes| bytes.iter().step_by(64).take(lines));
+        std::hint::black_box(bytes.fold(0, |all, byte| all ^ byte));
+    }
 }
 
 /// Bits that the hash table itself does not use.
@@ -108,9 +120,7 @@ impl Table {
         let hashes: Warmed<_> = keys.map(|key| self.hasher.hash(key)).collect();
         let candidate = |&hash| self.index[shard_of(hash)].iter_hash(hash).next().copied();
         let slots: Warmed<_> = hashes.iter().filter_map(candidate).collect();
-        let slots: Warmed<_> = slots.iter().map(|&slot| self.slot(slot).first_bytes()).collect();
-        let lines = slots.iter().flat_map(|bytes| bytes.iter().step_by(64).take(4));
-        std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
+        warm_slots(&self.pages, &slots, 4);
     }
 
     #[inline]
@@ -171,7 +181,12 @@ impl Table {
         page[within] = content;
         self.index.resize_with(SHARDS, HashTable::new);
         let rehash = |&slot: &u32| self.hasher.hash(slot_in(&self.pages, slot).key());
-        self.index[shard_of(hash)].insert_unique(hash, slot, rehash);
+        let shard = &mut self.index[shard_of(hash)];
+        if shard.len() == shard.capacity() && self.len >= WARMED_LEN_MIN {
+            // Growing hashes each key again, and would wait for the memory of one after another.
+            warm_slots(&self.pages, &Vec::from_iter(shard.iter().copied()), 1);
+        }
+        shard.insert_unique(hash, slot, rehash);
     }
 
     pub fn remove(&mut self, slot: u32) -> Slot {

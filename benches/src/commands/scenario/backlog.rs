@@ -64,8 +64,6 @@ pub fn many_lists(stage: &Stage) -> Result<Vec<Figure>> {
         let (key, jobs) = (format!("@queue:{{n%{lists}}}"), Jobs::Count(200 * lists));
         let push = single((16, 32), &format!("RPUSH {key} {{new}}"), Expect::Success, jobs);
         let pop = single((16, 32), &format!("LPOP {key}"), Expect::JOB, jobs);
-        // Every pop reads the disk several times, so a whole drain would take many minutes.
-        let pop = pop.within(stage.scale.seconds(30.0));
         let pushed = perform(&mut session, &push.picking(Pick::Shuffled))?;
         let popped = perform(&mut session, &pop.picking(Pick::Shuffled))?;
         Ok(vec![rate("push", &pushed), rate("pop", &popped), peak_rss(server)?])
