@@ -1,7 +1,7 @@
 //! A copy of a running store that costs only hard links.
 //!
-//! A linked file is never recycled or appended to, and compaction replaces a name and not its
-//! bytes. The one file that still grows, the journal's current one, is copied.
+//! A linked file is never recycled or overwritten, and compaction replaces a name and not its
+//! bytes. The journal's current file is copied, since what is added to it would count.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read};

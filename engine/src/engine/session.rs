@@ -90,8 +90,8 @@ impl<'a> Session<'a> {
                 Err::<(), ()>(())
             })
         });
-        waiting.reads.hint_at(rehearsal.reads)
-            < self.shared.fetcher.cache.lock().window_bytes() / 16
+        let bytes_max = self.shared.fetcher.cache.lock().window_bytes() / 16;
+        waiting.reads.hint_at(rehearsal.reads, bytes_max)
     }
 
     /// Gives access to the state for work that is not a transaction.

@@ -59,6 +59,7 @@ pub(super) struct Savepoint {
     undo: usize,
     journal: usize,
     changed_keys: usize,
+    expired_keys: u64,
     written: bool,
 }
 
@@ -69,6 +70,7 @@ impl Txn<'_> {
             undo: self.books.unit.undo.len(),
             journal: self.pager.ledger.hot.operations().len(),
             changed_keys: self.books.interests.changed.len(),
+            expired_keys: self.books.expired_keys,
             written: self.written,
         }
     }
@@ -83,6 +85,7 @@ impl Txn<'_> {
         self.pager.ledger.hot.operations().truncate(savepoint.journal);
         self.books.unit.selected = None;
         self.books.interests.changed.truncate(savepoint.changed_keys);
+        self.books.expired_keys = savepoint.expired_keys;
         self.written = savepoint.written;
     }
 

@@ -4,6 +4,7 @@
 
 mod damage;
 mod disk;
+mod expiry;
 mod full_disk;
 mod fuzz;
 mod lock;

@@ -6,7 +6,7 @@ use forebay_engine::{Attempt, Session, Ticket};
 
 use super::blocking::{Waiting, enlist};
 use super::table::{self, Entry, Mismatch};
-use super::{Caller, Context, Flags, Handler, Keys, Outcome, observe};
+use super::{Caller, Context, Flags, Handler, Outcome, observe};
 use crate::resp::{Args, Failure, Reply};
 use crate::state::{Busy, Server, Signals};
 
@@ -152,9 +152,8 @@ impl<'s> Batch<'s> {
 
 /// Whether a request is cheap to run twice, and leaves no trace when it is undone.
 fn is_worth_rehearsing(entry: &Entry, args: Args) -> bool {
-    let is_quick = entry.is(Flags::FAST) && args.len() <= 4;
-    let has_one_key = matches!(entry.keys, Keys::Range(1, 1, 1));
-    is_quick && has_one_key && !entry.is(Flags::DENYOOM | Flags::BLOCKING | Flags::NO_RETRY)
+    let is_lookup = entry.flags.contains(Flags::FAST | Flags::READONLY) && args.len() <= 4;
+    is_lookup || matches!(entry.name, "lpop" | "rpop") && args.len() == 2
 }
 
 /// Runs a handler in a transaction of its own. If it blocks, that goes to `waiting`.

@@ -34,10 +34,15 @@ impl Reads {
         self.fetched.extend(order.outcomes().await);
     }
 
-    /// Adds what another operation wants to the hints, and returns the bytes of them all.
-    pub fn hint_at(&mut self, other: Self) -> usize {
-        self.hints.extend(other.needs.into_iter().chain(other.hints));
-        self.hints.iter().map(|address| address.len as usize).sum()
+    /// Adds what another operation wants to the hints, while they are within `bytes_max`. Says
+    /// whether all of it fitted.
+    pub fn hint_at(&mut self, other: Self, bytes_max: usize) -> bool {
+        let mut bytes: usize = self.hints.iter().map(|address| address.len as usize).sum();
+        other.needs.into_iter().chain(other.hints).all(|address| {
+            bytes += address.len as usize;
+            self.hints.extend((bytes <= bytes_max).then_some(address));
+            bytes <= bytes_max
+        })
     }
 
     /// Bounds what a long walk keeps. It needs no more than one path through a tree.

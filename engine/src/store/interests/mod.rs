@@ -32,7 +32,7 @@ pub(crate) struct Interests {
     pub(super) changed: VecDeque<DbKey>,
     /// When the waiters on a key are to be asked even if it has not changed.
     alarms: BTreeMap<DbKey, u64>,
-    /// The keys whose alarms the transaction in progress has found due.
+    /// The keys whose waiters are to be asked after this transaction, though no watch is told.
     rung: Vec<DbKey>,
 }
 

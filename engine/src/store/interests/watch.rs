@@ -23,7 +23,8 @@ impl Txn<'_> {
         let was_watched = self.books.interests.changed.len();
         self.peek(db.into(), key);
         self.tell_watches(was_watched);
-        self.books.interests.changed.truncate(was_watched);
+        let interests = &mut self.books.interests;
+        interests.rung.extend(interests.changed.drain(was_watched..));
         let watches =
             &mut self.books.interests.keys[db.index()].entry(key.into()).or_default().watches;
         if !watches.iter().any(|other| Arc::ptr_eq(other, &watch.changed)) {
