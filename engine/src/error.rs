@@ -90,7 +90,7 @@ impl fmt::Display for Location {
 
 impl Location {
     pub(crate) fn damaged(self, problem: &'static str) -> Error {
-        Error::Damaged(Arc::new(Damage { at: self, problem }))
+        Error::Damaged(Arc::new(Damage { at: self, problem, elements: None }))
     }
 
     pub(crate) fn failed(self, action: &'static str, cause: io::Error) -> Error {
@@ -106,6 +106,8 @@ pub struct Damage {
     pub at: Location,
     /// What is wrong there.
     pub problem: &'static str,
+    /// If it is a chunk: how many elements cannot be reached without it.
+    pub elements: Option<u64>,
 }
 
 /// A failed system call.
@@ -121,6 +123,17 @@ pub struct IoFailure {
 }
 
 impl Error {
+    /// Notes that what is damaged is a chunk of this many elements.
+    pub(crate) fn of_chunk(self, elements: u64) -> Self {
+        match self {
+            Self::Damaged(damage) => {
+                let (at, problem) = (damage.at.clone(), damage.problem);
+                Self::Damaged(Arc::new(Damage { at, problem, elements: Some(elements) }))
+            }
+            error => error,
+        }
+    }
+
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::Invalid(message.into().into())
     }

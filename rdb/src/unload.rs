@@ -32,7 +32,7 @@ pub fn unload<E: From<Error>>(
             return emit(Event::End).map(|()| true);
         }
         Kind::String | Kind::Queue => {
-            let value = txn.string_get(db, name)?.unwrap_or_default();
+            let value = txn.string_get_range(db, name, 0..u64::MAX)?;
             return [begin(1, 0), Event::Element(&value), Event::End]
                 .into_iter()
                 .try_for_each(emit)

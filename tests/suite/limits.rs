@@ -197,3 +197,38 @@ fn the_idle_timeout_spares_waiters_and_subscribers() {
         "#,
     );
 }
+
+#[test]
+fn large_elements_take_turns_on_their_way_out() {
+    let mut server = Server::with_flags("--maxmemory 64mb");
+    let (job, mut producer) = ("x".repeat(8 * MB), server.client());
+    (0..24).for_each(|_| assert!(producer.call(&["RPUSH", "q", &job]).integer() > 0));
+    let mut workers: Vec<Client> = (0..24).map(|_| server.client()).collect();
+    for (index, worker) in workers.iter_mut().enumerate() {
+        worker.send(&format!("LINDEX q {index}"));
+    }
+    // Nobody reads until some replies are under way.
+    workers[0].socket().peek(&mut [0]).unwrap();
+    thread::scope(|scope| {
+        for worker in &mut workers {
+            scope.spawn(|| assert!(worker.read().bytes() == job.as_bytes()));
+        }
+    });
+    assert_resident_below_twice_the_budget(&mut server);
+}
+
+#[test]
+fn subscribers_that_do_not_read_share_one_budget() {
+    let mut server = Server::with_flags("--maxmemory 64mb");
+    let channels: Vec<String> = (0..24).map(|number| format!("channel{number}")).collect();
+    let mut subscribers: Vec<Client> = channels.iter().map(|_| server.client()).collect();
+    for (subscriber, channel) in subscribers.iter_mut().zip(&channels) {
+        subscriber.call(&["SUBSCRIBE", channel]);
+    }
+    let (message, mut publisher) = ("x".repeat(100_000), server.client());
+    for _ in 0..140 {
+        publisher.pipeline(channels.iter().map(|channel| ["PUBLISH", channel, &message]));
+    }
+    assert!(publisher.info_number("client_output_buffer_limit_disconnections") > 0);
+    assert_resident_below_twice_the_budget(&mut server);
+}

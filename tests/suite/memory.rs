@@ -79,6 +79,29 @@ fn requests_that_wait_behind_a_read_from_disk_run_once_and_in_order() {
 }
 
 #[test]
+fn very_long_members_leave_memory_too() {
+    let mut server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    for number in 0..400 {
+        let added = client.call(&["SADD".into(), "set".into(), job(number, 200_000)]);
+        assert_eq!(added, Reply::Integer(1));
+    }
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn a_string_that_has_outgrown_the_budget_is_read_in_ranges() {
+    let mut server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    for number in 0..200 {
+        client.call(&["APPEND".into(), "log".into(), job(number, 200_000)]);
+    }
+    client.check("GET log", "-..raise max-pop-reply and maxmemory");
+    assert_eq!(number_of(&client.run("GETRANGE log 200000 399999")), 1);
+    assert_within_budget(&mut server);
+}
+
+#[test]
 fn a_range_larger_than_the_budget_is_streamed_from_a_snapshot() {
     let mut server = Server::with_flags(BUDGET);
     let (mut reader, mut writer) = (server.client(), server.client());

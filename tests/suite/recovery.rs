@@ -110,6 +110,28 @@ fn a_damaged_large_element_gets_an_error_and_stays_until_it_is_removed() {
 }
 
 #[test]
+fn the_error_for_a_damaged_chunk_says_how_many_elements_to_trim() {
+    const LEN: usize = 100;
+    let mut server = Server::start();
+    server.client().call(&push("q", 0..1000, LEN));
+    server.stop();
+    server.launch();
+    server.client().call(&["LPOP", "q", "100"]);
+    server.stop();
+    damage_at(&server, &job(500, LEN), |bytes, at| bytes[at] ^= 1);
+    server.launch();
+    let mut client = server.client();
+    let pops = std::iter::repeat_with(|| client.run("LPOP q"));
+    let (popped, error) = pops.enumerate().find(|(_, reply)| reply.is_error()).unwrap();
+    let error = format!("{error:?}");
+    let count = error.split_once("LTRIM of all ").unwrap().1.split(' ').next().unwrap();
+    client.check(&format!("LTRIM q {count} -1"), "OK");
+    let next = 100 + popped as u64 + count.parse::<u64>().unwrap();
+    assert!((501..600).contains(&next));
+    assert_eq!(numbers_in(&mut client, "q"), Vec::from_iter(next..1000));
+}
+
+#[test]
 fn a_store_with_a_file_missing_or_emptied_does_not_start_as_if_it_had_no_data() {
     let mut server = crashed_store("");
     server.launch();

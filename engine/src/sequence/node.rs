@@ -109,11 +109,21 @@ impl Node {
     pub fn read(&self, reader: &mut Reader) -> Result<Body> {
         match (&self.body, self.home) {
             (Some(body), _) => Ok(body.clone()),
-            (None, Some(home)) => {
-                self.parse(reader.read(home)?).ok_or_else(|| reader.malformed(home))
-            }
+            (None, Some(home)) => self.read_record(home, reader, |record| self.parse(record)),
             (None, None) => unreachable!("a node is in RAM or on disk"),
         }
+    }
+
+    fn read_record<T>(
+        &self,
+        home: Address,
+        reader: &mut Reader,
+        decode: impl FnOnce(Bytes) -> Option<T>,
+    ) -> Result<T> {
+        let decoded = reader
+            .read(home)
+            .and_then(|record| decode(record).ok_or_else(|| reader.malformed(home)));
+        decoded.map_err(|error| error.of_chunk(self.summary.count))
     }
 
     /// Like [`Node::read`], but a body in RAM is only borrowed.
@@ -133,9 +143,8 @@ impl Node {
         mut position: u64,
         reader: &mut Reader,
     ) -> Result<(Node, u64)> {
-        let record = reader.read(home)?;
-        let mut input = Decoder(&record);
-        let mut find = || {
+        self.read_record(home, reader, |record| {
+            let mut input = Decoder(&record);
             for _ in 0..input.varint()? {
                 let child = Child::decode(&mut input).filter(|it| it.height < self.height)?;
                 match position.checked_sub(child.summary.count) {
@@ -144,8 +153,7 @@ impl Node {
                 }
             }
             None
-        };
-        find().ok_or_else(|| reader.malformed(home))
+        })
     }
 
     /// Checks and decodes this node's record. A reader passes through the same few cold nodes

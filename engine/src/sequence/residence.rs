@@ -49,6 +49,14 @@ impl Sequence {
             let mut eviction =
                 Eviction { from, left_bytes: bytes, edits: self.middle.edits, recent_edits };
             eviction.among(&mut self.middle.roots, [true; 2], pager);
+            // Unless the leaves are oversized, as they are with very long names.
+            if eviction.left_bytes == bytes {
+                Eviction { recent_edits: 0, ..eviction }.among(
+                    &mut self.middle.roots,
+                    [true; 2],
+                    pager,
+                );
+            }
             self.middle.refresh();
         }
     }

@@ -39,6 +39,11 @@ impl Attempt {
     /// place rather than starve.
     const TRIES_MAX: u32 = 24;
 
+    /// How much [`Attempt::ready`] will read into memory for it.
+    pub fn wanted_bytes(&self) -> usize {
+        self.reads.needed_bytes()
+    }
+
     pub(crate) fn begin(&mut self) {
         if !std::mem::take(&mut self.resumed) && self.is_waiting {
             self.reset();

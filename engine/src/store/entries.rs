@@ -107,6 +107,12 @@ impl Entries {
         self.snapshot.is_some()
     }
 
+    /// The usual size of a value that is still to be fetched.
+    pub fn mean_value_bytes(&self) -> usize {
+        let snapshot = self.snapshot.as_ref().filter(|_| self.cursor.values);
+        snapshot.map(|it| it.sequence.summary()).map_or(0, |all| all.bytes / all.count) as usize
+    }
+
     /// The next element if it is at hand. An error stands for one that cannot be read.
     #[inline]
     pub fn next_ready(&mut self) -> Option<Result<Item>> {
@@ -305,11 +311,9 @@ impl Txn<'_> {
     /// Reads all that is left of a range into memory, in place. It fails if that is more than
     /// [`Options::reply_bytes`](crate::Options::reply_bytes) allows.
     pub fn collect(&mut self, entries: Entries) -> Result<Vec<Item>> {
-        let (limit_bytes, mut bytes) = (self.reply_limit(), 0);
-        let mut within_limit = |item: Item| {
-            bytes += (item.tag.len() + item.value.len()) as u64 + ITEM_BYTES;
-            if bytes > limit_bytes { Err(Error::ReplyTooLarge { limit_bytes }) } else { Ok(item) }
-        };
+        let mut allowance = self.allowance();
+        let mut within_limit =
+            |item: Item| allowance.spend((item.tag.len() + item.value.len()) as u64).map(|()| item);
         entries.map(|item| item.and_then(&mut within_limit)).collect()
     }
 }

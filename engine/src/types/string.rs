@@ -63,10 +63,16 @@ impl Txn<'_> {
 
     #[inline]
     fn whole(&mut self, string: Handle) -> Result<Bytes> {
-        self.join(string, 0..self.part(string, PIECES).len())
+        let total = self.part(string, PIECES).summary();
+        // One piece came in one request. Appending can go on far past the budget.
+        if total.count > 1 {
+            self.allowance().check(total.bytes)?;
+        }
+        self.join(string, 0..total.count)
     }
 
-    /// The value of a string.
+    /// The value of a string. One that has grown past
+    /// [`Options::reply_bytes`](crate::Options::reply_bytes) must be read in ranges.
     pub fn string_get(&mut self, db: Db, key: &[u8]) -> Result<Option<Bytes>> {
         let glance = self.glance(db, key, Kind::String, |mut pieces| {
             pieces.next().filter(|_| pieces.0.is_empty()).and_then(at_hand)

@@ -184,9 +184,17 @@ impl Caller {
 
     /// Hands the outbox to its recipients, who send it on once `ticket` is durable.
     pub(super) fn deliver(&mut self, ticket: Ticket) {
-        let limit = (self.config.subscriber_bytes as usize).min(self.config.client_buffer_bytes());
+        let budget = self.config.client_buffer_bytes();
+        let limit = (self.config.subscriber_bytes as usize).min(budget);
+        // Messages cannot wait on disk. The more memory those who do not read hold together, the
+        // less each may have.
+        let stuck_limit = match self.server.clients.unsent_bytes() / budget {
+            0 => limit,
+            1 => limit / 16,
+            _ => limit / 256,
+        };
         for (client, message) in self.outbox.drain(..) {
-            if !client.deliver(message, ticket, limit) {
+            if !client.deliver(message, ticket, [limit, stuck_limit]) {
                 self.server.stats.output_disconnections.add(1);
                 let peer = &client.endpoints.peer;
                 tracing::warn!(

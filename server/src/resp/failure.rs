@@ -61,11 +61,18 @@ impl Failure {
                 Error::IndexOutOfRange => "ERR index out of range".into(),
                 Error::OutOfMemory => format!("OOM {error}").into(),
                 Error::QueueFull { .. } => format!("FULL {error}").into(),
-                Error::Damaged(_) => format!(
-                    "ERR {error}; nothing was changed. LTRIM, LSET and DEL remove damaged data \
-                     without reading it, and forebay-tool repair saves all the rest"
-                )
-                .into(),
+                Error::Damaged(damage) => {
+                    let in_a_list = match damage.elements {
+                        Some(count) => format!("one LTRIM of all {count} elements of this chunk"),
+                        None => "LTRIM or LSET of this element".into(),
+                    };
+                    format!(
+                        "ERR {damage}; nothing was changed. Stop the server and run forebay-tool \
+                         repair to save all that can be saved. To give the data up instead: DEL, \
+                         or in a list {in_a_list}"
+                    )
+                    .into()
+                }
                 _ => format!("ERR {error}").into(),
             },
         }

@@ -90,6 +90,14 @@ impl Output {
         }
     }
 
+    /// About how much [`Output::refill`] will read at least.
+    pub fn wanted_bytes(&self) -> usize {
+        match self.pieces.front() {
+            Some(Piece::Unread(stream, _)) => stream.entries.mean_value_bytes(),
+            _ => 0,
+        }
+    }
+
     /// Encodes the next batch of the stream at the front, reading it from disk if need be.
     pub async fn refill(&mut self) {
         let unread = self.pieces.pop_front_if(|piece| matches!(piece, Piece::Unread(..)));

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::task::Waker;
 
 use bytes::Bytes;
@@ -11,6 +11,9 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::resp::{Protocol, Reply};
+
+/// Output is reported in these steps, so that small replies never touch the shared total.
+const ACCOUNT_STEP_BYTES: usize = 16 * 1024;
 
 bitflags::bitflags! {
     /// What a connection has been told and has not yet acted on.
@@ -123,6 +126,14 @@ struct Shared {
     messages: Vec<Message>,
     message_bytes: usize,
     message_ticket: Ticket,
+    /// Its part of the total of unsent bytes.
+    accounted_bytes: usize,
+}
+
+impl Shared {
+    fn unsent_bytes(&self) -> usize {
+        self.activity.output_bytes + self.message_bytes
+    }
 }
 
 /// One connection.
@@ -136,13 +147,35 @@ pub struct Client {
     socket: Arc<OwnedFd>,
     signals: AtomicU8,
     shared: Mutex<Shared>,
+    /// What all connections hold of replies and messages.
+    total_unsent: Arc<AtomicUsize>,
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.total_unsent.fetch_sub(self.shared.get_mut().accounted_bytes, Ordering::Relaxed);
+    }
 }
 
 impl Client {
-    pub(super) fn new(id: u64, socket: Arc<OwnedFd>, endpoints: Endpoints, now_ms: u64) -> Client {
+    pub(super) fn new(
+        id: u64,
+        socket: Arc<OwnedFd>,
+        endpoints: Endpoints,
+        now_ms: u64,
+        total_unsent: Arc<AtomicUsize>,
+    ) -> Client {
         let activity = Activity { progress_ms: now_ms, ..Activity::default() };
         let shared = Mutex::new(Shared { activity, ..Shared::default() });
-        Client { id, endpoints, created_ms: now_ms, socket, signals: AtomicU8::new(0), shared }
+        Client {
+            id,
+            endpoints,
+            created_ms: now_ms,
+            socket,
+            signals: AtomicU8::new(0),
+            shared,
+            total_unsent,
+        }
     }
 
     /// The number of its socket.
@@ -191,18 +224,31 @@ impl Client {
     pub fn park(&self, activity: Activity, waker: &Waker) {
         let mut shared = self.shared.lock();
         shared.activity = activity;
+        self.account(&mut shared);
         if !shared.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
             shared.waker = Some(waker.clone());
         }
     }
 
+    fn account(&self, shared: &mut Shared) {
+        let bytes = shared.unsent_bytes() / ACCOUNT_STEP_BYTES * ACCOUNT_STEP_BYTES;
+        let before = std::mem::replace(&mut shared.accounted_bytes, bytes);
+        if bytes != before {
+            self.total_unsent.fetch_add(bytes.wrapping_sub(before), Ordering::Relaxed);
+        }
+    }
+
+    /// Publishes the size of its output between two calls of [`Client::park`].
+    pub fn set_output_bytes(&self, bytes: usize) {
+        let mut shared = self.shared.lock();
+        shared.activity.output_bytes = bytes;
+        self.account(&mut shared);
+    }
+
     /// What was last published, with the queued messages counted as output.
     pub fn activity(&self) -> Activity {
         let shared = self.shared.lock();
-        Activity {
-            output_bytes: shared.activity.output_bytes + shared.message_bytes,
-            ..shared.activity
-        }
+        Activity { output_bytes: shared.unsent_bytes(), ..shared.activity }
     }
 
     /// A label; empty if it is not set.
@@ -242,20 +288,29 @@ impl Client {
     }
 
     /// Queues a message that may leave once `ticket` is durable. A client that is already more than
-    /// `backlog_bytes_max` behind is killed instead, and then this returns `false`.
-    pub fn deliver(&self, message: Message, ticket: Ticket, backlog_bytes_max: usize) -> bool {
+    /// `bytes_max` behind, or `stuck_bytes_max` with its socket full, is killed instead, and then
+    /// this returns `false`.
+    pub fn deliver(
+        &self,
+        message: Message,
+        ticket: Ticket,
+        [bytes_max, stuck_bytes_max]: [usize; 2],
+    ) -> bool {
         let mut shared = self.shared.lock();
         if self.signals().contains(Signals::KILL) {
             return true;
         }
-        if shared.message_bytes + shared.activity.output_bytes > backlog_bytes_max {
-            shared.messages = Vec::new();
+        let is_stuck = shared.activity.output_bytes > 0;
+        if shared.unsent_bytes() > if is_stuck { stuck_bytes_max } else { bytes_max } {
+            (shared.messages, shared.message_bytes) = (Vec::new(), 0);
+            self.account(&mut shared);
             self.raise(Signals::KILL, &mut shared);
             return false;
         }
         shared.message_bytes += message.bytes();
         shared.message_ticket = shared.message_ticket.max(ticket);
         shared.messages.push(message);
+        self.account(&mut shared);
         self.raise(Signals::MESSAGES, &mut shared);
         true
     }
@@ -265,6 +320,7 @@ impl Client {
         let mut shared = self.shared.lock();
         self.clear(Signals::MESSAGES);
         shared.message_bytes = 0;
+        self.account(&mut shared);
         (std::mem::take(&mut shared.messages), shared.message_ticket)
     }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -18,6 +19,9 @@ const REQUEST_STALL_MS: u64 = 500;
 /// How long a reply may stand still while memory or disk is short. It is longer, because the reply
 /// may hold popped jobs.
 const REPLY_STALL_MS: u64 = 5_000;
+/// How long the first in line waits for room. A program may read its connections in another order,
+/// and then there is none until this reply has gone.
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
 /// Requests smaller than this are not worth a connection.
 const SHED_BYTES_MIN: usize = 4096;
 
@@ -28,8 +32,11 @@ pub struct Clients {
     last_id: AtomicU64,
     now_ms: AtomicU64,
     input_bytes: AtomicUsize,
+    unsent_bytes: Arc<AtomicUsize>,
     /// The connection that may go on reading while memory is short; 0 for none.
     favoured: AtomicU64,
+    /// The line, in order of arrival, of those who wait for room for a large reply.
+    output_line: tokio::sync::Mutex<()>,
 }
 
 impl Clients {
@@ -45,7 +52,8 @@ impl Clients {
             return None;
         }
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
-        let client = Arc::new(Client::new(id, socket, endpoints, self.now_ms()));
+        let client =
+            Arc::new(Client::new(id, socket, endpoints, self.now_ms(), self.unsent_bytes.clone()));
         by_id.insert(id, Arc::clone(&client));
         Some(client)
     }
@@ -79,6 +87,23 @@ impl Clients {
     /// The memory held by requests that have not run.
     pub fn input_bytes(&self) -> usize {
         self.input_bytes.load(Relaxed)
+    }
+
+    /// The memory held by replies and messages that have not been sent.
+    pub fn unsent_bytes(&self) -> usize {
+        self.unsent_bytes.load(Relaxed)
+    }
+
+    /// Waits until the unsent replies are within `budget`, for a client that has a large one coming.
+    pub async fn room_for_output(&self, client: &Client, budget: usize) {
+        let _turn = self.output_line.lock().await;
+        let deadline = Instant::now() + OUTPUT_PATIENCE;
+        while self.unsent_bytes() > budget
+            && Instant::now() < deadline
+            && !client.signals().intersects(Signals::KILL | Signals::DRAIN)
+        {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
     }
 
     /// Replaces one connection's part of [`Clients::input_bytes`].

@@ -34,6 +34,10 @@ impl Reads {
         self.fetched.extend(order.outcomes().await);
     }
 
+    pub fn needed_bytes(&self) -> usize {
+        self.needs.iter().map(|address| address.len as usize).sum()
+    }
+
     /// Adds what another operation wants to the hints, while they are within `bytes_max`. Says
     /// whether all of it fitted.
     pub fn hint_at(&mut self, other: Self, bytes_max: usize) -> bool {

@@ -32,6 +32,8 @@ const PAUSE: Duration = Duration::from_micros(12);
 /// With this much output a connection sends before it runs more.
 const BATCH_OUTPUT_BYTES: usize = 256 * 1024;
 
+const LARGE_READ_BYTES: usize = 1 << 20;
+
 /// A command that waits for a key.
 struct Blocked {
     command: &'static Entry,
@@ -127,6 +129,7 @@ impl Connection {
                 Event::WaitOver => Box::pin(self.stop_waiting(server)).await,
                 Event::Refill => {
                     yield_now().await;
+                    self.make_room(server, self.output.wanted_bytes()).await;
                     Box::pin(self.output.refill()).await;
                 }
                 Event::Close => return Ok(()),
@@ -152,13 +155,32 @@ impl Connection {
         yield_now().await;
     }
 
+    /// Before a large read from disk, waits for room and takes it. So large elements take turns,
+    /// and clients that do not read cannot pile them up.
+    async fn make_room(&mut self, server: &Server, bytes: usize) {
+        if bytes < LARGE_READ_BYTES {
+            return;
+        }
+        let (client, held) = (&self.caller.client, self.output.bytes());
+        let budget = self.caller.config.client_buffer_bytes();
+        // Those who wait must count for nothing, or they could be waiting for each other.
+        if held < 2 * BATCH_OUTPUT_BYTES {
+            client.set_output_bytes(0);
+            Box::pin(server.clients.room_for_output(client, budget)).await;
+        }
+        client.set_output_bytes(held + bytes);
+    }
+
     async fn run_requests(&mut self, server: &Server) {
         let output_bytes_max = self.output.bytes() + BATCH_OUTPUT_BYTES;
         loop {
             match self.run_batch(server, output_bytes_max) {
                 Pause::Send => break,
                 Pause::TurnOver => self.make_way().await,
-                Pause::NeedsData => self.attempt.ready(&server.engine).await,
+                Pause::NeedsData => {
+                    self.make_room(server, self.attempt.wanted_bytes()).await;
+                    self.attempt.ready(&server.engine).await;
+                }
                 Pause::NeedsLock => Box::pin(server.engine_freed()).await,
             }
         }
