@@ -8,6 +8,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::folder::{IMPORT_STAGE, ensure_store};
 use super::image::journal_numbers;
 use super::{Bulk, Progress, remove_folder};
 use crate::background::Job;
@@ -21,7 +22,6 @@ use crate::log::{Directory, FileName, Position, SegmentId};
 use crate::options::Options;
 use crate::store::{Attempt, Txn};
 
-const STAGE_NAME: &str = "import.tmp";
 /// The budget for data in passing. Keys get theirs on top, since their names must stay in RAM.
 const BASE_MEMORY_BYTES: u64 = 32 << 20;
 const BYTES_PER_KEY: u64 = 256;
@@ -51,6 +51,9 @@ impl Import {
     /// Locks the store at `path`, which is made if there is none.
     pub fn begin(path: &Path, options: Options) -> Result<Self> {
         options.validate()?;
+        if path.join(FileName::Manifest.to_string()).exists() {
+            ensure_store(path)?;
+        }
         let made_folder = !path.exists();
         let environment = Environment::system(path, Backend::Threads, Access::ReadWrite)?;
         let directory = Directory::new(environment.disk, environment.seed);
@@ -64,7 +67,7 @@ impl Import {
         )?;
         target.made_store = !had_files;
 
-        let stage = path.join(STAGE_NAME);
+        let stage = path.join(IMPORT_STAGE);
         discard_stage(path)?;
         let names = target.directory.list()?.into_iter().map(|(name, _)| name);
         link_files(path, &stage, names.filter(|name| *name != FileName::Ballast))?;
@@ -110,7 +113,7 @@ impl Import {
 
     /// Starts to gather a hash, set or sorted set that may be large. Only one can be at a time.
     pub fn bulk(&self, kind: Kind) -> Bulk {
-        Bulk::new(kind, self.target.path.join(STAGE_NAME).join("sorting"))
+        Bulk::new(kind, self.target.path.join(IMPORT_STAGE).join("sorting"))
     }
 
     /// Makes all that was added part of the store.
@@ -157,7 +160,7 @@ impl Target {
     /// Moves a file in from the stage, unless it is a link to the one that is here.
     fn adopt(&self, name: FileName) -> Result<()> {
         let (from, to) =
-            (self.path.join(STAGE_NAME).join(name.to_string()), self.path.join(name.to_string()));
+            (self.path.join(IMPORT_STAGE).join(name.to_string()), self.path.join(name.to_string()));
         let inode = |path| fs::metadata(path).map(|metadata| metadata.ino()).ok();
         if inode(&from) == inode(&to) {
             return Ok(());
@@ -196,5 +199,5 @@ impl Drop for Target {
 
 /// Removes what an import left behind.
 pub(super) fn discard_stage(store: &Path) -> Result<()> {
-    remove_folder(&store.join(STAGE_NAME))
+    remove_folder(&store.join(IMPORT_STAGE))
 }

@@ -10,6 +10,7 @@ mod bulk;
 mod check;
 mod compact;
 mod finding;
+mod folder;
 mod image;
 mod import;
 mod inspect;
@@ -26,6 +27,7 @@ pub use bulk::Bulk;
 pub use check::verify;
 pub use compact::compact;
 pub use finding::{Effect, Finding, KeyName};
+pub use folder::belongs_to_store;
 pub use import::Import;
 pub use inspect::{KeySize, Overview, SegmentUse, inspect};
 pub use progress::Progress;
@@ -34,9 +36,9 @@ pub use repair::{LOST_AND_FOUND, RepairOptions, Repaired, repair};
 
 use crate::engine::backup::failed;
 use crate::engine::{Engine, Environment};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::io::{Access, Backend};
-use crate::log::{Directory, FileName};
+use crate::log::Directory;
 use crate::options::Options;
 
 /// Enough to read ahead well.
@@ -70,20 +72,8 @@ impl Drop for Store {
 
 /// Locks a store, but leaves any other folder as it is.
 fn existing_store(path: &Path, access: Access) -> Result<Environment> {
-    let refusal =
-        |why: &str| Error::invalid(format!("{} is no forebay store: {why}", path.display()));
-    let entries = std::fs::read_dir(path).map_err(|cause| {
-        Error::invalid(format!("cannot read the directory {}: {cause}", path.display()))
-    })?;
-    let names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).collect();
-    let is_ours = |name: &str| FileName::parse(name).is_some_and(|name| name != FileName::Ballast);
-    if names.iter().filter_map(|name| name.to_str()).any(is_ours) {
-        Environment::system(path, Backend::Auto, access)
-    } else if names.iter().any(|name| name == "dump.rdb" || name == "appendonlydir") {
-        Err(refusal("it holds Redis's data, which `forebay-tool import` takes from dump.rdb"))
-    } else {
-        Err(refusal("it has no MANIFEST and no segments"))
-    }
+    folder::ensure_store(path)?;
+    Environment::system(path, Backend::Auto, access)
 }
 
 /// Removes a folder with all that is in it, if it exists.

@@ -118,3 +118,24 @@ fn rdb_never_drops_held_jobs_unasked() {
         start_peer("redis", Some(&file)).client().check("LRANGE jobs 0 -1", list);
     }
 }
+
+#[test]
+fn an_export_takes_no_name_of_any_store() {
+    let (mut source, mut other, folder) =
+        (filled_server(), filled_server(), TempDir::new().unwrap());
+    source.stop();
+    other.stop();
+    let export = |file: &Path| tool("export", &[&source.dir, &file], "--format jsonl");
+    for (number, store) in [&source.dir, &other.dir].into_iter().enumerate() {
+        let (before, link) = (files(store), folder.path().join(number.to_string()));
+        std::os::unix::fs::symlink(store.join("MANIFEST"), &link).unwrap();
+        let checkpoint = before.keys().find(|name| name.ends_with(".ckp")).unwrap();
+        let names = ["MANIFEST", checkpoint, "hot-0000099999.seg", "reserve", "import.tmp"];
+        for file in names.map(|name| store.join(name)).iter().chain([&link]) {
+            export(file).gives(1, &["belongs to the store"]);
+        }
+        assert!(files(store) == before);
+    }
+    export(&source.dir.join("keys.jsonl")).gives(0, &[]);
+    export(&folder.path().join("MANIFEST")).gives(0, &[]);
+}

@@ -286,3 +286,21 @@ fn what_root_writes_belongs_to_the_owner_of_the_store() {
     let owner = |name: &str| folder.path().join(name).metadata().unwrap().uid();
     assert!(files(folder.path()).keys().all(|name| owner(name) == owner(".")));
 }
+
+#[test]
+fn another_programs_manifest_does_not_make_a_store() {
+    for text in [String::new(), "include *.py\n".into(), "include *.py\n".repeat(1000)] {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("MANIFEST"), text).unwrap();
+        let before = files(folder.path());
+        for (subcommand, flags) in [
+            ("repair", "--discard-originals"),
+            ("compact", ""),
+            ("verify", ""),
+            ("import", "- --format jsonl"),
+        ] {
+            tool(subcommand, &[&folder.path()], flags).gives(1, &["is no forebay store"]);
+            assert_eq!(files(folder.path()), before);
+        }
+    }
+}

@@ -11,14 +11,13 @@ use std::path::Path;
 use crate::engine::backup::failed;
 use crate::error::Result;
 use crate::log::SegmentId;
+use crate::offline::folder::REPAIR_NOTE;
 use crate::offline::image::Image;
-
-const NOTE_NAME: &str = "repair.tmp";
 
 /// Returns the first of the cold segments that only repairs have written.
 pub fn begin(image: &Image) -> Result<SegmentId> {
     let (path, manifest) =
-        (image.directory.disk.path().join(NOTE_NAME), &image.state.books.manifest);
+        (image.directory.disk.path().join(REPAIR_NOTE), &image.state.books.manifest);
     let basis = format!("{} {} ", manifest.checkpoint_number, manifest.checkpoint_bytes);
     let note = fs::read_to_string(&path).unwrap_or_default();
     let noted = note.strip_prefix(&basis).and_then(|id| id.strip_suffix('\n')?.parse().ok());
@@ -35,7 +34,7 @@ pub fn begin(image: &Image) -> Result<SegmentId> {
 
 /// Removes the note, if there is one.
 pub fn end(store: &Path) -> Result<()> {
-    let path = store.join(NOTE_NAME);
+    let path = store.join(REPAIR_NOTE);
     match fs::remove_file(&path) {
         Err(cause) if cause.kind() != ErrorKind::NotFound => Err(failed("remove", &path)(cause)),
         _ => Ok(()),

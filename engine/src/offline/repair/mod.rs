@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::check::{Examined, examine};
+use super::folder::ORIGINALS_DRAFT;
 use super::{Finding, Progress, Store, remove_folder};
 use crate::engine::backup::{failed, link_files};
 use crate::error::Result;
@@ -103,7 +104,7 @@ fn set_aside(directory: &Directory, options: RepairOptions) -> Result<Option<Pat
         return Ok(None);
     };
     // Under its final name the folder is whole, whenever the repair is killed.
-    let draft = store.join("before-repair.tmp");
+    let draft = store.join(ORIGINALS_DRAFT);
     remove_folder(&draft)?;
     link_files(store, &draft, files.into_iter())?;
     std::fs::rename(&draft, &folder).map_err(failed("rename", &draft))?;

@@ -85,6 +85,10 @@ fn replace_file<T>(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<T>)
         return write(&mut File::options().write(true).open(path)?);
     }
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    ensure!(
+        !offline::belongs_to_store(&path),
+        "that name belongs to the store in its folder; choose another"
+    );
     let folder = path.parent().unwrap_or(&path);
     let mut draft = tempfile::Builder::new().prefix(".forebay-export-").tempfile_in(folder)?;
     let outcome = write(draft.as_file_mut())?;

@@ -1,0 +1,58 @@
+//! Tells a store from any other folder, and its files from any others.
+
+use std::path::Path;
+
+use crate::engine::Environment;
+use crate::error::{Error, Result};
+use crate::io::{Access, Backend, Mode};
+use crate::log::format::{FileHeader, Role};
+use crate::log::{Directory, FileName};
+
+/// The subfolder that an import works in.
+pub(super) const IMPORT_STAGE: &str = "import.tmp";
+/// The file in which a repair notes where it started.
+pub(super) const REPAIR_NOTE: &str = "repair.tmp";
+/// The subfolder in which a repair gathers the originals.
+pub(super) const ORIGINALS_DRAFT: &str = "before-repair.tmp";
+
+/// Whether `path` is in a store, under a name that the store uses or may come to use.
+pub fn belongs_to_store(path: &Path) -> bool {
+    let is_taken = |name: &str| {
+        FileName::parse(name).is_some()
+            || [IMPORT_STAGE, REPAIR_NOTE, ORIGINALS_DRAFT].contains(&name)
+    };
+    path.file_name().and_then(|name| name.to_str()).is_some_and(is_taken)
+        && path.parent().is_some_and(|folder| ensure_store(folder).is_ok())
+}
+
+/// Says why a folder is no store, if it is none.
+pub(super) fn ensure_store(path: &Path) -> Result<()> {
+    let entries = std::fs::read_dir(path).map_err(|cause| {
+        Error::invalid(format!("cannot read the directory {}: {cause}", path.display()))
+    })?;
+    let names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).collect();
+    let files: Vec<_> = names.iter().filter_map(|name| FileName::parse(name.to_str()?)).collect();
+    // Other programs have files of these two names too.
+    let why = if files.iter().any(|name| !matches!(name, FileName::Manifest | FileName::Ballast)) {
+        return Ok(());
+    } else if files.contains(&FileName::Manifest) {
+        if !has_foreign_manifest(path) {
+            return Ok(());
+        }
+        "its MANIFEST is not forebay's, and it has no segments"
+    } else if names.iter().any(|name| name == "dump.rdb" || name == "appendonlydir") {
+        "it holds Redis's data, which `forebay-tool import` takes from dump.rdb"
+    } else {
+        "it has no MANIFEST and no segments"
+    };
+    Err(Error::invalid(format!("{} is no forebay store: {why}", path.display())))
+}
+
+/// A manifest that is locked or cannot be read may still be ours.
+fn has_foreign_manifest(path: &Path) -> bool {
+    let header = Environment::system(path, Backend::Threads, Access::ReadOnly).and_then(|system| {
+        let file = Directory::new(system.disk, system.seed).open(FileName::Manifest, Mode::Read)?;
+        FileHeader::read(&file, &[Role::Manifest], 0)
+    });
+    matches!(header, Err(Error::Damaged(_)))
+}
