@@ -22,7 +22,6 @@ fn one_table_shows_lists_streams_and_waiters() {
     waiter.send("BLPOP empty 0");
     client.wait_for_blocked(1);
 
-    tool("top", &[&server.url()], "").gives(1, &["cannot sample 127.0.0.1"]);
     let table = tool("top", &[&server.url()], "--password secret --queue empty --interval 10ms");
     let table = table.gives(0, &["1 blocked", "of 64.0 MiB", "spilled chunks 0 B"]).text;
     let rows: Vec<Vec<_>> =
@@ -37,4 +36,18 @@ fn one_table_shows_lists_streams_and_waiters() {
         "empty 0 0 0 1 0 0 0 0 B",
     ];
     assert_eq!(rows, expected, "{table}");
+}
+
+#[test]
+fn a_failure_is_said_once() {
+    let mut server = Server::with_flags("--requirepass secret");
+    let url = server.url();
+    let says_once = |flags, cause| {
+        let text = tool("top", &[&url], flags).gives(1, &["cannot sample 127.0.0.1"]).text;
+        assert_eq!(text.matches(cause).count(), 1, "{text}");
+    };
+    says_once("", "NOAUTH");
+    says_once("--password wrong", "WRONGPASS");
+    server.stop();
+    says_once("", "refused");
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use redis::{Client, Connection, FromRedisValue, IntoConnectionInfo, Value, cmd};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -63,8 +63,9 @@ impl Poller {
         pattern: String,
         pinned: &[String],
     ) -> Result<Self> {
-        let mut target = (url.into_connection_info())
-            .context("expected a server such as redis://127.0.0.1:6379")?;
+        let mut target = (url.into_connection_info()).map_err(|error| {
+            anyhow!("expected a server such as redis://127.0.0.1:6379: {error}")
+        })?;
         if let Some(password) = password {
             let settings = target.redis_settings().clone().set_password(password);
             target = target.set_redis_settings(settings);
@@ -87,7 +88,9 @@ impl Poller {
     /// Connects anew after a failure.
     pub fn sample(&mut self) -> Result<Sample> {
         let address = self.client.get_connection_info().addr().to_string();
-        self.try_sample(address.clone()).with_context(|| format!("cannot sample {address}"))
+        // The client's errors include the text of their causes, so a chain would repeat it.
+        self.try_sample(address.clone())
+            .map_err(|error| anyhow!("cannot sample {address}: {error}"))
     }
 
     fn try_sample(&mut self, address: String) -> Result<Sample> {
