@@ -22,9 +22,12 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// Serves until SIGTERM, SIGINT or SHUTDOWN, or until the store fails.
 pub fn run(loaded: Loaded) -> Result<()> {
-    let Loaded { config, file, ignored } = loaded;
+    let Loaded { config, file, ignored, substituted } = loaded;
     for directive in ignored {
         tracing::warn!(directive, "ignoring a setting that means nothing here");
+    }
+    for substitution in substituted {
+        tracing::warn!("{substitution}");
     }
     let files_max = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: files_max, maximum: files_max });

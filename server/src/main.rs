@@ -29,7 +29,7 @@ fn main() -> ExitCode {
         describe(panic);
         std::process::abort();
     }));
-    let matches = manual::command_line().get_matches();
+    let matches = manual::command_line().get_matches_from(config::join_lists(std::env::args_os()));
     if let Some(printed) = manual::print(&matches) {
         return printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }

@@ -65,6 +65,8 @@ fn the_password_comes_from_a_file_or_a_variable_and_is_never_shown() {
             HELLO 2 AUTH default hunter2 => [..]
             watcher: => ..] "HELLO" "2" "AUTH" "(redacted)" "(redacted)"
             CONFIG SET requirepass hunter2 => OK
+            CONFIG SET MasterAuth hunter2 => -ERR ..
+            CONFIG SET timeout 77 tls-key-file-pass hunter2 requirpass hunter2 => -ERR ..
             "#,
         );
         let mut client = server.client();
@@ -72,6 +74,7 @@ fn the_password_comes_from_a_file_or_a_variable_and_is_never_shown() {
         let replies = ["SLOWLOG GET -1", "CONFIG GET *", "INFO everything"]
             .map(|line| client.run(line).to_string());
         assert!(replies[0].contains(r#""requirepass", "(redacted)""#));
+        assert!(replies[0].contains(r#""timeout", "77", "tls-key-file-pass", "(redacted)""#));
         assert!(!(replies.concat() + &server.log()).contains("hunter2"));
     }
 }

@@ -6,15 +6,36 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Arc;
 
 use forebay_tests::{Port, Reply, Server, encode};
-use rcgen::{CertifiedKey, KeyPair, generate_simple_self_signed};
-use rustls::pki_types::PrivateKeyDer;
+use rcgen::{KeyPair, generate_simple_self_signed};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
 
-type Identity = CertifiedKey<KeyPair>;
+struct Identity {
+    cert: CertificateDer<'static>,
+    signing_key: KeyPair,
+}
 
 fn identity() -> Identity {
-    generate_simple_self_signed(["localhost".to_owned()]).unwrap()
+    let made = generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    Identity { cert: made.cert.into(), signing_key: made.signing_key }
+}
+
+impl Identity {
+    fn pem(&self) -> String {
+        pem::encode(&pem::Pem::new("CERTIFICATE", self.cert.to_vec()))
+    }
+
+    /// X.509 version 1 has no version field. The serial number takes its room, so that the outer
+    /// lengths stay right.
+    fn into_version_1(self) -> Identity {
+        let mut der = self.cert.to_vec();
+        let at = der.windows(6).position(|bytes| bytes == [0xa0, 3, 2, 1, 2, 2]).unwrap();
+        let serial_bytes = der[at + 6] + 5;
+        der[at..at + 7].copy_from_slice(&[2, serial_bytes, 1, 1, 1, 1, 1]);
+        Identity { cert: der.into(), ..self }
+    }
 }
 
 /// A server that trusts one client.
@@ -32,9 +53,9 @@ impl Site {
             (identity(), identity(), TempDir::new().unwrap(), Port::reserve());
         let mut flags = format!("--tls-port {} --tls-auth-clients {client_auth}", port.number());
         for (setting, pem) in [
-            ("tls-cert-file", own.cert.pem()),
+            ("tls-cert-file", own.pem()),
             ("tls-key-file", own.signing_key.serialize_pem()),
-            ("tls-ca-cert-file", trusted.cert.pem()),
+            ("tls-ca-cert-file", trusted.pem()),
         ] {
             fs::write(files.path().join(setting), pem).unwrap();
             flags += &format!(" --{setting} {}", files.path().join(setting).display());
@@ -45,14 +66,16 @@ impl Site {
     /// Sends one command on a new connection.
     fn call(&self, identity: Option<&Identity>, args: &[&str]) -> io::Result<Reply> {
         let mut roots = RootCertStore::empty();
-        roots.add(self.own.cert.der().clone()).unwrap();
+        roots.add(self.own.cert.clone()).unwrap();
         #[allow(deprecated, reason = "ring is the only provider that is built")]
         let config = ClientConfig::builder().with_root_certificates(roots);
         let config = match identity {
             None => config.with_no_client_auth(),
             Some(Identity { cert, signing_key }) => {
                 let key = PrivateKeyDer::try_from(signing_key.serialize_der()).unwrap();
-                config.with_client_auth_cert(vec![cert.der().clone()], key).unwrap()
+                let key = config.crypto_provider().key_provider.load_private_key(key).unwrap();
+                let shown = rustls::sign::CertifiedKey::new(vec![cert.clone()], key);
+                config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(shown)))
             }
         };
         let session =
@@ -89,8 +112,34 @@ fn a_certificate_is_required_or_optional_but_never_a_strangers() {
 #[test]
 fn a_wrong_key_stops_the_start_and_is_named() {
     let site = Site::stopped("no");
-    for pem in [identity().signing_key.serialize_pem(), site.own.cert.pem()] {
+    for pem in [identity().signing_key.serialize_pem(), site.own.pem()] {
         fs::write(site.files.path().join("tls-key-file"), pem).unwrap();
         assert!(site.server.refusal().contains("tls-key-file"));
     }
+}
+
+#[test]
+fn a_version_1_certificate_is_served_with_its_own_key_only() {
+    let (mut site, own) = (Site::stopped("no"), identity().into_version_1());
+    fs::write(site.files.path().join("tls-cert-file"), own.pem()).unwrap();
+    assert!(site.server.refusal().contains("the certificate is for another key"));
+    fs::write(site.files.path().join("tls-key-file"), own.signing_key.serialize_pem()).unwrap();
+    site.server.launch();
+    // This client cannot verify such a certificate, and so shows that it was sent one.
+    let error = site.call(None, &["PING"]).unwrap_err().to_string();
+    assert!(error.contains("UnsupportedCertVersion"), "{error}");
+}
+
+#[test]
+fn the_cause_of_failed_handshakes_is_logged_once() {
+    let (mut site, old) = (Site::stopped("yes"), identity().into_version_1());
+    site.server.launch();
+    drop(TcpStream::connect((Ipv4Addr::LOCALHOST, site.port.number())).unwrap());
+    for _ in 0..3 {
+        assert!(site.call(Some(&old), &["PING"]).is_err());
+    }
+    site.server.stop();
+    let log = site.server.log();
+    assert_eq!(log.matches("TLS handshake failed").count(), 1, "{log}");
+    assert!(log.contains("UnsupportedCertVersion"), "{log}");
 }

@@ -7,6 +7,7 @@ use forebay_engine::Db;
 
 use super::table::Entry;
 use super::{Caller, Flags, Outcome};
+use crate::config::{FIXED, Setting};
 use crate::resp::{Args, Reply, words};
 use crate::state::{Message, unix_time};
 
@@ -78,9 +79,19 @@ fn redacted<'a>(entry: &Entry, args: Args<'a>) -> impl ExactSizeIterator<Item = 
         let is_secret = match name {
             "auth" => index > 0,
             "hello" => follows("auth", 1) || follows("auth", 2),
-            "config|set" => follows("requirepass", 1),
+            "config|set" => {
+                follows("requirepass", 1)
+                    || (index > 2 && index % 2 == 1 && !is_public_setting(args.at(index - 1)))
+            }
             _ => false,
         };
         if is_secret { b"(redacted)" } else { args.at(index) }
     })
+}
+
+/// Any other name may be one of Redis's secrets, such as `masterauth`, or a misspelling of ours.
+fn is_public_setting(name: &[u8]) -> bool {
+    let name = String::from_utf8_lossy(name).to_lowercase();
+    Setting::find(&name).is_some_and(|setting| !setting.is_secret())
+        || FIXED.iter().any(|(fixed, _)| *fixed == name)
 }

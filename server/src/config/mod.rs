@@ -10,11 +10,11 @@ use forebay_engine::Options;
 
 pub use foreign::FIXED;
 pub use settings::{ClientAuth, Config, LogFormat, SETTINGS, Setting};
-pub use sources::{Loaded, command_line, load, read_text};
+pub use sources::{Loaded, command_line, join_lists, load, read_unmarked};
 pub use syntax::BindAddress;
 
 use crate::resp::Limits;
-use syntax::{Addresses, Size, Syntax};
+use syntax::{Addresses, Secret, Size, Syntax};
 
 /// Limits that follow the memory budget go no lower than they are at this budget, the smallest
 /// for which the process promises to stay within it.
@@ -33,6 +33,11 @@ impl Setting {
     /// Whether its value is several words.
     fn is_list(&self) -> bool {
         self.placeholder == Addresses::PLACEHOLDER
+    }
+
+    /// Whether its value is never shown.
+    pub fn is_secret(&self) -> bool {
+        self.placeholder == Secret::PLACEHOLDER
     }
 
     /// Its value for people to read: a size gets the largest unit that divides it.

@@ -67,6 +67,7 @@ const LOG_LEVELS: Choice<Level> = Choice(&[
     ("verbose", Level::DEBUG),
     ("notice", Level::INFO),
     ("warning", Level::WARN),
+    ("nothing", Level::ERROR),
 ]);
 
 const LIVE: bool = true;
@@ -197,7 +198,7 @@ settings! {
     LIVE "slowlog-log-slower-than" slowlog_micros: i64 = 10_000, Integer(-1..=i64::MAX);
     /// How many commands the slow log keeps.
     LIVE "slowlog-max-len" slowlog_len: usize = 128, Integer(0..=100_000);
-    /// `debug`, `verbose`, `notice` or `warning`.
+    /// `debug`, `verbose`, `notice`, `warning`, or `nothing`, which leaves only errors.
     AT_START "loglevel" log_level: Level = Level::INFO, LOG_LEVELS;
     /// `text`, or `json` for one object per line.
     AT_START "log-format" log_format: LogFormat = LogFormat::Text,

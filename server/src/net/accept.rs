@@ -1,5 +1,6 @@
 //! Opens the listening sockets and decides which connections to serve.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -109,7 +110,7 @@ pub async fn accept_forever(
     loop {
         match listener.accept().await {
             Ok((socket, peer)) => serve(socket, peer),
-            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 if WARNED.allows() {
                     tracing::warn!(%error, "cannot accept connections for now");
@@ -177,9 +178,20 @@ async fn serve(server: Arc<Server>, client: Arc<Client>, socket: Socket, tls: Op
         Ok(transport) => {
             Connection::new(Arc::clone(&server), client, transport).serve(&server).await
         }
-        Err(error) => tracing::debug!(peer = client.endpoints.peer, %error, "TLS handshake failed"),
+        Err(error) => log_failed_handshake(&client.endpoints.peer, &error),
     }
     server.clients.unregister(id);
+}
+
+fn log_failed_handshake(peer: &str, error: &std::io::Error) {
+    static WARNED: Throttle = Throttle::new();
+    // Health checks connect and hang up, and must not use up the warning.
+    let hung_up = matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
+    if !hung_up && WARNED.allows() {
+        tracing::warn!(peer, %error, "TLS handshake failed");
+    } else {
+        tracing::debug!(peer, %error, "TLS handshake failed");
+    }
 }
 
 async fn handshake(tls: TlsAcceptor, socket: Socket) -> std::io::Result<Transport> {

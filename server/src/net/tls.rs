@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
-use crate::config::{ClientAuth, Config, read_text};
+use crate::config::{ClientAuth, Config, read_unmarked};
 
 pub(super) fn acceptor(config: &Config) -> Result<TlsAcceptor> {
     let chain: Vec<CertificateDer> = read_pem("tls-cert-file", &config.tls_cert_file)?;
@@ -35,17 +36,38 @@ pub(super) fn acceptor(config: &Config) -> Result<TlsAcceptor> {
             _ => verifier.build()?,
         }
     };
+    let identity =
+        identity(chain, key, &provider).context("cannot use tls-cert-file with tls-key-file")?;
     let server = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(chain, key);
-    Ok(Arc::new(server.context("cannot use tls-cert-file with tls-key-file")?).into())
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+    Ok(Arc::new(server).into())
+}
+
+/// Pairs a chain with its key, which must be that of its first certificate.
+fn identity(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+    provider: &CryptoProvider,
+) -> Result<CertifiedKey> {
+    let own = webpki::EndEntityCert::try_from(&chain[0]);
+    if !matches!(own, Err(webpki::Error::UnsupportedCertVersion)) {
+        return Ok(CertifiedKey::from_der(chain, key, provider)?);
+    }
+    // rustls can serve an X.509 version 1 certificate, but cannot parse it to compare the keys.
+    let key = provider.key_provider.load_private_key(key)?;
+    ensure!(
+        key.public_key().is_none_or(|public| memchr::memmem::find(&chain[0], &public).is_some()),
+        "the certificate is for another key"
+    );
+    Ok(CertifiedKey::new(chain, key))
 }
 
 /// Reads at least one item from the file that a setting names.
 fn read_pem<T: PemObject>(setting: &str, path: &Option<PathBuf>) -> Result<Vec<T>> {
     let path = path.as_ref().with_context(|| format!("tls-port needs {setting}"))?;
-    let items: Result<Vec<T>, _> = T::pem_slice_iter(read_text(path)?.as_bytes()).collect();
+    let items: Result<Vec<T>, _> = T::pem_slice_iter(&read_unmarked(path)?).collect();
     let items = items.with_context(|| format!("{setting} {} is not PEM", path.display()))?;
     ensure!(
         !items.is_empty(),
