@@ -16,8 +16,8 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 // byte array that ends in NUL is. Nothing else defines it.
 #[allow(unsafe_code)]
 #[unsafe(export_name = "_rjem_malloc_conf")]
-static ALLOCATOR_OPTIONS: &[u8; 90] =
-    b"narenas:1,dirty_decay_ms:200,muzzy_decay_ms:0,background_thread:true,oversize_threshold:0\0";
+static ALLOCATOR_OPTIONS: &[u8; 89] =
+    b"narenas:1,dirty_decay_ms:40,muzzy_decay_ms:0,background_thread:true,oversize_threshold:0\0";
 
 fn main() -> ExitCode {
     // Whatever the daemon creates is private to its user.

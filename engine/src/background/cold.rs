@@ -37,7 +37,9 @@ impl Ration {
 pub(super) fn step(shared: &Shared) -> Result<Duration> {
     let wrote = write_batch(shared, SegmentId(u64::MAX))?;
     let state = shared.state.lock();
-    let spilling = state.books.memory.is_congested(state.keyspace.heap_bytes(), 0);
+    let memory = &state.books.memory;
+    let spilling = memory.is_congested(state.keyspace.heap_bytes(), 0)
+        && state.books.backlog_bytes(&state.ledger) <= memory.unwritten_share();
     Ok(if wrote || spilling { AT_ONCE } else { TICK })
 }
 

@@ -197,7 +197,7 @@ impl Background {
             self.wake(Job::Storage);
         }
         let behind = debt >= checkpoint::DEBT_MAX
-            || books.memory.is_congested(keyspace.heap_bytes(), ledger.cold.spilled_bytes);
+            || books.memory.is_congested(keyspace.heap_bytes(), books.backlog_bytes(ledger));
         behind && !starved
             || self.compacting.load(Ordering::Relaxed) && books.room.is_critical(ledger)
     }

@@ -16,6 +16,7 @@ pub(crate) struct Memory {
     budget: usize,
     /// What the process holds beside keys and cached records.
     pub foreign_bytes: Option<usize>,
+
     /// Keys in the order in which they were opened. The oldest are closed again.
     pub opened: VecDeque<Place>,
     hand: Place,
@@ -32,6 +33,7 @@ impl Memory {
         Self {
             budget,
             foreign_bytes: None,
+
             opened,
             hand: Place::default(),
             exhausted: false,
@@ -72,8 +74,8 @@ impl Memory {
     }
 
     /// Whether writers are ahead of spilling and must wait.
-    pub fn is_congested(&self, resident_bytes: usize, spilled_bytes: u64) -> bool {
-        spilled_bytes as usize > self.unwritten_share()
+    pub fn is_congested(&self, resident_bytes: usize, backlog_bytes: usize) -> bool {
+        backlog_bytes > self.unwritten_share()
             || resident_bytes > self.keyspace_share() + self.unwritten_share() && !self.exhausted
     }
 }
@@ -108,7 +110,7 @@ impl Txn<'_> {
         // Looking through all keys again is worth it only after some growth.
         if resident > share && (!memory.exhausted || resident > memory.floor_bytes + step / 4) {
             for _ in 0..VISITS_MAX {
-                let backlog = self.pager.ledger.cold.spilled_bytes as usize;
+                let backlog = self.books.backlog_bytes(self.pager.ledger);
                 if resident + step <= share || backlog > unwritten_share || !self.spill_next(step) {
                     break;
                 }

@@ -104,6 +104,13 @@ impl Books {
         }
     }
 
+    /// The memory that waits to be written: spilled chunks, and keys that a checkpoint in progress
+    /// had to capture ahead of their turn.
+    pub fn backlog_bytes(&self, ledger: &Ledger) -> usize {
+        let captured = self.capture.as_ref().map_or(0, |capture| capture.changes.bytes.len());
+        ledger.cold.spilled_bytes as usize + captured
+    }
+
     /// A number that this run has not used yet.
     pub fn next_serial(&mut self) -> u64 {
         self.serial += 1;

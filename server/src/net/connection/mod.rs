@@ -32,6 +32,9 @@ const PAUSE: Duration = Duration::from_micros(12);
 /// With this much output a connection sends before it runs more.
 const BATCH_OUTPUT_BYTES: usize = 256 * 1024;
 
+/// The same while all connections together hold much.
+const SMALL_BATCH_OUTPUT_BYTES: usize = 16 * 1024;
+/// A read from disk of this size waits for room among the replies.
 const LARGE_READ_BYTES: usize = 1 << 20;
 
 /// A command that waits for a key.
@@ -172,9 +175,17 @@ impl Connection {
     }
 
     async fn run_requests(&mut self, server: &Server) {
-        let output_bytes_max = self.output.bytes() + BATCH_OUTPUT_BYTES;
+        let sendable_bytes = self.output.bytes();
         loop {
-            match self.run_batch(server, output_bytes_max) {
+            let is_short =
+                server.clients.unsent_bytes() > self.caller.config.client_buffer_bytes() / 4;
+            let batch_bytes = if is_short { SMALL_BATCH_OUTPUT_BYTES } else { BATCH_OUTPUT_BYTES };
+            let pause = self.run_batch(server, sendable_bytes + batch_bytes);
+            if self.output.bytes() >= SMALL_BATCH_OUTPUT_BYTES {
+                // It is held while the disk is awaited.
+                self.caller.client.set_output_bytes(self.output.bytes());
+            }
+            match pause {
                 Pause::Send => break,
                 Pause::TurnOver => self.make_way().await,
                 Pause::NeedsData => {
