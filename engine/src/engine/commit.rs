@@ -74,8 +74,8 @@ impl Shared {
         self.state.try_lock().is_some_and(|state| {
             let Gathering { since, current, previous } = &state.books.gathering;
             let callers = current.all.max(previous.all);
-            // From half a write for two callers to two writes for many, who take longer to come.
-            let patience = self.write_time() * (16 + callers.min(48)) / 32;
+            // From half a write for two callers to nearly one for many, who take longer to come.
+            let patience = self.write_time() * (16 + callers.min(12)) / 32;
             callers > 1
                 && self.suits_a_caller(&state)
                 && since.is_some_and(|since| since.elapsed() < patience)
