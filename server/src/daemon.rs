@@ -29,8 +29,7 @@ pub fn run(loaded: Loaded) -> Result<()> {
     for substitution in substituted {
         tracing::warn!("{substitution}");
     }
-    let files_max = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: files_max, maximum: files_max });
+    prepare_descriptors();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.io_threads)
         .thread_name("forebay-net")
@@ -49,6 +48,16 @@ pub fn run(loaded: Loaded) -> Result<()> {
     server.engine.close().context("cannot close the store")?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Raises the limit on open files, and has the kernel make room for them now. Each time that its
+/// table doubles later, the thread that accepts would stand still for tens of milliseconds.
+fn prepare_descriptors() {
+    const EXPECTED: u64 = 16_384;
+    let files_max = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: files_max, maximum: files_max });
+    let last = files_max.unwrap_or(EXPECTED).min(EXPECTED) - 1;
+    _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), last as i32);
 }
 
 /// Returns once the connections have been drained.
