@@ -19,9 +19,9 @@ const REQUEST_STALL_MS: u64 = 500;
 /// How long a reply may stand still while memory or disk is short. It is longer, because the reply
 /// may hold popped jobs.
 const REPLY_STALL_MS: u64 = 5_000;
-/// How long the first in line waits for room. A program may read its connections in another order,
-/// and then there is none until this reply has gone.
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a large reply waits for room. A program may read its connections in another order, and
+/// then there is none until this reply has gone. Those ahead of it must not be closed meanwhile.
+const OUTPUT_PATIENCE: Duration = Duration::from_millis(REPLY_STALL_MS / 4);
 /// Requests smaller than this are not worth a connection.
 const SHED_BYTES_MIN: usize = 4096;
 
@@ -96,8 +96,8 @@ impl Clients {
 
     /// Waits until the unsent replies are within `budget`, for a client that has a large one coming.
     pub async fn room_for_output(&self, client: &Client, budget: usize) {
-        let _turn = self.output_line.lock().await;
         let deadline = Instant::now() + OUTPUT_PATIENCE;
+        let _turn = self.output_line.lock().await;
         while self.unsent_bytes() > budget
             && Instant::now() < deadline
             && !client.signals().intersects(Signals::KILL | Signals::DRAIN)
@@ -190,13 +190,32 @@ mod tests {
 
     const MB: usize = 1 << 20;
 
+    fn connect(clients: &Clients) -> Arc<Client> {
+        let socket = Arc::new(UnixStream::pair().unwrap().0.into());
+        let endpoints = Endpoints { peer: String::new(), local: String::new(), is_unix: true };
+        clients.register(socket, endpoints, usize::MAX).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_large_reply_waits_while_others_hold_the_budget() {
+        let clients = Clients::default();
+        let (holder, waiter) = (connect(&clients), connect(&clients));
+        let has_room = || {
+            let room = std::pin::pin!(clients.room_for_output(&waiter, MB));
+            room.poll(&mut std::task::Context::from_waker(Waker::noop())).is_ready()
+        };
+        holder.set_output_bytes(2 * MB);
+        assert!(!has_room());
+        clients.unregister(holder.id);
+        drop(holder);
+        assert!(has_room());
+    }
+
     /// Which of the connections are shed ten seconds in, with 16 MB for requests.
     fn shed(activities: &[Activity], is_space_short: bool) -> Vec<bool> {
         let clients = Clients::default();
         for activity in activities {
-            let socket = Arc::new(UnixStream::pair().unwrap().0.into());
-            let endpoints = Endpoints { peer: String::new(), local: String::new(), is_unix: true };
-            clients.register(socket, endpoints, usize::MAX).unwrap().park(*activity, Waker::noop());
+            connect(&clients).park(*activity, Waker::noop());
         }
 
         clients.tick(10_000, &Config { memory_bytes: Some(64 << 20), ..Config::default() }, || {
