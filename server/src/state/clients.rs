@@ -95,7 +95,8 @@ impl Clients {
     }
 
     /// Waits until the unsent replies are within `budget`, for a client that has a large one coming.
-    pub async fn room_for_output(&self, client: &Client, budget: usize) {
+    /// False if it gave up.
+    pub async fn room_for_output(&self, client: &Client, budget: usize) -> bool {
         let deadline = Instant::now() + OUTPUT_PATIENCE;
         let _turn = self.output_line.lock().await;
         while self.unsent_bytes() > budget
@@ -104,6 +105,7 @@ impl Clients {
         {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
+        Instant::now() < deadline
     }
 
     /// Replaces one connection's part of [`Clients::input_bytes`].

@@ -68,6 +68,8 @@ pub(super) struct Connection {
     /// This connection's part of all connections' input, as last reported.
     accounted_bytes: usize,
     is_favoured: bool,
+    /// Whether it found no room for a large reply. It does not wait again during that shortage.
+    has_waited_in_vain: bool,
     /// Whether its input was refused, so that more of it may be on the way.
     was_refused: bool,
     /// Runs while reading is held back for lack of memory.
@@ -92,6 +94,7 @@ impl Connection {
             worked: Duration::ZERO,
             accounted_bytes: 0,
             is_favoured: false,
+            has_waited_in_vain: false,
             was_refused: false,
             backoff: None,
         }
@@ -166,10 +169,13 @@ impl Connection {
         }
         let (client, held) = (&self.caller.client, self.output.bytes());
         let budget = self.caller.config.client_buffer_bytes();
-        // Those who wait must count for nothing, or they could be waiting for each other.
-        if held < 2 * BATCH_OUTPUT_BYTES {
+
+        self.has_waited_in_vain &= server.clients.unsent_bytes() > budget;
+        if held < 2 * BATCH_OUTPUT_BYTES && !self.has_waited_in_vain {
+            // Those who wait must count for nothing, or they could be waiting for each other.
             client.set_output_bytes(0);
-            Box::pin(server.clients.room_for_output(client, budget)).await;
+            self.has_waited_in_vain =
+                !Box::pin(server.clients.room_for_output(client, budget)).await;
         }
         client.set_output_bytes(held + bytes);
     }
