@@ -98,6 +98,12 @@ impl Location {
     }
 }
 
+/// Describes a failed call on a path.
+pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error + use<> {
+    let at = Location { path: path.into(), offset: 0 };
+    move |cause| at.failed(action, cause)
+}
+
 /// Bytes that fail their checksum, or are missing.
 #[derive(Debug, thiserror::Error)]
 #[error("{at} is damaged: {problem}")]

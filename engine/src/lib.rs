@@ -24,32 +24,43 @@
 
 #![warn(missing_docs)]
 
-mod background;
+mod api;
 mod checkpoint;
 mod codec;
-mod courtesy;
-mod engine;
 mod error;
 pub mod glob;
-pub mod io;
+mod io;
+mod journal;
 mod keyspace;
-mod log;
 pub mod offline;
 mod options;
+mod runtime;
+mod segment;
 mod sequence;
 mod signal;
-mod store;
+mod txn;
 mod types;
+mod yielding;
 
-pub use background::Job;
-pub use engine::{Clock, Engine, Environment, Session, Stats, Ticket};
+pub use api::Engine;
 pub use error::{Damage, DiskLimit, Error, IoFailure, Location, Result};
 pub use io::Backend;
 pub use keyspace::{Db, Kind};
-pub use log::format::FORMAT_VERSION;
 pub use options::{Fsync, Options};
+pub use segment::format::FORMAT_VERSION;
 pub use sequence::End;
-pub use store::{
-    Attempt, Entries, Interest, Item, Search, Served, Txn, Value, Waiter, WaiterId, Watch,
-};
+pub use txn::{Entries, Item, Search, Stats, Txn, Value, Watch};
 pub use types::*;
+
+/// What a server needs to run many transactions under one hold of the lock, and to block on keys.
+pub mod batch {
+    pub use crate::runtime::{Session, Ticket};
+    pub use crate::txn::{Attempt, Interest, Served, Waiter, WaiterId};
+}
+
+/// What a test needs to run an engine on a disk, a clock and a schedule of its own.
+pub mod simulation {
+    pub use crate::io::*;
+    pub use crate::runtime::jobs::Job;
+    pub use crate::runtime::{Clock, Environment};
+}

@@ -2,8 +2,8 @@
 
 use crate::codec::{Decoder, Encode};
 use crate::keyspace::{Keyspace, Open, Place, Slot};
-use crate::log::liveness::{Account, Liveness};
-use crate::log::{Address, SegmentId};
+use crate::segment::liveness::{Account, Liveness};
+use crate::segment::{Address, SegmentId};
 
 /// A table, a slot, and the closed key in it or nothing.
 const SLOT: u8 = 1;

@@ -4,11 +4,11 @@ use super::{Manifest, changes};
 use crate::error::{Error, Result};
 use crate::io::{AlignedBuf, Caching, Mode};
 use crate::keyspace::Keyspace;
-use crate::log::format::{
+use crate::segment::format::{
     FIRST_OFFSET, FileHeader, RecordHeader, RecordKind, RecordWriter, Role, Scanner, span,
 };
-use crate::log::liveness::Liveness;
-use crate::log::{Directory, FileName};
+use crate::segment::liveness::Liveness;
+use crate::segment::{Directory, FileName};
 
 const STAGING_BYTES: usize = 256 << 10;
 

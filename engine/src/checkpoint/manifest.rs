@@ -3,11 +3,12 @@
 use crate::codec::{Decoder, Encode};
 use crate::error::Result;
 use crate::io::{AlignedBuf, BLOCK_BYTES, Caching, Mode};
+use crate::journal::Position;
 use crate::keyspace::SpaceMap;
-use crate::log::format::{
+use crate::segment::format::{
     FIRST_OFFSET, FileHeader, RecordHeader, RecordKind, RecordWriter, Role, Scanner,
 };
-use crate::log::{Directory, FileName, Position};
+use crate::segment::{Directory, FileName};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Manifest {

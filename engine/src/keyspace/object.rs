@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Kind;
 use crate::codec::{Decoder, Encode};
-use crate::log::Pager;
+use crate::segment::Pager;
 use crate::sequence::{End, Packed, Sequence};
 
 /// Opening and closing copy the packs, so larger objects stay open.

@@ -7,11 +7,10 @@ use std::path::PathBuf;
 
 use super::Import;
 use super::sorter::Sorter;
-use crate::engine::backup::failed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failed};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::store::Growth;
+use crate::txn::Growth;
 use crate::types::{HASHED, both_entries, hashed};
 
 const TRANSACTION_BYTES: usize = 128 << 10;

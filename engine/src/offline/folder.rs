@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use crate::engine::Environment;
 use crate::error::{Error, Result};
 use crate::io::{Access, Backend, Mode};
-use crate::log::format::{FileHeader, Role};
-use crate::log::{Directory, FileName};
+use crate::runtime::Environment;
+use crate::segment::format::{FileHeader, Role};
+use crate::segment::{Directory, FileName};
 
 /// The subfolder that an import works in.
 pub(super) const IMPORT_STAGE: &str = "import.tmp";
@@ -33,7 +33,7 @@ pub(super) fn ensure_store(path: &Path) -> Result<()> {
     let names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).collect();
     let files: Vec<_> = names.iter().filter_map(|name| FileName::parse(name.to_str()?)).collect();
     // Other programs have files of these two names too.
-    let why = if files.iter().any(|name| !matches!(name, FileName::Manifest | FileName::Ballast)) {
+    let why = if files.iter().any(|name| !matches!(name, FileName::Manifest | FileName::Reserve)) {
         return Ok(());
     } else if files.contains(&FileName::Manifest) {
         if !has_foreign_manifest(path) {

@@ -11,16 +11,18 @@ use std::path::{Path, PathBuf};
 use super::folder::{IMPORT_STAGE, ensure_store};
 use super::image::journal_numbers;
 use super::{Bulk, Progress, remove_folder};
-use crate::background::Job;
+use crate::api::Engine;
 use crate::checkpoint::Manifest;
-use crate::engine::backup::{failed, link_files};
-use crate::engine::{Engine, Environment, Ticket, recovery};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failed};
 use crate::io::{Access, Backend};
+use crate::journal::Position;
 use crate::keyspace::{Keyspace, Kind};
-use crate::log::{Directory, FileName, Position, SegmentId};
 use crate::options::Options;
-use crate::store::{Attempt, Txn};
+use crate::runtime::jobs::Job;
+use crate::runtime::{Environment, Ticket, recovery};
+use crate::segment::copy::link_files;
+use crate::segment::{Directory, FileName, SegmentId};
+use crate::txn::{Attempt, Txn};
 
 /// The budget for data in passing. Keys get theirs on top, since their names must stay in RAM.
 const BASE_MEMORY_BYTES: u64 = 32 << 20;
@@ -70,7 +72,7 @@ impl Import {
         let stage = path.join(IMPORT_STAGE);
         discard_stage(path)?;
         let names = target.directory.list()?.into_iter().map(|(name, _)| name);
-        link_files(path, &stage, names.filter(|name| *name != FileName::Ballast))?;
+        link_files(path, &stage, names.filter(|name| *name != FileName::Reserve))?;
         let staged = Environment::system(&stage, options.backend, Access::ReadWrite)?;
         let shared =
             recovery::recover(staged, Options { memory_bytes: BASE_MEMORY_BYTES, ..options })?;

@@ -8,11 +8,11 @@ use super::{Finding, KeyName, Progress, Store};
 use crate::error::Result;
 use crate::io::{Access, BLOCK_BYTES};
 use crate::keyspace::{Db, Kind, Place};
-use crate::log::FileName;
-use crate::log::format::span;
-use crate::log::liveness::Account;
+use crate::segment::FileName;
+use crate::segment::format::span;
+use crate::segment::liveness::Account;
 use crate::sequence::Summary;
-use crate::types::anatomy;
+use crate::types::layout;
 
 /// The answer of [`inspect`]. Keys that were deleted or have expired count as dead.
 #[derive(Debug, Clone)]
@@ -138,7 +138,7 @@ fn largest(image: &Image, keys_max: usize, is_wanted: impl Fn(&KeyName) -> bool)
             let deadline = object.deadline.filter(|_| object.kind != Kind::Queue);
             Some(KeySize {
                 key,
-                len: anatomy::len(object),
+                len: layout::len(object),
                 bytes: total.bytes,
                 offloaded_bytes: total.offloaded_bytes,
                 ttl_ms: deadline.map(|deadline| deadline.saturating_sub(image.now_ms)),

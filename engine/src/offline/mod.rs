@@ -34,12 +34,12 @@ pub use progress::Progress;
 pub use records::{Change, RecordView, journal, segment_records};
 pub use repair::{LOST_AND_FOUND, RepairOptions, Repaired, repair};
 
-use crate::engine::backup::failed;
-use crate::engine::{Engine, Environment};
-use crate::error::Result;
+use crate::api::Engine;
+use crate::error::{Result, failed};
 use crate::io::{Access, Backend};
-use crate::log::Directory;
 use crate::options::Options;
+use crate::runtime::Environment;
+use crate::segment::Directory;
 
 /// Enough to read ahead well.
 const READING_BYTES: u64 = 32 << 20;

@@ -8,12 +8,13 @@ use super::{KeyName, Store};
 use crate::codec::Decoder;
 use crate::error::{Error, Location, Result};
 use crate::io::{Access, Mode};
+use crate::journal::Position;
+use crate::journal::tail::split_position;
 use crate::keyspace::Space;
-use crate::log::format::{FIRST_OFFSET, FileHeader, Record, RecordKind, Role, Scanner};
-use crate::log::read::tail::split_position;
-use crate::log::{Directory, FileName, Position, SegmentId};
+use crate::segment::format::{FIRST_OFFSET, FileHeader, Record, RecordKind, Role, Scanner};
+use crate::segment::{Directory, FileName, SegmentId};
 use crate::sequence::{Content, End, Packed};
-use crate::store::Operation;
+use crate::txn::Operation;
 
 /// A record that has passed its checksums.
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use super::node::{Body, Node};
 use super::tree::{Edit, halve};
 use super::{End, Sequence, Shape, Summary};
 use crate::error::Result;
-use crate::log::Pager;
+use crate::segment::Pager;
 
 /// Fewer entries than this are quicker removed one by one.
 const DETACHED_COUNT_MIN: u64 = 4;

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::End;
 use crate::codec::{Decoder, Encode};
-use crate::log::{Address, Blob, SegmentId};
+use crate::segment::{Address, Blob, SegmentId};
 
 /// A sort key, or what a list notes about an element.
 pub(crate) type Tag = SmallVec<[u8; 16]>;

@@ -10,7 +10,7 @@ use super::node::{Body, FIRST_TAG_BYTES, Node, first_word};
 use super::tree::holder;
 use super::{End, Entry, Pack, Packed, Sequence, Summary};
 use crate::error::Result;
-use crate::log::{Address, Reader};
+use crate::segment::{Address, Reader};
 
 /// A pack or a leaf.
 pub(crate) struct Run<'a> {

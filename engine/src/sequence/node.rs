@@ -13,7 +13,7 @@ use bytes::Bytes;
 use super::{Packed, Summary, Tag};
 use crate::codec::{Decoder, Encode};
 use crate::error::Result;
-use crate::log::{Address, Pager, Reader};
+use crate::segment::{Address, Pager, Reader};
 
 /// Longer tags are cut in the index, so that inner nodes stay small.
 pub(super) const FIRST_TAG_BYTES: usize = 128;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::node::{Body, Node};
 use super::{End, Packed, Sequence, Shape};
 use crate::error::{Error, Result};
-use crate::log::{Address, Pager};
+use crate::segment::{Address, Pager};
 
 /// Spilling a pack smaller than this would leave an address of the same size in its place.
 const SPILL_BYTES_MIN: usize = 64;

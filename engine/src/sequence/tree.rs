@@ -8,7 +8,7 @@ use super::node::{Body, Node, Totals, totals};
 use super::pack::locate;
 use super::{End, Packed, Shape, Summary};
 use crate::error::Result;
-use crate::log::Pager;
+use crate::segment::Pager;
 
 #[derive(Clone, Default)]
 pub(super) struct Tree {

@@ -12,7 +12,7 @@ use super::set::as_integer;
 use super::sorted_set::Scored;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
-use crate::store::{Entries, Growth, Item, Txn};
+use crate::txn::{Entries, Growth, Item, Txn};
 
 /// Which members of several collections make the result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

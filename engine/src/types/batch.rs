@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::sequence::{Content, End, Entry};
-use crate::store::{Held, Item, Txn};
+use crate::txn::{Held, Item, Txn};
 
 /// The most records that one try asks for.
 const MISSES_MAX: u32 = 512;

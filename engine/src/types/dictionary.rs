@@ -13,7 +13,7 @@ use super::batch::hold;
 use crate::error::Result;
 use crate::keyspace::Handle;
 use crate::sequence::{End, Entry};
-use crate::store::{Entries, Item, Stored, Txn, Value};
+use crate::txn::{Entries, Item, Stored, Txn, Value};
 
 pub(super) const LISTED: u8 = 0;
 pub(crate) const HASHED: u8 = 1;

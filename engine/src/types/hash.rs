@@ -7,7 +7,7 @@ use super::dictionary::{Names, Page, Step, is_same};
 use super::sample::Sample;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
-use crate::store::{Entries, Glance, Growth, Item, Txn, Value};
+use crate::txn::{Entries, Glance, Growth, Item, Txn, Value};
 
 impl Txn<'_> {
     #[inline]

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Handle, Kind, Place, Space};
-use crate::store::{Growth, Txn};
+use crate::keyspace::{Db, Handle, Kind, Space};
+use crate::txn::{Growth, Txn};
 
 impl Txn<'_> {
     /// The type of a key, if it exists.
@@ -52,7 +52,7 @@ impl Txn<'_> {
         if (db, key) == (to_db, to_key) {
             return Ok(replace);
         }
-        let free = self.make_way(to_db, to_key, replace)?;
+        let free = self.free_name(to_db, to_key, replace)?;
         if free {
             self.rename_object(handle, to_db.into(), to_key)?;
         }
@@ -74,7 +74,7 @@ impl Txn<'_> {
         };
         self.admit(Growth::Job, 0)?;
         self.admit_key(Growth::Job)?;
-        let free = (db, key) != (to_db, to_key) && self.make_way(to_db, to_key, replace)?;
+        let free = (db, key) != (to_db, to_key) && self.free_name(to_db, to_key, replace)?;
         if free {
             self.copy_object(handle, to_db.into(), to_key);
         }
@@ -82,7 +82,7 @@ impl Txn<'_> {
     }
 
     /// Whether a name is free, after removing what has it if `replace` is set.
-    fn make_way(&mut self, db: Db, key: &[u8], replace: bool) -> Result<bool> {
+    fn free_name(&mut self, db: Db, key: &[u8], replace: bool) -> Result<bool> {
         match self.peek(db.into(), key) {
             Some(taken) if replace => self.destroy(taken).map(|()| true),
             taken => Ok(taken.is_none()),
@@ -91,9 +91,7 @@ impl Txn<'_> {
 
     /// The RAM that a key takes now. What is on disk does not count.
     pub fn memory_usage(&mut self, db: Db, key: &[u8]) -> Result<Option<u64>> {
-        Ok(self
-            .peek(db.into(), key)
-            .map(|handle| self.keyspace.slot(handle.place).heap_bytes() as u64 + 24))
+        Ok(self.peek(db.into(), key).map(|handle| self.heap_bytes_of(handle) as u64 + 24))
     }
 
     /// Shows `visit` up to `count` keys from `cursor` on, and returns the next cursor. Start
@@ -108,57 +106,14 @@ impl Txn<'_> {
         Ok(self.scan_space(db.into(), cursor, count, visit))
     }
 
-    pub(super) fn scan_space(
-        &mut self,
-        space: Space,
-        cursor: u64,
-        count: usize,
-        mut visit: impl FnMut(&[u8], Kind),
-    ) -> u64 {
-        let mut next = self.key_from(space, cursor);
-        for _ in 0..count {
-            let Some(handle) = next else { break };
-            if !self.expire_if_due(handle) {
-                visit(self.keyspace.slot(handle.place).key(), self.kind_of(handle));
-            }
-            next = self.key_from(space, u64::from(handle.place.slot) + 1);
-        }
-        next.map_or(0, |handle| handle.place.slot.into())
-    }
-
-    fn key_from(&self, space: Space, slot: u64) -> Option<Handle> {
-        let slot = self
-            .keyspace
-            .table_of(space)
-            .next_marked(slot.try_into().ok()?, |marks| marks.occupied)?;
-        Some(Handle { space, place: Place { table: self.keyspace.map[space.index()], slot } })
-    }
-
     /// Some key, unless the database is empty.
     pub fn random_key(&mut self, db: Db) -> Result<Option<Bytes>> {
-        loop {
-            let table = self.keyspace.table_of(db.into());
-            // A few darts keep a key behind a long gap from being picked far more often.
-            let limit = table.slot_limit().max(1);
-            let darts = std::iter::repeat_with(|| self.books.random.u32(..limit)).take(256);
-            let mut darts = darts
-                .enumerate()
-                .skip_while(|&(thrown, slot)| thrown < 255 && !table.is_occupied(slot));
-            let slot = darts.next().map_or(0, |(_, slot)| slot);
-            let Some(handle) =
-                self.key_from(db.into(), slot.into()).or_else(|| self.key_from(db.into(), 0))
-            else {
-                return Ok(None);
-            };
-            if !self.expire_if_due(handle) {
-                return Ok(Some(Bytes::copy_from_slice(self.keyspace.slot(handle.place).key())));
-            }
-        }
+        self.operation(|store| Ok(store.any_key(db.into())))
     }
 
     /// How many keys a database has, with any that have just expired.
     pub fn key_count(&self, db: Db) -> Result<usize> {
-        Ok(self.keyspace.table_of(db.into()).len())
+        Ok(self.space_len(db.into()))
     }
 
     /// Empties a database at once.

@@ -1,11 +1,11 @@
 //! The typed API: what each type keeps in its sequences, and its operations.
 
 mod algebra;
-pub(crate) mod anatomy;
 mod batch;
 mod dictionary;
 mod hash;
 mod keys;
+pub(crate) mod layout;
 mod list;
 mod queue;
 mod restore;

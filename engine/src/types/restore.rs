@@ -5,8 +5,7 @@ use smallvec::SmallVec;
 use super::dictionary::{LISTED, is_same, outgrows_listing};
 use crate::error::Result;
 use crate::keyspace::{Db, Kind};
-use crate::sequence::{Content, End, Entry};
-use crate::store::{Growth, Txn};
+use crate::txn::{Growth, Txn};
 
 impl Txn<'_> {
     /// The same as [`Txn::hash_set`], but quicker for a new, small hash in an import.
@@ -18,34 +17,20 @@ impl Txn<'_> {
     ) -> Result<u64> {
         let pairs: SmallVec<[_; 32]> = pairs.into_iter().collect();
         let is_plain = |(index, &(field, value)): (usize, &(&[u8], &[u8]))| {
-            value.len() <= self.books.options.offload_bytes
-                && !outgrows_listing(index as u64 + 1, field.len().max(value.len()) as u64)
+            !outgrows_listing(index as u64 + 1, field.len().max(value.len()) as u64)
                 && !pairs[..index].iter().any(|(earlier, _)| is_same(earlier, field))
         };
-        let is_quick = self.books.is_importing
+        let is_quick = !pairs.is_empty()
             && pairs.iter().enumerate().all(is_plain)
             && self.peek(db.into(), key).is_none();
-        let Some((&(field, value), rest)) = pairs.split_first().filter(|_| is_quick) else {
+        if !is_quick {
             return self.hash_set(db, key, pairs);
-        };
+        }
         let bytes = pairs.iter().map(|(field, value)| field.len() + value.len()).sum::<usize>();
         self.admit(Growth::Note, bytes as u64)?;
         self.admit_key(Growth::Note)?;
         let hash = self.create(db.into(), key, Kind::Hash);
-        self.push(hash, LISTED, End::Right, field, value.into())?;
-
-        // An import journals nothing, and undoing the key's making takes these along.
-        let (shape, pager) = (self.books.shape, &mut self.pager);
-        self.keyspace.table_mut(hash.place.table).change(hash.place.slot, |open| {
-            let (fields, mut encoding) = (open.object.part_mut(LISTED), Vec::with_capacity(256));
-            rest.iter().try_for_each(|&(tag, value)| {
-                let entry = Entry { tag, content: Content::Inline(value) };
-                encoding.clear();
-                entry.encode(&mut encoding);
-                pager.ledger.work_mut().add_operation(encoding.len());
-                fields.insert(fields.len(), &encoding, entry.summary(), shape, pager)
-            })
-        })?;
+        self.fill_new(hash, LISTED, &pairs)?;
         Ok(pairs.len() as u64)
     }
 }

@@ -7,7 +7,7 @@ use super::batch::hold;
 use super::dictionary::Names;
 use crate::error::{Error, Result};
 use crate::sequence::Entry;
-use crate::store::{Entries, Txn};
+use crate::txn::{Entries, Txn};
 
 /// How many elements to pick at random.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,10 +25,10 @@ impl Txn<'_> {
         &mut self,
         operation: impl FnOnce(&mut Self, &mut fastrand::Rng) -> Result<T>,
     ) -> Result<T> {
-        let mut random = self.books.random.clone();
+        let mut random = self.random().clone();
         let outcome = operation(self, &mut random);
         if !matches!(outcome, Err(Error::Retry)) {
-            self.books.random = random;
+            *self.random() = random;
         }
         outcome
     }

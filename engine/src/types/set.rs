@@ -10,7 +10,7 @@ use super::sample::Sample;
 use crate::error::Result;
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::store::{Entries, Growth, Txn};
+use crate::txn::{Entries, Growth, Txn};
 
 /// The number that a member spells in the usual way.
 pub(super) fn as_integer(member: &[u8]) -> Option<i64> {

@@ -9,7 +9,7 @@ use super::batch::{at_hand, hold};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::store::{Glance, Growth, Txn, Value};
+use crate::txn::{Glance, Growth, Txn, Value};
 
 const PIECES: u8 = 0;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use forebay_engine::io::{BLOCK_BYTES, Caching, Disk, Mode, SimDisk};
-use forebay_engine::{Db, End, Engine, Error, FORMAT_VERSION, Fsync, Job, Options};
+use forebay_engine::simulation::{BLOCK_BYTES, Caching, Disk, Job, Mode, SimDisk};
+use forebay_engine::{Db, End, Engine, Error, FORMAT_VERSION, Fsync, Options};
 use pollster::block_on;
 
 use crate::simulation::scale;

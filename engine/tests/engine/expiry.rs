@@ -2,8 +2,9 @@
 
 use std::sync::mpsc;
 
-use forebay_engine::io::SimDisk;
-use forebay_engine::{Db, Engine, Error, Interest, Served, Ticket, Txn, Waiter, Watch};
+use forebay_engine::batch::{Interest, Served, Ticket, Waiter};
+use forebay_engine::simulation::SimDisk;
+use forebay_engine::{Db, Engine, Error, Txn, Watch};
 
 use crate::simulation::Time;
 use crate::store::{job, push, small_options};

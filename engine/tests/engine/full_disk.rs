@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forebay_engine::io::SimDisk;
-use forebay_engine::{Db, End, Engine, Error, Job, Options};
+use forebay_engine::simulation::{Job, SimDisk};
+use forebay_engine::{Db, End, Engine, Error, Options};
 
 use crate::store::{figure, job, open, push, small_options};
 

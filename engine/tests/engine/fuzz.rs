@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use forebay_engine::io::{BLOCK_BYTES, Caching, Disk, Mode, SimDisk};
+use forebay_engine::simulation::{BLOCK_BYTES, Caching, Disk, Mode, SimDisk};
 use forebay_engine::{Db, End, Engine, Kind, Options, Result};
 use pollster::block_on;
 

@@ -1,6 +1,6 @@
 //! What lists cost that had to leave RAM an element or two at a time.
 
-use forebay_engine::io::SimDisk;
+use forebay_engine::simulation::SimDisk;
 use forebay_engine::{Db, End, Options};
 
 use crate::store::{figure, job, open, push, small_options};

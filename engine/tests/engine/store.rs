@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forebay_engine::io::{Disk, SimDisk};
+use forebay_engine::simulation::{Disk, SimDisk};
 use forebay_engine::{Db, End, Engine, Options, Result};
 
 use crate::simulation::Time;

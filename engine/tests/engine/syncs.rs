@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forebay_engine::io::{Operation, SimDisk, SyncSite};
-use forebay_engine::{Db, End, Engine, Job, Options, Result};
+use forebay_engine::simulation::{Job, Operation, SimDisk, SyncSite};
+use forebay_engine::{Db, End, Engine, Options, Result};
 use pollster::block_on;
 
 use crate::store::{job, open, push, small_options};

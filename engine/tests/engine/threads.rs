@@ -2,8 +2,8 @@
 
 use std::thread;
 
-use forebay_engine::io::{Operation, SimDisk};
-use forebay_engine::{Db, End, Engine, Environment, Error, Fsync, Options};
+use forebay_engine::simulation::{Environment, Operation, SimDisk};
+use forebay_engine::{Db, End, Engine, Error, Fsync, Options};
 
 use crate::simulation::{Time, scale};
 use crate::store::{elements, job, open, push, small_options};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use forebay_engine::{Db, Interest, Kind, Served, Ticket, Txn, Waiter};
+use forebay_engine::batch::{Interest, Served, Ticket, Waiter};
+use forebay_engine::{Db, Kind, Txn};
 
 use super::{Context, Outcome};
 use crate::resp::{Args, Block, Failure, Reply, Serve};

@@ -5,7 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forebay_engine::{Db, Ticket, Txn, Watch};
+use forebay_engine::batch::Ticket;
+use forebay_engine::{Db, Txn, Watch};
 
 use super::Outcome;
 use super::table::Entry;

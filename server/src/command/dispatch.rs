@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use forebay_engine::{Attempt, Session, Ticket};
+use forebay_engine::batch::{Attempt, Session, Ticket};
 
 use super::blocking::{Waiting, enlist};
 use super::table::{self, Entry, Mismatch};
@@ -83,7 +83,8 @@ impl<'s> Batch<'s> {
         for args in upcoming.take(REHEARSED_MAX).filter(|args| args.iter().ne(first.iter())) {
             let entry = table::resolve(args).ok().filter(|entry| is_worth_rehearsing(entry, args));
             if let Some(Handler::Engine(run)) = entry.map(|entry| entry.handler)
-                && !session.rehearse(attempt, |txn| _ = run(&mut Context::new(txn, caller), args))
+                && !session
+                    .prefetch_for(attempt, |txn| _ = run(&mut Context::new(txn, caller), args))
             {
                 return;
             }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use forebay_engine::{Entries, Error, Interest, Item, Txn};
+use forebay_engine::batch::Interest;
+use forebay_engine::{Entries, Error, Item, Txn};
 
 /// A command's answer. Where the protocols differ, each variant says what RESP2 gets.
 // With a narrow tag, moves of a reply are unaligned and stall the processor.

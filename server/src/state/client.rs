@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::task::Waker;
 
 use bytes::Bytes;
-use forebay_engine::{Ticket, WaiterId};
+use forebay_engine::batch::{Ticket, WaiterId};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 

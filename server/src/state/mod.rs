@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use forebay_engine::{Attempt, Engine, Error, Session, Txn};
+use forebay_engine::batch::{Attempt, Session};
+use forebay_engine::{Engine, Error, Txn};
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 

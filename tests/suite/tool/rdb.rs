@@ -3,7 +3,8 @@
 use std::fs;
 use std::io::Read;
 
-use forebay_engine::{Attempt, Db, Engine, Options};
+use forebay_engine::batch::Attempt;
+use forebay_engine::{Db, Engine, Options};
 use forebay_rdb::{Cause, Error, Event, Loader, Payload, Target, Writer, read_file, unload};
 use forebay_tests::{Port, Server, wait_until};
 

@@ -4,7 +4,8 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use forebay_engine::{Attempt, HeldJob, Kind, StreamPiece, offline};
+use forebay_engine::batch::Attempt;
+use forebay_engine::{HeldJob, Kind, StreamPiece, offline};
 use forebay_rdb::{Event, unload, unload_queue};
 use serde_json::json;
 

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use crate::error::{Error, Location, Result};
 use crate::keyspace::Place;
-use crate::log::{Blob, SegmentId};
 use crate::offline::Progress;
 use crate::offline::finding::{Effect, Finding, Report};
 use crate::offline::image::{Image, Visitor, name_of, with_open};
+use crate::segment::{Blob, SegmentId};
 use crate::sequence::Node;
-use crate::types::anatomy;
+use crate::types::layout;
 
 /// For each table, slot and part, the positions that are lost, in order.
 pub type Losses = BTreeMap<(u16, u32), BTreeMap<u8, Vec<Range<u64>>>>;
@@ -63,7 +63,7 @@ impl Finder<'_> {
             return Ok(());
         }
         let part =
-            with_open(keyspace.slot(self.place), |open| anatomy::part(&open.object, self.part));
+            with_open(keyspace.slot(self.place), |open| layout::part(&open.object, self.part));
         let label = (part.label)(tag);
         finding.effect =
             Effect::Entries { key, part: part.name, positions, label, has_copy: false };

@@ -17,8 +17,8 @@ use super::image::{Census, Image};
 use super::{Progress, Store};
 use crate::error::{Location, Result};
 use crate::io::Access;
-use crate::log::liveness::{Account, Liveness};
-use crate::log::{Directory, FileName, SegmentId};
+use crate::segment::liveness::{Account, Liveness};
+use crate::segment::{Directory, FileName, SegmentId};
 
 /// Checks every checksum, reference and account, and returns the bytes that the files hold.
 pub fn verify(

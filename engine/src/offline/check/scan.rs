@@ -7,13 +7,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::error::{Location, Result};
-use crate::log::format::{FIRST_OFFSET, RecordKind, Role, Scanner, Segment};
-use crate::log::read::tail::split_position;
-use crate::log::{Position, SegmentId};
+use crate::journal::Position;
+use crate::journal::tail::split_position;
 use crate::offline::Progress;
 use crate::offline::finding::{Effect, Finding};
 use crate::offline::image::{Census, Fingerprint, Image, journal_end};
 use crate::offline::progress::in_parallel;
+use crate::segment::SegmentId;
+use crate::segment::format::{FIRST_OFFSET, RecordKind, Role, Scanner, Segment};
 
 /// Each waits for one read at a time, and a fast device needs this many to be busy.
 const THREADS: usize = 16;

@@ -7,15 +7,16 @@ use super::{Image, places};
 use crate::checkpoint::{self, Manifest};
 use crate::codec::Decoder;
 use crate::error::{Error, Result};
+use crate::journal::{JournalHead, Position};
 use crate::keyspace::Keyspace;
-use crate::log::format::{FIRST_OFFSET, RecordHeader, RecordKind, Scanner};
-use crate::log::liveness::Liveness;
-use crate::log::write::{Ballast, ColdHead, ColdWriter, HotHead};
-use crate::log::{Directory, Fetcher, FileName, Ledger, Position, SegmentId};
 use crate::offline::finding::{Effect, Finding, Report, unless_damaged};
 use crate::offline::{Progress, READING_BYTES};
 use crate::options::Options;
-use crate::store::{Books, State};
+use crate::segment::format::{FIRST_OFFSET, RecordHeader, RecordKind, Scanner};
+use crate::segment::liveness::Liveness;
+use crate::segment::write::{ColdHead, ColdWriter, Reserve};
+use crate::segment::{Directory, Fetcher, FileName, Ledger, SegmentId};
+use crate::txn::{Books, State};
 
 /// How much of a damaged record is searched for the names of its keys.
 const GUESSED_BYTES_MAX: u64 = 1 << 20;
@@ -59,7 +60,7 @@ impl Image {
         let last_cold = known.filter(|id| id.is_cold()).max().map_or(0, |id| id.number());
 
         let options = Options { memory_bytes: READING_BYTES, ..Options::default() };
-        let hot = HotHead::new(manifest.journal_start, options.segment_bytes, options.fsync);
+        let hot = JournalHead::new(manifest.journal_start, options.segment_bytes, options.fsync);
         let ledger =
             Ledger::new(hot, ColdHead::new(last_cold + 1, options.segment_bytes), liveness);
         let fetcher = Arc::new(Fetcher::new(directory.clone(), None));
@@ -70,7 +71,7 @@ impl Image {
                 ledger,
                 books: Books::new(options, manifest, directory.secret()),
             },
-            cold: ColdWriter::new(fetcher.clone(), Arc::new(Ballast::new(directory.clone(), 0))),
+            cold: ColdWriter::new(fetcher.clone(), Arc::new(Reserve::new(directory.clone(), 0))),
             first_unwritten: SegmentId::cold(last_cold + 1),
             commits: 0,
             directory,

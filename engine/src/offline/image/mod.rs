@@ -15,9 +15,9 @@ pub(super) use walk::{Census, Fingerprint, Visitor};
 use super::KeyName;
 use crate::error::Result;
 use crate::keyspace::{Handle, Keyspace, Open, Place, Slot, Space};
-use crate::log::write::ColdWriter;
-use crate::log::{Directory, Fetcher, FileName, SegmentId};
-use crate::store::{Attempt, State, Txn};
+use crate::segment::write::ColdWriter;
+use crate::segment::{Directory, Fetcher, FileName, SegmentId};
+use crate::txn::{Attempt, State, Txn};
 
 pub(super) struct Image {
     pub directory: Arc<Directory>,
@@ -81,7 +81,7 @@ impl Image {
             FileName::Manifest => true,
             FileName::Checkpoint(number) => number == manifest.checkpoint_number,
             FileName::Segment(id) => self.segments.contains_key(&id),
-            FileName::Ballast | FileName::Draft(_) => false,
+            FileName::Reserve | FileName::Draft(_) => false,
         };
         let names = self.directory.list()?.into_iter().map(|(name, _)| name);
         Ok(names.filter(|name| !is_wanted(name)).collect())

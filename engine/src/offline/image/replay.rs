@@ -9,13 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Census, Image};
 use crate::codec::Decoder;
 use crate::error::{Error, Location, Result};
+use crate::journal::Position;
+use crate::journal::tail::{self, Commit};
 use crate::keyspace::{Handle, Kind, Space};
-use crate::log::format::{FIRST_OFFSET, RecordKind};
-use crate::log::read::tail::{self, Commit};
-use crate::log::{Directory, FileName, Position, SegmentId};
 use crate::offline::finding::{Effect, Finding, KeyName, Report, unless_damaged};
+use crate::segment::format::{FIRST_OFFSET, RecordKind};
+use crate::segment::{Directory, FileName, SegmentId};
 use crate::sequence::{End, Packed};
-use crate::store::{Operation, Stored, Txn};
+use crate::txn::{Operation, Stored, Txn};
 use crate::types::{ELEMENTS, stamped_ms};
 
 /// A tag that reads as a time within a year of now is taken for that of a list's element.

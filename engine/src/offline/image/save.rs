@@ -2,13 +2,13 @@
 
 use super::{Census, Image, places};
 use crate::checkpoint::{Changes, CheckpointWriter, Manifest};
-use crate::engine::recovery::start_journal;
 use crate::error::Result;
 use crate::keyspace::{Place, Slot};
-use crate::log::write::{Compacted, Compaction};
-use crate::log::{FileName, SegmentId};
 use crate::offline::Progress;
 use crate::offline::progress::in_parallel;
+use crate::runtime::recovery::start_journal;
+use crate::segment::write::{Compacted, Compaction};
+use crate::segment::{FileName, SegmentId};
 
 const WRITE_BYTES: usize = 256 << 10;
 /// How many segments are rewritten at once, and so need free space.

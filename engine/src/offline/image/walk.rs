@@ -10,10 +10,10 @@ use foldhash::quality::FixedState;
 use super::{places, with_open};
 use crate::error::{Error, Result};
 use crate::keyspace::{Keyspace, Place};
-use crate::log::liveness::Liveness;
-use crate::log::{Address, Blob, Fetcher, Reader, Reads, SegmentId};
 use crate::offline::Progress;
 use crate::offline::finding::unless_damaged;
+use crate::segment::liveness::Liveness;
+use crate::segment::{Address, Blob, Fetcher, Reader, Reads, SegmentId};
 use crate::sequence::{Body, Content, Node, Packed};
 
 /// The roots of this many keys are read at once.

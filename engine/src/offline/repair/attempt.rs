@@ -8,11 +8,10 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::engine::backup::failed;
-use crate::error::Result;
-use crate::log::SegmentId;
+use crate::error::{Result, failed};
 use crate::offline::folder::REPAIR_NOTE;
 use crate::offline::image::Image;
+use crate::segment::SegmentId;
 
 /// Returns the first of the cold segments that only repairs have written.
 pub fn begin(image: &Image) -> Result<SegmentId> {

@@ -3,7 +3,7 @@
 //! A CRC is linear: the difference between the stored and the computed one depends only on the
 //! wrong bits and on how far from the end they are. Running it backwards finds them.
 
-use crate::log::format::{RecordHeader, salted_crc};
+use crate::segment::format::{RecordHeader, salted_crc};
 
 const POLYNOMIAL: u32 = 0x82f6_3b78;
 /// Wider damage looks like one of N small errors N times in 2^32. This keeps that to 1 in 512.
@@ -48,7 +48,7 @@ pub fn salt_for(bytes: &[u8], offset: u64) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::log::format::RecordKind;
+    use crate::segment::format::RecordKind;
 
     #[test]
     fn any_one_byte_is_found_and_two_are_not() {

@@ -4,16 +4,16 @@
 use std::os::unix::fs::FileExt;
 
 use super::correct;
-use crate::engine::backup::{copy_start, failed};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failed};
 use crate::io::{Caching, Mode};
-use crate::log::format::{
+use crate::journal::tail::split_position;
+use crate::offline::finding::{Effect, Finding, Report, unless_damaged};
+use crate::segment::copy::copy_start;
+use crate::segment::format::{
     FIRST_OFFSET, FileHeader, PackedWriter, Record, RecordHeader, RecordKind, Role, Scanner,
     Segment, span,
 };
-use crate::log::read::tail::split_position;
-use crate::log::{Directory, FileName, NamedFile, SegmentId};
-use crate::offline::finding::{Effect, Finding, Report, unless_damaged};
+use crate::segment::{Directory, FileName, NamedFile, SegmentId};
 
 /// How far into a file a whole record is looked for, to learn its salt from.
 const SEARCHED_BYTES: usize = 24 << 20;
@@ -28,7 +28,7 @@ pub fn file(directory: &Directory, name: FileName, corrects: bool, report: Repor
         FileName::Checkpoint(number) => (&[Role::Checkpoint], number),
         FileName::Segment(id) if id.is_cold() => (&[Role::Packed], id.0),
         FileName::Segment(id) => (&[Role::Journal, Role::Packed], id.0),
-        FileName::Ballast | FileName::Draft(_) => return Ok(false),
+        FileName::Reserve | FileName::Draft(_) => return Ok(false),
     };
     let mut mended =
         |offset, problem| report(Finding { at: file.at(offset), problem, effect: Effect::Mended });

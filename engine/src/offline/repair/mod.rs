@@ -16,10 +16,10 @@ use std::path::{Path, PathBuf};
 use super::check::{Examined, examine};
 use super::folder::ORIGINALS_DRAFT;
 use super::{Finding, Progress, Store, remove_folder};
-use crate::engine::backup::{failed, link_files};
-use crate::error::Result;
+use crate::error::{Result, failed};
 use crate::io::Access;
-use crate::log::{Directory, FileName};
+use crate::segment::copy::link_files;
+use crate::segment::{Directory, FileName};
 
 /// The list in database 0 that takes readable values whose key or position is lost.
 pub const LOST_AND_FOUND: &str = "forebay:lost+found";
@@ -94,7 +94,7 @@ fn set_aside(directory: &Directory, options: RepairOptions) -> Result<Option<Pat
     let (store, names) =
         (directory.disk.path(), directory.list()?.into_iter().map(|(name, _)| name));
     let (spare, files): (Vec<_>, Vec<_>) =
-        names.partition(|name| matches!(name, FileName::Draft(_) | FileName::Ballast));
+        names.partition(|name| matches!(name, FileName::Draft(_) | FileName::Reserve));
     spare.into_iter().try_for_each(|name| directory.remove(name))?;
     let mut folders = (1..).map(|number| store.join(format!("before-repair-{number}")));
     let Some(folder) = folders

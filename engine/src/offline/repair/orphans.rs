@@ -3,14 +3,14 @@
 use super::LOST_AND_FOUND;
 use crate::error::Result;
 use crate::keyspace::{Db, Kind};
-use crate::log::format::{FIRST_OFFSET, Record, Scanner, Segment};
-use crate::log::liveness::{Account, Liveness};
-use crate::log::{Address, Blob, SegmentId};
 use crate::offline::Progress;
 use crate::offline::finding::unless_damaged;
 use crate::offline::image::Image;
+use crate::segment::format::{FIRST_OFFSET, Record, Scanner, Segment};
+use crate::segment::liveness::{Account, Liveness};
+use crate::segment::{Address, Blob, SegmentId};
 use crate::sequence::{Content, End, Entry, Packed};
-use crate::store::Stored;
+use crate::txn::Stored;
 use crate::types::{ELEMENTS, stamp};
 
 /// The list goes to disk after this much.

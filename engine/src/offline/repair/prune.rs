@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::keyspace::Place;
-use crate::log::Pager;
 use crate::offline::check::Losses;
 use crate::offline::image::{Image, handle_of};
+use crate::segment::Pager;
 use crate::sequence::{Body, End, Node, Packed, Sequence, Shape};
-use crate::types::anatomy;
+use crate::types::layout;
 
 /// The accounts are not kept, so the image must be recounted.
 pub fn all(image: &mut Image, losses: &Losses) -> Result<()> {
@@ -33,7 +33,7 @@ pub fn all(image: &mut Image, losses: &Losses) -> Result<()> {
                     .table_mut(table)
                     .change(slot, |open| *open.object.part_mut(part) = kept);
             }
-            anatomy::reconcile(txn, handle)
+            layout::reconcile(txn, handle)
         })?;
     }
     Ok(())

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::sequence::{End, Packed};
-use crate::store::{Entries, Glance, Growth, Stored, Txn, Value};
+use crate::txn::{Entries, Glance, Growth, Stored, Txn, Value};
 
 pub(crate) const ELEMENTS: u8 = 0;
 
@@ -103,7 +103,7 @@ impl Txn<'_> {
             self.push(list, ELEMENTS, end, &stamp, value)?;
         }
         let len = self.part(list, ELEMENTS).len();
-        self.books.meters.count_pushes(db, key, count);
+        self.meters().count_pushes(db, key, count);
         self.destroy_if_empty(list).map(|()| len)
     }
 
@@ -119,7 +119,7 @@ impl Txn<'_> {
         let list = self.find_as(db, key, Kind::List)?;
         let list = list.unwrap_or_else(|| self.create(db.into(), key, Kind::List));
         self.push(list, ELEMENTS, end, tag, value)?;
-        self.books.meters.count_pushes(db, key, 1);
+        self.meters().count_pushes(db, key, 1);
         Ok(())
     }
 
@@ -132,7 +132,7 @@ impl Txn<'_> {
         count: u64,
         bytes: u64,
     ) -> Result<()> {
-        if self.keyspace.table_of(Space::queues(db)).len() == 0 {
+        if self.space_len(Space::queues(db)) == 0 {
             return Ok(());
         }
         let held = list.map(|list| self.part(list, ELEMENTS).summary());

@@ -4,7 +4,7 @@ use super::{ELEMENTS, stamp};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind, Space};
 use crate::sequence::End;
-use crate::store::{Growth, Search, Txn, Value};
+use crate::txn::{Growth, Search, Txn, Value};
 
 /// What one position costs on its way to a client.
 const POSITION_BYTES: u64 = 64;

@@ -12,7 +12,7 @@ use crate::codec::Decoder;
 use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::store::{Item, Txn, Value};
+use crate::txn::{Item, Txn, Value};
 use crate::types::list::{stamp, stamped_ms};
 
 /// A job due within this time is sorted exactly.
@@ -143,11 +143,9 @@ impl Item {
 
 impl Txn<'_> {
     pub(super) fn new_receipt(&mut self) -> Receipt {
-        let (time, serial) = (u128::from(self.now_ms()), u128::from(self.books.next_serial()));
+        let (time, serial) = (u128::from(self.now_ms()), u128::from(self.next_serial()));
         // The random part tells runs apart even if the clock was set back between them.
-        Receipt(
-            time << 80 | (serial & ((1 << 48) - 1)) << 32 | u128::from(self.books.random.u32(..)),
-        )
+        Receipt(time << 80 | (serial & ((1 << 48) - 1)) << 32 | u128::from(self.random().u32(..)))
     }
 
     /// Keeps a job, and makes sure that the queue is looked at when it is due.

@@ -3,7 +3,7 @@
 use super::{Holding, Policy};
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
-use crate::store::Txn;
+use crate::txn::Txn;
 
 /// The counts, sizes and policy of a queue.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl Txn<'_> {
                 } += held.count;
             }
         }
-        (info.pushed, info.popped) = self.books.meters.read(db, key, info.ready, now_ms);
+        (info.pushed, info.popped) = self.meters().read(db, key, info.ready, now_ms);
         Ok(info)
     }
 }

@@ -7,7 +7,7 @@ use super::{HeldJob, Holding, LEASE_ENDS, LEASES, Policy, Queue, Receipt};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::store::{Held, Stored, Txn, Value};
+use crate::txn::{Held, Stored, Txn, Value};
 
 /// A job under a new lease.
 #[derive(Debug, Clone, PartialEq, Eq)]

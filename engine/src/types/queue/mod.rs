@@ -21,7 +21,7 @@ pub use push::{ID_WINDOW_MS, Push};
 pub(super) use reconcile::{describe, held_count};
 
 use crate::keyspace::{Db, Handle, Kind, Space};
-use crate::store::Txn;
+use crate::txn::Txn;
 
 /// One entry, unless the policy is the default.
 const POLICY: u8 = 0;

@@ -7,7 +7,7 @@ use crate::codec::{Decoder, Encode};
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::Summary;
-use crate::store::{Growth, Txn};
+use crate::txn::{Growth, Txn};
 
 /// The rules of one queue. Zero means no limit, and is the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use super::{HeldJob, Holding, ID_ENDS, IDS, Queue, decode_time, encode_time};
 use crate::error::Result;
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::store::{Growth, Txn, Value};
+use crate::txn::{Growth, Txn, Value};
 
 /// How long the ID of a push is remembered.
 pub const ID_WINDOW_MS: u64 = 10 * 60 * 1000;

@@ -4,8 +4,8 @@ use super::held::{receipt_in, sort_key};
 use super::{HeldJob, Holding, ID_ENDS, IDS, LEASE_ENDS, LEASES, PARKED, POLICY, STRANDED};
 use crate::error::Result;
 use crate::keyspace::{Handle, Object};
-use crate::store::Txn;
-use crate::types::anatomy::Part;
+use crate::txn::Txn;
+use crate::types::layout::Part;
 
 pub(in crate::types) fn describe(part: u8) -> Part {
     let jobs = |name| Part {

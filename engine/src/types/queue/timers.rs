@@ -9,7 +9,7 @@ use super::{
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::store::{Stored, Txn};
+use crate::txn::{Stored, Txn};
 use crate::types::list::ELEMENTS;
 
 /// The most entries of each part that one visit moves.

@@ -4,7 +4,7 @@ use super::{HeldJob, Holding, Queue, Receipt};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind, Space};
 use crate::sequence::End;
-use crate::store::{Entries, Growth, Txn, Value};
+use crate::txn::{Entries, Growth, Txn, Value};
 use crate::types::list::{ELEMENTS, stamp};
 
 impl Txn<'_> {

@@ -18,7 +18,7 @@ use super::sample::Sample;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::{Content, End};
-use crate::store::{Entries, Growth, Held, Txn};
+use crate::txn::{Entries, Growth, Held, Txn};
 
 const ORDERED: u8 = LISTED;
 

@@ -9,7 +9,7 @@ use super::score::{SCORE_BYTES, Scored, decode, ordered, ordinal};
 use crate::error::Result;
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::store::{Entries, Txn};
+use crate::txn::{Entries, Txn};
 use crate::types::dictionary::HASHED;
 use crate::types::list::clamp_range;
 

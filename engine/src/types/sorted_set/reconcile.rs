@@ -4,9 +4,9 @@ use super::ORDERED;
 use super::score::{SCORE_BYTES, decode, encode, ordered};
 use crate::error::Result;
 use crate::keyspace::{Handle, Object};
-use crate::store::Txn;
-use crate::types::anatomy::Part;
+use crate::txn::Txn;
 use crate::types::dictionary::{HASH_BYTES, HASHED, SortKey, hashed};
+use crate::types::layout::Part;
 
 pub(in crate::types) fn describe(object: &Object, part: u8) -> Part {
     if part == HASHED {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::store::Item;
+use crate::txn::Item;
 use crate::types::dictionary::{SortKey, sort_key};
 
 pub(super) const SCORE_BYTES: usize = 8;

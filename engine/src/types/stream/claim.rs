@@ -5,7 +5,7 @@ use super::layout::{PENDING, Serial};
 use super::pending::{Custody, DELIVERIES_MAX, NOBODY};
 use super::{ConsumerGroup, DELIVERY_BYTES, Delivery, StreamId};
 use crate::error::Result;
-use crate::store::Held;
+use crate::txn::Held;
 
 /// How many pending entries an automatic claim looks at for each that it may take.
 const LOOKS_PER_CLAIM: u64 = 10;

@@ -14,7 +14,7 @@ use super::records::at_most;
 use super::{ConsumerGroup, DELIVERY_BYTES, Fields, Stream, StreamId};
 use crate::error::Result;
 use crate::sequence::{End, Entry};
-use crate::store::{Entries, Held};
+use crate::txn::{Entries, Held};
 use crate::types::Allowance;
 
 /// An entry that a consumer was given.
@@ -65,7 +65,7 @@ impl Parcel {
     pub fn open(self, stream: &mut Stream) -> Result<Vec<Delivery>> {
         for (_, content) in &self.items {
             if let Some(Held::Offloaded(blob)) = content {
-                stream.txn.pager.reader.expect(blob.address);
+                stream.txn.expect_value(*blob);
             }
         }
         let load = |(delivery, content): (Delivery, Option<Held>)| {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::StreamError;
 use crate::codec::{Decoder, Encode};
-use crate::store::Item;
+use crate::txn::Item;
 
 /// The ID of a stream's entry, written `ms-seq`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -9,7 +9,7 @@ use super::layout::{
 };
 use super::{Stream, StreamId};
 use crate::error::{Error, Result};
-use crate::store::Growth;
+use crate::txn::Growth;
 
 /// The size and position of a group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

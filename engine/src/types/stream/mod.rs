@@ -33,7 +33,7 @@ use self::layout::{ENTRIES, GROUPS, HEADER, Input, Record};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::{End, Survey};
-use crate::store::{Entries, Growth, Txn};
+use crate::txn::{Entries, Growth, Txn};
 
 /// The most that the fields of one entry may hold together.
 const ENTRY_BYTES_MAX: usize = 1 << 30;

@@ -10,7 +10,7 @@ use super::layout::{IDLE, Input, NAMES, OWNED, PENDING, Serial, fixed, malformed
 use super::records::at_most;
 use super::{ConsumerGroup, DELIVERY_BYTES, StreamId};
 use crate::error::Result;
-use crate::store::Value;
+use crate::txn::Value;
 
 /// As an owner: the entry was released.
 pub(super) const NOBODY: Serial = 0;

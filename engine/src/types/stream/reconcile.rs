@@ -8,7 +8,7 @@ use super::layout::*;
 use super::pending::{Custody, NOBODY};
 use super::{ConsumerGroup, Stream};
 use crate::error::Result;
-use crate::types::anatomy::Part;
+use crate::types::layout::Part;
 
 pub(in crate::types) fn describe(part: u8) -> Part {
     let id = |tag: &[u8]| Some(Input(tag).last_id()?.to_string().into_bytes());

@@ -7,7 +7,7 @@ use super::layout::{Input, Record, malformed};
 use super::{Stream, StreamId};
 use crate::error::Result;
 use crate::sequence::{End, Entry, Packed};
-use crate::store::Value;
+use crate::txn::Value;
 
 impl Stream<'_, '_> {
     pub(super) fn count(&self, part: u8) -> u64 {

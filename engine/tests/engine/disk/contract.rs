@@ -4,7 +4,9 @@ use std::io::ErrorKind;
 use std::sync::{Arc, mpsc};
 
 use fastrand::Rng;
-use forebay_engine::io::{AlignedBuf, BLOCK_BYTES, Caching, Disk, File, Mode, Read, SimDisk};
+use forebay_engine::simulation::{
+    AlignedBuf, BLOCK_BYTES, Caching, Disk, File, Mode, Read, SimDisk,
+};
 
 use super::{create, names, open_real, read, real_backends};
 

@@ -5,12 +5,12 @@ use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use forebay_engine::io::{self, Access, Backend, Caching, Mode};
+use forebay_engine::simulation::{self, Access, Backend, Caching, Mode};
 
 use super::{create, open_real, read};
 
 fn refusal(path: &Path, access: Access) -> std::io::Error {
-    io::open(path, Backend::Threads, access).err().unwrap()
+    simulation::open(path, Backend::Threads, access).err().unwrap()
 }
 
 #[test]
@@ -23,7 +23,8 @@ fn a_writer_excludes_everyone_and_readers_exclude_writers() {
         assert!(error.to_string().contains(dir.path().to_str().unwrap()));
     }
     drop(writer);
-    let _readers = [(); 2].map(|()| io::open(dir.path(), Backend::Auto, Access::ReadOnly).unwrap());
+    let _readers =
+        [(); 2].map(|()| simulation::open(dir.path(), Backend::Auto, Access::ReadOnly).unwrap());
     let error = refusal(dir.path(), Access::ReadWrite);
     assert_eq!(error.kind(), ErrorKind::ResourceBusy);
 }
@@ -45,7 +46,7 @@ fn a_reader_changes_nothing() {
     let missing = refusal(&dir.path().join("missing"), Access::ReadOnly);
     assert_eq!(missing.kind(), ErrorKind::NotFound);
     fs::write(dir.path().join("a"), "copy").unwrap();
-    let disk = io::open(dir.path(), Backend::Auto, Access::ReadOnly).unwrap();
+    let disk = simulation::open(dir.path(), Backend::Auto, Access::ReadOnly).unwrap();
     assert_eq!(read(&*disk.open("a", Mode::Read).unwrap(), 0, 9), b"copy");
     let changes = [
         disk.open("a", Mode::Write(Caching::Buffered)).map(drop),

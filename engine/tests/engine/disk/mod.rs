@@ -7,7 +7,7 @@ mod simulated;
 use std::path::Path;
 use std::sync::Arc;
 
-use forebay_engine::io::{self, Access, Backend, Caching, Disk, File, Mode};
+use forebay_engine::simulation::{self, Access, Backend, Caching, Disk, File, Mode};
 
 /// The real back ends that this machine allows. Containers often forbid io_uring.
 pub fn real_backends() -> Vec<Backend> {
@@ -19,7 +19,7 @@ pub fn real_backends() -> Vec<Backend> {
 }
 
 fn open_real(path: &Path, backend: Backend) -> Arc<dyn Disk> {
-    io::open(path, backend, Access::ReadWrite).unwrap()
+    simulation::open(path, backend, Access::ReadWrite).unwrap()
 }
 
 fn create(disk: &dyn Disk, name: &str, bytes: &[u8]) -> Arc<dyn File> {

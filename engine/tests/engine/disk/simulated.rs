@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use forebay_engine::io::{Disk, File, Mode, Operation, SimDisk};
+use forebay_engine::simulation::{Disk, File, Mode, Operation, SimDisk};
 
 use super::{create, names};
 

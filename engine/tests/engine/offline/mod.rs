@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use forebay_engine::io::{self, Access};
 use forebay_engine::offline::{self, Finding};
-use forebay_engine::{Backend, Db, End, Engine, Job, Options};
+use forebay_engine::simulation::{self, Access, Job};
+use forebay_engine::{Backend, Db, End, Engine, Options};
 use tempfile::TempDir;
 
 use crate::simulation::Time;
@@ -47,7 +47,7 @@ fn finish_background_work(engine: &Engine) {
 /// An engine with no threads, a fixed seed and a clock that stands still. Its files come out the
 /// same in every run, and so seeded damage hits the same bytes.
 fn open_repeatably(folder: &TempDir, options: Options) -> Engine {
-    let disk = io::open(folder.path(), Backend::Auto, Access::ReadWrite).unwrap();
+    let disk = simulation::open(folder.path(), Backend::Auto, Access::ReadWrite).unwrap();
     Engine::open_on(Time::default().environment(disk, 1), options).unwrap()
 }
 

@@ -5,7 +5,8 @@ use std::sync::mpsc::Sender;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use forebay_engine::{Attempt, Engine, Entries, Error, Result, Served, Ticket, Txn, Waiter};
+use forebay_engine::batch::{Attempt, Served, Ticket, Waiter};
+use forebay_engine::{Engine, Entries, Error, Result, Txn};
 
 use super::command::Step;
 use super::reply::Reply;

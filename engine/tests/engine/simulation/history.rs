@@ -5,7 +5,8 @@
 
 use std::collections::VecDeque;
 
-use forebay_engine::{Engine, Ticket};
+use forebay_engine::Engine;
+use forebay_engine::batch::Ticket;
 
 use super::command::Step;
 use super::oracle::Oracle;

@@ -4,10 +4,9 @@ use std::pin::pin;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::{Context, Poll, Waker};
 
-use forebay_engine::io::Disk;
-use forebay_engine::{
-    Attempt, Db, End, Engine, Error, Fsync, Interest, Job, Kind, Options, Result,
-};
+use forebay_engine::batch::{Attempt, Interest};
+use forebay_engine::simulation::{Disk, Job};
+use forebay_engine::{Db, End, Engine, Error, Fsync, Kind, Options, Result};
 use pollster::block_on;
 
 use super::clients::{Blocked, Client, Snapshot};

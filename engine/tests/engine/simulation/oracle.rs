@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use forebay_engine::io::{Access, Disk, SimDisk};
-use forebay_engine::{Attempt, Engine, Environment, Options};
+use forebay_engine::batch::Attempt;
+use forebay_engine::simulation::{Access, Disk, Environment, SimDisk};
+use forebay_engine::{Engine, Options};
 
 use super::command::Step;
 use super::model::Model;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use forebay_engine::io::{self, Access, Disk, Operation, SimDisk};
-use forebay_engine::{Attempt, Db, Engine, Environment, Error, Options, Result, offline};
+use forebay_engine::batch::Attempt;
+use forebay_engine::simulation::{self, Access, Disk, Environment, Operation, SimDisk};
+use forebay_engine::{Db, Engine, Error, Options, Result, offline};
 
 use super::command::{Args, Step};
 use super::history::History;
@@ -107,7 +108,7 @@ impl World {
 
     fn environment(&mut self) -> Environment {
         let disk: Arc<dyn Disk> = match &self.scenario.directory {
-            Some((path, backend)) => io::open(path, *backend, Access::ReadWrite).unwrap(),
+            Some((path, backend)) => simulation::open(path, *backend, Access::ReadWrite).unwrap(),
             None => self.disk.clone(),
         };
         Environment {

@@ -1,6 +1,6 @@
 //! Checkpoints, the slow log, stopping, and what clients ask about the daemon's role.
 
-use forebay_engine::Interest;
+use forebay_engine::batch::Interest;
 
 use crate::command::prelude::*;
 use crate::resp::Block;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forebay_engine::Ticket;
+use forebay_engine::batch::Ticket;
 
 use crate::command::arguments::excerpt;
 use crate::command::prelude::*;

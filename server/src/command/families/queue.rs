@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use forebay_engine::{Claim, Interest, Push, Receipt};
+use forebay_engine::batch::Interest;
+use forebay_engine::{Claim, Push, Receipt};
 
 use crate::command::blocking;
 use crate::command::prelude::*;

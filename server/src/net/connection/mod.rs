@@ -11,7 +11,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forebay_engine::{Attempt, Ticket};
+use forebay_engine::batch::{Attempt, Ticket};
 use tokio::task::yield_now;
 use tokio::time::Sleep;
 

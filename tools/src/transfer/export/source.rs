@@ -1,7 +1,8 @@
 //! The chosen keys of a store, one after another.
 
 use anyhow::{Context, Result};
-use forebay_engine::{Attempt, Db, Engine, Txn};
+use forebay_engine::batch::Attempt;
+use forebay_engine::{Db, Engine, Txn};
 
 use crate::select::Selection;
 use crate::show;

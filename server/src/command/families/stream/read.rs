@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use forebay_engine::{ConsumerGroup, Delivery, Interest, StreamId};
+use forebay_engine::batch::Interest;
+use forebay_engine::{ConsumerGroup, Delivery, StreamId};
 
 use super::{find_group, ids, no_key_or_group, replies};
 use crate::command::blocking::Taken;

@@ -1,0 +1,68 @@
+//! A copy of a running store that costs only hard links.
+//!
+//! A linked file is never recycled or overwritten, and compaction replaces a name and not its
+//! bytes. The journal's current file is copied, since what is added to it would count.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Engine;
+use crate::error::{Error, Result, failed};
+use crate::segment::FileName;
+use crate::segment::copy::{copy_start, link_files, sync_folder};
+
+/// The folder within a store that holds its backups.
+const BACKUPS: &str = "backups";
+const NAME_BYTES_MAX: usize = 100;
+
+impl Engine {
+    /// Makes `backups/NAME` in the store's directory a store of its own that holds every
+    /// transaction so far, and returns its path. This blocks while it takes a checkpoint.
+    pub fn backup(&self, name: &str) -> Result<PathBuf> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        if name.is_empty()
+            || name.len() > NAME_BYTES_MAX
+            || name.starts_with('.')
+            || !name.bytes().all(is_plain)
+        {
+            return Err(Error::invalid(format!(
+                "a backup's name is 1 to {NAME_BYTES_MAX} letters, digits, '.', '_' or '-', and \
+                 does not start with '.'"
+            )));
+        }
+        let backups = self.shared.directory.disk.path().join(BACKUPS);
+        // No name can collide with this one, and only one backup is made at a time.
+        let (draft, path) = (backups.join(".unfinished"), backups.join(name));
+        pollster::block_on(self.checkpoint())?;
+        self.shared.background.with_files_at_rest(|| {
+            if path.symlink_metadata().is_ok() {
+                return Err(Error::invalid(format!("the backup {} exists", path.display())));
+            }
+            // There is a draft only after a crash.
+            _ = fs::remove_dir_all(&draft);
+            let made = self.link_checkpoint(&draft).and_then(|()| {
+                fs::rename(&draft, &path).map_err(failed("rename", &draft))?;
+                sync_folder(&backups).and_then(|()| self.shared.directory.sync())
+            });
+            made.inspect_err(|_| _ = fs::remove_dir_all(&draft))
+        })?;
+        Ok(path)
+    }
+
+    fn link_checkpoint(&self, to: &Path) -> Result<()> {
+        let manifest = self.shared.state.lock().books.manifest.clone();
+        let (from, end) = (self.shared.directory.disk.path(), manifest.journal_start);
+        let names = self.shared.directory.list()?.into_iter().map(|(name, _)| name);
+        let is_whole = |name: &FileName| match *name {
+            FileName::Manifest => true,
+            FileName::Checkpoint(number) => number == manifest.checkpoint_number,
+            FileName::Segment(id) => id.is_cold() || id < end.segment(),
+            FileName::Reserve | FileName::Draft(_) => false,
+        };
+        link_files(from, to, names.filter(is_whole))?;
+        let name = FileName::Segment(end.segment()).to_string();
+        copy_start(&from.join(&name), &to.join(&name), end.offset().into())
+            .map_err(failed("copy", &to.join(name)))?;
+        sync_folder(to)
+    }
+}

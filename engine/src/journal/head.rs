@@ -1,0 +1,177 @@
+//! Lays out the journal: values as they come, and after them one commit for all the
+//! transactions of a batch.
+
+use bytes::Bytes;
+
+use crate::io::BLOCK_BYTES;
+use crate::journal::Position;
+use crate::options::Fsync;
+use crate::segment::format::{FIRST_OFFSET, SLOTS_MAX, span};
+use crate::segment::liveness::Liveness;
+use crate::segment::{Address, RecordId};
+
+/// A commit starts with the position that was synced before it.
+const WATERMARK_BYTES: usize = size_of::<u64>();
+
+/// One step for the journal's writer.
+pub(super) enum Piece {
+    Start { number: u32, previous_end: Position, fsync: Fsync },
+    Value { slot: u32, crc: u32, bytes: Bytes },
+    Commit { padded: bool, bytes: Vec<u8> },
+}
+
+/// Pieces that are written together.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub(super) pieces: Vec<Piece>,
+    /// Where each segment that the pieces leave or end in stops.
+    pub(super) segment_ends: Vec<Position>,
+    pub(super) last_value: Option<RecordId>,
+    pub(super) end: Position,
+    pub(super) sync: bool,
+}
+
+pub(crate) struct JournalHead {
+    pub segment_bytes: u64,
+    fsync: Fsync,
+    cursor: Position,
+    slots: u32,
+    /// A recovered segment is never appended to: records from its lost tail could come back.
+    must_roll: bool,
+    /// The end of the last commit.
+    committed: Position,
+    /// The payload of the next commit.
+    operations: Vec<u8>,
+    batch: Batch,
+    batch_start_bytes: u64,
+    /// All that was ever appended, padding included.
+    pub appended_bytes: u64,
+}
+
+impl JournalHead {
+    /// Continues a journal that ends at `end`, in a new segment.
+    pub fn new(end: Position, segment_bytes: u64, fsync: Fsync) -> Self {
+        Self {
+            segment_bytes,
+            fsync,
+            cursor: end,
+            slots: 0,
+            must_roll: true,
+            committed: end,
+            operations: vec![0; WATERMARK_BYTES],
+            batch: Batch::default(),
+            batch_start_bytes: 0,
+            appended_bytes: 0,
+        }
+    }
+
+    pub fn committed(&self) -> Position {
+        self.committed
+    }
+
+    /// The encoded transactions that the next commit will hold.
+    pub fn operations(&mut self) -> &mut Vec<u8> {
+        &mut self.operations
+    }
+
+    pub fn has_operations(&self) -> bool {
+        self.operations.len() > WATERMARK_BYTES
+    }
+
+    /// The bytes that wait for the writer.
+    pub fn pending_bytes(&self) -> u64 {
+        self.appended_bytes - self.batch_start_bytes
+            + (self.operations.len() - WATERMARK_BYTES) as u64
+    }
+
+    /// A position that the journal reaches only when it holds every transaction so far.
+    pub fn horizon(&self) -> Position {
+        if self.has_operations() { Position(self.cursor.0 + 1) } else { self.committed }
+    }
+
+    pub fn syncs_every_batch(&self) -> bool {
+        self.fsync == Fsync::Always
+    }
+
+    /// A file is either buffered or direct, so the mode changes with the segment.
+    pub fn set_fsync(&mut self, fsync: Fsync) {
+        self.must_roll |= fsync != self.fsync;
+        self.fsync = fsync;
+    }
+
+    pub fn append_value(&mut self, bytes: Bytes, crc: u32, liveness: &mut Liveness) -> Address {
+        let at = self.place(span(bytes.len()), liveness);
+        let address = Address {
+            segment: at.segment(),
+            slot: self.slots,
+            offset: at.offset(),
+            len: bytes.len() as u32,
+        };
+        self.batch.pieces.push(Piece::Value { slot: self.slots, crc, bytes });
+        self.batch.last_value = Some(address.id());
+        self.slots += 1;
+        address
+    }
+
+    /// Ends the pending transactions with a commit. One that will be synced is padded, so that
+    /// no later write touches its block.
+    pub fn seal(&mut self, synced: Position, will_sync: bool, liveness: &mut Liveness) -> Position {
+        let padded = will_sync || self.syncs_every_batch();
+        self.batch.sync |= padded;
+        let exposed =
+            !self.must_roll && !(self.cursor.offset() as usize).is_multiple_of(BLOCK_BYTES);
+        if !(self.has_operations() || self.cursor != self.committed || padded && exposed) {
+            return self.committed;
+        }
+        let mut next = Vec::with_capacity(self.operations.len().clamp(256, 256 << 10));
+        next.resize(WATERMARK_BYTES, 0);
+        let mut bytes = std::mem::replace(&mut self.operations, next);
+        bytes[..WATERMARK_BYTES].copy_from_slice(&synced.0.to_le_bytes());
+        self.place(span(bytes.len()), liveness);
+        self.batch.pieces.push(Piece::Commit { padded, bytes });
+        if padded {
+            self.advance((self.cursor.offset() as usize).wrapping_neg() % BLOCK_BYTES);
+        }
+        self.committed = self.cursor;
+        self.committed
+    }
+
+    /// Seals, and takes all that is pending.
+    pub fn cut(&mut self, synced: Position, will_sync: bool, liveness: &mut Liveness) -> Batch {
+        self.batch.end = self.seal(synced, will_sync, liveness);
+        self.batch.segment_ends.push(self.cursor);
+        self.batch_start_bytes = self.appended_bytes;
+        std::mem::take(&mut self.batch)
+    }
+
+    /// Finds room for a record. A large one makes its file grow rather than leave much unused.
+    fn place(&mut self, bytes: usize, liveness: &mut Liveness) -> Position {
+        let room = self.segment_bytes.saturating_sub(self.cursor.offset().into());
+        let full =
+            bytes as u64 > room && room <= (self.segment_bytes / 16).max(2 * BLOCK_BYTES as u64);
+        if self.must_roll || full || self.slots == SLOTS_MAX - 1 {
+            let (number, previous_end) = (self.cursor.segment_number() + 1, self.cursor);
+            self.batch.pieces.push(Piece::Start { number, previous_end, fsync: self.fsync });
+            self.batch.segment_ends.push(previous_end);
+            (self.cursor, self.slots, self.must_roll) =
+                (Position::new(number, FIRST_OFFSET), 0, false);
+            self.advance(span(size_of::<u64>()));
+            liveness.set_journal_bytes(self.cursor.segment(), self.segment_bytes);
+        }
+        let at = self.cursor;
+        self.advance(bytes);
+        if u64::from(self.cursor.offset()) > self.segment_bytes {
+            liveness.set_journal_bytes(at.segment(), self.cursor.offset().into());
+        }
+        at
+    }
+
+    fn advance(&mut self, bytes: usize) {
+        assert!(
+            self.cursor.offset() as usize + bytes < u32::MAX as usize,
+            "a segment passed 4 GiB"
+        );
+        self.cursor.0 += bytes as u64;
+        self.appended_bytes += bytes as u64;
+    }
+}

@@ -1,0 +1,316 @@
+//! Turns wanted addresses into few, large reads, and hands out what they bring.
+//!
+//! A read needs no pin: if its segment is recycled meanwhile the record fails its checksum, and
+//! nobody asks for that record again.
+
+use std::collections::hash_map::Entry;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use event_listener::Event;
+use foldhash::{HashMap, HashMapExt};
+use parking_lot::Mutex;
+
+use super::cache::Cache;
+use super::handles::Handles;
+use crate::error::{Error, Result};
+use crate::io::Read;
+use crate::segment::format::Segment;
+use crate::segment::{Address, Directory, RecordId, count};
+use crate::signal::Signal;
+use crate::yielding::yield_to_clients;
+
+/// Reading over a gap this small is cheaper than one more request.
+const GAP_BYTES_MAX: u64 = 16 << 10;
+const GAP_SLOTS_MAX: u32 = 1024;
+const READ_BYTES_MAX: u64 = 512 << 10;
+
+type Outcomes = Vec<(RecordId, Result<Bytes>)>;
+
+/// The records that one caller waits for. It keeps them, whatever the cache evicts.
+pub(super) struct Order {
+    wanted: usize,
+    outcomes: Mutex<Outcomes>,
+    complete: Event,
+}
+
+impl Order {
+    fn deliver(&self, id: RecordId, outcome: Result<Bytes>) {
+        let mut outcomes = self.outcomes.lock();
+        outcomes.push((id, outcome));
+        if outcomes.len() == self.wanted {
+            drop(outcomes);
+            self.complete.notify(1);
+        }
+    }
+
+    pub async fn outcomes(&self) -> Outcomes {
+        loop {
+            event_listener::listener!(self.complete => listener);
+            {
+                let mut outcomes = self.outcomes.lock();
+                if outcomes.len() == self.wanted {
+                    return std::mem::take(&mut outcomes);
+                }
+            }
+            listener.await;
+        }
+    }
+}
+
+pub(crate) struct Fetcher {
+    pub directory: Arc<Directory>,
+    pub cache: Mutex<Cache>,
+    pub handles: Handles,
+    /// Locked before the cache.
+    in_flight: Mutex<HashMap<RecordId, Vec<Arc<Order>>>>,
+    /// Addresses in segments that must be opened first, which blocks.
+    unopened: Mutex<Vec<Address>>,
+    /// Counted as in flight, but not submitted yet.
+    postponed: Mutex<Vec<Address>>,
+    /// Wakes the thread that calls [`Fetcher::open_segments`]. Without one, callers do it.
+    opener: Mutex<Option<Arc<Signal>>>,
+}
+
+impl Fetcher {
+    pub fn new(directory: Arc<Directory>, opener: Option<Arc<Signal>>) -> Self {
+        Self {
+            directory,
+            cache: Mutex::new(Cache::new()),
+            handles: Handles::new(),
+            in_flight: Mutex::new(HashMap::new()),
+            unopened: Mutex::default(),
+            postponed: Mutex::default(),
+            opener: Mutex::new(opener),
+        }
+    }
+
+    /// Reads one record on the calling thread.
+    pub fn read_now(&self, address: Address) -> Result<Bytes> {
+        count(&self.directory.counters.blocking_reads, 1);
+        let bytes = self.handles.open(&self.directory, address.segment)?.read(address)?;
+        self.cache.lock().add_fetched(address.id(), bytes.clone(), false);
+        Ok(bytes)
+    }
+
+    /// Starts bringing `hints` into the cache.
+    pub fn prefetch(self: &Arc<Self>, hints: &mut Vec<Address>) {
+        if !hints.is_empty() {
+            self.order(&mut Vec::new(), hints);
+        }
+    }
+
+    /// Like [`Fetcher::prefetch`], but the reads wait for [`Fetcher::resume`] or for other reads.
+    pub fn postpone(&self, hints: &mut Vec<Address>) {
+        if !hints.is_empty() {
+            // Locked first, so that whoever finds one of these in flight also finds it here.
+            let mut postponed = self.postponed.lock();
+            postponed.append(&mut self.enlist(&mut Vec::new(), hints).1);
+        }
+    }
+
+    /// Starts the reads that were postponed.
+    pub fn resume(self: &Arc<Self>) {
+        let postponed = std::mem::take(&mut *self.postponed.lock());
+        self.submit(postponed, false);
+    }
+
+    /// Starts reading both lists together, and empties them.
+    pub(super) fn order(
+        self: &Arc<Self>,
+        needs: &mut Vec<Address>,
+        hints: &mut Vec<Address>,
+    ) -> Arc<Order> {
+        let (order, mut missing) = self.enlist(needs, hints);
+        missing.append(&mut self.postponed.lock());
+        self.submit(missing, false);
+        order
+    }
+
+    /// Counts both lists as in flight, and returns those addresses that nobody is reading yet.
+    fn enlist(
+        &self,
+        needs: &mut Vec<Address>,
+        hints: &mut Vec<Address>,
+    ) -> (Arc<Order>, Vec<Address>) {
+        count(&self.directory.counters.misses, needs.len() as u64);
+        let order = Arc::new(Order {
+            wanted: needs.len(),
+            outcomes: Mutex::default(),
+            complete: Event::new(),
+        });
+        let mut missing = Vec::new();
+        let mut in_flight = self.in_flight.lock();
+        let mut cache = self.cache.lock();
+        for address in needs.drain(..) {
+            if let Some(bytes) = cache.get(address.id()) {
+                order.deliver(address.id(), Ok(bytes));
+                continue;
+            }
+            let orders = in_flight.entry(address.id()).or_insert_with(|| {
+                missing.push(address);
+                Vec::new()
+            });
+            orders.push(order.clone());
+        }
+        for address in hints.drain(..).filter(|address| !cache.contains(address.id())) {
+            if let Entry::Vacant(entry) = in_flight.entry(address.id()) {
+                entry.insert(Vec::new());
+                missing.push(address);
+            }
+        }
+        (order, missing)
+    }
+
+    /// Serves the addresses that wait for their segments to be opened.
+    pub fn open_segments(self: &Arc<Self>) {
+        let addresses = std::mem::take(&mut *self.unopened.lock());
+        self.submit(addresses, true);
+    }
+
+    /// Has callers open segments themselves from now on.
+    pub fn open_without_thread(self: &Arc<Self>) {
+        *self.opener.lock() = None;
+        self.open_segments();
+    }
+
+    fn submit(self: &Arc<Self>, mut addresses: Vec<Address>, may_block: bool) {
+        addresses.sort_unstable();
+        let mut reads = Vec::new();
+        for group in addresses.chunk_by(|a, b| a.segment == b.segment) {
+            let id = group[0].segment;
+            let segment = match may_block {
+                true => Some(self.handles.open(&self.directory, id)),
+                false => self.handles.get(id).map(Ok),
+            };
+            match segment {
+                Some(Ok(segment)) => self.locate(&segment, group, &mut reads),
+                Some(Err(error)) => self.fail(group, &error),
+                None => {
+                    self.unopened.lock().extend(group);
+                    let opener = self.opener.lock().clone();
+                    opener.map_or_else(|| self.open_segments(), |opener| opener.raise());
+                }
+            }
+        }
+        self.start(reads);
+    }
+
+    fn start(&self, reads: Vec<Read>) {
+        if !reads.is_empty() {
+            count(&self.directory.counters.disk_reads, reads.len() as u64);
+            self.directory.disk.submit(reads);
+        }
+    }
+
+    fn fail(&self, addresses: &[Address], error: &Error) {
+        self.complete(addresses.iter().map(|at| (at.id(), Err(error.clone()))).collect());
+    }
+
+    /// Plans the reads of records in one segment, or first those of its index.
+    fn locate(
+        self: &Arc<Self>,
+        segment: &Arc<Segment>,
+        addresses: &[Address],
+        reads: &mut Vec<Read>,
+    ) {
+        for group in addresses.chunk_by(|a, b| b.slot - a.slot <= GAP_SLOTS_MAX) {
+            let (first, last) = (group[0].slot, group[group.len() - 1].slot);
+            let Some(Range { start, end }) = segment.index_extent(first, last) else {
+                self.plan(segment, group, |address| segment.extent(address), reads);
+                continue;
+            };
+            let (fetcher, segment, group) = (self.clone(), segment.clone(), group.to_vec());
+            reads.push(Read {
+                file: segment.file.file.clone(),
+                offset: start,
+                len: (end - start) as usize,
+                done: Box::new(move |read| match read {
+                    Ok(index) => {
+                        let mut reads = Vec::new();
+                        fetcher.plan(
+                            &segment,
+                            &group,
+                            |address| Segment::extent_by(address, first, index),
+                            &mut reads,
+                        );
+                        fetcher.start(reads);
+                    }
+                    Err(cause) => {
+                        fetcher.fail(&group, &segment.file.at(start).failed("read", cause))
+                    }
+                }),
+            });
+        }
+    }
+
+    /// Joins neighbouring records of one segment into reads.
+    fn plan(
+        self: &Arc<Self>,
+        segment: &Arc<Segment>,
+        addresses: &[Address],
+        extent: impl Fn(Address) -> Range<u64>,
+        reads: &mut Vec<Read>,
+    ) {
+        let mut extents = addresses.iter().map(|&address| (address, extent(address))).peekable();
+        while let Some((address, Range { start, mut end })) = extents.next() {
+            let mut records = vec![(address, start)];
+            while let Some((address, next)) = extents.next_if(|(_, next)| {
+                (end..=end + GAP_BYTES_MAX).contains(&next.start)
+                    && next.end - start <= READ_BYTES_MAX
+            }) {
+                records.push((address, next.start));
+                end = next.end;
+            }
+            count(&self.directory.counters.read_bytes, end - start);
+            let (fetcher, segment) = (self.clone(), segment.clone());
+            reads.push(Read {
+                file: segment.file.file.clone(),
+                offset: start,
+                len: (end - start) as usize,
+                done: Box::new(move |read| {
+                    fetcher.complete(unpack(&segment, &records, start, read))
+                }),
+            });
+        }
+    }
+
+    fn complete(&self, outcomes: Outcomes) {
+        let mut deliveries = Vec::new();
+        let mut in_flight = self.in_flight.lock();
+        let mut cache = self.cache.lock();
+        for (id, outcome) in outcomes {
+            let orders = in_flight.remove(&id).unwrap_or_default();
+            if let Ok(bytes) = &outcome {
+                cache.add_fetched(id, bytes.clone(), orders.is_empty());
+            }
+            deliveries.extend(orders.into_iter().map(|order| (order, id, outcome.clone())));
+        }
+        drop((cache, in_flight));
+        for (order, id, outcome) in deliveries {
+            order.deliver(id, outcome);
+        }
+    }
+}
+
+/// Checks the `records`, each with its offset, in a read that began at `start`.
+fn unpack(
+    segment: &Segment,
+    records: &[(Address, u64)],
+    start: u64,
+    read: io::Result<&[u8]>,
+) -> Outcomes {
+    let read = read.map_err(|cause| segment.file.at(start).failed("read", cause));
+    let decode = |&(address, offset): &(Address, u64)| {
+        // Decompressing a long run of chunks takes as long as several commits.
+        if records.len() > 1 && address.segment.is_cold() {
+            yield_to_clients();
+        }
+        let record =
+            read.clone().map(|bytes| bytes.get((offset - start) as usize..).unwrap_or_default());
+        (address.id(), record.and_then(|record| segment.decode(address, offset, record)))
+    };
+    records.iter().map(decode).collect()
+}

@@ -1,0 +1,9 @@
+//! Brings records back: from the cache if possible, else in batches off the lock.
+
+mod cache;
+mod fetcher;
+mod handles;
+mod reader;
+
+pub(crate) use fetcher::Fetcher;
+pub(crate) use reader::{Reader, Reads};

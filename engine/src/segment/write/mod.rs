@@ -1,0 +1,10 @@
+//! Puts records on disk. The heads hand out addresses under the engine's lock; the writers do
+//! the I/O off it, in the same order.
+
+mod cold;
+mod compact;
+mod reserve;
+
+pub(crate) use cold::{ColdHead, ColdWriter};
+pub(crate) use compact::{Compacted, Compaction};
+pub(crate) use reserve::Reserve;

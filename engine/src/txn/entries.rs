@@ -1,0 +1,319 @@
+//! Produces a range of any size in bounded memory, as it was when it was asked for.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Txn;
+use crate::error::{Error, Result};
+use crate::keyspace::Handle;
+use crate::segment::{Fetcher, Pin, Reader, Reads};
+use crate::sequence::{Content, End, Packed, Sequence, Survey};
+
+const BATCH_BYTES: u64 = 256 << 10;
+/// What an item costs beside its bytes.
+const ITEM_BYTES: u64 = 80;
+
+/// One element of a range.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Item {
+    /// What the type sorts or marks it by, such as a hash's field.
+    pub tag: Bytes,
+    /// Its value.
+    pub value: Bytes,
+}
+
+enum Piece {
+    /// Packed entries, none of which has a value to fetch.
+    Inline(Bytes),
+    Single(Result<Item>),
+}
+
+/// What remains to be read, and how.
+struct Cursor {
+    positions: Range<u64>,
+    from: End,
+    values: bool,
+}
+
+struct Snapshot {
+    sequence: Sequence,
+    fetcher: Arc<Fetcher>,
+    pin: Pin,
+}
+
+/// A range of elements. A short one is complete at once; a long one is read in batches by
+/// [`Entries::fetch`], and until it is finished or dropped no disk space is freed. If the disk
+/// is about to run out it is freed anyway, and the elements that are lost to the range come as
+/// [`Error::DiskFull`].
+pub struct Entries {
+    len: u64,
+    ready: VecDeque<Piece>,
+    cursor: Cursor,
+    snapshot: Option<Box<Snapshot>>,
+    /// How much of the start of each tag is left out.
+    hidden_bytes: usize,
+}
+
+impl Default for Entries {
+    fn default() -> Self {
+        let cursor = Cursor { positions: 0..0, from: End::Left, values: false };
+        Self { len: 0, ready: VecDeque::new(), cursor, snapshot: None, hidden_bytes: 0 }
+    }
+}
+
+impl FromIterator<Item> for Entries {
+    fn from_iter<I: IntoIterator<Item = Item>>(items: I) -> Self {
+        let ready: VecDeque<_> = items.into_iter().map(Ok).map(Piece::Single).collect();
+        Self { len: ready.len() as u64, ready, ..Self::default() }
+    }
+}
+
+impl std::fmt::Debug for Entries {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Entries").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
+impl Entries {
+    /// All of some packed entries, unless a value would have to be read.
+    pub(crate) fn of_packed(entries: Packed) -> Option<Self> {
+        let total = entries.summary();
+        (total.offloaded_bytes == 0).then(|| {
+            let ready = [Piece::Inline(Bytes::copy_from_slice(entries.0))].into();
+            Self { len: total.count, ready, ..Self::default() }
+        })
+    }
+
+    /// How many elements the whole range has.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether the whole range is empty.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Whether every element has been taken.
+    pub fn is_done(&self) -> bool {
+        self.ready.is_empty() && self.snapshot.is_none()
+    }
+
+    /// Whether some elements are still to be fetched, so that disk space is pinned.
+    pub fn is_snapshot(&self) -> bool {
+        self.snapshot.is_some()
+    }
+
+    /// The usual size of a value that is still to be fetched.
+    pub fn mean_value_bytes(&self) -> usize {
+        let snapshot = self.snapshot.as_ref().filter(|_| self.cursor.values);
+        snapshot.map(|it| it.sequence.summary()).map_or(0, |all| all.bytes / all.count) as usize
+    }
+
+    /// The next element if it is at hand. An error stands for one that cannot be read.
+    #[inline]
+    pub fn next_ready(&mut self) -> Option<Result<Item>> {
+        let mut next = self.next_as_stored();
+        if let Some(Ok(item)) = &mut next {
+            bytes::Buf::advance(&mut item.tag, self.hidden_bytes);
+        }
+        next
+    }
+
+    /// About how many bytes [`Entries::visit_packed`] will show next.
+    pub fn packed_bytes(&self) -> usize {
+        match self.ready.front() {
+            Some(Piece::Inline(run)) => run.len(),
+            _ => 0,
+        }
+    }
+
+    /// Takes the next elements that are at hand and packed together, if any, and shows `visit`
+    /// the tag and value of each. That is quicker than an [`Item`] for each.
+    #[inline]
+    pub fn visit_packed(&mut self, mut visit: impl FnMut(&[u8], &[u8])) -> bool {
+        let Some(Piece::Inline(run)) =
+            self.ready.pop_front_if(|piece| matches!(piece, Piece::Inline(_)))
+        else {
+            return false;
+        };
+        let mut entries = Packed(&run);
+        while let Some(entry) = entries.next_from(self.cursor.from) {
+            visit(&entry.tag[self.hidden_bytes..], inline_bytes(entry.content));
+        }
+        true
+    }
+
+    /// Leaves out the start of each tag, which only serves to sort it.
+    pub(crate) fn without_tag_prefix(mut self, bytes: usize) -> Self {
+        self.hidden_bytes = bytes;
+        self
+    }
+
+    #[inline]
+    fn next_as_stored(&mut self) -> Option<Result<Item>> {
+        let Piece::Inline(run) = self.ready.front_mut()? else {
+            let Some(Piece::Single(item)) = self.ready.pop_front() else {
+                return None;
+            };
+            return Some(item);
+        };
+        let mut rest = Packed(run);
+        let entry = rest.next_from(self.cursor.from)?;
+        let value = run.slice_ref(inline_bytes(entry.content));
+        let (item, left) = (Item { tag: run.slice_ref(entry.tag), value }, rest.0.len());
+        match self.cursor.from {
+            _ if left == 0 => drop(self.ready.pop_front()),
+            End::Left => bytes::Buf::advance(run, run.len() - left),
+            End::Right => run.truncate(left),
+        }
+        Some(Ok(item))
+    }
+
+    /// Waits until [`Entries::next_ready`] has more, unless the range is finished.
+    pub async fn fetch(&mut self) {
+        let mut reads = Reads::default();
+        while let Some(snapshot) = self.snapshot.as_ref().filter(|_| self.ready.is_empty()) {
+            let mut reader = Reader { fetcher: &snapshot.fetcher, reads: &mut reads };
+            self.cursor.fill(&snapshot.sequence, &mut reader, &mut self.ready);
+            for piece in &mut self.ready {
+                if let Piece::Single(Err(error)) = piece {
+                    *error = snapshot.pin.explain(error.clone());
+                }
+            }
+            self.cursor.look_ahead(&snapshot.sequence, &mut reader);
+            if self.ready.is_empty() {
+                reads.fetch(&snapshot.fetcher).await;
+            }
+            snapshot.fetcher.prefetch(&mut reads.hints);
+            if self.cursor.positions.is_empty() {
+                self.snapshot = None;
+            }
+        }
+    }
+}
+
+/// Blocks while it reads the disk.
+impl Iterator for Entries {
+    type Item = Result<Item>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.ready.is_empty() {
+            pollster::block_on(self.fetch());
+        }
+        self.next_ready()
+    }
+}
+
+/// A value that was not asked for comes out empty.
+fn inline_bytes(content: Content<'_>) -> &[u8] {
+    match content {
+        Content::Inline(bytes) => bytes,
+        Content::Offloaded(_) => &[],
+    }
+}
+
+impl Cursor {
+    fn advance(&mut self, count: u64) {
+        match self.from {
+            End::Left => self.positions.start += count,
+            End::Right => self.positions.end -= count,
+        }
+    }
+
+    /// Adds a batch to `ready`, or as much of one as needs no waiting.
+    fn fill(&mut self, sequence: &Sequence, reader: &mut Reader, ready: &mut VecDeque<Piece>) {
+        let mut bytes = 0;
+        while !self.positions.is_empty() && bytes < BATCH_BYTES {
+            let next = self.positions.start
+                + self.from.position(0, self.positions.end - self.positions.start);
+            let run = match sequence.run_at(next, reader) {
+                Ok(run) => run,
+                Err(Error::Retry) => return,
+                Err(error) => {
+                    ready.push_back(Piece::Single(Err(error)));
+                    self.advance(1);
+                    bytes += ITEM_BYTES;
+                    continue;
+                }
+            };
+            let (entries, count) = run.clip(&self.positions);
+            let kept = run.keep(entries.0);
+            if !(self.values && run.has_references) {
+                bytes += kept.len() as u64;
+                ready.push_back(Piece::Inline(kept));
+                self.advance(count);
+                continue;
+            }
+            let mut entries = Packed(&kept);
+            while let Some(entry) = entries.next_from(self.from).filter(|_| bytes < BATCH_BYTES) {
+                let value = match entry.content {
+                    Content::Inline(value) => Ok(kept.slice_ref(value)),
+                    Content::Offloaded(blob) => reader.read(blob.address),
+                };
+                if let Err(Error::Retry) = value {
+                    return;
+                }
+                ready.push_back(Piece::Single(
+                    value.map(|value| Item { tag: kept.slice_ref(entry.tag), value }),
+                ));
+                self.advance(1);
+                bytes += entry.content.len() + ITEM_BYTES;
+            }
+        }
+    }
+
+    fn look_ahead(&self, sequence: &Sequence, reader: &mut Reader) {
+        let Range { start, end } = self.positions;
+        let skip = if self.from == End::Left { start } else { sequence.len() - end };
+        let bytes_max = (4 * BATCH_BYTES).min(reader.fetcher.cache.lock().window_bytes() as u64);
+        let survey = Survey {
+            from: self.from,
+            skip,
+            count_max: end - start,
+            bytes_max,
+            values: self.values,
+            needed: false,
+        };
+        sequence.survey(survey, reader);
+    }
+}
+
+impl Txn<'_> {
+    /// The entries at `positions`, starting from one end of them. Without `values`, offloaded
+    /// values are not read and come out empty.
+    pub(crate) fn range(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        positions: Range<u64>,
+        from: End,
+        values: bool,
+    ) -> Entries {
+        let (len, mut ready) = (positions.end - positions.start, VecDeque::new());
+        let mut cursor = Cursor { positions, from, values };
+        let sequence = self.keyspace.slot(handle.place).as_open().object.part(part);
+        let fetcher = self.pager.reader.fetcher;
+        cursor.fill(sequence, &mut Reader { fetcher, reads: &mut Reads::default() }, &mut ready);
+        let snapshot = (!cursor.positions.is_empty()).then(|| {
+            Box::new(Snapshot {
+                sequence: sequence.clone(),
+                fetcher: fetcher.clone(),
+                pin: self.books.pin.clone(),
+            })
+        });
+        Entries { len, ready, cursor, snapshot, hidden_bytes: 0 }
+    }
+
+    /// Reads all that is left of a range into memory, in place. It fails if that is more than
+    /// [`Options::reply_bytes`](crate::Options::reply_bytes) allows.
+    pub fn collect(&mut self, entries: Entries) -> Result<Vec<Item>> {
+        let mut allowance = self.allowance();
+        let mut within_limit =
+            |item: Item| allowance.spend((item.tag.len() + item.value.len()) as u64).map(|()| item);
+        entries.map(|item| item.and_then(&mut within_limit)).collect()
+    }
+}

@@ -1,0 +1,64 @@
+//! Counts and enumerates the keys of a space.
+
+use bytes::Bytes;
+
+use super::Store;
+use crate::keyspace::{Handle, Kind, Place, Space};
+
+impl Store<'_> {
+    /// How many keys a space has, with any that have just expired.
+    #[inline]
+    pub(crate) fn space_len(&self, space: Space) -> usize {
+        self.keyspace.table_of(space).len()
+    }
+
+    /// The RAM that a key takes now.
+    pub(crate) fn heap_bytes_of(&self, handle: Handle) -> usize {
+        self.keyspace.slot(handle.place).heap_bytes()
+    }
+
+    /// Shows `visit` up to `count` keys from `cursor` on, and returns the next cursor.
+    pub(crate) fn scan_space(
+        &mut self,
+        space: Space,
+        cursor: u64,
+        count: usize,
+        mut visit: impl FnMut(&[u8], Kind),
+    ) -> u64 {
+        let mut next = self.key_from(space, cursor);
+        for _ in 0..count {
+            let Some(handle) = next else { break };
+            if !self.expire_if_due(handle) {
+                visit(self.keyspace.slot(handle.place).key(), self.kind_of(handle));
+            }
+            next = self.key_from(space, u64::from(handle.place.slot) + 1);
+        }
+        next.map_or(0, |handle| handle.place.slot.into())
+    }
+
+    fn key_from(&self, space: Space, slot: u64) -> Option<Handle> {
+        let slot = self
+            .keyspace
+            .table_of(space)
+            .next_marked(slot.try_into().ok()?, |marks| marks.occupied)?;
+        Some(Handle { space, place: Place { table: self.keyspace.map[space.index()], slot } })
+    }
+
+    /// Some key, unless the space is empty.
+    pub(crate) fn any_key(&mut self, space: Space) -> Option<Bytes> {
+        loop {
+            let table = self.keyspace.table_of(space);
+            // A few darts keep a key behind a long gap from being picked far more often.
+            let limit = table.slot_limit().max(1);
+            let darts = std::iter::repeat_with(|| self.books.random.u32(..limit)).take(256);
+            let mut darts = darts
+                .enumerate()
+                .skip_while(|&(thrown, slot)| thrown < 255 && !table.is_occupied(slot));
+            let slot = darts.next().map_or(0, |(_, slot)| slot);
+            let handle = self.key_from(space, slot.into()).or_else(|| self.key_from(space, 0))?;
+            if !self.expire_if_due(handle) {
+                return Some(Bytes::copy_from_slice(self.keyspace.slot(handle.place).key()));
+            }
+        }
+    }
+}

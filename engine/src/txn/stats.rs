@@ -1,0 +1,115 @@
+//! Figures that show where the data is and what the disk does.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::keyspace::{Db, Space};
+use crate::runtime::Session;
+use crate::txn::{Attempt, Txn};
+
+/// A reading of the engine's gauges, and of its counters since it was opened.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// For each database, how many keys it has and how many of them expire.
+    pub keyspace: [(usize, usize); Db::COUNT],
+    /// How many waiters there are.
+    pub blocked: usize,
+    /// How many keys have expired.
+    pub expired_keys: u64,
+    /// When the last checkpoint began, in Unix milliseconds.
+    pub last_checkpoint_ms: u64,
+    /// Whether one is being taken.
+    pub checkpointing: bool,
+    /// What reads the disk: `io_uring`, `threads` or `simulated`.
+    pub backend: &'static str,
+    /// Whether writers are ahead of what the disk or the memory budget can take.
+    pub under_pressure: bool,
+    /// The other figures by name. Names that end in `_total` only grow.
+    pub figures: Vec<(&'static str, u64)>,
+}
+
+impl Stats {
+    /// One of the figures.
+    pub fn figure(&self, name: &str) -> Option<u64> {
+        self.figures.iter().find(|(found, _)| *found == name).map(|&(_, value)| value)
+    }
+
+    /// The back end and the figures, as text.
+    pub fn fields(&self) -> Vec<(&'static str, String)> {
+        let figures = self.figures.iter().map(|&(name, value)| (name, value.to_string()));
+        [("io_backend", self.backend.to_owned())].into_iter().chain(figures).collect()
+    }
+}
+
+impl Session<'_> {
+    /// Reads the gauges and counters.
+    pub fn stats(&mut self) -> Stats {
+        self.between(&mut Attempt::default(), |txn| txn.stats())
+    }
+}
+
+impl Txn<'_> {
+    /// Reads the gauges and counters.
+    pub fn stats(&self) -> Stats {
+        let (books, ledger, fetcher) =
+            (&*self.books, &*self.pager.ledger, self.pager.reader.fetcher);
+        let counters = &fetcher.directory.counters;
+        let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+        let accounts = ledger.liveness.accounts();
+        let live_bytes = |cold| {
+            accounts
+                .iter()
+                .filter(|(id, _)| id.is_cold() == cold)
+                .map(|(_, account)| account.live_bytes)
+                .sum()
+        };
+        let flushed_keys: usize = self.keyspace.unnamed().map(|(_, table)| table.len()).sum();
+        let room = books.room.left_bytes(ledger);
+        let cache = fetcher.cache.lock();
+        let figures = vec![
+            ("format_version", crate::FORMAT_VERSION.into()),
+            ("keyspace_memory_bytes", self.keyspace.heap_bytes() as u64),
+            ("keyspace_memory_limit_bytes", books.memory.keyspace_share() as u64),
+            ("cache_bytes", cache.bytes() as u64),
+            ("unwritten_bytes", cache.unwritten_bytes() as u64),
+            ("offloaded_bytes", live_bytes(false)),
+            ("spilled_bytes", live_bytes(true)),
+            ("segments", accounts.len() as u64),
+            ("segment_bytes", ledger.hot.segment_bytes),
+            ("disk_bytes", books.room.used_bytes),
+            ("disk_dead_bytes", accounts.values().map(|account| account.wasted_bytes()).sum()),
+            ("disk_room_bytes", room.max(0) as u64),
+            ("disk_full", u64::from(room <= 0)),
+            ("checkpoint_bytes", books.manifest.checkpoint_bytes),
+            (
+                "release_backlog_keys",
+                (flushed_keys + self.keyspace.table_of(Space::TRASH).len()) as u64,
+            ),
+            ("cache_hits_total", cache.hits),
+            ("cache_misses_total", read(&counters.misses)),
+            ("blocking_reads_total", read(&counters.blocking_reads)),
+            ("disk_reads_total", read(&counters.disk_reads)),
+            ("disk_read_bytes_total", read(&counters.read_bytes)),
+            ("disk_written_bytes_total", read(&counters.written_bytes)),
+            ("journal_batches_total", read(&counters.batches)),
+            ("journal_syncs_total", read(&counters.syncs)),
+            ("journal_sync_microseconds_total", read(&counters.sync_nanos) / 1000),
+            ("checkpoints_total", read(&counters.checkpoints)),
+            ("compactions_total", read(&counters.compactions)),
+            ("segments_freed_total", read(&counters.segments_freed)),
+        ];
+        let table = |index| Db::new(index).map(|db| self.keyspace.table_of(db.into()));
+        Stats {
+            keyspace: std::array::from_fn(|index| {
+                table(index).map_or((0, 0), |table| (table.len(), table.deadlines.len()))
+            }),
+            blocked: books.interests.waiting(),
+            expired_keys: books.expired_keys,
+            last_checkpoint_ms: books.manifest.time_ms,
+            checkpointing: books.capture.is_some(),
+            backend: fetcher.directory.disk.backend(),
+            under_pressure: room <= 0 || books.memory.is_squeezed(),
+            figures,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Values on their way into and out of sequences.
+
+use bytes::Bytes;
+
+use crate::segment::Blob;
+use crate::sequence::{Content, Entry, Tag};
+
+/// Bytes to be stored.
+///
+/// A slice is copied. [`Bytes`] that go to the value log are kept as they are, and stay in the
+/// cache for a while, so they should not be a small part of a large allocation.
+#[derive(Debug, Clone, Copy)]
+pub struct Value<'a> {
+    pub(super) content: Content<'a>,
+    pub(super) shared: Option<&'a Bytes>,
+    pub(super) may_offload: bool,
+}
+
+impl<'a> Value<'a> {
+    /// Metadata, which stays in its chunk whatever the threshold for offloading.
+    #[inline]
+    pub(crate) fn inline(bytes: &'a [u8]) -> Self {
+        Self { may_offload: false, ..bytes.into() }
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> u64 {
+        self.content.len()
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl<'a> From<&'a [u8]> for Value<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { content: Content::Inline(bytes), shared: None, may_offload: true }
+    }
+}
+
+impl<'a, const N: usize> From<&'a [u8; N]> for Value<'a> {
+    fn from(bytes: &'a [u8; N]) -> Self {
+        bytes.as_slice().into()
+    }
+}
+
+impl<'a> From<&'a Vec<u8>> for Value<'a> {
+    fn from(bytes: &'a Vec<u8>) -> Self {
+        bytes.as_slice().into()
+    }
+}
+
+impl<'a> From<&'a str> for Value<'a> {
+    fn from(text: &'a str) -> Self {
+        text.as_bytes().into()
+    }
+}
+
+impl<'a> From<&'a Bytes> for Value<'a> {
+    fn from(bytes: &'a Bytes) -> Self {
+        Self { content: Content::Inline(bytes), shared: Some(bytes), may_offload: true }
+    }
+}
+
+/// A value as a sequence held it. A reference is good until its transaction ends.
+#[derive(Debug, Clone)]
+pub(crate) enum Held {
+    Inline(Bytes),
+    Offloaded(Blob),
+}
+
+impl Held {
+    /// For storing it again. A reference is moved, not the bytes that it refers to.
+    pub fn as_value(&self) -> Value<'_> {
+        match self {
+            Self::Inline(bytes) => bytes.into(),
+            Self::Offloaded(blob) => {
+                Value { content: Content::Offloaded(*blob), shared: None, may_offload: true }
+            }
+        }
+    }
+}
+
+/// A copy of an entry.
+#[derive(Debug, Clone)]
+pub(crate) struct Stored {
+    pub tag: Tag,
+    pub value: Held,
+}
+
+impl Stored {
+    /// An entry that is part of `run`, whose allocation it shares.
+    #[inline]
+    pub fn within(run: &Bytes, entry: Entry) -> Self {
+        let value = match entry.content {
+            Content::Inline(bytes) => Held::Inline(run.slice_ref(bytes)),
+            Content::Offloaded(blob) => Held::Offloaded(blob),
+        };
+        Self { tag: Tag::from_slice(entry.tag), value }
+    }
+}
+
+impl From<Content<'_>> for Held {
+    #[inline]
+    fn from(content: Content) -> Self {
+        match content {
+            Content::Inline(bytes) => Self::Inline(Bytes::copy_from_slice(bytes)),
+            Content::Offloaded(blob) => Self::Offloaded(blob),
+        }
+    }
+}
+
+impl From<Entry<'_>> for Stored {
+    #[inline]
+    fn from(entry: Entry) -> Self {
+        Self { tag: Tag::from_slice(entry.tag), value: entry.content.into() }
+    }
+}
