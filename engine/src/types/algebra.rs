@@ -7,12 +7,13 @@
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::dictionary::LISTED_MAX;
+use super::dictionary::{Dictionary, LISTED_MAX};
 use super::set::as_integer;
-use super::sorted_set::Scored;
+use super::sorted_set::{Scored, SortedSet};
+use super::{Allowance, keys, set};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
-use crate::txn::{Entries, Growth, Item, Txn};
+use crate::txn::{Entries, Growth, Item, Store, Txn};
 
 /// Which members of several collections make the result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,7 +81,7 @@ impl Aggregate {
     }
 }
 
-/// Opposite infinities cancel, and so does a weight of zero.
+/// As in Redis, the sum of opposite infinities is 0, and so is infinity times a weight of 0.
 fn nan_as_zero(score: f64) -> f64 {
     if score.is_nan() { 0.0 } else { score }
 }
@@ -93,139 +94,21 @@ struct Operand {
 }
 
 impl Txn<'_> {
-    /// The keys that exist, in the order to use them. None if the result is plainly empty.
-    fn operands(&mut self, db: Db, combination: &Combination) -> Result<Vec<Operand>> {
-        let (mut operands, mut is_empty) = (Vec::new(), false);
-        for (index, &(key, weight)) in combination.operands.iter().enumerate() {
-            let Some(handle) = self.find(db.into(), key) else {
-                is_empty |= combination.operator == Operator::Intersection
-                    || combination.operator == Operator::Difference && index == 0;
-                continue;
-            };
-            let is_scored = match self.kind_of(handle) {
-                Kind::Set => false,
-                Kind::SortedSet if combination.kind == Kind::SortedSet => true,
-                _ => return Err(Error::WrongType),
-            };
-            operands.push(Operand { handle, is_scored, weight });
-        }
-        match (combination.operator, combination.kind) {
-            _ if is_empty => operands.clear(),
-            (Operator::Difference, _) | (Operator::Union, Kind::Set) => {}
-            // An intersection walks the smallest. Sums are rounded in this order too.
-            _ => operands.sort_by_key(|operand| self.names(operand.handle).len),
-        }
-        self.never_retry();
-        Ok(operands)
-    }
-
-    fn walk(&mut self, operand: Operand) -> impl Iterator<Item = Result<Scored>> + use<> {
-        let (names, convert): (_, fn(Item) -> Scored) = match operand.is_scored {
-            true => (self.ordered_names(operand.handle), Scored::from),
-            false => (self.names(operand.handle), |item| Scored { member: item.tag, score: 1.0 }),
-        };
-        self.all_names(names, false).map(move |item| item.map(convert))
-    }
-
-    fn probe(&mut self, operand: Operand, member: &[u8]) -> Result<Option<f64>> {
-        if operand.is_scored {
-            return self.score_of(operand.handle, member);
-        }
-        let spot = self.locate(self.names(operand.handle), member)?;
-        Ok(spot.is_ok().then_some(1.0))
-    }
-
-    fn unite(&mut self, operands: &[Operand], aggregate: Aggregate) -> Result<Vec<Scored>> {
-        let (mut members, mut allowance) = (Vec::<Scored>::new(), self.allowance());
-        let mut places = HashMap::default();
-        for &operand in operands {
-            for scored in self.walk(operand) {
-                let Scored { member, score } = scored?;
-                let score = nan_as_zero(aggregate.weigh(score, operand.weight));
-                if let Some(known) = places.get(&member).and_then(|&at| members.get_mut(at)) {
-                    let known: &mut Scored = known;
-                    known.score = aggregate.fold(known.score, score);
-                } else {
-                    allowance.spend(member.len() as u64)?;
-                    places.insert(member.clone(), members.len());
-                    members.push(Scored { member, score });
-                }
-            }
-        }
-        Ok(members)
-    }
-
-    /// Shows `keep` the members of an intersection or difference, until it says no.
-    fn filter(
-        &mut self,
-        operands: &[Operand],
-        combination: &Combination,
-        mut keep: impl FnMut(&[u8], f64) -> Result<bool>,
-    ) -> Result<()> {
-        let Some((&first, others)) = operands.split_first() else {
-            return Ok(());
-        };
-        let (aggregate, intersects) =
-            (combination.aggregate, combination.operator == Operator::Intersection);
-        'members: for scored in self.walk(first) {
-            let Scored { member, score } = scored?;
-            let mut total = nan_as_zero(aggregate.weigh(score, first.weight));
-            for &other in others {
-                match self.probe(other, &member)? {
-                    Some(score) if intersects => {
-                        total = aggregate.fold(total, aggregate.weigh(score, other.weight));
-                    }
-                    None if !intersects => {}
-                    _ => continue 'members,
-                }
-            }
-            if !keep(&member, total)? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// The members of a combination, in the order in which a key would hold them if it is small.
-    fn compute(&mut self, operands: &[Operand], combination: &Combination) -> Result<Vec<Scored>> {
-        let (mut members, mut allowance) = (Vec::new(), self.allowance());
-        if combination.operator == Operator::Union {
-            members = self.unite(operands, combination.aggregate)?;
-        } else {
-            self.filter(operands, combination, |member, score| {
-                allowance.spend(member.len() as u64)?;
-                // A copy, so that a sparse result does not hold on to every chunk.
-                let member = Bytes::copy_from_slice(member);
-                members.push(Scored { member, score });
-                Ok(true)
-            })?;
-        }
-        if combination.kind == Kind::SortedSet {
-            members.sort_unstable_by(|a, b| {
-                let by_score = (a.score + 0.0).total_cmp(&(b.score + 0.0));
-                by_score.then_with(|| a.member.cmp(&b.member))
-            });
-        } else if members.len() as u64 <= LISTED_MAX
-            && members.iter().all(|it| as_integer(&it.member).is_some())
-        {
-            members.sort_by_cached_key(|it| as_integer(&it.member));
-        }
-        Ok(members)
-    }
-
     /// The members of a combination: for a set as items' tags, and for a sorted set as items that
     /// convert to [`Scored`].
     pub fn combine(&mut self, db: Db, combination: &Combination) -> Result<Entries> {
-        let operands = self.operands(db, combination)?;
-        if let (Kind::Set, [only]) = (combination.kind, &operands[..]) {
-            return Ok(self.all_names(self.names(only.handle), false));
-        }
-        let members = self.compute(&operands, combination)?.into_iter();
-        let item = |scored: Scored| match combination.kind {
-            Kind::SortedSet => scored.into(),
-            _ => Item { tag: scored.member, value: Bytes::new() },
-        };
-        Ok(members.map(item).collect())
+        self.operation(|store| {
+            let operands = operands(store, db, combination)?;
+            if let (Kind::Set, [only]) = (combination.kind, &operands[..]) {
+                return Ok(Dictionary::of(store, only.handle).entries(store, false));
+            }
+            let members = compute(store, &operands, combination)?.into_iter();
+            let item = |scored: Scored| match combination.kind {
+                Kind::SortedSet => scored.into(),
+                _ => Item { tag: scored.member, value: Bytes::new() },
+            };
+            Ok(members.map(item).collect())
+        })
     }
 
     /// How many members a combination has, counted up to `count_max`.
@@ -235,16 +118,18 @@ impl Txn<'_> {
         combination: &Combination,
         count_max: u64,
     ) -> Result<u64> {
-        let (operands, mut count) = (self.operands(db, combination)?, 0);
-        if combination.operator == Operator::Union {
-            count = self.unite(&operands, combination.aggregate)?.len() as u64;
-        } else {
-            self.filter(&operands, combination, |_, _| {
-                count += 1;
-                Ok(count < count_max)
-            })?;
-        }
-        Ok(count.min(count_max))
+        self.operation(|store| {
+            let (operands, mut count) = (operands(store, db, combination)?, 0);
+            if combination.operator == Operator::Union {
+                count = unite(store, &operands, combination.aggregate)?.len() as u64;
+            } else {
+                filter(store, &operands, combination, |_, _| {
+                    count += 1;
+                    Ok(count < count_max)
+                })?;
+            }
+            Ok(count.min(count_max))
+        })
     }
 
     /// Replaces `destination` with a combination, and returns how many members that has.
@@ -254,35 +139,167 @@ impl Txn<'_> {
         destination: &[u8],
         combination: &Combination,
     ) -> Result<u64> {
-        let operands = self.operands(db, combination)?;
-        let members = self.compute(&operands, combination)?;
-        self.store_members(db, destination, combination.kind, &members)
+        self.operation(|store| {
+            let operands = operands(store, db, combination)?;
+            let members = compute(store, &operands, combination)?;
+            store_members(store, db, destination, combination.kind, &members)
+        })
+    }
+}
+
+impl Operand {
+    fn walk(self, store: &mut Store) -> impl Iterator<Item = Result<Scored>> + use<> {
+        let (names, convert): (_, fn(Item) -> Scored) = match self.is_scored {
+            true => (SortedSet::at(self.handle).ordered_names(store), Scored::from),
+            false => {
+                (Dictionary::of(store, self.handle), |item| Scored { member: item.tag, score: 1.0 })
+            }
+        };
+        names.entries(store, false).map(move |item| item.map(convert))
     }
 
-    /// Replaces a key with a set or sorted set of distinct members that are in order.
-    pub(super) fn store_members(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        kind: Kind,
-        members: &[Scored],
-    ) -> Result<u64> {
-        self.delete(db, key)?;
-        if members.is_empty() {
-            return Ok(0);
+    fn probe(self, store: &mut Store, member: &[u8]) -> Result<Option<f64>> {
+        if self.is_scored {
+            return SortedSet::at(self.handle).score_of(store, member);
         }
-        let names = members.iter().map(|scored| &scored.member[..]);
-        let bytes = names.clone().map(|name| name.len() as u64).sum();
-        match kind {
-            Kind::SortedSet => {
-                let set = self.find_or_create(db, key, kind, Growth::Note, bytes)?;
-                self.fill_sorted_set(set, members)?;
-            }
-            _ => {
-                let set = self.find_or_create(db, key, Kind::Set, Growth::Note, bytes)?;
-                self.fill_set(set, names)?;
-            }
-        }
-        Ok(members.len() as u64)
+        let spot = Dictionary::of(store, self.handle).locate(store, member)?;
+        Ok(spot.is_ok().then_some(1.0))
     }
+}
+
+/// The keys that exist, in the order in which to use them. There are none if a missing key makes
+/// the result empty.
+fn operands(store: &mut Store, db: Db, combination: &Combination) -> Result<Vec<Operand>> {
+    let (mut operands, mut is_empty) = (Vec::new(), false);
+    for (index, &(key, weight)) in combination.operands.iter().enumerate() {
+        let Some(handle) = store.find(db.into(), key) else {
+            is_empty |= combination.operator == Operator::Intersection
+                || combination.operator == Operator::Difference && index == 0;
+            continue;
+        };
+        let is_scored = match store.kind_of(handle) {
+            Kind::Set => false,
+            Kind::SortedSet if combination.kind == Kind::SortedSet => true,
+            _ => return Err(Error::WrongType),
+        };
+        operands.push(Operand { handle, is_scored, weight });
+    }
+    match (combination.operator, combination.kind) {
+        _ if is_empty => operands.clear(),
+        (Operator::Difference, _) | (Operator::Union, Kind::Set) => {}
+        // The smallest comes first, since an intersection walks that one and probes the others.
+        // Redis adds scores in this order too, so sums are rounded as they are there.
+        _ => operands.sort_by_key(|operand| Dictionary::of(store, operand.handle).len),
+    }
+    store.never_retry();
+    Ok(operands)
+}
+
+fn unite(store: &mut Store, operands: &[Operand], aggregate: Aggregate) -> Result<Vec<Scored>> {
+    let (mut members, mut allowance) = (Vec::<Scored>::new(), Allowance::new(store));
+    let mut places = HashMap::default();
+    for &operand in operands {
+        for scored in operand.walk(store) {
+            let Scored { member, score } = scored?;
+            let score = nan_as_zero(aggregate.weigh(score, operand.weight));
+            if let Some(known) = places.get(&member).and_then(|&at| members.get_mut(at)) {
+                let known: &mut Scored = known;
+                known.score = aggregate.fold(known.score, score);
+            } else {
+                allowance.spend(member.len() as u64)?;
+                places.insert(member.clone(), members.len());
+                members.push(Scored { member, score });
+            }
+        }
+    }
+    Ok(members)
+}
+
+/// Shows `keep` the members of an intersection or difference, until it says no.
+fn filter(
+    store: &mut Store,
+    operands: &[Operand],
+    combination: &Combination,
+    mut keep: impl FnMut(&[u8], f64) -> Result<bool>,
+) -> Result<()> {
+    let Some((&first, others)) = operands.split_first() else {
+        return Ok(());
+    };
+    let (aggregate, intersects) =
+        (combination.aggregate, combination.operator == Operator::Intersection);
+    'members: for scored in first.walk(store) {
+        let Scored { member, score } = scored?;
+        let mut total = nan_as_zero(aggregate.weigh(score, first.weight));
+        for &other in others {
+            match other.probe(store, &member)? {
+                Some(score) if intersects => {
+                    total = aggregate.fold(total, aggregate.weigh(score, other.weight));
+                }
+                None if !intersects => {}
+                _ => continue 'members,
+            }
+        }
+        if !keep(&member, total)? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The members of a combination, in the order in which a key would hold them if it is small.
+fn compute(
+    store: &mut Store,
+    operands: &[Operand],
+    combination: &Combination,
+) -> Result<Vec<Scored>> {
+    let (mut members, mut allowance) = (Vec::new(), Allowance::new(store));
+    if combination.operator == Operator::Union {
+        members = unite(store, operands, combination.aggregate)?;
+    } else {
+        filter(store, operands, combination, |member, score| {
+            allowance.spend(member.len() as u64)?;
+            // A copy, so that a sparse result does not hold on to every chunk.
+            let member = Bytes::copy_from_slice(member);
+            members.push(Scored { member, score });
+            Ok(true)
+        })?;
+    }
+    if combination.kind == Kind::SortedSet {
+        members.sort_unstable_by(|a, b| {
+            let by_score = (a.score + 0.0).total_cmp(&(b.score + 0.0));
+            by_score.then_with(|| a.member.cmp(&b.member))
+        });
+    } else if members.len() as u64 <= LISTED_MAX
+        && members.iter().all(|it| as_integer(&it.member).is_some())
+    {
+        members.sort_by_cached_key(|it| as_integer(&it.member));
+    }
+    Ok(members)
+}
+
+/// Replaces a key with a set or sorted set of distinct members that are in order.
+pub(super) fn store_members(
+    store: &mut Store,
+    db: Db,
+    key: &[u8],
+    kind: Kind,
+    members: &[Scored],
+) -> Result<u64> {
+    keys::delete(store, db, key)?;
+    if members.is_empty() {
+        return Ok(0);
+    }
+    let names = members.iter().map(|scored| &scored.member[..]);
+    let bytes = names.clone().map(|name| name.len() as u64).sum();
+    match kind {
+        Kind::SortedSet => {
+            let set = SortedSet::find_or_create(store, db, key, Growth::Note, bytes)?;
+            set.fill(store, members)?;
+        }
+        _ => {
+            let set = store.find_or_create(db, key, Kind::Set, Growth::Note, bytes)?;
+            set::fill(store, set, names)?;
+        }
+    }
+    Ok(members.len() as u64)
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::sequence::{Content, End, Entry};
-use crate::txn::{Held, Item, Txn};
+use crate::txn::{Held, Item, Store, Txn};
 
 /// The most records that one try asks for.
 const MISSES_MAX: u32 = 512;
@@ -22,6 +22,12 @@ pub struct Allowance {
 }
 
 impl Allowance {
+    /// Starts with all that one reply may take.
+    #[inline]
+    pub(super) fn new(store: &Store) -> Allowance {
+        Allowance { limit_bytes: store.reply_limit(), spent_bytes: 0 }
+    }
+
     /// Accounts for an item. The first is never refused, so any one value can be read.
     pub fn spend(&mut self, bytes: u64) -> Result<()> {
         if self.take(bytes) { Ok(()) } else { Err(self.refusal()) }
@@ -58,128 +64,149 @@ impl Txn<'_> {
     /// Starts to account for a result against
     /// [`Options::reply_bytes`](crate::Options::reply_bytes).
     pub fn allowance(&self) -> Allowance {
-        Allowance { limit_bytes: self.reply_limit(), spent_bytes: 0 }
+        Allowance::new(self)
     }
+}
 
-    /// Does `step` for each input. It goes on past those that meet cold data, so that one retry
-    /// fetches for all of them; what the steps did is then undone with the rest.
-    #[inline]
-    pub(super) fn for_each<I>(
-        &mut self,
-        inputs: impl IntoIterator<Item = I>,
-        mut step: impl FnMut(&mut Self, I) -> Result<()>,
-    ) -> Result<()> {
-        let mut misses = 0;
-        for input in inputs {
-            match step(self, input) {
-                Ok(()) => {}
-                Err(Error::Retry) if misses < MISSES_MAX => misses += 1,
-                Err(error) if misses == 0 => return Err(error),
-                Err(_) => break,
-            }
+/// Does `step` for each input. It goes on past those that meet cold data, so that one retry
+/// fetches for all of them; what the steps did is then undone with the rest.
+#[inline]
+pub(super) fn for_each<I>(
+    store: &mut Store,
+    inputs: impl IntoIterator<Item = I>,
+    mut step: impl FnMut(&mut Store, I) -> Result<()>,
+) -> Result<()> {
+    let mut misses = 0;
+    for input in inputs {
+        match step(store, input) {
+            Ok(()) => {}
+            Err(Error::Retry) if misses < MISSES_MAX => misses += 1,
+            Err(error) if misses == 0 => return Err(error),
+            Err(_) => break,
         }
-        if misses == 0 { Ok(()) } else { Err(Error::Retry) }
     }
+    if misses == 0 { Ok(()) } else { Err(Error::Retry) }
+}
 
-    /// Like [`Txn::for_each`], and collects the outcomes.
-    pub(super) fn map_each<I, T>(
-        &mut self,
-        inputs: impl IntoIterator<Item = I>,
-        mut step: impl FnMut(&mut Self, I) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let inputs = inputs.into_iter();
-        let mut outcomes = Vec::with_capacity(inputs.size_hint().0);
-        self.for_each(inputs, |txn, input| step(txn, input).map(|outcome| outcomes.push(outcome)))?;
-        Ok(outcomes)
+/// Like [`for_each`], and collects the outcomes.
+pub(super) fn map_each<I, T>(
+    store: &mut Store,
+    inputs: impl IntoIterator<Item = I>,
+    mut step: impl FnMut(&mut Store, I) -> Result<T>,
+) -> Result<Vec<T>> {
+    let inputs = inputs.into_iter();
+    let mut outcomes = Vec::with_capacity(inputs.size_hint().0);
+    for_each(store, inputs, |store, input| {
+        step(store, input).map(|outcome| outcomes.push(outcome))
+    })?;
+    Ok(outcomes)
+}
+
+/// Like [`for_each`], and counts the steps that say yes.
+#[inline]
+pub(super) fn count_each<I>(
+    store: &mut Store,
+    inputs: impl IntoIterator<Item = I>,
+    mut step: impl FnMut(&mut Store, I) -> Result<bool>,
+) -> Result<u64> {
+    let mut count = 0;
+    for_each(store, inputs, |store, input| step(store, input).map(|yes| count += u64::from(yes)))?;
+    Ok(count)
+}
+
+/// Like [`Store::visit`], but a miss fetches the chunks of all the positions.
+#[inline]
+pub(super) fn visit_all<T>(
+    store: &mut Store,
+    handle: Handle,
+    part: u8,
+    positions: Range<u64>,
+    from: End,
+    visit: impl FnMut(u64, Entry) -> ControlFlow<T>,
+) -> Result<Option<T>> {
+    let outcome = store.visit(handle, part, positions.clone(), from, visit);
+    if let Err(Error::Retry) = outcome {
+        store.expect(handle, part, positions, false);
     }
+    outcome
+}
 
-    /// Like [`Txn::for_each`], and counts the steps that say yes.
-    #[inline]
-    pub(super) fn count_each<I>(
-        &mut self,
-        inputs: impl IntoIterator<Item = I>,
-        mut step: impl FnMut(&mut Self, I) -> Result<bool>,
-    ) -> Result<u64> {
-        let mut count = 0;
-        self.for_each(inputs, |txn, input| step(txn, input).map(|yes| count += u64::from(yes)))?;
-        Ok(count)
-    }
-
-    /// Like [`Txn::visit`], but a miss fetches the chunks of all the positions.
-    #[inline]
-    pub(super) fn sweep<T>(
-        &mut self,
-        handle: Handle,
-        part: u8,
-        positions: Range<u64>,
-        from: End,
-        visit: impl FnMut(u64, Entry) -> ControlFlow<T>,
-    ) -> Result<Option<T>> {
-        let outcome = self.visit(handle, part, positions.clone(), from, visit);
-        if let Err(Error::Retry) = outcome {
-            self.expect(handle, part, positions, false);
+/// What `convert` makes of each entry at `positions`, from one end of them.
+pub(super) fn collect<T>(
+    store: &mut Store,
+    handle: Handle,
+    part: u8,
+    positions: Range<u64>,
+    from: End,
+    mut convert: impl FnMut(Entry) -> Result<T>,
+) -> Result<Vec<T>> {
+    let mut gathered = Vec::new();
+    let failure = visit_all(store, handle, part, positions, from, |_, entry| {
+        match convert(entry).map(|item| gathered.push(item)) {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(error) => ControlFlow::Break(error),
         }
-        outcome
-    }
+    })?;
+    failure.map_or(Ok(gathered), Err)
+}
 
-    /// What `convert` makes of each entry at `positions`, from one end of them.
-    pub(super) fn gather<T>(
-        &mut self,
-        handle: Handle,
-        part: u8,
-        positions: Range<u64>,
-        from: End,
-        mut convert: impl FnMut(Entry) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let mut gathered = Vec::new();
-        let failure = self.sweep(handle, part, positions, from, |_, entry| {
-            match convert(entry).map(|item| gathered.push(item)) {
-                Ok(()) => ControlFlow::Continue(()),
-                Err(error) => ControlFlow::Break(error),
-            }
-        })?;
-        failure.map_or(Ok(gathered), Err)
-    }
-
-    /// What `convert` makes of the entry at a position that exists.
-    #[inline]
-    pub(super) fn inspect<T>(
-        &mut self,
-        handle: Handle,
-        part: u8,
-        position: u64,
-        mut convert: impl FnMut(Entry) -> T,
-    ) -> Result<T> {
-        let positions = position..position + 1;
-        self.visit(handle, part, positions, End::Left, |_, entry| {
-            ControlFlow::Break(convert(entry))
-        })?
+/// What `convert` makes of the entry at a position that exists.
+#[inline]
+pub(super) fn inspect<T>(
+    store: &mut Store,
+    handle: Handle,
+    part: u8,
+    position: u64,
+    mut convert: impl FnMut(Entry) -> T,
+) -> Result<T> {
+    let positions = position..position + 1;
+    store
+        .visit(handle, part, positions, End::Left, |_, entry| ControlFlow::Break(convert(entry)))?
         .ok_or(Error::IndexOutOfRange)
-    }
+}
 
-    /// The bytes of the value at a position that exists.
-    #[inline]
-    pub(super) fn value_at(&mut self, handle: Handle, part: u8, position: u64) -> Result<Bytes> {
-        let held = self.inspect(handle, part, position, hold)?;
-        self.load(held)
-    }
+/// The bytes of the value at a position that exists.
+#[inline]
+pub(super) fn value_at(
+    store: &mut Store,
+    handle: Handle,
+    part: u8,
+    position: u64,
+) -> Result<Bytes> {
+    let held = inspect(store, handle, part, position, held_value)?;
+    store.load(held)
+}
 
-    /// Reads the value of a tag, if there is one to read.
-    pub(super) fn load_item(&mut self, (tag, value): (Bytes, Option<Held>)) -> Result<Item> {
-        let value = value.map_or(Ok(Bytes::new()), |value| self.load(value))?;
-        Ok(Item { tag, value })
-    }
+/// Reads the value of a tag, if there is one to read.
+pub(super) fn load_item(store: &mut Store, (tag, value): (Bytes, Option<Held>)) -> Result<Item> {
+    let value = value.map_or(Ok(Bytes::new()), |value| store.load(value))?;
+    Ok(Item { tag, value })
+}
+
+/// Visits a part as it is now, so `visit` may change it.
+pub(super) fn each_item(
+    store: &mut Store,
+    handle: Handle,
+    part: u8,
+    mut visit: impl FnMut(&mut Store, Item) -> Result<()>,
+) -> Result<()> {
+    let mut items = store.range(handle, part, 0..store.part(handle, part).len(), End::Left, true);
+    items.try_for_each(|item| visit(store, item?))
+}
+
+pub(super) fn clear_part(store: &mut Store, handle: Handle, part: u8) -> Result<()> {
+    store.trim(handle, part, End::Left, store.part(handle, part).len())
 }
 
 /// A copy of an entry's value alone.
 #[inline]
-pub(super) fn hold(entry: Entry) -> Held {
+pub(super) fn held_value(entry: Entry) -> Held {
     entry.content.into()
 }
 
 /// A copy of an entry's value, unless that must be read.
 #[inline]
-pub(super) fn at_hand(entry: Entry) -> Option<Bytes> {
+pub(super) fn inline_value(entry: Entry) -> Option<Bytes> {
     match entry.content {
         Content::Inline(bytes) => Some(Bytes::copy_from_slice(bytes)),
         Content::Offloaded(_) => None,

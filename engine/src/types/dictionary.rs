@@ -9,17 +9,20 @@ use std::ops::ControlFlow;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::batch::hold;
+use super::batch;
+use super::batch::held_value;
 use crate::error::Result;
 use crate::keyspace::Handle;
 use crate::sequence::{End, Entry};
-use crate::txn::{Entries, Item, Stored, Txn, Value};
+use crate::txn::{Entries, Item, Store, Stored, Value};
 
 pub(super) const LISTED: u8 = 0;
 pub(crate) const HASHED: u8 = 1;
 
+/// The length of the CRC-32C that starts a tag in [`HASHED`], which is part of the format.
 pub(super) const HASH_BYTES: usize = 4;
-/// A search of the small form reads all of it, which these keep to a few chunks.
+/// A search of the small form reads all of it. To keep that to a few chunks, it has at most this
+/// many names, and fewer if a name or a value is long.
 pub(super) const LISTED_MAX: u64 = 128;
 const LISTED_LONG_MAX: u64 = 32;
 const SHORT_BYTES_MAX: u64 = 64;
@@ -44,7 +47,8 @@ pub(crate) fn hashed(name: &[u8]) -> SortKey {
     sort_key(&crc32c::crc32c(name).to_be_bytes(), name)
 }
 
-/// Names such as IDs have one length and differ at the end, so that is looked at first.
+/// Whether two names are equal. Names such as job IDs often have the same length and prefix, so the
+/// last byte is compared first.
 #[inline]
 pub(super) fn is_same(first: &[u8], second: &[u8]) -> bool {
     first.last() == second.last() && first == second
@@ -93,7 +97,7 @@ pub struct Step<'a> {
 
 /// The part that holds a collection's names.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Names {
+pub(super) struct Dictionary {
     pub handle: Handle,
     pub part: u8,
     pub len: u64,
@@ -104,39 +108,40 @@ pub(super) struct Names {
 /// Where a name is, or else where it can go.
 pub(super) type Spot = Result<u64, u64>;
 
-impl Txn<'_> {
+impl Dictionary {
     #[inline]
-    pub(super) fn names(&self, handle: Handle) -> Names {
-        let (part, len, prefix_bytes) = match self.part(handle, HASHED).len() {
-            0 => (LISTED, self.part(handle, LISTED).len(), 0),
+    pub(super) fn of(store: &Store, handle: Handle) -> Dictionary {
+        let (part, len, prefix_bytes) = match store.part(handle, HASHED).len() {
+            0 => (LISTED, store.part(handle, LISTED).len(), 0),
             len => (HASHED, len, HASH_BYTES),
         };
-        Names { handle, part, len, prefix_bytes }
+        Dictionary { handle, part, len, prefix_bytes }
     }
 
     #[inline]
-    pub(super) fn locate(&mut self, names: Names, name: &[u8]) -> Result<Spot> {
-        Ok(self.find_name(names, name, |_| ())?.0)
+    pub(super) fn locate(self, store: &mut Store, name: &[u8]) -> Result<Spot> {
+        Ok(self.find(store, name, |_| ())?.0)
     }
 
     /// The spot of a name, and what `take` makes of its entry.
     #[inline]
-    pub(super) fn find_name<T>(
-        &mut self,
-        names: Names,
+    pub(super) fn find<T>(
+        self,
+        store: &mut Store,
         name: &[u8],
         take: impl Fn(Entry) -> T,
     ) -> Result<(Spot, Option<T>)> {
-        let found = if names.part == HASHED {
-            let (sequence, reader) = self.read_part(names.handle, HASHED);
+        let found = if self.part == HASHED {
+            let (sequence, reader) = store.read_part(self.handle, HASHED);
             sequence.find(&hashed(name), reader, take)?
         } else {
-            let look =
-                |position, entry: Entry| match is_same(&entry.tag[names.prefix_bytes..], name) {
-                    true => ControlFlow::Break((position, take(entry))),
-                    false => ControlFlow::Continue(()),
-                };
-            self.sweep(names.handle, LISTED, 0..names.len, End::Left, look)?.ok_or(names.len)
+            let look = |position, entry: Entry| match is_same(&entry.tag[self.prefix_bytes..], name)
+            {
+                true => ControlFlow::Break((position, take(entry))),
+                false => ControlFlow::Continue(()),
+            };
+            batch::visit_all(store, self.handle, LISTED, 0..self.len, End::Left, look)?
+                .ok_or(self.len)
         };
         Ok(match found {
             Ok((position, taken)) => (Ok(position), Some(taken)),
@@ -146,84 +151,53 @@ impl Txn<'_> {
 
     /// Sets the value of a name at the spot where it was located.
     #[inline]
-    pub(super) fn write_name(
-        &mut self,
-        names: Names,
+    pub(super) fn write(
+        self,
+        store: &mut Store,
         spot: Spot,
         name: &[u8],
         value: Value,
     ) -> Result<()> {
-        let Names { handle, part, .. } = names;
+        let Dictionary { handle, part, .. } = self;
         let tag = match part {
             HASHED => &hashed(name),
             _ => name,
         };
         match spot {
-            Ok(position) => self.replace(handle, part, position, tag, value)?,
-            Err(position) => self.insert(handle, part, position, tag, value)?,
+            Ok(position) => store.replace(handle, part, position, tag, value)?,
+            Err(position) => store.insert(handle, part, position, tag, value)?,
         }
-        let len = names.len + u64::from(spot.is_err());
+        let len = self.len + u64::from(spot.is_err());
         if part == LISTED && outgrows_listing(len, value.len().max(name.len() as u64)) {
-            let listed =
-                self.gather(handle, LISTED, 0..len, End::Left, |entry| Ok(Stored::from(entry)))?;
+            let listed = batch::collect(store, handle, LISTED, 0..len, End::Left, |entry| {
+                Ok(Stored::from(entry))
+            })?;
             let entries = listed.iter().map(|it| (&it.tag[..], it.value.as_value()));
-            self.fill_hashed(handle, entries)?;
-            self.trim(handle, LISTED, End::Right, len)?;
+            fill_hashed(store, handle, entries)?;
+            store.trim(handle, LISTED, End::Right, len)?;
         }
         Ok(())
     }
 
-    /// Fills an empty [`HASHED`] with distinct names.
-    pub(super) fn fill_hashed<'v>(
-        &mut self,
-        handle: Handle,
-        entries: impl Iterator<Item = (&'v [u8], Value<'v>)>,
-    ) -> Result<()> {
-        let with_hash = |(name, value)| (crc32c::crc32c(name), name, value);
-        let mut entries: Vec<_> = entries.map(with_hash).collect();
-        entries.sort_unstable_by_key(|&(hash, name, _)| (hash, name));
-        entries.into_iter().try_for_each(|(hash, name, value)| {
-            let tag = sort_key(&hash.to_be_bytes(), name);
-            self.push(handle, HASHED, End::Right, &tag, value)
-        })
-    }
-
-    /// Removes a name, and says whether it was there. The key may be left empty.
-    pub(super) fn remove_name(&mut self, handle: Handle, name: &[u8]) -> Result<bool> {
-        let names = self.names(handle);
-        let position = self.locate(names, name)?;
-        position
-            .map_or(Ok(false), |position| self.remove(handle, names.part, position).map(|_| true))
-    }
-
-    /// Removes names, and the key with the last of them. Returns how many were there.
-    pub(super) fn remove_names<'n>(
-        &mut self,
-        handle: Handle,
-        names: impl IntoIterator<Item = &'n [u8]>,
-    ) -> Result<u64> {
-        let removed = self.count_each(names, |txn, name| txn.remove_name(handle, name))?;
-        self.destroy_if_empty(handle).map(|()| removed)
-    }
-
     /// Every name as an item's tag.
-    pub(super) fn all_names(&mut self, names: Names, values: bool) -> Entries {
-        self.range(names.handle, names.part, 0..names.len, End::Left, values)
-            .without_tag_prefix(names.prefix_bytes)
+    pub(super) fn entries(self, store: &mut Store, values: bool) -> Entries {
+        store
+            .range(self.handle, self.part, 0..self.len, End::Left, values)
+            .without_tag_prefix(self.prefix_bytes)
     }
 
     /// The items of a step, with whole tags.
-    fn scan_tags(&mut self, names: Names, step: Step, values: bool) -> Result<Page<Item>> {
+    fn scan_tags(self, store: &mut Store, step: Step, values: bool) -> Result<Page<Item>> {
         let start = match u32::try_from(step.cursor) {
-            _ if names.part == LISTED => 0,
-            Ok(hash) => self
-                .seek(names.handle, HASHED, &hash.to_be_bytes())?
+            _ if self.part == LISTED => 0,
+            Ok(hash) => store
+                .seek(self.handle, HASHED, &hash.to_be_bytes())?
                 .unwrap_or_else(|position| position),
-            Err(_) => names.len,
+            Err(_) => self.len,
         };
         let (mut found, mut bytes, mut last_hash) = (Vec::new(), 0, None);
         let look = |position: u64, entry: Entry| {
-            if let Some(&hash) = entry.tag.first_chunk().filter(|_| names.part == HASHED) {
+            if let Some(&hash) = entry.tag.first_chunk().filter(|_| self.part == HASHED) {
                 // A cursor cannot point between names that share a hash.
                 let is_boundary = last_hash.replace(hash).is_some_and(|last| last != hash);
                 if is_boundary && (position - start >= step.count || bytes >= PAGE_BYTES) {
@@ -231,36 +205,68 @@ impl Txn<'_> {
                 }
             }
             bytes += entry.tag.len() as u64 + PAGE_ITEM_BYTES;
-            if (step.filter)(&entry.tag[names.prefix_bytes..]) {
+            if (step.filter)(&entry.tag[self.prefix_bytes..]) {
                 bytes += if values { entry.content.len() } else { 0 };
-                found.push((Bytes::copy_from_slice(entry.tag), values.then(|| hold(entry))));
+                found.push((Bytes::copy_from_slice(entry.tag), values.then(|| held_value(entry))));
             }
             ControlFlow::Continue(())
         };
-        let cursor = self.visit(names.handle, names.part, start..names.len, End::Left, look);
+        let cursor = store.visit(self.handle, self.part, start..self.len, End::Left, look);
         if cursor.is_err() {
             let count = step.count.min(PAGE_BYTES / PAGE_ITEM_BYTES);
-            self.expect(names.handle, names.part, start..start + count + 1, false);
+            store.expect(self.handle, self.part, start..start + count + 1, false);
         }
         Ok(Page {
             cursor: cursor?.map_or(0, u64::from),
-            items: self.map_each(found, Self::load_item)?,
+            items: batch::map_each(store, found, batch::load_item)?,
         })
     }
 
     /// One step of a scan. `convert` gets each tag's prefix, and an item whose tag is the name.
-    pub(super) fn scan_names<T>(
-        &mut self,
-        names: Names,
+    pub(super) fn scan<T>(
+        self,
+        store: &mut Store,
         step: Step,
         values: bool,
         convert: impl Fn(&[u8], Item) -> T,
     ) -> Result<Page<T>> {
-        Ok(self.scan_tags(names, step, values)?.map(|mut item| {
-            let prefix = item.tag.split_to(names.prefix_bytes);
+        Ok(self.scan_tags(store, step, values)?.map(|mut item| {
+            let prefix = item.tag.split_to(self.prefix_bytes);
             convert(&prefix, item)
         }))
     }
+}
+
+/// Fills an empty [`HASHED`] with distinct names.
+pub(super) fn fill_hashed<'v>(
+    store: &mut Store,
+    handle: Handle,
+    entries: impl Iterator<Item = (&'v [u8], Value<'v>)>,
+) -> Result<()> {
+    let with_hash = |(name, value)| (crc32c::crc32c(name), name, value);
+    let mut entries: Vec<_> = entries.map(with_hash).collect();
+    entries.sort_unstable_by_key(|&(hash, name, _)| (hash, name));
+    entries.into_iter().try_for_each(|(hash, name, value)| {
+        let tag = sort_key(&hash.to_be_bytes(), name);
+        store.push(handle, HASHED, End::Right, &tag, value)
+    })
+}
+
+/// Removes a name, and says whether it was there. The key may be left empty.
+pub(super) fn remove_name(store: &mut Store, handle: Handle, name: &[u8]) -> Result<bool> {
+    let names = Dictionary::of(store, handle);
+    let position = names.locate(store, name)?;
+    position.map_or(Ok(false), |position| store.remove(handle, names.part, position).map(|_| true))
+}
+
+/// Removes names, and the key with the last of them. Returns how many were there.
+pub(super) fn remove_names<'n>(
+    store: &mut Store,
+    handle: Handle,
+    names: impl IntoIterator<Item = &'n [u8]>,
+) -> Result<u64> {
+    let removed = batch::count_each(store, names, |store, name| remove_name(store, handle, name))?;
+    store.destroy_if_empty(handle).map(|()| removed)
 }
 
 #[cfg(test)]

@@ -2,45 +2,44 @@
 
 use bytes::Bytes;
 
-use super::batch::{at_hand, hold};
-use super::dictionary::{Names, Page, Step, is_same};
+use super::batch::{held_value, inline_value};
+use super::dictionary::{Dictionary, Page, Step, is_same};
 use super::sample::Sample;
+use super::{Allowance, batch, dictionary};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
-use crate::txn::{Entries, Glance, Growth, Item, Txn, Value};
+use crate::txn::{Entries, Glance, Growth, Item, Store, Txn, Value};
 
 impl Txn<'_> {
-    #[inline]
-    fn fields(&mut self, db: Db, key: &[u8]) -> Result<Option<Names>> {
-        let hash = self.find_as(db, key, Kind::Hash)?;
-        Ok(hash.map(|hash| self.names(hash)))
-    }
-
     /// How many fields a hash has. A missing key is an empty hash, here and elsewhere.
     pub fn hash_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
-        Ok(self.fields(db, key)?.map_or(0, |fields| fields.len))
+        self.operation(|store| Ok(find_fields(store, db, key)?.map_or(0, |fields| fields.len)))
     }
 
     /// The value of a field.
     pub fn hash_get(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<Bytes>> {
-        let glance = self.glance(db, key, Kind::Hash, |mut entries| {
-            let entry = entries.find(|entry| is_same(entry.tag, field));
-            entry.map_or(Some(None), |entry| at_hand(entry).map(Some))
-        });
-        match glance? {
-            Glance::Missing => Ok(None),
-            Glance::Answer(value) => Ok(value),
-            Glance::Opened(hash) => {
-                let (_, value) = self.find_name(self.names(hash), field, hold)?;
-                value.map(|value| self.load(value)).transpose()
+        self.operation(|store| {
+            let glance = store.glance(db, key, Kind::Hash, |mut entries| {
+                let entry = entries.find(|entry| is_same(entry.tag, field));
+                entry.map_or(Some(None), |entry| inline_value(entry).map(Some))
+            });
+            match glance? {
+                Glance::Missing => Ok(None),
+                Glance::Answer(value) => Ok(value),
+                Glance::Opened(hash) => {
+                    let (_, value) = Dictionary::of(store, hash).find(store, field, held_value)?;
+                    value.map(|value| store.load(value)).transpose()
+                }
             }
-        }
+        })
     }
 
     /// The length of a field's value, which is not read.
     pub fn hash_value_len(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<u64>> {
-        self.fields(db, key)?.map_or(Ok(None), |fields| {
-            Ok(self.find_name(fields, field, |entry| entry.content.len())?.1)
+        self.operation(|store| {
+            find_fields(store, db, key)?.map_or(Ok(None), |fields| {
+                Ok(fields.find(store, field, |entry| entry.content.len())?.1)
+            })
         })
     }
 
@@ -52,7 +51,7 @@ impl Txn<'_> {
         key: &[u8],
         fields: impl IntoIterator<Item = &'f [u8]>,
     ) -> Result<Vec<Option<Bytes>>> {
-        self.read_fields(db, key, fields, false)
+        self.operation(|store| read_fields(store, db, key, fields, false))
     }
 
     /// Like [`Txn::hash_get_many`], and removes the fields.
@@ -62,33 +61,7 @@ impl Txn<'_> {
         key: &[u8],
         fields: impl IntoIterator<Item = &'f [u8]>,
     ) -> Result<Vec<Option<Bytes>>> {
-        self.read_fields(db, key, fields, true)
-    }
-
-    fn read_fields<'f>(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        fields: impl IntoIterator<Item = &'f [u8]>,
-        removes: bool,
-    ) -> Result<Vec<Option<Bytes>>> {
-        let Some(hash) = self.find_as(db, key, Kind::Hash)? else {
-            return Ok(fields.into_iter().map(|_| None).collect());
-        };
-        let mut allowance = self.allowance();
-        let values = self.map_each(fields, |txn, field| {
-            let names = txn.names(hash);
-            let found = txn.find_name(names, field, |it| (hold(it), it.content.len()))?;
-            let (Ok(position), Some((value, bytes))) = found else {
-                return Ok(None);
-            };
-            allowance.spend(bytes)?;
-            if removes {
-                txn.remove(hash, names.part, position)?;
-            }
-            txn.load(value).map(Some)
-        })?;
-        self.destroy_if_empty(hash).map(|()| values)
+        self.operation(|store| read_fields(store, db, key, fields, true))
     }
 
     /// Sets fields, and returns how many of them are new.
@@ -98,15 +71,7 @@ impl Txn<'_> {
         key: &[u8],
         pairs: impl IntoIterator<Item = (&'v [u8], impl Into<Value<'v>>)>,
     ) -> Result<u64> {
-        let hash = self.find_or_create(db, key, Kind::Hash, Growth::Note, 0)?;
-        let added = self.count_each(pairs, |txn, (field, value)| {
-            let (names, value) = (txn.names(hash), value.into());
-            txn.admit(Growth::Note, field.len() as u64 + value.len())?;
-            let spot = txn.locate(names, field)?;
-            txn.write_name(names, spot, field, value)?;
-            Ok(spot.is_err())
-        })?;
-        self.destroy_if_empty(hash).map(|()| added)
+        self.operation(|store| set_fields(store, db, key, pairs))
     }
 
     /// Sets a field to what `update` makes of its value, and returns that.
@@ -117,14 +82,16 @@ impl Txn<'_> {
         field: &[u8],
         update: impl FnOnce(Option<&[u8]>) -> Result<V, E>,
     ) -> Result<V, E> {
-        let hash = self.find_or_create(db, key, Kind::Hash, Growth::Note, 0)?;
-        let names = self.names(hash);
-        let (spot, old) = self.find_name(names, field, hold)?;
-        let old = old.map(|value| self.load(value));
-        let new = update(old.transpose()?.as_deref())?;
-        self.admit(Growth::Note, (field.len() + new.as_ref().len()) as u64)?;
-        self.write_name(names, spot, field, new.as_ref().into())?;
-        Ok(new)
+        self.operation(|store| {
+            let hash = store.find_or_create(db, key, Kind::Hash, Growth::Note, 0)?;
+            let names = Dictionary::of(store, hash);
+            let (spot, old) = names.find(store, field, held_value)?;
+            let old = old.map(|value| store.load(value));
+            let new = update(old.transpose()?.as_deref())?;
+            store.admit(Growth::Note, (field.len() + new.as_ref().len()) as u64)?;
+            names.write(store, spot, field, new.as_ref().into())?;
+            Ok(new)
+        })
     }
 
     /// Removes fields without reading their values, and returns how many there were.
@@ -134,15 +101,21 @@ impl Txn<'_> {
         key: &[u8],
         fields: impl IntoIterator<Item = &'f [u8]>,
     ) -> Result<u64> {
-        self.find_as(db, key, Kind::Hash)?.map_or(Ok(0), |hash| self.remove_names(hash, fields))
+        self.operation(|store| {
+            store
+                .find_as(db, key, Kind::Hash)?
+                .map_or(Ok(0), |hash| dictionary::remove_names(store, hash, fields))
+        })
     }
 
     /// Every field as an item's tag. Without `values`, the items' values are not to be used.
     pub fn hash_entries(&mut self, db: Db, key: &[u8], values: bool) -> Result<Entries> {
-        Ok(match self.glance(db, key, Kind::Hash, Entries::of_packed)? {
-            Glance::Missing => Entries::default(),
-            Glance::Answer(entries) => entries,
-            Glance::Opened(hash) => self.all_names(self.names(hash), values),
+        self.operation(|store| {
+            Ok(match store.glance(db, key, Kind::Hash, Entries::of_packed)? {
+                Glance::Missing => Entries::default(),
+                Glance::Answer(entries) => entries,
+                Glance::Opened(hash) => Dictionary::of(store, hash).entries(store, values),
+            })
         })
     }
 
@@ -154,8 +127,12 @@ impl Txn<'_> {
         sample: Sample,
         values: bool,
     ) -> Result<Entries> {
-        self.fields(db, key)?
-            .map_or_else(|| Ok(Entries::default()), |fields| self.sample(fields, sample, values))
+        self.operation(|store| {
+            find_fields(store, db, key)?.map_or_else(
+                || Ok(Entries::default()),
+                |fields| fields.sample(store, sample, values),
+            )
+        })
     }
 
     /// One step of a scan of the fields, as [`Txn::hash_entries`] gives them.
@@ -166,9 +143,62 @@ impl Txn<'_> {
         step: Step,
         values: bool,
     ) -> Result<Page<Item>> {
-        self.fields(db, key)?.map_or_else(
-            || Ok(Page::default()),
-            |fields| self.scan_names(fields, step, values, |_, item| item),
-        )
+        self.operation(|store| {
+            find_fields(store, db, key)?.map_or_else(
+                || Ok(Page::default()),
+                |fields| fields.scan(store, step, values, |_, item| item),
+            )
+        })
     }
+}
+
+#[inline]
+fn find_fields(store: &mut Store, db: Db, key: &[u8]) -> Result<Option<Dictionary>> {
+    let hash = store.find_as(db, key, Kind::Hash)?;
+    Ok(hash.map(|hash| Dictionary::of(store, hash)))
+}
+
+fn read_fields<'f>(
+    store: &mut Store,
+    db: Db,
+    key: &[u8],
+    fields: impl IntoIterator<Item = &'f [u8]>,
+    removes: bool,
+) -> Result<Vec<Option<Bytes>>> {
+    let Some(hash) = store.find_as(db, key, Kind::Hash)? else {
+        return Ok(fields.into_iter().map(|_| None).collect());
+    };
+    let mut allowance = Allowance::new(store);
+    let values = batch::map_each(store, fields, |store, field| {
+        let names = Dictionary::of(store, hash);
+        let found = names.find(store, field, |it| (held_value(it), it.content.len()))?;
+        let (Ok(position), Some((value, bytes))) = found else {
+            return Ok(None);
+        };
+        allowance.spend(bytes)?;
+        if removes {
+            store.remove(hash, names.part, position)?;
+        }
+        store.load(value).map(Some)
+    })?;
+    store.destroy_if_empty(hash).map(|()| values)
+}
+
+/// Sets fields of a hash, which may be new, and returns how many of them are new.
+#[inline]
+pub(super) fn set_fields<'v>(
+    store: &mut Store,
+    db: Db,
+    key: &[u8],
+    pairs: impl IntoIterator<Item = (&'v [u8], impl Into<Value<'v>>)>,
+) -> Result<u64> {
+    let hash = store.find_or_create(db, key, Kind::Hash, Growth::Note, 0)?;
+    let added = batch::count_each(store, pairs, |store, (field, value)| {
+        let (names, value) = (Dictionary::of(store, hash), value.into());
+        store.admit(Growth::Note, field.len() as u64 + value.len())?;
+        let spot = names.locate(store, field)?;
+        names.write(store, spot, field, value)?;
+        Ok(spot.is_err())
+    })?;
+    store.destroy_if_empty(hash).map(|()| added)
 }

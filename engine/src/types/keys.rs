@@ -4,39 +4,35 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
-use crate::txn::{Growth, Txn};
+use crate::txn::{Growth, Store, Txn};
 
 impl Txn<'_> {
     /// The type of a key, if it exists.
     pub fn kind(&mut self, db: Db, key: &[u8]) -> Result<Option<Kind>> {
-        Ok(self.peek(db.into(), key).map(|handle| self.kind_of(handle)))
+        self.operation(|store| Ok(store.peek(db.into(), key).map(|handle| store.kind_of(handle))))
     }
 
     /// Removes a key at once, whatever its size, and says whether it existed.
     pub fn delete(&mut self, db: Db, key: &[u8]) -> Result<bool> {
-        self.peek(db.into(), key).map_or(Ok(false), |handle| self.destroy(handle).map(|()| true))
+        self.operation(|store| delete(store, db, key))
     }
 
     /// `None` if the key is missing, and otherwise when it expires, in Unix milliseconds.
     pub fn deadline(&mut self, db: Db, key: &[u8]) -> Result<Option<Option<u64>>> {
-        Ok(self.peek(db.into(), key).map(|handle| self.deadline_of(handle)))
+        self.operation(|store| {
+            Ok(store.peek(db.into(), key).map(|handle| store.deadline_of(handle)))
+        })
     }
 
     /// Sets or clears when a key expires, and says whether it exists. A time that has come
     /// removes the key.
     pub fn set_deadline(&mut self, db: Db, key: &[u8], deadline: Option<u64>) -> Result<bool> {
-        let Some(handle) = self.find(db.into(), key) else {
-            return Ok(false);
-        };
-        self.expire_at(handle, deadline).map(|()| true)
-    }
-
-    pub(crate) fn expire_at(&mut self, handle: Handle, deadline: Option<u64>) -> Result<()> {
-        match deadline {
-            Some(deadline) if deadline <= self.now_ms() => self.destroy(handle),
-            _ if deadline.is_none() && self.deadline_of(handle).is_none() => Ok(()),
-            _ => self.schedule(handle, deadline.map(|deadline| deadline.min(i64::MAX as u64))),
-        }
+        self.operation(|store| {
+            let Some(handle) = store.find(db.into(), key) else {
+                return Ok(false);
+            };
+            expire_at(store, handle, deadline).map(|()| true)
+        })
     }
 
     /// Moves a key, with its deadline. False if the new name is taken and `replace` is not set.
@@ -48,15 +44,17 @@ impl Txn<'_> {
         to_key: &[u8],
         replace: bool,
     ) -> Result<bool> {
-        let handle = self.peek(db.into(), key).ok_or(Error::NoSuchKey)?;
-        if (db, key) == (to_db, to_key) {
-            return Ok(replace);
-        }
-        let free = self.free_name(to_db, to_key, replace)?;
-        if free {
-            self.rename_object(handle, to_db.into(), to_key)?;
-        }
-        Ok(free)
+        self.operation(|store| {
+            let handle = store.peek(db.into(), key).ok_or(Error::NoSuchKey)?;
+            if (db, key) == (to_db, to_key) {
+                return Ok(replace);
+            }
+            let free = free_name(store, to_db, to_key, replace)?;
+            if free {
+                store.rename_object(handle, to_db.into(), to_key)?;
+            }
+            Ok(free)
+        })
     }
 
     /// Copies a key, with its deadline. The two share their data on disk, so size does not
@@ -69,29 +67,25 @@ impl Txn<'_> {
         to_key: &[u8],
         replace: bool,
     ) -> Result<bool> {
-        let Some(handle) = self.find(db.into(), key) else {
-            return Ok(false);
-        };
-        self.admit(Growth::Job, 0)?;
-        self.admit_key(Growth::Job)?;
-        let free = (db, key) != (to_db, to_key) && self.free_name(to_db, to_key, replace)?;
-        if free {
-            self.copy_object(handle, to_db.into(), to_key);
-        }
-        Ok(free)
-    }
-
-    /// Whether a name is free, after removing what has it if `replace` is set.
-    fn free_name(&mut self, db: Db, key: &[u8], replace: bool) -> Result<bool> {
-        match self.peek(db.into(), key) {
-            Some(taken) if replace => self.destroy(taken).map(|()| true),
-            taken => Ok(taken.is_none()),
-        }
+        self.operation(|store| {
+            let Some(handle) = store.find(db.into(), key) else {
+                return Ok(false);
+            };
+            store.admit(Growth::Job, 0)?;
+            store.admit_key(Growth::Job)?;
+            let free = (db, key) != (to_db, to_key) && free_name(store, to_db, to_key, replace)?;
+            if free {
+                store.copy_object(handle, to_db.into(), to_key);
+            }
+            Ok(free)
+        })
     }
 
     /// The RAM that a key takes now. What is on disk does not count.
     pub fn memory_usage(&mut self, db: Db, key: &[u8]) -> Result<Option<u64>> {
-        Ok(self.peek(db.into(), key).map(|handle| self.heap_bytes_of(handle) as u64 + 24))
+        self.operation(|store| {
+            Ok(store.peek(db.into(), key).map(|handle| store.heap_bytes_of(handle) as u64 + 24))
+        })
     }
 
     /// Shows `visit` up to `count` keys from `cursor` on, and returns the next cursor. Start
@@ -103,7 +97,7 @@ impl Txn<'_> {
         count: usize,
         visit: impl FnMut(&[u8], Kind),
     ) -> Result<u64> {
-        Ok(self.scan_space(db.into(), cursor, count, visit))
+        self.operation(|store| Ok(store.scan_space(db.into(), cursor, count, visit)))
     }
 
     /// Some key, unless the database is empty.
@@ -118,17 +112,43 @@ impl Txn<'_> {
 
     /// Empties a database at once.
     pub fn flush(&mut self, db: Db) -> Result<()> {
-        self.clear_space(db.into());
-        self.clear_space(Space::queues(db));
-        Ok(())
+        self.operation(|store| {
+            store.clear_space(db.into());
+            store.clear_space(Space::queues(db));
+            Ok(())
+        })
     }
 
     /// Exchanges the contents of two databases.
     pub fn swap(&mut self, first: Db, second: Db) -> Result<()> {
-        if first != second {
-            self.swap_spaces(first.into(), second.into());
-            self.swap_spaces(Space::queues(first), Space::queues(second));
-        }
-        Ok(())
+        self.operation(|store| {
+            if first != second {
+                store.swap_spaces(first.into(), second.into());
+                store.swap_spaces(Space::queues(first), Space::queues(second));
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Removes a key of any type, and says whether it existed.
+#[inline]
+pub(super) fn delete(store: &mut Store, db: Db, key: &[u8]) -> Result<bool> {
+    store.peek(db.into(), key).map_or(Ok(false), |handle| store.destroy(handle).map(|()| true))
+}
+
+pub(super) fn expire_at(store: &mut Store, handle: Handle, deadline: Option<u64>) -> Result<()> {
+    match deadline {
+        Some(deadline) if deadline <= store.now_ms() => store.destroy(handle),
+        _ if deadline.is_none() && store.deadline_of(handle).is_none() => Ok(()),
+        _ => store.schedule(handle, deadline.map(|deadline| deadline.min(i64::MAX as u64))),
+    }
+}
+
+/// Whether a name is free, after removing what has it if `replace` is set.
+fn free_name(store: &mut Store, db: Db, key: &[u8], replace: bool) -> Result<bool> {
+    match store.peek(db.into(), key) {
+        Some(taken) if replace => store.destroy(taken).map(|()| true),
+        taken => Ok(taken.is_none()),
     }
 }

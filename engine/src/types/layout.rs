@@ -1,11 +1,11 @@
 //! What each type's sequences mean, for the code that handles all keys alike.
 
 use super::dictionary::{HASH_BYTES, HASHED, LISTED};
+use super::sorted_set::SortedSet;
 use super::{queue, sorted_set, stream};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Object};
-use crate::sequence::End;
-use crate::txn::{Item, Txn};
+use crate::txn::{Store, Txn};
 
 /// How much of a key [`Txn::prefetch`] asks for.
 const PREFETCH_BYTES: u64 = 32 << 10;
@@ -57,39 +57,27 @@ pub(crate) fn len(object: &Object) -> u64 {
 }
 
 /// Makes a key's parts agree again after entries were cut out of them.
-pub(crate) fn reconcile(txn: &mut Txn, handle: Handle) -> Result<()> {
-    match txn.kind_of(handle) {
-        Kind::String => return txn.destroy(handle),
-        Kind::Stream => return txn.stream_at(handle).reconcile(),
-        Kind::SortedSet => txn.reconcile_sorted_set(handle)?,
-        Kind::Queue => txn.reconcile_queue(handle)?,
+pub(crate) fn reconcile(store: &mut Store, handle: Handle) -> Result<()> {
+    match store.kind_of(handle) {
+        Kind::String => return store.destroy(handle),
+        Kind::Stream => return stream::reconcile(store, handle),
+        Kind::SortedSet => SortedSet::at(handle).reconcile(store)?,
+        Kind::Queue => queue::reconcile(store, handle)?,
         Kind::List | Kind::Hash | Kind::Set => {}
     }
-    txn.destroy_if_empty(handle)
+    store.destroy_if_empty(handle)
 }
 
 impl Txn<'_> {
     /// Has the start of a key read from disk in the background, for one who will read many keys
     /// in turn. Values behind a chunk that is on disk take a second call.
     pub fn prefetch(&mut self, db: Db, key: &[u8]) {
-        let Some(handle) = self.find(db.into(), key) else {
-            return;
-        };
-        self.prefetch_start(handle, PREFETCH_BYTES);
-    }
-
-    /// Visits a part as it is now, so `visit` may change it.
-    pub(super) fn each_item(
-        &mut self,
-        handle: Handle,
-        part: u8,
-        mut visit: impl FnMut(&mut Self, Item) -> Result<()>,
-    ) -> Result<()> {
-        let mut items = self.range(handle, part, 0..self.part(handle, part).len(), End::Left, true);
-        items.try_for_each(|item| visit(self, item?))
-    }
-
-    pub(super) fn clear_part(&mut self, handle: Handle, part: u8) -> Result<()> {
-        self.trim(handle, part, End::Left, self.part(handle, part).len())
+        // This is only a hint, so a failure is left for the read itself to report.
+        _ = self.operation(|store| {
+            if let Some(handle) = store.find(db.into(), key) {
+                store.prefetch_start(handle, PREFETCH_BYTES);
+            }
+            Ok::<_, Error>(())
+        });
     }
 }

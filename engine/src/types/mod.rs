@@ -1,4 +1,8 @@
 //! The typed API: what each type keeps in its sequences, and its operations.
+//!
+//! Each public method is one call of `Txn::operation`, which undoes it if it fails. Everything
+//! inside is written against `Store`, so a type cannot reach the budgets or the journal, and one
+//! type uses another through that type's helpers instead of its public methods.
 
 mod algebra;
 mod batch;
@@ -21,6 +25,7 @@ pub(crate) use dictionary::{HASHED, hashed};
 pub use dictionary::{Page, Step};
 pub use list::ListInfo;
 pub(crate) use list::{ELEMENTS, stamp, stamped_ms};
+pub(crate) use queue::run_queue_timer;
 pub use queue::{Claim, HeldJob, Holding, ID_WINDOW_MS, Policy, Push, QueueInfo, Receipt};
 pub use sample::Sample;
 pub(crate) use sorted_set::both_entries;

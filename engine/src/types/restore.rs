@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::dictionary::{LISTED, is_same, outgrows_listing};
+use super::hash;
 use crate::error::Result;
 use crate::keyspace::{Db, Kind};
 use crate::txn::{Growth, Txn};
@@ -15,22 +16,24 @@ impl Txn<'_> {
         key: &[u8],
         pairs: impl IntoIterator<Item = (&'v [u8], &'v [u8])>,
     ) -> Result<u64> {
-        let pairs: SmallVec<[_; 32]> = pairs.into_iter().collect();
-        let is_plain = |(index, &(field, value)): (usize, &(&[u8], &[u8]))| {
-            !outgrows_listing(index as u64 + 1, field.len().max(value.len()) as u64)
-                && !pairs[..index].iter().any(|(earlier, _)| is_same(earlier, field))
-        };
-        let is_quick = !pairs.is_empty()
-            && pairs.iter().enumerate().all(is_plain)
-            && self.peek(db.into(), key).is_none();
-        if !is_quick {
-            return self.hash_set(db, key, pairs);
-        }
-        let bytes = pairs.iter().map(|(field, value)| field.len() + value.len()).sum::<usize>();
-        self.admit(Growth::Note, bytes as u64)?;
-        self.admit_key(Growth::Note)?;
-        let hash = self.create(db.into(), key, Kind::Hash);
-        self.fill_new(hash, LISTED, &pairs)?;
-        Ok(pairs.len() as u64)
+        self.operation(|store| {
+            let pairs: SmallVec<[_; 32]> = pairs.into_iter().collect();
+            let is_plain = |(index, &(field, value)): (usize, &(&[u8], &[u8]))| {
+                !outgrows_listing(index as u64 + 1, field.len().max(value.len()) as u64)
+                    && !pairs[..index].iter().any(|(earlier, _)| is_same(earlier, field))
+            };
+            let is_quick = !pairs.is_empty()
+                && pairs.iter().enumerate().all(is_plain)
+                && store.peek(db.into(), key).is_none();
+            if !is_quick {
+                return hash::set_fields(store, db, key, pairs);
+            }
+            let bytes = pairs.iter().map(|(field, value)| field.len() + value.len()).sum::<usize>();
+            store.admit(Growth::Note, bytes as u64)?;
+            store.admit_key(Growth::Note)?;
+            let hash = store.create(db.into(), key, Kind::Hash);
+            store.fill_new(hash, LISTED, &pairs)?;
+            Ok(pairs.len() as u64)
+        })
     }
 }

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::batch::hold;
-use super::dictionary::Names;
+use super::batch::held_value;
+use super::dictionary::Dictionary;
+use super::{Allowance, batch};
 use crate::error::{Error, Result};
 use crate::sequence::Entry;
-use crate::txn::{Entries, Txn};
+use crate::txn::{Entries, Store};
 
 /// How many elements to pick at random.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,47 +19,48 @@ pub enum Sample {
     Repeating(u64),
 }
 
-impl Txn<'_> {
-    /// Runs an operation with a source of chance. Its retry gets the same numbers, unless another
-    /// operation has taken them, and so finds what was fetched for it.
-    pub(super) fn with_chance<T>(
-        &mut self,
-        operation: impl FnOnce(&mut Self, &mut fastrand::Rng) -> Result<T>,
-    ) -> Result<T> {
-        let mut random = self.random().clone();
-        let outcome = operation(self, &mut random);
-        if !matches!(outcome, Err(Error::Retry)) {
-            *self.random() = random;
-        }
-        outcome
-    }
-
+impl Dictionary {
     /// Random items, whose tags lack the prefix.
-    pub(super) fn sample(&mut self, names: Names, sample: Sample, values: bool) -> Result<Entries> {
+    pub(super) fn sample(self, store: &mut Store, sample: Sample, values: bool) -> Result<Entries> {
         let (Sample::Distinct(count) | Sample::Repeating(count)) = sample;
-        if sample == Sample::Distinct(count) && count >= names.len {
-            return Ok(self.all_names(names, values));
+        if sample == Sample::Distinct(count) && count >= self.len {
+            return Ok(self.entries(store, values));
         }
-        let mut allowance = self.allowance();
+        let mut allowance = Allowance::new(store);
         allowance.check_count(count)?;
         let copy = |entry: Entry| {
-            let name = Bytes::copy_from_slice(&entry.tag[names.prefix_bytes..]);
+            let name = Bytes::copy_from_slice(&entry.tag[self.prefix_bytes..]);
             let bytes = name.len() as u64 + if values { entry.content.len() } else { 0 };
-            ((name, values.then(|| hold(entry))), bytes)
+            ((name, values.then(|| held_value(entry))), bytes)
         };
-        let items = self.with_chance(|txn, random| {
+        let items = with_rng(store, |store, random| {
             let positions = match sample {
-                Sample::Distinct(_) => distinct_positions(random, count, names.len),
-                Sample::Repeating(_) => (0..count).map(|_| random.u64(..names.len)).collect(),
+                Sample::Distinct(_) => distinct_positions(random, count, self.len),
+                Sample::Repeating(_) => (0..count).map(|_| random.u64(..self.len)).collect(),
             };
-            txn.map_each(positions, |txn, position| {
-                let (item, bytes) = txn.inspect(names.handle, names.part, position, copy)?;
+            batch::map_each(store, positions, |store, position| {
+                let (item, bytes) = batch::inspect(store, self.handle, self.part, position, copy)?;
                 allowance.spend(bytes)?;
-                txn.load_item(item)
+                batch::load_item(store, item)
             })
         })?;
         Ok(items.into_iter().collect())
     }
+}
+
+/// Runs an operation with a random number generator. A miss does not advance the generator, so
+/// unless another operation has used it since, the retry picks the same entries and finds them
+/// fetched.
+pub(super) fn with_rng<T>(
+    store: &mut Store,
+    operation: impl FnOnce(&mut Store, &mut fastrand::Rng) -> Result<T>,
+) -> Result<T> {
+    let mut random = store.random().clone();
+    let outcome = operation(store, &mut random);
+    if !matches!(outcome, Err(Error::Retry)) {
+        *store.random() = random;
+    }
+    outcome
 }
 
 /// The first `count` of a shuffle of `0..len`. Only the places that were swapped are kept.

@@ -5,12 +5,13 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 
-use super::dictionary::{LISTED, LISTED_MAX, Names, Page, Step};
-use super::sample::Sample;
+use super::dictionary::{Dictionary, LISTED, LISTED_MAX, Page, Step};
+use super::sample::{Sample, with_rng};
+use super::{Allowance, batch, dictionary};
 use crate::error::Result;
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Growth, Txn};
+use crate::txn::{Entries, Growth, Store, Txn};
 
 /// The number that a member spells in the usual way.
 pub(super) fn as_integer(member: &[u8]) -> Option<i64> {
@@ -23,20 +24,17 @@ pub(super) fn as_integer(member: &[u8]) -> Option<i64> {
 }
 
 impl Txn<'_> {
-    #[inline]
-    fn members(&mut self, db: Db, key: &[u8]) -> Result<Option<Names>> {
-        let set = self.find_as(db, key, Kind::Set)?;
-        Ok(set.map(|set| self.names(set)))
-    }
-
     /// How many members a set has. A missing key is an empty set, here and elsewhere.
     pub fn set_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
-        Ok(self.members(db, key)?.map_or(0, |members| members.len))
+        self.operation(|store| Ok(find_members(store, db, key)?.map_or(0, |members| members.len)))
     }
 
     /// Whether a set has a member.
     pub fn set_contains(&mut self, db: Db, key: &[u8], member: &[u8]) -> Result<bool> {
-        self.members(db, key)?.map_or(Ok(false), |names| Ok(self.locate(names, member)?.is_ok()))
+        self.operation(|store| {
+            find_members(store, db, key)?
+                .map_or(Ok(false), |names| Ok(names.locate(store, member)?.is_ok()))
+        })
     }
 
     /// Whether a set has each of several members.
@@ -46,9 +44,11 @@ impl Txn<'_> {
         key: &[u8],
         members: impl IntoIterator<Item = &'m [u8]>,
     ) -> Result<Vec<bool>> {
-        let names = self.members(db, key)?;
-        self.map_each(members, |txn, member| {
-            names.map_or(Ok(false), |names| Ok(txn.locate(names, member)?.is_ok()))
+        self.operation(|store| {
+            let names = find_members(store, db, key)?;
+            batch::map_each(store, members, |store, member| {
+                names.map_or(Ok(false), |names| Ok(names.locate(store, member)?.is_ok()))
+            })
         })
     }
 
@@ -59,57 +59,13 @@ impl Txn<'_> {
         key: &[u8],
         members: impl IntoIterator<Item = &'m [u8]>,
     ) -> Result<u64> {
-        let set = self.find_or_create(db, key, Kind::Set, Growth::Note, 0)?;
-        let added = self.count_each(members, |txn, member| {
-            txn.admit(Growth::Note, member.len() as u64)?;
-            txn.add_member(set, member)
-        })?;
-        self.destroy_if_empty(set).map(|()| added)
-    }
-
-    fn add_member(&mut self, set: Handle, member: &[u8]) -> Result<bool> {
-        let names = self.names(set);
-        let Err(mut position) = self.locate(names, member)? else {
-            return Ok(false);
-        };
-        if names.part == LISTED
-            && let Some(number) = as_integer(member)
-        {
-            position = self.numeric_position(names, number)?;
-        }
-        self.write_name(names, Err(position), member, b"".into())?;
-        Ok(true)
-    }
-
-    /// Where an integer goes in a small set.
-    fn numeric_position(&mut self, names: Names, number: i64) -> Result<u64> {
-        let mut position = names.len;
-        let appends = self.sweep(names.handle, LISTED, 0..names.len, End::Right, |at, entry| {
-            match as_integer(entry.tag) {
-                Some(other) if other > number => position = at,
-                Some(_) if position < names.len => {}
-                _ => return ControlFlow::Break(()),
-            }
-            ControlFlow::Continue(())
-        })?;
-        Ok(appends.map_or(position, |()| names.len))
-    }
-
-    /// Fills an empty set with distinct members.
-    pub(super) fn fill_set<'m>(
-        &mut self,
-        set: Handle,
-        mut members: impl ExactSizeIterator<Item = &'m [u8]>,
-    ) -> Result<()> {
-        if members.len() as u64 > LISTED_MAX {
-            return self.fill_hashed(set, members.map(|member| (member, b"".into())));
-        }
-        members.try_for_each(|member| {
-            let names = self.names(set);
-            match names.part {
-                LISTED => self.write_name(names, Err(names.len), member, b"".into()),
-                _ => self.add_member(set, member).map(drop),
-            }
+        self.operation(|store| {
+            let set = store.find_or_create(db, key, Kind::Set, Growth::Note, 0)?;
+            let added = batch::count_each(store, members, |store, member| {
+                store.admit(Growth::Note, member.len() as u64)?;
+                add_member(store, set, member)
+            })?;
+            store.destroy_if_empty(set).map(|()| added)
         })
     }
 
@@ -120,67 +76,139 @@ impl Txn<'_> {
         key: &[u8],
         members: impl IntoIterator<Item = &'m [u8]>,
     ) -> Result<u64> {
-        self.find_as(db, key, Kind::Set)?.map_or(Ok(0), |set| self.remove_names(set, members))
+        self.operation(|store| {
+            store
+                .find_as(db, key, Kind::Set)?
+                .map_or(Ok(0), |set| dictionary::remove_names(store, set, members))
+        })
     }
 
     /// Moves a member between sets, and says whether it was there. A full disk or memory does not
     /// refuse this.
     pub fn set_move(&mut self, db: Db, from: &[u8], to: &[u8], member: &[u8]) -> Result<bool> {
-        let Some(source) = self.find_as(db, from, Kind::Set)? else {
-            return Ok(false);
-        };
-        let target = self.find_as(db, to, Kind::Set)?;
-        if from == to {
-            return self.set_contains(db, from, member);
-        }
-        let moves = self.remove_names(source, [member])? > 0;
-        if moves {
-            let target = target.unwrap_or_else(|| self.create(db.into(), to, Kind::Set));
-            self.add_member(target, member)?;
-        }
-        Ok(moves)
+        self.operation(|store| {
+            let Some(source) = store.find_as(db, from, Kind::Set)? else {
+                return Ok(false);
+            };
+            let target = store.find_as(db, to, Kind::Set)?;
+            if from == to {
+                return Ok(Dictionary::of(store, source).locate(store, member)?.is_ok());
+            }
+            let moves = dictionary::remove_names(store, source, [member])? > 0;
+            if moves {
+                let target = target.unwrap_or_else(|| store.create(db.into(), to, Kind::Set));
+                add_member(store, target, member)?;
+            }
+            Ok(moves)
+        })
     }
 
     /// Removes and returns up to `count` random members, which must fit
     /// [`Options::reply_bytes`](crate::Options::reply_bytes).
     pub fn set_pop(&mut self, db: Db, key: &[u8], count: u64) -> Result<Vec<Bytes>> {
-        let Some(names) = self.members(db, key)? else {
-            return Ok(Vec::new());
-        };
-        let (Names { handle, part, len, .. }, mut allowance) = (names, self.allowance());
-        allowance.check_count(count.min(len))?;
-        let mut copy = |tag: &[u8]| {
-            allowance.spend(tag.len() as u64)?;
-            Ok(Bytes::copy_from_slice(&tag[names.prefix_bytes..]))
-        };
-        if count >= len {
-            let members = self.gather(handle, part, 0..len, End::Left, |entry| copy(entry.tag))?;
-            return self.destroy(handle).map(|()| members);
-        }
-        self.with_chance(|txn, random| {
-            txn.map_each(0..count, |txn, popped| {
-                copy(txn.remove(handle, part, random.u64(..len - popped))?.tag)
+        self.operation(|store| {
+            let Some(names) = find_members(store, db, key)? else {
+                return Ok(Vec::new());
+            };
+            let (Dictionary { handle, part, len, .. }, mut allowance) =
+                (names, Allowance::new(store));
+            allowance.check_count(count.min(len))?;
+            let mut copy = |tag: &[u8]| {
+                allowance.spend(tag.len() as u64)?;
+                Ok(Bytes::copy_from_slice(&tag[names.prefix_bytes..]))
+            };
+            if count >= len {
+                let members = batch::collect(store, handle, part, 0..len, End::Left, |entry| {
+                    copy(entry.tag)
+                })?;
+                return store.destroy(handle).map(|()| members);
+            }
+            with_rng(store, |store, random| {
+                batch::map_each(store, 0..count, |store, popped| {
+                    copy(store.remove(handle, part, random.u64(..len - popped))?.tag)
+                })
             })
         })
     }
 
     /// Every member as an item's tag.
     pub fn set_members(&mut self, db: Db, key: &[u8]) -> Result<Entries> {
-        let members = self.members(db, key)?;
-        Ok(members.map_or_else(Entries::default, |members| self.all_names(members, false)))
+        self.operation(|store| {
+            let members = find_members(store, db, key)?;
+            Ok(members.map_or_else(Entries::default, |members| members.entries(store, false)))
+        })
     }
 
     /// Random members, as [`Txn::set_members`] gives them.
     pub fn set_sample(&mut self, db: Db, key: &[u8], sample: Sample) -> Result<Entries> {
-        self.members(db, key)?
-            .map_or_else(|| Ok(Entries::default()), |members| self.sample(members, sample, false))
+        self.operation(|store| {
+            find_members(store, db, key)?.map_or_else(
+                || Ok(Entries::default()),
+                |members| members.sample(store, sample, false),
+            )
+        })
     }
 
     /// One step of a scan of the members.
     pub fn set_scan(&mut self, db: Db, key: &[u8], step: Step) -> Result<Page<Bytes>> {
-        self.members(db, key)?.map_or_else(
-            || Ok(Page::default()),
-            |members| self.scan_names(members, step, false, |_, item| item.tag),
-        )
+        self.operation(|store| {
+            find_members(store, db, key)?.map_or_else(
+                || Ok(Page::default()),
+                |members| members.scan(store, step, false, |_, item| item.tag),
+            )
+        })
     }
+}
+
+#[inline]
+fn find_members(store: &mut Store, db: Db, key: &[u8]) -> Result<Option<Dictionary>> {
+    let set = store.find_as(db, key, Kind::Set)?;
+    Ok(set.map(|set| Dictionary::of(store, set)))
+}
+
+fn add_member(store: &mut Store, set: Handle, member: &[u8]) -> Result<bool> {
+    let names = Dictionary::of(store, set);
+    let Err(mut position) = names.locate(store, member)? else {
+        return Ok(false);
+    };
+    if names.part == LISTED
+        && let Some(number) = as_integer(member)
+    {
+        position = numeric_position(store, names, number)?;
+    }
+    names.write(store, Err(position), member, b"".into())?;
+    Ok(true)
+}
+
+/// Where an integer goes in a small set.
+fn numeric_position(store: &mut Store, names: Dictionary, number: i64) -> Result<u64> {
+    let mut position = names.len;
+    let appends =
+        batch::visit_all(store, names.handle, LISTED, 0..names.len, End::Right, |at, entry| {
+            match as_integer(entry.tag) {
+                Some(other) if other > number => position = at,
+                Some(_) if position < names.len => {}
+                _ => return ControlFlow::Break(()),
+            }
+            ControlFlow::Continue(())
+        })?;
+    Ok(appends.map_or(position, |()| names.len))
+}
+
+/// Fills an empty set with distinct members.
+pub(super) fn fill<'m>(
+    store: &mut Store,
+    set: Handle,
+    mut members: impl ExactSizeIterator<Item = &'m [u8]>,
+) -> Result<()> {
+    if members.len() as u64 > LISTED_MAX {
+        return dictionary::fill_hashed(store, set, members.map(|member| (member, b"".into())));
+    }
+    members.try_for_each(|member| {
+        let names = Dictionary::of(store, set);
+        match names.part {
+            LISTED => names.write(store, Err(names.len), member, b"".into()),
+            _ => add_member(store, set, member).map(drop),
+        }
+    })
 }

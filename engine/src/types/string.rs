@@ -5,19 +5,22 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::batch::{at_hand, hold};
+use super::batch::{held_value, inline_value};
+use super::{Allowance, batch, keys};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::txn::{Glance, Growth, Txn, Value};
+use crate::txn::{Glance, Growth, Store, Txn, Value};
 
 const PIECES: u8 = 0;
 
 /// The greatest length to which a string can be extended.
+/// It is Redis's default limit.
 pub const STRING_BYTES_MAX: u64 = 512 << 20;
 /// What is appended joins the last piece while the two are no longer than this.
 const JOINED_BYTES_MAX: u64 = 256;
-/// What is rewritten is cut up, so that the next change to it writes less.
+/// A range that is rewritten is stored as up to this many pieces of at least this size, so that the
+/// next change to it rewrites less.
 const CUTS_MAX: usize = 32;
 const CUT_BYTES_MIN: usize = 1024;
 
@@ -30,58 +33,113 @@ fn check_len(len: u64) -> Result<u64> {
     (len <= STRING_BYTES_MAX).then_some(len).ok_or_else(too_long)
 }
 
-impl Txn<'_> {
-    fn length(&self, string: Handle) -> u64 {
-        self.part(string, PIECES).summary().bytes
+/// An open key that is a string.
+#[derive(Clone, Copy)]
+struct Pieces {
+    handle: Handle,
+}
+
+impl Pieces {
+    #[inline]
+    fn find(store: &mut Store, db: Db, key: &[u8]) -> Result<Option<Self>> {
+        Ok(store.find_as(db, key, Kind::String)?.map(|handle| Self { handle }))
     }
 
-    fn insert_piece(&mut self, string: Handle, at: u64, offset: u64, piece: Value) -> Result<()> {
+    /// The key to which about `bytes` are to be added, made if it is missing and there is room.
+    #[inline]
+    fn find_or_create(
+        store: &mut Store,
+        db: Db,
+        key: &[u8],
+        growth: Growth,
+        bytes: u64,
+    ) -> Result<Self> {
+        store.find_or_create(db, key, Kind::String, growth, bytes).map(|handle| Self { handle })
+    }
+
+    fn len_bytes(self, store: &Store) -> u64 {
+        store.part(self.handle, PIECES).summary().bytes
+    }
+
+    fn insert(self, store: &mut Store, at: u64, offset: u64, piece: Value) -> Result<()> {
         let tag = (offset as u32).to_be_bytes();
-        self.insert(string, PIECES, at, if at == 0 { &[] } else { &tag }, piece)
+        store.insert(self.handle, PIECES, at, if at == 0 { &[] } else { &tag }, piece)
     }
 
     /// The pieces that hold some bytes, and the offset of the first. Bytes past the end count as
     /// part of the last piece.
-    fn pieces_of(&mut self, string: Handle, bytes: Range<u64>) -> Result<(Range<u64>, u64)> {
+    fn covering(self, store: &mut Store, bytes: Range<u64>) -> Result<(Range<u64>, u64)> {
         let mut holder = |offset: u64| {
-            let spot = self.seek(string, PIECES, &(offset as u32).to_be_bytes())?;
+            let spot = store.seek(self.handle, PIECES, &(offset as u32).to_be_bytes())?;
             Ok::<_, Error>(spot.unwrap_or_else(|next| next - 1))
         };
         let pieces = holder(bytes.start)?..holder(bytes.end - 1)? + 1;
-        let offset = self.inspect(string, PIECES, pieces.start, |piece| offset_of(piece.tag))?;
+        let offset =
+            batch::inspect(store, self.handle, PIECES, pieces.start, |piece| offset_of(piece.tag))?;
         Ok((pieces, offset))
     }
 
     #[inline]
-    fn join(&mut self, string: Handle, pieces: Range<u64>) -> Result<Bytes> {
+    fn join(self, store: &mut Store, pieces: Range<u64>) -> Result<Bytes> {
         if pieces.end - pieces.start == 1 {
-            return self.value_at(string, PIECES, pieces.start);
+            return batch::value_at(store, self.handle, PIECES, pieces.start);
         }
-        let held = self.gather(string, PIECES, pieces, End::Left, |piece| Ok(hold(piece)))?;
-        Ok(self.map_each(held, Self::load)?.concat().into())
+        let held = batch::collect(store, self.handle, PIECES, pieces, End::Left, |piece| {
+            Ok(held_value(piece))
+        })?;
+        Ok(batch::map_each(store, held, |store, piece| store.load(piece))?.concat().into())
     }
 
     #[inline]
-    fn whole(&mut self, string: Handle) -> Result<Bytes> {
-        let total = self.part(string, PIECES).summary();
-        // One piece came in one request. Appending can go on far past the budget.
+    fn whole(self, store: &mut Store) -> Result<Bytes> {
+        let total = store.part(self.handle, PIECES).summary();
+        // A single piece arrived in one request, so it fits in memory. A string of several may have
+        // been appended to until it is far larger than the budget.
         if total.count > 1 {
-            self.allowance().check(total.bytes)?;
+            Allowance::new(store).check(total.bytes)?;
         }
-        self.join(string, 0..total.count)
+        self.join(store, 0..total.count)
     }
+}
 
+/// Adds bytes to the end of a string, which may be new, and returns its length.
+#[inline]
+fn append(store: &mut Store, db: Db, key: &[u8], suffix: &[u8]) -> Result<u64> {
+    let added = suffix.len() as u64;
+    let string = Pieces::find_or_create(store, db, key, Growth::Note, added)?;
+    let (len, pieces) = (string.len_bytes(store), store.part(string.handle, PIECES).len());
+    let new_len = check_len(len + added)?;
+    if let Some(last) = pieces.checked_sub(1) {
+        let last_len =
+            batch::inspect(store, string.handle, PIECES, last, |piece| piece.content.len())?;
+        // Only a string's sole piece may be empty, or two would have the same offset.
+        if last_len + added <= JOINED_BYTES_MAX || last_len == 0 {
+            let joined = [&batch::value_at(store, string.handle, PIECES, last)?, suffix].concat();
+            store.remove(string.handle, PIECES, last)?;
+            string.insert(store, last, len - last_len, (&joined).into())?;
+            return Ok(new_len);
+        } else if added == 0 {
+            return Ok(len);
+        }
+    }
+    string.insert(store, pieces, len, suffix.into())?;
+    Ok(new_len)
+}
+
+impl Txn<'_> {
     /// The value of a string. One that has grown past
     /// [`Options::reply_bytes`](crate::Options::reply_bytes) must be read in ranges.
     pub fn string_get(&mut self, db: Db, key: &[u8]) -> Result<Option<Bytes>> {
-        let glance = self.glance(db, key, Kind::String, |mut pieces| {
-            pieces.next().filter(|_| pieces.0.is_empty()).and_then(at_hand)
-        });
-        match glance? {
-            Glance::Missing => Ok(None),
-            Glance::Answer(value) => Ok(Some(value)),
-            Glance::Opened(string) => self.whole(string).map(Some),
-        }
+        self.operation(|store| {
+            let glance = store.glance(db, key, Kind::String, |mut pieces| {
+                pieces.next().filter(|_| pieces.0.is_empty()).and_then(inline_value)
+            });
+            match glance? {
+                Glance::Missing => Ok(None),
+                Glance::Answer(value) => Ok(Some(value)),
+                Glance::Opened(handle) => Pieces { handle }.whole(store).map(Some),
+            }
+        })
     }
 
     /// The values of those keys that hold strings. They must fit
@@ -91,34 +149,40 @@ impl Txn<'_> {
         db: Db,
         keys: impl IntoIterator<Item = &'k [u8]>,
     ) -> Result<Vec<Option<Bytes>>> {
-        let mut allowance = self.allowance();
-        self.map_each(keys, |txn, key| match txn.find_as(db, key, Kind::String) {
-            Ok(Some(string)) => {
-                allowance.spend(txn.length(string))?;
-                txn.whole(string).map(Some)
-            }
-            Ok(None) | Err(_) => Ok(None),
+        self.operation(|store| {
+            let mut allowance = Allowance::new(store);
+            batch::map_each(store, keys, |store, key| match Pieces::find(store, db, key) {
+                Ok(Some(string)) => {
+                    allowance.spend(string.len_bytes(store))?;
+                    string.whole(store).map(Some)
+                }
+                Ok(None) | Err(_) => Ok(None),
+            })
         })
     }
 
     /// The length of a string, which is not read.
     pub fn string_len(&mut self, db: Db, key: &[u8]) -> Result<Option<u64>> {
-        let string = self.find_as(db, key, Kind::String)?;
-        Ok(string.map(|string| self.length(string)))
+        self.operation(|store| {
+            let string = Pieces::find(store, db, key)?;
+            Ok(string.map(|string| string.len_bytes(store)))
+        })
     }
 
     /// Those of the bytes at `offsets` that a string has.
     pub fn string_get_range(&mut self, db: Db, key: &[u8], offsets: Range<u64>) -> Result<Bytes> {
-        let Some(string) = self.find_as(db, key, Kind::String)? else {
-            return Ok(Bytes::new());
-        };
-        let (start, end) = (offsets.start, offsets.end.min(self.length(string)));
-        if start >= end {
-            return Ok(Bytes::new());
-        }
-        let (pieces, base) = self.pieces_of(string, start..end)?;
-        let joined = self.join(string, pieces)?;
-        Ok(joined.slice((start - base) as usize..(end - base) as usize))
+        self.operation(|store| {
+            let Some(string) = Pieces::find(store, db, key)? else {
+                return Ok(Bytes::new());
+            };
+            let (start, end) = (offsets.start, offsets.end.min(string.len_bytes(store)));
+            if start >= end {
+                return Ok(Bytes::new());
+            }
+            let (pieces, base) = string.covering(store, start..end)?;
+            let joined = string.join(store, pieces)?;
+            Ok(joined.slice((start - base) as usize..(end - base) as usize))
+        })
     }
 
     /// Replaces whatever a key holds with a string that expires at `deadline`.
@@ -129,14 +193,16 @@ impl Txn<'_> {
         value: Value,
         deadline: Option<u64>,
     ) -> Result<()> {
-        self.admit(Growth::Note, value.len())?;
-        match self.peek(db.into(), key) {
-            Some(old) => self.destroy(old)?,
-            None => self.admit_key(Growth::Note)?,
-        }
-        let string = self.create(db.into(), key, Kind::String);
-        self.insert_piece(string, 0, 0, value)?;
-        self.expire_at(string, deadline)
+        self.operation(|store| {
+            store.admit(Growth::Note, value.len())?;
+            match store.peek(db.into(), key) {
+                Some(old) => store.destroy(old)?,
+                None => store.admit_key(Growth::Note)?,
+            }
+            let string = Pieces { handle: store.create(db.into(), key, Kind::String) };
+            string.insert(store, 0, 0, value)?;
+            keys::expire_at(store, string.handle, deadline)
+        })
     }
 
     /// Sets a string to what `update` makes of its value, and returns that. Its deadline stays.
@@ -146,36 +212,21 @@ impl Txn<'_> {
         key: &[u8],
         update: impl FnOnce(Option<&[u8]>) -> Result<V, E>,
     ) -> Result<V, E> {
-        let string = self.find_or_create(db, key, Kind::String, Growth::Note, 0)?;
-        let pieces = self.part(string, PIECES).len();
-        let old = (pieces > 0).then(|| self.whole(string)).transpose()?;
-        let new = update(old.as_deref())?;
-        self.admit(Growth::Note, new.as_ref().len() as u64)?;
-        self.trim(string, PIECES, End::Right, pieces)?;
-        self.insert_piece(string, 0, 0, new.as_ref().into())?;
-        Ok(new)
+        self.operation(|store| {
+            let string = Pieces::find_or_create(store, db, key, Growth::Note, 0)?;
+            let pieces = store.part(string.handle, PIECES).len();
+            let old = (pieces > 0).then(|| string.whole(store)).transpose()?;
+            let new = update(old.as_deref())?;
+            store.admit(Growth::Note, new.as_ref().len() as u64)?;
+            store.trim(string.handle, PIECES, End::Right, pieces)?;
+            string.insert(store, 0, 0, new.as_ref().into())?;
+            Ok(new)
+        })
     }
 
     /// Adds bytes to the end of a string, which may be new, and returns its length.
     pub fn string_append(&mut self, db: Db, key: &[u8], suffix: &[u8]) -> Result<u64> {
-        let added = suffix.len() as u64;
-        let string = self.find_or_create(db, key, Kind::String, Growth::Note, added)?;
-        let (len, pieces) = (self.length(string), self.part(string, PIECES).len());
-        let new_len = check_len(len + added)?;
-        if let Some(last) = pieces.checked_sub(1) {
-            let last_len = self.inspect(string, PIECES, last, |piece| piece.content.len())?;
-            // Only a string's sole piece may be empty, or two would have the same offset.
-            if last_len + added <= JOINED_BYTES_MAX || last_len == 0 {
-                let joined = [&self.value_at(string, PIECES, last)?, suffix].concat();
-                self.remove(string, PIECES, last)?;
-                self.insert_piece(string, last, len - last_len, (&joined).into())?;
-                return Ok(new_len);
-            } else if added == 0 {
-                return Ok(len);
-            }
-        }
-        self.insert_piece(string, pieces, len, suffix.into())?;
-        Ok(new_len)
+        self.operation(|store| append(store, db, key, suffix))
     }
 
     /// Overwrites bytes from `offset` on, and returns the string's length. A gap is filled with
@@ -187,31 +238,33 @@ impl Txn<'_> {
         offset: u64,
         patch: &[u8],
     ) -> Result<u64> {
-        let len = self.string_len(db, key)?.unwrap_or(0);
-        if patch.is_empty() {
-            return Ok(len);
-        }
-        let end = check_len(offset.saturating_add(patch.len() as u64))?;
-        if offset >= len {
-            self.allowance().check(offset - len)?;
-            let mut suffix = vec![0; (end - len) as usize];
-            suffix[(offset - len) as usize..].copy_from_slice(patch);
-            return self.string_append(db, key, &suffix);
-        }
-        let string = self.find_or_create(db, key, Kind::String, Growth::Note, 0)?;
-        let (pieces, base) = self.pieces_of(string, offset..end)?;
-        let mut bytes = Vec::from(self.join(string, pieces.clone())?);
-        bytes.resize(bytes.len().max((end - base) as usize), 0);
-        bytes[(offset - base) as usize..][..patch.len()].copy_from_slice(patch);
-        self.admit(Growth::Note, bytes.len() as u64)?;
-        for position in pieces.clone().rev() {
-            self.remove(string, PIECES, position)?;
-        }
-        let step = bytes.len().div_ceil(CUTS_MAX).max(CUT_BYTES_MIN);
-        for (index, piece) in (0..).zip(bytes.chunks(step)) {
-            let offset = base + index * step as u64;
-            self.insert_piece(string, pieces.start + index, offset, piece.into())?;
-        }
-        Ok(len.max(end))
+        self.operation(|store| {
+            let len = Pieces::find(store, db, key)?.map_or(0, |string| string.len_bytes(store));
+            if patch.is_empty() {
+                return Ok(len);
+            }
+            let end = check_len(offset.saturating_add(patch.len() as u64))?;
+            if offset >= len {
+                Allowance::new(store).check(offset - len)?;
+                let mut suffix = vec![0; (end - len) as usize];
+                suffix[(offset - len) as usize..].copy_from_slice(patch);
+                return append(store, db, key, &suffix);
+            }
+            let string = Pieces::find_or_create(store, db, key, Growth::Note, 0)?;
+            let (pieces, base) = string.covering(store, offset..end)?;
+            let mut bytes = Vec::from(string.join(store, pieces.clone())?);
+            bytes.resize(bytes.len().max((end - base) as usize), 0);
+            bytes[(offset - base) as usize..][..patch.len()].copy_from_slice(patch);
+            store.admit(Growth::Note, bytes.len() as u64)?;
+            for position in pieces.clone().rev() {
+                store.remove(string.handle, PIECES, position)?;
+            }
+            let step = bytes.len().div_ceil(CUTS_MAX).max(CUT_BYTES_MIN);
+            for (index, piece) in (0..).zip(bytes.chunks(step)) {
+                let offset = base + index * step as u64;
+                string.insert(store, pieces.start + index, offset, piece.into())?;
+            }
+            Ok(len.max(end))
+        })
     }
 }

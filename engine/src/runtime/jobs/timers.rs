@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Place, Space};
 use crate::runtime::Shared;
 use crate::txn::{Attempt, Txn};
+use crate::types::run_queue_timer;
 
 /// Bounds one turn with the lock.
 const KEYS_PER_STEP: usize = 64;
@@ -67,7 +68,7 @@ fn attend_queue(txn: &mut Txn) -> Result<Option<u64>> {
     if let Some(((_, handle), db)) = first(txn).filter(|((due_ms, _), _)| *due_ms <= txn.now_ms()) {
         let key = txn.keyspace.slot(handle.place).key().to_vec();
         // One queue's trouble must not hold up the timers of the others.
-        let pause_ms = match txn.nested(|txn| txn.attend_on_timer(db, &key)) {
+        let pause_ms = match txn.operation(|store| run_queue_timer(store, db, &key)) {
             Err(Error::Retry) if txn.retry.awaited_hold.take().is_some() => HELD_PAUSE_MS,
             Err(error @ (Error::Damaged(_) | Error::Io(_) | Error::Invalid(_))) => {
                 tracing::warn!("cannot return the due jobs of \"{}\": {error}", key.escape_ascii());

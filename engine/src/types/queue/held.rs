@@ -12,7 +12,7 @@ use crate::codec::Decoder;
 use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Item, Txn, Value};
+use crate::txn::{Item, Store, Txn, Value};
 use crate::types::list::{stamp, stamped_ms};
 
 /// A job due within this time is sorted exactly.
@@ -142,62 +142,67 @@ impl Item {
 }
 
 impl Txn<'_> {
-    pub(super) fn new_receipt(&mut self) -> Receipt {
-        let (time, serial) = (u128::from(self.now_ms()), u128::from(self.next_serial()));
-        // The random part tells runs apart even if the clock was set back between them.
-        Receipt(time << 80 | (serial & ((1 << 48) - 1)) << 32 | u128::from(self.random().u32(..)))
+    /// Drops a queue's leased, delayed and parked jobs, and returns how many they were. Its list,
+    /// its policy and the IDs of recent pushes stay.
+    pub fn queue_purge(&mut self, db: Db, key: &[u8]) -> Result<u64> {
+        self.operation(|store| {
+            let Some(Queue { handle, .. }) = Queue::find(store, db, key) else {
+                return Ok(0);
+            };
+            let mut jobs = 0;
+            for part in [LEASES, LEASE_ENDS, NEAR, FAR, PARKED, STRANDED] {
+                let len = store.part(handle, part).len();
+                store.trim(handle, part, End::Left, len)?;
+                jobs += if part == LEASE_ENDS { 0 } else { len };
+            }
+            store.destroy_if_empty(handle).map(|()| jobs)
+        })
     }
+}
 
-    /// Keeps a job, and makes sure that the queue is looked at when it is due.
+impl Queue<'_> {
+    /// Keeps a job outside its list, and sets the queue's timer for when it is due.
     pub(super) fn hold_job(
-        &mut self,
-        queue: Queue,
+        self,
+        store: &mut Store,
         holding: Holding,
         job: HeldJob,
         value: Value,
     ) -> Result<()> {
-        let handle = queue.handle;
+        let handle = self.handle;
         let wake_ms = match holding {
             Holding::Leased => {
-                self.put(handle, LEASES, &job.encode(0), value)?;
-                self.put(handle, LEASE_ENDS, &sort_key(job.due_ms, job.receipt), b"".into())?;
+                store.put(handle, LEASES, &job.encode(0), value)?;
+                store.put(handle, LEASE_ENDS, &sort_key(job.due_ms, job.receipt), b"".into())?;
                 job.due_ms
             }
             Holding::Delayed => {
-                let left_ms = job.due_ms.saturating_sub(self.now_ms());
+                let left_ms = job.due_ms.saturating_sub(store.now_ms());
                 let width = 1 << (left_ms / BUCKETS_PER_DELAY).max(1).ilog2();
-                // A bucket is opened one width early, so that sorting it delays nobody.
+                // A far bucket is sorted one width before its first job is due, so that the sorting
+                // makes no job late.
                 let (part, sort_ms) = if left_ms < NEAR_MS {
                     (NEAR, job.due_ms)
                 } else {
                     (FAR, (job.due_ms / width - 1) * width)
                 };
-                // Imported jobs may share a receipt, and none may take another's place.
+                // Imported jobs may have equal tags, so this inserts where `put` would replace.
                 let tag = job.encode(sort_ms);
-                let (Ok(position) | Err(position)) = self.seek(handle, part, &tag)?;
-                self.insert(handle, part, position, &tag, value)?;
+                let (Ok(position) | Err(position)) = store.seek(handle, part, &tag)?;
+                store.insert(handle, part, position, &tag, value)?;
                 sort_ms
             }
             Holding::Parked | Holding::Stranded => {
-                self.push(handle, holding.parts()[0], End::Right, &job.encode(0), value)?;
-                self.now_ms()
+                store.push(handle, holding.parts()[0], End::Right, &job.encode(0), value)?;
+                store.now_ms()
             }
         };
-        self.wake_by(queue, wake_ms)
+        self.wake_by(store, wake_ms)
     }
+}
 
-    /// Drops a queue's leased, delayed and parked jobs, and returns how many they were. Its list,
-    /// its policy and the IDs of recent pushes stay.
-    pub fn queue_purge(&mut self, db: Db, key: &[u8]) -> Result<u64> {
-        let Some(Queue { handle, .. }) = self.find_queue(db, key) else {
-            return Ok(0);
-        };
-        let mut jobs = 0;
-        for part in [LEASES, LEASE_ENDS, NEAR, FAR, PARKED, STRANDED] {
-            let len = self.part(handle, part).len();
-            self.trim(handle, part, End::Left, len)?;
-            jobs += if part == LEASE_ENDS { 0 } else { len };
-        }
-        self.destroy_if_empty(handle).map(|()| jobs)
-    }
+pub(super) fn new_receipt(store: &mut Store) -> Receipt {
+    let (time, serial) = (u128::from(store.now_ms()), u128::from(store.next_serial()));
+    // The random part tells runs apart even if the clock was set back between them.
+    Receipt(time << 80 | (serial & ((1 << 48) - 1)) << 32 | u128::from(store.random().u32(..)))
 }

@@ -1,9 +1,10 @@
 //! The state of a queue at a glance.
 
-use super::{Holding, Policy};
+use super::{Holding, Policy, Queue, policy_of};
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::txn::Txn;
+use crate::types::list;
 
 /// The counts, sizes and policy of a queue.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -40,37 +41,41 @@ pub struct QueueInfo {
 impl Txn<'_> {
     /// Describes a queue, which need not exist.
     pub fn queue_info(&mut self, db: Db, key: &[u8]) -> Result<QueueInfo> {
-        let (queue, now_ms) = (self.find_queue(db, key), self.now_ms());
-        let mut info = QueueInfo {
-            waiters: self.waiters(db, key),
-            policy: self.queue_policy(db, key)?,
-            ..QueueInfo::default()
-        };
-        match self.list_info(db, key) {
-            Ok(Some(list)) => {
-                (info.ready, info.bytes, info.oldest_age_ms) =
-                    (list.len, list.bytes, now_ms.saturating_sub(list.oldest_ms));
-                (info.offloaded_bytes, info.resident_bytes) =
-                    (list.offloaded_bytes, list.resident_bytes);
+        self.operation(|store| {
+            let (queue, now_ms) = (Queue::find(store, db, key), store.now_ms());
+            let mut info = QueueInfo {
+                waiters: store.waiters(db, key),
+                policy: policy_of(store, db, key)?,
+                ..QueueInfo::default()
+            };
+            match list::info(store, db, key) {
+                Ok(Some(list)) => {
+                    (info.ready, info.bytes, info.oldest_age_ms) =
+                        (list.len, list.bytes, now_ms.saturating_sub(list.oldest_ms));
+                    (info.offloaded_bytes, info.resident_bytes) =
+                        (list.offloaded_bytes, list.resident_bytes);
+                }
+                // The key holds another type, but the jobs that this has stranded are still
+                // reported.
+                Err(Error::WrongType) if queue.is_some() => {}
+                other => _ = other?,
             }
-            // Jobs that another type has locked out must stay visible.
-            Err(Error::WrongType) if queue.is_some() => {}
-            other => _ = other?,
-        }
-        for (holding, queue) in
-            Holding::ALL.into_iter().filter_map(|holding| Some((holding, queue?)))
-        {
-            for held in holding.parts().iter().map(|&part| self.part(queue.handle, part).summary())
+            for (holding, queue) in
+                Holding::ALL.into_iter().filter_map(|holding| Some((holding, queue?)))
             {
-                info.held_bytes += held.bytes;
-                *match holding {
-                    Holding::Leased => &mut info.leased,
-                    Holding::Delayed => &mut info.delayed,
-                    Holding::Parked | Holding::Stranded => &mut info.parked,
-                } += held.count;
+                for held in
+                    holding.parts().iter().map(|&part| store.part(queue.handle, part).summary())
+                {
+                    info.held_bytes += held.bytes;
+                    *match holding {
+                        Holding::Leased => &mut info.leased,
+                        Holding::Delayed => &mut info.delayed,
+                        Holding::Parked | Holding::Stranded => &mut info.parked,
+                    } += held.count;
+                }
             }
-        }
-        (info.pushed, info.popped) = self.meters().read(db, key, info.ready, now_ms);
-        Ok(info)
+            (info.pushed, info.popped) = store.meters().read(db, key, info.ready, now_ms);
+            Ok(info)
+        })
     }
 }

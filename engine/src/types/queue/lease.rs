@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 
-use super::held::{receipt_in, sort_key};
-use super::{HeldJob, Holding, LEASE_ENDS, LEASES, Policy, Queue, Receipt};
+use super::held::{new_receipt, receipt_in, sort_key};
+use super::{HeldJob, Holding, LEASE_ENDS, LEASES, Policy, Queue, Receipt, timers};
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Kind};
+use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Held, Stored, Txn, Value};
+use crate::txn::{Held, Store, Stored, Txn, Value};
+use crate::types::list::{self, List};
 
 /// A job under a new lease.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,30 +32,33 @@ impl Txn<'_> {
         count: u64,
         lease_ms: u64,
     ) -> Result<Vec<Claim>> {
-        self.attend_if_due(db, key)?;
-        let Some(list) = self.find_as(db, key, Kind::List)?.filter(|_| count > 0) else {
-            return Ok(Vec::new());
-        };
-        let elements = if count == 1 {
-            vec![self.take_element(list, end)?]
-        } else {
-            self.take_elements(list, end, count)?
-        };
-        self.destroy_if_empty(list)?;
-        let (queue, due_ms) = (self.ensure_queue(db, key), self.now_ms().saturating_add(lease_ms));
-        let lease = |Stored { tag, value }| {
-            let bytes = self.load(Held::clone(&value))?;
-            let mut job = HeldJob::from_element(&tag, self.new_receipt(), due_ms, end);
-            job.attempts = job.attempts.saturating_add(1);
-            self.hold_job(queue, Holding::Leased, job, value.as_value())?;
-            Ok(Claim { receipt: job.receipt, job: bytes, attempt: job.attempts })
-        };
-        elements.into_iter().map(lease).collect()
+        self.operation(|store| {
+            timers::run_if_due(store, db, key)?;
+            let Some(list) = List::find(store, db, key)?.filter(|_| count > 0) else {
+                return Ok(Vec::new());
+            };
+            let elements = if count == 1 {
+                vec![list.take_one(store, end)?]
+            } else {
+                list.take_many(store, end, count)?
+            };
+            list.destroy_if_empty(store)?;
+            let (queue, due_ms) =
+                (Queue::find_or_create(store, db, key), store.now_ms().saturating_add(lease_ms));
+            let lease = |Stored { tag, value }| {
+                let bytes = store.load(Held::clone(&value))?;
+                let mut job = HeldJob::from_element(&tag, new_receipt(store), due_ms, end);
+                job.attempts = job.attempts.saturating_add(1);
+                queue.hold_job(store, Holding::Leased, job, value.as_value())?;
+                Ok(Claim { receipt: job.receipt, job: bytes, attempt: job.attempts })
+            };
+            elements.into_iter().map(lease).collect()
+        })
     }
 
     /// Finishes a job. False if its lease has run out or never was.
     pub fn queue_ack(&mut self, db: Db, key: &[u8], receipt: Receipt) -> Result<bool> {
-        self.end_lease(db, key, receipt, |_, _, _, _| Ok(()))
+        self.operation(|store| end_lease(store, db, key, receipt, |_, _, _, _| Ok(())))
     }
 
     /// Gives a job back after a failed attempt: after `delay_ms`, or else the policy's backoff.
@@ -65,14 +69,12 @@ impl Txn<'_> {
         receipt: Receipt,
         delay_ms: Option<u64>,
     ) -> Result<bool> {
-        self.end_lease(db, key, receipt, |txn, queue, job, value| {
-            let policy = txn.policy_of(queue)?;
-            txn.fail_attempt(
-                queue,
-                &Policy { backoff_ms: delay_ms.unwrap_or(policy.backoff_ms), ..policy },
-                job,
-                value,
-            )
+        self.operation(|store| {
+            end_lease(store, db, key, receipt, |store, queue, job, value| {
+                let policy = queue.policy(store)?;
+                let backoff_ms = delay_ms.unwrap_or(policy.backoff_ms);
+                queue.fail_attempt(store, &Policy { backoff_ms, ..policy }, job, value)
+            })
         })
     }
 
@@ -84,46 +86,27 @@ impl Txn<'_> {
         receipt: Receipt,
         lease_ms: u64,
     ) -> Result<bool> {
-        self.end_lease(db, key, receipt, |txn, queue, job, value| {
-            txn.hold_job(
-                queue,
-                Holding::Leased,
-                HeldJob { due_ms: txn.now_ms().saturating_add(lease_ms), ..job },
-                value,
-            )
+        self.operation(|store| {
+            end_lease(store, db, key, receipt, |store, queue, job, value| {
+                let due_ms = store.now_ms().saturating_add(lease_ms);
+                queue.hold_job(store, Holding::Leased, HeldJob { due_ms, ..job }, value)
+            })
         })
     }
+}
 
-    /// Takes a job from a lease that is still running, and leaves it to `then`.
-    fn end_lease(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        receipt: Receipt,
-        then: impl FnOnce(&mut Self, Queue, HeldJob, Value) -> Result<()>,
-    ) -> Result<bool> {
-        let Some(queue) = self.find_queue(db, key) else {
-            return Ok(false);
-        };
-        let lease = self.find_lease(queue, receipt)?.filter(|(_, job)| job.due_ms > self.now_ms());
-        let Some((position, job)) = lease else {
-            return Ok(false);
-        };
-        let value = self.remove_lease(queue, position, job)?;
-        then(self, queue, job, value.as_value())?;
-        self.destroy_if_empty(queue.handle).map(|()| true)
-    }
-
+impl Queue<'_> {
     pub(super) fn find_lease(
-        &mut self,
-        queue: Queue,
+        self,
+        store: &mut Store,
         receipt: Receipt,
     ) -> Result<Option<(u64, HeldJob)>> {
-        // The tag goes on after the sort key, so the lease is where the key alone would go.
+        // A lease's tag is its sort key and then more, so a search for the sort key alone stops
+        // just before it.
         let (Ok(position) | Err(position)) =
-            self.seek(queue.handle, LEASES, &sort_key(0, receipt))?;
-        let next = position..self.part(queue.handle, LEASES).len().min(position + 1);
-        let found = self.visit(queue.handle, LEASES, next, End::Left, |_, entry| {
+            store.seek(self.handle, LEASES, &sort_key(0, receipt))?;
+        let next = position..store.part(self.handle, LEASES).len().min(position + 1);
+        let found = store.visit(self.handle, LEASES, next, End::Left, |_, entry| {
             std::ops::ControlFlow::Break(
                 (receipt_in(entry.tag) == receipt).then(|| HeldJob::decode(entry.tag)),
             )
@@ -132,84 +115,95 @@ impl Txn<'_> {
     }
 
     pub(super) fn remove_lease(
-        &mut self,
-        queue: Queue,
+        self,
+        store: &mut Store,
         position: u64,
         job: HeldJob,
     ) -> Result<Held> {
-        self.unset(queue.handle, LEASE_ENDS, &sort_key(job.due_ms, job.receipt))?;
-        Ok(self.remove(queue.handle, LEASES, position)?.content.into())
+        store.unset(self.handle, LEASE_ENDS, &sort_key(job.due_ms, job.receipt))?;
+        Ok(store.remove(self.handle, LEASES, position)?.content.into())
     }
 
-    /// Whether a job that failed goes straight back to its list.
-    pub(super) fn returns_at_once(policy: &Policy, job: &HeldJob) -> bool {
-        policy.backoff_ms == 0 && !Self::is_spent(policy, job)
-    }
-
-    fn is_spent(policy: &Policy, job: &HeldJob) -> bool {
-        (1..=job.attempts.into()).contains(&policy.attempts_max)
-    }
-
+    /// Sends a job on after a failed attempt: back to its list, at once or after the backoff, or
+    /// to the dead-letter list if it is out of attempts. It is parked if that list cannot take it.
     pub(super) fn fail_attempt(
-        &mut self,
-        queue: Queue,
+        self,
+        store: &mut Store,
         policy: &Policy,
         job: HeldJob,
         value: Value,
     ) -> Result<()> {
-        if Self::returns_at_once(policy, &job) {
-            self.make_ready(queue, job, value)
-        } else if !Self::is_spent(policy, &job) {
-            self.hold_job(
-                queue,
-                Holding::Delayed,
-                HeldJob { due_ms: self.now_ms().saturating_add(policy.backoff_ms), ..job },
-                value,
-            )
-        } else if self.can_bury(queue, policy, value.len())? {
-            self.bury(queue, policy, job, value)
+        if policy.returns_at_once(&job) {
+            self.make_ready(store, job, value)
+        } else if !policy.is_out_of_attempts(&job) {
+            let due_ms = store.now_ms().saturating_add(policy.backoff_ms);
+            self.hold_job(store, Holding::Delayed, HeldJob { due_ms, ..job }, value)
+        } else if self.can_dead_letter(store, policy, value.len())? {
+            self.dead_letter(store, policy, job, value)
         } else {
-            self.hold_job(queue, Holding::Parked, job, value)
+            self.hold_job(store, Holding::Parked, job, value)
         }
     }
 
-    /// Puts a job in its list, whatever the bounds.
-    pub(super) fn make_ready(&mut self, queue: Queue, job: HeldJob, value: Value) -> Result<()> {
-        match self.append_moved(queue.db, queue.key, job.end, &job.element_tag(), value) {
-            Err(Error::WrongType) => self.hold_job(queue, Holding::Stranded, job, value),
+    /// Puts a job in its list, whatever the bounds. If the key holds another type, the job is kept
+    /// as stranded until that is gone.
+    pub(super) fn make_ready(self, store: &mut Store, job: HeldJob, value: Value) -> Result<()> {
+        match list::append_moved(store, self.db, self.key, job.end, &job.element_tag(), value) {
+            Err(Error::WrongType) => self.hold_job(store, Holding::Stranded, job, value),
             outcome => outcome,
         }
     }
 
     /// Whether there is a dead-letter list with room for `bytes`.
-    pub(super) fn can_bury(&mut self, queue: Queue, policy: &Policy, bytes: u64) -> Result<bool> {
+    pub(super) fn can_dead_letter(
+        self,
+        store: &mut Store,
+        policy: &Policy,
+        bytes: u64,
+    ) -> Result<bool> {
         let Some(key) = &policy.dead_letter else {
             return Ok(false);
         };
-        let Ok(list) = self.find_as(queue.db, key, Kind::List) else {
+        let Ok(list) = List::find(store, self.db, key) else {
             return Ok(false);
         };
-        match self.admit_to_bounds(queue.db, key, list, 1, bytes) {
+        match list::check_bounds(store, self.db, key, list, 1, bytes) {
             Err(Error::QueueFull { .. }) => Ok(false),
             outcome => outcome.map(|()| true),
         }
     }
 
-    /// There it is a plain element, so a job that is moved back starts afresh.
-    pub(super) fn bury(
-        &mut self,
-        queue: Queue,
+    /// Moves a job to the dead-letter list. Its count of attempts is reset, so that it gets all its
+    /// attempts again if someone moves it back.
+    pub(super) fn dead_letter(
+        self,
+        store: &mut Store,
         policy: &Policy,
         job: HeldJob,
         value: Value,
     ) -> Result<()> {
         let key = policy.dead_letter.as_deref().unwrap_or_default();
-        self.append_moved(
-            queue.db,
-            key,
-            End::Right,
-            &HeldJob { attempts: 0, ..job }.element_tag(),
-            value,
-        )
+        let tag = HeldJob { attempts: 0, ..job }.element_tag();
+        list::append_moved(store, self.db, key, End::Right, &tag, value)
     }
+}
+
+/// Takes a job from a lease that is still running, and leaves it to `then`.
+fn end_lease(
+    store: &mut Store,
+    db: Db,
+    key: &[u8],
+    receipt: Receipt,
+    then: impl FnOnce(&mut Store, Queue, HeldJob, Value) -> Result<()>,
+) -> Result<bool> {
+    let Some(queue) = Queue::find(store, db, key) else {
+        return Ok(false);
+    };
+    let lease = queue.find_lease(store, receipt)?.filter(|(_, job)| job.due_ms > store.now_ms());
+    let Some((position, job)) = lease else {
+        return Ok(false);
+    };
+    let value = queue.remove_lease(store, position, job)?;
+    then(store, queue, job, value.as_value())?;
+    store.destroy_if_empty(queue.handle).map(|()| true)
 }

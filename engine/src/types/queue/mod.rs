@@ -1,7 +1,7 @@
 //! Leases, delays and bounds on plain lists.
 //!
 //! The ready jobs are the list itself. Everything else is in an object of the same name in the
-//! database's queue space, whose deadline is when it next needs attention. A job moves between
+//! database's queue space, whose deadline is when its timer next fires. A job moves between
 //! the two as an entry, so a large one stays where it is on disk.
 
 mod held;
@@ -17,11 +17,13 @@ pub use held::{HeldJob, Holding, Receipt};
 pub use info::QueueInfo;
 pub use lease::Claim;
 pub use policy::Policy;
+pub(super) use policy::policy_of;
 pub use push::{ID_WINDOW_MS, Push};
-pub(super) use reconcile::{describe, held_count};
+pub(super) use reconcile::{describe, held_count, reconcile};
+pub(crate) use timers::run_queue_timer;
 
 use crate::keyspace::{Db, Handle, Kind, Space};
-use crate::txn::Txn;
+use crate::txn::Store;
 
 /// One entry, unless the policy is the default.
 const POLICY: u8 = 0;
@@ -42,6 +44,7 @@ const IDS: u8 = 7;
 /// That time, then the ID.
 const ID_ENDS: u8 = 8;
 
+/// The length of a time in a tag, which is part of the format.
 const TIME_BYTES: usize = 6;
 
 /// Unix milliseconds in a form that sorts. It holds times up to the year 10889.
@@ -62,18 +65,17 @@ struct Queue<'k> {
     handle: Handle,
 }
 
-impl Txn<'_> {
+impl<'k> Queue<'k> {
     #[inline]
-    fn find_queue<'k>(&mut self, db: Db, key: &'k [u8]) -> Option<Queue<'k>> {
-        self.find(Space::queues(db), key).map(|handle| Queue { db, key, handle })
+    fn find(store: &mut Store, db: Db, key: &'k [u8]) -> Option<Self> {
+        store.find(Space::queues(db), key).map(|handle| Self { db, key, handle })
     }
 
-    fn ensure_queue<'k>(&mut self, db: Db, key: &'k [u8]) -> Queue<'k> {
-        let found = self.find_queue(db, key);
-        found.unwrap_or_else(|| Queue {
+    fn find_or_create(store: &mut Store, db: Db, key: &'k [u8]) -> Self {
+        Self::find(store, db, key).unwrap_or_else(|| Self {
             db,
             key,
-            handle: self.create(Space::queues(db), key, Kind::Queue),
+            handle: store.create(Space::queues(db), key, Kind::Queue),
         })
     }
 }

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 
-use super::{POLICY, Queue};
+use super::{HeldJob, POLICY, Queue};
 use crate::codec::{Decoder, Encode};
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::Summary;
-use crate::txn::{Growth, Txn};
+use crate::txn::{Growth, Store, Txn};
 
 /// The rules of one queue. Zero means no limit, and is the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct Policy {
 impl Policy {
     /// Checks that a list with these totals may grow by `count` elements and `bytes`.
     #[inline]
-    pub(crate) fn admit(&self, held: Summary, count: u64, bytes: u64) -> Result<()> {
+    pub(in crate::types) fn admit(&self, held: Summary, count: u64, bytes: u64) -> Result<()> {
         let bounds = [
             ("MAXLEN", self.len_max, held.count, count),
             ("MAXBYTES", self.bytes_max, held.bytes, bytes),
@@ -39,6 +39,15 @@ impl Policy {
             Some((bound, limit, ..)) => Err(Error::QueueFull { bound, limit }),
             None => Ok(()),
         }
+    }
+
+    /// Whether a job that failed goes straight back to its list.
+    pub(super) fn returns_at_once(&self, job: &HeldJob) -> bool {
+        self.backoff_ms == 0 && !self.is_out_of_attempts(job)
+    }
+
+    pub(super) fn is_out_of_attempts(&self, job: &HeldJob) -> bool {
+        (1..=job.attempts.into()).contains(&self.attempts_max)
     }
 
     fn decode(tag: &[u8]) -> Option<Self> {
@@ -57,41 +66,51 @@ impl Txn<'_> {
     /// The policy of a list, which need not exist.
     #[inline]
     pub fn queue_policy(&mut self, db: Db, key: &[u8]) -> Result<Policy> {
-        self.find_queue(db, key).map_or(Ok(Policy::default()), |queue| self.policy_of(queue))
-    }
-
-    pub(super) fn policy_of(&mut self, queue: Queue) -> Result<Policy> {
-        if self.part(queue.handle, POLICY).is_empty() {
-            return Ok(Policy::default());
-        }
-        let policy = Policy::decode(&self.entry(queue.handle, POLICY, 0)?.tag);
-        policy.ok_or_else(|| Error::invalid("the stored policy of the queue is malformed"))
+        self.operation(|store| policy_of(store, db, key))
     }
 
     /// Sets the policy of a list. It stays whether or not the list exists.
     pub fn queue_configure(&mut self, db: Db, key: &[u8], policy: &Policy) -> Result<()> {
-        if policy.dead_letter.as_deref() == Some(key) {
-            return Err(Error::invalid("a queue cannot be its own dead-letter key"));
-        }
-        let is_default = *policy == Policy::default();
-        if !is_default && self.find_queue(db, key).is_none() {
-            self.admit(Growth::Note, 0)?;
-            self.admit_key(Growth::Note)?;
-        }
-        let queue = self.ensure_queue(db, key);
-        if !self.part(queue.handle, POLICY).is_empty() {
-            self.remove(queue.handle, POLICY, 0)?;
-        }
-        if !is_default {
-            let mut tag = Vec::new();
-            [policy.len_max, policy.bytes_max, policy.attempts_max, policy.backoff_ms]
-                .into_iter()
-                .for_each(|field| tag.varint(field));
-            policy.dead_letter.iter().for_each(|key| tag.counted(key));
-            self.insert(queue.handle, POLICY, 0, &tag, b"".into())?;
-        }
-        // Parked jobs may have somewhere to go now.
-        self.wake_by(queue, self.now_ms())?;
-        self.attend(queue)
+        self.operation(|store| {
+            if policy.dead_letter.as_deref() == Some(key) {
+                return Err(Error::invalid("a queue cannot be its own dead-letter key"));
+            }
+            let is_default = *policy == Policy::default();
+            if !is_default && Queue::find(store, db, key).is_none() {
+                store.admit(Growth::Note, 0)?;
+                store.admit_key(Growth::Note)?;
+            }
+            let queue = Queue::find_or_create(store, db, key);
+            if !store.part(queue.handle, POLICY).is_empty() {
+                store.remove(queue.handle, POLICY, 0)?;
+            }
+            if !is_default {
+                let mut tag = Vec::new();
+                [policy.len_max, policy.bytes_max, policy.attempts_max, policy.backoff_ms]
+                    .into_iter()
+                    .for_each(|field| tag.varint(field));
+                policy.dead_letter.iter().for_each(|key| tag.counted(key));
+                store.insert(queue.handle, POLICY, 0, &tag, b"".into())?;
+            }
+            // Parked jobs may have somewhere to go now.
+            queue.wake_by(store, store.now_ms())?;
+            queue.run_due(store)
+        })
     }
+}
+
+impl Queue<'_> {
+    pub(super) fn policy(self, store: &mut Store) -> Result<Policy> {
+        if store.part(self.handle, POLICY).is_empty() {
+            return Ok(Policy::default());
+        }
+        let policy = Policy::decode(&store.entry(self.handle, POLICY, 0)?.tag);
+        policy.ok_or_else(|| Error::invalid("the stored policy of the queue is malformed"))
+    }
+}
+
+/// The policy of a list, which is the default unless one was set.
+#[inline]
+pub(in crate::types) fn policy_of(store: &mut Store, db: Db, key: &[u8]) -> Result<Policy> {
+    Queue::find(store, db, key).map_or(Ok(Policy::default()), |queue| queue.policy(store))
 }

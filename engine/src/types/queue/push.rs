@@ -1,10 +1,12 @@
 //! Pushes that are delayed, or safe to repeat.
 
+use super::held::new_receipt;
 use super::{HeldJob, Holding, ID_ENDS, IDS, Queue, decode_time, encode_time};
 use crate::error::Result;
-use crate::keyspace::{Db, Kind};
+use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Growth, Txn, Value};
+use crate::txn::{Growth, Store, Txn, Value};
+use crate::types::list::{self, List};
 
 /// How long the ID of a push is remembered.
 pub const ID_WINDOW_MS: u64 = 10 * 60 * 1000;
@@ -31,52 +33,57 @@ impl Txn<'_> {
         push: Push,
         jobs: impl IntoIterator<Item = impl Into<Value<'v>>>,
     ) -> Result<bool> {
-        if let Some((id, queue)) = push.id.zip(self.find_queue(db, key))
-            && self.id_end(queue, id)?.is_some_and(|end_ms| end_ms > self.now_ms())
-        {
-            return Ok(false);
-        }
-        if (push.id.is_some() || push.delay_ms > 0) && self.find_queue(db, key).is_none() {
-            self.admit_key(Growth::Job)?;
-        }
-        if let Some(id) = push.id {
-            let queue = self.ensure_queue(db, key);
-            self.remember_id(queue, id)?;
-        }
-        if push.delay_ms == 0 {
-            return self.list_push(db, key, push.end, jobs).map(|_| true);
-        }
-        self.find_as(db, key, Kind::List)?;
-        let (queue, pushed_ms) = (self.ensure_queue(db, key), self.now_ms());
-        for value in jobs.into_iter().map(Into::into) {
-            self.admit(Growth::Job, value.len())?;
-            let due_ms = pushed_ms.saturating_add(push.delay_ms);
-            // Its age counts from when it can be worked on.
-            let job = HeldJob {
-                receipt: self.new_receipt(),
-                due_ms,
-                end: push.end,
-                pushed_ms: due_ms,
-                attempts: 0,
-            };
-            self.hold_job(queue, Holding::Delayed, job, value)?;
-        }
-        self.destroy_if_empty(queue.handle).map(|()| true)
+        self.operation(|store| {
+            if let Some((id, queue)) = push.id.zip(Queue::find(store, db, key))
+                && queue.id_end(store, id)?.is_some_and(|end_ms| end_ms > store.now_ms())
+            {
+                return Ok(false);
+            }
+            if (push.id.is_some() || push.delay_ms > 0) && Queue::find(store, db, key).is_none() {
+                store.admit_key(Growth::Job)?;
+            }
+            if let Some(id) = push.id {
+                let queue = Queue::find_or_create(store, db, key);
+                queue.remember_id(store, id)?;
+            }
+            if push.delay_ms == 0 {
+                return list::push(store, db, key, push.end, jobs).map(|_| true);
+            }
+            List::find(store, db, key)?;
+            let (queue, pushed_ms) = (Queue::find_or_create(store, db, key), store.now_ms());
+            for value in jobs.into_iter().map(Into::into) {
+                store.admit(Growth::Job, value.len())?;
+                let due_ms = pushed_ms.saturating_add(push.delay_ms);
+                // A delayed job counts as pushed when it is due, so its delay is no part of its
+                // age.
+                let job = HeldJob {
+                    receipt: new_receipt(store),
+                    due_ms,
+                    end: push.end,
+                    pushed_ms: due_ms,
+                    attempts: 0,
+                };
+                queue.hold_job(store, Holding::Delayed, job, value)?;
+            }
+            store.destroy_if_empty(queue.handle).map(|()| true)
+        })
     }
+}
 
+impl Queue<'_> {
     /// When an ID is forgotten, if it is known.
-    fn id_end(&mut self, queue: Queue, id: &[u8]) -> Result<Option<u64>> {
-        let end = self.get(queue.handle, IDS, id)?;
-        end.map(|end| Ok(decode_time(&self.load(end)?))).transpose()
+    fn id_end(self, store: &mut Store, id: &[u8]) -> Result<Option<u64>> {
+        let end = store.get(self.handle, IDS, id)?;
+        end.map(|end| Ok(decode_time(&store.load(end)?))).transpose()
     }
 
-    fn remember_id(&mut self, queue: Queue, id: &[u8]) -> Result<()> {
-        if let Some(old_ms) = self.id_end(queue, id)? {
-            self.unset(queue.handle, ID_ENDS, &[&encode_time(old_ms), id].concat())?;
+    fn remember_id(self, store: &mut Store, id: &[u8]) -> Result<()> {
+        if let Some(old_ms) = self.id_end(store, id)? {
+            store.unset(self.handle, ID_ENDS, &[&encode_time(old_ms), id].concat())?;
         }
-        let end_ms = self.now_ms() + ID_WINDOW_MS;
-        self.put(queue.handle, IDS, id, (&encode_time(end_ms)).into())?;
-        self.put(queue.handle, ID_ENDS, &[&encode_time(end_ms), id].concat(), b"".into())?;
-        self.wake_by(queue, end_ms + ID_SWEEP_MS)
+        let end_ms = store.now_ms() + ID_WINDOW_MS;
+        store.put(self.handle, IDS, id, (&encode_time(end_ms)).into())?;
+        store.put(self.handle, ID_ENDS, &[&encode_time(end_ms), id].concat(), b"".into())?;
+        self.wake_by(store, end_ms + ID_SWEEP_MS)
     }
 }

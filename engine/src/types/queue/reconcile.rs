@@ -4,7 +4,8 @@ use super::held::{receipt_in, sort_key};
 use super::{HeldJob, Holding, ID_ENDS, IDS, LEASE_ENDS, LEASES, PARKED, POLICY, STRANDED};
 use crate::error::Result;
 use crate::keyspace::{Handle, Object};
-use crate::txn::Txn;
+use crate::txn::Store;
+use crate::types::batch;
 use crate::types::layout::Part;
 
 pub(in crate::types) fn describe(part: u8) -> Part {
@@ -28,16 +29,14 @@ pub(in crate::types) fn held_count(queue: &Object) -> u64 {
     parts.map(|&part| queue.part(part).len()).sum()
 }
 
-impl Txn<'_> {
-    pub(in crate::types) fn reconcile_queue(&mut self, queue: Handle) -> Result<()> {
-        self.clear_part(queue, LEASE_ENDS)?;
-        self.each_item(queue, LEASES, |txn, item| {
-            let job = HeldJob::decode(&item.tag);
-            txn.put(queue, LEASE_ENDS, &sort_key(job.due_ms, job.receipt), b"".into()).map(drop)
-        })?;
-        self.clear_part(queue, ID_ENDS)?;
-        self.each_item(queue, IDS, |txn, id| {
-            txn.put(queue, ID_ENDS, &[id.value, id.tag].concat(), b"".into()).map(drop)
-        })
-    }
+pub(in crate::types) fn reconcile(store: &mut Store, queue: Handle) -> Result<()> {
+    batch::clear_part(store, queue, LEASE_ENDS)?;
+    batch::each_item(store, queue, LEASES, |store, item| {
+        let job = HeldJob::decode(&item.tag);
+        store.put(queue, LEASE_ENDS, &sort_key(job.due_ms, job.receipt), b"".into()).map(drop)
+    })?;
+    batch::clear_part(store, queue, ID_ENDS)?;
+    batch::each_item(store, queue, IDS, |store, id| {
+        store.put(queue, ID_ENDS, &[id.value, id.tag].concat(), b"".into()).map(drop)
+    })
 }

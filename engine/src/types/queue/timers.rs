@@ -7,129 +7,106 @@ use super::{
     TIME_BYTES, decode_time, encode_time,
 };
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Kind};
+use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Stored, Txn};
-use crate::types::list::ELEMENTS;
+use crate::txn::{Store, Stored};
+use crate::types::list::List;
 
-/// The most entries of each part that one visit moves.
+/// The most entries of each part that one run moves, which bounds its time under the lock.
 const BATCH: u64 = 64;
-/// How often a parked job looks for a place to go.
+/// How often a queue with parked or stranded jobs checks whether their key can take them now.
 const PARKED_POLL_MS: u64 = 100;
-/// A far bucket that is this late was not opened by a running server.
+/// A running server opens far buckets on time. One that is overdue by this much means that the
+/// server was stopped, and is still catching up.
 const BEHIND_MS: u64 = 5000;
 
-impl Txn<'_> {
-    /// Has the queue looked at no later than `time_ms`.
-    pub(super) fn wake_by(&mut self, queue: Queue, time_ms: u64) -> Result<()> {
-        let is_sooner = self.deadline_of(queue.handle).is_none_or(|deadline| time_ms < deadline);
+impl Queue<'_> {
+    /// Makes the queue's timer fire no later than `time_ms`.
+    pub(super) fn wake_by(self, store: &mut Store, time_ms: u64) -> Result<()> {
+        let is_sooner = store.deadline_of(self.handle).is_none_or(|deadline| time_ms < deadline);
         if is_sooner {
-            self.schedule(queue.handle, Some(time_ms.min(i64::MAX as u64)))
+            store.schedule(self.handle, Some(time_ms.min(i64::MAX as u64)))
         } else {
             Ok(())
         }
     }
 
-    /// Does some of what is due, for a command that would otherwise see a job late.
-    pub(super) fn attend_if_due(&mut self, db: Db, key: &[u8]) -> Result<()> {
-        let is_due = |txn: &Self, queue: &Queue| {
-            txn.deadline_of(queue.handle).is_some_and(|deadline| deadline <= txn.now_ms())
-        };
-        let due = self.find_queue(db, key).filter(|queue| is_due(self, queue));
-        due.map_or(Ok(()), |queue| self.attend(queue))
-    }
-
-    /// Does some of what is due, and the chores that only the timer thread has time for.
-    pub(crate) fn attend_on_timer(&mut self, db: Db, key: &[u8]) -> Result<()> {
-        let Some(queue) = self.find_queue(db, key) else {
-            return Ok(());
-        };
-        let (due, mut ids) = (self.due_count(queue, ID_ENDS)?.min(BATCH), Vec::new());
-        for _ in 0..due {
-            ids.push(self.take_first(queue, ID_ENDS)?.tag);
+    /// Moves a batch of the jobs that are due, and sets the timer for the next. It removes the
+    /// queue's object if nothing is left in it.
+    pub(super) fn run_due(self, store: &mut Store) -> Result<()> {
+        let (handle, policy, now_ms) = (self.handle, self.policy(store)?, store.now_ms());
+        let parked_ms = self.unpark(store, &policy)?;
+        self.expire_leases(store, &policy)?;
+        for _ in 0..self.due_count(store, FAR)?.min(BATCH) {
+            let Stored { tag, value } = self.take_first(store, FAR)?;
+            self.hold_job(store, Holding::Delayed, HeldJob::decode(&tag), value.as_value())?;
         }
-        // They are scattered, so all their leaves are asked for at once.
-        let misses =
-            ids.iter().filter_map(|tag| self.seek(queue.handle, IDS, &tag[TIME_BYTES..]).err());
-        misses.last().map_or(Ok(()), Err)?;
-        for tag in ids {
-            self.unset(queue.handle, IDS, &tag[TIME_BYTES..])?;
-        }
-        self.attend(queue)
-    }
-
-    pub(super) fn attend(&mut self, queue: Queue) -> Result<()> {
-        let (handle, policy, now_ms) = (queue.handle, self.policy_of(queue)?, self.now_ms());
-        let parked_ms = self.unpark(queue, &policy)?;
-        self.expire_leases(queue, &policy)?;
-        for _ in 0..self.due_count(queue, FAR)?.min(BATCH) {
-            let Stored { tag, value } = self.take_first(queue, FAR)?;
-            self.hold_job(queue, Holding::Delayed, HeldJob::decode(&tag), value.as_value())?;
-        }
-        // After a long stop, jobs that are still in far buckets may be due before the near ones.
-        if self.first_time(queue, FAR)?.is_none_or(|time_ms| time_ms + BEHIND_MS >= now_ms) {
-            for _ in 0..self.due_count(queue, NEAR)?.min(BATCH) {
-                let Stored { tag, value } = self.take_first(queue, NEAR)?;
-                self.make_ready(queue, HeldJob::decode(&tag), value.as_value())?;
+        // After a long stop, far buckets may hold jobs that are due before the near ones. So that
+        // jobs become ready in order, the near ones wait until those buckets are sorted.
+        if self.first_time(store, FAR)?.is_none_or(|time_ms| time_ms + BEHIND_MS >= now_ms) {
+            for _ in 0..self.due_count(store, NEAR)?.min(BATCH) {
+                let Stored { tag, value } = self.take_first(store, NEAR)?;
+                self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
             }
         }
-        self.fetch_for_waiters(queue)?;
+        self.fetch_for_waiters(store)?;
 
-        let waits = !self.part(handle, STRANDED).is_empty()
-            || policy.dead_letter.is_some() && !self.part(handle, PARKED).is_empty();
+        let waits = !store.part(handle, STRANDED).is_empty()
+            || policy.dead_letter.is_some() && !store.part(handle, PARKED).is_empty();
         let mut next_ms = parked_ms.or(waits.then_some(now_ms + PARKED_POLL_MS));
         for (part, slack_ms) in [(LEASE_ENDS, 0), (NEAR, 0), (FAR, 0), (ID_ENDS, ID_SWEEP_MS)] {
-            // A queue that is behind takes its turn with the others, not before them.
+            // The timer is never set in the past, or a queue with a backlog would always come first
+            // and starve the timers of the others.
             let due_ms =
-                self.first_time(queue, part)?.map(|time_ms| now_ms.max(time_ms + slack_ms));
+                self.first_time(store, part)?.map(|time_ms| now_ms.max(time_ms + slack_ms));
             next_ms = next_ms.into_iter().chain(due_ms).min();
         }
-        self.postpone(handle, next_ms);
-        self.destroy_if_empty(handle)
+        store.postpone(handle, next_ms);
+        store.destroy_if_empty(handle)
     }
 
-    /// Waiters cannot retry, so the jobs that they are about to take are fetched first.
-    fn fetch_for_waiters(&mut self, queue: Queue) -> Result<()> {
-        let waiters = BATCH.min(self.waiters(queue.db, queue.key) as u64);
-        let Ok(Some(list)) = self.find_as(queue.db, queue.key, Kind::List) else {
+    /// A blocked client is served at commit, where a miss would read the disk under the lock. So
+    /// the jobs that waiters are about to take are fetched here, where a miss can be retried.
+    fn fetch_for_waiters(self, store: &mut Store) -> Result<()> {
+        let waiters = BATCH.min(store.waiters(self.db, self.key) as u64);
+        let Ok(Some(list)) = List::find(store, self.db, self.key) else {
             return Ok(());
         };
-        let (len, mut missed) = (self.part(list, ELEMENTS).len(), false);
+        let (len, mut missed) = (list.len(store), false);
         for position in (0..len.min(waiters)).flat_map(|distance| [distance, len - 1 - distance]) {
-            let loaded =
-                self.entry(list, ELEMENTS, position).and_then(|element| self.load(element.value));
-            missed |= matches!(loaded, Err(Error::Retry));
+            missed |= matches!(list.get(store, position), Err(Error::Retry));
         }
         if missed { Err(Error::Retry) } else { Ok(()) }
     }
 
     /// How many entries of a part that is sorted by time are due.
-    fn due_count(&mut self, queue: Queue, part: u8) -> Result<u64> {
+    fn due_count(self, store: &mut Store, part: u8) -> Result<u64> {
         let (Ok(position) | Err(position)) =
-            self.seek(queue.handle, part, &encode_time(self.now_ms() + 1))?;
+            store.seek(self.handle, part, &encode_time(store.now_ms() + 1))?;
         Ok(position)
     }
 
-    fn first_time(&mut self, queue: Queue, part: u8) -> Result<Option<u64>> {
-        let has_any = !self.part(queue.handle, part).is_empty();
-        has_any.then(|| Ok(decode_time(&self.entry(queue.handle, part, 0)?.tag))).transpose()
+    fn first_time(self, store: &mut Store, part: u8) -> Result<Option<u64>> {
+        let has_any = !store.part(self.handle, part).is_empty();
+        has_any.then(|| Ok(decode_time(&store.entry(self.handle, part, 0)?.tag))).transpose()
     }
 
-    fn take_first(&mut self, queue: Queue, part: u8) -> Result<Stored> {
-        self.read_ahead(queue.handle, part, End::Left, 0, 1, false);
-        self.remove(queue.handle, part, 0).map(Stored::from)
+    fn take_first(self, store: &mut Store, part: u8) -> Result<Stored> {
+        store.read_ahead(self.handle, part, End::Left, 0, 1, false);
+        store.remove(self.handle, part, 0).map(Stored::from)
     }
 
-    /// The latest claims return first, so that the list gets its old order back.
-    fn expire_leases(&mut self, queue: Queue, policy: &Policy) -> Result<()> {
-        let due = self.due_count(queue, LEASE_ENDS)?;
+    /// Ends a batch of the leases that have run out. Each job is pushed to the end that it was
+    /// claimed from, so the latest claims go first, and the list gets its old order back.
+    fn expire_leases(self, store: &mut Store, policy: &Policy) -> Result<()> {
+        let due = self.due_count(store, LEASE_ENDS)?;
         let mut others = Vec::new();
         for position in (due.saturating_sub(BATCH)..due).rev() {
-            let receipt = receipt_in(&self.entry(queue.handle, LEASE_ENDS, position)?.tag);
-            let (position, job) = self.find_lease(queue, receipt)?.expect("each end has its lease");
-            let value = self.remove_lease(queue, position, job)?;
-            if Self::returns_at_once(policy, &job) {
-                self.make_ready(queue, job, value.as_value())?;
+            let receipt = receipt_in(&store.entry(self.handle, LEASE_ENDS, position)?.tag);
+            let (position, job) = self.find_lease(store, receipt)?.expect("each end has its lease");
+            let value = self.remove_lease(store, position, job)?;
+            if policy.returns_at_once(&job) {
+                self.make_ready(store, job, value.as_value())?;
             } else {
                 others.push((job, value));
             }
@@ -137,30 +114,61 @@ impl Txn<'_> {
         others
             .into_iter()
             .rev()
-            .try_for_each(|(job, value)| self.fail_attempt(queue, policy, job, value.as_value()))
+            .try_for_each(|(job, value)| self.fail_attempt(store, policy, job, value.as_value()))
     }
 
-    /// Moves on the parked jobs that can go. Returns the present time if more can.
-    fn unpark(&mut self, queue: Queue, policy: &Policy) -> Result<Option<u64>> {
+    /// Moves a batch of stranded jobs to their list, and of parked ones to the dead-letter list, as
+    /// far as those take them. Returns the present time if more may be able to move.
+    fn unpark(self, store: &mut Store, policy: &Policy) -> Result<Option<u64>> {
         for _ in 0..BATCH {
-            let is_parked = |txn: &Self, part| !txn.part(queue.handle, part).is_empty();
-            if is_parked(self, STRANDED) && self.find_as(queue.db, queue.key, Kind::List).is_ok() {
-                let Stored { tag, value } = self.take_first(queue, STRANDED)?;
-                self.make_ready(queue, HeldJob::decode(&tag), value.as_value())?;
+            let is_parked = |store: &Store, part| !store.part(self.handle, part).is_empty();
+            if is_parked(store, STRANDED) && List::find(store, self.db, self.key).is_ok() {
+                let Stored { tag, value } = self.take_first(store, STRANDED)?;
+                self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
                 continue;
             }
-            let first = (is_parked(self, PARKED) && policy.dead_letter.is_some())
-                .then(|| self.entry(queue.handle, PARKED, 0));
+            let first = (is_parked(store, PARKED) && policy.dead_letter.is_some())
+                .then(|| store.entry(self.handle, PARKED, 0));
             match first.transpose()? {
                 Some(Stored { tag, value })
-                    if self.can_bury(queue, policy, value.as_value().len())? =>
+                    if self.can_dead_letter(store, policy, value.as_value().len())? =>
                 {
-                    self.take_first(queue, PARKED)?;
-                    self.bury(queue, policy, HeldJob::decode(&tag), value.as_value())?;
+                    self.take_first(store, PARKED)?;
+                    self.dead_letter(store, policy, HeldJob::decode(&tag), value.as_value())?;
                 }
                 _ => return Ok(None),
             }
         }
-        Ok(Some(self.now_ms()))
+        Ok(Some(store.now_ms()))
     }
+}
+
+/// Runs a batch of what is due, so that a claim need not wait for the timer thread to see a job.
+pub(super) fn run_if_due(store: &mut Store, db: Db, key: &[u8]) -> Result<()> {
+    let is_due = |store: &Store, queue: &Queue| {
+        store.deadline_of(queue.handle).is_some_and(|deadline| deadline <= store.now_ms())
+    };
+    let due = Queue::find(store, db, key).filter(|queue| is_due(store, queue));
+    due.map_or(Ok(()), |queue| queue.run_due(store))
+}
+
+/// What the timer thread does for a queue: it forgets a batch of expired push IDs, which no command
+/// waits for, and runs a batch of what is due.
+pub(crate) fn run_queue_timer(store: &mut Store, db: Db, key: &[u8]) -> Result<()> {
+    let Some(queue) = Queue::find(store, db, key) else {
+        return Ok(());
+    };
+    let (due, mut ids) = (queue.due_count(store, ID_ENDS)?.min(BATCH), Vec::new());
+    for _ in 0..due {
+        ids.push(queue.take_first(store, ID_ENDS)?.tag);
+    }
+    // The IDs are scattered over their part. Seeking all of them before the first miss is returned
+    // lets one retry fetch all their leaves.
+    let misses =
+        ids.iter().filter_map(|tag| store.seek(queue.handle, IDS, &tag[TIME_BYTES..]).err());
+    misses.last().map_or(Ok(()), Err)?;
+    for tag in ids {
+        store.unset(queue.handle, IDS, &tag[TIME_BYTES..])?;
+    }
+    queue.run_due(store)
 }

@@ -1,6 +1,7 @@
 //! A sorted set is the part [`ORDERED`], whose tags are a score and then a member. A small one is
 //! searched for a member; a larger one also has a hashed dictionary from members to scores.
 
+mod members;
 mod range;
 mod reconcile;
 mod score;
@@ -11,14 +12,14 @@ pub use range::{Edge, Selection, Span};
 pub(crate) use reconcile::both_entries;
 pub(super) use reconcile::describe;
 pub use score::Scored;
-use score::{SCORE_BYTES, decode, encode, ordered};
 
-use super::dictionary::{HASHED, LISTED, Names, Page, Spot, Step, hashed, outgrows_listing};
-use super::sample::Sample;
+use super::dictionary::{Dictionary, HASHED, LISTED, Spot, hashed, outgrows_listing};
+use super::{batch, dictionary};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::{Content, End};
-use crate::txn::{Entries, Growth, Held, Txn};
+use crate::txn::{Growth, Held, Store};
+use score::{SCORE_BYTES, decode, encode, ordered};
 
 const ORDERED: u8 = LISTED;
 
@@ -43,72 +44,90 @@ pub struct Rescored {
 /// A member's score before, if any, and after.
 type Change = (Option<f64>, f64);
 
-impl Txn<'_> {
+/// An open key that is a sorted set.
+#[derive(Clone, Copy)]
+pub(super) struct SortedSet {
+    handle: Handle,
+}
+
+impl SortedSet {
+    #[inline]
+    fn find(store: &mut Store, db: Db, key: &[u8]) -> Result<Option<Self>> {
+        Ok(store.find_as(db, key, Kind::SortedSet)?.map(|handle| Self { handle }))
+    }
+
+    /// The key to which about `bytes` are to be added, made if it is missing and there is room.
+    #[inline]
+    pub(super) fn find_or_create(
+        store: &mut Store,
+        db: Db,
+        key: &[u8],
+        growth: Growth,
+        bytes: u64,
+    ) -> Result<Self> {
+        store.find_or_create(db, key, Kind::SortedSet, growth, bytes).map(|handle| Self { handle })
+    }
+
+    /// The key must be open, and a sorted set.
+    pub(super) fn at(handle: Handle) -> Self {
+        Self { handle }
+    }
+
+    #[inline]
+    fn len(self, store: &Store) -> u64 {
+        store.part(self.handle, ORDERED).len()
+    }
+
     /// The part in which members are found by name.
     #[inline]
-    fn index(&self, set: Handle) -> Names {
-        let mut names = self.names(set);
+    fn index(self, store: &Store) -> Dictionary {
+        let mut names = Dictionary::of(store, self.handle);
         if names.part == ORDERED {
             names.prefix_bytes = SCORE_BYTES;
         }
         names
     }
 
-    /// A member's spot in the index, and its score.
-    #[inline]
-    fn look_up(&mut self, index: Names, member: &[u8]) -> Result<(Spot, Option<f64>)> {
-        // A score is in the value log only under a threshold of a few bytes.
-        let (spot, score) = self.find_name(index, member, |entry| match entry.content {
-            _ if index.part == ORDERED => Ok(decode(entry.tag)),
-            Content::Inline(score) => Ok(decode(score)),
-            offloaded => Err(Held::from(offloaded)),
-        })?;
-        let score = score.map(|score| score.or_else(|held| self.load(held).map(|it| decode(&it))));
-        Ok((spot, score.transpose()?))
-    }
-
-    pub(super) fn score_of(&mut self, set: Handle, member: &[u8]) -> Result<Option<f64>> {
-        Ok(self.look_up(self.index(set), member)?.1)
-    }
-
-    /// The rank of a member that is at `position` in the index.
-    fn rank_of(&mut self, index: Names, position: u64, score: f64, member: &[u8]) -> Result<u64> {
-        if index.part == ORDERED {
-            return Ok(position);
-        }
-        self.seek(index.handle, ORDERED, &ordered(score, member))?.or(Err(Error::IndexOutOfRange))
+    pub(super) fn score_of(self, store: &mut Store, member: &[u8]) -> Result<Option<f64>> {
+        Ok(look_up(store, self.index(store), member)?.1)
     }
 
     /// Gives the ordered part a dictionary if it needs one. It must have none.
-    fn index_if_large(&mut self, set: Handle, member_bytes: usize) -> Result<()> {
-        let len = self.part(set, ORDERED).len();
+    fn index_if_large(self, store: &mut Store, member_bytes: usize) -> Result<()> {
+        let len = self.len(store);
         if !outgrows_listing(len, member_bytes as u64) {
             return Ok(());
         }
-        let tags = self.gather(set, ORDERED, 0..len, End::Left, |it| Ok(it.tag.to_vec()))?;
+        let tags = batch::collect(store, self.handle, ORDERED, 0..len, End::Left, |it| {
+            Ok(it.tag.to_vec())
+        })?;
         let halves = tags.iter().map(|tag| tag.split_at(SCORE_BYTES));
-        self.fill_hashed(set, halves.map(|(score, member)| (member, score.into())))
+        dictionary::fill_hashed(
+            store,
+            self.handle,
+            halves.map(|(score, member)| (member, score.into())),
+        )
     }
 
     /// Fills an empty sorted set with distinct members that are in order.
-    pub(super) fn fill_sorted_set(&mut self, set: Handle, members: &[Scored]) -> Result<()> {
+    pub(super) fn fill(self, store: &mut Store, members: &[Scored]) -> Result<()> {
         for Scored { member, score } in members {
-            self.push(set, ORDERED, End::Right, &ordered(*score, member), b"".into())?;
+            store.push(self.handle, ORDERED, End::Right, &ordered(*score, member), b"".into())?;
         }
         let longest = members.iter().map(|scored| scored.member.len()).max();
-        self.index_if_large(set, longest.unwrap_or(0))
+        self.index_if_large(store, longest.unwrap_or(0))
     }
 
     /// Gives a member what `score` makes of its old score, unless the rule forbids that.
     fn rescore(
-        &mut self,
-        set: Handle,
+        self,
+        store: &mut Store,
         rule: Rescoring,
         member: &[u8],
         score: impl FnOnce(Option<f64>) -> f64,
     ) -> Result<Option<Change>> {
-        let index = self.index(set);
-        let (spot, old) = self.look_up(index, member)?;
+        let index = self.index(store);
+        let (spot, old) = look_up(store, index, member)?;
         if rule.must_exist.is_some_and(|must| must != old.is_some()) {
             return Ok(None);
         }
@@ -122,160 +141,68 @@ impl Txn<'_> {
             } else if new == old {
                 return Ok(Some((Some(old), new)));
             }
-            let rank = self.rank_of(index, position, old, member)?;
-            self.remove(set, ORDERED, rank)?;
+            let rank = rank_of(store, index, position, old, member)?;
+            store.remove(self.handle, ORDERED, rank)?;
         }
-        self.admit(Growth::Note, member.len() as u64)?;
-        self.put(set, ORDERED, &ordered(new, member), b"".into())?;
+        store.admit(Growth::Note, member.len() as u64)?;
+        store.put(self.handle, ORDERED, &ordered(new, member), b"".into())?;
         match index.part {
-            ORDERED => self.index_if_large(set, member.len())?,
-            _ => self.write_name(index, spot, member, (&encode(new)).into())?,
+            ORDERED => self.index_if_large(store, member.len())?,
+            _ => index.write(store, spot, member, (&encode(new)).into())?,
         }
         Ok(Some((old, new)))
     }
 
-    fn find_for(&mut self, db: Db, key: &[u8], rule: Rescoring) -> Result<Option<Handle>> {
+    fn find_for(
+        store: &mut Store,
+        db: Db,
+        key: &[u8],
+        rule: Rescoring,
+    ) -> Result<Option<SortedSet>> {
         match rule.must_exist {
-            Some(true) => self.find_as(db, key, Kind::SortedSet),
-            _ => self.find_or_create(db, key, Kind::SortedSet, Growth::Note, 0).map(Some),
+            Some(true) => SortedSet::find(store, db, key),
+            _ => SortedSet::find_or_create(store, db, key, Growth::Note, 0).map(Some),
         }
     }
 
-    /// Adds members, or changes their scores. A score that is NaN is an error.
-    pub fn sorted_set_add<'m>(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        rule: Rescoring,
-        members: impl IntoIterator<Item = (f64, &'m [u8])>,
-    ) -> Result<Rescored> {
-        let mut tally = Rescored::default();
-        let Some(set) = self.find_for(db, key, rule)? else {
-            return Ok(tally);
-        };
-        self.for_each(members, |txn, (score, member)| {
-            match txn.rescore(set, rule, member, |_| score)? {
-                Some((None, _)) => tally.added += 1,
-                Some((Some(old), new)) if old != new => tally.changed += 1,
-                _ => {}
-            }
-            Ok(())
-        })?;
-        self.destroy_if_empty(set).map(|()| tally)
-    }
-
-    /// Adds to the score of a member, which may be new. Returns the sum, unless the rule forbids it.
-    pub fn sorted_set_increment(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        rule: Rescoring,
-        increment: f64,
-        member: &[u8],
-    ) -> Result<Option<f64>> {
-        let Some(set) = self.find_for(db, key, rule)? else {
-            return Ok(None);
-        };
-        let sum = |old: Option<f64>| old.map_or(increment, |old| old + increment);
-        Ok(self.rescore(set, rule, member, sum)?.map(|(_, new)| new))
-    }
-
-    /// Removes members, and returns how many there were.
-    pub fn sorted_set_remove<'m>(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        members: impl IntoIterator<Item = &'m [u8]>,
-    ) -> Result<u64> {
-        let Some(set) = self.find_as(db, key, Kind::SortedSet)? else {
-            return Ok(0);
-        };
-        let removed = self.count_each(members, |txn, member| {
-            let index = txn.index(set);
-            let (Ok(position), Some(score)) = txn.look_up(index, member)? else {
-                return Ok(false);
-            };
-            if index.part == HASHED {
-                txn.unset(set, ORDERED, &ordered(score, member))?;
-            }
-            txn.remove(set, index.part, position).map(|_| true)
-        })?;
-        self.destroy_if_empty(set).map(|()| removed)
-    }
-
     /// Removes members from the dictionary, in its order.
-    fn unindex(&mut self, set: Handle, ranks: std::ops::Range<u64>) -> Result<()> {
-        let mut tags = self.gather(set, ORDERED, ranks, End::Left, |entry| {
+    fn unindex(self, store: &mut Store, ranks: std::ops::Range<u64>) -> Result<()> {
+        let mut tags = batch::collect(store, self.handle, ORDERED, ranks, End::Left, |entry| {
             Ok(hashed(&entry.tag[SCORE_BYTES..]))
         })?;
         tags.sort_unstable();
-        self.for_each(tags, |txn, tag| txn.unset(set, HASHED, &tag).map(drop))
-    }
-
-    /// How many members a sorted set has. A missing key is an empty one, here and elsewhere.
-    pub fn sorted_set_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
-        let set = self.find_as(db, key, Kind::SortedSet)?;
-        Ok(set.map_or(0, |set| self.part(set, ORDERED).len()))
-    }
-
-    /// The score of a member.
-    pub fn sorted_set_score(&mut self, db: Db, key: &[u8], member: &[u8]) -> Result<Option<f64>> {
-        self.find_as(db, key, Kind::SortedSet)?.map_or(Ok(None), |set| self.score_of(set, member))
-    }
-
-    /// The scores of several members.
-    pub fn sorted_set_scores<'m>(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        members: impl IntoIterator<Item = &'m [u8]>,
-    ) -> Result<Vec<Option<f64>>> {
-        let set = self.find_as(db, key, Kind::SortedSet)?;
-        self.map_each(members, |txn, member| set.map_or(Ok(None), |set| txn.score_of(set, member)))
-    }
-
-    /// A member's distance from an end, and its score. The lowest scores are at the left.
-    pub fn sorted_set_rank(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        from: End,
-        member: &[u8],
-    ) -> Result<Option<(u64, f64)>> {
-        let Some(set) = self.find_as(db, key, Kind::SortedSet)? else {
-            return Ok(None);
-        };
-        let index = self.index(set);
-        let (Ok(position), Some(score)) = self.look_up(index, member)? else {
-            return Ok(None);
-        };
-        let rank = self.rank_of(index, position, score, member)?;
-        Ok(Some((from.position(rank, index.len), score)))
+        batch::for_each(store, tags, |store, tag| store.unset(self.handle, HASHED, &tag).map(drop))
     }
 
     /// The ordered part, with whole tags.
-    pub(super) fn ordered_names(&self, set: Handle) -> Names {
-        Names { part: ORDERED, prefix_bytes: 0, ..self.names(set) }
+    pub(super) fn ordered_names(self, store: &Store) -> Dictionary {
+        Dictionary { part: ORDERED, prefix_bytes: 0, ..Dictionary::of(store, self.handle) }
     }
+}
 
-    /// Random members, as items that convert to [`Scored`].
-    pub fn sorted_set_sample(&mut self, db: Db, key: &[u8], sample: Sample) -> Result<Entries> {
-        self.find_as(db, key, Kind::SortedSet)?.map_or_else(
-            || Ok(Entries::default()),
-            |set| self.sample(self.ordered_names(set), sample, false),
-        )
-    }
+/// A member's spot in the index, and its score.
+#[inline]
+fn look_up(store: &mut Store, index: Dictionary, member: &[u8]) -> Result<(Spot, Option<f64>)> {
+    // A score is offloaded, and so must be loaded, only if `offload_bytes` is below its size.
+    let (spot, score) = index.find(store, member, |entry| match entry.content {
+        _ if index.part == ORDERED => Ok(decode(entry.tag)),
+        Content::Inline(score) => Ok(decode(score)),
+        offloaded => Err(Held::from(offloaded)),
+    })?;
+    let score = score.map(|score| score.or_else(|held| store.load(held).map(|it| decode(&it))));
+    Ok((spot, score.transpose()?))
+}
 
-    /// One step of a scan of the members.
-    pub fn sorted_set_scan(&mut self, db: Db, key: &[u8], step: Step) -> Result<Page<Scored>> {
-        let Some(set) = self.find_as(db, key, Kind::SortedSet)? else {
-            return Ok(Page::default());
-        };
-        let index = self.index(set);
-        let is_hashed = index.part == HASHED;
-        self.scan_names(index, step, is_hashed, |prefix, item| Scored {
-            score: decode(if is_hashed { &item.value } else { prefix }),
-            member: item.tag,
-        })
+/// The rank of a member that is at `position` in the index.
+fn rank_of(
+    store: &mut Store,
+    index: Dictionary,
+    position: u64,
+    score: f64,
+    member: &[u8],
+) -> Result<u64> {
+    if index.part == ORDERED {
+        return Ok(position);
     }
+    store.seek(index.handle, ORDERED, &ordered(score, member))?.or(Err(Error::IndexOutOfRange))
 }

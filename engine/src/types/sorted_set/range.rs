@@ -4,14 +4,15 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::ORDERED;
 use super::score::{SCORE_BYTES, Scored, decode, ordered, ordinal};
+use super::{ORDERED, SortedSet};
 use crate::error::Result;
-use crate::keyspace::{Db, Handle, Kind};
+use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Txn};
+use crate::txn::{Entries, Store, Txn};
 use crate::types::dictionary::HASHED;
 use crate::types::list::clamp_range;
+use crate::types::{Allowance, algebra, batch};
 
 /// A place between members, where a span starts or stops.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -68,35 +69,38 @@ fn narrow(ranks: Range<u64>, from: End, skip: u64, count: u64) -> Range<u64> {
     }
 }
 
-impl Txn<'_> {
-    fn score_edge(&mut self, set: Handle, edge: Edge<f64>) -> Result<u64> {
+impl SortedSet {
+    fn score_edge(self, store: &mut Store, edge: Edge<f64>) -> Result<u64> {
         let next = match edge {
             Edge::First | Edge::Before(f64::NEG_INFINITY) => return Ok(0),
-            Edge::Last | Edge::After(f64::INFINITY) => return Ok(self.part(set, ORDERED).len()),
+            Edge::Last | Edge::After(f64::INFINITY) => return Ok(self.len(store)),
             Edge::Before(score) => ordinal(score),
             Edge::After(score) => ordinal(score).saturating_add(1),
         };
-        let (Ok(rank) | Err(rank)) = self.seek(set, ORDERED, &next.to_be_bytes())?;
+        let (Ok(rank) | Err(rank)) = store.seek(self.handle, ORDERED, &next.to_be_bytes())?;
         Ok(rank)
     }
 
-    fn name_edge(&mut self, set: Handle, edge: Edge<&[u8]>) -> Result<u64> {
-        let (mut low, mut high) = (0, self.part(set, ORDERED).len());
+    fn name_edge(self, store: &mut Store, edge: Edge<&[u8]>) -> Result<u64> {
+        let (mut low, mut high) = (0, self.len(store));
         let (name, is_after) = match edge {
             Edge::First => return Ok(low),
             Edge::Last => return Ok(high),
             Edge::Before(name) => (name, false),
             Edge::After(name) => (name, true),
         };
-        let mut score_at = |rank| self.inspect(set, ORDERED, rank, |entry| decode(entry.tag));
+        let mut score_at =
+            |rank| batch::inspect(store, self.handle, ORDERED, rank, |entry| decode(entry.tag));
         let score = score_at(0)?;
         if score == score_at(high - 1)? {
-            let spot = self.seek(set, ORDERED, &ordered(score, name))?;
+            let spot = store.seek(self.handle, ORDERED, &ordered(score, name))?;
             return Ok(spot.map_or_else(|rank| rank, |rank| rank + u64::from(is_after)));
         }
         while low < high {
             let rank = low.midpoint(high);
-            let order = self.inspect(set, ORDERED, rank, |it| it.tag[SCORE_BYTES..].cmp(name))?;
+            let order = batch::inspect(store, self.handle, ORDERED, rank, |it| {
+                it.tag[SCORE_BYTES..].cmp(name)
+            })?;
             if order.is_lt() || order.is_eq() && is_after {
                 low = rank + 1;
             } else {
@@ -108,31 +112,75 @@ impl Txn<'_> {
 
     /// The key and the ranks that are selected, unless there are none.
     fn select(
-        &mut self,
+        store: &mut Store,
         db: Db,
         key: &[u8],
         selection: Selection,
-    ) -> Result<Option<(Handle, Range<u64>)>> {
-        let Some(set) = self.find_as(db, key, Kind::SortedSet)? else {
+    ) -> Result<Option<(SortedSet, Range<u64>)>> {
+        let Some(set) = SortedSet::find(store, db, key)? else {
             return Ok(None);
         };
         let ranks = match selection.span {
             Span::Ranks(start, stop) => {
-                let len = self.part(set, ORDERED).len();
+                let len = set.len(store);
                 let Range { start, end } = clamp_range(start, stop, len);
                 narrow(0..len, selection.from, start, end - start)
             }
-            Span::Scores(min, max) => self.score_edge(set, min)?..self.score_edge(set, max)?,
-            Span::Names(min, max) => self.name_edge(set, min)?..self.name_edge(set, max)?,
+            Span::Scores(min, max) => set.score_edge(store, min)?..set.score_edge(store, max)?,
+            Span::Names(min, max) => set.name_edge(store, min)?..set.name_edge(store, max)?,
         };
         let ranks = narrow(ranks, selection.from, selection.skip, selection.count_max);
         Ok((!ranks.is_empty()).then_some((set, ranks)))
     }
 
+    fn copy_ranks(self, store: &mut Store, ranks: Range<u64>, from: End) -> Result<Vec<Scored>> {
+        let mut allowance = Allowance::new(store);
+        allowance.check_count(ranks.end - ranks.start)?;
+        batch::collect(store, self.handle, ORDERED, ranks, from, |entry| {
+            allowance.spend(entry.tag.len() as u64)?;
+            Ok(Scored {
+                member: Bytes::copy_from_slice(&entry.tag[SCORE_BYTES..]),
+                score: decode(entry.tag),
+            })
+        })
+    }
+
+    fn remove_ranks(self, store: &mut Store, ranks: Range<u64>) -> Result<()> {
+        let (len, count) = (self.len(store), ranks.end - ranks.start);
+        if count == len {
+            return store.destroy(self.handle);
+        }
+        let indexed = store.part(self.handle, HASHED).len();
+        // When most members go, it is less work to index the others anew.
+        let reindexes = indexed > 0 && count > len - count;
+        if reindexes {
+            store.trim(self.handle, HASHED, End::Right, indexed)?;
+        } else if indexed > 0 {
+            self.unindex(store, ranks.clone())?;
+        }
+        if ranks.start == 0 {
+            store.trim(self.handle, ORDERED, End::Left, count)?;
+        } else if ranks.end == len {
+            store.trim(self.handle, ORDERED, End::Right, count)?;
+        } else {
+            batch::for_each(store, ranks.rev(), |store, rank| {
+                store.remove(self.handle, ORDERED, rank).map(drop)
+            })?;
+        }
+        if reindexes {
+            self.index_if_large(store, usize::MAX)?;
+        }
+        Ok(())
+    }
+}
+
+impl Txn<'_> {
     /// How many members a span has.
     pub fn sorted_set_count(&mut self, db: Db, key: &[u8], span: Span) -> Result<u64> {
-        let selected = self.select(db, key, span.into())?;
-        Ok(selected.map_or(0, |(_, ranks)| ranks.end - ranks.start))
+        self.operation(|store| {
+            let selected = SortedSet::select(store, db, key, span.into())?;
+            Ok(selected.map_or(0, |(_, ranks)| ranks.end - ranks.start))
+        })
     }
 
     /// The selected members, as items that convert to [`Scored`].
@@ -142,10 +190,12 @@ impl Txn<'_> {
         key: &[u8],
         selection: Selection,
     ) -> Result<Entries> {
-        let selected = self.select(db, key, selection)?;
-        Ok(selected.map_or_else(Entries::default, |(set, ranks)| {
-            self.range(set, ORDERED, ranks, selection.from, false)
-        }))
+        self.operation(|store| {
+            let selected = SortedSet::select(store, db, key, selection)?;
+            Ok(selected.map_or_else(Entries::default, |(set, ranks)| {
+                store.range(set.handle, ORDERED, ranks, selection.from, false)
+            }))
+        })
     }
 
     /// Replaces `destination` with the selected members, and returns how many they are. They must
@@ -157,22 +207,12 @@ impl Txn<'_> {
         key: &[u8],
         selection: Selection,
     ) -> Result<u64> {
-        let members = match self.select(db, key, selection)? {
-            Some((set, ranks)) => self.copy_ranks(set, ranks, End::Left)?,
-            None => Vec::new(),
-        };
-        self.store_members(db, destination, Kind::SortedSet, &members)
-    }
-
-    fn copy_ranks(&mut self, set: Handle, ranks: Range<u64>, from: End) -> Result<Vec<Scored>> {
-        let mut allowance = self.allowance();
-        allowance.check_count(ranks.end - ranks.start)?;
-        self.gather(set, ORDERED, ranks, from, |entry| {
-            allowance.spend(entry.tag.len() as u64)?;
-            Ok(Scored {
-                member: Bytes::copy_from_slice(&entry.tag[SCORE_BYTES..]),
-                score: decode(entry.tag),
-            })
+        self.operation(|store| {
+            let members = match SortedSet::select(store, db, key, selection)? {
+                Some((set, ranks)) => set.copy_ranks(store, ranks, End::Left)?,
+                None => Vec::new(),
+            };
+            algebra::store_members(store, db, destination, Kind::SortedSet, &members)
         })
     }
 
@@ -185,47 +225,25 @@ impl Txn<'_> {
         from: End,
         count: u64,
     ) -> Result<Vec<Scored>> {
-        let selection = Selection { from, count_max: count, ..Span::Ranks(0, -1).into() };
-        let Some((set, ranks)) = self.select(db, key, selection)? else {
-            return Ok(Vec::new());
-        };
-        self.read_ahead(set, ORDERED, from, 0, count, false);
-        let members = self.copy_ranks(set, ranks.clone(), from)?;
-        self.remove_ranks(set, ranks).map(|()| members)
+        self.operation(|store| {
+            let selection = Selection { from, count_max: count, ..Span::Ranks(0, -1).into() };
+            let Some((set, ranks)) = SortedSet::select(store, db, key, selection)? else {
+                return Ok(Vec::new());
+            };
+            store.read_ahead(set.handle, ORDERED, from, 0, count, false);
+            let members = set.copy_ranks(store, ranks.clone(), from)?;
+            set.remove_ranks(store, ranks).map(|()| members)
+        })
     }
 
     /// Removes a span, and returns how many members it had.
     pub fn sorted_set_remove_range(&mut self, db: Db, key: &[u8], span: Span) -> Result<u64> {
-        let Some((set, ranks)) = self.select(db, key, span.into())? else {
-            return Ok(0);
-        };
-        let count = ranks.end - ranks.start;
-        self.remove_ranks(set, ranks).map(|()| count)
-    }
-
-    fn remove_ranks(&mut self, set: Handle, ranks: Range<u64>) -> Result<()> {
-        let (len, count) = (self.part(set, ORDERED).len(), ranks.end - ranks.start);
-        if count == len {
-            return self.destroy(set);
-        }
-        let indexed = self.part(set, HASHED).len();
-        // When most members go, it is less work to index the others anew.
-        let reindexes = indexed > 0 && count > len - count;
-        if reindexes {
-            self.trim(set, HASHED, End::Right, indexed)?;
-        } else if indexed > 0 {
-            self.unindex(set, ranks.clone())?;
-        }
-        if ranks.start == 0 {
-            self.trim(set, ORDERED, End::Left, count)?;
-        } else if ranks.end == len {
-            self.trim(set, ORDERED, End::Right, count)?;
-        } else {
-            self.for_each(ranks.rev(), |txn, rank| txn.remove(set, ORDERED, rank).map(drop))?;
-        }
-        if reindexes {
-            self.index_if_large(set, usize::MAX)?;
-        }
-        Ok(())
+        self.operation(|store| {
+            let Some((set, ranks)) = SortedSet::select(store, db, key, span.into())? else {
+                return Ok(0);
+            };
+            let count = ranks.end - ranks.start;
+            set.remove_ranks(store, ranks).map(|()| count)
+        })
     }
 }

@@ -1,10 +1,11 @@
 //! A large sorted set holds each member twice, so either part can restore the other.
 
-use super::ORDERED;
 use super::score::{SCORE_BYTES, decode, encode, ordered};
+use super::{ORDERED, SortedSet};
 use crate::error::Result;
-use crate::keyspace::{Handle, Object};
-use crate::txn::Txn;
+use crate::keyspace::Object;
+use crate::txn::Store;
+use crate::types::batch;
 use crate::types::dictionary::{HASH_BYTES, HASHED, SortKey, hashed};
 use crate::types::layout::Part;
 
@@ -27,24 +28,24 @@ pub(crate) fn both_entries(member: &[u8], score: f64) -> [(u8, SortKey, SortKey)
     ]
 }
 
-impl Txn<'_> {
-    pub(in crate::types) fn reconcile_sorted_set(&mut self, set: Handle) -> Result<()> {
-        let complete = |txn: &mut Self, member: &[u8], score: f64| {
+impl SortedSet {
+    pub(in crate::types) fn reconcile(self, store: &mut Store) -> Result<()> {
+        let complete = |store: &mut Store, member: &[u8], score: f64| {
             both_entries(member, score).into_iter().try_for_each(|(part, tag, value)| {
-                let position = txn.seek(set, part, &tag)?.err();
+                let position = store.seek(self.handle, part, &tag)?.err();
                 position.map_or(Ok(()), |position| {
-                    txn.insert(set, part, position, &tag, value[..].into())
+                    store.insert(self.handle, part, position, &tag, value[..].into())
                 })
             })
         };
-        self.each_item(set, HASHED, |txn, item| {
-            complete(txn, &item.tag[HASH_BYTES..], decode(&item.value))
+        batch::each_item(store, self.handle, HASHED, |store, item| {
+            complete(store, &item.tag[HASH_BYTES..], decode(&item.value))
         })?;
-        if self.part(set, HASHED).len() == self.part(set, ORDERED).len() {
+        if store.part(self.handle, HASHED).len() == self.len(store) {
             return Ok(());
         }
-        self.each_item(set, ORDERED, |txn, item| {
-            complete(txn, &item.tag[SCORE_BYTES..], decode(&item.tag))
+        batch::each_item(store, self.handle, ORDERED, |store, item| {
+            complete(store, &item.tag[SCORE_BYTES..], decode(&item.tag))
         })
     }
 }

@@ -1,13 +1,14 @@
 //! Passes pending entries to another consumer, or to none.
 
-use super::deliver::Parcel;
+use super::deliver::DeliveryBatch;
+use super::group::GroupParts;
 use super::layout::{PENDING, Serial};
-use super::pending::{Custody, DELIVERIES_MAX, NOBODY};
-use super::{ConsumerGroup, DELIVERY_BYTES, Delivery, StreamId};
+use super::pending::{DELIVERIES_MAX, NOBODY, PendingOwner};
+use super::{DELIVERY_BYTES, Delivery, StreamId};
 use crate::error::Result;
 use crate::txn::Held;
 
-/// How many pending entries an automatic claim looks at for each that it may take.
+/// How many pending entries an automatic claim looks at for each that it may take, as in Redis.
 const LOOKS_PER_CLAIM: u64 = 10;
 
 /// The terms of a claim.
@@ -27,7 +28,7 @@ pub struct Takeover {
     pub last_id: StreamId,
 }
 
-/// What [`ConsumerGroup::auto_claim`] did.
+/// What [`ConsumerGroup::auto_claim`](crate::ConsumerGroup::auto_claim) did.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AutoClaimed {
     /// The entries taken over.
@@ -51,10 +52,8 @@ pub enum Release {
     Exactly(u64),
 }
 
-impl ConsumerGroup<'_, '_> {
-    /// Takes over those of `ids` that the terms allow. Deleted ones cease to be pending. It fails
-    /// if the entries would take more memory than a reply may.
-    pub fn claim(
+impl GroupParts<'_, '_> {
+    pub(super) fn claim(
         &mut self,
         consumer: &[u8],
         ids: impl IntoIterator<Item = StreamId>,
@@ -63,11 +62,11 @@ impl ConsumerGroup<'_, '_> {
         let (claimed, ()) = self.claiming(consumer, terms, |group, claimant| {
             for id in ids {
                 let Some(content) = group.stream.content(id)? else {
-                    group.forget(id)?;
+                    group.remove_pending(id)?;
                     continue;
                 };
                 if !claimant.take(group, id, content)? {
-                    return Err(claimant.parcel.allowance.refusal());
+                    return Err(claimant.batch.allowance.refusal());
                 }
             }
             Ok(())
@@ -75,9 +74,7 @@ impl ConsumerGroup<'_, '_> {
         Ok(claimed)
     }
 
-    /// Goes through the pending entries from `start` on and takes over those that the terms allow,
-    /// until `count` are claimed or found deleted, or ten times as many are looked at.
-    pub fn auto_claim(
+    pub(super) fn auto_claim(
         &mut self,
         consumer: &[u8],
         start: StreamId,
@@ -91,15 +88,15 @@ impl ConsumerGroup<'_, '_> {
             for (looks, position) in (0..).zip(positions) {
                 let position = position - deleted.len() as u64;
                 let id = group.stream.read(PENDING, position, |tag, _| tag.last_id())?;
-                let is_done = claimant.parcel.len() + deleted.len() as u64 == count
+                let is_done = claimant.batch.len() + deleted.len() as u64 == count
                     || looks == count.saturating_mul(LOOKS_PER_CLAIM);
                 if is_done {
                     return Ok(Some(id));
                 }
                 match group.stream.content(id)? {
                     Some(content) if claimant.take(group, id, content.clone())? => {}
-                    None if claimant.parcel.allowance.take(DELIVERY_BYTES) => {
-                        group.forget(id)?;
+                    None if claimant.batch.allowance.take(DELIVERY_BYTES) => {
+                        group.remove_pending(id)?;
                         deleted.push(id);
                     }
                     _ => return Ok(Some(id)),
@@ -110,9 +107,7 @@ impl ConsumerGroup<'_, '_> {
         Ok(AutoClaimed { claimed, deleted, next })
     }
 
-    /// Gives pending entries back, so that any consumer can claim them at once, and says how many.
-    /// With `force` that includes entries of the stream that were not pending.
-    pub fn release(
+    pub(super) fn release(
         &mut self,
         ids: impl IntoIterator<Item = StreamId>,
         release: Release,
@@ -120,8 +115,8 @@ impl ConsumerGroup<'_, '_> {
     ) -> Result<u64> {
         let mut count = 0;
         for id in ids {
-            let before = match self.custody(id)? {
-                Some(custody) => custody.deliveries,
+            let before = match self.owner_of(id)? {
+                Some(ownership) => ownership.deliveries,
                 None if force && self.stream.position_of(id)?.is_some() => 0,
                 None => continue,
             };
@@ -131,8 +126,8 @@ impl ConsumerGroup<'_, '_> {
                 Release::Fatal => DELIVERIES_MAX,
                 Release::Exactly(deliveries) => deliveries,
             };
-            let custody = Custody { owner: NOBODY, delivered_ms: 0, deliveries };
-            self.assign(id, custody)?;
+            let ownership = PendingOwner { owner: NOBODY, delivered_ms: 0, deliveries };
+            self.assign(id, ownership)?;
             count += 1;
         }
         self.save().map(|()| count)
@@ -147,9 +142,9 @@ impl ConsumerGroup<'_, '_> {
         let last_id = &mut self.state.progress.last_id;
         *last_id = terms.last_id.max(*last_id);
         self.as_consumer(consumer, |group, owner| {
-            let mut claimant = Claimant { owner, terms, parcel: Parcel::new(&group.stream) };
+            let mut claimant = Claimant { owner, terms, batch: DeliveryBatch::new(&group.stream) };
             let outcome = work(group, &mut claimant)?;
-            let claimed = claimant.parcel.open(&mut group.stream)?;
+            let claimed = claimant.batch.load(&mut group.stream)?;
             let is_active = !claimed.is_empty();
             Ok(((claimed, outcome), is_active))
         })
@@ -159,20 +154,22 @@ impl ConsumerGroup<'_, '_> {
 struct Claimant {
     owner: Serial,
     terms: Takeover,
-    parcel: Parcel,
+    batch: DeliveryBatch,
 }
 
 impl Claimant {
     /// Takes an entry that exists, if the terms allow. False if there was no room for it.
-    fn take(&mut self, group: &mut ConsumerGroup, id: StreamId, content: Held) -> Result<bool> {
-        let (terms, now_ms) = (self.terms, group.stream.txn.now_ms());
-        let before = match group.custody(id)? {
-            Some(custody) if custody.is_idle_for(terms.idle_ms_min, now_ms) => custody,
-            None if terms.force => Custody { owner: NOBODY, delivered_ms: now_ms, deliveries: 1 },
+    fn take(&mut self, group: &mut GroupParts, id: StreamId, content: Held) -> Result<bool> {
+        let (terms, now_ms) = (self.terms, group.stream.store.now_ms());
+        let before = match group.owner_of(id)? {
+            Some(ownership) if ownership.is_idle_for(terms.idle_ms_min, now_ms) => ownership,
+            None if terms.force => {
+                PendingOwner { owner: NOBODY, delivered_ms: now_ms, deliveries: 1 }
+            }
             _ => return Ok(true),
         };
         let content = (!terms.ids_only).then_some(content);
-        if !self.parcel.add(id, content, Some(before)) {
+        if !self.batch.add(id, content, Some(before)) {
             return Ok(false);
         }
         let mut after = before.passed_to(self.owner, terms.delivered_ms.unwrap_or(now_ms));

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::group::GroupParts;
 use super::layout::{ENTRIES, PENDING, Record};
-use super::{ConsumerGroup, Header, Stream, StreamId};
+use super::{Header, StreamId, StreamParts};
 use crate::error::Result;
 
 /// An approximate trim removes whole blocks, of the size that Redis's nodes have.
@@ -55,12 +56,11 @@ pub struct Trim {
     pub references: References,
 }
 
-impl Stream<'_, '_> {
-    /// Deletes an entry. Its content is not read.
-    pub fn delete(&mut self, id: StreamId, references: References) -> Result<Deletion> {
+impl StreamParts<'_, '_> {
+    pub(super) fn delete(&mut self, id: StreamId, references: References) -> Result<Deletion> {
         match references {
             References::Acknowledged if self.is_referenced(id)? => return Ok(Deletion::Referenced),
-            References::Delete => self.each_group(|group| group.forget(id).map(drop))?,
+            References::Delete => self.each_group(|group| group.remove_pending(id).map(drop))?,
             _ => {}
         }
         let Some(position) = self.position_of(id)? else {
@@ -70,8 +70,7 @@ impl Stream<'_, '_> {
         Ok(Deletion::Deleted)
     }
 
-    /// Removes the oldest entries and says how many. With [`References::Keep`] it takes O(log n).
-    pub fn trim(&mut self, trim: Trim) -> Result<u64> {
+    pub(super) fn trim(&mut self, trim: Trim) -> Result<u64> {
         let len = self.len();
         let excess = match trim.bound {
             TrimBound::MaxLen(max) => len.saturating_sub(max),
@@ -98,13 +97,13 @@ impl Stream<'_, '_> {
 
     /// The most of the first `count` entries that make whole blocks.
     fn whole_blocks(&mut self, count: u64) -> Result<u64> {
-        let total = self.txn.part(self.handle, ENTRIES).summary();
+        let total = self.store.part(self.handle, ENTRIES).summary();
         if count >= total.count {
             return Ok(total.count);
         }
         let entry_bytes = (total.bytes / total.count).max(1);
         let block = (BLOCK_BYTES_MAX / entry_bytes).clamp(1, BLOCK_ENTRIES_MAX);
-        Ok(count.saturating_sub((self.header()?.departed + count) % block))
+        Ok(count.saturating_sub((self.header()?.entries_removed + count) % block))
     }
 
     fn trim_with_references(&mut self, count: u64) -> Result<()> {
@@ -116,7 +115,7 @@ impl Stream<'_, '_> {
             let positions = group.stream.id_span(PENDING, group.state.prefix(), ids.clone())?;
             for id in group.stream.ids(PENDING, positions)? {
                 if group.stream.position_of(id)?.is_some() {
-                    group.forget(id)?;
+                    group.remove_pending(id)?;
                 }
             }
             Ok::<_, crate::Error>(())
@@ -153,7 +152,7 @@ impl Stream<'_, '_> {
     /// The lowest ID from `from` on that is pending in any group.
     fn next_pending(&mut self, from: StreamId) -> Result<Option<StreamId>> {
         let mut lowest = None;
-        self.each_group(|ConsumerGroup { stream, state, .. }| {
+        self.each_group(|GroupParts { stream, state, .. }| {
             let positions = stream.id_span(PENDING, state.prefix(), from..=StreamId::MAX)?;
             stream.each(PENDING, positions, |tag, _| {
                 lowest = lowest.into_iter().chain(tag.last_id()).min();
@@ -166,13 +165,14 @@ impl Stream<'_, '_> {
     fn is_referenced(&mut self, id: StreamId) -> Result<bool> {
         let mut found = false;
         self.each_group(|group| {
-            found = found || group.state.progress.last_id < id || group.custody(id)?.is_some();
+            found = found || group.state.progress.last_id < id || group.owner_of(id)?.is_some();
             Ok::<_, crate::Error>(())
         })?;
         Ok(found)
     }
 
-    /// Runs `remove`, and keeps in the header what the entries then no longer tell.
+    /// Runs `remove`, and records in the header the last ID and the count of removed entries, which
+    /// can no longer be derived from the entries that are left.
     fn removing(
         &mut self,
         deleted_id: StreamId,
@@ -187,19 +187,18 @@ impl Stream<'_, '_> {
         self.set_header(Header {
             last_id,
             max_deleted_id: header.max_deleted_id.max(deleted_id),
-            departed: header.departed + (len - self.len()),
+            entries_removed: header.entries_removed + (len - self.len()),
         })
     }
 }
 
-impl ConsumerGroup<'_, '_> {
-    /// Acknowledges an entry and deletes it. [`Deletion::Missing`] means that it was not pending.
-    pub fn acknowledge_and_delete(
+impl GroupParts<'_, '_> {
+    pub(super) fn acknowledge_and_delete(
         &mut self,
         id: StreamId,
         references: References,
     ) -> Result<Deletion> {
-        if !self.forget(id)? {
+        if !self.remove_pending(id)? {
             return Ok(Deletion::Missing);
         }
         Ok(match self.stream.delete(id, references)? {

@@ -7,15 +7,16 @@ use std::ops::{ControlFlow, Range};
 
 use smallvec::SmallVec;
 
+use super::group::GroupParts;
 use super::lag::Progress;
 use super::layout::{ENTRIES, IDLE, Input, OWNED, Record, Serial, malformed};
-use super::pending::{Custody, SCAN_BATCH};
+use super::pending::{PendingOwner, SCAN_BATCH};
 use super::records::at_most;
-use super::{ConsumerGroup, DELIVERY_BYTES, Fields, Stream, StreamId};
+use super::{DELIVERY_BYTES, Fields, StreamId, StreamParts};
 use crate::error::Result;
 use crate::sequence::{End, Entry};
 use crate::txn::{Entries, Held};
-use crate::types::Allowance;
+use crate::types::{Allowance, batch};
 
 /// An entry that a consumer was given.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,29 +32,38 @@ pub struct Delivery {
 }
 
 /// Deliveries whose content is still to be read, so that all of it is fetched in one wait.
-pub(super) struct Parcel {
+pub(super) struct DeliveryBatch {
     items: Vec<(Delivery, Option<Held>)>,
     pub allowance: Allowance,
     now_ms: u64,
 }
 
-impl Parcel {
-    pub fn new(stream: &Stream) -> Self {
-        Self { items: Vec::new(), allowance: stream.txn.allowance(), now_ms: stream.txn.now_ms() }
+impl DeliveryBatch {
+    pub fn new(stream: &StreamParts) -> Self {
+        Self {
+            items: Vec::new(),
+            allowance: Allowance::new(stream.store),
+            now_ms: stream.store.now_ms(),
+        }
     }
 
     pub fn len(&self) -> u64 {
         self.items.len() as u64
     }
 
-    /// Adds an entry, with the custody that it was in, and says whether there was room.
-    pub fn add(&mut self, id: StreamId, content: Option<Held>, before: Option<Custody>) -> bool {
+    /// Adds an entry, with its owner before this delivery, and says whether there was room.
+    pub fn add(
+        &mut self,
+        id: StreamId,
+        content: Option<Held>,
+        before: Option<PendingOwner>,
+    ) -> bool {
         let bytes = content.as_ref().map_or(0, |held| held.as_value().len());
         let delivery = Delivery {
             id,
             fields: None,
-            idle_ms: before.map_or(0, |custody| custody.idle_ms(self.now_ms)),
-            earlier_deliveries: before.map_or(0, |custody| custody.deliveries),
+            idle_ms: before.map_or(0, |ownership| ownership.idle_ms(self.now_ms)),
+            earlier_deliveries: before.map_or(0, |ownership| ownership.deliveries),
         };
         let fits = self.allowance.take(bytes + DELIVERY_BYTES);
         if fits {
@@ -62,24 +72,24 @@ impl Parcel {
         fits
     }
 
-    pub fn open(self, stream: &mut Stream) -> Result<Vec<Delivery>> {
+    pub fn load(self, stream: &mut StreamParts) -> Result<Vec<Delivery>> {
         for (_, content) in &self.items {
             if let Some(Held::Offloaded(blob)) = content {
-                stream.txn.expect_value(*blob);
+                stream.store.expect_value(*blob);
             }
         }
         let load = |(delivery, content): (Delivery, Option<Held>)| {
-            let bytes = content.map(|held| stream.txn.load(held)).transpose()?;
+            let bytes = content.map(|held| stream.store.load(held)).transpose()?;
             Ok(Delivery { fields: bytes.map(Fields), ..delivery })
         };
         self.items.into_iter().map(load).collect()
     }
 }
 
-impl Stream<'_, '_> {
+impl StreamParts<'_, '_> {
     /// The content of an entry, if it exists. An offloaded one is not read.
     pub(super) fn content(&mut self, id: StreamId) -> Result<Option<Held>> {
-        self.txn.get(self.handle, ENTRIES, &id.to_bytes())
+        self.store.get(self.handle, ENTRIES, &id.to_bytes())
     }
 
     /// Shows `take` up to `count` entries from `position` on, until it answers false. With `after`
@@ -95,7 +105,7 @@ impl Stream<'_, '_> {
     ) -> Result<bool> {
         let len = self.len();
         let wanted = at_most(position.min(len)..len, count.saturating_add(after.is_some().into()));
-        self.txn.sweep(self.handle, ENTRIES, wanted, End::Left, |_, entry| {
+        batch::visit_all(self.store, self.handle, ENTRIES, wanted, End::Left, |_, entry| {
             let goes_on = Input(entry.tag).id().is_some_and(|id| match after {
                 Some(_) => after.take_if(|expected| *expected == id).is_some(),
                 None => take(id, entry),
@@ -106,30 +116,23 @@ impl Stream<'_, '_> {
     }
 }
 
-impl ConsumerGroup<'_, '_> {
-    /// Whether there are entries that it has not delivered.
+impl GroupParts<'_, '_> {
     #[inline]
-    pub fn has_new(&mut self) -> Result<bool> {
+    pub(super) fn has_new(&mut self) -> Result<bool> {
         self.stream.has_entries_after(self.state.progress.last_id)
     }
 
-    /// Delivers at most `count` entries that the group has not delivered before. With `keep` they
-    /// are pending until they are acknowledged. Each item converts to a
-    /// [`StreamEntry`](super::StreamEntry).
-    pub fn read_new(&mut self, consumer: &[u8], count: u64, keep: bool) -> Result<Entries> {
+    pub(super) fn read_new(&mut self, consumer: &[u8], count: u64, keep: bool) -> Result<Entries> {
         let positions = self.as_consumer(consumer, |group, owner| {
-            let mut allowance = group.stream.txn.allowance();
+            let mut allowance = Allowance::new(group.stream.store);
             let positions = group
                 .advance(keep.then_some(owner), count, |_, _| allowance.take(DELIVERY_BYTES))?;
             Ok((positions.clone(), keep && !positions.is_empty()))
         })?;
-        let Stream { txn, handle } = &mut self.stream;
-        Ok(txn.range(*handle, ENTRIES, positions, End::Left, true))
+        Ok(self.stream.store.range(self.stream.handle, ENTRIES, positions, End::Left, true))
     }
 
-    /// As [`ConsumerGroup::read_new`], but first takes over the entries that have been pending for
-    /// `idle_ms`: released ones first, and then those that have waited longest.
-    pub fn read_idle_and_new(
+    pub(super) fn read_idle_and_new(
         &mut self,
         consumer: &[u8],
         idle_ms: u64,
@@ -137,35 +140,34 @@ impl ConsumerGroup<'_, '_> {
         keep: bool,
     ) -> Result<Vec<Delivery>> {
         self.as_consumer(consumer, |group, owner| {
-            let (mut parcel, now_ms) = (Parcel::new(&group.stream), group.stream.txn.now_ms());
+            let (mut batch, now_ms) =
+                (DeliveryBatch::new(&group.stream), group.stream.store.now_ms());
             let mut taken = Vec::new();
             group.each_idle(idle_ms, |group, id, content| {
-                let custody = group.custody(id)?.ok_or_else(malformed)?;
-                let fits = parcel.len() < count && parcel.add(id, Some(content), Some(custody));
-                taken.extend(fits.then_some((id, custody)));
-                Ok(fits && parcel.len() < count)
+                let ownership = group.owner_of(id)?.ok_or_else(malformed)?;
+                let fits = batch.len() < count && batch.add(id, Some(content), Some(ownership));
+                taken.extend(fits.then_some((id, ownership)));
+                Ok(fits && batch.len() < count)
             })?;
-            for &(id, custody) in &taken {
-                group.assign(id, custody.passed_to(owner, now_ms))?;
+            for &(id, ownership) in &taken {
+                group.assign(id, ownership.passed_to(owner, now_ms))?;
             }
-            let new = group.advance(keep.then_some(owner), count - parcel.len(), |id, entry| {
-                parcel.add(id, Some(entry.content.into()), None)
+            let new = group.advance(keep.then_some(owner), count - batch.len(), |id, entry| {
+                batch.add(id, Some(entry.content.into()), None)
             })?;
             let is_active = !taken.is_empty() || keep && !new.is_empty();
-            Ok((parcel.open(&mut group.stream)?, is_active))
+            Ok((batch.load(&mut group.stream)?, is_active))
         })
     }
 
-    /// When [`ConsumerGroup::read_idle_and_new`] can next take over an entry, in Unix milliseconds.
-    /// That may be now, or never.
-    pub fn next_idle_ms(&mut self, idle_ms: u64) -> Result<Option<u64>> {
+    pub(super) fn next_idle_ms(&mut self, idle_ms: u64) -> Result<Option<u64>> {
         let mut is_due = false;
         let due_end = self.each_idle(idle_ms, |_, _, _| {
             is_due = true;
             Ok(false)
         })?;
         if is_due {
-            return Ok(Some(self.stream.txn.now_ms()));
+            return Ok(Some(self.stream.store.now_ms()));
         }
         let delivered = |mut tag: Input, _: Input| tag.serial().and(tag.number());
         let end = self.stream.end_of(IDLE, self.state.prefix())?;
@@ -173,26 +175,31 @@ impl ConsumerGroup<'_, '_> {
         Ok(oldest.transpose()?.map(|ms| ms.saturating_add(idle_ms)))
     }
 
-    /// Delivers again at most `count` of the entries above `id` that the consumer holds.
-    pub fn read_own(&mut self, consumer: &[u8], id: StreamId, count: u64) -> Result<Vec<Delivery>> {
+    pub(super) fn read_own(
+        &mut self,
+        consumer: &[u8],
+        id: StreamId,
+        count: u64,
+    ) -> Result<Vec<Delivery>> {
         self.as_consumer(consumer, |group, owner| {
-            let (mut parcel, now_ms) = (Parcel::new(&group.stream), group.stream.txn.now_ms());
+            let (mut batch, now_ms) =
+                (DeliveryBatch::new(&group.stream), group.stream.store.now_ms());
             let prefix = group.owned_by(owner);
             let start = group.stream.end_of(OWNED, prefix.clone().id(id))?;
             // Delivering again leaves the consumer's records where they are.
             for position in at_most(start..group.stream.end_of(OWNED, prefix)?, count) {
                 let id = group.stream.read(OWNED, position, |tag, _| tag.last_id())?;
-                let custody = group.custody(id)?.ok_or_else(malformed)?;
+                let ownership = group.owner_of(id)?.ok_or_else(malformed)?;
                 let content = group.stream.content(id)?;
                 let exists = content.is_some();
-                if !parcel.add(id, content, Some(custody)) {
+                if !batch.add(id, content, Some(ownership)) {
                     break;
                 }
                 if exists {
-                    group.assign(id, custody.passed_to(owner, now_ms))?;
+                    group.assign(id, ownership.passed_to(owner, now_ms))?;
                 }
             }
-            Ok((parcel.open(&mut group.stream)?, false))
+            Ok((batch.load(&mut group.stream)?, false))
         })
     }
 
@@ -207,9 +214,10 @@ impl ConsumerGroup<'_, '_> {
         let Progress { last_id, entries_read } = self.state.progress;
         let mut ids = SmallVec::<[_; 4]>::new();
         let mut take = |id, entry: Entry| accept(id, entry).then(|| ids.push(id)).is_some();
-        // Unless entries were deleted from the middle, the count of reads saves the search.
-        let departed = self.stream.header()?.departed;
-        let guess = entries_read.and_then(|read| read.checked_sub(departed + 1));
+        // The group's count of reads gives the position of its last entry without a search, unless
+        // entries were deleted from the middle. `follow` checks the guess by the ID.
+        let entries_removed = self.stream.header()?.entries_removed;
+        let guess = entries_read.and_then(|read| read.checked_sub(entries_removed + 1));
         let start = match guess {
             Some(last) if self.stream.follow(last, Some(last_id), count, &mut take)? => last + 1,
             _ => {
@@ -218,12 +226,13 @@ impl ConsumerGroup<'_, '_> {
                 start
             }
         };
-        let (positions, delivered_ms) = (start..start + ids.len() as u64, self.stream.txn.now_ms());
+        let (positions, delivered_ms) =
+            (start..start + ids.len() as u64, self.stream.store.now_ms());
         self.stream.read_ahead(&positions)?;
         self.state.progress.advance(&ids, start > 0, &mut self.stream)?;
         if let Some(owner) = owner {
-            let custody = Custody { owner, delivered_ms, deliveries: 1 };
-            ids.into_iter().try_for_each(|id| self.assign(id, custody))?;
+            let ownership = PendingOwner { owner, delivered_ms, deliveries: 1 };
+            ids.into_iter().try_for_each(|id| self.assign(id, ownership))?;
         }
         Ok(positions)
     }
@@ -238,7 +247,7 @@ impl ConsumerGroup<'_, '_> {
         self.track_age()?;
         let prefix = self.state.prefix();
         let mut start = self.stream.start_of(IDLE, &prefix)?;
-        let Some(latest_ms) = self.stream.txn.now_ms().checked_sub(idle_ms) else {
+        let Some(latest_ms) = self.stream.store.now_ms().checked_sub(idle_ms) else {
             return Ok(start);
         };
         let end = self.stream.end_of(IDLE, prefix.number(latest_ms))?;

@@ -7,7 +7,7 @@ use super::layout::{
     CONSUMERS, GROUPS, IDLE, Input, NAMES, OWNED, PENDING, Record, Serial, fixed, malformed,
     optional,
 };
-use super::{Stream, StreamId};
+use super::{StreamId, StreamParts};
 use crate::error::{Error, Result};
 use crate::txn::Growth;
 
@@ -19,7 +19,7 @@ pub struct GroupInfo {
     /// How many entries it has read, where that is known.
     pub entries_read: Option<u64>,
     /// How many entries it has yet to deliver, where that is known. A wrong count given to
-    /// [`ConsumerGroup::move_to`] can make it negative.
+    /// [`ConsumerGroup::move_to`](crate::ConsumerGroup::move_to) can make it negative.
     pub lag: Option<i64>,
     /// How many consumers it has.
     pub consumers: u64,
@@ -47,8 +47,8 @@ pub struct ConsumerInfo {
 pub(super) struct GroupState {
     pub serial: Serial,
     pub progress: Progress,
-    /// Counts deliveries, to order those of one millisecond.
-    pub turns: u64,
+    /// The serial number of the next delivery. It orders the deliveries of one millisecond.
+    pub delivery_serial: u64,
     /// Whether its pending entries are also kept by age. That starts with the first read that
     /// claims, so that other groups do not pay for it.
     pub tracks_age: bool,
@@ -59,7 +59,7 @@ impl GroupState {
         Some(Self {
             serial: value.serial()?,
             progress: Progress { last_id: value.id()?, entries_read: value.optional()? },
-            turns: value.number()?,
+            delivery_serial: value.number()?,
             tracks_age: value.flag()?,
         })
     }
@@ -69,7 +69,7 @@ impl GroupState {
             &self.serial.to_be_bytes(),
             &self.progress.last_id.to_bytes(),
             &optional(self.progress.entries_read),
-            &self.turns.to_be_bytes(),
+            &self.delivery_serial.to_be_bytes(),
             &[self.tracks_age.into()],
         ])
     }
@@ -103,73 +103,76 @@ impl Consumer {
     }
 }
 
-/// A consumer group, within a transaction.
-pub struct ConsumerGroup<'t, 'e> {
-    pub(super) stream: Stream<'t, 'e>,
-    pub(super) state: GroupState,
-    saved: GroupState,
-    name: Record,
-    position: u64,
+/// A group's record, and where it is among the stream's groups.
+#[derive(Clone, Copy)]
+pub(super) struct GroupRecord {
+    pub position: u64,
+    pub state: GroupState,
 }
 
-impl<'t, 'e> Stream<'t, 'e> {
-    /// The group of this name, if there is one.
+/// A group as one operation sees it. The methods that [`ConsumerGroup`](super::ConsumerGroup)
+/// also has are documented there.
+pub(super) struct GroupParts<'s, 'e> {
+    pub stream: StreamParts<'s, 'e>,
+    pub state: GroupState,
+    saved: GroupRecord,
+    name: &'s [u8],
+}
+
+impl<'e> StreamParts<'_, 'e> {
     #[inline]
-    pub fn group(&mut self, name: &[u8]) -> Result<Option<ConsumerGroup<'_, 'e>>> {
-        self.txn.stream_at(self.handle).into_group(name)
+    pub(super) fn find_group(&mut self, name: &[u8]) -> Result<Option<GroupRecord>> {
+        let found = self.find(GROUPS, name, GroupState::decode)?;
+        Ok(found.map(|(position, state)| GroupRecord { position, state }))
     }
 
-    /// As [`Stream::group`], for when the stream is of no further use.
+    /// The name and the record of the group at a position that exists.
+    pub(super) fn group_at(&mut self, position: u64) -> Result<(Record, GroupRecord)> {
+        self.read(GROUPS, position, |name, value| {
+            let record = GroupRecord { position, state: GroupState::decode(value)? };
+            Some((Record::default().bytes(name.0), record))
+        })
+    }
+
     #[inline]
-    pub fn into_group(mut self, name: &[u8]) -> Result<Option<ConsumerGroup<'t, 'e>>> {
-        let found = self.find(GROUPS, name, GroupState::decode)?;
-        Ok(found.map(|(position, state)| ConsumerGroup {
-            stream: self,
-            state,
-            saved: state,
-            name: Record::default().bytes(name),
-            position,
-        }))
+    pub(super) fn group<'g>(
+        &'g mut self,
+        name: &'g [u8],
+        record: GroupRecord,
+    ) -> GroupParts<'g, 'e> {
+        let stream = StreamParts { store: self.store, handle: self.handle };
+        GroupParts { stream, state: record.state, saved: record, name }
     }
 
     /// Calls `visit` with each group, in the order of their names.
-    pub fn each_group<E: From<Error>>(
+    pub(super) fn each_group<E: From<Error>>(
         &mut self,
-        mut visit: impl FnMut(&mut ConsumerGroup) -> Result<(), E>,
+        mut visit: impl FnMut(&mut GroupParts) -> Result<(), E>,
     ) -> Result<(), E> {
         for position in 0..self.count(GROUPS) {
-            let (name, state) = self.read(GROUPS, position, |name, value| {
-                Some((Record::default().bytes(name.0), GroupState::decode(value)?))
-            })?;
-            visit(&mut ConsumerGroup {
-                stream: self.txn.stream_at(self.handle),
-                state,
-                saved: state,
-                name,
-                position,
-            })?;
+            let (name, record) = self.group_at(position)?;
+            visit(&mut self.group(&name, record))?;
         }
         Ok(())
     }
 
-    /// Makes a group that will deliver the entries above `last_id`. False if the name is taken.
-    pub fn create_group(
+    pub(super) fn create_group(
         &mut self,
         name: &[u8],
         last_id: StreamId,
         entries_read: Option<u64>,
     ) -> Result<bool> {
-        if self.group(name)?.is_some() {
+        if self.find_group(name)?.is_some() {
             return Ok(false);
         }
-        self.txn.admit(Growth::Note, name.len() as u64)?;
+        self.store.admit(Growth::Note, name.len() as u64)?;
         let state = GroupState {
             serial: match self.count(NAMES) {
                 0 => 0,
                 len => successor(self.read(NAMES, len - 1, |mut tag, _| tag.serial())?)?,
             },
             progress: self.progress(last_id, entries_read)?,
-            turns: 0,
+            delivery_serial: 0,
             tracks_age: false,
         };
         self.set(NAMES, &state.prefix().serial(0), &[])?;
@@ -178,7 +181,7 @@ impl<'t, 'e> Stream<'t, 'e> {
     }
 
     fn progress(&mut self, last_id: StreamId, entries_read: Option<u64>) -> Result<Progress> {
-        let added = self.header()?.departed + self.len();
+        let added = self.header()?.entries_removed + self.len();
         Ok(Progress { last_id, entries_read: entries_read.map(|read| read.min(added)) })
     }
 }
@@ -188,14 +191,12 @@ fn successor(serial: Serial) -> Result<Serial> {
     next.ok_or_else(|| Error::invalid("too many groups or consumers were made; remove the newest"))
 }
 
-impl ConsumerGroup<'_, '_> {
-    /// Its name.
-    pub fn name(&self) -> &[u8] {
-        &self.name
+impl GroupParts<'_, '_> {
+    pub(super) fn name(&self) -> &[u8] {
+        self.name
     }
 
-    /// Its size and position.
-    pub fn info(&mut self) -> Result<GroupInfo> {
+    pub(super) fn info(&mut self) -> Result<GroupInfo> {
         let (progress, pending) = (self.state.progress, self.count(PENDING)?);
         Ok(GroupInfo {
             last_id: progress.last_id,
@@ -207,23 +208,20 @@ impl ConsumerGroup<'_, '_> {
         })
     }
 
-    /// Has it deliver the entries above `last_id` next. Pending entries stay.
-    pub fn move_to(&mut self, last_id: StreamId, entries_read: Option<u64>) -> Result<()> {
+    pub(super) fn move_to(&mut self, last_id: StreamId, entries_read: Option<u64>) -> Result<()> {
         self.state.progress = self.stream.progress(last_id, entries_read)?;
         self.save()
     }
 
-    /// Removes it, with its consumers and its pending entries.
-    pub fn destroy(mut self) -> Result<()> {
+    pub(super) fn destroy(&mut self) -> Result<()> {
         for part in [CONSUMERS, NAMES, PENDING, OWNED, IDLE] {
             let positions = self.stream.span(part, self.state.prefix())?;
             self.stream.remove_all(part, positions)?;
         }
-        self.stream.unset(GROUPS, &self.name)
+        self.stream.unset(GROUPS, self.name)
     }
 
-    /// Its members, in the order of their names.
-    pub fn consumers(&mut self) -> Result<Vec<ConsumerInfo>> {
+    pub(super) fn consumers(&mut self) -> Result<Vec<ConsumerInfo>> {
         let members = self.members()?.into_iter();
         let describe = |(name, consumer): (Bytes, Consumer)| {
             let owned = self.stream.span(OWNED, self.owned_by(consumer.serial))?;
@@ -237,18 +235,16 @@ impl ConsumerGroup<'_, '_> {
         members.map(describe).collect()
     }
 
-    /// Adds a member, which reading and claiming also do. False if it is one already.
-    pub fn create_consumer(&mut self, name: &[u8]) -> Result<bool> {
+    pub(super) fn create_consumer(&mut self, name: &[u8]) -> Result<bool> {
         let is_new = self.consumer(name)?.is_none();
         if is_new {
-            self.stream.txn.admit(Growth::Note, name.len() as u64)?;
-            self.enrol(name)?;
+            self.stream.store.admit(Growth::Note, name.len() as u64)?;
+            self.find_or_add_consumer(name)?;
         }
         Ok(is_new)
     }
 
-    /// Removes a member with its pending entries, and says how many those were.
-    pub fn delete_consumer(&mut self, name: &[u8]) -> Result<u64> {
+    pub(super) fn delete_consumer(&mut self, name: &[u8]) -> Result<u64> {
         let Some((position, consumer)) = self.consumer(name)? else {
             return Ok(0);
         };
@@ -268,15 +264,16 @@ impl ConsumerGroup<'_, '_> {
         name: &[u8],
         work: impl FnOnce(&mut Self, Serial) -> Result<(T, bool)>,
     ) -> Result<T> {
-        let before = self.enrol(name)?;
+        let before = self.find_or_add_consumer(name)?;
         let (outcome, is_active) = work(self, before.serial)?;
-        let now_ms = self.stream.txn.now_ms();
+        let now_ms = self.stream.store.now_ms();
         let after = Consumer {
             seen_ms: now_ms,
             active_ms: is_active.then_some(now_ms).or(before.active_ms),
             ..before
         };
-        // A busy consumer's record changes once a millisecond.
+        // The record is written only if it has changed, which for a busy consumer is at most once a
+        // millisecond.
         if after != before {
             self.set_consumer(name, after)?;
         }
@@ -285,7 +282,7 @@ impl ConsumerGroup<'_, '_> {
 
     /// The member of this name, who is added if need be.
     #[inline]
-    pub(super) fn enrol(&mut self, name: &[u8]) -> Result<Consumer> {
+    pub(super) fn find_or_add_consumer(&mut self, name: &[u8]) -> Result<Consumer> {
         if let Some((_, consumer)) = self.consumer(name)? {
             return Ok(consumer);
         }
@@ -294,7 +291,7 @@ impl ConsumerGroup<'_, '_> {
         let serial = |mut tag: Input, _: Input| tag.serial().and(tag.serial());
         let consumer = Consumer {
             serial: successor(self.stream.read(NAMES, newest, serial)?)?,
-            seen_ms: self.stream.txn.now_ms(),
+            seen_ms: self.stream.store.now_ms(),
             active_ms: None,
         };
         self.stream.set(NAMES, &self.owned_by(consumer.serial), name)?;
@@ -335,10 +332,10 @@ impl ConsumerGroup<'_, '_> {
     /// Writes the group's record if it has changed.
     #[inline]
     pub(super) fn save(&mut self) -> Result<()> {
-        if self.state != self.saved {
+        if self.state != self.saved.state {
             let value = self.state.encode();
-            self.stream.set_at(GROUPS, self.position, &self.name, &value)?;
-            self.saved = self.state;
+            self.stream.set_at(GROUPS, self.saved.position, self.name, &value)?;
+            self.saved.state = self.state;
         }
         Ok(())
     }

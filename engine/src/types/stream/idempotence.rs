@@ -10,10 +10,11 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 
 use super::layout::{ADDS, ADDS_BY_AGE, ADDS_BY_PRODUCER, IDEMPOTENCE, Input, Record};
 use super::records::at_most;
-use super::{Fields, NewId, Stream, StreamError, StreamId};
+use super::{Fields, NewId, StreamError, StreamId, StreamParts};
 use crate::error::{Error, Result};
 
-/// More than one, so that adds clear old records faster than they make new ones.
+/// How many expired records an add removes. It is more than one, so that adds clear old records
+/// faster than they make new ones.
 const EXPIRED_PER_ADD: u64 = 4;
 
 /// How long, and how many, idempotent adds are remembered.
@@ -88,10 +89,8 @@ impl Fields {
     }
 }
 
-impl Stream<'_, '_> {
-    /// Appends an entry with an automatic ID, unless the producer has lately made an add of this
-    /// name. Returns the ID that the add got, and whether it is new.
-    pub fn add_once(
+impl StreamParts<'_, '_> {
+    pub(super) fn add_once(
         &mut self,
         producer: &[u8],
         name: &[u8],
@@ -127,8 +126,7 @@ impl Stream<'_, '_> {
         Ok((id, true))
     }
 
-    /// Its settings and totals for idempotent adds.
-    pub fn idempotence(&mut self) -> Result<IdempotenceInfo> {
+    pub(super) fn idempotence(&mut self) -> Result<IdempotenceInfo> {
         let decode = |mut value: Input| {
             Some(IdempotenceInfo {
                 window: IdempotenceWindow {
@@ -142,8 +140,7 @@ impl Stream<'_, '_> {
         Ok(self.only(IDEMPOTENCE, decode)?.unwrap_or_default())
     }
 
-    /// Changes what is remembered. If that is a change, all earlier adds are forgotten.
-    pub fn set_idempotence_window(&mut self, window: IdempotenceWindow) -> Result<()> {
+    pub(super) fn set_idempotence_window(&mut self, window: IdempotenceWindow) -> Result<()> {
         let info = self.idempotence()?;
         if window == info.window {
             return Ok(());
@@ -154,8 +151,7 @@ impl Stream<'_, '_> {
         self.set_idempotence(IdempotenceInfo { window, ..info })
     }
 
-    /// How many producers have adds that are remembered, and how many those adds are.
-    pub fn remembered(&mut self) -> Result<(u64, u64)> {
+    pub(super) fn remembered(&mut self) -> Result<(u64, u64)> {
         let (mut producers, mut adds) = (0, 0);
         self.each_producer(|_, _, positions| {
             producers += 1;
@@ -212,6 +208,6 @@ impl Stream<'_, '_> {
     /// The lowest ID that is within the window.
     fn oldest_kept(&mut self) -> Result<StreamId> {
         let duration_ms = self.idempotence()?.window.duration_s * 1000;
-        Ok(StreamId { ms: self.txn.now_ms().saturating_sub(duration_ms), seq: 0 })
+        Ok(StreamId { ms: self.store.now_ms().saturating_sub(duration_ms), seq: 0 })
     }
 }

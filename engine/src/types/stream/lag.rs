@@ -1,7 +1,7 @@
 //! Counts how far a group has read, by Redis's rules. Deleting an entry that a group has not yet
 //! reached makes the count unknown, until the group gets to a place where the ends alone can tell.
 
-use super::{Stream, StreamId, StreamInfo};
+use super::{StreamId, StreamInfo, StreamParts};
 use crate::error::Result;
 
 /// Where a group stands.
@@ -17,7 +17,7 @@ impl Progress {
         &mut self,
         ids: &[StreamId],
         is_within: bool,
-        stream: &mut Stream,
+        stream: &mut StreamParts,
     ) -> Result<()> {
         let (max_deleted_id, mut ends) = (stream.header()?.max_deleted_id, None);
         for (index, &id) in ids.iter().enumerate() {

@@ -9,6 +9,8 @@ mod delete;
 mod deliver;
 mod entry;
 mod group;
+mod group_handle;
+mod handle;
 mod idempotence;
 mod lag;
 mod layout;
@@ -23,19 +25,22 @@ pub use claim::{AutoClaimed, Release, Takeover};
 pub use delete::{Deletion, References, Trim, TrimBound};
 pub use deliver::Delivery;
 pub use entry::{Fields, NewId, StreamEntry, StreamId};
-pub use group::{ConsumerGroup, ConsumerInfo, GroupInfo};
+pub use group::{ConsumerInfo, GroupInfo};
+pub use group_handle::ConsumerGroup;
+pub use handle::Stream;
 pub use idempotence::{IdempotenceInfo, IdempotenceWindow};
 pub use pending::{PendingEntry, PendingQuery};
-pub(super) use reconcile::describe;
+pub(super) use reconcile::{describe, reconcile};
 pub use transfer::StreamPiece;
 
 use self::layout::{ENTRIES, GROUPS, HEADER, Input, Record};
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Handle, Kind};
+use crate::keyspace::Handle;
 use crate::sequence::{End, Survey};
-use crate::txn::{Entries, Growth, Txn};
+use crate::txn::Store;
+use crate::txn::{Entries, Growth};
 
-/// The most that the fields of one entry may hold together.
+/// The most that the fields of one entry may hold together, as in Redis.
 const ENTRY_BYTES_MAX: usize = 1 << 30;
 /// What a delivery costs beside the entry's bytes, in its reply and in the means to undo it.
 const DELIVERY_BYTES: u64 = 432;
@@ -85,106 +90,54 @@ pub struct StreamInfo {
     pub groups: u64,
 }
 
-/// What the entries cannot tell.
+/// What must be known of the entries that were removed.
 #[derive(Debug, Clone, Copy, Default)]
 struct Header {
     /// The last ID, unless the last entry's is higher.
     last_id: StreamId,
     max_deleted_id: StreamId,
     /// How many entries were added and are gone.
-    departed: u64,
+    entries_removed: u64,
 }
 
-/// A stream, within a transaction.
-///
-/// ```
-/// use forebay_engine::{Db, Engine, Fields, NewId, Options, StreamEntry, StreamError};
-///
-/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let directory = tempfile::tempdir()?;
-/// # let engine = Engine::open(&directory, Options::default())?;
-/// let mut session = engine.lock();
-/// let mut delivered = session.run(&mut Default::default(), |txn| {
-///     let mut stream = txn.stream_or_create(Db::default(), b"jobs")?;
-///     stream.create_group(b"crew", Default::default(), None)?;
-///     stream.add(NewId::Auto, &Fields::new([&b"task"[..], b"resize"]))?;
-///     let mut group = stream.group(b"crew")?.expect("it was just made");
-///     Ok::<_, StreamError>(group.read_new(b"worker-1", 10, true)?)
-/// })?;
-/// let entry = StreamEntry::from(delivered.next().expect("there is one")?);
-/// assert_eq!(entry.fields.iter().collect::<Vec<_>>(), ["task", "resize"]);
-/// # Ok(())
-/// # }
-/// ```
-pub struct Stream<'t, 'e> {
-    txn: &'t mut Txn<'e>,
+/// A stream as one operation sees it. The methods that [`Stream`] also has are documented there.
+struct StreamParts<'s, 'e> {
+    store: &'s mut Store<'e>,
     handle: Handle,
 }
 
-impl<'e> Txn<'e> {
-    /// The stream under a key, if there is one. Unlike a list, a stream may be empty.
+impl StreamParts<'_, '_> {
     #[inline]
-    pub fn stream(&mut self, db: Db, key: &[u8]) -> Result<Option<Stream<'_, 'e>>> {
-        let handle = self.find_as(db, key, Kind::Stream)?;
-        Ok(handle.map(|handle| self.stream_at(handle)))
-    }
-
-    /// The stream under a key, made if it is missing.
-    #[inline]
-    pub fn stream_or_create(&mut self, db: Db, key: &[u8]) -> Result<Stream<'_, 'e>> {
-        let handle = match self.find_as(db, key, Kind::Stream)? {
-            Some(handle) => handle,
-            None => self.find_or_create(db, key, Kind::Stream, Growth::Job, 0)?,
-        };
-        Ok(self.stream_at(handle))
-    }
-
-    /// An open key that is a stream.
-    pub(crate) fn stream_at(&mut self, handle: Handle) -> Stream<'_, 'e> {
-        Stream { txn: self, handle }
-    }
-}
-
-impl Stream<'_, '_> {
-    /// How many entries it has.
-    pub fn len(&self) -> u64 {
+    fn len(&self) -> u64 {
         self.count(ENTRIES)
     }
 
-    /// Whether it has no entries.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// Its size and bounds.
-    pub fn info(&mut self) -> Result<StreamInfo> {
+    fn info(&mut self) -> Result<StreamInfo> {
         let header = self.header()?;
-        let total = self.txn.part(self.handle, ENTRIES).summary();
+        let total = self.store.part(self.handle, ENTRIES).summary();
         Ok(StreamInfo {
             len: total.count,
             bytes: total.bytes,
             first_id: self.outermost_id(End::Left)?.unwrap_or_default(),
             last_id: self.last_id_with(header)?,
             max_deleted_id: header.max_deleted_id,
-            entries_added: header.departed + total.count,
+            entries_added: header.entries_removed + total.count,
             groups: self.count(GROUPS),
         })
     }
 
-    /// The ID that a new entry must be above.
-    pub fn last_id(&mut self) -> Result<StreamId> {
+    fn last_id(&mut self) -> Result<StreamId> {
         let header = self.header()?;
         self.last_id_with(header)
     }
 
-    /// The first or the last entry.
-    pub fn outermost(&mut self, end: End) -> Result<Option<StreamEntry>> {
+    fn outermost(&mut self, end: End) -> Result<Option<StreamEntry>> {
         let Some(id) = self.outermost_id(end)? else {
             return Ok(None);
         };
         let position = end.position(0, self.len());
-        let content = self.txn.entry(self.handle, ENTRIES, position)?.value;
-        let fields = Fields(self.txn.load(content)?);
+        let content = self.store.entry(self.handle, ENTRIES, position)?.value;
+        let fields = Fields(self.store.load(content)?);
         Ok(Some(StreamEntry { id, fields }))
     }
 
@@ -193,27 +146,19 @@ impl Stream<'_, '_> {
         (len > 0).then(|| self.id_at(end.position(0, len))).transpose()
     }
 
-    /// Appends an entry and returns its ID.
-    pub fn add(&mut self, id: NewId, fields: &Fields) -> Result<StreamId, StreamError> {
-        let id = id.after(self.last_id()?, self.txn.now_ms())?;
+    fn add(&mut self, id: NewId, fields: &Fields) -> Result<StreamId, StreamError> {
+        let id = id.after(self.last_id()?, self.store.now_ms())?;
         let encoded = &fields.0;
         if encoded.len() > ENTRY_BYTES_MAX {
             return Err(StreamError::EntryTooLarge);
         }
-        self.txn.admit(Growth::Job, encoded.len() as u64)?;
+        self.store.admit(Growth::Job, encoded.len() as u64)?;
         let tag = id.to_bytes();
-        self.txn.push(self.handle, ENTRIES, End::Right, &tag, encoded.into())?;
+        self.store.push(self.handle, ENTRIES, End::Right, &tag, encoded.into())?;
         Ok(id)
     }
 
-    /// At most `count` of the entries in `ids`, starting from one end of them. Each item converts
-    /// to a [`StreamEntry`].
-    pub fn range(
-        &mut self,
-        ids: RangeInclusive<StreamId>,
-        from: End,
-        count: u64,
-    ) -> Result<Entries> {
+    fn range(&mut self, ids: RangeInclusive<StreamId>, from: End, count: u64) -> Result<Entries> {
         let Range { start, end } = self.id_span(ENTRIES, Record::default(), ids)?;
         let count = count.min(end - start);
         let positions = match from {
@@ -223,11 +168,10 @@ impl Stream<'_, '_> {
         if from == End::Left {
             self.read_ahead(&positions)?;
         }
-        Ok(self.txn.range(self.handle, ENTRIES, positions, from, true))
+        Ok(self.store.range(self.handle, ENTRIES, positions, from, true))
     }
 
-    /// At most `count` of the entries above `id`, as [`Stream::range`] gives them.
-    pub fn after(&mut self, id: StreamId, count: u64) -> Result<Entries> {
+    fn after(&mut self, id: StreamId, count: u64) -> Result<Entries> {
         match id.next() {
             Some(next) if self.has_entries_after(id)? => {
                 self.range(next..=StreamId::MAX, End::Left, count)
@@ -236,8 +180,7 @@ impl Stream<'_, '_> {
         }
     }
 
-    /// Sets the last ID, and what else is given.
-    pub fn set_last_id(
+    fn set_last_id(
         &mut self,
         last_id: StreamId,
         entries_added: Option<u64>,
@@ -253,11 +196,12 @@ impl Stream<'_, '_> {
         if entries_added > Some(i64::MAX as u64) {
             return Err(Error::invalid("a stream counts at most 2^63 - 1 entries as added").into());
         }
-        let departed = entries_added.map_or(Some(old.departed), |n| n.checked_sub(self.len()));
+        let entries_removed =
+            entries_added.map_or(Some(old.entries_removed), |n| n.checked_sub(self.len()));
         self.set_header(Header {
             last_id,
             max_deleted_id: max_deleted_id.unwrap_or(old.max_deleted_id),
-            departed: departed.ok_or(StreamError::AddedBelowLength)?,
+            entries_removed: entries_removed.ok_or(StreamError::AddedBelowLength)?,
         })?;
         Ok(())
     }
@@ -276,7 +220,7 @@ impl Stream<'_, '_> {
     }
 
     fn position_of(&mut self, id: StreamId) -> Result<Option<u64>> {
-        Ok(self.txn.seek(self.handle, ENTRIES, &id.to_bytes())?.ok())
+        Ok(self.store.seek(self.handle, ENTRIES, &id.to_bytes())?.ok())
     }
 
     fn header(&mut self) -> Result<Header> {
@@ -284,30 +228,36 @@ impl Stream<'_, '_> {
             Some(Header {
                 last_id: value.id()?,
                 max_deleted_id: value.id()?,
-                departed: value.number()?,
+                entries_removed: value.number()?,
             })
         };
         Ok(self.only(HEADER, decode)?.unwrap_or_default())
     }
 
     fn set_header(&mut self, header: Header) -> Result<()> {
-        let value =
-            Record::default().id(header.last_id).id(header.max_deleted_id).number(header.departed);
+        let value = Record::default()
+            .id(header.last_id)
+            .id(header.max_deleted_id)
+            .number(header.entries_removed);
         self.set(HEADER, &[], &value)
     }
 
-    /// Fetches what follows `positions` in large reads, if they cross a mark. The marks are fixed
-    /// in the stream, so any number of readers are paced each by itself with nothing remembered.
+    /// Fetches what follows `positions` in large reads, if they cross a multiple of a stride. That
+    /// depends only on the position in the stream, so each of any number of readers gets its own
+    /// read-ahead, with no state kept for it.
     fn read_ahead(&mut self, positions: &Range<u64>) -> Result<()> {
-        if positions.end == self.len() || !self.txn.part(self.handle, ENTRIES).reaches_disk() {
+        if positions.end == self.len() || !self.store.part(self.handle, ENTRIES).reaches_disk() {
             return Ok(());
         }
-        let (departed, readers) = (self.header()?.departed, self.count(GROUPS).max(2));
-        let (entries, reader) = self.txn.read_part(self.handle, ENTRIES);
+        let (entries_removed, readers) =
+            (self.header()?.entries_removed, self.count(GROUPS).max(2));
+        let (entries, reader) = self.store.read_part(self.handle, ENTRIES);
         let window_bytes = reader.fetcher.cache.lock().window_bytes() as u64 / readers;
         let entry_bytes = entries.summary().bytes / entries.len() + Survey::ENTRY_BYTES;
         let stride = (window_bytes / 4 / entry_bytes).max(1);
-        if (departed + positions.start) / stride != (departed + positions.end) / stride {
+        if (entries_removed + positions.start) / stride
+            != (entries_removed + positions.end) / stride
+        {
             let survey = Survey {
                 from: End::Left,
                 skip: positions.end,

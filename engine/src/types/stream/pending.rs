@@ -6,15 +6,17 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
+use super::group::GroupParts;
 use super::layout::{IDLE, Input, NAMES, OWNED, PENDING, Serial, fixed, malformed};
 use super::records::at_most;
-use super::{ConsumerGroup, DELIVERY_BYTES, StreamId};
+use super::{DELIVERY_BYTES, StreamId};
 use crate::error::Result;
 use crate::txn::Value;
+use crate::types::Allowance;
 
-/// As an owner: the entry was released.
+/// The owner of an entry that was released. Consumers' serials start at 1.
 pub(super) const NOBODY: Serial = 0;
-/// The count of deliveries stays here once it gets here.
+/// The count of deliveries saturates here, at the largest integer that a reply can hold.
 pub(super) const DELIVERIES_MAX: u64 = i64::MAX as u64;
 /// How many records a scan holds at a time.
 pub(super) const SCAN_BATCH: u64 = 128;
@@ -58,24 +60,24 @@ impl Default for PendingQuery<'_> {
 
 /// Who has a pending entry, and since when.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Custody {
+pub(super) struct PendingOwner {
     pub owner: Serial,
     pub delivered_ms: u64,
     pub deliveries: u64,
 }
 
-impl Custody {
-    /// With its turn.
+impl PendingOwner {
+    /// Also returns the serial number of the delivery.
     pub fn decode(mut value: Input) -> Option<(Self, u64)> {
-        let (owner, delivered_ms, turn) = (value.serial()?, value.number()?, value.number()?);
-        let custody = Self { owner, delivered_ms, deliveries: value.number()? };
-        Some((custody, turn))
+        let (owner, delivered_ms, serial) = (value.serial()?, value.number()?, value.number()?);
+        let ownership = Self { owner, delivered_ms, deliveries: value.number()? };
+        Some((ownership, serial))
     }
 
-    fn encode(&self, turn: u64) -> [u8; 28] {
-        let [delivered_ms, turn, deliveries] =
-            [self.delivered_ms, turn, self.deliveries].map(u64::to_be_bytes);
-        fixed(&[&self.owner.to_be_bytes(), &delivered_ms, &turn, &deliveries])
+    fn encode(&self, serial: u64) -> [u8; 28] {
+        let [delivered_ms, serial, deliveries] =
+            [self.delivered_ms, serial, self.deliveries].map(u64::to_be_bytes);
+        fixed(&[&self.owner.to_be_bytes(), &delivered_ms, &serial, &deliveries])
     }
 
     pub fn idle_ms(&self, now_ms: u64) -> u64 {
@@ -96,15 +98,13 @@ impl Custody {
     }
 }
 
-impl ConsumerGroup<'_, '_> {
-    /// Ends the pendency of entries, and says how many of them were pending.
-    pub fn acknowledge(&mut self, ids: impl IntoIterator<Item = StreamId>) -> Result<u64> {
+impl GroupParts<'_, '_> {
+    pub(super) fn acknowledge(&mut self, ids: impl IntoIterator<Item = StreamId>) -> Result<u64> {
         let mut ids = ids.into_iter();
-        ids.try_fold(0, |count, id| Ok(count + u64::from(self.forget(id)?)))
+        ids.try_fold(0, |count, id| Ok(count + u64::from(self.remove_pending(id)?)))
     }
 
-    /// The lowest and the highest pending ID.
-    pub fn pending_bounds(&mut self) -> Result<Option<(StreamId, StreamId)>> {
+    pub(super) fn pending_bounds(&mut self) -> Result<Option<(StreamId, StreamId)>> {
         let positions = self.stream.span(PENDING, self.state.prefix())?;
         if positions.is_empty() {
             return Ok(None);
@@ -113,37 +113,37 @@ impl ConsumerGroup<'_, '_> {
         Ok(Some((id_at(positions.start)?, id_at(positions.end - 1)?)))
     }
 
-    /// Lists pending entries. It fails if they would take more memory than a reply may.
-    pub fn pending(&mut self, query: PendingQuery) -> Result<Vec<PendingEntry>> {
+    pub(super) fn pending(&mut self, query: PendingQuery) -> Result<Vec<PendingEntry>> {
         let (part, prefix) = match query.consumer.map(|name| self.consumer(name)).transpose()? {
             Some(None) => return Ok(Vec::new()),
             Some(Some((_, consumer))) => (OWNED, self.owned_by(consumer.serial)),
             None => (PENDING, self.state.prefix()),
         };
         let mut positions = self.stream.id_span(part, prefix, query.ids)?;
-        let (now_ms, mut allowance) = (self.stream.txn.now_ms(), self.stream.txn.allowance());
+        let (now_ms, mut allowance) =
+            (self.stream.store.now_ms(), Allowance::new(self.stream.store));
         let (mut found, mut names) = (Vec::new(), BTreeMap::new());
         while !positions.is_empty() && (found.len() as u64) < query.count {
             let batch = at_most(positions.clone(), SCAN_BATCH);
             positions.start = batch.end;
             let records = self.stream.read_all(part, batch, |tag, value| {
-                Some((tag.last_id()?, Custody::decode(value)))
+                Some((tag.last_id()?, PendingOwner::decode(value)))
             })?;
             for (id, record) in records {
                 if found.len() as u64 == query.count {
                     break;
                 }
-                let custody = match record {
-                    Some((custody, _)) => custody,
-                    None => self.custody(id)?.ok_or_else(malformed)?,
+                let ownership = match record {
+                    Some((ownership, _)) => ownership,
+                    None => self.owner_of(id)?.ok_or_else(malformed)?,
                 };
-                if custody.is_idle_for(query.idle_ms_min, now_ms) {
+                if ownership.is_idle_for(query.idle_ms_min, now_ms) {
                     allowance.spend(DELIVERY_BYTES)?;
                     found.push(PendingEntry {
                         id,
-                        consumer: self.name_of(custody.owner, &mut names)?,
-                        delivered_ms: custody.delivered_ms,
-                        deliveries: custody.deliveries,
+                        consumer: self.name_of(ownership.owner, &mut names)?,
+                        delivered_ms: ownership.delivered_ms,
+                        deliveries: ownership.deliveries,
                     });
                 }
             }
@@ -164,43 +164,44 @@ impl ConsumerGroup<'_, '_> {
         Ok(known.get(&consumer).cloned())
     }
 
-    pub(super) fn custody(&mut self, id: StreamId) -> Result<Option<Custody>> {
-        let found = self.stream.find(PENDING, &self.id_tag(id), Custody::decode)?;
-        Ok(found.map(|(_, (custody, _))| custody))
+    pub(super) fn owner_of(&mut self, id: StreamId) -> Result<Option<PendingOwner>> {
+        let found = self.stream.find(PENDING, &self.id_tag(id), PendingOwner::decode)?;
+        Ok(found.map(|(_, (ownership, _))| ownership))
     }
 
     /// Makes an entry pending, or passes it on. The caller saves the group.
-    pub(super) fn assign(&mut self, id: StreamId, custody: Custody) -> Result<()> {
-        let (tag, turn) = (self.id_tag(id), self.state.turns);
-        self.state.turns += 1;
-        let value = custody.encode(turn);
+    pub(super) fn assign(&mut self, id: StreamId, ownership: PendingOwner) -> Result<()> {
+        let (tag, serial) = (self.id_tag(id), self.state.delivery_serial);
+        self.state.delivery_serial += 1;
+        let value = ownership.encode(serial);
         let handle = self.stream.handle;
-        match self.stream.txn.seek(handle, PENDING, &tag)? {
+        match self.stream.store.seek(handle, PENDING, &tag)? {
             Ok(position) => {
-                let before = self.stream.read(PENDING, position, |_, old| Custody::decode(old))?;
+                let before =
+                    self.stream.read(PENDING, position, |_, old| PendingOwner::decode(old))?;
                 self.unindex(id, before)?;
                 self.stream.set_at(PENDING, position, &tag, &value)?;
             }
             Err(position) => {
-                self.stream.txn.insert(handle, PENDING, position, &tag, Value::inline(&value))?
+                self.stream.store.insert(handle, PENDING, position, &tag, Value::inline(&value))?
             }
         }
-        if custody.owner != NOBODY {
-            self.stream.set(OWNED, &self.owner_tag(custody, id), &[])?;
+        if ownership.owner != NOBODY {
+            self.stream.set(OWNED, &self.owner_tag(ownership, id), &[])?;
         }
         if self.state.tracks_age {
-            self.stream.set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())?;
+            self.stream.set(IDLE, &self.age_tag(ownership, serial), &id.to_bytes())?;
         }
         Ok(())
     }
 
-    /// Ends the pendency of an entry, and says whether it was pending.
-    pub(super) fn forget(&mut self, id: StreamId) -> Result<bool> {
+    /// Removes an entry from the pending ones, and says whether it was there.
+    pub(super) fn remove_pending(&mut self, id: StreamId) -> Result<bool> {
         let Some(position) = self.stream.find_uniform(PENDING, &self.id_tag(id))? else {
             return Ok(false);
         };
-        let removed = self.stream.txn.remove(self.stream.handle, PENDING, position)?;
-        let before = Custody::decode(Input::value_of(removed)).ok_or_else(malformed)?;
+        let removed = self.stream.store.remove(self.stream.handle, PENDING, position)?;
+        let before = PendingOwner::decode(Input::value_of(removed)).ok_or_else(malformed)?;
         self.unindex(id, before).map(|()| true)
     }
 
@@ -210,19 +211,20 @@ impl ConsumerGroup<'_, '_> {
             return Ok(());
         }
         let positions = self.stream.span(PENDING, self.state.prefix())?;
-        let decode = |tag: Input, value: Input| Some((tag.last_id()?, Custody::decode(value)?));
-        for (id, (custody, turn)) in self.stream.read_all(PENDING, positions, decode)? {
-            self.stream.set(IDLE, &self.age_tag(custody, turn), &id.to_bytes())?;
+        let decode =
+            |tag: Input, value: Input| Some((tag.last_id()?, PendingOwner::decode(value)?));
+        for (id, (ownership, serial)) in self.stream.read_all(PENDING, positions, decode)? {
+            self.stream.set(IDLE, &self.age_tag(ownership, serial), &id.to_bytes())?;
         }
         self.save()
     }
 
-    fn unindex(&mut self, id: StreamId, (custody, turn): (Custody, u64)) -> Result<()> {
-        if let Some(position) = self.stream.find_uniform(OWNED, &self.owner_tag(custody, id))? {
-            self.stream.txn.remove(self.stream.handle, OWNED, position)?;
+    fn unindex(&mut self, id: StreamId, (ownership, serial): (PendingOwner, u64)) -> Result<()> {
+        if let Some(position) = self.stream.find_uniform(OWNED, &self.owner_tag(ownership, id))? {
+            self.stream.store.remove(self.stream.handle, OWNED, position)?;
         }
         if self.state.tracks_age {
-            self.stream.unset(IDLE, &self.age_tag(custody, turn))?;
+            self.stream.unset(IDLE, &self.age_tag(ownership, serial))?;
         }
         Ok(())
     }
@@ -231,13 +233,13 @@ impl ConsumerGroup<'_, '_> {
         fixed(&[&self.state.serial.to_be_bytes(), &id.to_bytes()])
     }
 
-    fn owner_tag(&self, custody: Custody, id: StreamId) -> [u8; 24] {
-        let [group, owner] = [self.state.serial, custody.owner].map(Serial::to_be_bytes);
+    fn owner_tag(&self, ownership: PendingOwner, id: StreamId) -> [u8; 24] {
+        let [group, owner] = [self.state.serial, ownership.owner].map(Serial::to_be_bytes);
         fixed(&[&group, &owner, &id.to_bytes()])
     }
 
-    fn age_tag(&self, custody: Custody, turn: u64) -> [u8; 20] {
-        let [delivered_ms, turn] = [custody.delivered_ms, turn].map(u64::to_be_bytes);
-        fixed(&[&self.state.serial.to_be_bytes(), &delivered_ms, &turn])
+    fn age_tag(&self, ownership: PendingOwner, serial: u64) -> [u8; 20] {
+        let [delivered_ms, serial] = [ownership.delivered_ms, serial].map(u64::to_be_bytes);
+        fixed(&[&self.state.serial.to_be_bytes(), &delivered_ms, &serial])
     }
 }

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::group::Consumer;
+use super::StreamParts;
+use super::group::{Consumer, GroupParts};
 use super::idempotence::Add;
 use super::layout::*;
-use super::pending::{Custody, NOBODY};
-use super::{ConsumerGroup, Stream};
+use super::pending::{NOBODY, PendingOwner};
 use crate::error::Result;
+use crate::keyspace::Handle;
+use crate::txn::Store;
+use crate::types::batch;
 use crate::types::layout::Part;
 
 pub(in crate::types) fn describe(part: u8) -> Part {
@@ -28,12 +31,16 @@ pub(in crate::types) fn describe(part: u8) -> Part {
     }
 }
 
-impl Stream<'_, '_> {
+pub(in crate::types) fn reconcile(store: &mut Store, handle: Handle) -> Result<()> {
+    StreamParts { store, handle }.reconcile()
+}
+
+impl StreamParts<'_, '_> {
     /// What belonged to a lost group goes too. The entries of a lost consumer are released.
-    pub(in crate::types) fn reconcile(&mut self) -> Result<()> {
+    fn reconcile(&mut self) -> Result<()> {
         let handle = self.handle;
         for part in [NAMES, OWNED, IDLE, ADDS, ADDS_BY_AGE] {
-            self.txn.clear_part(handle, part)?;
+            batch::clear_part(self.store, handle, part)?;
         }
         let (mut groups, added) = (BTreeSet::new(), self.info()?.entries_added);
         self.each_group(|group| {
@@ -43,19 +50,21 @@ impl Stream<'_, '_> {
             group.reindex()
         })?;
         for part in [CONSUMERS, PENDING] {
-            self.txn.each_item(handle, part, |txn, item| match Input(&item.tag).serial() {
-                Some(group) if groups.contains(&group) => Ok(()),
-                _ => txn.unset(handle, part, &item.tag).map(drop),
+            batch::each_item(self.store, handle, part, |store, item| {
+                match Input(&item.tag).serial() {
+                    Some(group) if groups.contains(&group) => Ok(()),
+                    _ => store.unset(handle, part, &item.tag).map(drop),
+                }
             })?;
         }
-        self.txn.each_item(handle, ADDS_BY_PRODUCER, |txn, item| {
+        batch::each_item(self.store, handle, ADDS_BY_PRODUCER, |store, item| {
             let add = Add::by_producer(Input(&item.tag), Input(&[])).ok_or_else(malformed)?;
-            txn.stream_at(handle).remember_add(&add)
+            StreamParts { store, handle }.remember_add(&add)
         })
     }
 }
 
-impl ConsumerGroup<'_, '_> {
+impl GroupParts<'_, '_> {
     fn reindex(&mut self) -> Result<()> {
         self.stream.set(NAMES, &self.owned_by(NOBODY), &[])?;
         let mut owners = BTreeSet::new();
@@ -65,12 +74,12 @@ impl ConsumerGroup<'_, '_> {
         }
         for position in self.stream.span(PENDING, self.state.prefix())? {
             let decode =
-                |tag: Input, value: Input| Some((tag.last_id()?, Custody::decode(value)?.0));
-            let (id, mut custody) = self.stream.read(PENDING, position, decode)?;
-            if !owners.contains(&custody.owner) {
-                (custody.owner, custody.delivered_ms) = (NOBODY, 0);
+                |tag: Input, value: Input| Some((tag.last_id()?, PendingOwner::decode(value)?.0));
+            let (id, mut ownership) = self.stream.read(PENDING, position, decode)?;
+            if !owners.contains(&ownership.owner) {
+                (ownership.owner, ownership.delivered_ms) = (NOBODY, 0);
             }
-            self.assign(id, custody)?;
+            self.assign(id, ownership)?;
         }
         self.save()
     }

@@ -4,19 +4,19 @@ use std::cmp::Ordering;
 use std::ops::{ControlFlow, Range, RangeInclusive};
 
 use super::layout::{Input, Record, malformed};
-use super::{Stream, StreamId};
+use super::{StreamId, StreamParts};
 use crate::error::Result;
 use crate::sequence::{End, Entry, Packed};
 use crate::txn::Value;
 
-impl Stream<'_, '_> {
+impl StreamParts<'_, '_> {
     pub(super) fn count(&self, part: u8) -> u64 {
-        self.txn.part(self.handle, part).len()
+        self.store.part(self.handle, part).len()
     }
 
     /// The position of the first record whose tag is at least `tag`.
     pub(super) fn start_of(&mut self, part: u8, tag: &[u8]) -> Result<u64> {
-        let (Ok(position) | Err(position)) = self.txn.seek(self.handle, part, tag)?;
+        let (Ok(position) | Err(position)) = self.store.seek(self.handle, part, tag)?;
         Ok(position)
     }
 
@@ -52,14 +52,14 @@ impl Stream<'_, '_> {
         positions: Range<u64>,
         mut look: impl FnMut(Input, Input) -> Option<bool>,
     ) -> Result<()> {
-        let (txn, handle) = (&mut self.txn, self.handle);
-        let stop = txn.visit(handle, part, positions, End::Left, |_, entry| {
-            match look(Input(entry.tag), Input::value_of(entry)) {
-                Some(true) => ControlFlow::Continue(()),
-                Some(false) => ControlFlow::Break(Ok(())),
-                None => ControlFlow::Break(Err(malformed())),
-            }
-        })?;
+        let stop =
+            self.store.visit(self.handle, part, positions, End::Left, |_, entry| {
+                match look(Input(entry.tag), Input::value_of(entry)) {
+                    Some(true) => ControlFlow::Continue(()),
+                    Some(false) => ControlFlow::Break(Ok(())),
+                    None => ControlFlow::Break(Err(malformed())),
+                }
+            })?;
         stop.unwrap_or(Ok(()))
     }
 
@@ -87,7 +87,7 @@ impl Stream<'_, '_> {
         mut decode: impl FnMut(Input, Input) -> Option<T>,
     ) -> Result<Vec<T>> {
         let mut found = Vec::new();
-        self.txn.expect(self.handle, part, positions.clone(), false);
+        self.store.expect(self.handle, part, positions.clone(), false);
         self.each(part, positions, |tag, value| {
             found.push(decode(tag, value)?);
             Some(true)
@@ -108,7 +108,7 @@ impl Stream<'_, '_> {
         tag: &[u8],
         decode: impl FnOnce(Input) -> Option<T>,
     ) -> Result<Option<(u64, T)>> {
-        let (sequence, reader) = self.txn.read_part(self.handle, part);
+        let (sequence, reader) = self.store.read_part(self.handle, part);
         match sequence.find(tag, reader, |entry| decode(Input::value_of(entry)))? {
             Ok((position, value)) => Ok(Some((position, value.ok_or_else(malformed)?))),
             Err(_) => Ok(None),
@@ -119,7 +119,7 @@ impl Stream<'_, '_> {
     /// short as the work in flight usually is, that takes a bisection instead of a scan.
     #[inline]
     pub(super) fn find_uniform(&mut self, part: u8, tag: &[u8]) -> Result<Option<u64>> {
-        let (sequence, reader) = self.txn.read_part(self.handle, part);
+        let (sequence, reader) = self.store.read_part(self.handle, part);
         let (front, roots, back) = sequence.pieces();
         let [front, back] = [front, back].map(Uniform::new);
         let before = &roots[..roots.partition_point(|root| root.first_tag() <= tag)];
@@ -149,10 +149,10 @@ impl Stream<'_, '_> {
 
     #[inline]
     pub(super) fn set(&mut self, part: u8, tag: &[u8], value: &[u8]) -> Result<()> {
-        self.txn.put(self.handle, part, tag, Value::inline(value)).map(drop)
+        self.store.put(self.handle, part, tag, Value::inline(value)).map(drop)
     }
 
-    /// As [`Stream::set`], where the position of `tag` is known.
+    /// As [`Self::set`], where the position of `tag` is known.
     #[inline]
     pub(super) fn set_at(
         &mut self,
@@ -161,24 +161,24 @@ impl Stream<'_, '_> {
         tag: &[u8],
         value: &[u8],
     ) -> Result<()> {
-        self.txn.replace(self.handle, part, position, tag, Value::inline(value))
+        self.store.replace(self.handle, part, position, tag, Value::inline(value))
     }
 
     #[inline]
     pub(super) fn unset(&mut self, part: u8, tag: &[u8]) -> Result<()> {
-        self.txn.unset(self.handle, part, tag).map(drop)
+        self.store.unset(self.handle, part, tag).map(drop)
     }
 
     /// At an end of the part this takes O(log n).
     pub(super) fn remove_all(&mut self, part: u8, positions: Range<u64>) -> Result<()> {
         let (handle, count) = (self.handle, positions.end - positions.start);
         if positions.start == 0 {
-            self.txn.trim(handle, part, End::Left, count)
+            self.store.trim(handle, part, End::Left, count)
         } else if positions.end == self.count(part) {
-            self.txn.trim(handle, part, End::Right, count)
+            self.store.trim(handle, part, End::Right, count)
         } else {
-            self.txn.expect(handle, part, positions.clone(), false);
-            (0..count).try_for_each(|_| self.txn.remove(handle, part, positions.start).map(drop))
+            self.store.expect(handle, part, positions.clone(), false);
+            (0..count).try_for_each(|_| self.store.remove(handle, part, positions.start).map(drop))
         }
     }
 }

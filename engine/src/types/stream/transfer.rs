@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
-use super::group::Consumer;
+use super::group::{Consumer, GroupParts};
 use super::idempotence::Add;
 use super::layout::{ADDS_BY_PRODUCER, IDEMPOTENCE, IDLE, Input, OWNED, PENDING};
-use super::pending::{Custody, NOBODY, SCAN_BATCH};
+use super::pending::{NOBODY, PendingOwner, SCAN_BATCH};
 use super::records::at_most;
-use super::{
-    ConsumerGroup, Fields, IdempotenceInfo, NewId, Stream, StreamEntry, StreamError, StreamId,
-};
+use super::{Fields, IdempotenceInfo, NewId, StreamEntry, StreamError, StreamId, StreamParts};
 use crate::error::{Error, Result};
 use crate::sequence::End;
 
@@ -54,14 +52,12 @@ pub enum StreamPiece<'a> {
     Produced { producer: &'a [u8], name: &'a [u8], id: StreamId },
 }
 
-impl Stream<'_, '_> {
-    /// Gives `emit` the whole stream, in bounded memory. From here on the transaction reads the
-    /// disk in place, as after [`Txn::never_retry`](crate::Txn::never_retry).
-    pub fn export<E: From<Error>>(
+impl StreamParts<'_, '_> {
+    pub(super) fn export<E: From<Error>>(
         &mut self,
         mut emit: impl FnMut(StreamPiece) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.txn.never_retry();
+        self.store.never_retry();
         for item in self.range(StreamId::ZERO..=StreamId::MAX, End::Left, u64::MAX)? {
             let entry = StreamEntry::from(item?);
             emit(StreamPiece::Entry(entry.id, &entry.fields))?;
@@ -93,9 +89,7 @@ impl Stream<'_, '_> {
         })
     }
 
-    /// Adds the next piece to a stream that started empty. One that contradicts the earlier
-    /// pieces is [`Error::Invalid`].
-    pub fn restore(&mut self, piece: StreamPiece) -> Result<()> {
+    pub(super) fn restore(&mut self, piece: StreamPiece) -> Result<()> {
         match piece {
             StreamPiece::Entry(id, fields) => {
                 if !matches!(fields.slices().count(), count @ 2.. if count % 2 == 0) {
@@ -115,8 +109,9 @@ impl Stream<'_, '_> {
             | StreamPiece::Consumer { group, .. }
             | StreamPiece::Owned { group, .. }
             | StreamPiece::Released { group, .. } => {
-                let group = self.group(group)?;
-                let mut group = group.ok_or_else(|| refused("a group is missing"))?;
+                let record =
+                    self.find_group(group)?.ok_or_else(|| refused("a group is missing"))?;
+                let mut group = self.group(group, record);
                 group.restore(piece)?;
                 group.save()?;
             }
@@ -159,7 +154,7 @@ fn as_refusal(error: StreamError) -> Error {
     }
 }
 
-impl ConsumerGroup<'_, '_> {
+impl GroupParts<'_, '_> {
     fn export<E: From<Error>>(
         &mut self,
         emit: &mut impl FnMut(StreamPiece) -> Result<(), E>,
@@ -174,13 +169,14 @@ impl ConsumerGroup<'_, '_> {
             released: info.released,
         })?;
         let positions = self.stream.span(PENDING, prefix.clone())?;
-        let decode = |tag: Input, value: Input| Some((tag.last_id()?, Custody::decode(value)?.0));
-        self.stream.walk(PENDING, positions, decode, |_, (id, custody)| {
+        let decode =
+            |tag: Input, value: Input| Some((tag.last_id()?, PendingOwner::decode(value)?.0));
+        self.stream.walk(PENDING, positions, decode, |_, (id, ownership)| {
             emit(StreamPiece::Pending {
                 group,
                 id,
-                delivered_ms: custody.delivered_ms,
-                deliveries: custody.deliveries,
+                delivered_ms: ownership.delivered_ms,
+                deliveries: ownership.deliveries,
             })
         })?;
         for (name, member) in self.members()? {
@@ -203,7 +199,7 @@ impl ConsumerGroup<'_, '_> {
             let decode =
                 |tag: Input, value: Input| if part == IDLE { value } else { tag }.last_id();
             let id = self.stream.read(part, position, decode)?;
-            if self.custody(id)?.is_some_and(|held| held.owner == NOBODY) {
+            if self.owner_of(id)?.is_some_and(|held| held.owner == NOBODY) {
                 emit(StreamPiece::Released { group, id })?;
                 left -= 1;
             }
@@ -215,27 +211,32 @@ impl ConsumerGroup<'_, '_> {
     fn restore(&mut self, piece: StreamPiece) -> Result<()> {
         match piece {
             StreamPiece::Pending { id, delivered_ms, deliveries, .. } => {
-                let custody = Custody { owner: NOBODY, delivered_ms, deliveries };
-                self.assign(id, custody)
+                let ownership = PendingOwner { owner: NOBODY, delivered_ms, deliveries };
+                self.assign(id, ownership)
             }
             StreamPiece::Consumer { name, seen_ms, active_ms, .. } => {
-                let consumer = Consumer { serial: self.enrol(name)?.serial, seen_ms, active_ms };
+                let consumer = Consumer {
+                    serial: self.find_or_add_consumer(name)?.serial,
+                    seen_ms,
+                    active_ms,
+                };
                 self.set_consumer(name, consumer)
             }
             StreamPiece::Owned { consumer, id, .. } => {
-                let (owner, custody) = (self.enrol(consumer)?.serial, self.unowned(id)?);
-                self.assign(id, Custody { owner, ..custody })
+                let (owner, ownership) =
+                    (self.find_or_add_consumer(consumer)?.serial, self.unowned(id)?);
+                self.assign(id, PendingOwner { owner, ..ownership })
             }
             StreamPiece::Released { id, .. } => {
-                let custody = Custody { delivered_ms: 0, ..self.unowned(id)? };
-                self.assign(id, custody)
+                let ownership = PendingOwner { delivered_ms: 0, ..self.unowned(id)? };
+                self.assign(id, ownership)
             }
             _ => unreachable!("the piece names a group"),
         }
     }
 
-    fn unowned(&mut self, id: StreamId) -> Result<Custody> {
-        let custody = self.custody(id)?.filter(|held| held.owner == NOBODY);
-        custody.ok_or_else(|| refused(format_args!("{id} is not pending, or has two consumers")))
+    fn unowned(&mut self, id: StreamId) -> Result<PendingOwner> {
+        let ownership = self.owner_of(id)?.filter(|held| held.owner == NOBODY);
+        ownership.ok_or_else(|| refused(format_args!("{id} is not pending, or has two consumers")))
     }
 }

@@ -1,0 +1,159 @@
+//! The operations on lists that go by position.
+
+use bytes::Bytes;
+
+use super::{
+    ELEMENTS, List, ListInfo, append_moved, check_bounds, clamp_range, info, position_of, push,
+    stamp,
+};
+use crate::error::{Error, Result};
+use crate::keyspace::{Db, Kind};
+use crate::sequence::End;
+use crate::txn::{Entries, Glance, Growth, Txn, Value};
+
+impl Txn<'_> {
+    /// How many elements a list has. A missing key is an empty list, here and elsewhere.
+    pub fn list_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
+        self.operation(|store| {
+            let glance =
+                store.glance(db, key, Kind::List, |elements| Some(elements.count() as u64));
+            Ok(match glance? {
+                Glance::Missing => 0,
+                Glance::Answer(len) => len,
+                Glance::Opened(handle) => List { handle }.len(store),
+            })
+        })
+    }
+
+    /// The size and age of a list.
+    pub fn list_info(&mut self, db: Db, key: &[u8]) -> Result<Option<ListInfo>> {
+        self.operation(|store| info(store, db, key))
+    }
+
+    /// Adds elements at an end, one after another, and returns the new length.
+    pub fn list_push<'v>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        end: End,
+        values: impl IntoIterator<Item = impl Into<Value<'v>>>,
+    ) -> Result<u64> {
+        self.operation(|store| push(store, db, key, end, values))
+    }
+
+    /// Removes and returns the element at an end.
+    pub fn list_pop(&mut self, db: Db, key: &[u8], end: End) -> Result<Option<Bytes>> {
+        self.operation(|store| {
+            let Some(list) = List::find(store, db, key)? else {
+                return Ok(None);
+            };
+            let element = list.take_one(store, end)?;
+            let bytes = store.load(element.value)?;
+            list.destroy_if_empty(store).map(|()| Some(bytes))
+        })
+    }
+
+    /// Removes and returns up to `count` elements, the outermost first. More than one must fit
+    /// [`Options::reply_bytes`](crate::Options::reply_bytes).
+    pub fn list_pop_many(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        end: End,
+        count: u64,
+    ) -> Result<Option<Vec<Bytes>>> {
+        self.operation(|store| {
+            let Some(list) = List::find(store, db, key)? else {
+                return Ok(None);
+            };
+            let elements = list.take_many(store, end, count)?;
+            let values = elements
+                .into_iter()
+                .map(|element| store.load(element.value))
+                .collect::<Result<_>>()?;
+            list.destroy_if_empty(store).map(|()| Some(values))
+        })
+    }
+
+    /// Moves an element between lists, or within one, and returns it. A large element stays
+    /// where it is on disk. A full disk or memory does not refuse this.
+    pub fn list_move(
+        &mut self,
+        db: Db,
+        from: &[u8],
+        from_end: End,
+        to: &[u8],
+        to_end: End,
+    ) -> Result<Option<Bytes>> {
+        self.operation(|store| {
+            let Some(source) = List::find(store, db, from)? else {
+                return Ok(None);
+            };
+            let target = List::find(store, db, to)?;
+            let element = source.take_one(store, from_end)?;
+            let value = element.value.as_value();
+            if target != Some(source) {
+                check_bounds(store, db, to, target, 1, value.len())?;
+            }
+            let bytes = store.load(element.value.clone())?;
+            append_moved(store, db, to, to_end, &element.tag, value)?;
+            source.destroy_if_empty(store).map(|()| Some(bytes))
+        })
+    }
+
+    /// The element at an index. Negative indexes count from the tail, here and elsewhere.
+    pub fn list_get(&mut self, db: Db, key: &[u8], index: i64) -> Result<Option<Bytes>> {
+        self.operation(|store| {
+            let Some(list) = List::find(store, db, key)? else {
+                return Ok(None);
+            };
+            let Some(position) = position_of(index, list.len(store)) else {
+                return Ok(None);
+            };
+            list.get(store, position).map(Some)
+        })
+    }
+
+    /// Replaces the element at an index. The old one is not read.
+    pub fn list_set(&mut self, db: Db, key: &[u8], index: i64, value: Value) -> Result<()> {
+        self.operation(|store| {
+            let list = List::find(store, db, key)?.ok_or(Error::NoSuchKey)?;
+            let position = position_of(index, list.len(store)).ok_or(Error::IndexOutOfRange)?;
+            store.admit(Growth::Note, value.len())?;
+            let old_len = store.remove(list.handle, ELEMENTS, position)?.content.len();
+            if value.len() > old_len {
+                check_bounds(store, db, key, Some(list), 0, value.len())?;
+            }
+            store.insert(list.handle, ELEMENTS, position, &stamp(store.now_ms()), value)
+        })
+    }
+
+    /// The elements from `start` to `stop` inclusive.
+    pub fn list_range(&mut self, db: Db, key: &[u8], start: i64, stop: i64) -> Result<Entries> {
+        self.operation(|store| {
+            let Some(list) = List::find(store, db, key)? else {
+                return Ok(Entries::default());
+            };
+            let positions = clamp_range(start, stop, list.len(store));
+            Ok(store.range(list.handle, ELEMENTS, positions, End::Left, true))
+        })
+    }
+
+    /// Keeps only the elements from `start` to `stop` inclusive. The others are not read.
+    pub fn list_trim(&mut self, db: Db, key: &[u8], start: i64, stop: i64) -> Result<()> {
+        self.operation(|store| {
+            let Some(list) = List::find(store, db, key)? else {
+                return Ok(());
+            };
+            let len = list.len(store);
+            let kept = clamp_range(start, stop, len);
+            if kept.is_empty() {
+                return store.destroy(list.handle);
+            }
+            for (end, count) in [(End::Left, kept.start), (End::Right, len - kept.end)] {
+                store.trim(list.handle, ELEMENTS, end, count)?;
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! The operations on sorted sets that go by member.
+
+use super::score::{decode, ordered};
+use super::{ORDERED, Rescored, Rescoring, Scored, SortedSet, look_up, rank_of};
+use crate::error::Result;
+use crate::keyspace::Db;
+use crate::sequence::End;
+use crate::txn::{Entries, Txn};
+use crate::types::batch;
+use crate::types::dictionary::{HASHED, Page, Step};
+use crate::types::sample::Sample;
+
+impl Txn<'_> {
+    /// Adds members, or changes their scores. A score that is NaN is an error.
+    pub fn sorted_set_add<'m>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        rule: Rescoring,
+        members: impl IntoIterator<Item = (f64, &'m [u8])>,
+    ) -> Result<Rescored> {
+        self.operation(|store| {
+            let mut tally = Rescored::default();
+            let Some(set) = SortedSet::find_for(store, db, key, rule)? else {
+                return Ok(tally);
+            };
+            batch::for_each(store, members, |store, (score, member)| {
+                match set.rescore(store, rule, member, |_| score)? {
+                    Some((None, _)) => tally.added += 1,
+                    Some((Some(old), new)) if old != new => tally.changed += 1,
+                    _ => {}
+                }
+                Ok(())
+            })?;
+            store.destroy_if_empty(set.handle).map(|()| tally)
+        })
+    }
+
+    /// Adds to the score of a member, which may be new. Returns the sum, if the rule allows it.
+    pub fn sorted_set_increment(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        rule: Rescoring,
+        increment: f64,
+        member: &[u8],
+    ) -> Result<Option<f64>> {
+        self.operation(|store| {
+            let Some(set) = SortedSet::find_for(store, db, key, rule)? else {
+                return Ok(None);
+            };
+            let sum = |old: Option<f64>| old.map_or(increment, |old| old + increment);
+            Ok(set.rescore(store, rule, member, sum)?.map(|(_, new)| new))
+        })
+    }
+
+    /// Removes members, and returns how many there were.
+    pub fn sorted_set_remove<'m>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        members: impl IntoIterator<Item = &'m [u8]>,
+    ) -> Result<u64> {
+        self.operation(|store| {
+            let Some(set) = SortedSet::find(store, db, key)? else {
+                return Ok(0);
+            };
+            let removed = batch::count_each(store, members, |store, member| {
+                let index = set.index(store);
+                let (Ok(position), Some(score)) = look_up(store, index, member)? else {
+                    return Ok(false);
+                };
+                if index.part == HASHED {
+                    store.unset(set.handle, ORDERED, &ordered(score, member))?;
+                }
+                store.remove(set.handle, index.part, position).map(|_| true)
+            })?;
+            store.destroy_if_empty(set.handle).map(|()| removed)
+        })
+    }
+
+    /// How many members a sorted set has. A missing key is an empty one, here and elsewhere.
+    pub fn sorted_set_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
+        self.operation(|store| {
+            let set = SortedSet::find(store, db, key)?;
+            Ok(set.map_or(0, |set| set.len(store)))
+        })
+    }
+
+    /// The score of a member.
+    pub fn sorted_set_score(&mut self, db: Db, key: &[u8], member: &[u8]) -> Result<Option<f64>> {
+        self.operation(|store| {
+            SortedSet::find(store, db, key)?.map_or(Ok(None), |set| set.score_of(store, member))
+        })
+    }
+
+    /// The scores of several members.
+    pub fn sorted_set_scores<'m>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        members: impl IntoIterator<Item = &'m [u8]>,
+    ) -> Result<Vec<Option<f64>>> {
+        self.operation(|store| {
+            let set = SortedSet::find(store, db, key)?;
+            batch::map_each(store, members, |store, member| {
+                set.map_or(Ok(None), |set| set.score_of(store, member))
+            })
+        })
+    }
+
+    /// A member's distance from an end, and its score. The lowest scores are at the left.
+    pub fn sorted_set_rank(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        from: End,
+        member: &[u8],
+    ) -> Result<Option<(u64, f64)>> {
+        self.operation(|store| {
+            let Some(set) = SortedSet::find(store, db, key)? else {
+                return Ok(None);
+            };
+            let index = set.index(store);
+            let (Ok(position), Some(score)) = look_up(store, index, member)? else {
+                return Ok(None);
+            };
+            let rank = rank_of(store, index, position, score, member)?;
+            Ok(Some((from.position(rank, index.len), score)))
+        })
+    }
+
+    /// Random members, as items that convert to [`Scored`].
+    pub fn sorted_set_sample(&mut self, db: Db, key: &[u8], sample: Sample) -> Result<Entries> {
+        self.operation(|store| {
+            SortedSet::find(store, db, key)?.map_or_else(
+                || Ok(Entries::default()),
+                |set| set.ordered_names(store).sample(store, sample, false),
+            )
+        })
+    }
+
+    /// One step of a scan of the members.
+    pub fn sorted_set_scan(&mut self, db: Db, key: &[u8], step: Step) -> Result<Page<Scored>> {
+        self.operation(|store| {
+            let Some(set) = SortedSet::find(store, db, key)? else {
+                return Ok(Page::default());
+            };
+            let index = set.index(store);
+            let is_hashed = index.part == HASHED;
+            index.scan(store, step, is_hashed, |prefix, item| Scored {
+                score: decode(if is_hashed { &item.value } else { prefix }),
+                member: item.tag,
+            })
+        })
+    }
+}
