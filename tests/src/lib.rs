@@ -3,23 +3,28 @@
 //! - [`Server`] runs forebay, Redis or Valkey in a folder and on a port of its own.
 //! - [`Client`] sends commands and returns each [`Reply`] exactly as it was typed on the wire.
 //! - [`same_as_redis`] and [`Server::converse`] play a conversation written out in the test.
+//! - [`skip`] reports a test that this machine cannot run, and fails it in CI.
 //!
 //! Everything here panics on failure, and a failing test prints the logs of its processes.
 
 mod client;
 mod conversation;
+mod filesystem;
 mod process;
 mod programs;
 mod reply;
 mod server;
+mod skip;
 mod wait;
 
 pub use client::{Client, encode, words};
 pub use conversation::same_as_redis;
+pub use filesystem::Filesystem;
 pub use process::{Process, Signal, stdout_of};
 pub use programs::{binary, peer, repository};
 pub use reply::Reply;
 pub use server::{Port, Server, TINY};
+pub use skip::{root_or_skip, skip};
 pub use wait::{PATIENCE, wait_for, wait_until};
 
 /// The seed of the random tests: 0, unless `FOREBAY_TEST_SEED` gives another.

@@ -130,8 +130,10 @@ fn io_uring_is_the_default_wherever_it_can_be_had() {
     wait_until("the server to listen or give up", || {
         Client::connect(insisting.port()).is_ok() || process.exit_status().is_some()
     });
-    let expected = process.exit_status().map_or("io_uring", |_| "threads");
+    if process.exit_status().is_some() {
+        return forebay_tests::skip("io_uring");
+    }
     let server = Server::start();
-    assert_eq!(server.client().info("io_backend"), expected);
+    assert_eq!(server.client().info("io_backend"), "io_uring");
     assert!(server.log().contains("io_uring"), "{}", server.log());
 }

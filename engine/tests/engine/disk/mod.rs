@@ -12,10 +12,11 @@ use forebay_engine::simulation::{self, Access, Backend, Caching, Disk, File, Mod
 /// The real back ends that this machine allows. Containers often forbid io_uring.
 pub fn real_backends() -> Vec<Backend> {
     let dir = tempfile::tempdir().unwrap();
-    let automatic = open_real(dir.path(), Backend::Auto).backend();
-    let mut backends = vec![automatic.parse().unwrap(), Backend::Threads];
-    backends.dedup();
-    backends
+    if let Err(error) = simulation::open(dir.path(), Backend::IoUring, Access::ReadWrite) {
+        forebay_tests::skip(&format!("io_uring for one of its two runs ({error})"));
+        return vec![Backend::Threads];
+    }
+    vec![Backend::IoUring, Backend::Threads]
 }
 
 fn open_real(path: &Path, backend: Backend) -> Arc<dyn Disk> {
