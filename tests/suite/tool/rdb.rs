@@ -6,9 +6,9 @@ use std::io::Read;
 use forebay_engine::batch::Attempt;
 use forebay_engine::{Db, Engine, Options};
 use forebay_rdb::{Cause, Error, Event, Loader, Payload, Target, Writer, read_file, unload};
-use forebay_tests::{Port, Server, wait_until};
+use forebay_tests::{Port, Server, repository, test_seed, wait_until};
 
-use super::sample::{fill, fill_newest, fill_small, run_all, save, start_peer};
+use super::sample::{fill, run_all, save, start_peer};
 
 const MUTATIONS: usize = 4000;
 
@@ -36,15 +36,10 @@ fn file_of(server: &Server) -> Vec<u8> {
     fs::read(save(server)).unwrap()
 }
 
-fn small_file(peer: &str, compression: &str) -> Vec<u8> {
-    let server = start_peer(peer, None);
-    let client = &mut server.client();
-    client.check(&format!("CONFIG SET rdbcompression {compression}"), "OK");
-    fill_small(client);
-    if peer == "redis" {
-        fill_newest(client);
-    }
-    file_of(&server)
+/// A file that a real server saved after `fill_small`, and for Redis 8.8 `fill_newest` too. It is
+/// kept because a server writes other times and another order of keys in each run.
+fn small_file(name: &str) -> Vec<u8> {
+    fs::read(repository().join("tests/fixtures/rdb").join(name)).unwrap()
 }
 
 #[test]
@@ -64,22 +59,11 @@ fn a_pipe_that_gives_few_bytes_at_a_time_reads_the_same() {
 
 #[test]
 fn every_truncation_is_reported_as_one() {
-    let file = small_file("redis", "yes");
+    let file = small_file("redis-8.8-lzf.rdb");
     for len in 6..file.len() {
         let error = check(&file[..len]).unwrap_err();
         assert!(matches!(error.cause, Cause::Truncated), "{len}: {error}");
         assert!(error.offset <= len as u64);
-    }
-}
-
-/// Shows its bytes if the test fails, since the server writes another file in each run.
-struct Mutant(Vec<u8>);
-
-impl Drop for Mutant {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("the mutant: b\"{}\"", self.0.escape_ascii());
-        }
     }
 }
 
@@ -101,14 +85,14 @@ fn mutate(file: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
 
 #[test]
 fn mutations_are_refused_and_never_panic() {
-    let mut rng = fastrand::Rng::with_seed(1);
-    for (peer, compression) in [("redis-6.2", "no"), ("redis", "no"), ("redis", "yes")] {
-        let file = small_file(peer, compression);
+    let mut rng = fastrand::Rng::with_seed(test_seed());
+    for name in ["redis-6.2.rdb", "redis-8.8.rdb", "redis-8.8-lzf.rdb"] {
+        let file = small_file(name);
         let mut refused_by_structure = 0;
         for _ in 0..MUTATIONS {
-            let mutant = Mutant(mutate(&file, &mut rng));
-            match check(&mutant.0) {
-                Ok(()) => assert_eq!(mutant.0, file),
+            let mutant = mutate(&file, &mut rng);
+            match check(&mutant) {
+                Ok(()) => assert_eq!(mutant, file),
                 Err(Error { cause: Cause::Checksum { .. }, .. }) => {}
                 Err(_) => refused_by_structure += 1,
             }
@@ -120,16 +104,16 @@ fn mutations_are_refused_and_never_panic() {
 /// Anyone who sends RESTORE can make the checksum fit.
 #[test]
 fn whatever_of_a_mutant_loads_can_be_written_and_read_again() {
-    let (file, folder) = (small_file("redis", "no"), tempfile::TempDir::new().unwrap());
+    let (file, folder) = (small_file("redis-8.8.rdb"), tempfile::TempDir::new().unwrap());
     let engine = Engine::open(&folder, Options::default()).unwrap();
-    let (mut rng, mut loaded) = (fastrand::Rng::with_seed(2), 0);
+    let (mut rng, mut loaded) = (fastrand::Rng::with_seed(test_seed()), 0);
     for _ in 0..MUTATIONS {
-        let mut mutant = Mutant(mutate(&file, &mut rng));
-        *mutant.0.last_chunk_mut().unwrap() = [0; 8];
+        let mut mutant = mutate(&file, &mut rng);
+        *mutant.last_chunk_mut().unwrap() = [0; 8];
         let rolled_back =
             engine.lock().run(&mut Attempt::default(), |txn| -> Result<(), Failure> {
                 let mut loader = Loader::new(txn, true);
-                read_file(&mut &mutant.0[..], None, |event| Ok::<_, Failure>(loader.load(event)?))?;
+                read_file(&mut &mutant[..], None, |event| Ok::<_, Failure>(loader.load(event)?))?;
                 let (db, mut names) = (Db::default(), Vec::new());
                 txn.scan(db, 0, usize::MAX, |name, _| names.push(name.to_vec()))?;
                 let mut writer = Writer::file(Vec::new(), Target::Redis8_8);
@@ -150,7 +134,7 @@ fn foreign_files_are_named() {
     let message = |file: &[u8]| check(file).unwrap_err().to_string();
     assert_eq!(message(b""), "at byte 0: not an RDB file: it is empty");
     assert!(message(b"\x1f\x8b\x08\0\0\0\0\0\0\x03").contains("gzip"));
-    assert!(message(b"*2\r\n$6\r\nSELECT\r\n").contains("append-only file"));
+    assert!(message(b"*2\r\n$6\r\nSELECT\r\n").contains("append-only log"));
     assert!(message(b"{\"key\":\"a\"}").ends_with(r#"it starts with "{\"key\":\"a""#));
     assert!(message(b"REDIS0099\xff").contains("version 99"));
     assert!(message(b"REDIS0011\xff\0\0\0\0\0\0\0\0*1\r\n").contains("at byte 18: data follows"));
