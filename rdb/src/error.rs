@@ -49,6 +49,13 @@ pub enum Cause {
     /// A structure that no server writes.
     #[error("damaged: {0}")]
     Malformed(&'static str),
+    /// It is Redis's append-only log, or a part of it. The snapshot that starts a log lacks every
+    /// later change, so it would bring finished jobs back and leave new ones out.
+    #[error(
+        "this is Redis's append-only log or a part of it, and not a whole dump; have Redis load \
+         the log, run `redis-cli SAVE` or `redis-cli --rdb dump.rdb`, and import that dump.rdb"
+    )]
+    AppendOnly,
     /// More follows the checksum.
     #[error(
         "data follows the end of the snapshot; if this is an append-only file, have Redis load \

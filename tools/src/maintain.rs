@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use forebay_engine::offline::{self, LOST_AND_FOUND, RepairOptions};
 
-use crate::owner::act_as_owner;
 use crate::progress::Bar;
 use crate::report::{Faults, Report};
 use crate::show;
@@ -50,7 +49,6 @@ pub struct Compact {
 
 impl Compact {
     pub fn run(self) -> Result<()> {
-        act_as_owner(&self.dir)?;
         let bar = Bar::new();
         let (before, after) = if self.dry_run {
             let mut report = Report::new(&bar, false, false);
@@ -77,7 +75,10 @@ pub struct Repair {
     /// Do not keep the files as they were in DIR/before-repair-N
     #[arg(long)]
     discard_originals: bool,
-    /// Do not put single wrong bytes right from their checksums; treat their records as lost
+    /// Keep a damaged record if changing one byte makes its checksum hold; the result may be wrong
+    #[arg(long, overrides_with = "no_correction")]
+    guess: bool,
+    /// Treat such a record as lost, which is the default
     #[arg(long)]
     no_correction: bool,
     /// Print each fault as a line of JSON, and the summary on standard error
@@ -87,11 +88,8 @@ pub struct Repair {
 
 impl Repair {
     pub fn run(self) -> Result<()> {
-        act_as_owner(&self.dir)?;
-        let options = RepairOptions {
-            keeps_originals: !self.discard_originals,
-            corrects: !self.no_correction,
-        };
+        let options =
+            RepairOptions { keeps_originals: !self.discard_originals, corrects: self.guess };
         let bar = Bar::new();
         let mut report = Report::new(&bar, self.json, true);
         let repaired = offline::repair(&self.dir, options, &bar, |finding| report.add(finding))?;
@@ -103,9 +101,17 @@ impl Repair {
             return Ok(writeln!(output, "ok: no faults, so nothing was changed")?);
         };
         let faults = show::count(report.faults, "fault");
-        match report.losses {
-            0 => writeln!(output, "repaired {faults}; no data was lost")?,
-            losses => writeln!(output, "repaired {faults}, of which {losses} cost data")?,
+        match (report.losses, report.guesses) {
+            (0, 0) => writeln!(output, "repaired {faults}; no data was lost")?,
+            (0, _) => writeln!(output, "repaired {faults}")?,
+            (losses, _) => writeln!(output, "repaired {faults}, of which {losses} cost data")?,
+        }
+        if report.guesses > 0 {
+            writeln!(
+                output,
+                "guessed {}, which may be wrong",
+                show::count(report.guesses, "byte")
+            )?;
         }
         if repaired.orphans > 0 {
             let values = show::count(repaired.orphans, "readable value");
@@ -120,6 +126,14 @@ impl Repair {
                 "the store as it was is in {}; remove that when you are satisfied",
                 folder.display()
             )?;
+            if report.losses > 0 && repaired.unused_guesses > 0 {
+                let records = show::count(repaired.unused_guesses, "damaged record");
+                writeln!(
+                    output,
+                    "{records} may have only one wrong byte; `repair --guess` on a copy of that \
+                     folder would assume so"
+                )?;
+            }
         }
         Ok(())
     }

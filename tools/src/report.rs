@@ -31,20 +31,26 @@ pub struct Report<'a> {
     pub faults: u64,
     /// The faults that cost data.
     pub losses: u64,
+    /// The faults that a repair got past by a guess.
+    pub guesses: u64,
     /// The first failure to print, which does not stop the work.
     pub printed: io::Result<()>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(bar: &'a Bar, is_json: bool, is_repair: bool) -> Self {
-        Self { bar, is_json, is_repair, faults: 0, losses: 0, printed: Ok(()) }
+        Self { bar, is_json, is_repair, faults: 0, losses: 0, guesses: 0, printed: Ok(()) }
     }
 
     pub fn add(&mut self, finding: Finding) {
         self.faults += 1;
+        self.guesses += u64::from(finding.effect == Effect::Guessed);
         self.losses += u64::from(!matches!(
             finding.effect,
-            Effect::Nothing | Effect::Mended | Effect::Entries { has_copy: true, .. }
+            Effect::Nothing
+                | Effect::Mended
+                | Effect::Guessed
+                | Effect::Entries { has_copy: true, .. }
         ));
         let line = if self.is_json {
             to_json(&finding).to_string()
@@ -66,6 +72,7 @@ pub fn to_text(Finding { at, problem, effect }: &Finding, is_repair: bool) -> St
     let effect = match effect {
         Effect::Nothing => "no key is affected".into(),
         Effect::Mended => "restored from the checksums".into(),
+        Effect::Guessed => "guessed: this byte was changed so that the checksum holds".into(),
         Effect::Entries { key, part, positions, label, has_copy } => {
             let (first, last) = (positions.start, positions.end - 1);
             let (span, named) = match first == last {
@@ -109,6 +116,7 @@ pub fn to_json(Finding { at, problem, effect }: &Finding) -> Value {
     let mut object = match effect {
         Effect::Nothing => json!({"effect": "nothing"}),
         Effect::Mended => json!({"effect": "mended"}),
+        Effect::Guessed => json!({"effect": "guessed"}),
         Effect::Entries { key, part, positions, label, has_copy } => json!({
             "effect": "entries", "db": key.db.index(), "key": Data::of(&key.name), "part": part,
             "first": positions.start, "last": positions.end - 1,

@@ -23,6 +23,9 @@ pub enum Effect {
     Nothing,
     /// A repair restored the bytes.
     Mended,
+    /// A repair changed one byte so that the checksum holds. If the damage was wider than that
+    /// byte, the record is now wrong and nothing shows it.
+    Guessed,
     /// Entries cannot be read.
     Entries {
         /// Whose they are.

@@ -102,6 +102,13 @@ pub fn read_file<E: From<Error>>(
 
 fn read_header(input: &mut Input) -> Result<Family, Error> {
     let header = input.peek(9)?;
+    // A log of commands starts with a command or a timestamp, and its manifest with a file's name.
+    if matches!(header, [b'*', b'0'..=b'9', ..])
+        || header.starts_with(b"#TS:")
+        || header.starts_with(b"file ")
+    {
+        return Err(Cause::AppendOnly.at(0));
+    }
     let Some(digits) = header.strip_prefix(b"REDIS").or(header.strip_prefix(b"VALKEY")) else {
         return Err(Cause::Foreign(describe_foreign(header)).at(0));
     };
@@ -116,7 +123,6 @@ fn describe_foreign(start: &[u8]) -> String {
         [] => "it is empty".into(),
         [0x1f, 0x8b, ..] => "it is compressed with gzip; unpack it first".into(),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is compressed with zstd; unpack it first".into(),
-        [b'*', b'0'..=b'9', ..] => "it is an append-only file; have Redis load it and SAVE".into(),
         _ => format!("it starts with \"{}\"", start.escape_ascii()),
     }
 }

@@ -13,8 +13,11 @@ pub fn annotation(
 ) -> Result<Option<&'static str>, Error> {
     match opcode {
         opcode::AUX => {
-            input.string()?;
-            input.string()?;
+            // Redis 7 renamed the field. A plain dump has it too, with the value 0.
+            let marks_log = matches!(input.string()?, b"aof-base" | b"aof-preamble");
+            if input.string()? != b"0" && marks_log {
+                return Err(Cause::AppendOnly.at(input.offset()));
+            }
         }
         opcode::FREQUENCY => drop(input.byte()?),
         opcode::IDLE => lengths(input, 1)?,

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use forebay_engine::offline::{self, Progress};
 use forebay_engine::{Error, Options};
-use forebay_rdb::{Event, Loader};
+use forebay_rdb::{Cause, Event, Loader};
 
+use super::append_only::is_append_only_log;
 use super::{Format, is_pipe};
-use crate::owner::act_as_owner;
 use crate::progress::Bar;
 use crate::select::Selection;
 use crate::{jsonl, show};
@@ -53,14 +53,18 @@ struct Intake<'a> {
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let format = Format::choose(self.format, &self.file)?;
         let name = if is_pipe(&self.file) {
             "standard input".into()
         } else {
             self.file.display().to_string()
         };
+        ensure!(
+            is_pipe(&self.file) || !is_append_only_log(&self.file),
+            "nothing was imported from {name}: {}",
+            Cause::AppendOnly
+        );
+        let format = Format::choose(self.format, &self.file)?;
         let (source, source_bytes) = self.open().with_context(|| format!("cannot read {name}"))?;
-        act_as_owner(&self.dir)?;
         let mut import = offline::Import::begin(&self.dir, Options::default())?;
         let bar = Bar::new();
         bar.begin("importing", source_bytes);

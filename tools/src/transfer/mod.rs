@@ -1,5 +1,6 @@
 //! `export` and `import`.
 
+mod append_only;
 mod export;
 mod import;
 

@@ -3,134 +3,83 @@
 
 use std::os::unix::fs::FileExt;
 
-use super::correct;
-use crate::error::{Error, Result, failed};
+use super::correct::{self, Patch};
+use super::header;
+use crate::error::{Result, failed};
 use crate::io::{Caching, Mode};
-use crate::journal::tail::split_position;
 use crate::offline::finding::{Effect, Finding, Report, unless_damaged};
 use crate::segment::copy::copy_start;
 use crate::segment::format::{
-    FIRST_OFFSET, FileHeader, PackedWriter, Record, RecordHeader, RecordKind, Role, Scanner,
-    Segment, span,
+    FIRST_OFFSET, FileHeader, PackedWriter, Role, Scanner, Segment, span,
 };
-use crate::segment::{Directory, FileName, NamedFile, SegmentId};
+use crate::segment::{Directory, FileName, SegmentId};
 
-/// How far into a file a whole record is looked for, to learn its salt from.
-const SEARCHED_BYTES: usize = 24 << 20;
+/// What became of a file.
+#[derive(Default)]
+pub struct Outcome {
+    pub is_replaced: bool,
+    /// The damaged records that were left as they are, because only a guess would restore them.
+    pub unused_guesses: u64,
+}
 
-/// Says whether the file was replaced.
-pub fn file(directory: &Directory, name: FileName, corrects: bool, report: Report) -> Result<bool> {
+/// Mends one file. A byte that is only guessed is changed only if `guesses` allows it.
+pub fn file(
+    directory: &Directory,
+    name: FileName,
+    guesses: bool,
+    report: Report,
+) -> Result<Outcome> {
     let Some(file) = unless_damaged(directory.open(name, Mode::Read))? else {
-        return Ok(false);
+        return Ok(Outcome::default());
     };
     let (roles, id): (&[Role], _) = match name {
         FileName::Manifest => (&[Role::Manifest], 0),
         FileName::Checkpoint(number) => (&[Role::Checkpoint], number),
         FileName::Segment(id) if id.is_cold() => (&[Role::Packed], id.0),
         FileName::Segment(id) => (&[Role::Journal, Role::Packed], id.0),
-        FileName::Reserve | FileName::Draft(_) => return Ok(false),
+        FileName::Reserve | FileName::Draft(_) => return Ok(Outcome::default()),
     };
-    let mut mended =
-        |offset, problem| report(Finding { at: file.at(offset), problem, effect: Effect::Mended });
+    let mut note =
+        |offset, problem, effect| report(Finding { at: file.at(offset), problem, effect });
 
     let intact = unless_damaged(FileHeader::read(&file, roles, id))?;
-    let header = intact.map_or_else(|| rebuild_header(&file, roles[0], id), Ok)?;
+    let header = intact.map_or_else(|| header::rebuild(directory, &file, roles[0], id), Ok)?;
     let has_values = matches!(name, FileName::Segment(id) if !id.is_cold());
-    let patches = if corrects { find_patches(&file, header.salt, has_values)? } else { Vec::new() };
+    let (patches, unused): (Vec<_>, Vec<_>) =
+        correct::find_patches(&file, header.salt, has_values)?
+            .into_iter()
+            .partition(|patch| patch.is_certain || guesses);
     let mut is_replaced = intact.is_none() || !patches.is_empty();
     if is_replaced {
         write_patched(directory, name, header, &patches)?;
-        intact.is_none().then(|| mended(0, "the file's header was damaged"));
-        patches.iter().for_each(|&(offset, _)| mended(offset, "one byte was wrong"));
+        intact.is_none().then(|| note(0, "the file's header was damaged", Effect::Mended));
+        for patch in patches {
+            match patch.is_certain {
+                true => note(patch.offset, "one byte was wrong", Effect::Mended),
+                false => note(patch.offset, "the record failed its checksum", Effect::Guessed),
+            }
+        }
     }
     if let FileName::Segment(id) = name
         && unless_damaged(Segment::open(directory, id))?.is_none()
     {
         rebuild_index(directory, id, header.salt)?;
-        mended(header.index_offset, "the index was damaged");
+        note(header.index_offset, "the index was damaged", Effect::Mended);
         is_replaced = true;
     }
-    Ok(is_replaced)
-}
-
-fn rebuild_header(file: &NamedFile, role: Role, id: u64) -> Result<FileHeader> {
-    let first = u64::from(FIRST_OFFSET);
-    let salt = file.read(first, SEARCHED_BYTES, |bytes| {
-        let (salt, record) = (0..bytes.len()).step_by(RecordHeader::ALIGNMENT).find_map(|at| {
-            let (bytes, offset) = (&bytes[at..], first + at as u64);
-            // Zeros, which most of a journal's file may be, are no kind of record.
-            let salt = correct::salt_for(
-                bytes.first().filter(|&&kind| kind != 0).map(|_| bytes)?,
-                offset,
-            )?;
-            Record::decode(bytes, salt, offset)
-                .filter(|record| !record.payload.is_empty())
-                .map(|record| (salt, record))
-        })?;
-        // A recycled file that was not written yet still holds the records of its last use.
-        let start = split_position(&record).filter(|_| record.header.kind == RecordKind::Start);
-        let is_stale =
-            start.is_some_and(|(end, _)| SegmentId::hot(end.segment_number() + 1).0 != id);
-        (!is_stale).then_some(salt)
-    })?;
-    let mut header = FileHeader::new(role, id, salt.unwrap_or(u64::MAX));
-    Scanner::new(file.clone(), header.salt, first)?.for_each_intact(|record| {
-        if record.header.kind == RecordKind::Index {
-            (header.role, header.index_offset) = (Role::Packed, record.offset);
-        }
-        Ok::<_, Error>(())
-    })?;
-    Ok(header)
-}
-
-/// The offsets of single wrong bytes, with their right values.
-fn find_patches(file: &NamedFile, salt: u64, has_values: bool) -> Result<Vec<(u64, u8)>> {
-    let (mut scanner, mut patches) =
-        (Scanner::new(file.clone(), salt, FIRST_OFFSET.into())?, Vec::new());
-    loop {
-        while scanner.next()?.is_some() {}
-        let offset = scanner.offset;
-        let payload_offset = offset + RecordHeader::BYTES as u64;
-        match scanner.header()? {
-            // A client's value is never guessed at, since losing it costs no more than itself.
-            Some(header) if has_values && header.kind.is_data() => {}
-            Some(header) => {
-                let correct = |payload: &[u8]| correct::one_byte(payload, header.payload_crc);
-                let patch = file.read(payload_offset, header.len as usize, correct)?;
-                patches.extend(patch.map(|(index, byte)| (payload_offset + index as u64, byte)));
-            }
-            None => patches.extend(
-                file.read(offset, RecordHeader::BYTES, |bytes| patch_header(bytes, salt, offset))?,
-            ),
-        }
-        if !scanner.resume()? {
-            return Ok(patches);
-        }
-    }
-}
-
-fn patch_header(bytes: &[u8], salt: u64, offset: u64) -> Option<(u64, u8)> {
-    let damaged: [u8; RecordHeader::BYTES] = bytes.try_into().ok()?;
-    let mut changes =
-        (0..damaged.len()).flat_map(|index| (0..=u8::MAX).map(move |byte| (index, byte)));
-    let found = changes.find(|&(index, byte)| {
-        let mut header = damaged;
-        header[index] = byte;
-        RecordHeader::decode(&header, salt, offset).is_some()
-    });
-    found.map(|(index, byte)| (offset + index as u64, byte))
+    Ok(Outcome { is_replaced, unused_guesses: unused.len() as u64 })
 }
 
 fn write_patched(
     directory: &Directory,
     name: FileName,
     header: FileHeader,
-    patches: &[(u64, u8)],
+    patches: &[Patch],
 ) -> Result<()> {
     directory.with_draft(|draft| {
         let [from, to] = [name, draft].map(|name| directory.locate(name, 0).path);
         let patched = copy_start(&from, &to, u64::MAX).and_then(|copy| {
-            patches.iter().try_for_each(|&(offset, byte)| copy.write_all_at(&[byte], offset))
+            patches.iter().try_for_each(|patch| copy.write_all_at(&[patch.byte], patch.offset))
         });
         patched.map_err(failed("copy", &from))?;
         let copy = directory.open(draft, Mode::Write(Caching::Buffered))?;

@@ -6,6 +6,7 @@
 
 mod attempt;
 mod correct;
+mod header;
 mod mend;
 mod orphans;
 mod prune;
@@ -29,7 +30,9 @@ pub const LOST_AND_FOUND: &str = "forebay:lost+found";
 pub struct RepairOptions {
     /// Whether the damaged files stay, in a subfolder.
     pub keeps_originals: bool,
-    /// Whether one wrong byte in a record of the engine's own is put right from its checksum.
+    /// Whether to guess that a damaged record has one wrong byte, where changing that byte makes
+    /// its checksum hold. For wider damage the guess is wrong up to once in 512 times. Without
+    /// it such a record is lost.
     pub corrects: bool,
 }
 
@@ -40,6 +43,8 @@ pub struct Repaired {
     pub originals: Option<PathBuf>,
     /// How many values went to [`LOST_AND_FOUND`].
     pub orphans: u64,
+    /// How many damaged records [`RepairOptions::corrects`] would have guessed at.
+    pub unused_guesses: u64,
 }
 
 /// Repairs a store, and reports each fault before the repair takes effect. A store without faults
@@ -69,7 +74,9 @@ pub fn repair(
         for finding in findings.iter().filter(|finding| tried.insert(finding.at.path.clone())) {
             let name = finding.at.path.file_name().and_then(|name| FileName::parse(name.to_str()?));
             if let Some(name) = name {
-                is_changed |= mend::file(&directory, name, options.corrects, &mut report)?;
+                let outcome = mend::file(&directory, name, options.corrects, &mut report)?;
+                is_changed |= outcome.is_replaced;
+                repaired.unused_guesses += outcome.unused_guesses;
             }
         }
         if !is_changed {

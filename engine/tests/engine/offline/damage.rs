@@ -7,7 +7,6 @@ use forebay_engine::offline::{Effect, LOST_AND_FOUND, RepairOptions};
 use super::*;
 use crate::simulation::scale;
 
-const OPTIONS: RepairOptions = RepairOptions { keeps_originals: true, corrects: true };
 const BLOCK: usize = 4096;
 
 fn copy_of(files: &BTreeMap<String, Vec<u8>>) -> TempDir {
@@ -17,9 +16,13 @@ fn copy_of(files: &BTreeMap<String, Vec<u8>>) -> TempDir {
 }
 
 fn repair(store: &Path) -> Vec<Finding> {
+    repair_with(store, RepairOptions { keeps_originals: true, corrects: false })
+}
+
+fn repair_with(store: &Path, options: RepairOptions) -> Vec<Finding> {
     let mut before = files(store);
     let mut findings = Vec::new();
-    let repaired = offline::repair(store, OPTIONS, &(), |finding| findings.push(finding)).unwrap();
+    let repaired = offline::repair(store, options, &(), |finding| findings.push(finding)).unwrap();
     if let Some(repaired) = repaired {
         before.retain(|name, _| !["LOCK", "reserve"].contains(&&**name) && !name.ends_with(".tmp"));
         assert!(files(&repaired.originals.unwrap()) == before);
@@ -69,7 +72,9 @@ fn random_damage_costs_only_what_is_reported() {
         let mut files = whole.clone();
         let (what, is_one_byte) = damage(&mut files, &mut fastrand::Rng::with_seed(seed));
         let folder = copy_of(&files);
-        let findings = repair(folder.path());
+        // A guess is right where only one byte is wrong, and must then save all but a value.
+        let options = RepairOptions { keeps_originals: true, corrects: is_one_byte };
+        let findings = repair_with(folder.path(), options);
         println!("{what}: {findings:?}");
         let repaired = lists(folder.path());
 
