@@ -14,7 +14,9 @@ pub fn init(config: &Config) -> Result<()> {
     let writer = match &config.log_file {
         None => BoxMakeWriter::new(std::io::stderr),
         Some(path) => {
+            let is_new = !path.exists();
             let file = OpenOptions::new().create(true).append(true).open(path);
+            is_new.then(|| forebay_engine::offline::inherit_owner(path));
             BoxMakeWriter::new(
                 file.with_context(|| format!("cannot open the log file {}", path.display()))?,
             )

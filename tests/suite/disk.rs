@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use forebay_tests::{Client, Reply, Server, stdout_of, wait_for, wait_until};
-use tempfile::TempDir;
+use forebay_tests::{Client, Filesystem, Reply, Server, stdout_of, wait_for, wait_until};
 
 use crate::jobs::{drain, fill, number_of, numbers_in, push};
 
@@ -123,66 +122,89 @@ fn raising_maxdisk_lets_pushes_resume() {
     drain(&mut client, "q", 0..count + 1, JOB_LEN);
 }
 
-/// A small ext4 filesystem in a file.
-struct Filesystem {
-    mount_point: PathBuf,
-    _folder: TempDir,
-}
-
-impl Filesystem {
-    const BYTES: u64 = 160 * MIB;
-
-    /// Only root may mount, and in most containers not even root.
-    fn mount() -> Option<Self> {
-        let folder = TempDir::new().unwrap();
-        if folder.path().metadata().unwrap().uid() != 0 || !fs::exists("/dev/loop-control").unwrap()
-        {
-            eprintln!("not run: mounting a filesystem needs root and loop devices");
-            return None;
-        }
-        let (image, mount_point) = (folder.path().join("image"), folder.path().join("mount"));
-        fs::File::create(&image).unwrap().set_len(Self::BYTES).unwrap();
-        fs::create_dir(&mount_point).unwrap();
-        stdout_of(Command::new("mkfs.ext4").args(["-q", "-b4096", "-m0"]).arg(&image));
-        stdout_of(Command::new("mount").arg("-oloop").args([&image, &mount_point]));
-        Some(Self { mount_point, _folder: folder })
-    }
-
-    fn start_server(&self) -> Server {
-        let mut server = Server::stopped("--maxmemory 32mb");
-        server.dir = self.mount_point.join("store");
-        server.launch();
-        server
-    }
-}
-
-impl Drop for Filesystem {
-    fn drop(&mut self) {
-        // Lazily, because the kernel closes the files of a killed process's rings in its own time.
-        stdout_of(Command::new("umount").arg("--lazy").arg(&self.mount_point));
-    }
-}
+const EXT4: &str = "mkfs.ext4 -q -b4096 -m0";
+const EXT4_BYTES: u64 = 160 * MIB;
 
 #[test]
 fn on_a_full_filesystem_pushes_are_refused_until_workers_make_room() {
-    if let Some(filesystem) = Filesystem::mount() {
-        fill_up_and_drain(&mut filesystem.start_server(), Filesystem::BYTES, JOB_LEN);
-    }
+    let Some(filesystem) = Filesystem::on_disk(EXT4, EXT4_BYTES) else { return };
+    fill_up_and_drain(&mut filesystem.start_server("--maxmemory 32mb"), EXT4_BYTES, JOB_LEN);
 }
 
 #[test]
 fn a_filesystem_that_another_program_filled_can_be_drained() {
-    let Some(filesystem) = Filesystem::mount() else {
-        return;
-    };
-    let mut server = filesystem.start_server();
+    let Some(filesystem) = Filesystem::on_disk(EXT4, EXT4_BYTES) else { return };
+    let mut server = filesystem.start_server("--maxmemory 32mb");
     fill(&mut server.client(), "q", 0..500, JOB_LEN);
-    let hog = filesystem.mount_point.join("hog");
-    fs::write(&hog, vec![1; Filesystem::BYTES as usize]).unwrap_err();
+    let filler = filesystem.fill();
 
     server.crash_and_restart();
     let mut client = server.client();
     drain(&mut client, "q", 0..500, JOB_LEN);
-    fs::remove_file(hog).unwrap();
+    fs::remove_file(filler).unwrap();
     wait_until("pushes to resume", || client.call(&push("q", 0..1, JOB_LEN)) == Reply::Integer(1));
+}
+
+/// The newest journal file. It is the spare one, which is written next.
+fn next_journal_file(server: &Server) -> PathBuf {
+    let names = fs::read_dir(&server.dir).unwrap().map(|entry| entry.unwrap().file_name());
+    server.dir.join(names.filter(|name| name.to_string_lossy().starts_with("hot-")).max().unwrap())
+}
+
+/// Has `copy` copy the first journal file on XFS, waits until that file has been recycled, and
+/// drains a queue on a full disk. That needs the file to have blocks of its own.
+fn drain_after_a_copy(copy: impl FnOnce(&Server, &Path)) {
+    const JOBS: u64 = 800;
+    let Some(filesystem) = Filesystem::on_disk("mkfs.xfs -q -m reflink=1", 320 * MIB) else {
+        return;
+    };
+    let mut server = filesystem.start_server(SMALL_SEGMENTS);
+    let mut client = server.client();
+    fill(&mut client, "q", 0..JOBS, 20);
+    fill(&mut client, "backlog", 0..10, JOB_LEN);
+    let first = server.dir.join("hot-0000000001.seg");
+    let inode = |path: &Path| path.metadata().unwrap().ino();
+    let copied = inode(&first);
+    copy(&server, &first);
+
+    fill(&mut client, "backlog", 0..15, JOB_LEN);
+    server.converse("DEL backlog => 1\nSAVE => OK");
+    let recycled = wait_for("the copied file to be recycled", || {
+        fill(&mut client, "backlog", 0..1, JOB_LEN);
+        Some(next_journal_file(&server)).filter(|file| inode(file) == copied)
+    });
+    let extents = stdout_of(Command::new("filefrag").arg("-v").arg(recycled));
+    assert!(!extents.contains("shared"), "{extents}");
+
+    filesystem.fill();
+    // Each pop takes a block of the journal, so together they pass through that file.
+    for number in 0..JOBS {
+        assert_eq!(number_of(&client.run("LPOP q")), number);
+    }
+}
+
+#[test]
+fn a_backup_on_xfs_does_not_keep_a_full_disk_from_being_drained() {
+    drain_after_a_copy(|server, _| server.client().check("BACKUP kept", r#""..kept""#));
+}
+
+#[test]
+fn a_reflink_copy_on_xfs_does_not_keep_a_full_disk_from_being_drained() {
+    drain_after_a_copy(|server, file| {
+        let copy = server.dir.with_file_name("copy");
+        stdout_of(Command::new("cp").arg("--reflink=always").args([file, &copy]));
+    });
+}
+
+/// ramfs also lacks `fallocate` and direct I/O.
+#[test]
+fn a_filesystem_that_reports_no_size_takes_pushes() {
+    for flags in ["-t tmpfs -o size=0", "-t ramfs"] {
+        let Some(filesystem) = Filesystem::in_memory(flags) else { return };
+        let mut server = filesystem.start_server("--segment-size 4mb");
+        fill(&mut server.client(), "q", 0..200, JOB_LEN);
+        assert_eq!(next_journal_file(&server).metadata().unwrap().len(), 4 * MIB);
+        server.crash_and_restart();
+        drain(&mut server.client(), "q", 0..200, JOB_LEN);
+    }
 }

@@ -3,7 +3,6 @@
 mod inspect;
 mod jsonl;
 mod maintain;
-mod owner;
 mod progress;
 mod report;
 mod select;

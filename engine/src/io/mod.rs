@@ -13,7 +13,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use buffer::{AlignedBuf, BLOCK_BYTES};
-pub use os::{Access, Backend, open};
+pub use os::{Access, Backend, inherit_owner, open};
+pub(crate) use os::{create_file, create_folder};
 pub use sim::{Counts, Operation, SimDisk, SyncSite};
 
 /// A store's directory. Changes to names are durable only after [`Disk::sync_directory`].
@@ -64,6 +65,11 @@ pub trait File: Any + Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Whether the file has another hard link, as a backup makes.
     fn is_linked(&self) -> io::Result<bool>;
+    /// Gives the file blocks of its own in place of any that it shares with a reflink copy, so
+    /// that overwriting it needs no new space.
+    fn unshare(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// How to open a file.

@@ -113,8 +113,8 @@ impl Spares {
         self.directory.rename(FileName::Segment(old), draft)?;
         let file = self.directory.open(draft, Mode::Write(Caching::Direct))?;
         let size = file.size()?;
-        // Another link is a backup's.
-        if size < self.segment_bytes || file.is_linked()? {
+        // Another link is a backup's, and blocks shared with a copy cannot be written on a full disk.
+        if size < self.segment_bytes || file.is_linked()? || file.file.unshare().is_err() {
             return self.directory.remove(draft).map(|()| None);
         }
         if size > self.segment_bytes {

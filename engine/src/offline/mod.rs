@@ -23,6 +23,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use crate::io::inherit_owner;
 pub use bulk::Bulk;
 pub use check::verify;
 pub use compact::compact;

@@ -61,8 +61,11 @@ impl Sorter {
     }
 
     fn spill(&mut self) -> io::Result<()> {
-        let create =
-            || File::options().read(true).write(true).create(true).truncate(true).open(&self.path);
+        // The file needs no name once it is open, and the next sorter uses the same one.
+        let create = || {
+            let file = crate::io::create_file(&self.path)?;
+            std::fs::remove_file(&self.path).map(|()| file)
+        };
         let file = self.file.take().map_or_else(create, Ok)?;
         self.write_run(&mut BufWriter::with_capacity(BUFFER_BYTES, &file))?;
         self.runs.push(self.runs.last().map_or(0, |run| run.end)..file.metadata()?.len());

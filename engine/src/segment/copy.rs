@@ -1,12 +1,14 @@
 //! Copies a store's files to another folder, for backups, repairs and imports.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 
 use super::FileName;
 use crate::error::{Result, failed};
+use crate::io::{create_file, create_folder};
+
+const COPY_BUFFER_BYTES: usize = 256 << 10;
 
 /// Makes a folder of hard links. A dead segment may be recycled meanwhile, and is passed over.
 pub(crate) fn link_files(
@@ -14,7 +16,7 @@ pub(crate) fn link_files(
     to: &Path,
     names: impl Iterator<Item = FileName>,
 ) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(to).map_err(failed("create", to))?;
+    create_folder(to).map_err(failed("create", to))?;
     for name in names.map(|name| name.to_string()) {
         match fs::hard_link(from.join(&name), to.join(&name)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
@@ -25,9 +27,16 @@ pub(crate) fn link_files(
 }
 
 /// Copies up to `len` bytes to a new file, and syncs it.
+///
+/// The bytes are read and written, since on XFS and btrfs `io::copy` makes the two files share
+/// their blocks. Overwriting either would then need new space, and fail on a full disk.
 pub(crate) fn copy_start(from: &Path, to: &Path, len: u64) -> io::Result<File> {
-    let mut copy = OpenOptions::new().write(true).create_new(true).mode(0o600).open(to)?;
-    io::copy(&mut File::open(from)?.take(len), &mut copy)?;
+    let mut source = BufReader::with_capacity(COPY_BUFFER_BYTES, File::open(from)?.take(len));
+    let mut copy = create_file(to)?;
+    while !source.fill_buf()?.is_empty() {
+        copy.write_all(source.buffer())?;
+        source.consume(source.buffer().len());
+    }
     copy.sync_all().map(|()| copy)
 }
 

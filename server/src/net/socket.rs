@@ -70,6 +70,7 @@ impl Listener {
         net::bind(&fd, &SocketAddrUnix::new(path)?)?;
         // Nobody can connect before `listen`, so there is no moment with other permissions.
         fs::set_permissions(path, Permissions::from_mode(mode))?;
+        forebay_engine::offline::inherit_owner(path);
         Listener::listen(fd, Some(path.into()), backlog)
     }
 

@@ -1,9 +1,11 @@
 //! `forebay-tool`, and the daemon's commands that share its code.
 
+mod append_only;
 mod dump;
 mod export;
 mod formats;
 mod import;
+mod owner;
 mod rdb;
 mod sample;
 mod store;

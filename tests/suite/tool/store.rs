@@ -7,7 +7,7 @@ use super::sample::{Contents, run_all, send};
 use super::*;
 
 /// Overwrites the start of `text` wherever a file whose name starts so has it.
-fn overwrite(store: &Path, file_prefix: &str, text: &[u8]) {
+pub fn overwrite(store: &Path, file_prefix: &str, text: &[u8]) {
     let mut places = 0;
     for (name, bytes) in files(store).into_iter().filter(|(name, _)| name.starts_with(file_prefix))
     {
@@ -275,16 +275,22 @@ fn leases_that_survive_a_repair_still_run_out() {
 }
 
 #[test]
-fn what_root_writes_belongs_to_the_owner_of_the_store() {
-    use std::os::unix::fs::{MetadataExt, chown};
-    let folder = TempDir::new().unwrap();
-    // Only root can give a folder away. For anyone else it stays theirs.
-    _ = chown(&folder, Some(65534), Some(65534));
-    let line = br#"{"key":"k","type":"string","value":"v"}"#;
-    run(command("import", &[&folder.path(), &"-"], "--format jsonl"), line).gives(0, &[]);
-    tool("compact", &[&folder.path()], "").gives(0, &[]);
-    let owner = |name: &str| folder.path().join(name).metadata().unwrap().uid();
-    assert!(files(folder.path()).keys().all(|name| owner(name) == owner(".")));
+fn repair_guesses_only_when_it_is_told_to() {
+    let mut server = Server::start();
+    server.client().check("RPUSH jobs job?-1", "1");
+    server.stop();
+    let mut damaged = files(&server.dir).into_iter().filter(|(name, _)| name.ends_with(".ckp"));
+    let (name, Some(mut bytes)) = damaged.next().unwrap() else { panic!("not a file") };
+    let at = bytes.windows(4).position(|window| window == b"job?").unwrap();
+    bytes[at] ^= 1;
+    fs::write(server.dir.join(name), bytes).unwrap();
+
+    tool("repair", &[&server.dir], "").gives(0, &["cost data", "`repair --guess`"]);
+    tool("inspect", &[&server.dir], "--key jobs").gives(1, &["no key"]);
+    let original = server.dir.join("before-repair-1");
+    let guessed = tool("repair", &[&original], "--guess").gives(0, &["guessed 1 byte"]);
+    assert!(!guessed.text.contains("no data was lost"));
+    tool("inspect", &[&original], "--key jobs").gives(0, &["job?-1"]);
 }
 
 #[test]

@@ -1,20 +1,23 @@
 //! The names in a store's directory, and its lock.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Dir, FileType, FlockOperation, Mode as Permissions, OFlags};
 use rustix::io::Errno;
 
+use super::create::{create_folder, inherit_owner_at, is_root_in_foreign_folder};
 use super::file::OsFile;
 use super::{Access, Reader, Request};
 use crate::io::{Caching, Disk, File, FileInfo, Mode, Read, Space};
 
 const LOCK_NAME: &str = "LOCK";
+/// The size of a filesystem that has no limit. It is far enough from the range of an `i64` that
+/// sums of sizes cannot overflow.
+const UNLIMITED_BYTES: u64 = 1 << 54;
 
 pub(super) struct Directory {
     // Declared first, so that reads end before the lock is given up.
@@ -114,10 +117,7 @@ impl Disk for Directory {
 
     fn space(&self) -> io::Result<Space> {
         let stat = rustix::fs::fstatvfs(&self.fd)?;
-        Ok(Space {
-            total_bytes: stat.f_blocks.saturating_mul(stat.f_frsize),
-            free_bytes: stat.f_bavail.saturating_mul(stat.f_frsize),
-        })
+        Ok(space_of(stat.f_blocks, stat.f_bavail, stat.f_frsize))
     }
 
     fn unlock(&self) {
@@ -132,16 +132,31 @@ impl Disk for Directory {
     }
 }
 
-fn open_private(directory: &OwnedFd, name: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
+/// A filesystem that reports no blocks at all, as ramfs and some FUSE filesystems do, has no known
+/// limit. If it does fill up, an allocation fails, as it does under a quota.
+fn space_of(blocks: u64, free_blocks: u64, block_bytes: u64) -> Space {
+    let bytes = |blocks: u64| blocks.saturating_mul(block_bytes).min(UNLIMITED_BYTES);
+    match bytes(blocks) {
+        0 => Space { total_bytes: UNLIMITED_BYTES, free_bytes: UNLIMITED_BYTES },
+        total_bytes => Space { total_bytes, free_bytes: bytes(free_blocks) },
+    }
+}
+
+fn open_private(directory: &OwnedFd, name: &str, mut flags: OFlags) -> Result<OwnedFd, Errno> {
+    // A symbolic link would let the directory's owner choose any file for root to read or write.
+    flags.set(OFlags::NOFOLLOW, is_root_in_foreign_folder(directory.as_fd()));
     let permissions = Permissions::RUSR | Permissions::WUSR;
-    rustix::fs::openat(directory, name, flags | OFlags::CLOEXEC, permissions)
+    let fd = rustix::fs::openat(directory, name, flags | OFlags::CLOEXEC, permissions)?;
+    if flags.contains(OFlags::CREATE) {
+        inherit_owner_at(directory.as_fd(), name.as_ref());
+    }
+    Ok(fd)
 }
 
 /// Creates `path` and its missing parents, and makes their names durable.
 fn create(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
-    let missing = path.ancestors().take_while(|path| !path.exists()).count();
-    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    let missing = create_folder(&path)?;
     let mut parents = path.ancestors().skip(1);
     let sync = |parent| fs::File::open(parent)?.sync_all();
     if missing > 0 {
@@ -189,5 +204,19 @@ impl Drop for Lock {
     fn drop(&mut self) {
         // Closing alone would leave it locked while a child that is being spawned has a copy.
         self.release();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_of_zero_or_beyond_any_disk_means_no_limit() {
+        let unlimited = Space { total_bytes: UNLIMITED_BYTES, free_bytes: UNLIMITED_BYTES };
+        assert_eq!(space_of(0, 0, 4096), unlimited);
+        assert_eq!(space_of(100, 100, 0), unlimited);
+        assert_eq!(space_of(u64::MAX, u64::MAX, 512), unlimited);
+        assert_eq!(space_of(2, 0, 4096), Space { total_bytes: 8192, free_bytes: 0 });
     }
 }

@@ -57,6 +57,14 @@ impl OsFile {
         Ok(())
     }
 
+    /// Applies `mode` to the first `len` bytes, and says whether the filesystem supports that.
+    fn fallocate(&self, mode: FallocateFlags, len: u64) -> io::Result<bool> {
+        match retry_on_intr(|| rustix::fs::fallocate(&self.file, mode, 0, len)) {
+            Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        }
+    }
+
     /// Grows the file from `size` to `len` by writing zeros.
     fn zero_fill(&self, size: u64, len: u64) -> io::Result<()> {
         let zeros = AlignedBuf::new(ZERO_FILL_BYTES);
@@ -126,11 +134,9 @@ impl File for OsFile {
             return Ok(());
         }
         let size = self.size()?;
-        let reserve = || rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, len);
-        let outcome = match retry_on_intr(reserve) {
-            Err(Errno::OPNOTSUPP | Errno::NOSYS) if len <= size => Ok(()),
-            Err(Errno::OPNOTSUPP | Errno::NOSYS) => self.zero_fill(size, len),
-            outcome => outcome.map_err(io::Error::from),
+        let outcome = match self.fallocate(FallocateFlags::empty(), len) {
+            Ok(false) if len > size => self.zero_fill(size, len),
+            outcome => outcome.map(drop),
         };
         if outcome.is_err() && len > size {
             // A failed attempt keeps what it got, which would leave the filesystem with nothing.
@@ -158,6 +164,15 @@ impl File for OsFile {
 
     fn is_linked(&self) -> io::Result<bool> {
         Ok(self.file.metadata()?.nlink() > 1)
+    }
+
+    fn unshare(&self) -> io::Result<()> {
+        let mode = FallocateFlags::UNSHARE_RANGE | FallocateFlags::KEEP_SIZE;
+        // The kernel copies shared blocks through the page cache.
+        if self.fallocate(mode, self.size()?)? {
+            self.drop_cache();
+        }
+        Ok(())
     }
 }
 

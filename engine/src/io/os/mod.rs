@@ -1,6 +1,7 @@
 //! The real disk: a locked directory, and one of two ways to read from it in the background.
 
 mod buffers;
+mod create;
 mod directory;
 mod file;
 mod request;
@@ -14,6 +15,8 @@ use std::thread::{self, JoinHandle};
 use std::{fmt, io};
 
 use super::Disk;
+pub use create::inherit_owner;
+pub(crate) use create::{create_file, create_folder};
 use directory::Directory;
 use request::Request;
 use ring::Ring;

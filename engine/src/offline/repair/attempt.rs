@@ -3,12 +3,12 @@
 //! Neither kind is in any account. So before a repair writes chunks, it notes in a file which
 //! checkpoint it builds on and where its segments start. Any later checkpoint makes the note void.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use crate::error::{Result, failed};
+use crate::io::create_file;
 use crate::offline::folder::REPAIR_NOTE;
 use crate::offline::image::Image;
 use crate::segment::SegmentId;
@@ -23,8 +23,8 @@ pub fn begin(image: &Image) -> Result<SegmentId> {
     if let Some(first) = noted.map(SegmentId).filter(|&first| first <= image.first_unwritten) {
         return Ok(first);
     }
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
-    let written = file.and_then(|mut file| {
+    end(image.directory.disk.path())?;
+    let written = create_file(&path).and_then(|mut file| {
         writeln!(file, "{basis}{}", image.first_unwritten.0).and_then(|()| file.sync_all())
     });
     written.map_err(failed("write", &path))?;
