@@ -3,6 +3,7 @@
 mod faults;
 mod file;
 mod image;
+mod reads;
 mod volume;
 
 use std::collections::BTreeSet;
@@ -18,6 +19,7 @@ use super::{Disk, File, FileInfo, Mode, Read, Space};
 use faults::Faults;
 pub use faults::{Counts, Operation, SyncSite};
 use file::SimFile;
+use reads::PendingReads;
 use volume::Volume;
 
 /// A seeded [`Disk`] for tests. It keeps only the promises that the traits make.
@@ -35,6 +37,8 @@ use volume::Volume;
 /// ```
 pub struct SimDisk {
     state: Arc<Mutex<State>>,
+    /// Apart from `state`, because a read holds a file and a file holds the state.
+    reads: Mutex<PendingReads>,
 }
 
 struct State {
@@ -54,7 +58,7 @@ impl State {
 
     fn into_disk(self) -> Arc<SimDisk> {
         let state = Arc::new(Mutex::new(self));
-        Arc::new(SimDisk { state })
+        Arc::new(SimDisk { state, reads: Mutex::default() })
     }
 }
 
@@ -233,11 +237,6 @@ impl Disk for SimDisk {
     }
 
     fn submit(&self, reads: Vec<Read>) {
-        for read in reads {
-            let mut bytes = Vec::new();
-            let keep = &mut |found: &[u8]| bytes.extend_from_slice(found);
-            let outcome = read.file.read(read.offset, read.len, keep);
-            (read.done)(outcome.map(|()| &bytes[..]));
-        }
+        self.start_reads(reads);
     }
 }
