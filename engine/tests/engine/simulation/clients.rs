@@ -9,7 +9,7 @@ use forebay_engine::batch::{Attempt, Served, Ticket, Waiter};
 use forebay_engine::{Engine, Entries, Error, Result, Txn};
 
 use super::command::Step;
-use super::reply::Reply;
+use super::history::Record;
 
 /// A transaction that has not ended yet.
 pub struct Client {
@@ -47,10 +47,17 @@ impl Client {
     }
 }
 
-/// A blocked pop or move, which reports what it did.
+/// A blocked pop, move or claim, which reports what it did with the ticket that it was given.
 pub struct Blocked {
-    pub step: Step,
-    pub served: Sender<(Step, Result<Reply>)>,
+    step: Step,
+    served: Sender<Result<Record>>,
+    outcome: Option<Result<Record>>,
+}
+
+impl Blocked {
+    pub fn new(step: Step, served: Sender<Result<Record>>) -> Box<Self> {
+        Box::new(Self { step, served, outcome: None })
+    }
 }
 
 impl Waiter for Blocked {
@@ -59,13 +66,13 @@ impl Waiter for Blocked {
     }
 
     fn serve(&mut self, txn: &mut Txn, _: &[u8]) -> Served {
-        let outcome = self.step.run(txn);
-        let served = if outcome.is_ok() { Served::Done } else { Served::Failed };
-        self.served.send((self.step.clone(), outcome)).unwrap();
-        served
+        let outcome = self.outcome.insert(Record::run(&self.step, txn));
+        if outcome.is_ok() { Served::Done } else { Served::Failed }
     }
 
-    fn finish(self: Box<Self>, _: Ticket) {}
+    fn finish(self: Box<Self>, ticket: Ticket) {
+        self.served.send(self.outcome.unwrap().map(|record| Record { ticket, ..record })).unwrap();
+    }
 }
 
 /// A range that is read slowly, beside the same range as it was read at once.

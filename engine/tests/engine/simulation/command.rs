@@ -1,4 +1,4 @@
-//! Transactions as data, so that the engine and an oracle can run the same ones.
+//! Transactions as data, so that the engine and the model can run the same ones.
 
 use std::fmt;
 
@@ -8,22 +8,15 @@ use forebay_engine::{Db, End, Error, Result, Txn};
 use super::model::Model;
 use super::reply::Reply;
 
-/// An operation. One without a `model` is checked against a twin engine.
+/// An operation, on the engine and on the model.
 pub struct Verb {
     pub name: &'static str,
     pub weight: u32,
+    /// Must change nothing if it fails. One that is made of several calls nests them for that.
     pub engine: fn(&mut Txn, &Args) -> Result<Reply>,
-    pub model: Option<fn(&mut Model, &Args) -> Result<Reply>>,
-}
-
-impl Verb {
-    pub const fn new(
-        name: &'static str,
-        weight: u32,
-        engine: fn(&mut Txn, &Args) -> Result<Reply>,
-    ) -> Self {
-        Self { name, weight, engine, model: None }
-    }
+    /// Says what the engine should have answered. It is also given what the engine did answer, and
+    /// where the engine was free to choose, it follows that choice if it is legal.
+    pub model: fn(&mut Model, &Args, &Reply) -> Result<Reply>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,11 +74,23 @@ impl Args {
     pub fn value(&self) -> &Bytes {
         &self.values[0]
     }
+
+    /// The other key's name in the first key's database.
+    pub fn neighbour(&self) -> Key {
+        Key { db: self.key.db, name: self.other.name.clone() }
+    }
+
+    /// One of `options`, by the second index.
+    pub fn pick<T: Copy>(&self, options: &[T]) -> T {
+        options[self.other_index.unsigned_abs() as usize % options.len()]
+    }
 }
 
 #[derive(Clone)]
 pub enum Step {
     Call(&'static Verb, Box<Args>),
+    /// A call that nothing undoes if it fails, and after which the transaction goes on.
+    Careless(&'static Verb, Box<Args>),
     /// Several steps, whose changes are `undone` after they have answered.
     Group {
         steps: Vec<Step>,
@@ -103,13 +108,20 @@ impl Step {
         Self::Group { steps: vec![self], undone: true }
     }
 
-    /// An error that follows from the data is a reply. Any other ends the transaction.
-    pub fn run(&self, txn: &mut Txn) -> Result<Reply> {
+    /// An error that follows from the data is a reply. Any other ends the transaction, or goes to
+    /// `ignored` if the step is careless.
+    pub fn run(&self, txn: &mut Txn, ignored: &mut Vec<Error>) -> Result<Reply> {
         match self {
             Self::Call(verb, args) => txn.nested(|txn| (verb.engine)(txn, args)).or_else(refusal),
+            Self::Careless(verb, args) => {
+                (verb.engine)(txn, args).or_else(refusal).or_else(|error| {
+                    ignored.push(error);
+                    Ok(Reply::Ignored)
+                })
+            }
             Self::Group { steps, undone } => {
                 let outcome = txn.nested(|txn| {
-                    let replies = steps.iter().map(|step| step.run(txn));
+                    let replies = steps.iter().map(|step| step.run(txn, ignored));
                     match replies.collect::<Result<_>>().map(Reply::Array) {
                         Ok(reply) if !undone => Ok(reply),
                         outcome => Err(outcome),
@@ -120,19 +132,25 @@ impl Step {
         }
     }
 
-    pub fn run_on_model(&self, model: &mut Model) -> Reply {
+    /// What the engine should have answered, given that it answered `seen`.
+    pub fn run_on_model(&self, model: &mut Model, seen: &Reply) -> Reply {
         match self {
-            Self::Call(verb, args) => verb.model.unwrap()(model, args).or_else(refusal).unwrap(),
+            Self::Careless(..) if *seen == Reply::Ignored => Reply::Ignored,
+            Self::Call(verb, args) | Self::Careless(verb, args) => {
+                (verb.model)(model, args, seen).or_else(refusal).unwrap()
+            }
             Self::Group { steps, undone } => {
                 let mut copy = undone.then(|| model.clone());
                 let model = copy.as_mut().unwrap_or(model);
-                Reply::Array(steps.iter().map(|step| step.run_on_model(model)).collect())
+                let steps = steps.iter().zip(seen.items());
+                Reply::Array(steps.map(|(step, seen)| step.run_on_model(model, seen)).collect())
             }
         }
     }
 }
 
-fn refusal(error: Error) -> Result<Reply> {
+/// Turns an error that follows from the data into a reply.
+pub fn refusal(error: Error) -> Result<Reply> {
     match error {
         Error::Retry
         | Error::OutOfMemory
@@ -153,6 +171,7 @@ impl fmt::Debug for Step {
                 write!(f, "{} {:?} {:?} {ends:?} {indexes:?} ", verb.name, a.key, a.other)?;
                 write!(f, "{} {} {values:?} {:?}", a.count, a.flag, a.deadline)
             }
+            Self::Careless(verb, a) => write!(f, "careless {:?}", Self::Call(verb, a.clone())),
             Self::Group { steps, undone: true } => write!(f, "undone {steps:?}"),
             Self::Group { steps, .. } => write!(f, "{steps:?}"),
         }

@@ -1,38 +1,55 @@
 //! The transactions that a crash could still take back.
 //!
-//! The oracle lags behind the engine: it runs a transaction, and so checks its reply, only once
+//! The model lags behind the engine: it runs a transaction, and so checks its reply, only once
 //! that is certain to stay. After a crash it goes on until it holds what was recovered.
 
 use std::collections::VecDeque;
 
-use forebay_engine::Engine;
 use forebay_engine::batch::Ticket;
+use forebay_engine::{Engine, Error, Result, Txn};
 
 use super::command::Step;
-use super::oracle::Oracle;
+use super::model::Model;
 use super::reply::Reply;
 
 pub struct Record {
     pub step: Step,
     pub now_ms: u64,
     pub reply: Reply,
+    /// The errors that careless steps went past.
+    pub ignored: Vec<Error>,
+    pub has_written: bool,
     pub ticket: Ticket,
     /// Whether its acknowledgement promises that it survives a power cut.
     pub strict: bool,
 }
 
+impl Record {
+    /// Runs a step. What is known only after its transaction is left for the caller to fill in.
+    pub fn run(step: &Step, txn: &mut Txn) -> Result<Self> {
+        let mut ignored = Vec::new();
+        let reply = step.run(txn, &mut ignored)?;
+        Ok(Self {
+            step: step.clone(),
+            now_ms: txn.now_ms(),
+            reply,
+            ignored,
+            has_written: txn.has_written(),
+            ticket: Ticket::default(),
+            strict: false,
+        })
+    }
+}
+
+#[derive(Default)]
 pub struct History {
-    oracle: Oracle,
+    model: Model,
     pending: VecDeque<Record>,
     /// How many of them have been acknowledged, and so survive the death of the process.
     acknowledged: usize,
 }
 
 impl History {
-    pub fn new(oracle: Oracle) -> Self {
-        Self { oracle, pending: VecDeque::new(), acknowledged: 0 }
-    }
-
     pub fn push(&mut self, record: Record) {
         self.pending.push_back(record);
     }
@@ -41,16 +58,13 @@ impl History {
         self.pending.back().map(|record| record.ticket).unwrap_or_default()
     }
 
-    /// Takes note of the replies that the engine lets out.
+    /// Takes note of the replies that the engine lets out. Each goes by its own ticket, and
+    /// promises all that came before it.
     pub fn observe(&mut self, engine: &Engine) {
-        while let Some(record) = self.pending.get(self.acknowledged)
-            && engine.is_durable(record.ticket)
-        {
-            self.acknowledged += 1;
-            if record.strict {
-                self.settle(self.acknowledged);
-            }
-        }
+        let is_out = |record: &Record| engine.is_durable(record.ticket);
+        let count = |last: Option<usize>| last.map_or(0, |last| last + 1);
+        self.acknowledged = self.acknowledged.max(count(self.pending.iter().rposition(is_out)));
+        self.settle(count(self.pending.iter().rposition(|record| record.strict && is_out(record))));
     }
 
     /// Takes note that everything so far has been synced.
@@ -60,7 +74,7 @@ impl History {
 
     fn settle(&mut self, count: usize) {
         for record in self.pending.drain(..count) {
-            let expected = self.oracle.run(record.now_ms, &record.step);
+            let expected = self.model.run(record.now_ms, &record.step, &record.reply);
             let (step, reply) = (&record.step, &record.reply);
             assert!(*reply == expected, "{step:?} answered {}", reply.difference(&expected));
         }
@@ -79,7 +93,7 @@ impl History {
             let mut order = (suspect..found.len()).chain(0..suspect);
             let difference = order.find_map(|index| {
                 let (read, reply) = &found[index];
-                let expected = self.oracle.run(now_ms, read);
+                let expected = self.model.run(now_ms, read, reply);
                 suspect = index;
                 (*reply != expected).then(|| format!("{read:?}: {}", reply.difference(&expected)))
             });

@@ -13,7 +13,7 @@ use super::clients::{Blocked, Client, Snapshot};
 use super::command::{Args, Step};
 use super::history::Record;
 use super::reply::Reply;
-use super::verbs::{DELETE, FLUSH, MOVE, POP, POP_MANY};
+use super::verbs::{DELETE, FLUSH, MOVE, POP, POP_MANY, queues};
 use super::workload::{skewed, tiny_options};
 use super::world::World;
 
@@ -29,8 +29,8 @@ pub struct Life<'a> {
     engine: Engine,
     clients: Vec<Client>,
     snapshots: Vec<Snapshot>,
-    waiters: Sender<(Step, Result<Reply>)>,
-    served: Receiver<(Step, Result<Reply>)>,
+    waiters: Sender<Result<Record>>,
+    served: Receiver<Result<Record>>,
     /// Whether reads may show what `everysec` has acknowledged and not synced.
     was_relaxed: bool,
 }
@@ -88,6 +88,7 @@ impl<'a> Life<'a> {
             if self.world.is_squeezed && self.world.rng.u8(..20) == 0 {
                 self.world.squeeze_disk();
             }
+            self.record_waiters();
             self.world.history.observe(&self.engine);
             outcome = self.check_alive();
         }
@@ -156,30 +157,41 @@ impl<'a> Life<'a> {
 
     /// Runs a transaction, and records it and the waiters that it served.
     fn execute(&mut self, step: &Step, attempt: &mut Attempt, in_place: bool) -> Result<Reply> {
+        self.record_waiters();
         let mut session = self.engine.lock();
         let outcome = session.run(attempt, |txn| {
             if in_place {
                 txn.never_retry();
             }
-            step.run(txn).map(|reply| (reply, txn.has_written()))
+            Record::run(step, txn)
         });
         let ticket = session.ticket();
         drop(session);
-        trace!("{step:?} => {outcome:?}");
+        let reply = outcome.map(|record| {
+            let reply = record.reply.clone();
+            self.record(Record { ticket, ..record });
+            reply
+        });
+        self.record_waiters();
+        reply
+    }
+
+    fn record(&mut self, record: Record) {
+        trace!("{:?} => {:?}", record.step, record.reply);
+        record.ignored.iter().for_each(|error| self.world.excuse(error));
         let is_always = self.world.options.fsync == Fsync::Always;
-        let strict = is_always && (!self.was_relaxed || matches!(outcome, Ok((_, true))));
-        let now_ms = self.now_ms();
-        let own = outcome.clone().ok().map(|(reply, _)| (step.clone(), Ok(reply)));
-        for (step, outcome) in own.into_iter().chain(self.served.try_iter()) {
-            self.world.tally.transactions += 1;
+        let strict = is_always && (!self.was_relaxed || record.has_written);
+        self.world.tally.transactions += 1;
+        self.world.history.push(Record { strict, ..record });
+    }
+
+    fn record_waiters(&mut self) {
+        while let Ok(outcome) = self.served.try_recv() {
             match outcome {
-                Ok(reply) => {
-                    self.world.history.push(Record { step, now_ms, reply, ticket, strict })
-                }
+                Ok(record) => self.record(record),
                 Err(error) => self.world.excuse(&error),
             }
         }
-        outcome.map(|(reply, _)| reply)
     }
 
     fn execute_now(&mut self, step: &Step) -> Result<Reply> {
@@ -188,10 +200,13 @@ impl<'a> Life<'a> {
 
     fn block(&mut self) -> Result<()> {
         let args = self.world.workload.args(LISTS, self.now_ms());
-        let (key, verb) = (args.key.clone(), if args.flag { &MOVE } else { &POP });
+        let (key, verb) = match self.world.scenario.every_type && self.world.rng.bool() {
+            true => (queues::key(&args), &queues::CLAIM),
+            false => (args.key.clone(), if args.flag { &MOVE } else { &POP }),
+        };
         let step = Step::call(verb, args);
         trace!("block on {step:?}");
-        let waiter = Box::new(Blocked { step, served: self.waiters.clone() });
+        let waiter = Blocked::new(step, self.waiters.clone());
         self.engine.lock().run(&mut Attempt::default(), |txn| {
             // With threads, the timers could serve it behind the history's back.
             if !self.world.scenario.threads {
@@ -353,6 +368,12 @@ impl<'a> Life<'a> {
 
     /// Pops or deletes everything, however full the disk is, and checks that the space returns.
     pub fn empty_the_store(mut self) {
+        if self.world.scenario.every_type {
+            // This is past any time that the clock has been turned back from.
+            self.world.time.set(self.now_ms() + (1 << 32));
+            self.rest().unwrap();
+            self.execute_now(&Step::call(&queues::AT_REST, Args::for_db(Db::default()))).unwrap();
+        }
         for key in Vec::from_iter(self.world.workload.keys().cloned()) {
             let args = Args { count: 50, end: End::Left, ..Args::for_key(&key) };
             let pop = Step::call(&POP_MANY, args.clone());

@@ -1,6 +1,6 @@
 //! The whole engine under a seeded schedule of clients, background work and faults.
 //!
-//! Every reply is compared with an oracle's, and what a restart finds must be a prefix of the
+//! Every reply is compared with a plain model's, and what a restart finds must be a prefix of the
 //! history that holds every acknowledged write. At the end everything is deleted, and the disk
 //! space must return.
 //!
@@ -21,9 +21,9 @@ mod command;
 mod history;
 mod life;
 mod model;
-mod oracle;
 mod reply;
 mod scenario;
+mod time;
 mod verbs;
 mod workload;
 mod world;
@@ -32,8 +32,8 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
-pub use oracle::Time;
 use scenario::{Scenario, Tally};
+pub use time::Time;
 use world::World;
 
 static REPLAYED_SEED: LazyLock<Option<u64>> = LazyLock::new(|| setting("FOREBAY_SIM_SEED"));

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use bytes::Bytes;
-use forebay_engine::Item;
+use forebay_engine::{Item, Scored, StreamEntry, StreamId};
+
+use super::model::queue::Picture;
 
 #[derive(Clone, PartialEq)]
 pub enum Reply {
@@ -12,11 +14,32 @@ pub enum Reply {
     Bytes(Bytes),
     Text(String),
     Array(Vec<Reply>),
+    Queues(Box<Picture>),
+    /// The call failed for a reason outside the data, and the transaction went on.
+    Ignored,
 }
 
 impl Reply {
     pub fn debug(value: impl fmt::Debug) -> Self {
         Self::Text(format!("{value:?}"))
+    }
+
+    /// The items of an array. Any other reply has none.
+    pub fn items(&self) -> &[Self] {
+        if let Self::Array(items) = self { items } else { &[] }
+    }
+
+    /// An item of an array, or nil.
+    pub fn at(&self, index: usize) -> &Self {
+        self.items().get(index).unwrap_or(&Self::Nil)
+    }
+
+    pub fn bytes(&self) -> Option<&Bytes> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+    }
+
+    pub fn number(&self) -> Option<u64> {
+        if let Self::Number(number) = *self { number.try_into().ok() } else { None }
     }
 
     /// The first place where two replies differ.
@@ -36,6 +59,8 @@ impl Reply {
 impl fmt::Debug for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Queues(picture) => write!(f, "{picture:?}"),
+            Self::Ignored => f.write_str("ignored"),
             Self::Nil => f.write_str("nil"),
             Self::Number(number) => write!(f, "{number}"),
             Self::Bytes(bytes) if bytes.len() <= 12 => write!(f, "{bytes:?}"),
@@ -66,6 +91,10 @@ conversions! {
     f64: Self::debug,
     &str: Self::debug,
     Bytes: Self::Bytes,
+    Scored: |scored: Scored| (scored.member, scored.score).into(),
+    StreamId: Self::debug,
+    StreamEntry: |entry: StreamEntry| (entry.id, Vec::from_iter(entry.fields.iter())).into(),
+    Picture: |picture| Self::Queues(Box::new(picture)),
     Item: |item: Item| (item.tag, item.value).into(),
 }
 

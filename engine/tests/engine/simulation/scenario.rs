@@ -9,8 +9,10 @@ use forebay_engine::Backend;
 pub struct Scenario {
     /// How many things the clients, the background and the surroundings do.
     pub actions: u32,
-    /// Every type against a twin engine, in place of lists and strings against the model.
+    /// Every type, in place of lists and strings alone.
     pub every_type: bool,
+    /// Whether some transactions ignore the errors of their operations and go on.
+    pub careless: bool,
     /// Hundreds of keys and larger segments, so that a checkpoint or a compaction takes many steps.
     pub large: bool,
     /// About how many calls on the disk pass before each crash or restart.

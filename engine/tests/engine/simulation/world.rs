@@ -10,10 +10,9 @@ use forebay_engine::{Db, Engine, Error, Options, Result, offline};
 use super::command::{Args, Step};
 use super::history::History;
 use super::life::Life;
-use super::model::Model;
-use super::oracle::{Oracle, Time};
 use super::reply::Reply;
 use super::scenario::{Scenario, Tally};
+use super::time::Time;
 use super::verbs::{self, DESCRIBE, KEYS};
 use super::workload::{Workload, skewed, tiny_options};
 
@@ -44,13 +43,10 @@ impl World {
         if let Some(calls) = scenario.power_cut {
             disk.lose_power(calls);
         }
-        let (families, oracle) = match scenario.every_type {
-            true => (verbs::ALL, Oracle::twin()),
-            false => (verbs::MODELLED, Oracle::Model(Model::default())),
-        };
+        let families = if scenario.every_type { verbs::ALL } else { verbs::BASIC };
         Self {
             workload: Workload::new(rng.fork(), families, &scenario),
-            history: History::new(oracle),
+            history: History::default(),
             time: Time::default(),
             tally: Tally::default(),
             cache_survived: true,
@@ -136,7 +132,7 @@ impl World {
         let run = |read: Step| {
             let reply = engine.lock().run(&mut Attempt::default(), |txn| {
                 txn.never_retry();
-                read.run(txn)
+                read.run(txn, &mut Vec::new())
             })?;
             Ok((read, reply))
         };

@@ -1,43 +1,53 @@
 //! Lists, each operation beside what a `VecDeque` does.
 
-use std::ops::Range;
+use std::collections::VecDeque;
 
 use bytes::Bytes;
 use forebay_engine::{End, Error, Kind, Search};
 
-use super::{Family, reply};
-use crate::simulation::command::{Args, Key, Verb};
-use crate::simulation::model::List;
+use super::{Family, from_head, reply, span};
+use crate::simulation::command::{Args, Verb};
+use crate::simulation::model::{Contents, pop, push};
+
+pub type List = VecDeque<Bytes>;
+
+impl Contents for List {
+    const KIND: Kind = Kind::List;
+
+    fn is_gone(&self) -> bool {
+        self.is_empty()
+    }
+}
 
 pub const PUSH: Verb = Verb {
     name: "push",
     weight: 45,
     engine: |txn, a| reply(txn.list_push(a.key.db, &a.key.name, a.end, &a.values)),
-    model: Some(|model, a| {
-        reply(model.edit(&a.key, |list| {
-            a.values.iter().for_each(|value| push(list, a.end, value));
+    model: |model, a, _| {
+        reply(model.edit(&a.key, |list: &mut List| {
+            a.values.iter().for_each(|value| push(list, a.end, value.clone()));
             list.len()
         }))
-    }),
+    },
 };
 
 pub const POP: Verb = Verb {
     name: "pop",
     weight: 14,
     engine: |txn, a| reply(txn.list_pop(a.key.db, &a.key.name, a.end)),
-    model: Some(|model, a| reply(model.edit(&a.key, |list| pop(list, a.end)))),
+    model: |model, a, _| reply(model.edit(&a.key, |list: &mut List| pop(list, a.end))),
 };
 
 pub const POP_MANY: Verb = Verb {
     name: "pop-many",
     weight: 6,
     engine: |txn, a| reply(txn.list_pop_many(a.key.db, &a.key.name, a.end, a.count)),
-    model: Some(|model, a| {
-        reply(model.edit(&a.key, |list| {
+    model: |model, a, _| {
+        reply(model.edit(&a.key, |list: &mut List| {
             let exists = !list.is_empty();
             exists.then(|| Vec::from_iter((0..a.count).map_while(|_| pop(list, a.end))))
         }))
-    }),
+    },
 };
 
 /// Within the first key's database.
@@ -45,25 +55,25 @@ pub const MOVE: Verb = Verb {
     name: "move",
     weight: 14,
     engine: |txn, a| reply(txn.list_move(a.key.db, &a.key.name, a.end, &a.other.name, a.other_end)),
-    model: Some(|model, a| {
-        let target = Key { db: a.key.db, name: a.other.name.clone() };
-        if model.read(&a.key, Kind::List)?.is_empty() {
+    model: |model, a, _| {
+        let target = a.neighbour();
+        if model.read::<List>(&a.key)?.is_empty() {
             return Ok(().into());
         }
-        model.read(&target, Kind::List)?;
+        model.read::<List>(&target)?;
         // A list that moves its only element to itself keeps its deadline.
-        let element = model.edit(&a.key, |list| {
+        let element = model.edit(&a.key, |list: &mut List| {
             let element = pop(list, a.end).unwrap();
             if target == a.key {
-                push(list, a.other_end, &element);
+                push(list, a.other_end, element.clone());
             }
             element
         })?;
         if target != a.key {
-            model.edit(&target, |list| push(list, a.other_end, &element))?;
+            model.edit(&target, |list: &mut List| push(list, a.other_end, element.clone()))?;
         }
         Ok(Some(element).into())
-    }),
+    },
 };
 
 pub const RANGE: Verb = Verb {
@@ -73,10 +83,10 @@ pub const RANGE: Verb = Verb {
         let entries = txn.list_range(a.key.db, &a.key.name, a.index, a.other_index)?;
         Ok(Vec::from_iter(txn.collect(entries)?.into_iter().map(|item| item.value)).into())
     },
-    model: Some(|model, a| {
-        let list = model.read(&a.key, Kind::List)?;
-        Ok(Vec::from_iter(list.range(span(&list, a.index, a.other_index)).cloned()).into())
-    }),
+    model: |model, a, _| {
+        let list = model.read::<List>(&a.key)?;
+        Ok(Vec::from_iter(list.range(span(list.len(), a.index, a.other_index)).cloned()).into())
+    },
 };
 
 pub const FAMILY: Family = Family {
@@ -92,21 +102,21 @@ pub const FAMILY: Family = Family {
             name: "index",
             weight: 4,
             engine: |txn, a| reply(txn.list_get(a.key.db, &a.key.name, a.index)),
-            model: Some(|model, a| {
-                let list = model.read(&a.key, Kind::List)?;
+            model: |model, a, _| {
+                let list = model.read::<List>(&a.key)?;
                 Ok(position(&list, a.index).map(|at| list[at].clone()).into())
-            }),
+            },
         },
         Verb {
             name: "set-index",
             weight: 8,
             engine: |txn, a| reply(txn.list_set(a.key.db, &a.key.name, a.index, a.value().into())),
-            model: Some(|model, a| {
+            model: |model, a, _| {
                 model.get(&a.key).ok_or(Error::NoSuchKey)?;
-                let at = position(&*model.read(&a.key, Kind::List)?, a.index);
+                let at = position(&*model.read::<List>(&a.key)?, a.index);
                 let at = at.ok_or(Error::IndexOutOfRange)?;
-                reply(model.edit(&a.key, |list| list[at] = a.value().clone()))
-            }),
+                reply(model.edit(&a.key, |list: &mut List| list[at] = a.value().clone()))
+            },
         },
         Verb {
             name: "trim",
@@ -115,13 +125,12 @@ pub const FAMILY: Family = Family {
                 let (start, stop) = trimmed(a);
                 reply(txn.list_trim(a.key.db, &a.key.name, start, stop))
             },
-            model: Some(|model, a| {
+            model: |model, a, _| {
                 let (start, stop) = trimmed(a);
-                reply(
-                    model
-                        .edit(&a.key, |list| *list = list.drain(span(list, start, stop)).collect()),
-                )
-            }),
+                reply(model.edit(&a.key, |list: &mut List| {
+                    *list = list.drain(span(list.len(), start, stop)).collect()
+                }))
+            },
         },
         Verb {
             name: "insert",
@@ -129,68 +138,44 @@ pub const FAMILY: Family = Family {
             engine: |txn, a| {
                 reply(txn.list_insert(a.key.db, &a.key.name, a.end, &a.needle, a.value().into()))
             },
-            model: Some(|model, a| {
+            model: |model, a, _| {
                 model.get(&a.key).ok_or(Error::NoSuchKey)?;
-                reply(model.edit(&a.key, |list| {
+                reply(model.edit(&a.key, |list: &mut List| {
                     let pivot = list.iter().position(|element| *element == a.needle)?;
                     list.insert(pivot + usize::from(a.end == End::Right), a.value().clone());
                     Some(list.len())
                 }))
-            }),
+            },
         },
         Verb {
             name: "remove",
             weight: 8,
             engine: |txn, a| reply(txn.list_remove(a.key.db, &a.key.name, removals(a), &a.needle)),
-            model: Some(|model, a| {
+            model: |model, a, _| {
                 let search = match removals(a) {
                     0 => Search::first(End::Left, u64::MAX),
                     count => Search::first(a.end, count.unsigned_abs()),
                 };
-                reply(model.edit(&a.key, |list| {
+                reply(model.edit(&a.key, |list: &mut List| {
                     let mut found = positions(list, &a.needle, search);
                     found.sort_unstable();
                     found.iter().rev().filter_map(|&at| list.remove(at)).count()
                 }))
-            }),
+            },
         },
         Verb {
             name: "positions",
             weight: 4,
             engine: |txn, a| reply(txn.list_positions(a.key.db, &a.key.name, &a.needle, search(a))),
-            model: Some(|model, a| {
-                Ok(positions(&*model.read(&a.key, Kind::List)?, &a.needle, search(a)).into())
-            }),
+            model: |model, a, _| {
+                Ok(positions(&*model.read::<List>(&a.key)?, &a.needle, search(a)).into())
+            },
         },
     ],
 };
 
-fn push(list: &mut List, end: End, value: &Bytes) {
-    match end {
-        End::Left => list.push_front(value.clone()),
-        End::Right => list.push_back(value.clone()),
-    }
-}
-
-fn pop(list: &mut List, end: End) -> Option<Bytes> {
-    match end {
-        End::Left => list.pop_front(),
-        End::Right => list.pop_back(),
-    }
-}
-
-fn from_head(list: &List, index: i64) -> i64 {
-    index + if index < 0 { list.len() as i64 } else { 0 }
-}
-
 fn position(list: &List, index: i64) -> Option<usize> {
-    usize::try_from(from_head(list, index)).ok().filter(|at| *at < list.len())
-}
-
-fn span(list: &List, start: i64, stop: i64) -> Range<usize> {
-    let clamp = |index: i64| index.clamp(0, list.len() as i64) as usize;
-    let start = clamp(from_head(list, start));
-    start..clamp(from_head(list, stop) + 1).max(start)
+    usize::try_from(from_head(list.len(), index)).ok().filter(|at| *at < list.len())
 }
 
 /// Keeps a middle, since two indexes of any sign would mostly keep nothing.

@@ -1,15 +1,26 @@
-//! The operations of each type. A new type adds a [`Family`] here and a line to [`describe`].
+//! The operations of each type, each on the engine beside what it does to the model.
+//!
+//! A new type adds a [`Family`] here and a line to [`contents`].
 
-mod collections;
+mod algebra;
+mod groups;
+mod hashes;
 mod keys;
 mod lists;
-mod queues;
+mod members;
+mod picture;
+pub mod queues;
+mod sets;
+mod sorted_sets;
 mod streams;
+mod strings;
 
-use forebay_engine::{Entries, Kind, Result, Txn};
+use std::ops::Range;
 
-pub use keys::{DELETE, FLUSH, KEYS};
-pub use lists::{MOVE, POP, POP_MANY, PUSH, RANGE};
+use forebay_engine::{Entries, Item, Kind, Result};
+
+pub use keys::{DELETE, FLUSH, GENERIC, KEYS};
+pub use lists::{MOVE, POP, POP_MANY, PUSH};
 
 use super::command::{Args, Verb};
 use super::reply::Reply;
@@ -23,56 +34,70 @@ pub struct Family {
     pub summary: Option<&'static Verb>,
 }
 
-/// What the model knows.
-pub const MODELLED: &[Family] = &[lists::FAMILY, keys::STRINGS];
+pub const BASIC: &[Family] = &[lists::FAMILY, strings::FAMILY];
 pub const ALL: &[Family] = &[
     lists::FAMILY,
-    keys::STRINGS,
+    strings::FAMILY,
     queues::FAMILY,
-    collections::HASHES,
-    collections::SETS,
-    collections::SORTED_SETS,
+    hashes::FAMILY,
+    sets::FAMILY,
+    sorted_sets::FAMILY,
     streams::FAMILY,
 ];
-
-/// Verbs for keys of any type.
-pub const GENERIC: &[Verb] = keys::GENERIC;
 
 /// Everything that is stored about a key.
 pub const DESCRIBE: Verb = Verb {
     name: "describe",
     weight: 1,
-    engine: describe,
-    model: Some(|model, a| {
-        let described = model.get(&a.key).map(|object| {
-            let elements = Vec::from_iter(object.elements.iter().cloned());
-            ((object.kind.name(), object.deadline), elements)
-        });
-        Ok(described.into())
-    }),
+    engine: |txn, a| {
+        let Some(kind) = txn.kind(a.key.db, &a.key.name)? else {
+            return Ok(Reply::Nil);
+        };
+        let deadline = txn.deadline(a.key.db, &a.key.name)?.flatten();
+        let contents = (contents(kind).engine)(txn, &Args::for_key(&a.key))?;
+        Ok(((kind.name(), deadline), contents).into())
+    },
+    model: |model, a, seen| {
+        let Some((kind, deadline)) = model.get(&a.key).map(|it| (it.kind, it.deadline)) else {
+            return Ok(Reply::Nil);
+        };
+        let contents = (contents(kind).model)(model, &Args::for_key(&a.key), seen.at(1))?;
+        Ok(((kind.name(), deadline), contents).into())
+    },
 };
 
-fn describe(txn: &mut Txn, a: &Args) -> Result<Reply> {
-    let (db, key) = (a.key.db, &*a.key.name);
-    let Some(kind) = txn.kind(db, key)? else {
-        return Ok(Reply::Nil);
-    };
-    let contents = match kind {
-        Kind::String => txn.string_get(db, key)?.into(),
-        Kind::List => (RANGE.engine)(txn, &Args::for_key(&a.key))?,
-        Kind::Hash => items(txn.hash_entries(db, key, true)?)?,
-        Kind::Set => items(txn.set_members(db, key)?)?,
-        Kind::SortedSet => collections::describe_sorted_set(txn, a)?,
-        Kind::Stream => streams::describe(txn, a)?,
+/// The verb that reads the whole of a key.
+fn contents(kind: Kind) -> &'static Verb {
+    match kind {
+        Kind::String => &strings::GET,
+        Kind::List => &lists::RANGE,
+        Kind::Hash => &hashes::ALL,
+        Kind::Set => &sets::ALL,
+        Kind::SortedSet => &sorted_sets::ALL,
+        Kind::Stream => &streams::ALL,
         Kind::Queue => unreachable!("no key of a database has this type"),
-    };
-    Ok(Some(((kind.name(), txn.deadline(db, key)?.flatten()), contents)).into())
+    }
 }
 
-fn items(entries: Entries) -> Result<Reply> {
-    reply(entries.collect::<Result<Vec<_>>>())
+fn items<T: From<Item>>(entries: Entries) -> Result<Vec<T>> {
+    entries.map(|item| item.map(T::from)).collect()
 }
 
 fn reply<T: Into<Reply>>(outcome: Result<T>) -> Result<Reply> {
     outcome.map(Into::into)
+}
+
+fn array<T: Into<Reply>>(items: impl IntoIterator<Item = T>) -> Reply {
+    Vec::from_iter(items).into()
+}
+
+fn from_head(len: usize, index: i64) -> i64 {
+    index + if index < 0 { len as i64 } else { 0 }
+}
+
+/// The positions from `start` to `stop` inclusive, where negative ones count from the end.
+fn span(len: usize, start: i64, stop: i64) -> Range<usize> {
+    let clamp = |index: i64| index.clamp(0, len as i64) as usize;
+    let start = clamp(from_head(len, start));
+    start..clamp(from_head(len, stop) + 1).max(start)
 }

@@ -1,108 +1,334 @@
-//! Leases, delays and dead letters.
+//! Leases, delays, bounds, push IDs and dead letters.
 //!
-//! Timers move jobs at moments that no oracle can follow. So the verbs answer nothing, finished
-//! jobs go to a list of their own, and what is compared is the set of all jobs: none may be lost
-//! or doubled. The keys are in a database that other verbs leave alone.
+//! Each verb answers with a picture of the queues and with its own outcome. The model first follows
+//! the timers to that picture, and then knows the outcome exactly.
+
+use std::rc::Rc;
 
 use bytes::Bytes;
-use forebay_engine::{Db, End, HeldJob, Holding, Kind, Policy, Push, Result, Txn};
+use forebay_engine::{End, Kind, Policy, Push, Result, Txn};
 
-use super::Family;
-use crate::simulation::command::{Args, Verb};
+use super::picture::{NAMES, Unread, db, leases, serial, set_serial};
+use super::{Family, reply};
+use crate::simulation::command::{Args, Key, Verb, refusal};
+use crate::simulation::model::queue::{DEAD, Held, Picture, Queues, State};
+use crate::simulation::model::{Model, pop, push};
 use crate::simulation::reply::Reply;
 
-const QUEUES: [&[u8]; 2] = [b"first", b"second"];
-const DEAD: &[u8] = b"dead";
-const DONE: &[u8] = b"done";
+/// More than the timers move at a time.
+const PUSHED_MAX: usize = 80;
+
+const PUSH: Verb = Verb {
+    name: "queue-push",
+    weight: 16,
+    engine: |txn, a| {
+        pictured(txn, |txn| {
+            let serial = serial(txn)?;
+            let terms = terms(a, txn.now_ms());
+            let is_new = txn.queue_push(db(), name(a), terms, &jobs(a, serial))?;
+            reply(set_serial(txn, serial + 1).map(|()| is_new))
+        })
+    },
+    model: |model, a, seen| {
+        following(model, seen, |queues, now_ms| {
+            let (jobs, was_taken) = (jobs(a, queues.picture.serial), *seen.at(1) == true.into());
+            let is_new = queues.push(index(a), terms(a, now_ms), jobs, now_ms, was_taken)?;
+            queues.picture.serial += 1;
+            Ok(is_new.into())
+        })
+    },
+};
+
+/// A claim runs the timers itself, so its picture is taken afterwards.
+pub const CLAIM: Verb = Verb {
+    name: "claim",
+    weight: 20,
+    engine: |txn, a| {
+        txn.nested(|txn| {
+            let lease_ms = span_ms(a, txn.now_ms());
+            let claims = txn.queue_claim(db(), name(a), a.end, a.count + 1, lease_ms)?.into_iter();
+            let claims = claims.map(|it| (it.job, Reply::debug((it.receipt, it.attempt))));
+            Ok((Unread::take(txn)?.read()?, Vec::from_iter(claims)).into())
+        })
+    },
+    model: |model, a, seen| {
+        model.queues.picture.queues[index(a)].check_type()?;
+        let Reply::Queues(after) = seen.at(0) else {
+            return Ok("a picture".into());
+        };
+        let mut before = Picture::clone(after);
+        let queue = &mut before.queues[index(a)];
+        for job in seen.at(1).items().iter().rev().filter_map(|claim| claim.at(0).bytes()) {
+            let attempts = queue.held.remove(job).map_or(0, |held| held.attempts.saturating_sub(1));
+            push(&mut queue.ready, a.end, (job.clone(), attempts));
+        }
+        let due_ms = model.now_ms + span_ms(a, model.now_ms);
+        Ok(follow(model, &before).map_or_else(Reply::Text, |queues| {
+            let claims = (0..=a.count).map_while(|_| queues.claim(index(a), a.end, due_ms, after));
+            let claims = Vec::from_iter(claims.map(|(job, held)| {
+                let State::Leased { receipt, .. } = held.state else { unreachable!() };
+                (job, Reply::debug((receipt, held.attempts)))
+            }));
+            (queues.picture.clone(), claims).into()
+        }))
+    },
+};
+
+const ACKNOWLEDGE: Verb = Verb {
+    name: "acknowledge",
+    weight: 6,
+    engine: |txn, a| on_leases(txn, a, |txn, receipt| txn.queue_ack(db(), name(a), receipt)),
+    model: |model, a, seen| on_model_leases(model, a, seen, |_, _, _, _| {}),
+};
+
+const GIVE_BACK: Verb = Verb {
+    name: "give-back",
+    weight: 5,
+    engine: |txn, a| {
+        on_leases(txn, a, |txn, receipt| txn.queue_nack(db(), name(a), receipt, delay_ms(a)))
+    },
+    model: |model, a, seen| {
+        on_model_leases(model, a, seen, |picture, job, held, now_ms| {
+            let delay_ms = delay_ms(a).unwrap_or(picture.queues[index(a)].policy.backoff_ms);
+            picture.fail(index(a), job, held, now_ms, delay_ms);
+        })
+    },
+};
+
+const EXTEND: Verb = Verb {
+    name: "extend",
+    weight: 3,
+    engine: |txn, a| {
+        let lease_ms = span_ms(a, txn.now_ms());
+        on_leases(txn, a, |txn, receipt| txn.queue_extend(db(), name(a), receipt, lease_ms))
+    },
+    model: |model, a, seen| {
+        on_model_leases(model, a, seen, |picture, job, mut held, now_ms| {
+            if let State::Leased { due_ms, .. } = &mut held.state {
+                *due_ms = now_ms + span_ms(a, now_ms);
+            }
+            picture.queues[index(a)].held.insert(job, held);
+        })
+    },
+};
+
+const CONFIGURE: Verb = Verb {
+    name: "configure",
+    weight: 5,
+    engine: |txn, a| {
+        let policy = policy(a, txn.now_ms());
+        pictured(txn, |txn| reply(txn.queue_configure(db(), NAMES[any_index(a)], &policy)))
+    },
+    model: |model, a, seen| {
+        following(model, seen, |queues, now_ms| {
+            queues.picture.queues[any_index(a)].policy = policy(a, now_ms);
+            Ok(Reply::Nil)
+        })
+    },
+};
+
+const POP: Verb = Verb {
+    name: "queue-pop",
+    weight: 4,
+    engine: |txn, a| {
+        pictured(txn, |txn| {
+            let jobs = txn.list_pop_many(db(), NAMES[any_index(a)], a.end, a.count)?;
+            Ok(jobs.unwrap_or_default().into())
+        })
+    },
+    model: |model, a, seen| {
+        following(model, seen, |queues, _| {
+            let queue = &mut queues.picture.queues[any_index(a)];
+            queue.check_type()?;
+            let jobs = (0..a.count).map_while(|_| pop(&mut queue.ready, a.end));
+            Ok(Vec::from_iter(jobs.map(|(job, _)| job)).into())
+        })
+    },
+};
+
+/// Puts a string in the place of the list, or more often removes that string.
+const OBSTRUCT: Verb = Verb {
+    name: "obstruct",
+    weight: 3,
+    engine: |txn, a| {
+        pictured(txn, |txn| {
+            if txn.kind(db(), name(a))? == Some(Kind::String) {
+                txn.delete(db(), name(a))?;
+            } else if a.count == 0 {
+                txn.string_set(db(), name(a), "in the way".into(), None)?;
+            }
+            Ok(Reply::Nil)
+        })
+    },
+    model: |model, a, seen| {
+        following(model, seen, |queues, _| {
+            let queue = &mut queues.picture.queues[index(a)];
+            queue.is_obstructed = !queue.is_obstructed && a.count == 0;
+            queue.ready.retain(|_| !queue.is_obstructed);
+            Ok(Reply::Nil)
+        })
+    },
+};
+
+const PURGE: Verb = Verb {
+    name: "purge",
+    weight: 1,
+    engine: |txn, a| pictured(txn, |txn| reply(txn.queue_purge(db(), name(a)))),
+    model: |model, a, seen| {
+        following(model, seen, |queues, _| {
+            Ok(std::mem::take(&mut queues.picture.queues[index(a)].held).len().into())
+        })
+    },
+};
+
+const FLUSH: Verb = Verb {
+    name: "flush-queues",
+    weight: 1,
+    engine: |txn, _| {
+        txn.nested(|txn| {
+            let serial = serial(txn)?;
+            txn.flush(db())?;
+            reply(set_serial(txn, serial + 1))
+        })
+    },
+    model: |model, _, _| {
+        let queues = Rc::make_mut(&mut model.queues);
+        queues.picture = Picture { serial: queues.picture.serial + 1, ..Picture::default() };
+        queues.ids.clear();
+        Ok(Reply::Nil)
+    },
+};
+
+const LOOK: Verb = Verb {
+    name: "queues",
+    weight: 0,
+    engine: |txn, _| pictured(txn, |_| Ok(Reply::Nil)),
+    model: |model, _, seen| following(model, seen, |_, _| Ok(Reply::Nil)),
+};
+
+/// For when the timers have had all the time that they want.
+pub const AT_REST: Verb = Verb {
+    name: "queues-at-rest",
+    model: |model, _, seen| {
+        following(model, seen, |queues, now_ms| {
+            Ok(queues.picture.check_at_rest(now_ms).map_or_else(Reply::Text, Reply::from))
+        })
+    },
+    ..LOOK
+};
 
 pub const FAMILY: Family = Family {
     prefix: "spare",
-    verbs: &[
-        Verb::new("queue-push", 20, |txn, a| {
-            if txn.kind(db(), queue(a))? == Some(Kind::String) {
-                txn.delete(db(), queue(a))?;
-            }
-            // An ID is used once, since whether it has been forgotten depends on the timers.
-            let serial = txn.list_push(db(), b"serial", End::Left, [""])?;
-            let id = format!("{serial} {}", txn.now_ms());
-            let push = Push {
-                end: a.end,
-                delay_ms: if a.flag { span_ms(txn, a) } else { 0 },
-                id: (a.index > 0).then_some(id.as_bytes()),
-            };
-            Ok(txn.queue_push(db(), queue(a), push, a.values.iter().take(100))?.into())
-        }),
-        Verb::new("claim", 20, |txn, a| {
-            if txn.kind(db(), queue(a))? != Some(Kind::String) {
-                txn.queue_claim(db(), queue(a), a.end, a.count + 1, span_ms(txn, a))?;
-            }
-            Ok(Reply::Nil)
-        }),
-        Verb::new("end-leases", 14, |txn, a| {
-            let leases = held(txn, queue(a), Holding::Leased, a.count as usize + 1)?;
-            for (HeldJob { receipt, .. }, job) in leases {
-                match a.other_index.rem_euclid(4) {
-                    0 => txn.queue_nack(db(), queue(a), receipt, a.flag.then_some(a.count))?,
-                    1 => txn.queue_extend(db(), queue(a), receipt, span_ms(txn, a))?,
-                    _ => {
-                        txn.queue_ack(db(), queue(a), receipt)?
-                            && txn.list_push(db(), DONE, End::Right, [&job])? > 0
-                    }
-                };
-            }
-            Ok(Reply::Nil)
-        }),
-        Verb::new("configure", 3, |txn, a| {
-            let policy = Policy {
-                attempts_max: a.count % 4,
-                backoff_ms: span_ms(txn, a),
-                dead_letter: a.flag.then_some(Bytes::from_static(DEAD)),
-                ..Policy::default()
-            };
-            txn.queue_configure(db(), queue(a), &policy)?;
-            let bounded = Policy { len_max: a.count, ..Policy::default() };
-            Ok(txn.queue_configure(db(), DEAD, &bounded)?.into())
-        }),
-        Verb::new("strand", 2, |txn, a| {
-            if txn.kind(db(), queue(a))?.is_none() {
-                txn.string_set(db(), queue(a), "in the way".into(), None)?;
-            }
-            Ok(Reply::Nil)
-        }),
-        Verb::new("flush-queues", 1, |txn, _| Ok(txn.flush(db())?.into())),
-    ],
-    summary: Some(&Verb::new("all-jobs", 0, all_jobs)),
+    verbs: &[PUSH, CLAIM, ACKNOWLEDGE, GIVE_BACK, EXTEND, CONFIGURE, POP, OBSTRUCT, PURGE, FLUSH],
+    summary: Some(&LOOK),
 };
 
-fn db() -> Db {
-    Db::new(2).unwrap()
+/// Answers with a picture from before `act`, and with its outcome.
+fn pictured(txn: &mut Txn, act: impl FnOnce(&mut Txn) -> Result<Reply>) -> Result<Reply> {
+    txn.nested(|txn| {
+        let before = Unread::take(txn)?;
+        let outcome = txn.nested(act).or_else(refusal)?;
+        Ok((before.read()?, outcome).into())
+    })
 }
 
-fn queue(a: &Args) -> &'static [u8] {
-    QUEUES[usize::from(a.other_end == End::Left)]
+/// The model's side of [`pictured`]. `act` is also given the time.
+fn following(
+    model: &mut Model,
+    seen: &Reply,
+    act: impl FnOnce(&mut Queues, u64) -> Result<Reply>,
+) -> Result<Reply> {
+    let (Reply::Queues(picture), now_ms) = (seen.at(0), model.now_ms) else {
+        return Ok("a picture".into());
+    };
+    Ok(match follow(model, picture) {
+        Ok(queues) => (seen.at(0).clone(), act(queues, now_ms).or_else(refusal)?).into(),
+        Err(objection) => Reply::Text(objection),
+    })
 }
 
-fn span_ms(txn: &Txn, a: &Args) -> u64 {
-    a.deadline.unwrap_or(0).saturating_sub(txn.now_ms())
+fn follow<'m>(model: &'m mut Model, seen: &Picture) -> Result<&'m mut Queues, String> {
+    let queues = Rc::make_mut(&mut model.queues);
+    queues.follow(seen, std::mem::replace(&mut model.timers_ms, model.now_ms))?;
+    Ok(queues)
 }
 
-fn held(txn: &mut Txn, key: &[u8], holding: Holding, most: usize) -> Result<Vec<(HeldJob, Bytes)>> {
-    let items = txn.queue_held(db(), key, holding)?.into_iter().flatten();
-    items.take(most).map(|item| item.map(HeldJob::from_item)).collect()
+/// Tries to end some leases, including any that have run out.
+fn on_leases(
+    txn: &mut Txn,
+    a: &Args,
+    end: impl Fn(&mut Txn, forebay_engine::Receipt) -> Result<bool>,
+) -> Result<Reply> {
+    pictured(txn, |txn| {
+        let chosen = leases(txn, name(a))?.into_iter().take(a.count as usize + 1);
+        reply(chosen.map(|(lease, _)| end(txn, lease.receipt)).collect::<Result<Vec<_>>>())
+    })
 }
 
-fn all_jobs(txn: &mut Txn, _: &Args) -> Result<Reply> {
-    let mut jobs = Vec::new();
-    for key in QUEUES.into_iter().chain([DEAD, DONE]) {
-        if txn.kind(db(), key)? == Some(Kind::List) {
-            for item in txn.list_range(db(), key, 0, -1)? {
-                jobs.push(item?.value);
-            }
-        }
-        for holding in Holding::ALL {
-            jobs.extend(held(txn, key, holding, usize::MAX)?.into_iter().map(|(_, job)| job));
-        }
+/// `then` is given each job whose lease was still running, and the time.
+fn on_model_leases(
+    model: &mut Model,
+    a: &Args,
+    seen: &Reply,
+    then: impl Fn(&mut Picture, Bytes, Held, u64),
+) -> Result<Reply> {
+    following(model, seen, |Queues { picture, .. }, now_ms| {
+        let mut leased = picture.queues[index(a)].held.clone();
+        leased.retain(|_, held| matches!(held.state, State::Leased { .. }));
+        let ended = leased.into_keys().take(a.count as usize + 1).map(|job| {
+            let held = picture.queues[index(a)].end_lease(&job, now_ms);
+            held.map(|held| then(picture, job, held, now_ms)).is_some()
+        });
+        Ok(Vec::from_iter(ended).into())
+    })
+}
+
+/// One of the two queues.
+fn index(a: &Args) -> usize {
+    usize::from(a.other_end == End::Left)
+}
+
+/// One of the two queues, or the dead letters.
+fn any_index(a: &Args) -> usize {
+    a.pick(&[index(a), index(a), DEAD])
+}
+
+fn name(a: &Args) -> &'static [u8] {
+    NAMES[index(a)]
+}
+
+pub fn key(a: &Args) -> Key {
+    Key { db: db(), name: name(a).into() }
+}
+
+fn jobs(a: &Args, serial: u64) -> Vec<Bytes> {
+    let job = |(at, value): (usize, &Bytes)| [format!("{serial}.{at} ").as_bytes(), value].concat();
+    a.values.iter().take(PUSHED_MAX).enumerate().map(job).map(Bytes::from).collect()
+}
+
+fn span_ms(a: &Args, now_ms: u64) -> u64 {
+    a.deadline.unwrap_or(0).saturating_sub(now_ms)
+}
+
+fn delay_ms(a: &Args) -> Option<u64> {
+    a.flag.then_some(a.index.unsigned_abs())
+}
+
+fn terms(a: &Args, now_ms: u64) -> Push<'static> {
+    let id = (a.index > 0).then(|| a.pick(&["a", "b", "c", "d", "e", "f", "g"]).as_bytes());
+    Push { end: a.end, delay_ms: if a.flag { span_ms(a, now_ms) } else { 0 }, id }
+}
+
+fn policy(a: &Args, now_ms: u64) -> Policy {
+    if any_index(a) == DEAD {
+        return Policy { len_max: a.count, ..Policy::default() };
     }
-    jobs.sort();
-    Ok(jobs.into())
+    let bound = a.index.max(0) as u64;
+    Policy {
+        len_max: if a.end == End::Left { 10 * bound } else { 0 },
+        bytes_max: if a.end == End::Left { 0 } else { 2000 * bound },
+        attempts_max: a.count % 4,
+        backoff_ms: span_ms(a, now_ms),
+        dead_letter: a.flag.then_some(NAMES[DEAD].into()),
+    }
 }

@@ -1,150 +1,229 @@
-//! Streams and their consumer groups.
+//! The entries of streams.
 
+use bytes::Bytes;
 use forebay_engine::{
-    ConsumerGroup, End, Fields, NewId, PendingQuery, References, Release, Result, Stream,
-    StreamError, StreamId, Takeover, Trim, TrimBound, Txn,
+    ConsumerGroup, End, Error, Fields, NewId, PendingQuery, References, Result, StreamEntry,
+    StreamError, StreamId, Trim, TrimBound, Txn,
 };
 
-use super::{Family, items, reply};
+use super::{Family, array, groups, items, reply};
 use crate::simulation::command::{Args, Verb};
+use crate::simulation::model::stream::Stream;
+use crate::simulation::model::{Model, from_end};
 use crate::simulation::reply::Reply;
+
+/// An approximate trim may keep fewer than this many entries that an exact one removes.
+const TRIM_SLACK: u64 = 100;
+
+pub const ALL: Verb = Verb {
+    name: "stream-contents",
+    weight: 1,
+    engine: |txn, a| {
+        on_stream(txn, a, |stream| {
+            let info = stream.info()?;
+            let mut parts = vec![
+                Reply::debug((
+                    info.first_id,
+                    info.last_id,
+                    info.max_deleted_id,
+                    info.entries_added,
+                )),
+                Reply::debug((stream.idempotence()?, stream.remembered()?.1)),
+                range(stream, End::Left, u64::MAX)?.into(),
+            ];
+            stream.each_group(|group| {
+                let (info, pending) = (group.info()?, group.pending(PendingQuery::default())?);
+                let members = group.consumers()?;
+                parts.push(Reply::debug((group.name(), info.last_id, info.entries_read, members)));
+                parts.push(array(pending.iter().map(Reply::debug)));
+                Result::<()>::Ok(())
+            })?;
+            Ok(parts.into())
+        })
+    },
+    model: |model, a, _| {
+        let now_ms = model.now_ms;
+        on_model_stream(model, a, |it| {
+            let mut parts = vec![
+                Reply::debug((it.first_id(), it.last_id, it.max_deleted_id, it.entries_added)),
+                Reply::debug((it.idempotence, it.remembered(now_ms))),
+                entries(it, it.entries.keys().copied()),
+            ];
+            for (name, group) in &it.groups {
+                parts.push(Reply::debug((
+                    name,
+                    group.last_id,
+                    group.entries_read,
+                    group.consumers(),
+                )));
+                parts.push(array(group.pending.values().map(Reply::debug)));
+            }
+            parts.into()
+        })
+    },
+};
+
+/// It may also make a group, so that there are groups whichever verbs a seed leaves out.
+const ADD: Verb = Verb {
+    name: "stream-add",
+    weight: 22,
+    engine: |txn, a| {
+        txn.nested(|txn| {
+            let mut stream = txn.stream_or_create(a.key.db, &a.key.name)?;
+            if a.flag {
+                stream.create_group(groups::name(a), StreamId::ZERO, None)?;
+            }
+            let add = |value| stream.add(NewId::Auto, &fields(value)).map_err(engine_error);
+            reply(a.values.iter().map(add).collect::<Result<Vec<_>>>())
+        })
+    },
+    model: |model, a, _| {
+        let now_ms = model.now_ms;
+        model.edit(&a.key, |stream: &mut Stream| {
+            if a.flag {
+                stream.groups.entry(groups::name(a)).or_default();
+            }
+            array(a.values.iter().map(|value| stream.add(value, now_ms)))
+        })
+    },
+};
+
+const ADD_ONCE: Verb = Verb {
+    name: "stream-add-once",
+    weight: 3,
+    engine: |txn, a| {
+        on_stream(txn, a, |stream| {
+            let (producer, name) = add_name(a);
+            reply(stream.add_once(producer, &[name], &fields(a.value())).map_err(engine_error))
+        })
+    },
+    model: |model, a, _| {
+        let now_ms = model.now_ms;
+        on_model_stream(model, a, |stream| stream.add_once(add_name(a), a.value(), now_ms).into())
+    },
+};
+
+const RANGE: Verb = Verb {
+    name: "stream-range",
+    weight: 2,
+    engine: |txn, a| on_stream(txn, a, |stream| reply(range(stream, a.end, a.count))),
+    model: |model, a, _| {
+        on_model_stream(model, a, |stream| {
+            entries(stream, from_end(stream.entries.keys().copied(), a.end).take(a.count as usize))
+        })
+    },
+};
+
+const DELETE: Verb = Verb {
+    name: "stream-delete",
+    weight: 4,
+    engine: |txn, a| {
+        on_stream(txn, a, |stream| {
+            let id = range(stream, a.end, a.count + 1)?.pop().map(|entry| entry.id);
+            stream.delete(id.unwrap_or_default(), references(a)).map(Reply::debug)
+        })
+    },
+    model: |model, a, _| {
+        on_model_stream(model, a, |stream| {
+            let ids = from_end(stream.entries.keys().copied(), a.end);
+            let id = ids.take(a.count as usize + 1).next_back();
+            Reply::debug(stream.delete(id.unwrap_or_default(), references(a)))
+        })
+    },
+};
+
+const TRIM: Verb = Verb {
+    name: "stream-trim",
+    weight: 3,
+    engine: |txn, a| {
+        on_stream(txn, a, |stream| {
+            let bound = TrimBound::MaxLen(stream.len().saturating_sub(a.count));
+            let references = references(a);
+            reply(stream.trim(Trim { bound, approximate: a.flag, limit: u64::MAX, references }))
+        })
+    },
+    model: |model, a, seen| {
+        on_model_stream(model, a, |stream| {
+            let excess = a.count.min(stream.entries.len() as u64);
+            let is_legal = |&count: &u64| a.flag && (count..count + TRIM_SLACK).contains(&excess);
+            stream.trim(seen.number().filter(is_legal).unwrap_or(excess), references(a)).into()
+        })
+    },
+};
+
+const DESTROY_GROUP: Verb = Verb {
+    name: "group-destroy",
+    weight: 1,
+    engine: |txn, a| {
+        on_stream(txn, a, |stream| {
+            reply(stream.group(groups::name(a))?.map(ConsumerGroup::destroy).transpose())
+        })
+    },
+    model: |model, a, _| {
+        on_model_stream(model, a, |stream| stream.groups.remove(groups::name(a)).map(drop).into())
+    },
+};
 
 pub const FAMILY: Family = Family {
     prefix: "stream",
     summary: None,
     verbs: &[
-        Verb::new("stream-add", 22, |txn, a| {
-            let mut stream = txn.stream_or_create(a.key.db, &a.key.name)?;
-            let add = |value: &bytes::Bytes| {
-                added(stream.add(NewId::Auto, &Fields::new([&b"job"[..], value])))
-            };
-            reply(a.values.iter().map(add).collect::<Result<Vec<_>>>())
-        }),
-        Verb::new("stream-add-once", 3, |txn, a| {
-            let mut stream = txn.stream_or_create(a.key.db, &a.key.name)?;
-            let fields = Fields::new([&b"job"[..], a.value()]);
-            added(stream.add_once(consumer(a), &a.count.to_le_bytes(), &fields))
-        }),
-        Verb::new("stream-range", 2, |txn, a| {
-            on_stream(txn, a, |stream| {
-                items(stream.range(StreamId::ZERO..=StreamId::MAX, a.end, a.count)?)
-            })
-        }),
-        Verb::new("stream-delete", 4, |txn, a| {
-            on_stream(txn, a, |stream| {
-                let id = some_id(stream, a)?;
-                stream.delete(id, references(a)).map(Reply::debug)
-            })
-        }),
-        Verb::new("stream-trim", 3, |txn, a| {
-            on_stream(txn, a, |stream| {
-                let bound = TrimBound::MaxLen(stream.len().saturating_sub(a.count));
-                reply(stream.trim(Trim {
-                    bound,
-                    approximate: a.flag,
-                    limit: u64::MAX,
-                    references: references(a),
-                }))
-            })
-        }),
-        Verb::new("group-read", 14, |txn, a| {
-            on_group(txn, a, |group| {
-                items(group.read_new(consumer(a), a.count + 1, a.index != 0)?)
-            })
-        }),
-        Verb::new("group-acknowledge", 7, |txn, a| {
-            on_group(txn, a, |group| {
-                let ids = pending(group, a)?;
-                reply(group.acknowledge(ids))
-            })
-        }),
-        Verb::new("group-release", 2, |txn, a| {
-            on_group(txn, a, |group| {
-                let ids = pending(group, a)?;
-                reply(group.release(ids, Release::Counted, false))
-            })
-        }),
-        Verb::new("group-claim", 4, |txn, a| {
-            on_group(txn, a, |group| {
-                let terms = Takeover { idle_ms_min: a.index.unsigned_abs(), ..Takeover::default() };
-                let claimed =
-                    group.auto_claim(consumer(a), StreamId::ZERO, a.count + 1, terms)?.claimed;
-                Ok(Reply::debug(Vec::from_iter(claimed.iter().map(|delivery| delivery.id))))
-            })
-        }),
-        Verb::new("group-dismiss", 1, |txn, a| {
-            on_group(txn, a, |group| reply(group.delete_consumer(consumer(a))))
-        }),
-        Verb::new("group-destroy", 1, |txn, a| {
-            on_stream(txn, a, |stream| {
-                reply(stream.group(group_name(a))?.map(ConsumerGroup::destroy).transpose())
-            })
-        }),
+        ADD,
+        ADD_ONCE,
+        RANGE,
+        DELETE,
+        TRIM,
+        DESTROY_GROUP,
+        groups::READ,
+        groups::ACKNOWLEDGE,
+        groups::RELEASE,
+        groups::CLAIM,
+        groups::DISMISS,
     ],
 };
 
-pub fn describe(txn: &mut Txn, a: &Args) -> Result<Reply> {
-    on_stream(txn, a, |stream| {
-        let mut parts = vec![
-            Reply::debug((stream.info()?, stream.idempotence()?, stream.remembered()?)),
-            items(stream.range(StreamId::ZERO..=StreamId::MAX, End::Left, u64::MAX)?)?,
-        ];
-        stream.each_group(|group| {
-            let pending = group.pending(PendingQuery::default())?;
-            parts.push(Reply::debug((group.info()?, group.consumers()?, pending)));
-            Result::<()>::Ok(())
-        })?;
-        Ok(parts.into())
-    })
-}
-
-fn on_stream(
+pub fn on_stream(
     txn: &mut Txn,
     a: &Args,
-    act: impl FnOnce(&mut Stream) -> Result<Reply>,
+    act: impl FnOnce(&mut forebay_engine::Stream) -> Result<Reply>,
 ) -> Result<Reply> {
     txn.stream(a.key.db, &a.key.name)?.as_mut().map_or(Ok(Reply::Nil), act)
 }
 
-/// Makes the group if need be.
-fn on_group(
-    txn: &mut Txn,
+pub fn on_model_stream(
+    model: &mut Model,
     a: &Args,
-    act: impl FnOnce(&mut ConsumerGroup) -> Result<Reply>,
+    act: impl FnOnce(&mut Stream) -> Reply,
 ) -> Result<Reply> {
-    on_stream(txn, a, |stream| {
-        stream.create_group(group_name(a), StreamId::ZERO, None)?;
-        act(&mut stream.group(group_name(a))?.unwrap())
-    })
+    if model.get(&a.key).is_some() { model.edit(&a.key, act) } else { Ok(Reply::Nil) }
 }
 
-fn added(outcome: Result<impl std::fmt::Debug, StreamError>) -> Result<Reply> {
-    match outcome {
-        Err(StreamError::Engine(error)) => Err(error),
-        outcome => Ok(Reply::debug(outcome)),
-    }
+/// The model's entries with these IDs.
+pub fn entries(stream: &Stream, ids: impl IntoIterator<Item = StreamId>) -> Reply {
+    array(ids.into_iter().map(|id| (id, vec![FIELD.into(), stream.entries[&id].clone()])))
 }
 
-fn group_name(a: &Args) -> &'static [u8] {
-    if a.other_end == End::Left { b"mail" } else { b"audit" }
+fn range(stream: &mut forebay_engine::Stream, from: End, count: u64) -> Result<Vec<StreamEntry>> {
+    items(stream.range(StreamId::ZERO..=StreamId::MAX, from, count)?)
 }
 
-fn consumer(a: &Args) -> &'static [u8] {
-    [b"w0", b"w1", b"w2"][a.other_index.rem_euclid(3) as usize]
+const FIELD: &[u8] = b"job";
+
+fn fields(value: &Bytes) -> Fields {
+    Fields::new([FIELD, value])
+}
+
+/// No add here gives a stream a reason of its own to refuse.
+fn engine_error(error: StreamError) -> Error {
+    let StreamError::Engine(error) = error else { panic!("{error}") };
+    error
+}
+
+/// A producer and one of a few names, so that adds are repeated.
+fn add_name(a: &Args) -> (&'static [u8], u8) {
+    (groups::consumer(a), (a.count % 8) as u8)
 }
 
 fn references(a: &Args) -> References {
-    [References::Keep, References::Delete, References::Acknowledged][a.index.rem_euclid(3) as usize]
-}
-
-fn some_id(stream: &mut Stream, a: &Args) -> Result<StreamId> {
-    let entries = stream.range(StreamId::ZERO..=StreamId::MAX, a.end, a.count + 1)?;
-    let last = entries.collect::<Result<Vec<_>>>()?.pop();
-    Ok(last.map_or(StreamId::ZERO, |item| forebay_engine::StreamEntry::from(item).id))
-}
-
-/// Every second of the oldest pending entries.
-fn pending(group: &mut ConsumerGroup, a: &Args) -> Result<Vec<StreamId>> {
-    let entries = group.pending(PendingQuery { count: a.count + 1, ..PendingQuery::default() })?;
-    Ok(entries.iter().step_by(2).map(|entry| entry.id).collect())
+    a.pick(&[References::Keep, References::Delete, References::Acknowledged])
 }
