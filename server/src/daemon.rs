@@ -14,6 +14,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use crate::command::table;
 use crate::config::{Config, Loaded};
 use crate::net::{Listeners, vigil};
+use crate::redis_files;
 use crate::state::{Server, Signals};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -22,13 +23,14 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// Serves until SIGTERM, SIGINT or SHUTDOWN, or until the store fails.
 pub fn run(loaded: Loaded) -> Result<()> {
-    let Loaded { config, file, ignored, substituted } = loaded;
+    let Loaded { config, file, ignored, substituted, redis_names } = loaded;
     for directive in ignored {
         tracing::warn!(directive, "ignoring a setting that means nothing here");
     }
     for substitution in substituted {
         tracing::warn!("{substitution}");
     }
+    redis_files::ensure_imported(&config.dir, &redis_names)?;
     prepare_descriptors();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.io_threads)

@@ -17,6 +17,7 @@ mod http;
 pub mod log;
 mod memory;
 mod net;
+mod redis_files;
 pub mod resp;
 pub mod script;
 pub mod state;

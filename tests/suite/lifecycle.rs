@@ -1,9 +1,10 @@
 //! Starting and stopping: signals, the directory lock, bad flags and the choice of I/O back end.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::{env, fs, thread};
 
-use forebay_tests::{Client, Process, Server, Signal, wait_until};
+use forebay_tests::{Client, Process, Server, Signal, binary, stdout_of, wait_until};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::jobs::{drain, fill};
@@ -51,6 +52,64 @@ fn a_missing_folder_is_created_and_a_file_in_its_place_is_named() {
     fs::write(&server.dir, "mine").unwrap();
     assert!(server.refusal().contains("notes.txt"));
     assert_eq!(fs::read(&server.dir).unwrap(), b"mine");
+}
+
+#[test]
+fn a_folder_of_redis_is_refused_until_the_advised_import_has_run() {
+    for (peer, flags, file) in [
+        ("redis", "--appendonly no", "dump.rdb"),
+        ("valkey", "--appendonly no --dbfilename jobs&more", "jobs&more"),
+        ("redis", "--appendonly yes", "appendonlydir"),
+        ("valkey", "--appendonly yes --appenddirname parts", "parts"),
+        ("redis-6.2", "--appendonly yes", "appendonly.aof"),
+        ("redis-6.2", "--appendonly yes --appendfilename log", "log"),
+    ] {
+        let (mut redis, mut server) = (Server::stopped_peer(peer, flags), Server::stopped(""));
+        redis.launch();
+        redis.converse("RPUSH q a b => 2\nSAVE => OK");
+        server.dir.clone_from(&redis.dir);
+        let count_files = || fs::read_dir(&redis.dir).unwrap().count();
+        let files = count_files();
+        let log = server.refusal();
+        assert!(log.contains(&format!("{} is ", redis.dir.join(file).display())), "{log}");
+        assert_eq!(count_files(), files);
+
+        let cli = redis.program().with_file_name("redis-cli");
+        let programs = [
+            ("redis-cli", format!("{} -p {}", cli.display(), redis.port())),
+            ("forebay-tool", binary("forebay-tool").display().to_string()),
+        ];
+        let scratch = tempfile::tempdir().unwrap();
+        for advice in log.split('`').skip(1).step_by(2) {
+            let (name, arguments) = advice.split_once(' ').unwrap();
+            let (_, program) = programs.iter().find(|(known, _)| *known == name).unwrap();
+            let line = format!("{program} {arguments}");
+            stdout_of(Command::new("sh").args(["-c", &line]).current_dir(&scratch));
+        }
+        server.launch();
+        server.client().check("LLEN q", "2");
+    }
+}
+
+#[test]
+fn files_of_redis_are_told_from_others_by_their_contents_or_configured_names() {
+    let mut server = Server::stopped("");
+    let conf = server.dir.join("redis.conf");
+    fs::write(&conf, "dbfilename jobs.db\nappenddirname parts").unwrap();
+    server.flags.push(conf.display().to_string());
+    for (name, contents, what) in [
+        ("jobs.db", &b""[..], "a dump"),
+        ("parts", b"", "an append-only log"),
+        ("rewritten", b"REDIS0009\xfa\x0caof-preamble\xc0\x01", "an append-only log"),
+    ] {
+        fs::write(server.dir.join(name), contents).unwrap();
+        let log = server.refusal();
+        assert!(log.contains(&format!("{name} is {what}")), "{log}");
+        fs::remove_file(server.dir.join(name)).unwrap();
+    }
+    fs::write(server.dir.join("notes"), "REDIS was here").unwrap();
+    stdout_of(Command::new("mkfifo").arg(server.dir.join("pipe")));
+    server.launch();
 }
 
 #[test]

@@ -55,6 +55,33 @@ const INERT: &[&str] = &[
     "tracking-table-max-keys", "unixsocketgroup", "use-exit-on-panic", "vset-*", "watchdog-period",
 ];
 
+/// The names under which a Redis with this configuration would keep its data.
+pub struct RedisNames {
+    /// Those of its dump.
+    pub dumps: Vec<String>,
+    /// Those of its append-only file, or of the folder that holds that file's parts.
+    pub logs: Vec<String>,
+}
+
+impl Default for RedisNames {
+    fn default() -> RedisNames {
+        let logs = vec!["appendonlydir".into(), "appendonly.aof".into()];
+        RedisNames { dumps: vec!["dump.rdb".into()], logs }
+    }
+}
+
+impl RedisNames {
+    /// Adds the name that a directive gives, if it gives one.
+    pub(super) fn note(&mut self, directive: &str, value: &str) {
+        match directive {
+            _ if value.is_empty() => {}
+            "dbfilename" => self.dumps.push(value.into()),
+            "appendfilename" | "appenddirname" => self.logs.push(value.into()),
+            _ => {}
+        }
+    }
+}
+
 /// What becomes of a directive that is not a setting.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {

@@ -8,7 +8,7 @@ mod syntax;
 
 use forebay_engine::Options;
 
-pub use foreign::FIXED;
+pub use foreign::{FIXED, RedisNames};
 pub use settings::{ClientAuth, Config, LogFormat, SETTINGS, Setting};
 pub use sources::{Loaded, command_line, join_lists, load, read_unmarked};
 pub use syntax::BindAddress;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 
-use super::foreign::{self, FIXED, Verdict};
+use super::foreign::{self, FIXED, RedisNames, Verdict};
 use super::{Config, SETTINGS, Setting};
 use crate::resp::words;
 
@@ -26,6 +26,8 @@ pub struct Loaded {
     pub ignored: Vec<String>,
     /// Values that stand in for the ones given, to be logged likewise.
     pub substituted: Vec<&'static str>,
+    /// The files that Redis would look for in the data directory.
+    pub redis_names: RedisNames,
 }
 
 /// The daemon's command line: a flag and a variable for each setting.
@@ -216,6 +218,7 @@ impl Loaded {
             return (setting.set)(&mut self.config, value)
                 .map_err(|reason| anyhow!("{name}: {reason}"));
         }
+        self.redis_names.note(name, value);
         match foreign::judge(name, value) {
             Verdict::Satisfied => {}
             Verdict::Ignored => self.ignored.push(name.into()),
