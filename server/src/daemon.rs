@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use forebay_engine::{Engine, Error};
@@ -13,13 +12,10 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::command::table;
 use crate::config::{Config, Loaded};
-use crate::net::{Listeners, vigil};
+use crate::net::{Listeners, busy_poll};
 use crate::redis_files;
 use crate::state::{Server, Signals};
-
-const TICK: Duration = Duration::from_millis(100);
-/// How long connections get to finish when the daemon stops.
-const GRACE: Duration = Duration::from_secs(5);
+use crate::tuning;
 
 /// Serves until SIGTERM, SIGINT or SHUTDOWN, or until the store fails.
 pub fn run(loaded: Loaded) -> Result<()> {
@@ -36,7 +32,7 @@ pub fn run(loaded: Loaded) -> Result<()> {
         .worker_threads(config.io_threads)
         .thread_name("forebay-net")
         .thread_stack_size(crate::script::STACK_BYTES)
-        .on_thread_park(vigil::before_sleep)
+        .on_thread_park(busy_poll::before_sleep)
         .enable_all()
         .build()?;
     let server = match runtime.block_on(serve(config, file)) {
@@ -55,10 +51,9 @@ pub fn run(loaded: Loaded) -> Result<()> {
 /// Raises the limit on open files, and has the kernel make room for them now. Each time that its
 /// table doubles later, the thread that accepts would stand still for tens of milliseconds.
 fn prepare_descriptors() {
-    const EXPECTED: u64 = 16_384;
     let files_max = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: files_max, maximum: files_max });
-    let last = files_max.unwrap_or(EXPECTED).min(EXPECTED) - 1;
+    let last = files_max.unwrap_or(u64::MAX).min(tuning::EXPECTED_DESCRIPTORS) - 1;
     _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), last as i32);
 }
 
@@ -78,8 +73,8 @@ async fn serve(config: Config, file: Option<PathBuf>) -> Result<Arc<Server>> {
     }
 
     let server = Arc::new(Server::new(engine, config, file, table::rows().count()));
-    tokio::spawn(keep_house(Arc::clone(&server)));
-    tokio::spawn(vigil::keep());
+    tokio::spawn(housekeeping(Arc::clone(&server)));
+    tokio::spawn(busy_poll::run());
     let mut accepting = accept(listeners, &server);
     let cause = tokio::select! {
         _ = terminate.recv() => "SIGTERM",
@@ -112,8 +107,9 @@ fn accept(mut listeners: Listeners, server: &Arc<Server>) -> JoinSet<()> {
     tasks
 }
 
-async fn keep_house(server: Arc<Server>) {
-    let mut ticks = interval(TICK);
+/// Samples the rates of INFO, and closes idle and stalled connections.
+async fn housekeeping(server: Arc<Server>) {
+    let mut ticks = interval(tuning::HOUSEKEEPING_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         ticks.tick().await;
@@ -123,7 +119,7 @@ async fn keep_house(server: Arc<Server>) {
         }
         let is_space_short =
             || server.try_session().is_some_and(|mut session| session.stats().under_pressure);
-        server.clients.tick(now_ms, &server.config(), is_space_short);
+        server.clients.tick(now_ms, server.config().idle_seconds, is_space_short);
     }
 }
 
@@ -133,10 +129,10 @@ async fn drain(server: &Server) {
     server.clients.all().iter().for_each(|client| client.signal(Signals::DRAIN));
     let all_closed = async {
         while server.clients.count() > 0 {
-            sleep(Duration::from_millis(2)).await;
+            sleep(tuning::SHUTDOWN_INTERVAL).await;
         }
     };
-    if timeout(GRACE, all_closed).await.is_err() {
+    if timeout(tuning::SHUTDOWN_GRACE, all_closed).await.is_err() {
         tracing::warn!(
             connections = server.clients.count(),
             "closing connections that did not finish in time"

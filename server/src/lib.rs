@@ -4,14 +4,17 @@
 //!
 //! - [`daemon`] starts and stops everything.
 //! - `net` serves sockets, and `http` metrics and health checks.
+//! - `connection` is the protocol state of one client, apart from its socket.
 //! - [`command`] holds the command table and the handlers.
 //! - [`state`] is what connections share.
 //! - [`script`] runs Lua.
 //! - [`config`] defines the settings.
 //! - [`resp`] parses requests and encodes replies.
+//! - `tuning` has the times, sizes and thresholds that were chosen rather than given.
 
 pub mod command;
 pub mod config;
+mod connection;
 pub mod daemon;
 mod http;
 pub mod log;
@@ -21,6 +24,7 @@ mod redis_files;
 pub mod resp;
 pub mod script;
 pub mod state;
+mod tuning;
 
 /// The release of Redis whose replies the daemon follows. Clients choose features by it.
 pub const REDIS_VERSION: &str = "8.8.0";

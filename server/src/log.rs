@@ -1,13 +1,14 @@
 //! The daemon's log.
 
 use std::fs::OpenOptions;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
 use crate::config::{Config, LogFormat};
+use crate::tuning;
 
 /// Sends this process's log where the settings say.
 pub fn init(config: &Config) -> Result<()> {
@@ -35,7 +36,7 @@ pub fn init(config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// Lets a warning that clients can cause through once a minute.
+/// Limits how often a warning is logged that clients can cause at will.
 pub(crate) struct Throttle(Mutex<Option<Instant>>);
 
 impl Throttle {
@@ -45,7 +46,7 @@ impl Throttle {
 
     pub(crate) fn allows(&self) -> bool {
         let mut last = self.0.lock();
-        let is_due = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(60));
+        let is_due = last.is_none_or(|last| last.elapsed() >= tuning::WARNING_INTERVAL);
         if is_due {
             *last = Some(Instant::now());
         }

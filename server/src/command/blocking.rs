@@ -56,7 +56,12 @@ pub struct Waiting {
 }
 
 /// Puts a client in line for the keys of `block`.
-pub(super) fn enlist(txn: &mut Txn, db: Db, block: Block, client: &Arc<Client>) -> Waiting {
+pub(super) fn register_waiter(
+    txn: &mut Txn,
+    db: Db,
+    block: Block,
+    client: &Arc<Client>,
+) -> Waiting {
     let keys: Vec<&[u8]> = block.keys.iter().map(|key| &key[..]).collect();
     let waiter =
         BlockedClient { client: Arc::clone(client), serve: block.serve, reply: Reply::NOTHING };
@@ -83,7 +88,8 @@ impl Waiter for BlockedClient {
     fn is_gone(&self) -> bool {
         let is_gone = self.client.is_gone();
         if is_gone {
-            // The connection may not be reading, and would then wait for ever.
+            // The engine now drops this waiter. A connection that has stopped reading would not
+            // see the hang-up, so it is told to close.
             self.client.signal(Signals::DRAIN);
         }
         is_gone

@@ -12,7 +12,8 @@ use super::Outcome;
 use super::table::Entry;
 use crate::config::Config;
 use crate::resp::{Protocol, Requests};
-use crate::state::{Activity, Client, Message, Scope, Server};
+use crate::state::{Activity, BacklogLimits, Client, Direction, Message, Scope, Server};
+use crate::tuning;
 
 /// Work that a command leaves for after the engine's lock is released, and that makes its reply.
 /// The command itself returns [`Reply::NOTHING`](crate::resp::Reply::NOTHING), and must be refused
@@ -38,8 +39,8 @@ pub enum ReplyMode {
 pub struct Queue {
     pub(super) requests: Requests,
     pub(super) entries: Vec<&'static Entry>,
-    /// Whether a command was refused, which dooms the whole.
-    pub(super) is_spoiled: bool,
+    /// Whether a command was refused, so that EXEC must fail.
+    pub(super) is_aborted: bool,
 }
 
 /// One connection's state.
@@ -112,7 +113,8 @@ impl Caller {
         self.has_authenticated || self.config.password.is_none()
     }
 
-    /// Whether it speaks RESP2 and has subscriptions, so that replies could pass for messages.
+    /// Whether it speaks RESP2 and has subscriptions. Few commands are allowed then, because the
+    /// client could not tell their replies from messages.
     pub fn is_in_subscribed_mode(&self) -> bool {
         self.protocol == Protocol::Resp2 && self.subscriptions.iter().any(|names| !names.is_empty())
     }
@@ -150,20 +152,20 @@ impl Caller {
         self.watch_is_stale |= std::mem::take(&mut self.watched) > 0;
     }
 
-    /// Whether [`Caller::settle_watch`] has work to do.
+    /// Whether [`Caller::release_stale_watch`] has work to do.
     pub fn has_stale_watch(&self) -> bool {
         self.watch_is_stale
     }
 
     /// Tells the engine of a watch that has ended.
-    pub fn settle_watch(&mut self, txn: &mut Txn) {
+    pub fn release_stale_watch(&mut self, txn: &mut Txn) {
         if std::mem::take(&mut self.watch_is_stale) {
             txn.unwatch(&self.watch);
         }
     }
 
     /// Ends its transaction, watch, subscriptions and monitoring.
-    pub fn leave_everything(&mut self) {
+    pub fn end_session(&mut self) {
         self.discard();
         for scope in Scope::ALL {
             for name in std::mem::take(&mut self.subscriptions[scope as usize]) {
@@ -185,17 +187,15 @@ impl Caller {
 
     /// Hands the outbox to its recipients, who send it on once `ticket` is durable.
     pub(super) fn deliver(&mut self, ticket: Ticket) {
-        let budget = self.config.client_buffer_bytes();
-        let limit = (self.config.subscriber_bytes as usize).min(budget);
-        // Messages cannot wait on disk. The more memory those who do not read hold together, the
-        // less each may have.
-        let stuck_limit = match self.server.clients.unsent_bytes() / budget {
-            0 => limit,
-            1 => limit / 16,
-            _ => limit / 256,
-        };
+        let buffers = self.server.clients.buffers();
+        let limit = (self.config.subscriber_bytes as usize).min(buffers.limit_bytes());
+        // Messages cannot wait on disk. So the further all output is over its budget, the sooner a
+        // subscriber that does not read is closed.
+        let excess = buffers.used_bytes(Direction::Output) / buffers.limit_bytes();
+        let stalled_bytes = limit / tuning::STALLED_SUBSCRIBER_DIVISOR.pow(excess.min(2) as u32);
+        let limits = BacklogLimits { reading_bytes: limit, stalled_bytes };
         for (client, message) in self.outbox.drain(..) {
-            if !client.deliver(message, ticket, [limit, stuck_limit]) {
+            if !client.deliver(message, ticket, limits) {
                 self.server.stats.output_disconnections.add(1);
                 let peer = &client.endpoints.peer;
                 tracing::warn!(

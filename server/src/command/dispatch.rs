@@ -1,18 +1,15 @@
-//! The way of a request from a connection: its checks, the engine's lock, and its handler.
+//! Takes a connection's request through its checks and the engine's lock to its handler.
 
 use std::time::{Duration, Instant};
 
 use forebay_engine::batch::{Attempt, Session, Ticket};
 
-use super::blocking::{Waiting, enlist};
+use super::blocking::{Waiting, register_waiter};
 use super::table::{self, Entry, Mismatch};
 use super::{Caller, Context, Flags, Handler, Outcome, observe};
 use crate::resp::{Args, Failure, Reply};
 use crate::state::{Busy, Server, Signals};
-
-/// How many requests of a pipeline are looked at before their turn.
-const EXPECTED_MAX: usize = 16;
-const REHEARSED_MAX: usize = 32;
+use crate::tuning::{EXPECTED_KEYS_MAX, PREFETCHED_REQUESTS_MAX};
 
 /// What came of a request.
 pub enum Step {
@@ -31,7 +28,7 @@ pub enum Step {
 
 /// Consecutive requests of one connection, under one hold of the engine's lock.
 ///
-/// The lock is taken by the first request that needs it and released when the batch is dropped.
+/// The lock is taken by the first request that needs it and released by [`Batch::finish`].
 pub struct Batch<'s> {
     server: &'s Server,
     session: Option<Session<'s>>,
@@ -54,8 +51,12 @@ impl<'s> Batch<'s> {
         self.mark - self.started
     }
 
-    /// What must be durable before the replies so far may leave.
-    pub fn ticket(&self) -> Ticket {
+    /// Releases the lock. Returns what must be durable before the replies may leave.
+    pub fn finish(self) -> Ticket {
+        self.ticket()
+    }
+
+    fn ticket(&self) -> Ticket {
         self.session.as_ref().map(Session::ticket).unwrap_or_default()
     }
 
@@ -63,25 +64,27 @@ impl<'s> Batch<'s> {
     #[inline]
     pub fn expect_keys<'a>(&mut self, caller: &Caller, upcoming: impl Iterator<Item = Args<'a>>) {
         if let (Some(session), 0) = (&mut self.session, self.expected) {
-            let keys = upcoming.take(EXPECTED_MAX).filter_map(|args| args.get(1));
+            let keys = upcoming.take(EXPECTED_KEYS_MAX).filter_map(|args| args.get(1));
             session.expect_keys(caller.db, keys);
-            self.expected = EXPECTED_MAX;
+            self.expected = EXPECTED_KEYS_MAX;
         }
         self.expected = self.expected.saturating_sub(1);
     }
 
     /// After [`Step::NeedsData`] for the first of `upcoming`, finds out what those behind it will
     /// need, so that a pipeline waits for the disk once instead of once for each request.
-    pub fn rehearse<'a>(
+    pub fn prefetch<'a>(
         &mut self,
         caller: &mut Caller,
         attempt: &mut Attempt,
         mut upcoming: impl Iterator<Item = Args<'a>>,
     ) {
         let (Some(session), Some(first)) = (&mut self.session, upcoming.next()) else { return };
-        // Repeated pops of one list are served by its read-ahead.
-        for args in upcoming.take(REHEARSED_MAX).filter(|args| args.iter().ne(first.iter())) {
-            let entry = table::resolve(args).ok().filter(|entry| is_worth_rehearsing(entry, args));
+        // Copies of the first request are skipped: the list's own read-ahead serves repeated pops.
+        for args in
+            upcoming.take(PREFETCHED_REQUESTS_MAX).filter(|args| args.iter().ne(first.iter()))
+        {
+            let entry = table::resolve(args).ok().filter(|entry| is_worth_prefetching(entry, args));
             if let Some(Handler::Engine(run)) = entry.map(|entry| entry.handler)
                 && !session
                     .prefetch_for(attempt, |txn| _ = run(&mut Context::new(txn, caller), args))
@@ -96,7 +99,7 @@ impl<'s> Batch<'s> {
         let entry = match admit(caller, args) {
             Ok(entry) => entry,
             Err(reply) => {
-                // If this was a retry, what the earlier tries hold must not outlive it.
+                // A request can be refused on a retry. Release what its earlier tries have pinned.
                 *attempt = Attempt::default();
                 return Step::Replied(reply);
             }
@@ -152,7 +155,7 @@ impl<'s> Batch<'s> {
 }
 
 /// Whether a request is cheap to run twice, and leaves no trace when it is undone.
-fn is_worth_rehearsing(entry: &Entry, args: Args) -> bool {
+fn is_worth_prefetching(entry: &Entry, args: Args) -> bool {
     let is_lookup = entry.flags.contains(Flags::FAST | Flags::READONLY) && args.len() <= 4;
     is_lookup || matches!(entry.name, "lpop" | "rpop") && args.len() == 2
 }
@@ -166,7 +169,7 @@ fn transact(
     handler: impl FnOnce(&mut Context) -> Outcome,
 ) -> Outcome {
     session.run(attempt, |txn| {
-        caller.settle_watch(txn);
+        caller.release_stale_watch(txn);
         let db = caller.db;
         let mut cx = Context::new(txn, caller);
         let reply = handler(&mut cx)?;
@@ -174,7 +177,7 @@ fn transact(
         let Reply::Block(block) = reply else {
             return Ok(reply);
         };
-        *waiting = Some(enlist(cx.txn, db, *block, &cx.caller.client));
+        *waiting = Some(register_waiter(cx.txn, db, *block, &cx.caller.client));
         Ok(Reply::NOTHING)
     })
 }
@@ -183,7 +186,8 @@ fn transact(
 #[inline]
 fn admit(caller: &mut Caller, args: Args) -> Result<&'static Entry, Reply> {
     let entry = table::resolve(args).map_err(|mismatch| match mismatch {
-        // A web page can make a browser send its own text to a local port.
+        // A web page can make a browser post commands to a local port, so a connection that
+        // speaks HTTP is closed before the body can run.
         Mismatch::Command if args.is(0, "post") || args.is(0, "host:") => refuse_http(caller),
         Mismatch::Arity(entry) => reject(caller, Some(entry), mismatch.failure(args)),
         _ => reject(caller, None, mismatch.failure(args)),
@@ -211,7 +215,7 @@ fn admit(caller: &mut Caller, args: Args) -> Result<&'static Entry, Reply> {
 
 fn enqueue(caller: &mut Caller, entry: &'static Entry, args: Args) -> Reply {
     let limits = caller.config.limits(true);
-    if let Some(queue) = caller.queue.as_mut().filter(|queue| !queue.is_spoiled) {
+    if let Some(queue) = caller.queue.as_mut().filter(|queue| !queue.is_aborted) {
         queue.requests.push(args);
         queue.entries.push(entry);
     }
@@ -224,7 +228,7 @@ fn enqueue(caller: &mut Caller, entry: &'static Entry, args: Args) -> Reply {
     Reply::status("QUEUED")
 }
 
-/// Refuses a request without running it, which dooms an open transaction.
+/// Refuses a request without running it, which makes the EXEC of an open transaction fail.
 #[cold]
 fn reject(caller: &mut Caller, entry: Option<&Entry>, failure: Failure) -> Reply {
     let mut line = failure.into_line();
@@ -234,7 +238,7 @@ fn reject(caller: &mut Caller, entry: Option<&Entry>, failure: Failure) -> Reply
         line = [b"EXECABORT Transaction discarded because of: ", reason].concat().into();
     } else if let Some(queue) = &mut caller.queue {
         **queue = Default::default();
-        queue.is_spoiled = true;
+        queue.is_aborted = true;
     }
     if let Some(entry) = entry {
         caller.server.stats.commands[entry.index].rejected.add(1);

@@ -89,7 +89,7 @@ fn redacted<'a>(entry: &Entry, args: Args<'a>) -> impl ExactSizeIterator<Item = 
     })
 }
 
-/// Any other name may be one of Redis's secrets, such as `masterauth`, or a misspelling of ours.
+/// An unknown name counts as secret: it may be Redis's `masterauth`, or `requirepass` misspelt.
 fn is_public_setting(name: &[u8]) -> bool {
     let name = String::from_utf8_lossy(name).to_lowercase();
     Setting::find(&name).is_some_and(|setting| !setting.is_secret())

@@ -2,12 +2,10 @@
 
 use forebay_engine::{Db, Error, GroupInfo, QueueInfo, Txn};
 
-use super::census::{Ranking, Tally};
+use super::key_scan::{Ranking, Totals};
 use super::page::{Page, label};
 use crate::state::Server;
-
-/// Bounds the series of a stream that has a group for each client.
-const GROUPS_MAX: usize = 20;
+use crate::tuning::METRICS_GROUPS_MAX;
 
 /// A name, its help, and how to read its value.
 type Gauge<T, V> = (&'static str, &'static str, fn(&T) -> V);
@@ -33,16 +31,16 @@ struct StreamInfo {
     groups: Vec<(Vec<u8>, GroupInfo)>,
 }
 
-pub(super) async fn render(page: &mut Page, server: &Server, tally: Tally) {
-    page.single("queues", "All lists.", tally.lists);
-    page.single("queued_jobs", "Elements in all lists.", tally.jobs);
-    let queues = read(server, "queue", tally.queues, |txn, db, key| txn.queue_info(db, key)).await;
+pub(super) async fn render(page: &mut Page, server: &Server, totals: Totals) {
+    page.single("queues", "All lists.", totals.lists);
+    page.single("queued_jobs", "Elements in all lists.", totals.jobs);
+    let queues = read(server, "queue", totals.queues, |txn, db, key| txn.queue_info(db, key)).await;
     for (name, help, value) in QUEUE_GAUGES {
         page.describe(name, "gauge", help);
         queues.iter().for_each(|(labels, info)| page.sample(name, labels, value(info)));
     }
 
-    let streams = read(server, "stream", tally.streams, stream_info).await;
+    let streams = read(server, "stream", totals.streams, stream_info).await;
     page.describe("stream_length", "gauge", "Entries in a stream.");
     streams.iter().for_each(|(labels, stream)| page.sample("stream_length", labels, stream.len));
     for (name, help, value) in GROUP_GAUGES {
@@ -66,7 +64,7 @@ async fn read<T>(
 ) -> Vec<(String, T)> {
     let mut found = Vec::new();
     for (db, key) in ranking.keys() {
-        // One that has changed type since, or cannot be read, must not cost the whole page.
+        // A key that has changed type or cannot be read is left out, and the page is still served.
         if let Ok(info) = server.with_txn(|txn| info(txn, db, &key)).await {
             found.push((format!("db=\"{}\",{}", db.index(), label(noun, &key)), info));
         }
@@ -82,6 +80,6 @@ fn stream_info(txn: &mut Txn, db: Db, key: &[u8]) -> Result<StreamInfo, Error> {
         group.info().map(|info| groups.push((name, info)))
     })?;
     groups.sort_by_key(|(_, info)| info.last_id);
-    groups.truncate(GROUPS_MAX);
+    groups.truncate(METRICS_GROUPS_MAX);
     Ok(StreamInfo { len: stream.len(), groups })
 }

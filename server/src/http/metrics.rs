@@ -1,21 +1,19 @@
 //! The metrics page, and its part about the process, the store and the commands.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use forebay_engine::{Error, Stats};
 use tokio::sync::Mutex;
 
 use super::backlog;
-use super::census::Census;
+use super::key_scan::KeyScan;
 use super::page::{Page, label};
 use crate::command::table;
 use crate::memory;
 use crate::state::{LATENCY_BOUNDS_MICROS, Server};
+use crate::tuning::KEY_SCAN_TIME;
 
-/// How long one scrape may walk the keys.
-const CENSUS_TIME: Duration = Duration::from_secs(1);
-
-pub(super) async fn render(server: &Server, census: &Mutex<Census>) -> Result<String, Error> {
+pub(super) async fn render(server: &Server, key_scan: &Mutex<KeyScan>) -> Result<String, Error> {
     let mut page = Page::default();
     let stats = server.with_txn(|txn| Ok(txn.stats())).await?;
     process(&mut page, server, &stats);
@@ -23,10 +21,10 @@ pub(super) async fn render(server: &Server, census: &Mutex<Census>) -> Result<St
     commands(&mut page, server);
     // Scrapes that come together take turns, and the wait counts against their time.
     let asked = Instant::now();
-    let mut census = census.lock().await;
-    let tally = census.take(server, CENSUS_TIME.saturating_sub(asked.elapsed())).await?;
-    drop(census);
-    backlog::render(&mut page, server, tally).await;
+    let mut key_scan = key_scan.lock().await;
+    let totals = key_scan.advance(server, KEY_SCAN_TIME.saturating_sub(asked.elapsed())).await?;
+    drop(key_scan);
+    backlog::render(&mut page, server, totals).await;
     Ok(page.0)
 }
 
@@ -41,8 +39,8 @@ fn process(page: &mut Page, server: &Server, engine: &Stats) {
     page.single("connections_total", "Connections accepted.", stats.connections.get());
     let rejected = stats.rejected_connections.get();
     page.single("rejected_connections_total", "Connections refused.", rejected);
-    let shed = stats.input_disconnections.get() + stats.output_disconnections.get();
-    page.single("shed_connections_total", "Connections closed for holding too much.", shed);
+    let evicted = stats.input_disconnections.get() + stats.output_disconnections.get();
+    page.single("shed_connections_total", "Connections closed for holding too much.", evicted);
     page.single("net_input_bytes_total", "Bytes read from clients.", stats.input_bytes.get());
     page.single("net_output_bytes_total", "Bytes written to clients.", stats.output_bytes.get());
     page.single("expired_keys_total", "Keys removed at their deadline.", engine.expired_keys);

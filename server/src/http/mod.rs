@@ -1,13 +1,12 @@
 //! The HTTP port: `/metrics`, `/healthz` and `/readyz`. It answers one GET per connection.
 
 mod backlog;
-mod census;
+mod key_scan;
 mod metrics;
 mod page;
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Mutex, Semaphore};
@@ -15,36 +14,37 @@ use tokio::time::timeout;
 
 use crate::net::{Listener, Socket, accept_forever};
 use crate::state::Server;
-use census::Census;
-
-const CONNECTIONS_MAX: usize = 32;
-const REQUEST_BYTES_MAX: usize = 16 * 1024;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// A store that cannot be reached within this time is not ready.
-const STORE_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::tuning::{
+    HTTP_CONNECTIONS_MAX, HTTP_REQUEST_BYTES_MAX, HTTP_REQUEST_TIMEOUT, HTTP_STORE_TIMEOUT,
+};
+use key_scan::KeyScan;
 
 /// Serves a listening socket until the future is dropped.
 pub async fn serve(listener: Listener, server: Arc<Server>) {
-    let slots = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-    let census = Arc::new(Mutex::default());
+    let slots = Arc::new(Semaphore::new(HTTP_CONNECTIONS_MAX));
+    let key_scan = Arc::new(Mutex::default());
     accept_forever(&listener, |socket, _| {
         let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else {
             return;
         };
-        let (server, census) = (Arc::clone(&server), Arc::clone(&census));
+        let (server, key_scan) = (Arc::clone(&server), Arc::clone(&key_scan));
         tokio::spawn(async move {
-            _ = timeout(REQUEST_TIMEOUT, exchange(socket, &server, &census)).await;
+            _ = timeout(HTTP_REQUEST_TIMEOUT, exchange(socket, &server, &key_scan)).await;
             drop(slot);
         });
     })
     .await;
 }
 
-async fn exchange(mut socket: Socket, server: &Server, census: &Mutex<Census>) -> io::Result<()> {
-    let mut received = Vec::with_capacity(REQUEST_BYTES_MAX);
+async fn exchange(
+    mut socket: Socket,
+    server: &Server,
+    key_scan: &Mutex<KeyScan>,
+) -> io::Result<()> {
+    let mut received = Vec::with_capacity(HTTP_REQUEST_BYTES_MAX);
     let request = loop {
         let has_more =
-            received.len() < REQUEST_BYTES_MAX && socket.read_buf(&mut received).await? > 0;
+            received.len() < HTTP_REQUEST_BYTES_MAX && socket.read_buf(&mut received).await? > 0;
         let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut request = httparse::Request::new(&mut headers);
         match request.parse(&received) {
@@ -55,7 +55,7 @@ async fn exchange(mut socket: Socket, server: &Server, census: &Mutex<Census>) -
     };
     let (status, body) = match request {
         Some(("GET" | "HEAD", target)) => {
-            respond(target.split('?').next().unwrap_or(target), server, census).await
+            respond(target.split('?').next().unwrap_or(target), server, key_scan).await
         }
         Some(_) => ("405 Method Not Allowed", "only GET and HEAD are served\n".into()),
         None => ("400 Bad Request", "this is not an HTTP request\n".into()),
@@ -70,11 +70,11 @@ async fn exchange(mut socket: Socket, server: &Server, census: &Mutex<Census>) -
     socket.shutdown().await
 }
 
-async fn respond(path: &str, server: &Server, census: &Mutex<Census>) -> (&'static str, String) {
+async fn respond(path: &str, server: &Server, key_scan: &Mutex<KeyScan>) -> (&'static str, String) {
     let body = match path {
         "/healthz" => Ok(Ok("ok\n".into())),
-        "/readyz" => timeout(STORE_TIMEOUT, server.with_txn(|_| Ok("ready\n".into()))).await,
-        "/metrics" => timeout(STORE_TIMEOUT, metrics::render(server, census)).await,
+        "/readyz" => timeout(HTTP_STORE_TIMEOUT, server.with_txn(|_| Ok("ready\n".into()))).await,
+        "/metrics" => timeout(HTTP_STORE_TIMEOUT, metrics::render(server, key_scan)).await,
         _ => return ("404 Not Found", "try /metrics, /healthz or /readyz\n".into()),
     };
     match body {

@@ -10,17 +10,15 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use tokio_rustls::TlsAcceptor;
 
-use super::connection::Connection;
+use super::driver::Driver;
 use super::transport::Transport;
 use super::{Listener, Socket, tls};
 use crate::config::{BindAddress, Config};
+use crate::connection::Connection;
 use crate::log::Throttle;
 use crate::state::{Client, Server};
+use crate::tuning;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Descriptors that clients cannot take, so that the store can always open its files: this many,
-/// and the eighth of all that the engine may keep open for reading.
-const RESERVED_DESCRIPTORS: u64 = 128;
 const DENIED: &str = "-DENIED forebay is running in protected mode: it has no password, so it \
     serves only its own machine. Set requirepass, or set protected-mode to no if the network is \
     trusted.\r\n";
@@ -115,7 +113,7 @@ pub async fn accept_forever(
                 if WARNED.allows() {
                     tracing::warn!(%error, "cannot accept connections for now");
                 }
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                tokio::time::sleep(tuning::ACCEPT_BACKOFF).await;
             }
         }
     }
@@ -124,7 +122,8 @@ pub async fn accept_forever(
 /// `maxclients`, or as many as the limit on open files leaves room for.
 fn clients_max(config: &Config) -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let reserved = RESERVED_DESCRIPTORS + descriptors / 8;
+    // The engine may keep an eighth of all descriptors open for reading.
+    let reserved = tuning::RESERVED_DESCRIPTORS + descriptors / 8;
     (descriptors - reserved.min(descriptors / 2)).min(config.clients_max.into()) as usize
 }
 
@@ -148,8 +147,7 @@ fn admit(
         return refuse(socket, DENIED);
     }
     let endpoints = listener.endpoints(&socket, peer);
-    let Some(client) =
-        server.clients.register(socket.descriptor(), endpoints, clients_max(&config))
+    let Some(client) = server.clients.register(socket.peer(), endpoints, clients_max(&config))
     else {
         return refuse(socket, "-ERR max number of clients reached\r\n");
     };
@@ -176,7 +174,9 @@ async fn serve(server: Arc<Server>, client: Arc<Client>, socket: Socket, tls: Op
     };
     match transport {
         Ok(transport) => {
-            Connection::new(Arc::clone(&server), client, transport).serve(&server).await
+            Driver::new(&server, Connection::new(Arc::clone(&server), client), transport)
+                .serve()
+                .await
         }
         Err(error) => log_failed_handshake(&client.endpoints.peer, &error),
     }
@@ -185,7 +185,7 @@ async fn serve(server: Arc<Server>, client: Arc<Client>, socket: Socket, tls: Op
 
 fn log_failed_handshake(peer: &str, error: &std::io::Error) {
     static WARNED: Throttle = Throttle::new();
-    // Health checks connect and hang up, and must not use up the warning.
+    // Health checks connect and hang up, which must not keep a real failure out of the log.
     let hung_up = matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
     if !hung_up && WARNED.allows() {
         tracing::warn!(peer, %error, "TLS handshake failed");
@@ -195,7 +195,7 @@ fn log_failed_handshake(peer: &str, error: &std::io::Error) {
 }
 
 async fn handshake(tls: TlsAcceptor, socket: Socket) -> std::io::Result<Transport> {
-    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await??;
+    let stream = tokio::time::timeout(tuning::TLS_HANDSHAKE_TIMEOUT, tls.accept(socket)).await??;
     Ok(Transport::Tls(Box::new(stream)))
 }
 

@@ -1,12 +1,11 @@
-//! Sockets: listening, admitting, and the task that serves each connection.
+//! Sockets: listening, admitting, and the task that drives each connection.
 
 mod accept;
-mod connection;
-mod input;
+pub mod busy_poll;
+mod driver;
 mod socket;
 mod tls;
 mod transport;
-pub mod vigil;
 
 pub use accept::{Listeners, accept_forever};
 pub use socket::{Listener, Socket};

@@ -6,7 +6,7 @@
 use std::fs::{self, Permissions};
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType,
@@ -24,7 +25,7 @@ use rustix::net::{
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
-use crate::state::Endpoints;
+use crate::state::{Endpoints, Peer};
 
 const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
 
@@ -105,12 +106,27 @@ impl Drop for Listener {
     }
 }
 
+impl Peer for OwnedFd {
+    fn descriptor(&self) -> i32 {
+        self.as_raw_fd()
+    }
+
+    fn has_hung_up(&self) -> bool {
+        poll(&mut [PollFd::new(self, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
+    }
+}
+
 /// A connected socket.
 pub struct Socket(Registered);
 
 impl Socket {
-    pub(super) fn descriptor(&self) -> Arc<OwnedFd> {
-        Arc::clone(self.0.get_ref())
+    pub(super) fn peer(&self) -> Arc<dyn Peer> {
+        self.0.get_ref().clone()
+    }
+
+    /// Whether the kernel holds bytes that have not been read.
+    pub(super) fn has_unread_input(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.0).is_ok_and(|bytes| bytes > 0)
     }
 
     /// Drops the connection after about twice `idle` without a sign of life from the peer.
@@ -122,7 +138,7 @@ impl Socket {
         Ok(sockopt::set_tcp_keepcnt(&self.0, PROBES)?)
     }
 
-    /// Sends a few last words, if they fit at once.
+    /// Sends the reason for a refusal, if the socket takes it at once, and closes.
     pub(super) fn refuse(self, line: &str) {
         _ = net::send(&self.0, line.as_bytes(), SendFlags::NOSIGNAL);
     }
@@ -151,7 +167,7 @@ impl Socket {
                 Err(Errno::AGAIN) => readiness.clear_ready(),
                 Err(Errno::INTR) => {}
                 result => {
-                    // A short read has emptied the socket; another would only say so.
+                    // A short read has emptied the socket, so the read that would fail is skipped.
                     if result.is_ok_and(|read| (1..room).contains(&read)) {
                         readiness.clear_ready();
                     }

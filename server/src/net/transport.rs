@@ -1,30 +1,18 @@
 //! A connection's bytes, in the clear or through TLS.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::task::{Context, Poll};
 
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::server::TlsStream;
 
-use super::Socket;
-use crate::resp::Output;
-
-/// How long a closing connection's input is still taken, so that its last reply is not lost to a
-/// reset.
-const LINGER: Duration = Duration::from_secs(2);
+use super::{Socket, busy_poll};
+use crate::tuning;
 
 pub(super) enum Transport {
     Plain(Socket),
     Tls(Box<TlsStream<Socket>>),
-}
-
-/// Where sending stopped, other than at a full socket.
-pub(super) enum Sent {
-    Everything,
-    /// A streamed reply must be refilled.
-    UpToStream,
 }
 
 impl Transport {
@@ -34,7 +22,7 @@ impl Transport {
         cx: &mut Context,
         buffer: &mut Vec<u8>,
     ) -> Poll<io::Result<usize>> {
-        match self {
+        note_traffic(match self {
             Transport::Plain(socket) => socket.poll_read_spare(cx, buffer),
             // Many clients close without saying so in TLS. RESP's own framing shows what is whole.
             Transport::Tls(stream) => {
@@ -43,34 +31,39 @@ impl Transport {
                     result => result,
                 })
             }
+        })
+    }
+
+    /// Writes what it can of `slices`, and returns the number of bytes.
+    pub(super) fn poll_write(
+        &mut self,
+        cx: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        note_traffic(Pin::new(self.writer()).poll_write_vectored(cx, slices))
+    }
+
+    /// Sends what TLS still holds.
+    pub(super) fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(self.writer()).poll_flush(cx)
+    }
+
+    /// Whether the kernel holds bytes that have not been read.
+    pub(super) fn has_unread_input(&self) -> bool {
+        match self {
+            Transport::Plain(socket) => socket.has_unread_input(),
+            Transport::Tls(stream) => stream.get_ref().0.has_unread_input(),
         }
     }
 
-    /// Sends what it can of `output`, adding the number of bytes to `sent`.
-    pub(super) fn poll_send(
-        &mut self,
-        cx: &mut Context,
-        output: &mut Output,
-        sent: &mut usize,
-    ) -> Poll<io::Result<Sent>> {
-        let mut writer = Pin::new(self.writer());
-        while !output.is_empty() {
-            let written = match &output.slices()[..] {
-                [] => return Poll::Ready(Ok(Sent::UpToStream)),
-                slices => ready!(writer.as_mut().poll_write_vectored(cx, slices))?,
-            };
-            if written == 0 {
-                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
-            }
-            output.advance(written);
-            *sent += written;
-        }
-        writer.poll_flush(cx).map_ok(|()| Sent::Everything)
+    /// Whether a read might bring bytes. TLS may hold some that the kernel no longer has.
+    pub(super) fn may_have_input(&self) -> bool {
+        matches!(self, Transport::Tls(_)) || self.has_unread_input()
     }
 
     /// Ends the output, and for a moment discards what the peer is still sending.
     pub(super) async fn linger(&mut self) {
-        _ = tokio::time::timeout(LINGER, async {
+        _ = tokio::time::timeout(tuning::LINGER_TIME, async {
             self.writer().shutdown().await?;
             while std::future::poll_fn(|cx| self.poll_read(cx, &mut Vec::with_capacity(16 * 1024)))
                 .await?
@@ -87,4 +80,11 @@ impl Transport {
             Transport::Tls(stream) => stream,
         }
     }
+}
+
+fn note_traffic<T>(transfer: Poll<T>) -> Poll<T> {
+    if transfer.is_ready() {
+        busy_poll::note_traffic();
+    }
+    transfer
 }

@@ -3,8 +3,9 @@
 //! Memory is taken as bytes arrive and never from a length that was only announced.
 
 use super::number::parse_integer;
-use super::requests::{OWN_BYTES_MIN, Requests};
+use super::requests::Requests;
 use super::words;
+use crate::tuning;
 
 /// The longest inline command or length line.
 const LINE_BYTES_MAX: usize = 64 * 1024;
@@ -22,7 +23,8 @@ pub struct Limits {
     pub request_bytes: usize,
     /// The setting that decides `request_bytes`, for the error to name.
     pub request_setting: &'static str,
-    /// Until then requests are small, and are parsed one at a time, since each may lift the limits.
+    /// Before authentication requests must be small, and are parsed one at a time, since an AUTH
+    /// lifts the limits for the next.
     pub authenticated: bool,
 }
 
@@ -174,7 +176,7 @@ impl Parser {
             self.end_argument();
             return Ok(Some(rest));
         }
-        if len < OWN_BYTES_MIN {
+        if len < tuning::OWN_ARGUMENT_BYTES_MIN {
             return Ok(None);
         }
         self.request_bytes = request_bytes;

@@ -5,8 +5,7 @@ use std::ops::{Index, Range};
 use bytes::Bytes;
 use forebay_engine::Value;
 
-/// Arguments of this size and above get an allocation of their own, which the engine can keep.
-pub(super) const OWN_BYTES_MIN: usize = 1024;
+use crate::tuning;
 
 /// Where one argument is: a range of `packed`, or with [`Span::OWN`] as length an index of `own`.
 #[derive(Debug, Clone, Copy)]
@@ -63,7 +62,7 @@ impl Requests {
     /// Adds a copy of an argument to the unfinished request.
     #[inline]
     pub fn push_argument(&mut self, argument: &[u8]) {
-        if argument.len() >= OWN_BYTES_MIN {
+        if argument.len() >= tuning::OWN_ARGUMENT_BYTES_MIN {
             return self.push_own(Bytes::copy_from_slice(argument));
         }
         self.spans.push(Span { start: self.packed.len() as u32, len: argument.len() as u32 });

@@ -1,16 +1,10 @@
-//! Scripts by their digests, of which the least recently used give way.
+//! Scripts by their digests, of which the least recently used are evicted.
 
 use foldhash::fast::RandomState;
 use lru::LruCache;
 
 use super::Digest;
-
-/// How many scripts that only EVAL has brought are kept. Clients that put their data into the text
-/// send a new one every time.
-const EVALUATED_MAX: usize = 500;
-
-/// A cache takes at most the memory limit of scripts divided by this.
-const MEMORY_SHARE: usize = 8;
+use crate::tuning;
 
 /// What an entry takes besides its script.
 const ENTRY_BYTES: usize = 256;
@@ -81,8 +75,8 @@ impl<T> Cache<T> {
     ) {
         let entry = (script, bytes + ENTRY_BYTES);
         self.bytes += entry.1;
-        while self.bytes > memory_bytes / MEMORY_SHARE
-            || (origin == Origin::Eval && self.evaluated.len() >= EVALUATED_MAX)
+        while self.bytes > memory_bytes / tuning::SCRIPT_CACHE_DIVISOR
+            || (origin == Origin::Eval && self.evaluated.len() >= tuning::EVALUATED_SCRIPTS_MAX)
         {
             let oldest = self.evaluated.pop_lru();
             let Some((_, (_, bytes))) = oldest.or_else(|| self.loaded.pop_lru()) else {

@@ -129,7 +129,7 @@ impl Report {
         let room_bytes = running::room_bytes(lua);
         let position = (1..=LIBRARY_FRAMES_MAX).find_map(|level| Position::at(lua, level));
         let generic = |text: &[u8]| {
-            // What Lua blames on a wrapper of the sandbox is the doing of the wrapper's caller.
+            // An error that Lua places in a sandbox wrapper is reported at the wrapper's caller.
             let rest = text.strip_prefix(SANDBOX.as_bytes()).and_then(|rest| {
                 let space = memchr::memchr(b' ', rest.strip_prefix(b":")?)?;
                 rest.get(space + 2..)

@@ -13,7 +13,7 @@ pub enum Access {
     Writes,
 }
 
-/// Parts a script into its declaration and its Lua. Line numbers stay as they were.
+/// Splits a script into its declaration and its Lua. Line numbers stay as they were.
 pub(super) fn split(text: &[u8]) -> Result<(Access, &[u8]), Failure> {
     if !text.starts_with(b"#!") {
         return Ok((Access::Undeclared, text));
@@ -34,7 +34,8 @@ pub(super) fn split(text: &[u8]) -> Result<(Access, &[u8]), Failure> {
         for flag in flags.split(|&byte| byte == b',').filter(|_| !flags.is_empty()) {
             match flag {
                 b"no-writes" => access = Access::Reads,
-                // No script is refused before its first write, and there are no replicas or slots.
+                // These flags change nothing here: no script is refused for memory before its first
+                // write, and there are no replicas or slots.
                 b"allow-oom" | b"allow-stale" | b"no-cluster" | b"allow-cross-slot-keys" => {}
                 _ => return Err(refusal("Unexpected flag in script shebang", flag)),
             }

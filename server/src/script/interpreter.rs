@@ -12,14 +12,10 @@ use super::library::{self, json};
 use super::running::{self, State};
 use super::{Digest, Host, Invocation};
 use crate::resp::{Args, Failure, Reply};
-
-const POLL_INSTRUCTIONS: u32 = 5000;
+use crate::tuning;
 
 /// Far below the gigabyte at which Lua's lexer overflows on a long bracket (CVE-2025-46819).
 const SOURCE_BYTES_MAX: usize = 64 << 20;
-
-/// The garbage that may stay between scripts, beyond as much as is in use.
-const GARBAGE_BYTES_MAX: usize = 1 << 20;
 
 pub(super) struct Interpreter {
     lua: Lua,
@@ -46,7 +42,7 @@ impl Interpreter {
         let sandbox = include_bytes!("sandbox.lua");
         let sandbox = compile(&lua, sandbox, &format!("={SANDBOX}"), lua.globals())?;
         let (environment, run, forget) = sandbox.call(arguments)?;
-        let triggers = HookTriggers::new().every_nth_instruction(POLL_INSTRUCTIONS);
+        let triggers = HookTriggers::new().every_nth_instruction(tuning::SCRIPT_POLL_INSTRUCTIONS);
         lua.set_global_hook(triggers, |lua, _| {
             running::poll().map_err(|fault| fault.raise(lua))?;
             Ok(VmState::Continue)
@@ -102,7 +98,7 @@ impl Interpreter {
     ) -> mlua::Result<Function> {
         let before = self.lua.used_memory();
         let function = compile(&self.lua, body, "@user_script", self.environment.clone())?;
-        // Strings that Lua still had add nothing to its memory, so the text's size is the least.
+        // Lua's memory does not grow for strings that it already had, so count at least the text.
         let bytes = self.lua.used_memory().saturating_sub(before).max(body.len());
         let key = self.lua.create_registry_value(&function)?;
         self.functions.insert(digest, key, bytes, origin, self.memory_bytes);
@@ -149,7 +145,8 @@ impl Interpreter {
     /// Collects what a large script left, which Lua would keep until more is allocated. Returns
     /// the memory in use.
     pub fn tidy(&mut self) -> usize {
-        let garbage_max = (self.live_bytes + GARBAGE_BYTES_MAX).min(self.memory_bytes / 4);
+        let garbage_max =
+            (self.live_bytes + tuning::SCRIPT_GARBAGE_BYTES_MAX).min(self.memory_bytes / 4);
         let used_bytes = self.lua.used_memory();
         if used_bytes <= self.live_bytes + garbage_max {
             return used_bytes;

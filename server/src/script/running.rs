@@ -10,6 +10,7 @@ use scoped_tls_hkt::scoped_thread_local;
 use super::Host;
 use super::fault::{Fault, Report};
 use crate::resp::{Failure, Protocol, Reply, Requests};
+use crate::tuning;
 
 const NO_ARGUMENTS: &str = "ERR Please specify at least one argument for this redis lib call";
 
@@ -65,7 +66,6 @@ pub(super) fn call(
     protocol: Protocol,
     fill: impl FnOnce(&mut Requests) -> Result<(), Fault>,
 ) -> Result<Reply, Fault> {
-    const KEPT_BYTES_MAX: usize = 64 << 10;
     REQUEST.with_borrow_mut(|request| {
         let reply = fill(request).and_then(|()| {
             request.end_request();
@@ -73,7 +73,7 @@ pub(super) fn call(
             let args = args.ok_or_else(|| Fault::reply(NO_ARGUMENTS))?;
             with_host(|host| host.call(args, protocol))
         });
-        if request.bytes() > KEPT_BYTES_MAX {
+        if request.bytes() > tuning::SCRIPT_REQUEST_KEPT_BYTES_MAX {
             *request = Requests::default();
         }
         request.clear();

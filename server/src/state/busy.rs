@@ -10,9 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::resp::Failure;
-
-/// From here on other connections stop blocking their threads on the lock.
-const LONG_AFTER: Duration = Duration::from_millis(10);
+use crate::tuning;
 
 const QUICK: u8 = 0;
 const LONG: u8 = 1;
@@ -76,7 +74,7 @@ impl Busy {
             Some(script) if script.killed => return Err(Interrupt::Killed),
             Some(script) => (script.started.elapsed(), script.overdue_after),
         };
-        if elapsed >= LONG_AFTER.min(overdue_after) {
+        if elapsed >= tuning::LONG_SCRIPT_TIME.min(overdue_after) {
             let phase = if elapsed >= overdue_after { OVERDUE } else { LONG };
             let previous = self.phase.swap(phase, Relaxed);
             if previous == QUICK {

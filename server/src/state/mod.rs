@@ -1,8 +1,10 @@
 //! What all connections share.
 
+mod buffers;
 mod busy;
 mod client;
 mod clients;
+mod eviction;
 mod pubsub;
 mod slowlog;
 mod stats;
@@ -17,8 +19,11 @@ use forebay_engine::{Engine, Error, Txn};
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 
+pub use buffers::{BufferBudget, Direction, Reservation};
 pub use busy::{Busy, Interrupt};
-pub use client::{Activity, Answer, Client, Endpoints, Label, Message, Signals};
+pub use client::{
+    Activity, Answer, BacklogLimits, Client, Endpoints, Label, Message, Peer, Signals,
+};
 pub use clients::Clients;
 pub use pubsub::{PubSub, Scope};
 pub use slowlog::{SlowEntry, SlowLog};
@@ -26,9 +31,7 @@ pub use stats::{CommandStats, Counter, LATENCY_BOUNDS_MICROS, Stats};
 
 use crate::config::Config;
 use crate::script::Scripts;
-
-/// The longest that a connection's thread waits for the engine before it serves others.
-const LOCK_PATIENCE: Duration = Duration::from_millis(5);
+use crate::tuning;
 
 /// The running daemon.
 pub struct Server {
@@ -68,7 +71,7 @@ impl Server {
     ) -> Server {
         Server {
             engine,
-            clients: Clients::default(),
+            clients: Clients::new(config.client_buffer_bytes()),
             pubsub: PubSub::default(),
             scripts: Scripts::default(),
             busy: Busy::default(),
@@ -97,6 +100,7 @@ impl Server {
     pub fn set_config(&self, txn: &mut Txn, mut config: Config) -> Result<(), Error> {
         config.resolve();
         txn.reconfigure(&config.engine_options())?;
+        self.clients.buffers().set_limit_bytes(config.client_buffer_bytes());
         *self.config.write() = Arc::new(config);
         self.config_version.fetch_add(1, Ordering::Release);
         Ok(())
@@ -105,13 +109,13 @@ impl Server {
     /// Locks the engine unless that would hold up this thread's other connections for long.
     /// After `None`, await [`Server::engine_freed`] and try again.
     pub fn try_session(&self) -> Option<Session<'_>> {
-        if self.busy.is_long() { None } else { self.engine.try_lock_for(LOCK_PATIENCE) }
+        if self.busy.is_long() { None } else { self.engine.try_lock_for(tuning::LOCK_TIMEOUT) }
     }
 
     /// Waits until the engine's lock is worth another try.
     pub async fn engine_freed(&self) {
         if self.busy.is_long() {
-            tokio::time::sleep(LOCK_PATIENCE).await;
+            tokio::time::sleep(tuning::LOCK_TIMEOUT).await;
         } else {
             tokio::task::yield_now().await;
         }

@@ -62,7 +62,8 @@ fn shutdown(caller: &mut Caller, args: Args) -> Outcome {
             b"save" => save = true,
             b"nosave" => nosave = true,
             b"abort" => abort = true,
-            // They skip waiting for replicas and ignore a failed snapshot, and there are neither.
+            // In Redis these skip the wait for replicas and ignore a failed snapshot. There are
+            // neither here, so they are accepted and do nothing.
             b"now" | b"force" => {}
             _ => return Err(Failure::SYNTAX),
         }

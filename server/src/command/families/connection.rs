@@ -120,9 +120,9 @@ fn authenticate(caller: &mut Caller, username: &[u8], password: &[u8]) -> Outcom
 fn reset(cx: &mut Context, _: Args) -> Outcome {
     cx.db = Db::default();
     let caller = &mut *cx.caller;
-    caller.leave_everything();
+    caller.end_session();
     caller.client.set_label(Label::Name, Bytes::new());
-    caller.settle_watch(cx.txn);
+    caller.release_stale_watch(cx.txn);
     caller.protocol = Protocol::default();
     caller.reply_mode = ReplyMode::On;
     caller.has_authenticated = caller.config.password.is_none();

@@ -8,7 +8,7 @@ use crate::command::prelude::*;
 use crate::command::table;
 use crate::config::Setting;
 use crate::memory;
-use crate::state::{Scope, Server, unix_time};
+use crate::state::{Direction, Scope, Server, unix_time};
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "server", title: "Server", commands: &[
@@ -93,7 +93,7 @@ fn clients(report: &mut Report, server: &Server, stats: &Stats) {
     report.field("connected_clients", server.clients.count());
     report.field("maxclients", server.config().clients_max);
     report.field("blocked_clients", stats.blocked);
-    report.field("client_request_bytes", server.clients.input_bytes());
+    report.field("client_request_bytes", server.clients.buffers().used_bytes(Direction::Input));
 }
 
 fn memory(report: &mut Report, server: &Server, _: &Stats) {

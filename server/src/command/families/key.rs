@@ -173,7 +173,7 @@ fn scan(cx: &mut Context, args: Args) -> Outcome {
 fn memory_usage(cx: &mut Context, args: Args) -> Outcome {
     let mut options = args.options(3);
     while let Some(word) = options.keyword() {
-        // The figure is not an estimate from samples, so their number is only checked.
+        // The size is computed without sampling, so SAMPLES is only checked for its syntax.
         if &*word != b"samples" || args.integer(options.value()?)? < 0 {
             return Err(Failure::SYNTAX);
         }

@@ -75,7 +75,7 @@ fn qclaim(cx: &mut Context, args: Args) -> Outcome {
     }
 }
 
-/// Runs `act` on a receipt. Text that is no receipt proves no lease, like one that has run out.
+/// Runs `act` on a receipt. Malformed text is treated as a receipt whose lease has run out.
 fn with_receipt(
     text: &[u8],
     act: impl FnOnce(Receipt) -> Result<bool, Error>,
@@ -143,7 +143,7 @@ fn wait_for_room(
     let elements: Vec<Bytes> = (0..elements.len()).map(|index| elements.bytes(index)).collect();
     let bytes: u64 = elements.iter().map(|element| element.len() as u64).sum();
     let policy = cx.txn.queue_policy(cx.db, &key)?;
-    // Waiting is pointless for what even an empty queue would refuse.
+    // A push that even an empty queue would refuse can never fit, so it does not wait.
     if (1..elements.len() as u64).contains(&policy.len_max)
         || (1..bytes).contains(&policy.bytes_max)
     {

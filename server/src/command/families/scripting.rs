@@ -6,6 +6,7 @@ use crate::command::prelude::*;
 use crate::command::table::{self, Mismatch};
 use crate::script::{Access, Host, Invocation, Source};
 use crate::state::Interrupt;
+use crate::tuning;
 
 const SCRIPT: Flags = Flags::NOSCRIPT.union(Flags::NO_RETRY);
 
@@ -87,8 +88,6 @@ impl Host for ScriptHost<'_, '_> {
     }
 
     fn call(&mut self, args: Args, protocol: Protocol) -> Outcome {
-        // A command can take far longer than the few instructions that call it.
-        const CALLS_PER_POLL: u64 = 32;
         let refusal = |line| Ok(Failure::line(line).into());
         let entry = match table::resolve(args) {
             Ok(entry) if entry.is(Flags::NOSCRIPT) => {
@@ -108,7 +107,7 @@ impl Host for ScriptHost<'_, '_> {
             self.note_write(args)?;
         }
         self.calls += 1;
-        if self.calls.is_multiple_of(CALLS_PER_POLL) {
+        if self.calls.is_multiple_of(tuning::SCRIPT_POLL_CALLS) {
             self.poll()?;
         }
         self.cx.protocol = protocol;

@@ -55,13 +55,13 @@ fn exec(cx: &mut Context, _: Args) -> Outcome {
         cx.caller.queue = Some(queue);
     } else {
         cx.caller.discard();
-        cx.caller.settle_watch(cx.txn);
+        cx.caller.release_stale_watch(cx.txn);
     }
     outcome
 }
 
 fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
-    if queue.is_spoiled {
+    if queue.is_aborted {
         return Err(Failure::line("EXECABORT Transaction discarded because of previous errors."));
     }
     if cx.caller.watched > 0 && !cx.txn.is_intact(&cx.caller.watch) {

@@ -5,6 +5,8 @@ mod outgoing;
 
 use mlua::{Either, IntoLua, LuaString, Value};
 
+use crate::tuning;
+
 pub(super) use self::incoming::{Incoming, error_table, tagged};
 pub(super) use self::outgoing::Outgoing;
 
@@ -25,8 +27,7 @@ pub(super) fn truncate(number: f64) -> i64 {
 /// Bytes as a Lua string. mlua puts a `str` straight on Lua's stack, and takes anything else
 /// through a handle, which costs more than checking that short text is UTF-8.
 pub(super) fn string(bytes: &[u8]) -> impl IntoLua {
-    const CHECKED_BYTES_MAX: usize = 512;
-    match (bytes.len() <= CHECKED_BYTES_MAX).then(|| str::from_utf8(bytes)) {
+    match (bytes.len() <= tuning::SCRIPT_UTF8_CHECK_BYTES_MAX).then(|| str::from_utf8(bytes)) {
         Some(Ok(text)) => Either::Left(text),
         _ => Either::Right(LuaString::wrap(bytes)),
     }

@@ -53,7 +53,7 @@ impl Outgoing {
             count += 1;
             Ok(())
         })?;
-        // Keys that end up in no reply take time too.
+        // Keys that are skipped take time too, so they count against the limit.
         self.spend(count * size_of::<u64>())?;
         if !has_fields {
             return Ok(None);

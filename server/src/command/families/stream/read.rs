@@ -215,7 +215,7 @@ pub fn xreadgroup(cx: &mut Context, args: Args) -> Outcome {
     Ok(request.answer(found, |keys| {
         let (name, consumer) = (name.to_vec(), consumer.to_vec());
         let serve = move |txn: &mut Txn, changed: &[u8]| {
-            // Every waiter is asked after every change, so most must be turned away cheaply.
+            // Every waiter is asked after every change, so first check cheaply for anything new.
             if !is_ready(txn, db, changed, &name, terms)? {
                 return Ok(None);
             }

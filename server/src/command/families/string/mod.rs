@@ -91,7 +91,7 @@ fn getex(cx: &mut Context, args: Args) -> Outcome {
     Ok(value.into())
 }
 
-/// Sets each key of `pairs`. Without a deadline of their own, `keeps_ttl` leaves theirs.
+/// Sets each key of `pairs`. If no deadline is given, `keeps_ttl` keeps each key's present one.
 fn write(
     cx: &mut Context,
     pairs: Args,

@@ -1,20 +1,14 @@
-//! One connection's requests, from the socket until they have run.
+//! One connection's requests, from their arrival until they have run.
 //!
 //! Bytes are read into a buffer that belongs to the thread and are parsed at once, so a connection
 //! that waits holds only the arguments that it has sent.
 
 use std::cell::RefCell;
 use std::io;
-use std::task::{Context, Poll, ready};
+use std::task::{Poll, ready};
 
-use super::transport::Transport;
 use crate::resp::{Args, Limits, Parser, ProtocolError, Requests};
-
-const READ_BYTES: usize = 256 * 1024;
-/// The size of a read while memory is short.
-const SMALL_READ_BYTES: usize = 4096;
-/// With this much of one argument to come, it is read straight into its own allocation.
-const DIRECT_READ_BYTES_MIN: usize = 64 * 1024;
+use crate::tuning::{DIRECT_READ_BYTES_MIN, READ_BYTES, SMALL_READ_BYTES};
 
 thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(READ_BYTES));
@@ -25,7 +19,8 @@ pub(super) struct Input {
     parser: Parser,
     /// What the parser has left for later.
     unparsed: Vec<u8>,
-    /// Whether `unparsed` may hold whole requests, which waited for an attempt to authenticate.
+    /// Whether `unparsed` may hold whole requests. Before authentication one request is parsed at a
+    /// time, since it may be the AUTH that raises the limits for the next.
     is_paused: bool,
     running: Requests,
     /// The index in `running` of the request to run next.
@@ -36,46 +31,36 @@ pub(super) struct Input {
 }
 
 impl Input {
-    /// Reads once and parses. Returns the number of bytes read, which is 0 at the end.
-    pub(super) fn poll_read(
+    /// Calls `read` once and parses what it gave. Returns the number of bytes, 0 at the end.
+    pub(super) fn receive(
         &mut self,
-        cx: &mut Context,
-        transport: &mut Transport,
         limits: &Limits,
         reads_little: bool,
+        read: impl FnOnce(&mut Vec<u8>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
-        let read = if reads_little {
-            ready!(self.poll_through(
-                cx,
-                transport,
-                limits,
-                &mut Vec::with_capacity(SMALL_READ_BYTES)
-            ))?
+        let bytes = ready!(if reads_little {
+            self.receive_through(&mut Vec::with_capacity(SMALL_READ_BYTES), limits, read)
         } else if let Some(argument) = self.parser.direct_buffer(DIRECT_READ_BYTES_MIN) {
-            ready!(transport.poll_read(cx, argument))?
+            read(argument)
         } else {
-            ready!(
-                READ_BUFFER
-                    .with_borrow_mut(|buffer| self.poll_through(cx, transport, limits, buffer))
-            )?
-        };
-        self.has_ended |= read == 0;
-        Poll::Ready(Ok(read))
+            READ_BUFFER.with_borrow_mut(|buffer| self.receive_through(buffer, limits, read))
+        })?;
+        self.has_ended |= bytes == 0;
+        Poll::Ready(Ok(bytes))
     }
 
-    fn poll_through(
+    fn receive_through(
         &mut self,
-        cx: &mut Context,
-        transport: &mut Transport,
-        limits: &Limits,
         buffer: &mut Vec<u8>,
+        limits: &Limits,
+        read: impl FnOnce(&mut Vec<u8>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         buffer.clear();
         buffer.reserve(self.unparsed.len() + SMALL_READ_BYTES);
         buffer.extend_from_slice(&self.unparsed);
-        let read = ready!(transport.poll_read(cx, buffer))?;
+        let bytes = ready!(read(buffer))?;
         self.parse(buffer, limits);
-        Poll::Ready(Ok(read))
+        Poll::Ready(Ok(bytes))
     }
 
     fn parse(&mut self, bytes: &[u8], limits: &Limits) {

@@ -11,20 +11,19 @@ use forebay_engine::{Db, Error, Kind, Txn};
 use tokio::task::yield_now;
 
 use crate::state::Server;
-
-const KEYS_PER_STEP: usize = 500;
+use crate::tuning::KEY_SCAN_STEP_KEYS;
 
 /// The keys with the highest counts.
 #[derive(Clone, Default)]
 pub(super) struct Ranking(BTreeSet<(Reverse<u64>, Db, Vec<u8>)>);
 
 impl Ranking {
-    fn enter(&mut self, count: u64, db: Db, key: Vec<u8>, places: usize) {
+    fn enter(&mut self, count: u64, db: Db, key: Vec<u8>, keys_max: usize) {
         let entry = (Reverse(count), db, key);
-        if self.0.len() < places || self.0.last().is_some_and(|last| entry < *last) {
+        if self.0.len() < keys_max || self.0.last().is_some_and(|last| entry < *last) {
             self.0.insert(entry);
         }
-        while self.0.len() > places {
+        while self.0.len() > keys_max {
             self.0.pop_last();
         }
     }
@@ -37,7 +36,7 @@ impl Ranking {
 
 /// What a walk has found.
 #[derive(Clone, Default)]
-pub(super) struct Tally {
+pub(super) struct Totals {
     /// All lists.
     pub lists: u64,
     /// Their elements.
@@ -53,7 +52,7 @@ enum Found {
     List(u64),
     Stream(u64),
     /// A queue with a policy or held jobs, whether or not its list exists.
-    Keeper {
+    ManagedQueue {
         ready: u64,
         held: u64,
     },
@@ -62,25 +61,29 @@ enum Found {
 /// Some keys from a cursor on, and the next cursor.
 type Step = Result<(Vec<(Vec<u8>, Found)>, u64), Error>;
 
-/// The walk that is under way. It visits each database's keys, and then its keepers.
+/// The walk that is under way. It visits each database's keys, and then its managed queues.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct KeyScan {
     db: Db,
-    is_among_keepers: bool,
+    is_at_managed_queues: bool,
     cursor: u64,
-    partial: Tally,
-    complete: Option<Tally>,
+    partial: Totals,
+    complete: Option<Totals>,
 }
 
-impl Census {
-    /// Walks until the last key or for about `time`. Gives the last complete walk's tally, or
+impl KeyScan {
+    /// Walks until the last key or for about `time`. Gives the last complete walk's totals, or
     /// what there is of the first.
-    pub(super) async fn take(&mut self, server: &Server, time: Duration) -> Result<Tally, Error> {
-        let (start, places) = (Instant::now(), server.config().metrics_queues);
+    pub(super) async fn advance(
+        &mut self,
+        server: &Server,
+        time: Duration,
+    ) -> Result<Totals, Error> {
+        let (start, keys_max) = (Instant::now(), server.config().metrics_queues);
         loop {
-            let visit = if self.is_among_keepers { keepers } else { lists_and_streams };
+            let visit = if self.is_at_managed_queues { managed_queues } else { lists_and_streams };
             let (found, cursor) = server.with_txn(|txn| visit(txn, self.db, self.cursor)).await?;
-            found.into_iter().for_each(|(key, found)| self.count(key, found, places));
+            found.into_iter().for_each(|(key, found)| self.count(key, found, keys_max));
             if !self.move_to(cursor) || start.elapsed() >= time {
                 return Ok(self.complete.as_ref().unwrap_or(&self.partial).clone());
             }
@@ -88,18 +91,18 @@ impl Census {
         }
     }
 
-    fn count(&mut self, key: Vec<u8>, found: Found, places: usize) {
-        let (db, tally) = (self.db, &mut self.partial);
+    fn count(&mut self, key: Vec<u8>, found: Found, keys_max: usize) {
+        let (db, totals) = (self.db, &mut self.partial);
         match found {
             Found::List(len) => {
-                tally.lists += 1;
-                tally.jobs += len;
-                tally.queues.enter(len, db, key, places);
+                totals.lists += 1;
+                totals.jobs += len;
+                totals.queues.enter(len, db, key, keys_max);
             }
-            Found::Stream(len) => tally.streams.enter(len, db, key, places),
-            Found::Keeper { ready, held } => {
-                tally.queues.0.remove(&(Reverse(ready), db, key.clone()));
-                tally.queues.enter(ready + held, db, key, places);
+            Found::Stream(len) => totals.streams.enter(len, db, key, keys_max),
+            Found::ManagedQueue { ready, held } => {
+                totals.queues.0.remove(&(Reverse(ready), db, key.clone()));
+                totals.queues.enter(ready + held, db, key, keys_max);
             }
         }
     }
@@ -110,8 +113,8 @@ impl Census {
         if cursor != 0 {
             return true;
         }
-        self.is_among_keepers = !self.is_among_keepers;
-        if self.is_among_keepers {
+        self.is_at_managed_queues = !self.is_at_managed_queues;
+        if self.is_at_managed_queues {
             return true;
         }
         let next = Db::all().find(|db| *db > self.db);
@@ -125,7 +128,7 @@ impl Census {
 
 fn lists_and_streams(txn: &mut Txn, db: Db, cursor: u64) -> Step {
     let (mut keys, mut found) = (Vec::new(), Vec::new());
-    let next = txn.scan(db, cursor, KEYS_PER_STEP, |key, kind| {
+    let next = txn.scan(db, cursor, KEY_SCAN_STEP_KEYS, |key, kind| {
         if matches!(kind, Kind::List | Kind::Stream) {
             keys.push((key.to_vec(), kind));
         }
@@ -140,17 +143,18 @@ fn lists_and_streams(txn: &mut Txn, db: Db, cursor: u64) -> Step {
     Ok((found, next))
 }
 
-fn keepers(txn: &mut Txn, db: Db, cursor: u64) -> Step {
+fn managed_queues(txn: &mut Txn, db: Db, cursor: u64) -> Step {
     let (mut keys, mut found) = (Vec::new(), Vec::new());
-    let next = txn.queue_scan(db, cursor, KEYS_PER_STEP, |key| keys.push(key.to_vec()))?;
+    let next = txn.queue_scan(db, cursor, KEY_SCAN_STEP_KEYS, |key| keys.push(key.to_vec()))?;
     let mut is_cold = false;
     for key in keys {
         match txn.queue_info(db, &key) {
             Ok(info) => {
                 let held = info.leased + info.delayed + info.parked;
-                found.push((key, Found::Keeper { ready: info.ready, held }));
+                found.push((key, Found::ManagedQueue { ready: info.ready, held }));
             }
-            // Going on lets one fetch bring in all that this step lacks.
+            // After a miss the other keys are still tried, so that one fetch brings all that this
+            // step lacks. A queue that cannot be read is left out.
             Err(error) => is_cold |= matches!(error, Error::Retry),
         }
     }
@@ -166,7 +170,7 @@ mod tests {
 
     #[tokio::test]
     async fn scrapes_that_run_out_of_time_share_a_walk() {
-        const LISTS: u64 = 2 * KEYS_PER_STEP as u64 + 1;
+        const LISTS: u64 = 2 * KEY_SCAN_STEP_KEYS as u64 + 1;
         let (folder, db) = (tempfile::tempdir().unwrap(), Db::default());
         let engine = Engine::open(&folder, Options::default()).unwrap();
         let push = |txn: &mut Txn, n: u64| txn.list_push(db, &n.to_be_bytes(), End::Right, [b"x"]);
@@ -175,13 +179,13 @@ mod tests {
         let server =
             Server::new(engine, Config { metrics_queues: 1, ..Config::default() }, None, 0);
 
-        let mut census = Census::default();
-        let first = census.take(&server, Duration::ZERO).await.unwrap();
-        assert_eq!(first.lists, KEYS_PER_STEP as u64);
-        census.take(&server, Duration::MAX).await.unwrap();
+        let mut key_scan = KeyScan::default();
+        let first = key_scan.advance(&server, Duration::ZERO).await.unwrap();
+        assert_eq!(first.lists, KEY_SCAN_STEP_KEYS as u64);
+        key_scan.advance(&server, Duration::MAX).await.unwrap();
         // The second walk has only begun, so the first one answers.
-        let tally = census.take(&server, Duration::ZERO).await.unwrap();
-        assert_eq!((tally.lists, tally.jobs), (LISTS, LISTS + 1));
-        assert_eq!(tally.queues.keys(), [(db, (LISTS - 1).to_be_bytes().to_vec())].into());
+        let totals = key_scan.advance(&server, Duration::ZERO).await.unwrap();
+        assert_eq!((totals.lists, totals.jobs), (LISTS, LISTS + 1));
+        assert_eq!(totals.queues.keys(), [(db, (LISTS - 1).to_be_bytes().to_vec())].into());
     }
 }

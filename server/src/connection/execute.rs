@@ -1,0 +1,187 @@
+//! Runs a connection's requests, and puts their replies and its messages into the output.
+
+use std::time::{Duration, Instant};
+
+use forebay_engine::batch::{Attempt, Session};
+
+use super::{Blocked, Connection};
+use crate::command::dispatch::{Batch, Step};
+use crate::command::{Deferred, Outcome, ReplyMode, blocking};
+use crate::resp::{Failure, ProtocolError, Reply};
+use crate::state::{Answer, Direction, Message, Server};
+use crate::tuning;
+
+/// What a connection is waiting for after a batch.
+pub enum Wait {
+    /// For its output to be sent. No batch follows before the next event.
+    Send,
+    /// For this work, whose outcome goes to [`Connection::finish_deferred`], and then to send.
+    Deferred(Deferred),
+    /// For other connections to have a turn.
+    Turn,
+    /// For about this many bytes from disk, which [`Connection::fetch`] brings.
+    Data(usize),
+    /// For the engine's lock.
+    Lock,
+}
+
+impl Connection {
+    /// Runs requests under one hold of the engine's lock, and says how long that took.
+    pub fn run_batch(&mut self, server: &Server) -> (Wait, Duration) {
+        self.caller.refresh_config();
+        let output_bytes_max = *self.earlier_output_bytes.get_or_insert(self.output.bytes())
+            + batch_output_bytes(server);
+        let mut batch = Batch::new(server);
+        let wait = self.run_requests(&mut batch, output_bytes_max);
+        let elapsed = batch.elapsed();
+        self.ticket = self.ticket.max(batch.finish());
+
+        // The output stays in memory while the disk is awaited, so it must count from now on.
+        if self.output.bytes() >= tuning::OUTPUT_STEP_BYTES {
+            self.client().set_output_bytes(self.output.bytes());
+        }
+        let Wait::Send = wait else { return (wait, elapsed) };
+        self.earlier_output_bytes = None;
+        if self.caller.is_closing {
+            self.input.abandon();
+        }
+        (self.caller.deferred.take().map_or(Wait::Send, Wait::Deferred), elapsed)
+    }
+
+    fn run_requests(&mut self, batch: &mut Batch, output_bytes_max: usize) -> Wait {
+        loop {
+            let caller = &mut self.caller;
+            let Some(args) = self.input.current(|| caller.config.limits(caller.is_authenticated()))
+            else {
+                if let Some(error) = self.input.take_error() {
+                    self.refuse_input(error);
+                }
+                return Wait::Send;
+            };
+            match batch.run(caller, &mut self.attempt, args) {
+                Step::Replied(reply) => self.finish_command(reply),
+                Step::Blocked(command, blocking::Waiting { timeout, on_timeout }) => {
+                    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+                    self.blocked = Some(Blocked { command, deadline, on_timeout });
+                }
+                Step::NeedsData => {
+                    batch.prefetch(caller, &mut self.attempt, self.input.upcoming());
+                    return Wait::Data(self.attempt.wanted_bytes());
+                }
+                Step::NeedsLock => return Wait::Lock,
+                Step::AfterMessages => {
+                    self.take_messages();
+                    continue;
+                }
+            }
+            self.input.advance();
+            let must_stop =
+                self.blocked.is_some() || self.caller.is_closing || self.caller.deferred.is_some();
+            if must_stop || !self.input.has_work() || self.output.bytes() >= output_bytes_max {
+                return Wait::Send;
+            }
+            if batch.elapsed() >= tuning::BATCH_TIME_MAX {
+                return Wait::Turn;
+            }
+            batch.expect_keys(&self.caller, self.input.upcoming());
+        }
+    }
+
+    /// Brings what the current request lacks from disk.
+    pub async fn fetch(&mut self) {
+        self.attempt.ready(&self.caller.server.engine).await;
+    }
+
+    /// Replies to the command that left work for after the lock.
+    pub fn finish_deferred(&mut self, outcome: Outcome) {
+        self.reply(outcome.unwrap_or_else(Reply::from));
+    }
+
+    fn finish_command(&mut self, reply: Reply) {
+        self.reply(reply);
+        self.caller.reply_mode = match self.caller.reply_mode {
+            ReplyMode::SkipNext => ReplyMode::Skip,
+            ReplyMode::Skip => ReplyMode::On,
+            mode => mode,
+        };
+    }
+
+    fn reply(&mut self, reply: Reply) {
+        // Confirmations of subscriptions are messages, which CLIENT REPLY does not silence.
+        if self.caller.reply_mode == ReplyMode::On
+            || matches!(reply, Reply::Push(_) | Reply::Several(_))
+        {
+            self.output.push(reply, self.caller.protocol);
+        }
+    }
+
+    fn refuse_input(&mut self, error: ProtocolError) {
+        let stats = &self.caller.server.stats;
+        tracing::debug!(peer = self.caller.client.endpoints.peer, %error, "closing a connection");
+        if matches!(error, ProtocolError::TooLarge { .. }) {
+            stats.input_disconnections.add(1);
+        }
+        stats.record_error(b"ERR");
+        self.output.push(Failure::err(error).into(), self.caller.protocol);
+        self.caller.is_closing = true;
+        self.has_protocol_error = true;
+    }
+
+    /// Moves the messages that were published to it into the output.
+    pub fn take_messages(&mut self) {
+        let (messages, ticket) = self.caller.client.take_messages();
+        self.ticket = self.ticket.max(ticket);
+        let protocol = self.caller.protocol;
+        for message in messages {
+            match message {
+                Message::Published(kind, parts) => self.output.push_message(kind, &parts, protocol),
+                Message::Monitored(line) => self.output.push(Reply::Status(line), protocol),
+            }
+        }
+    }
+
+    /// Replies to the blocked command, with its answer or else as at a timeout.
+    pub fn take_answer(&mut self) {
+        match (self.caller.client.take_answer(), self.blocked.take()) {
+            (Some(Answer::Reply(reply, ticket)), blocked) => {
+                if let (Reply::Error(line), Some(blocked)) = (&reply, blocked) {
+                    let stats = &self.caller.server.stats;
+                    stats.commands[blocked.command.index].failed.add(1);
+                    stats.record_error(line);
+                }
+                self.ticket = self.ticket.max(ticket);
+                self.finish_command(reply);
+            }
+            (_, Some(blocked)) => self.finish_command(blocked.on_timeout),
+            _ => {}
+        }
+    }
+
+    /// Takes its waiter and any finished watch out of the engine. If the blocked command was served
+    /// in the meantime, that answer stands.
+    pub fn unblock(&mut self, mut session: Session) {
+        let caller = &mut self.caller;
+        // This reads nothing, so it fails only once the engine has stopped.
+        _ = session.run(&mut Attempt::default(), |txn| {
+            caller.release_stale_watch(txn);
+            Ok::<_, Failure>(blocking::unblock(txn, &caller.client, Answer::Timeout))
+        });
+        drop(session);
+        // If the input has ended, the command did not time out and gets no reply. The requests
+        // behind it are dropped, since they were meant to run only after it.
+        if self.input.has_ended() {
+            self.input.abandon();
+            if let Some(blocked) = &mut self.blocked {
+                blocked.on_timeout = Reply::NOTHING;
+            }
+        }
+        self.take_answer();
+    }
+}
+
+/// How much output a connection may add before it sends.
+fn batch_output_bytes(server: &Server) -> usize {
+    let buffers = server.clients.buffers();
+    let is_short = buffers.used_bytes(Direction::Output) > buffers.limit_bytes() / 4;
+    if is_short { tuning::SMALL_BATCH_OUTPUT_BYTES } else { tuning::BATCH_OUTPUT_BYTES }
+}

@@ -1,0 +1,208 @@
+//! The task that drives one [`Connection`]: it owns the transport and does all the waiting.
+//!
+//! A round is one read, one batch under the engine's lock, one wait for the journal, and one write.
+//! Invariant: nothing is written to the transport unless the connection's ticket is durable.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use tokio::task::yield_now;
+use tokio::time::{Sleep, sleep_until};
+
+use super::transport::Transport;
+use crate::connection::{Connection, Event, Received, Sent, Wait};
+use crate::state::{Server, Signals};
+use crate::tuning;
+
+/// A timer that takes no memory until it is used.
+#[derive(Default)]
+struct Timer(Option<Pin<Box<Sleep>>>);
+
+impl Timer {
+    /// Starts the timer unless it is running, and says whether it has expired.
+    fn has_expired(&mut self, cx: &mut Context, deadline: impl FnOnce() -> Instant) -> bool {
+        let sleep = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline().into())));
+        let has_expired = sleep.as_mut().poll(cx).is_ready();
+        if has_expired {
+            self.stop();
+        }
+        has_expired
+    }
+
+    fn stop(&mut self) {
+        self.0 = None;
+    }
+}
+
+pub(super) struct Driver<'s> {
+    server: &'s Server,
+    transport: Transport,
+    connection: Connection,
+    /// The time spent on commands since the task last yielded.
+    worked: Duration,
+    /// Runs while a command is blocked with a timeout.
+    timeout: Timer,
+    /// Runs while reading is throttled for lack of memory.
+    backoff: Timer,
+}
+
+impl<'s> Driver<'s> {
+    pub(super) fn new(server: &'s Server, connection: Connection, transport: Transport) -> Self {
+        let (timeout, backoff) = Default::default();
+        Driver { server, transport, connection, worked: Duration::ZERO, timeout, backoff }
+    }
+
+    /// Serves the connection until it ends, and leaves nothing of it behind.
+    pub(super) async fn serve(&mut self) {
+        let ended = self.run().await;
+        if let Err(error) = &ended {
+            let peer = &self.connection.client().endpoints.peer;
+            tracing::debug!(peer, %error, "connection lost");
+        }
+        if self.connection.close() {
+            Box::pin(self.unblock()).await;
+        }
+        // Closing with input unread resets the connection, which can discard replies on their way.
+        let was_cut_short = self.connection.client().signals().contains(Signals::DRAIN)
+            && self.transport.has_unread_input();
+        if ended.is_ok() && (self.connection.has_protocol_error() || was_cut_short) {
+            Box::pin(self.transport.linger()).await;
+        }
+    }
+
+    /// The rare waits are boxed, so that their size is not part of every connection's task.
+    async fn run(&mut self) -> io::Result<()> {
+        loop {
+            let event = std::future::poll_fn(|cx| self.poll_event(cx)).await?;
+            match event {
+                Event::Requests => self.run_requests().await,
+                Event::Messages => {
+                    // Other publishers that are ready run first, so that one write takes all.
+                    self.yield_turn().await;
+                    self.connection.take_messages();
+                }
+                Event::Answer => {
+                    self.timeout.stop();
+                    self.connection.take_answer();
+                }
+                Event::Unblock => Box::pin(self.unblock()).await,
+                Event::Refill => {
+                    yield_now().await;
+                    self.reserve_read(self.connection.refill_bytes()).await;
+                    Box::pin(self.connection.refill()).await;
+                }
+                Event::Close => return Ok(()),
+            }
+            self.wait_until_durable().await?;
+            // Messages pile up for a client that does not read, so they are no sign of life.
+            if event != Event::Messages {
+                self.connection.note_progress();
+            }
+        }
+    }
+
+    async fn run_requests(&mut self) {
+        loop {
+            let (wait, elapsed) = self.connection.run_batch(self.server);
+            self.worked += elapsed;
+            match wait {
+                Wait::Send => return,
+                Wait::Deferred(work) => return self.connection.finish_deferred(work.await),
+                Wait::Turn => self.yield_turn().await,
+                Wait::Data(bytes) => {
+                    self.reserve_read(bytes).await;
+                    self.connection.fetch().await;
+                }
+                Wait::Lock => Box::pin(self.server.engine_freed()).await,
+            }
+        }
+    }
+
+    async fn wait_until_durable(&mut self) -> io::Result<()> {
+        let (engine, ticket) = (&self.server.engine, self.connection.ticket());
+        if !engine.is_durable(ticket) {
+            // Other connections that are ready run first, so that one sync covers them all.
+            self.yield_turn().await;
+            while !engine.is_durable(ticket) && engine.expects_more() {
+                self.yield_turn().await;
+            }
+            engine.durable(ticket).await.map_err(io::Error::other)?;
+        } else if self.worked >= tuning::YIELD_AFTER {
+            self.yield_turn().await;
+        }
+        Ok(())
+    }
+
+    async fn yield_turn(&mut self) {
+        self.worked = Duration::ZERO;
+        yield_now().await;
+    }
+
+    async fn unblock(&mut self) {
+        self.timeout.stop();
+        loop {
+            if let Some(session) = self.server.try_session() {
+                return self.connection.unblock(session);
+            }
+            self.server.engine_freed().await;
+        }
+    }
+
+    /// Before a read from disk, waits until the output budget has room for it.
+    async fn reserve_read(&mut self, bytes: usize) {
+        if !self.connection.try_reserve_read(bytes) {
+            let client = self.connection.client();
+            let is_closing = || client.signals().intersects(Signals::KILL | Signals::DRAIN);
+            let room = self.server.clients.buffers().wait_for_output_room(is_closing);
+            let has_room = Box::pin(room).await;
+            self.connection.reserve_read(bytes, !has_room);
+        }
+    }
+
+    /// Moves bytes in both directions until the connection has something else to do.
+    fn poll_event(&mut self, cx: &mut Context) -> Poll<io::Result<Event>> {
+        loop {
+            let signals = self.connection.client().signals();
+            let sent = self.send(cx)?;
+            let has_passed = |deadline| self.timeout.has_expired(cx, || deadline);
+            if let Some(event) = self.connection.next_event(signals, sent, has_passed) {
+                return Poll::Ready(Ok(event));
+            }
+            if self.receive(cx)? {
+                continue;
+            }
+            if signals.contains(Signals::EVICT) && self.connection.confirm_eviction() {
+                return Poll::Ready(Ok(Event::Close));
+            }
+            self.connection.park(cx.waker());
+            // A signal that was raised before the waker was in place woke nobody, so look again.
+            if self.connection.client().signals().difference(signals).is_empty() {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn send(&mut self, cx: &mut Context) -> io::Result<Sent> {
+        Ok(match self.connection.send(|slices| self.transport.poll_write(cx, slices))? {
+            Sent::Everything if self.transport.poll_flush(cx)?.is_pending() => Sent::Partly,
+            sent => sent,
+        })
+    }
+
+    /// Reads once. Returns whether the connection may now have something to do.
+    fn receive(&mut self, cx: &mut Context) -> io::Result<bool> {
+        Ok(match self.connection.receive(|buffer| self.transport.poll_read(cx, buffer))? {
+            Received::Input => true,
+            Received::Nothing => false,
+            Received::Throttled { is_starved } => {
+                // A client whose bytes wait unread has not stalled, and must not be evicted.
+                if is_starved && self.transport.may_have_input() {
+                    self.connection.note_progress();
+                }
+                self.backoff.has_expired(cx, || Instant::now() + tuning::READ_BACKOFF)
+            }
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! The budget for what all connections hold of requests and replies.
+//!
+//! Invariant: each direction's total is the sum of its live [`Reservation`]s. Nothing else can
+//! change it, and a reservation gives its bytes back when it is dropped.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use crate::tuning;
+
+/// The two kinds of buffer. Each has the whole limit to itself.
+#[derive(Debug, Clone, Copy)]
+pub enum Direction {
+    /// Requests that have not run.
+    Input,
+    /// Replies and messages that have not been sent.
+    Output,
+}
+
+#[derive(Default)]
+struct Account {
+    used_bytes: AtomicUsize,
+    /// Whether some reservation has the overdraft.
+    is_overdraft_taken: AtomicBool,
+}
+
+/// The limit on clients' buffers, and their use. A reservation never fails: it records memory that
+/// is held already, and connections slow down when they see that the limit is exceeded.
+#[derive(Default)]
+pub struct BufferBudget {
+    limit_bytes: AtomicUsize,
+    accounts: [Account; 2],
+    /// Queues, in order of arrival, those who wait for room for a large reply.
+    output_queue: tokio::sync::Mutex<()>,
+}
+
+impl BufferBudget {
+    /// A budget of which nothing is used.
+    pub fn new(limit_bytes: usize) -> Arc<BufferBudget> {
+        Arc::new(BufferBudget { limit_bytes: limit_bytes.into(), ..BufferBudget::default() })
+    }
+
+    /// What all connections together should hold at most in each direction.
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes.load(Relaxed)
+    }
+
+    /// Follows a change of `maxmemory`.
+    pub(super) fn set_limit_bytes(&self, limit_bytes: usize) {
+        self.limit_bytes.store(limit_bytes, Relaxed);
+    }
+
+    /// What all connections hold.
+    pub fn used_bytes(&self, direction: Direction) -> usize {
+        self.account(direction).used_bytes.load(Relaxed)
+    }
+
+    /// Whether they hold more than the limit.
+    pub fn is_exceeded(&self, direction: Direction) -> bool {
+        self.used_bytes(direction) > self.limit_bytes()
+    }
+
+    /// An empty reservation for one connection.
+    pub fn reserve(self: &Arc<Self>, direction: Direction) -> Reservation {
+        Reservation { budget: Arc::clone(self), direction, bytes: 0, has_overdraft: false }
+    }
+
+    /// Waits until the output is within the limit, or `is_cancelled`. False if it timed out.
+    pub async fn wait_for_output_room(&self, is_cancelled: impl Fn() -> bool) -> bool {
+        let deadline = Instant::now() + tuning::OUTPUT_ROOM_TIMEOUT;
+        let _turn = self.output_queue.lock().await;
+        while self.is_exceeded(Direction::Output) && Instant::now() < deadline && !is_cancelled() {
+            tokio::time::sleep(tuning::OUTPUT_ROOM_INTERVAL).await;
+        }
+        Instant::now() < deadline
+    }
+
+    fn account(&self, direction: Direction) -> &Account {
+        &self.accounts[direction as usize]
+    }
+}
+
+/// One connection's share of the [`BufferBudget`] in one direction.
+pub struct Reservation {
+    budget: Arc<BufferBudget>,
+    direction: Direction,
+    bytes: usize,
+    has_overdraft: bool,
+}
+
+impl Reservation {
+    /// The size that was last given, rounded down to a whole step.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Records what the connection holds now.
+    #[inline]
+    pub fn resize(&mut self, bytes: usize) {
+        let bytes = match self.direction {
+            Direction::Input => bytes - bytes % tuning::INPUT_STEP_BYTES,
+            Direction::Output => bytes - bytes % tuning::OUTPUT_STEP_BYTES,
+        };
+        // When most of the memory is freed, the request that needed the overdraft has run.
+        if bytes <= self.bytes / 2 {
+            self.release_overdraft();
+        }
+        if bytes != self.bytes {
+            let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+            self.budget.account(self.direction).used_bytes.fetch_add(change, Relaxed);
+        }
+    }
+
+    /// Whether this is the one reservation that may grow while the limit is exceeded.
+    pub fn has_overdraft(&self) -> bool {
+        self.has_overdraft
+    }
+
+    /// Takes the overdraft unless another reservation has it. If all connections stopped at the
+    /// limit, none could finish its request and free memory; so they finish one at a time.
+    pub fn try_overdraft(&mut self) {
+        let is_taken = &self.budget.account(self.direction).is_overdraft_taken;
+        self.has_overdraft = self.has_overdraft || !is_taken.swap(true, Relaxed);
+    }
+
+    /// Lets another reservation take the overdraft, if this one has it.
+    pub fn release_overdraft(&mut self) {
+        if std::mem::take(&mut self.has_overdraft) {
+            self.budget.account(self.direction).is_overdraft_taken.store(false, Relaxed);
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::{Context, Waker};
+
+    use super::*;
+
+    const MB: usize = 1 << 20;
+
+    #[test]
+    fn a_dropped_reservation_gives_back_its_bytes_and_the_overdraft() {
+        let budget = BufferBudget::new(MB);
+        let [mut first, mut second] = [(); 2].map(|()| budget.reserve(Direction::Input));
+        for reservation in [&mut first, &mut second] {
+            reservation.resize(MB + 1);
+            reservation.try_overdraft();
+        }
+        assert_eq!((first.has_overdraft(), second.has_overdraft()), (true, false));
+        assert_eq!(budget.used_bytes(Direction::Input), 2 * MB);
+        assert_eq!(budget.used_bytes(Direction::Output), 0);
+
+        drop(first);
+        second.try_overdraft();
+        assert!(second.has_overdraft());
+        assert_eq!(budget.used_bytes(Direction::Input), MB);
+    }
+
+    #[tokio::test]
+    async fn a_large_reply_waits_while_others_hold_the_budget() {
+        let budget = BufferBudget::new(MB);
+        let has_room = || {
+            let room = std::pin::pin!(budget.wait_for_output_room(|| false));
+            room.poll(&mut Context::from_waker(Waker::noop())).is_ready()
+        };
+        let mut holder = budget.reserve(Direction::Output);
+        holder.resize(2 * MB);
+        assert!(!has_room());
+        drop(holder);
+        assert!(has_room());
+    }
+}

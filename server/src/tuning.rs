@@ -1,0 +1,168 @@
+//! The times, sizes and thresholds that were chosen rather than given, each with its reason.
+//!
+//! Facts of the protocol and limits that Redis defines stay beside the code that uses them.
+
+use std::time::Duration;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+// Sharing the threads and the engine's lock.
+
+/// How long one connection may hold the lock, and its thread, before others get a turn. It is long
+/// enough for hundreds of commands, and short beside a client's round trip with a sync.
+pub const BATCH_TIME_MAX: Duration = Duration::from_micros(500);
+/// After this much work a connection yields before it sends. A waiting client has gone to sleep by
+/// then and is costly to wake, so it pays to run the other ready connections and reply together.
+pub const YIELD_AFTER: Duration = Duration::from_micros(12);
+/// How long a thread blocks on the engine's lock before it serves its other connections instead.
+/// Ordinary batches end well within this, and blocking costs less than suspending the task.
+pub const LOCK_TIMEOUT: Duration = Duration::from_millis(5);
+/// How long a thread that has run out of work polls its sockets before it sleeps. A client on the
+/// same machine sends its next request within about this time.
+pub const BUSY_POLL_TIME: Duration = Duration::from_micros(60);
+/// While polls find nothing, up to this many are skipped between two, so that a lightly loaded
+/// server spends next to no CPU on them.
+pub const BUSY_POLL_SKIPS_MAX: u32 = 127;
+
+// Pipelines.
+
+/// How many keys of a pipeline are announced to the engine at once. The processor can wait for
+/// about this many cache misses together.
+pub const EXPECTED_KEYS_MAX: usize = 16;
+/// How many requests behind one that needs the disk are tried for what they lack. Each of them runs
+/// twice, so this bounds the wasted time under the lock.
+pub const PREFETCHED_REQUESTS_MAX: usize = 32;
+
+// Input.
+
+/// The size of each thread's read buffer, which takes a deep pipeline in one system call.
+pub const READ_BYTES: usize = 256 * KIB;
+/// The size of a read while input exceeds its budget, so that no connection overshoots by much.
+pub const SMALL_READ_BYTES: usize = 4 * KIB;
+/// With this much of one argument to come, it is read straight into its own allocation. The copy
+/// that this saves then costs more than the extra system call.
+pub const DIRECT_READ_BYTES_MIN: usize = 64 * KIB;
+/// Arguments from this size get an allocation of their own, which the engine can keep instead of
+/// copying. Smaller ones share one, which saves allocations.
+pub const OWN_ARGUMENT_BYTES_MIN: usize = KIB;
+/// Input is reserved in these steps, so that small requests never touch the shared total.
+pub const INPUT_STEP_BYTES: usize = 4 * KIB;
+/// A connection with less input than this is never throttled, so that small commands always run.
+pub const SMALL_REQUEST_BYTES: usize = 16 * KIB;
+/// One with less than this is throttled only once input exceeds its budget by half, so that a few
+/// huge requests do not hold up ordinary jobs.
+pub const ORDINARY_REQUEST_BYTES: usize = 64 * KIB;
+/// How often a throttled connection looks for memory again: about the time that another takes to
+/// finish a large request.
+pub const READ_BACKOFF: Duration = Duration::from_millis(5);
+
+// Output.
+
+/// The first allocation for replies. It holds those of most pipelines, which then need no copy.
+pub const OUTPUT_FIRST_BYTES: usize = 2 * KIB;
+/// Values from this size are referred to. A smaller one is copied, which costs less than another
+/// slice in a vectored write.
+pub const SHARED_VALUE_BYTES_MIN: usize = 2 * KIB;
+/// The most slices in one write. So many shared values already fill a socket's buffer.
+pub const WRITE_SLICES_MAX: usize = 128;
+/// How much of a streamed reply is encoded ahead of the socket: enough for an efficient write, and
+/// little to hold for a client that does not read.
+pub const STREAM_BATCH_BYTES: usize = 128 * KIB;
+/// Output is reserved in these steps, so that small replies never touch the shared total.
+pub const OUTPUT_STEP_BYTES: usize = 16 * KIB;
+/// With this much new output a connection sends before it runs more, since a socket takes little
+/// more at once.
+pub const BATCH_OUTPUT_BYTES: usize = 256 * KIB;
+/// The same once a quarter of the output budget is used, so that many pipelines fit into the rest.
+pub const SMALL_BATCH_OUTPUT_BYTES: usize = 16 * KIB;
+/// A read from disk of this size waits for room in the output budget. Smaller ones do not queue,
+/// so that ordinary pops never wait behind large ones.
+pub const LARGE_READ_BYTES: usize = MIB;
+/// How often the first in that queue looks for room: the resolution of the runtime's timers.
+pub const OUTPUT_ROOM_INTERVAL: Duration = Duration::from_millis(1);
+/// How long a large read waits for room before it goes ahead anyway. A program may be reading its
+/// connections in another order, and then there is no room until this reply has gone. The wait must
+/// end well before the replies ahead of it count as stalled.
+pub const OUTPUT_ROOM_TIMEOUT: Duration = Duration::from_millis(REPLY_STALL_MS / 4);
+
+// Closing connections.
+
+/// How long a request may make no progress while memory is short. It can be brief, since closing
+/// the connection loses nothing that was acknowledged.
+pub const REQUEST_STALL_MS: u64 = 500;
+/// How long a reply may make no progress while memory or disk is short. It is longer, because the
+/// reply may hold popped jobs.
+pub const REPLY_STALL_MS: u64 = 5_000;
+/// A connection with less input than this is not evicted, since that would free next to nothing.
+pub const EVICTED_INPUT_BYTES_MIN: usize = 4 * KIB;
+/// The backlog allowed to a subscriber that does not read is divided by this once output exceeds
+/// its budget, and again at twice the budget, so that hundreds of them still fit.
+pub const STALLED_SUBSCRIBER_DIVISOR: usize = 16;
+/// How long a closing connection's input is still discarded, so that its last reply is not lost to
+/// a reset.
+pub const LINGER_TIME: Duration = Duration::from_secs(2);
+/// How long a TLS handshake may take, so that silent peers cannot use up `maxclients`.
+pub const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+// The daemon.
+
+/// The resolution of the clock for stalls. It must be well below [`REQUEST_STALL_MS`].
+pub const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(100);
+/// How long connections get to finish at a stop. Docker kills after ten seconds, and the last
+/// checkpoint needs its share of those.
+pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+/// How often a stop looks whether they have finished, which is all that an idle daemon waits.
+pub const SHUTDOWN_INTERVAL: Duration = Duration::from_millis(2);
+/// How long accepting pauses after a failure, which would repeat at once while descriptors are out.
+pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+/// Descriptors that clients cannot take, so that the store can always open the files it writes.
+pub const RESERVED_DESCRIPTORS: u64 = 128;
+/// The size to which the table of descriptors is grown at the start. It covers most deployments,
+/// for 128 KiB of the kernel's memory.
+pub const EXPECTED_DESCRIPTORS: u64 = 16_384;
+/// How often a warning that clients can cause is logged, so that they cannot fill the disk with it.
+pub const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+// Scripts.
+
+/// Once a script has run this long, other connections stop blocking their threads on the lock. The
+/// scripts of job frameworks end far sooner, and so never pay for the change of threads.
+pub const LONG_SCRIPT_TIME: Duration = Duration::from_millis(10);
+/// A script looks whether it must stop after this many instructions, which makes the clock read a
+/// negligible part of its time.
+pub const SCRIPT_POLL_INSTRUCTIONS: u32 = 5000;
+/// It also looks after this many commands, since one can take far longer than the few instructions
+/// that call it.
+pub const SCRIPT_POLL_CALLS: u64 = 32;
+/// The garbage that may stay between scripts, beyond as much as is in use. A full collection after
+/// every script would cost more than most scripts do.
+pub const SCRIPT_GARBAGE_BYTES_MAX: usize = MIB;
+/// The buffer for a script's commands is reused up to this size, so that one large command does
+/// not hold memory for good.
+pub const SCRIPT_REQUEST_KEPT_BYTES_MAX: usize = 64 * KIB;
+/// Up to this size, checking that bytes are UTF-8 costs less than passing them to Lua by a handle.
+pub const SCRIPT_UTF8_CHECK_BYTES_MAX: usize = 512;
+/// How many scripts that only EVAL has brought are kept. Clients that put their data into the text
+/// send a new one every time.
+pub const EVALUATED_SCRIPTS_MAX: usize = 500;
+/// A cache of scripts takes at most their memory limit divided by this, and leaves the rest to run.
+pub const SCRIPT_CACHE_DIVISOR: usize = 8;
+
+// The HTTP port.
+
+/// The most connections at once. The port asks for no password, so it must not be able to take the
+/// descriptors and memory that clients need.
+pub const HTTP_CONNECTIONS_MAX: usize = 32;
+/// The largest request, with ample room for the headers that proxies add.
+pub const HTTP_REQUEST_BYTES_MAX: usize = 16 * KIB;
+/// How long a whole exchange may take. Prometheus gives up after as long by default.
+pub const HTTP_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a request waits for the store, which leaves time to answer that it is busy.
+pub const HTTP_STORE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long one scrape may walk the keys, which leaves most of its time for the rest of the page.
+pub const KEY_SCAN_TIME: Duration = Duration::from_secs(1);
+/// How many keys that walk visits under one hold of the lock: about the work of one batch.
+pub const KEY_SCAN_STEP_KEYS: usize = 500;
+/// How many groups of one stream get metrics, since a stream may have a group for each client.
+pub const METRICS_GROUPS_MAX: usize = 20;
