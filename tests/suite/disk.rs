@@ -196,6 +196,26 @@ fn a_reflink_copy_on_xfs_does_not_keep_a_full_disk_from_being_drained() {
     });
 }
 
+/// On btrfs every overwrite takes new space, so the journal must write each block only once.
+#[test]
+fn a_full_btrfs_can_be_drained() {
+    const JOBS: u64 = 800;
+    let Some(filesystem) = Filesystem::on_disk("mkfs.btrfs -q", 400 * MIB) else { return };
+    let mut server = filesystem.start_server(SMALL_SEGMENTS);
+    let mut client = server.client();
+    fill(&mut client, "q", 0..JOBS, 20);
+    fill(&mut client, "backlog", 0..10, JOB_LEN);
+    client.check("BACKUP kept", r#""..kept""#);
+    fill(&mut client, "backlog", 0..15, JOB_LEN);
+    server.converse("DEL backlog => 1\nSAVE => OK");
+    fill(&mut client, "backlog", 0..20, JOB_LEN);
+
+    filesystem.fill();
+    for number in 0..JOBS {
+        assert_eq!(number_of(&client.run("LPOP q")), number);
+    }
+}
+
 /// ramfs also lacks `fallocate` and direct I/O.
 #[test]
 fn a_filesystem_that_reports_no_size_takes_pushes() {

@@ -65,10 +65,10 @@ pub trait File: Any + Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Whether the file has another hard link, as a backup makes.
     fn is_linked(&self) -> io::Result<bool>;
-    /// Gives the file blocks of its own in place of any that it shares with a reflink copy, so
-    /// that overwriting it needs no new space.
-    fn unshare(&self) -> io::Result<()> {
-        Ok(())
+    /// Makes sure that overwriting the file will need no new space, by giving it blocks of its own
+    /// in place of any that it shares with a reflink copy. False if that is not possible.
+    fn prepare_overwrite(&self) -> bool {
+        true
     }
 }
 

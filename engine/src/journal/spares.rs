@@ -113,8 +113,8 @@ impl Spares {
         self.directory.rename(FileName::Segment(old), draft)?;
         let file = self.directory.open(draft, Mode::Write(Caching::Direct))?;
         let size = file.size()?;
-        // Another link is a backup's, and blocks shared with a copy cannot be written on a full disk.
-        if size < self.segment_bytes || file.is_linked()? || file.file.unshare().is_err() {
+        // Another link is a backup's. An overwrite that needs space would fail on a full disk.
+        if size < self.segment_bytes || file.is_linked()? || !file.file.prepare_overwrite() {
             return self.directory.remove(draft).map(|()| None);
         }
         if size > self.segment_bytes {
@@ -126,7 +126,7 @@ impl Spares {
     fn create(&self, draft: FileName, zero: bool) -> Result<NamedFile> {
         let file = self.directory.open(draft, Mode::Create(Caching::Direct))?;
         file.allocate(self.segment_bytes)?;
-        if zero {
+        if zero && file.file.prepare_overwrite() {
             let zeros = AlignedBuf::new(ZEROS_BYTES.min(self.segment_bytes) as usize);
             for offset in (u64::from(FIRST_OFFSET)..self.segment_bytes).step_by(zeros.len()) {
                 file.write(

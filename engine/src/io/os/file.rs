@@ -14,6 +14,8 @@ use crate::io::buffer::check_direct_write;
 use crate::io::{AlignedBuf, BLOCK_BYTES, Caching, File};
 
 const ZERO_FILL_BYTES: usize = 256 << 10;
+/// What `statfs` gives as the type of btrfs and of ZFS, where every overwrite takes new blocks.
+const COPY_ON_WRITE_FILESYSTEMS: [u32; 2] = [0x9123_683e, 0x2fc1_2fc1];
 
 thread_local! {
     static READ_BUFFER: Cell<Option<AlignedBuf>> = const { Cell::new(None) };
@@ -166,13 +168,19 @@ impl File for OsFile {
         Ok(self.file.metadata()?.nlink() > 1)
     }
 
-    fn unshare(&self) -> io::Result<()> {
+    fn prepare_overwrite(&self) -> bool {
+        let is_copy_on_write = rustix::fs::fstatfs(&self.file)
+            .is_ok_and(|stat| COPY_ON_WRITE_FILESYSTEMS.contains(&(stat.f_type as u32)));
+        if is_copy_on_write {
+            return false;
+        }
         let mode = FallocateFlags::UNSHARE_RANGE | FallocateFlags::KEEP_SIZE;
-        // The kernel copies shared blocks through the page cache.
-        if self.fallocate(mode, self.size()?)? {
+        let unshared = self.size().and_then(|size| self.fallocate(mode, size));
+        if matches!(unshared, Ok(true)) {
+            // The kernel copies shared blocks through the page cache.
             self.drop_cache();
         }
-        Ok(())
+        unshared.is_ok()
     }
 }
 
