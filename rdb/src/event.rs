@@ -32,7 +32,7 @@ pub enum Event<'a> {
     Held(Holding, HeldJob, &'a [u8]),
     /// The key is complete.
     End,
-    /// A key that cannot be expressed in events. Where that shows only midway through a hash, this
+    /// A key that cannot be expressed in events. If that is found only midway through a hash, this
     /// takes the place of [`Event::End`].
     Unsupported {
         /// Its database.
@@ -47,8 +47,8 @@ pub enum Event<'a> {
 }
 
 impl Event<'_> {
-    /// About what it would take in a request: its bytes, and 8 more for each argument.
-    pub(crate) fn weight(&self) -> u64 {
+    /// About the size of this event in a request: its bytes, and 8 more for each argument.
+    pub(crate) fn request_bytes(&self) -> u64 {
         let argument = |bytes: &[u8]| bytes.len() as u64 + 8;
         match *self {
             Event::Element(bytes) | Event::Scored(bytes, _) => argument(bytes),
@@ -58,7 +58,7 @@ impl Event<'_> {
         }
     }
 
-    /// Whether this is one of what [`Key::len`] counts.
+    /// Whether this is an element, field, member or entry, which is what [`Key::len`] counts.
     pub fn is_item(&self) -> bool {
         use Event::{Element, Field, Retried, Scored, Stream};
         matches!(
@@ -79,8 +79,8 @@ pub struct Key<'a> {
     pub kind: Kind,
     /// When it expires, in Unix milliseconds.
     pub deadline_ms: Option<u64>,
-    /// A count: its elements, fields, members or entries.
+    /// How many elements, fields, members or entries it has. Readers leave this 0.
     pub len: u64,
-    /// A count: about how many bytes a stream's entries hold.
+    /// About how many bytes a stream's entries hold. Readers leave this 0.
     pub bytes: u64,
 }

@@ -1,8 +1,8 @@
-//! Events into a store.
+//! Loads events into a store.
 //!
-//! Elements are gathered into batches, so that a small key takes one transaction. Nothing of a
-//! hash is written before its end or a full batch, so one that turns out to be unsupported can
-//! still be passed over by an import.
+//! Elements are gathered into batches, so that a small key takes one transaction. A hash is written
+//! only once it ends or fills a batch, so an import can still skip one that turns out to be
+//! unsupported.
 
 use forebay_engine::offline::{Bulk, Import};
 use forebay_engine::{Db, Error, Kind, Policy, Rescoring, Result, StreamPiece, Txn};
@@ -14,7 +14,8 @@ const BATCH_BYTES: usize = 16 << 10;
 
 /// Where keys go: into one transaction, or into an import.
 pub trait Destination {
-    /// Runs a step that reads the disk in place.
+    /// Runs one step in a transaction that is never retried, since an event comes only once. Data
+    /// that is on disk is read while the step waits.
     fn run<T>(&mut self, step: impl FnOnce(&mut Txn) -> Result<T>) -> Result<T>;
     /// The import, if this is one.
     fn import(&mut self) -> Option<&mut Import>;
@@ -54,27 +55,27 @@ pub struct Tally {
     pub empty: u64,
 }
 
-/// Makes keys of events. Events that make no sense for their key are [`Error::Invalid`].
+/// Builds keys from events. An event that does not fit its key is an [`Error::Invalid`].
 pub struct Loader<'d, D> {
     destination: &'d mut D,
     replaces: bool,
     /// What it has done so far.
     pub tally: Tally,
-    /// The key being made, unless it is left out.
-    key: Option<Making>,
+    /// The key that events now add to, or `None` if it is being skipped.
+    key: Option<OpenKey>,
     name: Vec<u8>,
     batch: Batch,
 }
 
-struct Making {
+struct OpenKey {
     db: Db,
     kind: Kind,
     deadline_ms: Option<u64>,
-    /// Whether any of it has been written, and what had its name removed.
+    /// Whether the key has been written to. The first write removes any older key of its name.
     is_started: bool,
     bulk: Option<Bulk>,
     /// The current group's pending entries that are neither owned nor released yet.
-    unplaced: i64,
+    unassigned: i64,
 }
 
 #[derive(Default)]
@@ -89,13 +90,13 @@ fn invalid(message: &str) -> Error {
 }
 
 impl<'d, D: Destination> Loader<'d, D> {
-    /// Unless it `replaces` them, keys that exist are errors.
+    /// If `replaces` is false, loading a key that already exists is an error.
     pub fn new(destination: &'d mut D, replaces: bool) -> Self {
         let (tally, name, batch) = Default::default();
         Self { destination, replaces, tally, key: None, name, batch }
     }
 
-    /// Takes the next event. It passes over what is unsupported.
+    /// Loads the next event. Unsupported keys are skipped.
     pub fn load(&mut self, event: Event<'_>) -> Result<()> {
         if let Event::Begin(key) = event {
             return self.begin(key);
@@ -150,7 +151,7 @@ impl<'d, D: Destination> Loader<'d, D> {
         name.clone_into(&mut self.name);
         self.batch.clear();
         self.key =
-            Some(Making { db, kind, deadline_ms, is_started: false, bulk: None, unplaced: 0 });
+            Some(OpenKey { db, kind, deadline_ms, is_started: false, bulk: None, unassigned: 0 });
         if let Some(deadline_ms) = deadline_ms {
             if kind == Kind::Queue {
                 return Err(invalid("a queue's policy and held jobs cannot expire"));
@@ -171,7 +172,8 @@ impl<'d, D: Destination> Loader<'d, D> {
         Ok(())
     }
 
-    /// Runs a step on the key. The first makes way for it.
+    /// Runs a step on the current key. Before the first step, any older key of that name is
+    /// removed.
     fn write(
         &mut self,
         step: impl FnOnce(&mut Txn, Db, &[u8], &Batch) -> Result<()>,
@@ -221,7 +223,7 @@ impl<'d, D: Destination> Loader<'d, D> {
         let Some(key) = self.key.take() else {
             return Ok(());
         };
-        key.check_placed()?;
+        key.check_assigned()?;
         if !key.is_started {
             self.tally.empty += 1;
         } else if key.deadline_ms.is_some() {
@@ -231,8 +233,8 @@ impl<'d, D: Destination> Loader<'d, D> {
     }
 }
 
-impl Making {
-    /// Says whether there was anything.
+impl OpenKey {
+    /// Removes the key or queue of this name, and says whether there was one.
     fn remove_old(&self, txn: &mut Txn, name: &[u8]) -> Result<bool> {
         if self.kind != Kind::Queue {
             return txn.delete(self.db, name);
@@ -243,19 +245,20 @@ impl Making {
         Ok(had_policy || had_jobs)
     }
 
-    /// What the stream cannot check piece by piece.
+    /// Checks that each pending entry is owned or released by the end of its group. The stream
+    /// cannot check that, since it sees one piece at a time.
     fn check(&mut self, piece: StreamPiece<'_>) -> Result<()> {
         match piece {
-            StreamPiece::Group { .. } => self.check_placed()?,
-            StreamPiece::Pending { .. } => self.unplaced += 1,
-            StreamPiece::Owned { .. } | StreamPiece::Released { .. } => self.unplaced -= 1,
+            StreamPiece::Group { .. } => self.check_assigned()?,
+            StreamPiece::Pending { .. } => self.unassigned += 1,
+            StreamPiece::Owned { .. } | StreamPiece::Released { .. } => self.unassigned -= 1,
             _ => {}
         }
         Ok(())
     }
 
-    fn check_placed(&self) -> Result<()> {
-        match self.unplaced {
+    fn check_assigned(&self) -> Result<()> {
+        match self.unassigned {
             0 => Ok(()),
             _ => Err(invalid("each pending entry of a group must be either owned or released")),
         }

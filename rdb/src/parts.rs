@@ -23,7 +23,7 @@ impl Parts {
         self.ends.iter().map(move |&end| &self.bytes[std::mem::replace(&mut start, end)..end])
     }
 
-    /// The first with the second, the third with the fourth, and so on.
+    /// The strings in pairs: the first with the second, the third with the fourth, and so on.
     pub fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut parts = self.iter();
         std::iter::from_fn(move || parts.next().zip(parts.next()))

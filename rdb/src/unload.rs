@@ -1,4 +1,5 @@
-//! A store's keys as events. The transaction reads the disk in place.
+//! Turns a store's keys into events. Events cannot be taken back, so the transaction waits for data
+//! that is on disk and is never retried.
 
 use forebay_engine::{Db, Error, HeldJob, Holding, Kind, Policy, Scored, Span, Txn};
 

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 const BAR: &str = "{msg} [{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec} {eta}";
 const SPINNER: &str = "{spinner} {msg} {bytes} {elapsed}";
 
-/// It is cleared when dropped.
+/// A progress bar, which is cleared when it is dropped.
 pub struct Bar(pub ProgressBar);
 
 impl Bar {

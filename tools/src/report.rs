@@ -26,7 +26,7 @@ impl std::error::Error for Faults {}
 pub struct Report<'a> {
     bar: &'a Bar,
     is_json: bool,
-    /// Whether faults are told as what a repair has done about them.
+    /// Whether a repair is running, in which case data is described as lost and not as unreadable.
     is_repair: bool,
     pub faults: u64,
     /// The faults that cost data.

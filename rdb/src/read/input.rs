@@ -1,6 +1,7 @@
 //! Buffered input with a running checksum, and the format's lengths and strings.
 //!
-//! The buffer grows only once it is full of bytes that really arrived.
+//! The buffer grows only once it is full, so a damaged length cannot make it allocate much more
+//! than the input holds.
 
 use std::io::{ErrorKind, Read};
 use std::ops::Range;
@@ -25,11 +26,11 @@ pub struct Input<'r> {
     digest: Digest,
     /// The last string, if it was compressed or stored as a number.
     decoded: Vec<u8>,
-    /// The most that unpacking may make of a few bytes.
+    /// The largest size that a compressed string may expand to.
     pub unpacked_bytes_max: u64,
 }
 
-/// What can stand at the start of a string.
+/// The start of a string: its length, or the number of a special encoding.
 enum Prefix {
     Length(u64),
     Encoded(u8),

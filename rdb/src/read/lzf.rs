@@ -6,7 +6,7 @@ const EXPANSION_MAX: usize = 88;
 /// copied too much is overwritten by the next run, or lies in the slack behind the output.
 const BLOCK: usize = 32;
 
-/// The `len` bytes that `input` stands for, or `None` if it stands for anything else.
+/// Decompresses `input`. Returns `None` if it is malformed or does not give exactly `len` bytes.
 pub fn decompress<'a>(mut input: &[u8], len: usize, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     if len > input.len().saturating_mul(EXPANSION_MAX) {
         return None;

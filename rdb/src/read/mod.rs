@@ -1,4 +1,4 @@
-//! Reading: the frames around values, which are a file and a `DUMP` payload.
+//! Reads the two containers of values: an RDB file and a `DUMP` payload.
 
 mod input;
 mod lzf;
@@ -15,7 +15,8 @@ use self::input::Input;
 use crate::format::{crc64, opcode};
 use crate::{Cause, Error, Event, Key};
 
-/// The two lines of servers, which give different meanings to the newer type bytes.
+/// Redis and Valkey give different meanings to the newer type bytes, so the reader must know which
+/// of them wrote the input.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Family {
     Redis,
@@ -33,7 +34,8 @@ impl Family {
     }
 }
 
-/// Ends a read. The two are kept apart so that the input's faults can be given their key.
+/// Why a read stopped. Errors of the input are kept apart from those of the sink, so that the key's
+/// name can be added to them.
 enum Stop<E> {
     Input(Error),
     Sink(E),
@@ -191,7 +193,7 @@ impl<'a> Payload<'a> {
         input.unpacked_bytes_max = bytes_max;
         let mut bytes = 0;
         let mut sink = |event: Event<'_>| {
-            bytes += event.weight();
+            bytes += event.request_bytes();
             if bytes > bytes_max {
                 Err(Cause::Expands(bytes_max).at(0).into())
             } else {

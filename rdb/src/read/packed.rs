@@ -5,7 +5,7 @@ use crate::{Cause, Error};
 
 /// A ziplist starts with its size, the offset of its last item and its number of items.
 const ZIPLIST_HEADER_BYTES: usize = 10;
-/// Stands in a header for a number of items that does not fit.
+/// The count in a header when the real number of items is too large for that field.
 const COUNT_UNKNOWN: usize = 0xffff;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +36,7 @@ impl<'a> Item<'a> {
 pub struct Packed<'a> {
     layout: Layout,
     rest: &'a [u8],
-    /// The items that the header still promises.
+    /// How many more items the header says there are.
     promised: Option<usize>,
     /// The size of an intset's items.
     width: usize,

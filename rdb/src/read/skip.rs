@@ -1,4 +1,4 @@
-//! Passes over what no event expresses.
+//! Skips the parts of a file that forebay has no use for.
 
 use super::Family;
 use super::input::Input;

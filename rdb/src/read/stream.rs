@@ -1,5 +1,5 @@
-//! A stream: nodes of entries, then groups, then what makes adds idempotent. Whether the pieces
-//! agree with each other is checked where they are restored.
+//! Reads a stream: its nodes of entries, then its groups, then its record of idempotent adds.
+//! Whether these agree with each other is checked when they are restored.
 
 use forebay_engine::{Fields, IdempotenceInfo, IdempotenceWindow, StreamId, StreamPiece};
 
@@ -12,24 +12,25 @@ use crate::format::entry_flag;
 use crate::parts::Parts;
 use crate::{Error, Event};
 
-/// The entries that were emitted so far.
+/// A summary of the entries that have been emitted so far.
 #[derive(Default)]
-struct Seen {
+struct EntrySummary {
     len: u64,
     first: Option<StreamId>,
 }
 
 pub fn read<E>(input: &mut Input, version: u8, sink: &mut impl Sink<E>) -> Result<(), Stop<E>> {
-    let (mut seen, mut parts) = (Seen::default(), Parts::default());
+    let (mut summary, mut parts) = (EntrySummary::default(), Parts::default());
     for _ in 0..input.length()? {
         let base = input.string()?.try_into().map(StreamId::from_bytes);
         let base = base.map_err(|_| input.malformed("a stream's node has no ID"))?;
-        node(container(input, Layout::Listpack)?, base, &mut seen, &mut parts, sink)?;
+        node(container(input, Layout::Listpack)?, base, &mut summary, &mut parts, sink)?;
     }
-    if input.length()? != seen.len {
+    if input.length()? != summary.len {
         return Err(input.malformed("a stream's length is not that of its entries").into());
     }
-    let (last_id, mut max_deleted_id, mut entries_added) = (id(input)?, StreamId::ZERO, seen.len);
+    let (last_id, mut max_deleted_id, mut entries_added) =
+        (id(input)?, StreamId::ZERO, summary.len);
     if version >= STREAM_7_0 {
         let _first = id(input)?;
         (max_deleted_id, entries_added) = (id(input)?, input.length()?);
@@ -48,7 +49,7 @@ pub fn read<E>(input: &mut Input, version: u8, sink: &mut impl Sink<E>) -> Resul
         let entries_read = if version >= STREAM_7_0 {
             Some(input.length()?).filter(|&read| read <= i64::MAX as u64)
         } else {
-            seen.entries_through(delivered, last_id)
+            summary.entries_through(delivered, last_id)
         };
         sink.emit(Event::Stream(StreamPiece::Group {
             name: &name,
@@ -74,9 +75,9 @@ fn raw_id(input: &mut Input) -> Result<StreamId, Error> {
     input.array().map(StreamId::from_bytes)
 }
 
-impl Seen {
-    /// How many entries lie at or before `id`, where the ends alone can tell. Groups did not
-    /// count their reads before Redis 7.
+impl EntrySummary {
+    /// How many entries lie at or before `id`, if the first and last IDs are enough to tell. Files
+    /// from before Redis 7 do not store how many entries a group has read.
     fn entries_through(&self, id: StreamId, last_id: StreamId) -> Option<u64> {
         match self.first {
             Some(first) if id >= first && id == last_id => Some(self.len),
@@ -91,7 +92,7 @@ impl Seen {
 fn node<E>(
     mut items: Packed,
     base: StreamId,
-    seen: &mut Seen,
+    summary: &mut EntrySummary,
     parts: &mut Parts,
     sink: &mut impl Sink<E>,
 ) -> Result<(), Stop<E>> {
@@ -117,8 +118,8 @@ fn node<E>(
         }
         let _items_in_entry = items.integer()?;
         if flags & entry_flag::DELETED == 0 {
-            seen.len += 1;
-            seen.first.get_or_insert(id);
+            summary.len += 1;
+            summary.first.get_or_insert(id);
             sink.emit(Event::Stream(StreamPiece::Entry(id, &Fields::new(parts.iter()))))?;
         }
     }

@@ -10,7 +10,7 @@ use crate::{Cause, Error, Event, Key};
 
 const FIELD_TTLS: &str = "a hash with expiring fields";
 
-/// How a type byte says that its value is stored.
+/// The encoding of a value, as its type byte gives it.
 #[derive(Clone, Copy)]
 pub enum Encoding {
     String,
@@ -63,7 +63,8 @@ impl Encoding {
     }
 }
 
-/// Emits the value as `key`, whose kind is replaced by the true one.
+/// Reads one value and emits its events. It takes all of `key` but the kind, which the encoding
+/// gives.
 pub fn read<E>(
     input: &mut Input,
     encoding: Encoding,
@@ -226,7 +227,7 @@ fn expiring_hash<E>(
     Ok(expires)
 }
 
-/// Like [`expiring_hash`].
+/// Does for a listpack what [`expiring_hash`] does for a plain hash.
 fn expiring_packed_hash<E>(input: &mut Input, sink: &mut impl Sink<E>) -> Result<bool, Stop<E>> {
     let _earliest = input.time_ms()?;
     let mut items = container(input, Layout::Listpack)?;

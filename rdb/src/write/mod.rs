@@ -1,5 +1,5 @@
-//! Writing. Every type but the stream has a plain encoding that all servers load and that needs
-//! no more than one element at a time, so that is the one used.
+//! Writes RDB files and `DUMP` payloads. Every type but the stream uses its plain encoding, which
+//! all servers load and which needs only one element in memory at a time.
 
 mod node;
 mod output;
@@ -17,7 +17,7 @@ use crate::{Event, Key};
 /// The oldest server that has to load the output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Target {
-    /// Redis 7.2 and Valkey, at the price of the [`Concessions`].
+    /// Redis 7.2 and Valkey. [`Concessions`] counts the stream state that they cannot hold.
     Redis7_2,
     /// Redis 8.8, which holds streams exactly.
     Redis8_8,
@@ -52,7 +52,7 @@ pub struct Writer<W> {
     target: Target,
     is_file: bool,
     db: Option<u64>,
-    /// The elements that the current key still owes.
+    /// How many of the elements that the current key announced have yet to be written.
     owed: u64,
     stream: Option<StreamWriter>,
     concessions: Concessions,
@@ -156,7 +156,7 @@ impl<W: Write> Writer<W> {
         self.output.len()
     }
 
-    /// What the keys so far have had to give up.
+    /// What could not be written exactly so far.
     pub fn concessions(&self) -> Concessions {
         self.concessions
     }

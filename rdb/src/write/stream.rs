@@ -9,11 +9,12 @@ use super::output::Output;
 use super::{Target, miscounted};
 use crate::Key;
 
-/// A node is closed at either of these, which are Redis's defaults.
+/// A node is closed once it has this many entries or bytes. These are Redis's defaults.
 const NODE_LEN: u64 = 100;
 const NODE_BYTES: u64 = 4096;
-/// Holds released entries for servers that want an owner for each.
-const STAND_IN: &[u8] = b"released";
+/// Servers before Redis 8.8 need an owner for each pending entry, so released entries are given to
+/// a consumer of this name.
+const PLACEHOLDER_CONSUMER: &[u8] = b"released";
 
 pub struct StreamWriter {
     target: Target,
@@ -26,18 +27,19 @@ pub struct StreamWriter {
     idempotence: Option<IdempotenceInfo>,
 }
 
-/// The parts of the current group that have yet to be announced.
+/// The counts of the current group that have not been written yet.
 struct GroupState {
     consumers: Option<u64>,
     released: Option<u64>,
-    /// Longer than any consumer's name that could be the same.
-    stand_in: Vec<u8>,
+    /// The name of the placeholder consumer. It is lengthened as needed, so that no real consumer
+    /// has it.
+    placeholder: Vec<u8>,
 }
 
 impl StreamWriter {
     pub fn begin(output: &mut Output<impl Write>, target: Target, key: Key<'_>) -> Self {
-        // The number of nodes comes first, so this promises as many as the entries can need.
-        // What is left over is used up by giving each of the last entries a node to itself.
+        // The format puts the number of nodes before the nodes, so this writes an upper bound. If
+        // fewer are needed, each of the last entries gets a node to itself to make up the number.
         let nodes = key.len.min(key.len / NODE_LEN + key.bytes / NODE_BYTES + 1);
         output.length(nodes);
         Self {
@@ -78,7 +80,7 @@ impl StreamWriter {
                 self.group = Some(GroupState {
                     consumers: Some(consumers + u64::from(needs_stand_in)),
                     released: Some(released),
-                    stand_in: STAND_IN.to_vec(),
+                    placeholder: PLACEHOLDER_CONSUMER.to_vec(),
                 });
             }
             Pending { id, delivered_ms, deliveries, .. } => {
@@ -88,8 +90,8 @@ impl StreamWriter {
             }
             Consumer { name, seen_ms, active_ms, owned, .. } => {
                 let group = self.group.as_mut().ok_or_else(miscounted)?;
-                if name.starts_with(&group.stand_in) {
-                    group.stand_in = [name, b"+"].concat();
+                if name.starts_with(&group.placeholder) {
+                    group.placeholder = [name, b"+"].concat();
                 }
                 group.announce_consumers(output);
                 write_consumer(output, name, [Some(seen_ms), active_ms], owned);
@@ -173,7 +175,7 @@ impl GroupState {
         match (self.released.take(), target) {
             (Some(count), Target::Redis8_8) => output.length(count),
             (Some(owned @ 1..), Target::Redis7_2) => {
-                write_consumer(output, &self.stand_in, [Some(0), None], owned);
+                write_consumer(output, &self.placeholder, [Some(0), None], owned);
             }
             _ => {}
         }

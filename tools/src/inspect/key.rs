@@ -1,4 +1,4 @@
-//! Some of one key's elements, and of the jobs that its queue holds.
+//! Shows a range of one key's elements, and of the jobs that its queue holds.
 
 use std::io::Write;
 use std::path::Path;
@@ -13,11 +13,11 @@ use super::Output;
 use crate::jsonl::{Data, Score};
 use crate::{select, show};
 
-/// Ends the reading of a key at the end of the range.
+/// The error that stops the reading of a key once the range has been shown.
 #[derive(Debug)]
-struct Enough;
+struct RangeEnded;
 
-impl std::fmt::Display for Enough {
+impl std::fmt::Display for RangeEnded {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("the range has ended")
     }
@@ -32,7 +32,7 @@ pub(super) fn show(
 ) -> Result<()> {
     let (engine, db) = (offline::open_read_only(dir)?, select::database(db)?);
     engine.lock().run(&mut Attempt::default(), |txn| {
-        // Only a list can be entered in the middle.
+        // Only a list can be read from an index. Other types are read from their start.
         let has_key = if txn.kind(db, name)? == Some(Kind::List) {
             let first = resolve(start, txn.list_len(db, name)?).max(0);
             for (index, item) in (first..).zip(txn.list_range(db, name, start, stop)?) {
@@ -74,10 +74,10 @@ fn show_range(
             }
             index += 1;
         }
-        ensure!(index <= *wanted.end(), Enough);
+        ensure!(index <= *wanted.end(), RangeEnded);
         Ok(())
     });
-    shown.or_else(|error| if error.is::<Enough>() { Ok(true) } else { Err(error) })
+    shown.or_else(|error| if error.is::<RangeEnded>() { Ok(true) } else { Err(error) })
 }
 
 fn show_item(output: &mut Output, index: i64, item: Event<'_>) -> Result<()> {

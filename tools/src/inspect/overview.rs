@@ -1,4 +1,4 @@
-//! A store as a whole.
+//! Shows a store's checkpoint, segments and largest keys.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -15,7 +15,7 @@ use crate::report::{self, Faults};
 use crate::select::Selection;
 use crate::show::{self, size};
 
-/// Text shows those with the most dead bytes.
+/// How many segments the text view shows. It picks those with the most dead bytes.
 const SEGMENTS_SHOWN_MAX: usize = 40;
 
 pub(super) fn show(

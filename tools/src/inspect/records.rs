@@ -1,4 +1,4 @@
-//! The records of a segment or of the journal.
+//! Shows the records of a segment or of the journal.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! Turns lines into events. Whether those make sense for their key is for the receiver to say.
+//! Turns lines into events. The receiver checks whether an event fits its key.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -51,7 +51,7 @@ struct Head {
     name: Vec<u8>,
     kind: Kind,
     deadline_ms: Option<u64>,
-    /// The latest of each that a line has named, to which later parts belong.
+    /// The group, consumer and producer that were named last. Later parts belong to them.
     group: Option<Vec<u8>>,
     consumer: Option<Vec<u8>>,
     producer: Option<Vec<u8>>,
@@ -103,7 +103,7 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
 
     fn begin_or_continue(&mut self, key: Key<'_>) -> Result<()> {
         let Key { db, name, kind, deadline_ms, .. } = key;
-        // A queue stands beside the list of its name.
+        // A queue has the same name as its list, and is a key of its own.
         let is_queue = |kind| kind == Kind::Queue;
         if let Some(head) = self.current.as_ref().filter(|head| {
             head.db == db && head.name == name && is_queue(head.kind) == is_queue(kind)

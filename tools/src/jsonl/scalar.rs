@@ -27,7 +27,7 @@ impl<'a> Data<'a> {
 
 impl Serialize for Data<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // JSON would spend six bytes on each of these.
+        // JSON escapes a control character in six bytes, so text that has any is shorter in base64.
         let is_binary = |byte: u8| byte < b' ' && !byte.is_ascii_whitespace();
         let has_binary = self.0.iter().fold(false, |any, &byte| any | is_binary(byte));
         if !has_binary && let Ok(text) = str::from_utf8(&self.0) {

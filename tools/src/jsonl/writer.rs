@@ -11,7 +11,7 @@ use super::scalar::{Data, Id, ReceiptText, Score};
 
 /// A line ends with the item that takes it past this size.
 const LINE_BYTES: usize = 64 << 10;
-/// What an item is taken to add to its line beside its bytes.
+/// An estimate of the punctuation that each item adds to its line.
 const ITEM_BYTES: usize = 32;
 
 pub struct Writer<W> {

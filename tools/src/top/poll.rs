@@ -8,14 +8,15 @@ use anyhow::{Result, anyhow};
 use redis::{Client, Connection, FromRedisValue, IntoConnectionInfo, Value, cmd};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// How long the search for each type of queue may take, at first and in each later sample. It goes
-/// on where the last sample left it.
+/// How long `SCAN` may search for each type of queue, in the first sample and in each later one. A
+/// search resumes at the cursor where the last one stopped.
 const FIRST_SEARCH: Duration = Duration::from_secs(2);
 const LATER_SEARCH: Duration = Duration::from_millis(25);
 const SCAN_COUNT: usize = 1000;
-/// The deepest queues stay in view, and as many again are tried in each sample.
+/// How many of the deepest queues are kept. Each sample also measures up to as many new ones.
 const QUEUES_MAX: usize = 1000;
-/// A queue that workers keep empty is rarely there to be found, so it is kept for a while.
+/// A queue that workers keep empty rarely exists when `SCAN` looks for it. So once it is found, it
+/// is kept for this many samples after it was last seen.
 const IDLE_SAMPLES_MAX: u32 = 60;
 
 pub struct Sample {
@@ -25,7 +26,7 @@ pub struct Sample {
     pub queues: Vec<Queue>,
 }
 
-/// A list or a stream. What its type cannot tell is `None`.
+/// A list or a stream. A figure that its type does not have is `None`.
 #[derive(Clone, Default)]
 pub struct Queue {
     pub name: Vec<u8>,
@@ -49,7 +50,7 @@ pub struct Poller {
     client: Client,
     connection: Option<Connection>,
     pattern: String,
-    /// For lists and for streams.
+    /// The `SCAN` cursors, one for lists and one for streams.
     cursors: [u64; 2],
     queues: BTreeMap<Vec<u8>, Queue>,
     sampled_at: Instant,
@@ -194,7 +195,7 @@ fn number(fields: &Fields, name: &str) -> Option<u64> {
     }
 }
 
-/// A total that fell was reset, and tells nothing.
+/// The rate at which a counter grew. A counter that fell was reset, and gives no rate.
 fn rate(before: Option<u64>, now: Option<u64>, elapsed: Duration) -> Option<u64> {
     Some((now?.checked_sub(before?)? as f64 / elapsed.as_secs_f64()).round() as u64)
 }

@@ -40,7 +40,7 @@ const TEXT_WIDTH: u16 = 120;
 
 pub struct View {
     sample: Sample,
-    /// Why the sample is old.
+    /// The error of the latest attempt to sample, while an older sample is shown.
     failure: Option<String>,
     sort_column: usize,
     first_row: usize,

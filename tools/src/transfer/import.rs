@@ -1,4 +1,4 @@
-//! A file into a store.
+//! `import`: adds the keys of a file to a store.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,7 +17,7 @@ use crate::progress::Bar;
 use crate::select::Selection;
 use crate::{jsonl, show};
 
-/// Further skipped keys are only counted.
+/// This many skipped keys are named. Any further ones are only counted.
 const NAMED_SKIPS_MAX: u64 = 100;
 
 #[derive(Args)]
@@ -40,7 +40,7 @@ pub struct Import {
 }
 
 /// Decides which events reach the store.
-struct Intake<'a> {
+struct Filter<'a> {
     options: &'a Import,
     loader: Loader<'a, offline::Import>,
     bar: &'a Bar,
@@ -69,7 +69,7 @@ impl Import {
         let bar = Bar::new();
         bar.begin("importing", source_bytes);
         let source = &mut bar.0.wrap_read(source);
-        let mut intake = Intake {
+        let mut filter = Filter {
             options: &self,
             loader: Loader::new(&mut import, self.replace),
             bar: &bar,
@@ -79,11 +79,11 @@ impl Import {
             ignored: BTreeMap::new(),
         };
         match format {
-            Format::Rdb => forebay_rdb::read_file(source, source_bytes, |event| intake.take(event)),
-            Format::Jsonl => jsonl::read(source, |event| intake.take(event)),
+            Format::Rdb => forebay_rdb::read_file(source, source_bytes, |event| filter.take(event)),
+            Format::Jsonl => jsonl::read(source, |event| filter.take(event)),
         }
         .with_context(|| format!("nothing was imported from {name}"))?;
-        let summary = intake.summary();
+        let summary = filter.summary();
         import.commit(&bar)?;
         drop(bar);
         Ok(io::stdout().write_all(summary.as_bytes())?)
@@ -101,7 +101,7 @@ impl Import {
     }
 }
 
-impl Intake<'_> {
+impl Filter<'_> {
     #[inline]
     fn take(&mut self, event: Event<'_>) -> Result<()> {
         match event {

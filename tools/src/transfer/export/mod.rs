@@ -1,4 +1,4 @@
-//! A store into a file.
+//! `export`: writes a store's keys to a file.
 
 mod rdb;
 mod source;

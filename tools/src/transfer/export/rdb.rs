@@ -41,10 +41,10 @@ enum HeldJobs {
 }
 
 impl Options {
-    /// Returns what to tell the user.
+    /// Writes the file, and returns notes for the user on what it holds and lacks.
     pub fn write(&self, source: &Source, output: impl Write) -> Result<Vec<String>> {
         let databases = source.selection.databases()?;
-        let mut notes = self.survey_queues(source, &databases)?;
+        let mut notes = self.check_queues(source, &databases)?;
         let target =
             if matches!(self.redis, Release::Old) { Target::Redis7_2 } else { Target::Redis8_8 };
         let (mut writer, mut keys) = (forebay_rdb::Writer::file(output, target), 0);
@@ -73,8 +73,9 @@ impl Options {
         Ok(notes)
     }
 
-    /// Says what of the queues RDB cannot hold, or refuses before anything is written.
-    fn survey_queues(&self, source: &Source, databases: &[Db]) -> Result<Vec<String>> {
+    /// Returns notes on the queue state that RDB cannot hold. If held jobs would be lost without
+    /// the user's consent, it fails before anything is written.
+    fn check_queues(&self, source: &Source, databases: &[Db]) -> Result<Vec<String>> {
         let (mut jobs, mut policies) = (0, 0);
         for &db in databases {
             source.each_name(db, true, |txn, name| {
@@ -106,7 +107,8 @@ fn held(txn: &mut Txn, db: Db, name: &[u8]) -> Result<u64> {
     Ok(count)
 }
 
-/// A list whose held jobs follow its elements. It has no deadline, since they had none.
+/// Emits a list with its held jobs appended. The list gets no deadline, since those jobs would not
+/// have expired.
 fn unload_with_held_jobs(
     txn: &mut Txn,
     db: Db,

@@ -1,4 +1,4 @@
-//! The chosen keys of a store, one after another.
+//! Visits the chosen keys of a store, one after another.
 
 use anyhow::{Context, Result};
 use forebay_engine::batch::Attempt;
@@ -7,7 +7,7 @@ use forebay_engine::{Db, Engine, Txn};
 use crate::select::Selection;
 use crate::show;
 
-/// The starts of this many keys are read from disk together.
+/// The first chunks of this many keys are prefetched together.
 const KEYS_PER_BATCH: usize = 128;
 
 pub struct Source<'a> {
