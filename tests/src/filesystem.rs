@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Server, root_or_skip, skip, stdout_of};
+use crate::{Server, Signal, root_or_skip, skip, stdout_of};
 
 /// A mounted filesystem, which is unmounted when it is dropped.
 ///
@@ -55,19 +55,22 @@ impl Filesystem {
     }
 
     /// Takes all free space, as another program might, and returns the file that holds it.
-    pub fn fill(&self) -> PathBuf {
+    ///
+    /// The server is paused meanwhile. Otherwise it might give up its reserve only for this to take
+    /// that too, and no server can work without any space.
+    pub fn fill(&self, server: &mut Server) -> PathBuf {
+        server.process().signal(Signal::STOP);
         let path = self.mount_point.join("filler");
         let mut file = File::create(&path).expect("a new file");
-        let mut len = 0;
-        // Allocating is quicker than writing, but the last blocks can only be had by writing.
-        while rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), len, 1 << 20)
-            .is_ok()
-        {
-            len += 1 << 20;
+        // A filesystem may refuse a large write while a small one fits, and find more space in a
+        // sync.
+        for len in [1 << 20, 4096, 4096] {
+            let bytes = vec![1; len];
+            let error = std::iter::repeat_with(|| file.write_all(&bytes)).find_map(Result::err);
+            assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::StorageFull));
+            rustix::fs::syncfs(&file).expect("the filesystem syncs");
         }
-        file = File::options().append(true).open(&path).expect("the file exists");
-        let error = std::iter::repeat_with(|| file.write_all(&[1; 4096])).find_map(Result::err);
-        assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::StorageFull));
+        server.process().signal(Signal::CONT);
         path
     }
 }

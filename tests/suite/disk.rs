@@ -136,13 +136,17 @@ fn a_filesystem_that_another_program_filled_can_be_drained() {
     let Some(filesystem) = Filesystem::on_disk(EXT4, EXT4_BYTES) else { return };
     let mut server = filesystem.start_server("--maxmemory 32mb");
     fill(&mut server.client(), "q", 0..500, JOB_LEN);
-    let filler = filesystem.fill();
+    let filler = filesystem.fill(&mut server);
 
     server.crash_and_restart();
     let mut client = server.client();
     drain(&mut client, "q", 0..500, JOB_LEN);
     fs::remove_file(filler).unwrap();
     wait_until("pushes to resume", || client.call(&push("q", 0..1, JOB_LEN)) == Reply::Integer(1));
+}
+
+fn inode(path: &Path) -> u64 {
+    path.metadata().unwrap().ino()
 }
 
 /// The newest journal file. It is the spare one, which is written next.
@@ -163,7 +167,6 @@ fn drain_after_a_copy(copy: impl FnOnce(&Server, &Path)) {
     fill(&mut client, "q", 0..JOBS, 20);
     fill(&mut client, "backlog", 0..10, JOB_LEN);
     let first = server.dir.join("hot-0000000001.seg");
-    let inode = |path: &Path| path.metadata().unwrap().ino();
     let copied = inode(&first);
     copy(&server, &first);
 
@@ -176,7 +179,7 @@ fn drain_after_a_copy(copy: impl FnOnce(&Server, &Path)) {
     let extents = stdout_of(Command::new("filefrag").arg("-v").arg(recycled));
     assert!(!extents.contains("shared"), "{extents}");
 
-    filesystem.fill();
+    filesystem.fill(&mut server);
     // Each pop takes a block of the journal, so together they pass through that file.
     for number in 0..JOBS {
         assert_eq!(number_of(&client.run("LPOP q")), number);
@@ -208,9 +211,16 @@ fn a_full_btrfs_can_be_drained() {
     client.check("BACKUP kept", r#""..kept""#);
     fill(&mut client, "backlog", 0..15, JOB_LEN);
     server.converse("DEL backlog => 1\nSAVE => OK");
-    fill(&mut client, "backlog", 0..20, JOB_LEN);
+    // btrfs numbers its files in the order in which they are made.
+    let spare = next_journal_file(&server);
+    let newest = inode(&spare);
+    let next = wait_for("another journal file", || {
+        fill(&mut client, "backlog", 0..1, JOB_LEN);
+        Some(next_journal_file(&server)).filter(|next| *next != spare)
+    });
+    assert!(inode(&next) > newest, "an older file was recycled");
 
-    filesystem.fill();
+    filesystem.fill(&mut server);
     for number in 0..JOBS {
         assert_eq!(number_of(&client.run("LPOP q")), number);
     }
