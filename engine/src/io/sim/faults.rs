@@ -73,6 +73,7 @@ pub(super) struct Faults {
     pub(super) is_down: bool,
     pub(super) sync_sites: BTreeSet<SyncSite>,
     pub(super) ignored_syncs: Option<SiteFilter>,
+    pub(super) on_call: Option<Box<dyn FnMut(Operation) + Send>>,
 }
 
 /// What becomes of a call that has begun.
@@ -123,6 +124,9 @@ impl Faults {
     pub(super) fn begin(&mut self, operation: Operation) -> io::Result<Fate> {
         if self.is_down {
             Fate::LosesPower.result()?;
+        }
+        if let Some(on_call) = &mut self.on_call {
+            on_call(operation);
         }
         let number = *self.counts.of(operation);
         let names = [(None, self.counts.total()), (Some(operation), number)];

@@ -89,6 +89,12 @@ impl SimDisk {
         self.state.lock().faults.counts
     }
 
+    /// Has `on_call` told of each call that begins, so that a test can make calls take time. It must
+    /// not use the disk. The copy that a restart makes does not have it.
+    pub fn on_call(&self, on_call: impl FnMut(Operation) + Send + 'static) {
+        self.state.lock().faults.on_call = Some(Box::new(on_call));
+    }
+
     /// Lets `after` more calls of this kind pass and fails the next one, once.
     ///
     /// A failed write leaves a part of its bytes. A failed sync of a file loses unsynced data as

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
-use forebay_engine::simulation::{Disk, File, Mode, Operation, SimDisk};
+use forebay_engine::simulation::{Disk, File, Mode, Operation, Read, SimDisk};
 
 use super::{create, names};
 
@@ -135,4 +135,23 @@ fn a_flipped_byte_is_durable() {
     let (disk, _file) = settled(1);
     disk.flip("a-1", 600, 0x80).unwrap();
     assert_eq!(disk.after_power_loss().contents("a-1").unwrap()[600], 0x81);
+}
+
+#[test]
+fn held_reads_complete_when_asked_and_see_the_file_as_it_is_then() {
+    let (disk, file) = settled(1);
+    let (sender, completed) = mpsc::channel();
+    let read = |offset| {
+        let sender = sender.clone();
+        let done =
+            move |bytes: std::io::Result<&[u8]>| _ = sender.send((offset, bytes.unwrap()[0]));
+        Read { file: file.clone(), offset, len: 1, done: Box::new(done) }
+    };
+    disk.hold_reads(true);
+    disk.submit(vec![read(0), read(1), read(2)]);
+    assert_eq!((disk.pending_reads(), disk.complete_read(3)), (3, false));
+    assert!(disk.complete_read(1));
+    file.write(0, &[2; 512]).unwrap();
+    disk.hold_reads(false);
+    assert_eq!(Vec::from_iter(completed.try_iter()), [(1, 1), (0, 2), (2, 2)]);
 }
