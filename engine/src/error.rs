@@ -12,8 +12,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The operation needs data from disk: await [`Attempt::ready`](crate::Attempt::ready) and
-    /// run it again. [`Engine::transact`](crate::Engine::transact) does that by itself.
+    /// The operation needs data from disk. Pass it up: whatever the transaction returns, it is
+    /// undone, and [`Engine::transact`](crate::Engine::transact) runs it again once the data is
+    /// there.
     #[error("the operation must wait for the disk and run again")]
     Retry,
     /// The key holds another type.
@@ -57,6 +58,13 @@ pub enum Error {
     /// The operating system refused or failed.
     #[error(transparent)]
     Io(Arc<IoFailure>),
+    /// The store was opened only for reading.
+    #[error("the store is open read-only")]
+    ReadOnly,
+    /// A transaction or one of the engine's threads panicked, so the engine has stopped. What was
+    /// acknowledged is there when the store is opened again.
+    #[error("the engine has stopped after a panic")]
+    Panicked,
     /// The engine was closed.
     #[error("the store is closed")]
     Closed,

@@ -18,17 +18,24 @@
 //! # }
 //! ```
 //!
-//! Every operation is a method of [`Txn`]. [`Engine::transact`] is the simple, blocking way to
-//! get one. A server instead takes [`Engine::lock`] for a batch of transactions and awaits
-//! [`Engine::durable`] before it replies; that works on any async runtime.
+//! Every operation is a method of [`Txn`]. [`Engine::transact`] runs a transaction and blocks until
+//! it is durable; [`Engine::transact_async`] does the same on any async runtime. Transactions of
+//! different threads and tasks share their syncs.
+//!
+//! A transaction that meets data on disk is undone and run again, so its closure should do nothing
+//! but use its `Txn`.
 
 #![warn(missing_docs)]
 
 mod api;
+mod blocking;
+mod budget;
 mod checkpoint;
+mod clock;
 mod codec;
 mod error;
 pub mod glob;
+mod health;
 mod io;
 mod journal;
 mod keyspace;
@@ -38,6 +45,7 @@ mod runtime;
 mod segment;
 mod sequence;
 mod signal;
+mod tuning;
 mod txn;
 mod types;
 mod yielding;
@@ -53,14 +61,19 @@ pub use txn::{Entries, Item, Search, Stats, Txn, Value, Watch};
 pub use types::*;
 
 /// What a server needs to run many transactions under one hold of the lock, and to block on keys.
+///
+/// It takes [`Engine::lock`], runs each transaction with [`Session::run`](batch::Session::run), ends
+/// the batch with [`Session::finish`](batch::Session::finish), and awaits [`Engine::durable`] before
+/// it replies.
 pub mod batch {
-    pub use crate::runtime::{Session, Ticket};
+    pub use crate::journal::Ticket;
+    pub use crate::runtime::Session;
     pub use crate::txn::{Attempt, Interest, Served, Waiter, WaiterId};
 }
 
 /// What a test needs to run an engine on a disk, a clock and a schedule of its own.
 pub mod simulation {
+    pub use crate::clock::Clock;
     pub use crate::io::*;
-    pub use crate::runtime::jobs::Job;
-    pub use crate::runtime::{Clock, Environment};
+    pub use crate::runtime::{CommitStep, Environment, Job};
 }

@@ -21,12 +21,19 @@ impl Signal {
         }
     }
 
-    /// Returns once the flag is raised or `timeout` has passed, and lowers it.
+    pub fn is_raised(&self) -> bool {
+        self.raised.load(Ordering::SeqCst)
+    }
+
+    pub fn lower(&self) {
+        self.raised.store(false, Ordering::SeqCst);
+    }
+
+    /// Returns once the flag is raised or `timeout` has passed.
     pub fn wait(&self, timeout: Duration) {
         let mut guard = self.lock.lock();
         if !self.raised.load(Ordering::SeqCst) {
             self.changed.wait_for(&mut guard, timeout);
         }
-        self.raised.store(false, Ordering::SeqCst);
     }
 }

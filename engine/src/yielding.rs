@@ -1,12 +1,13 @@
 //! Keeps background work from holding a core that a client's thread wants.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-const SLICE: Duration = Duration::from_micros(30);
+use crate::tuning::threads::BACKGROUND_SLICE;
 
-/// Gives up the core if this thread has had it for a moment. Left alone, the kernel would let it
-/// run for milliseconds. On a busy machine it still gets a third of the time.
+/// Offers the core to other threads if this one has had it for a slice. The kernel alone would let
+/// it run for milliseconds while a client waits. After a long absence it keeps the core for half as
+/// long, so that on a busy machine it still gets a third of the time.
 pub(crate) fn yield_to_clients() {
     thread_local! {
         static NEXT: Cell<Option<Instant>> = const { Cell::new(None) };
@@ -15,6 +16,6 @@ pub(crate) fn yield_to_clients() {
     if NEXT.get().is_none_or(|next| before >= next) {
         std::thread::yield_now();
         let after = Instant::now();
-        NEXT.set(Some(after + SLICE.max((after - before) / 2)));
+        NEXT.set(Some(after + BACKGROUND_SLICE.max((after - before) / 2)));
     }
 }

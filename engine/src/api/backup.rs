@@ -30,11 +30,12 @@ impl Engine {
                  does not start with '.'"
             )));
         }
-        let backups = self.shared.directory.disk.path().join(BACKUPS);
+        let backups = self.runtime.directory.disk.path().join(BACKUPS);
         // No name can collide with this one, and only one backup is made at a time.
         let (draft, path) = (backups.join(".unfinished"), backups.join(name));
-        pollster::block_on(self.checkpoint())?;
-        self.shared.background.with_files_at_rest(|| {
+        self.block_on(self.checkpoint())?;
+        self.runtime.with_files_at_rest(|| {
+            self.runtime.check_writable()?;
             if path.symlink_metadata().is_ok() {
                 return Err(Error::invalid(format!("the backup {} exists", path.display())));
             }
@@ -42,7 +43,7 @@ impl Engine {
             _ = fs::remove_dir_all(&draft);
             let made = self.link_checkpoint(&draft).and_then(|()| {
                 fs::rename(&draft, &path).map_err(failed("rename", &draft))?;
-                sync_folder(&backups).and_then(|()| self.shared.directory.sync())
+                sync_folder(&backups).and_then(|()| self.runtime.directory.sync())
             });
             made.inspect_err(|_| _ = fs::remove_dir_all(&draft))
         })?;
@@ -50,9 +51,9 @@ impl Engine {
     }
 
     fn link_checkpoint(&self, to: &Path) -> Result<()> {
-        let manifest = self.shared.state.lock().books.manifest.clone();
-        let (from, end) = (self.shared.directory.disk.path(), manifest.journal_start);
-        let names = self.shared.directory.list()?.into_iter().map(|(name, _)| name);
+        let manifest = self.runtime.state().checkpoint.manifest.clone();
+        let (from, end) = (self.runtime.directory.disk.path(), manifest.journal_start);
+        let names = self.runtime.directory.list()?.into_iter().map(|(name, _)| name);
         let is_whole = |name: &FileName| match *name {
             FileName::Manifest => true,
             FileName::Checkpoint(number) => number == manifest.checkpoint_number,

@@ -39,6 +39,11 @@ pub trait Disk: Send + Sync {
     /// Starts reads without waiting for them. Each one's `done` is called exactly once, on any
     /// thread, possibly before this returns.
     fn submit(&self, reads: Vec<Read>);
+    /// On a disk that completes submitted reads only when it is asked: completes one, and says
+    /// whether there was any. The engine calls this where it blocks on a read.
+    fn poll(&self) -> bool {
+        false
+    }
     /// Lets others open the directory without waiting for reads to let go of this handle. Nothing
     /// may be written afterwards.
     fn unlock(&self) {}

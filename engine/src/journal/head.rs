@@ -3,8 +3,8 @@
 
 use bytes::Bytes;
 
+use super::{Position, Ticket};
 use crate::io::BLOCK_BYTES;
-use crate::journal::Position;
 use crate::options::Fsync;
 use crate::segment::format::{FIRST_OFFSET, SLOTS_MAX, span};
 use crate::segment::liveness::Liveness;
@@ -22,7 +22,7 @@ pub(super) enum Piece {
 
 /// Pieces that are written together.
 #[derive(Default)]
-pub(crate) struct Batch {
+pub(super) struct Batch {
     pub(super) pieces: Vec<Piece>,
     /// Where each segment that the pieces leave or end in stops.
     pub(super) segment_ends: Vec<Position>,
@@ -32,20 +32,21 @@ pub(crate) struct Batch {
 }
 
 pub(crate) struct JournalHead {
-    pub segment_bytes: u64,
+    segment_bytes: u64,
     fsync: Fsync,
     cursor: Position,
     slots: u32,
-    /// A recovered segment is never appended to: records from its lost tail could come back.
+    /// Whether the next record starts a new segment. A recovered one is never appended to, since
+    /// valid records of its discarded tail could then follow the new ones.
     must_roll: bool,
-    /// The end of the last commit.
-    committed: Position,
+    /// The end of the last commit record.
+    sealed: Position,
     /// The payload of the next commit.
     operations: Vec<u8>,
     batch: Batch,
     batch_start_bytes: u64,
-    /// All that was ever appended, padding included.
-    pub appended_bytes: u64,
+    /// All that this run has appended, padding included, and what it replayed.
+    appended_bytes: u64,
 }
 
 impl JournalHead {
@@ -57,7 +58,7 @@ impl JournalHead {
             cursor: end,
             slots: 0,
             must_roll: true,
-            committed: end,
+            sealed: end,
             operations: vec![0; WATERMARK_BYTES],
             batch: Batch::default(),
             batch_start_bytes: 0,
@@ -65,8 +66,25 @@ impl JournalHead {
         }
     }
 
-    pub fn committed(&self) -> Position {
-        self.committed
+    /// Goes on after a replay, which read `replayed_bytes` of journal and ended at `end`.
+    pub fn resume(&mut self, end: Position, replayed_bytes: u64) {
+        (self.cursor, self.sealed) = (end, end);
+        (self.appended_bytes, self.batch_start_bytes) = (replayed_bytes, replayed_bytes);
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.segment_bytes
+    }
+
+    /// A running total of the journal's length.
+    #[inline]
+    pub fn appended_bytes(&self) -> u64 {
+        self.appended_bytes
+    }
+
+    /// The end of the last commit record. Hot segments before its own take no more records.
+    pub fn sealed(&self) -> Position {
+        self.sealed
     }
 
     /// The encoded transactions that the next commit will hold.
@@ -84,9 +102,10 @@ impl JournalHead {
             + (self.operations.len() - WATERMARK_BYTES) as u64
     }
 
-    /// A position that the journal reaches only when it holds every transaction so far.
-    pub fn horizon(&self) -> Position {
-        if self.has_operations() { Position(self.cursor.0 + 1) } else { self.committed }
+    /// Stands for every transaction so far. The end of the next commit record is not known yet,
+    /// but it is the first end beyond the cursor.
+    pub fn ticket(&self) -> Ticket {
+        Ticket(if self.has_operations() { Position(self.cursor.0 + 1) } else { self.sealed })
     }
 
     pub fn syncs_every_batch(&self) -> bool {
@@ -120,8 +139,8 @@ impl JournalHead {
         self.batch.sync |= padded;
         let exposed =
             !self.must_roll && !(self.cursor.offset() as usize).is_multiple_of(BLOCK_BYTES);
-        if !(self.has_operations() || self.cursor != self.committed || padded && exposed) {
-            return self.committed;
+        if !(self.has_operations() || self.cursor != self.sealed || padded && exposed) {
+            return self.sealed;
         }
         let mut next = Vec::with_capacity(self.operations.len().clamp(256, 256 << 10));
         next.resize(WATERMARK_BYTES, 0);
@@ -132,19 +151,25 @@ impl JournalHead {
         if padded {
             self.advance((self.cursor.offset() as usize).wrapping_neg() % BLOCK_BYTES);
         }
-        self.committed = self.cursor;
-        self.committed
+        self.sealed = self.cursor;
+        self.sealed
     }
 
     /// Seals, and takes all that is pending.
-    pub fn cut(&mut self, synced: Position, will_sync: bool, liveness: &mut Liveness) -> Batch {
+    pub(super) fn cut(
+        &mut self,
+        synced: Position,
+        will_sync: bool,
+        liveness: &mut Liveness,
+    ) -> Batch {
         self.batch.end = self.seal(synced, will_sync, liveness);
         self.batch.segment_ends.push(self.cursor);
         self.batch_start_bytes = self.appended_bytes;
         std::mem::take(&mut self.batch)
     }
 
-    /// Finds room for a record. A large one makes its file grow rather than leave much unused.
+    /// Finds room for a record. If it does not fit and much of the segment is still free, the file
+    /// grows instead, so that large values do not leave large gaps.
     fn place(&mut self, bytes: usize, liveness: &mut Liveness) -> Position {
         let room = self.segment_bytes.saturating_sub(self.cursor.offset().into());
         let full =

@@ -23,3 +23,7 @@ impl Position {
         self.0 as u32
     }
 }
+
+/// A point in the order of transactions.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub(crate) Position);

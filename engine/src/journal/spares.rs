@@ -15,11 +15,7 @@ use crate::segment::format::{FIRST_OFFSET, FileHeader, Role};
 use crate::segment::write::Reserve;
 use crate::segment::{Directory, FileName, NamedFile, SegmentId};
 use crate::signal::Signal;
-
-const ZEROS_BYTES: u64 = 256 << 10;
-/// With batches larger than this, writing everything twice costs more than it saves.
-const SMALL_BATCH_BYTES: u64 = 64 << 10;
-const RECYCLED_MAX: usize = 16;
+use crate::tuning::journal::{RECYCLED_MAX, SMALL_BATCH_BYTES, ZEROS_BYTES};
 
 /// A journal file whose header and name are durable.
 pub(super) struct Spare {
@@ -28,7 +24,7 @@ pub(super) struct Spare {
 }
 
 #[derive(Default)]
-struct Stock {
+struct Supply {
     ready: VecDeque<Spare>,
     /// Dead segments, still under their old names.
     recycled: Vec<SegmentId>,
@@ -41,7 +37,7 @@ pub(crate) struct Spares {
     directory: Arc<Directory>,
     pub reserve: Arc<Reserve>,
     pub segment_bytes: u64,
-    stock: Mutex<Stock>,
+    supply: Mutex<Supply>,
     /// The next file to make. Locked while one is being made.
     next_number: Mutex<u32>,
     taken: Arc<Signal>,
@@ -56,41 +52,42 @@ impl Spares {
         taken: Arc<Signal>,
     ) -> Self {
         let next_number = Mutex::new(next_number);
-        Self { directory, reserve, segment_bytes, stock: Mutex::default(), next_number, taken }
+        Self { directory, reserve, segment_bytes, supply: Mutex::default(), next_number, taken }
     }
 
     /// The space in files that hold nothing.
     pub fn bytes(&self) -> u64 {
-        let stock = self.stock.lock();
-        (stock.ready.len() + stock.recycled.len()) as u64 * self.segment_bytes
+        let supply = self.supply.lock();
+        (supply.ready.len() + supply.recycled.len()) as u64 * self.segment_bytes
     }
 
     /// The file of segment `number`, made now if it is not ready.
     pub(super) fn take(&self, number: u32) -> Result<Spare> {
         let batches = self.directory.counters.batches.load(Ordering::Relaxed);
         loop {
-            let mut stock = self.stock.lock();
-            if let Some(spare) = stock.ready.pop_front() {
+            let mut supply = self.supply.lock();
+            if let Some(spare) = supply.ready.pop_front() {
                 assert_eq!(spare.number, number, "segments are taken in order");
-                let since = batches - std::mem::replace(&mut stock.batches, batches);
-                stock.large_batches = batches > 0 && since * SMALL_BATCH_BYTES < self.segment_bytes;
+                let since = batches - std::mem::replace(&mut supply.batches, batches);
+                supply.large_batches =
+                    batches > 0 && since * SMALL_BATCH_BYTES < self.segment_bytes;
                 self.taken.raise();
                 return Ok(spare);
             }
-            drop(stock);
+            drop(supply);
             self.reserve.spend_on(|| self.prepare(false))?;
         }
     }
 
     /// Makes the next file if none is ready.
-    pub fn prepare(&self, at_leisure: bool) -> Result<()> {
+    pub fn prepare(&self, may_zero_fill: bool) -> Result<()> {
         let mut number = self.next_number.lock();
-        let mut stock = self.stock.lock();
-        if !stock.ready.is_empty() {
+        let mut supply = self.supply.lock();
+        if !supply.ready.is_empty() {
             return Ok(());
         }
-        let (recycled, zero) = (stock.recycled.pop(), at_leisure && !stock.large_batches);
-        drop(stock);
+        let (recycled, zero) = (supply.recycled.pop(), may_zero_fill && !supply.large_batches);
+        drop(supply);
 
         let id = SegmentId::hot(*number);
         let header = FileHeader::new(Role::Journal, id.0, self.directory.secret());
@@ -104,7 +101,7 @@ impl Spares {
             self.directory.rename(draft, FileName::Segment(id))
         })?;
         self.directory.sync()?;
-        self.stock.lock().ready.push_back(Spare { number: *number, salt: header.salt });
+        self.supply.lock().ready.push_back(Spare { number: *number, salt: header.salt });
         *number += 1;
         Ok(())
     }
@@ -140,20 +137,20 @@ impl Spares {
 
     /// Takes a dead journal segment for reuse. False if there are enough.
     pub fn offer(&self, id: SegmentId) -> bool {
-        let mut stock = self.stock.lock();
-        let wanted = stock.recycled.len() < RECYCLED_MAX;
+        let mut supply = self.supply.lock();
+        let wanted = supply.recycled.len() < RECYCLED_MAX;
         if wanted {
-            stock.recycled.push(id);
+            supply.recycled.push(id);
         }
         wanted
     }
 
     /// Gives the space of recycled files back, but for `keep` of them.
-    pub fn shed(&self, keep: usize) -> Result<()> {
-        let mut stock = self.stock.lock();
-        let keep = keep.min(stock.recycled.len());
-        let surplus = stock.recycled.split_off(keep);
-        drop(stock);
+    pub fn drop_recycled(&self, keep: usize) -> Result<()> {
+        let mut supply = self.supply.lock();
+        let keep = keep.min(supply.recycled.len());
+        let surplus = supply.recycled.split_off(keep);
+        drop(supply);
         surplus.into_iter().try_for_each(|id| self.directory.remove(FileName::Segment(id)))
     }
 }

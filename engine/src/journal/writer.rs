@@ -1,4 +1,4 @@
-//! Writes and syncs the journal's batches.
+//! Takes the journal's batches through their steps, and keeps its watermarks.
 //!
 //! Any thread may be the writer; the lock on [`JournalWriter`] is taken before the engine's.
 //! A position counts as synced only after a sync that began once all before it was written.
@@ -6,35 +6,47 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::head::{Batch, Piece};
+use super::head::{Batch, JournalHead, Piece};
 use super::spares::{Spare, Spares};
 use crate::error::Result;
 use crate::io::{AlignedBuf, BLOCK_BYTES, Caching, Mode};
 use crate::journal::Position;
 use crate::options::Fsync;
 use crate::segment::format::{FIRST_OFFSET, RecordHeader, RecordKind, RecordWriter};
+use crate::segment::liveness::Liveness;
 use crate::segment::{Fetcher, FileName, NamedFile, SegmentId, count};
+use crate::tuning::journal::{STAGING_BYTES, UNSYNCED_SEGMENTS_MAX};
 
-const STAGING_BYTES: u64 = 1 << 20;
-/// Under `everysec`, a batch is synced at once if this many segments are dirty.
-const UNSYNCED_SEGMENTS_MAX: usize = 4;
-
+/// The right to write, with the batches that are between two steps.
 #[derive(Default)]
 pub(crate) struct JournalWriter {
     records: Option<RecordWriter>,
-    /// A batch that waits for disk space, and the files that it has got so far.
-    stalled: Option<Batch>,
+    /// It stays here while the disk is too full for it, with the files that it has got so far.
+    prepared: Option<Batch>,
     claimed: VecDeque<(NamedFile, u64)>,
+    submitted: Option<Submitted>,
 }
 
 impl JournalWriter {
-    pub fn is_stalled(&self) -> bool {
-        self.stalled.is_some()
+    /// Whether an earlier batch must be submitted before another can be prepared.
+    pub fn has_prepared(&self) -> bool {
+        self.prepared.is_some()
     }
+
+    /// What has been submitted since the last call, for [`Journal::complete`].
+    pub fn take_submitted(&mut self) -> Option<Submitted> {
+        self.submitted.take()
+    }
+}
+
+/// Batches that are written but not complete.
+pub(crate) struct Submitted {
+    end: Position,
+    must_sync: bool,
 }
 
 #[derive(Default)]
@@ -54,12 +66,12 @@ pub(crate) struct Journal {
     /// Held during a sync. It keeps how far the last one went, or its error, because the next
     /// could succeed without the data.
     syncing: Mutex<Result<Position>>,
-    /// How far replies may go.
-    acknowledged: AtomicU64,
+    /// How far the journal is as durable on this disk as the options ask.
+    completed: AtomicU64,
+    /// How far it is final. This never passes `completed`.
+    committed: AtomicU64,
     /// How far no crash can alter the journal.
     synced: AtomicU64,
-    /// A moving average of what writing a small batch takes, with its sync.
-    pub batch_nanos: AtomicU64,
 }
 
 impl Journal {
@@ -71,14 +83,15 @@ impl Journal {
             fetcher,
             unsynced: Mutex::new(Unsynced { files: Vec::new(), end, padded_end: end }),
             syncing: Mutex::new(Ok(end)),
-            acknowledged: AtomicU64::new(end.0),
+            completed: AtomicU64::new(end.0),
+            committed: AtomicU64::new(end.0),
             synced: AtomicU64::new(end.0),
-            batch_nanos: AtomicU64::new(0),
         }
     }
 
-    pub fn acknowledged(&self) -> Position {
-        Position(self.acknowledged.load(Ordering::SeqCst))
+    #[inline]
+    pub fn committed(&self) -> Position {
+        Position(self.committed.load(Ordering::SeqCst))
     }
 
     pub fn synced(&self) -> Position {
@@ -90,28 +103,54 @@ impl Journal {
         self.unsynced.lock().files.len() > 1
     }
 
-    pub fn note_small_batch(&self, took: Duration) {
-        let average = self.batch_nanos.load(Ordering::Relaxed);
-        // One hiccup should not change who writes.
-        let sample = (took.as_nanos() as u64).min(4 * average.max(50_000));
-        self.batch_nanos.store((average * 15 + sample) / 16, Ordering::Relaxed);
+    /// Takes the pending transactions as a batch, unless one is prepared already. With `sync` it
+    /// will be synced even under `everysec`.
+    pub fn prepare(
+        &self,
+        writer: &mut JournalWriter,
+        head: &mut JournalHead,
+        liveness: &mut Liveness,
+        sync: bool,
+    ) {
+        writer.prepared.get_or_insert_with(|| head.cut(self.synced(), sync, liveness));
     }
 
-    /// The batch that a full disk held up. It must be written before the next is cut.
-    pub fn take_stalled(&self, writer: &mut JournalWriter) -> Option<Batch> {
-        writer.stalled.take()
+    /// Writes the prepared batch, if there is one. After a full disk it stays prepared; any other
+    /// error is final.
+    pub fn submit(&self, writer: &mut JournalWriter) -> Result<()> {
+        let Some(batch) = writer.prepared.take() else {
+            return Ok(());
+        };
+        let mut must_sync = batch.sync;
+        if !batch.pieces.is_empty() {
+            if let Err(error) = self.claim_space(writer, &batch) {
+                writer.prepared = Some(batch);
+                return Err(error);
+            }
+            must_sync |= self.write(writer, &batch)? > UNSYNCED_SEGMENTS_MAX;
+        }
+        must_sync |= writer.submitted.as_ref().is_some_and(|earlier| earlier.must_sync);
+        writer.submitted = Some(Submitted { end: batch.end, must_sync });
+        Ok(())
     }
 
-    /// Writes a batch, and acknowledges it unless it must be synced first: then the result is
-    /// true. After a full disk the batch is kept; any other error is final.
-    pub fn write(&self, writer: &mut JournalWriter, batch: Batch) -> Result<bool> {
-        if batch.pieces.is_empty() {
-            return Ok(batch.sync);
+    /// Syncs what was submitted, if it must be. An error is final.
+    pub fn complete(&self, Submitted { end, must_sync }: Submitted) -> Result<()> {
+        if must_sync {
+            self.sync()?;
         }
-        if let Err(error) = self.claim_space(writer, &batch) {
-            writer.stalled = Some(batch);
-            return Err(error);
-        }
+        self.completed.fetch_max(end.0, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// Declares all that is complete final, and says whether the watermark moved.
+    pub fn commit(&self) -> bool {
+        let completed = self.completed.load(Ordering::SeqCst);
+        self.committed.fetch_max(completed, Ordering::SeqCst) < completed
+    }
+
+    /// Returns how many segments now hold unsynced records.
+    fn write(&self, writer: &mut JournalWriter, batch: &Batch) -> Result<usize> {
         let mut files = Vec::new();
         for piece in &batch.pieces {
             if let Piece::Start { .. } = piece {
@@ -143,11 +182,7 @@ impl Journal {
         if (batch.end.offset() as usize).is_multiple_of(BLOCK_BYTES) {
             unsynced.padded_end = batch.end;
         }
-        let must_sync = batch.sync || unsynced.files.len() > UNSYNCED_SEGMENTS_MAX;
-        if !must_sync {
-            self.acknowledged.fetch_max(batch.end.0, Ordering::SeqCst);
-        }
-        Ok(must_sync)
+        Ok(unsynced.files.len())
     }
 
     /// Gets every file and byte that a batch needs, before any of it is written.
@@ -176,8 +211,8 @@ impl Journal {
         Ok(())
     }
 
-    /// Syncs and acknowledges all that has been written. An error is final.
-    pub fn sync(&self) -> Result<()> {
+    /// Syncs all that has been written.
+    fn sync(&self) -> Result<()> {
         let mut outcome = self.syncing.lock();
         let (files, end, padded_end) = {
             let unsynced = self.unsynced.lock();
@@ -192,7 +227,6 @@ impl Journal {
         count(&self.fetcher.directory.counters.syncs, 1);
         count(&self.fetcher.directory.counters.sync_nanos, started.elapsed().as_nanos() as u64);
         self.synced.store(padded_end.0, Ordering::SeqCst);
-        self.acknowledged.fetch_max(end.0, Ordering::SeqCst);
         let full = files.len() - 1;
         self.unsynced.lock().files.drain(..full);
         files[..full].iter().for_each(|file| file.file.drop_cache());

@@ -55,10 +55,21 @@ impl Keyspace {
     }
 
     pub fn find(&self, space: Space, key: &[u8]) -> Option<Handle> {
-        let slot = self.table_of(space).find(key)?;
-        Some(Handle { space, place: Place { table: self.map[space.index()], slot } })
+        self.table_of(space).find(key).map(|slot| self.handle(space, slot))
     }
 
+    /// The lowest free slot of a space.
+    pub fn vacancy(&self, space: Space) -> Place {
+        Place { table: self.map[space.index()], slot: self.table_of(space).vacancy() }
+    }
+
+    /// The key in a slot of a space.
+    #[inline]
+    pub fn handle(&self, space: Space, slot: u32) -> Handle {
+        Handle { space, place: Place { table: self.map[space.index()], slot } }
+    }
+
+    #[inline]
     pub fn slot(&self, place: Place) -> &Slot {
         self.tables[usize::from(place.table)].slot(place.slot)
     }

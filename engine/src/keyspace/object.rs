@@ -8,10 +8,9 @@ use smallvec::SmallVec;
 use super::Kind;
 use crate::codec::{Decoder, Encode};
 use crate::segment::Pager;
-use crate::sequence::{End, Packed, Sequence};
+use crate::sequence::{End, Packed, Sequence, Shape};
+use crate::tuning::memory::CLOSED_BYTES_MAX;
 
-/// Opening and closing copy the packs, so larger objects stay open.
-const CLOSED_BYTES_MAX: usize = 4096;
 /// More parts than any type has.
 pub(crate) const PARTS_MAX: usize = 16;
 
@@ -53,6 +52,12 @@ impl Object {
         &mut self.parts[index]
     }
 
+    /// Leaves only a few addresses of each part in RAM.
+    pub fn spill_all(&mut self, shape: Shape, pager: &mut Pager) {
+        self.parts.iter_mut().for_each(|part| part.spill_all(shape, pager));
+    }
+
+    /// Gives every node a home, as encoding requires.
     pub fn flush(&mut self, pager: &mut Pager) {
         for part in &mut self.parts {
             part.settle();

@@ -10,7 +10,7 @@ use super::sorter::Sorter;
 use crate::error::{Error, Result, failed};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::Growth;
+use crate::txn::{Growth, Store};
 use crate::types::{HASHED, both_entries, hashed};
 
 const TRANSACTION_BYTES: usize = 128 << 10;
@@ -53,9 +53,9 @@ impl Import {
         let mut entries = entries.finish().map_err(unreadable)?;
         let [mut place, mut previous, mut value] = [(); 3].map(|()| Vec::new());
         while !entries.is_done() {
-            self.run(|txn| {
+            let append_some = |store: &mut Store| {
                 let handle =
-                    txn.find_or_create(db, key, kind, Growth::Job, TRANSACTION_BYTES as u64)?;
+                    store.find_or_create(db, key, kind, Growth::Job, TRANSACTION_BYTES as u64)?;
                 let mut bytes = 0;
                 while bytes < TRANSACTION_BYTES
                     && entries.next(&mut place, &mut value).map_err(unreadable)?
@@ -63,12 +63,13 @@ impl Import {
                     if place == previous {
                         return Err(Error::invalid("a field or member is there twice"));
                     }
-                    txn.push(handle, place[0], End::Right, &place[1..], (&value).into())?;
+                    store.push(handle, place[0], End::Right, &place[1..], (&value).into())?;
                     bytes += place.len() + value.len();
                     std::mem::swap(&mut previous, &mut place);
                 }
                 Ok(())
-            })?;
+            };
+            self.run(|txn| txn.operation(append_some))?;
         }
         Ok(())
     }

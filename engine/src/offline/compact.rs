@@ -27,7 +27,7 @@ pub fn compact(path: &Path, level: Option<i32>, progress: &dyn Progress) -> Resu
     image.remove_unwanted_files()?;
     image.drop_garbage();
     image.save(progress)?;
-    let accounts = image.state.ledger.liveness.accounts().iter();
+    let accounts = image.state.dataset.ledger.liveness.accounts().iter();
     let wasteful =
         accounts.filter(|(_, account)| level.is_some() || account.held_bytes > account.live_bytes);
     let ids: Vec<_> = wasteful.map(|(id, _)| *id).collect();

@@ -15,14 +15,13 @@ use crate::api::Engine;
 use crate::checkpoint::Manifest;
 use crate::error::{Error, Result, failed};
 use crate::io::{Access, Backend};
-use crate::journal::Position;
+use crate::journal::{Position, Ticket};
 use crate::keyspace::{Keyspace, Kind};
 use crate::options::Options;
-use crate::runtime::jobs::Job;
-use crate::runtime::{Environment, Ticket, recovery};
+use crate::runtime::{Caller, Environment, recovery};
 use crate::segment::copy::link_files;
 use crate::segment::{Directory, FileName, SegmentId};
-use crate::txn::{Attempt, Txn};
+use crate::txn::{Attempt, Logging, State, Txn};
 
 /// The budget for data in passing. Keys get theirs on top, since their names must stay in RAM.
 const BASE_MEMORY_BYTES: u64 = 32 << 20;
@@ -65,7 +64,7 @@ impl Import {
             &target.directory,
             true,
             &Keyspace::new((0, 0)),
-            (environment.clock)(),
+            environment.clock.unix_ms(),
         )?;
         target.made_store = !had_files;
 
@@ -74,14 +73,14 @@ impl Import {
         let names = target.directory.list()?.into_iter().map(|(name, _)| name);
         link_files(path, &stage, names.filter(|name| *name != FileName::Reserve))?;
         let staged = Environment::system(&stage, options.backend, Access::ReadWrite)?;
-        let shared =
+        let runtime =
             recovery::recover(staged, Options { memory_bytes: BASE_MEMORY_BYTES, ..options })?;
         let old_end = {
-            let mut state = shared.state.lock();
-            state.books.is_importing = true;
-            state.ledger.hot.committed()
+            let mut state = runtime.state();
+            state.set_logging(Logging::Values);
+            state.journal.sealed()
         };
-        let engine = Engine::start(shared)?;
+        let engine = Engine::start(runtime)?;
         Ok(Self { engine, writing: Ticket::default(), old_end, target })
     }
 
@@ -91,25 +90,19 @@ impl Import {
         &mut self,
         operation: impl FnOnce(&mut Txn) -> Result<T, E>,
     ) -> Result<T, E> {
-        let shared = &self.engine.shared;
-        let mut session = shared.lock();
-        let (outcome, is_batch_full) = session.run(&mut Attempt::default(), |txn| {
+        let runtime = &self.engine.runtime;
+        let mut session = runtime.lock();
+        make_room_for_keys(session.state())?;
+        let outcome = session.run(&mut Attempt::default(), |txn| {
             txn.never_retry();
-            make_room_for_keys(txn)?;
-            let outcome = operation(txn)?;
-            Ok::<_, E>((outcome, txn.pager.ledger.hot.pending_bytes() >= BATCH_BYTES))
+            operation(txn)
         })?;
         let mut awaited = Ticket::default();
-        if is_batch_full {
-            let end = session.between(&mut Attempt::default(), |txn| {
-                let ledger = &mut *txn.pager.ledger;
-                ledger.hot.seal(shared.journal.synced(), true, &mut ledger.liveness)
-            });
-            awaited = std::mem::replace(&mut self.writing, Ticket(end));
-            shared.background.wake(Job::Journal);
+        if session.state().journal.pending_bytes() >= BATCH_BYTES {
+            awaited = std::mem::replace(&mut self.writing, runtime.seal_batch(session.state()));
         }
-        drop(session);
-        pollster::block_on(shared.durable(awaited, false))?;
+        session.finish();
+        runtime.block_on(runtime.durable(awaited, Caller::Async))?;
         Ok(outcome)
     }
 
@@ -121,9 +114,9 @@ impl Import {
     /// Makes all that was added part of the store.
     pub fn commit(mut self, progress: &dyn Progress) -> Result<()> {
         progress.begin("writing a checkpoint", None);
-        pollster::block_on(self.engine.checkpoint())?;
+        self.engine.block_on(self.engine.checkpoint())?;
         self.engine.close()?;
-        let (staged, directory) = (&self.engine.shared.directory, &self.target.directory);
+        let (staged, directory) = (&self.engine.runtime.directory, &self.target.directory);
 
         // What follows the journal's end goes first, so that the new segments continue it.
         let after_end = Position::new(self.old_end.segment_number() + 1, 0);
@@ -148,12 +141,13 @@ impl Import {
 }
 
 /// Raises the budget as keys are added, so that none is refused.
-fn make_room_for_keys(txn: &mut Txn) -> Result<()> {
-    let keys: usize = txn.keyspace.tables.iter().map(|table| table.len()).sum();
-    let pinned = if txn.books.memory.exhausted { 2 * txn.keyspace.heap_bytes() as u64 } else { 0 };
+fn make_room_for_keys(state: &mut State) -> Result<()> {
+    let keyspace = &state.dataset.keyspace;
+    let keys: usize = keyspace.tables.iter().map(|table| table.len()).sum();
+    let pinned = if state.memory.is_exhausted() { 2 * keyspace.heap_bytes() as u64 } else { 0 };
     let wanted = BASE_MEMORY_BYTES + pinned.max(keys as u64 * BYTES_PER_KEY);
-    if wanted > txn.books.options.memory_bytes + BASE_MEMORY_BYTES / 16 {
-        txn.reconfigure(&Options { memory_bytes: wanted, ..txn.books.options.clone() })?;
+    if wanted > state.options.memory_bytes + BASE_MEMORY_BYTES / 16 {
+        state.reconfigure(&Options { memory_bytes: wanted, ..state.options.clone() })?;
     }
     Ok(())
 }

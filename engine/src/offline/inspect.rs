@@ -85,7 +85,7 @@ pub fn inspect(
         report(Finding::of(error, super::Effect::Nothing)?);
     }
 
-    let (accounts, none) = (image.state.ledger.liveness.accounts(), Account::default());
+    let (accounts, none) = (image.state.dataset.ledger.liveness.accounts(), Account::default());
     let segments = image.segments.iter().map(|(id, &file_bytes)| {
         let account = accounts.get(id).unwrap_or(&none);
         SegmentUse {
@@ -97,10 +97,11 @@ pub fn inspect(
     });
     let segments: Vec<_> = segments.collect();
     let live_bytes: u64 = segments.iter().map(|used| used.file_bytes - used.dead_bytes).sum();
-    let (manifest, file_bytes) = (&image.state.books.manifest, image.file_bytes()?);
+    let (manifest, file_bytes) = (&image.state.checkpoint.manifest, image.file_bytes()?);
     let (number, start) = (manifest.checkpoint_number, manifest.journal_start);
     // The keys in memory go to a checkpoint, and the manifest and a journal's header remain.
-    let kept_bytes = live_bytes + image.state.keyspace.heap_bytes() as u64 + 4 * BLOCK_BYTES as u64;
+    let kept_bytes =
+        live_bytes + image.state.dataset.keyspace.heap_bytes() as u64 + 4 * BLOCK_BYTES as u64;
     Ok(Overview {
         checkpoint: (number > 0).then(|| FileName::Checkpoint(number).to_string()),
         checkpoint_bytes: manifest.checkpoint_bytes,
@@ -108,7 +109,7 @@ pub fn inspect(
         journal_start: (FileName::Segment(start.segment()).to_string(), start.offset().into()),
         commits: image.commits,
         keyspace: std::array::from_fn(|index| {
-            let table = Db::new(index).map(|db| image.state.keyspace.table_of(db.into()));
+            let table = Db::new(index).map(|db| image.state.dataset.keyspace.table_of(db.into()));
             table.map_or((0, 0), |table| (table.len() as u64, table.deadlines.len() as u64))
         }),
         file_bytes,
@@ -128,7 +129,7 @@ fn dead_bytes(account: &Account, file_bytes: u64) -> u64 {
 }
 
 fn largest(image: &Image, keys_max: usize, is_wanted: impl Fn(&KeyName) -> bool) -> Vec<KeySize> {
-    let keyspace = &image.state.keyspace;
+    let keyspace = &image.state.dataset.keyspace;
     let measure = |place: Place| {
         let key = name_of(keyspace, place).filter(&is_wanted)?;
         with_open(keyspace.slot(place), |open| {

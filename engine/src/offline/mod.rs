@@ -60,7 +60,7 @@ struct Store {
 impl Store {
     fn open(path: &Path, access: Access) -> Result<Self> {
         let Environment { disk, clock, seed, .. } = existing_store(path, access)?;
-        Ok(Self { directory: Arc::new(Directory::new(disk, seed)), now_ms: clock() })
+        Ok(Self { directory: Arc::new(Directory::new(disk, seed)), now_ms: clock.unix_ms() })
     }
 }
 

@@ -1,185 +1,186 @@
 //! Group commit: whoever writes the journal writes it for everyone.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 
-use super::Shared;
+use super::{Caller, Job, Runtime, StateGuard};
 use crate::error::{Error, Result};
-use crate::io::Access;
-use crate::journal::{JournalWriter, Position};
-use crate::runtime::jobs::Job;
+use crate::journal::{JournalWriter, Ticket};
 use crate::txn::State;
 
-/// An async caller writes a batch itself only while that is about as quick as a hand-off.
-const INLINE_BYTES_MAX: u64 = 32 << 10;
-const INLINE_TIME_MAX: Duration = Duration::from_micros(400);
-const GATHER_MIN: Duration = Duration::from_micros(10);
-
-/// A point in the order of transactions.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(pub(crate) Position);
-
-/// What is known of the batch that is being gathered, to decide who writes it and when.
-#[derive(Default)]
-pub(crate) struct Gathering {
-    since: Option<Instant>,
-    current: Turns,
-    /// Those of the batch before, which this one will probably resemble.
-    previous: Turns,
+/// One of the steps that a batch of transactions takes, in their order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CommitStep {
+    /// Ends the batch, unless an earlier one has not been submitted yet.
+    Prepare,
+    /// Writes it.
+    Submit,
+    /// Syncs what was written, if the options ask for that.
+    Complete,
+    /// Declares what is complete final, which lets replies and checkpoints go ahead.
+    Commit,
 }
 
-/// The turns with the lock that have added to a batch.
-#[derive(Default)]
-struct Turns {
-    all: u32,
-    /// Those with several transactions.
-    pipelines: u32,
-}
-
-impl Shared {
-    /// Notes a turn that has added to the journal. Unless a caller will write the batch, the
-    /// journal's thread starts on it once it has gathered for an eighth of what a write takes, so
-    /// that it overlaps the turns that follow.
-    pub fn gather(&self, state: &mut State, transactions: u32) {
+impl Runtime {
+    /// Notes a turn with the lock that has added to the journal.
+    pub(super) fn gather(&self, state: &State, transactions: u32) {
         // Without a sync a write is over sooner than a thread is woken.
-        if state.ledger.hot.syncs_every_batch() {
-            let (gathering, now) = (&mut state.books.gathering, Instant::now());
-            gathering.current.all += 1;
-            gathering.current.pipelines += u32::from(transactions > 1);
-            let gathered = now - *gathering.since.get_or_insert(now);
-            if gathered > (self.write_time() / 8).max(GATHER_MIN) && !self.suits_a_caller(state) {
-                self.background.wake(Job::Journal);
+        if state.journal.syncs_every_batch() {
+            let (bytes, now) = (state.journal.pending_bytes(), self.clock.monotonic());
+            if self.gathering.lock().add_turn(transactions, bytes, now) {
+                self.jobs.wake(Job::Journal);
             }
         }
     }
 
-    fn write_time(&self) -> Duration {
-        Duration::from_nanos(self.journal.batch_nanos.load(Ordering::Relaxed))
-    }
-
-    /// Whether an async caller had better write the pending batch itself than wake a thread.
-    fn suits_a_caller(&self, state: &State) -> bool {
-        let Gathering { current, previous, .. } = &state.books.gathering;
-        // Several pipelines bring enough work to keep the caller's thread busy during the write.
-        current.pipelines.max(previous.pipelines) <= 1
-            && state.ledger.hot.pending_bytes() <= INLINE_BYTES_MAX
-            && self.write_time() <= INLINE_TIME_MAX
-    }
-
-    /// See [`Engine::expects_more`](super::Engine::expects_more).
+    /// Whether other callers are likely to add to the pending batch in a moment.
     pub fn expects_more(&self) -> bool {
-        self.state.try_lock().is_some_and(|state| {
-            let Gathering { since, current, previous } = &state.books.gathering;
-            let callers = current.all.max(previous.all);
-            // From half a write for two callers to nearly one for many, who take longer to come.
-            let patience = self.write_time() * (16 + callers.min(12)) / 32;
-            callers > 1
-                && self.suits_a_caller(&state)
-                && since.is_some_and(|since| since.elapsed() < patience)
+        self.state.try_lock(&self.fetcher).is_some_and(|state| {
+            let pending_bytes = state.journal.pending_bytes();
+            self.gathering.lock().expects_more(pending_bytes, || self.clock.monotonic())
         })
     }
 
-    pub fn is_durable(&self, ticket: Ticket) -> bool {
-        ticket.0 <= self.journal.acknowledged() || self.access == Access::ReadOnly
+    #[inline]
+    pub fn is_committed(&self, ticket: Ticket) -> bool {
+        ticket.0 <= self.journal.committed()
     }
 
-    /// Writes all that is pending. With `sync` it is synced even under `everysec`.
-    pub fn flush(&self, sync: bool) -> Result<()> {
-        let mut writer = self.journal.writer.lock();
-        if let Some(stalled) = self.journal.take_stalled(&mut writer) {
-            self.check()?;
-            if self.guard(self.journal.write(&mut writer, stalled))? {
-                self.guard(self.journal.sync())?;
+    /// Whether a ticket is committed, and no back-pressure holds its reply.
+    #[inline]
+    pub fn may_reply(&self, ticket: Ticket) -> bool {
+        self.is_committed(ticket) && !self.is_congested.load(Ordering::SeqCst)
+    }
+
+    /// Has the ticket's batch written, by this caller or the journal's thread, and waits until
+    /// its reply may leave.
+    pub async fn durable(&self, ticket: Ticket, caller: Caller) -> Result<()> {
+        if !self.is_committed(ticket) {
+            self.health().check()?;
+            let flushed = match caller {
+                Caller::Blocking => (!self.journal.writer.is_locked()).then(|| self.flush(false)),
+                Caller::Async => self.flush_if_quick(),
+            };
+            match flushed {
+                // The journal's thread keeps trying on a full disk.
+                None | Some(Err(Error::DiskFull(_))) => self.jobs.wake(Job::Journal),
+                Some(outcome) => outcome?,
             }
-            self.progress.notify(usize::MAX);
         }
-        let state = self.state.lock();
+        self.health().wait_until(|| self.may_reply(ticket)).await
+    }
+
+    /// Ends the pending batch with a record that will be synced, has the journal's thread write
+    /// it, and returns its end.
+    pub fn seal_batch(&self, state: &mut State) -> Ticket {
+        let liveness = &mut state.dataset.ledger.liveness;
+        let end = state.journal.seal(self.journal.synced(), true, liveness);
+        self.jobs.wake(Job::Journal);
+        Ticket(end)
+    }
+
+    /// Takes all that is pending through every step. With `sync` it is synced even under
+    /// `everysec`.
+    pub(super) fn flush(&self, sync: bool) -> Result<()> {
+        let mut writer = self.journal.writer.lock();
+        if writer.has_prepared() {
+            // A full disk has held it up.
+            let _guard = self.fetcher.abort_on_panic();
+            self.submit(&mut writer)?;
+            self.complete(&mut writer)?;
+            self.commit_if_alone();
+        }
+        let state = self.state();
         self.flush_locked(writer, state, sync)
+    }
+
+    /// Writes the pending batch if nobody else is at it and it will be quick.
+    fn flush_if_quick(&self) -> Option<Result<()>> {
+        let writer = self.journal.writer.try_lock().filter(|writer| !writer.has_prepared())?;
+        let state = self.state.try_lock(&self.fetcher)?;
+        let is_quick = self.gathering.lock().suits_a_caller(state.journal.pending_bytes());
+        is_quick.then(|| self.flush_locked(writer, state, false))
     }
 
     fn flush_locked(
         &self,
         mut writer: MutexGuard<JournalWriter>,
-        mut state: MutexGuard<State>,
+        mut state: StateGuard,
         sync: bool,
     ) -> Result<()> {
-        self.check()?;
-        let gathering = &mut state.books.gathering;
-        if gathering.since.take().is_some() {
-            gathering.previous = std::mem::take(&mut gathering.current);
-        }
-        let (ledger, started) = (&mut state.ledger, Instant::now());
-        let is_small = (1..=INLINE_BYTES_MAX).contains(&ledger.hot.pending_bytes());
-        let blocks_writers = ledger.hot.syncs_every_batch();
-        let batch = ledger.hot.cut(self.journal.synced(), sync, &mut ledger.liveness);
+        let _guard = self.fetcher.abort_on_panic();
+        let (bytes, started) = (state.journal.pending_bytes(), self.clock.monotonic());
+        let is_everysec = !state.journal.syncs_every_batch();
+        self.prepare(&mut writer, &mut state, sync)?;
         drop(state);
-        let must_sync = self.guard(self.journal.write(&mut writer, batch))?;
-        // Under `everysec` later batches are acknowledged while this one is synced.
-        let writer = (blocks_writers || !sync).then_some(writer);
-        if writer.is_none() {
-            self.progress.notify(usize::MAX);
+        self.submit(&mut writer)?;
+        if is_everysec && sync {
+            // Later batches need no sync, so they are written and committed during this one.
+            let submitted = writer.take_submitted();
+            drop(writer);
+            let completed = submitted.map_or(Ok(()), |batch| self.journal.complete(batch));
+            self.health().stop_on_failure(completed)?;
+        } else {
+            self.complete(&mut writer)?;
+            self.gathering.lock().note_write(bytes, self.clock.monotonic() - started);
+            drop(writer);
         }
-        if must_sync {
-            self.guard(self.journal.sync())?;
-        }
-        if is_small && writer.is_some() {
-            self.journal.note_small_batch(started.elapsed());
-        }
-        drop(writer);
-        self.progress.notify(usize::MAX);
+        self.commit_if_alone();
         self.fetcher.resume();
         Ok(())
     }
 
-    /// Writes the pending batch if nobody else is at it and it will be quick.
-    fn flush_if_quick(&self) -> Option<Result<()>> {
-        let writer = self.journal.writer.try_lock().filter(|writer| !writer.is_stalled())?;
-        let state = self.state.try_lock().filter(|state| self.suits_a_caller(state))?;
-        Some(self.flush_locked(writer, state, false))
-    }
-
-    /// See [`Engine::durable`](super::Engine::durable). A caller that `may_block` always leads.
-    pub async fn durable(&self, ticket: Ticket, may_block: bool) -> Result<()> {
-        let mut tried = false;
-        loop {
-            let is_settled = || self.is_durable(ticket) && !self.congested.load(Ordering::SeqCst);
-            if is_settled() {
-                return Ok(());
-            }
-            self.check()?;
-            if !self.threads {
-                self.flush(false)?;
-                self.catch_up()?;
-                continue;
-            }
-            if !std::mem::replace(&mut tried, true) && !self.is_durable(ticket) {
-                let flushed = match may_block {
-                    true => (!self.journal.writer.is_locked()).then(|| self.flush(false)),
-                    false => self.flush_if_quick(),
-                };
-                match flushed {
-                    // The journal's thread keeps trying on a full disk.
-                    None | Some(Err(Error::DiskFull(_))) => self.background.wake(Job::Journal),
-                    Some(outcome) => outcome?,
-                }
-                continue;
-            }
-            event_listener::listener!(self.progress => progress);
-            if !is_settled() && self.failure.get().is_none() {
-                progress.await;
+    /// Runs one step by itself.
+    pub fn step_commit(&self, step: CommitStep) -> Result<()> {
+        self.check_writable()?;
+        let mut writer = self.journal.writer.lock();
+        match step {
+            CommitStep::Prepare => self.prepare(&mut writer, &mut self.state(), false),
+            CommitStep::Submit => self.submit(&mut writer),
+            CommitStep::Complete => self.complete(&mut writer).map(|()| self.fetcher.resume()),
+            CommitStep::Commit => {
+                self.commit();
+                Ok(())
             }
         }
     }
 
-    /// Does the background work that congestion waits for, where there are no threads.
-    pub fn catch_up(&self) -> Result<()> {
-        while self.congested.load(Ordering::SeqCst) {
-            Job::Cold.step(self)?;
-            Job::Storage.step(self)?;
-            drop(self.lock());
-        }
+    /// Leaves the last step to [`Runtime::step_commit`], or takes it back.
+    pub fn withhold_commits(&self, withholds: bool) {
+        self.withholds_commits.store(withholds, Ordering::SeqCst);
+        self.commit_if_alone();
+    }
+
+    fn prepare(&self, writer: &mut JournalWriter, state: &mut State, sync: bool) -> Result<()> {
+        self.health().check()?;
+        self.gathering.lock().start_next();
+        let liveness = &mut state.dataset.ledger.liveness;
+        self.journal.prepare(writer, &mut state.journal, liveness, sync);
         Ok(())
+    }
+
+    fn submit(&self, writer: &mut JournalWriter) -> Result<()> {
+        self.health().check()?;
+        self.health().stop_on_failure(self.journal.submit(writer))
+    }
+
+    fn complete(&self, writer: &mut JournalWriter) -> Result<()> {
+        let completed = writer.take_submitted().map(|batch| self.journal.complete(batch));
+        self.health().stop_on_failure(completed.unwrap_or(Ok(())))
+    }
+
+    /// A single node needs nobody's consent, so what is complete is final.
+    fn commit_if_alone(&self) {
+        if !self.withholds_commits.load(Ordering::SeqCst) {
+            self.commit();
+        }
+    }
+
+    fn commit(&self) {
+        if self.journal.commit() {
+            self.health().notify_progress();
+            self.jobs.note_commit();
+        }
     }
 }

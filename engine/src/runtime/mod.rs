@@ -1,71 +1,131 @@
-//! What an open store's threads share.
+//! Runs an open store: its lock, group commit, retries and background jobs.
 
 mod commit;
 mod environment;
-pub(crate) mod jobs;
+mod gathering;
+mod jobs;
+mod lock;
 pub(crate) mod recovery;
-mod retry;
+mod scan;
 mod session;
+mod transact;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use event_listener::Event;
 use parking_lot::Mutex;
 
-pub(crate) use commit::Gathering;
-pub use commit::Ticket;
-pub use environment::{Clock, Environment};
+pub use commit::CommitStep;
+pub use environment::Environment;
+pub use jobs::Job;
 pub use session::Session;
+pub(crate) use transact::Caller;
 
-use self::jobs::Background;
+use self::gathering::Gathering;
+use self::jobs::Jobs;
+use self::lock::{StateGuard, StateLock};
+use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::health::Health;
 use crate::io::Access;
 use crate::journal::Journal;
 use crate::segment::{Directory, Fetcher};
 use crate::txn::State;
 
-pub(crate) struct Shared {
-    pub state: Mutex<State>,
+/// What an engine's callers and threads share.
+pub(crate) struct Runtime {
     pub directory: Arc<Directory>,
-    pub fetcher: Arc<Fetcher>,
-    pub journal: Journal,
-    pub background: Background,
-    pub clock: Clock,
-    pub threads: bool,
-    pub access: Access,
-    /// Once set, nothing more is changed or acknowledged.
-    pub failure: OnceLock<Error>,
-    pub stopped: Event,
+    state: StateLock,
+    fetcher: Arc<Fetcher>,
+    journal: Journal,
+    /// Locked after the state.
+    gathering: Mutex<Gathering>,
+    jobs: Jobs,
+    clock: Arc<dyn Clock>,
+    threads: bool,
+    access: Access,
     /// Whether writers are ahead of the background work, so that replies are held back.
-    pub congested: AtomicBool,
-    /// Notified when the journal advances, congestion ends or the engine stops.
-    pub progress: Event,
+    is_congested: AtomicBool,
+    /// Whether the committed watermark moves only by [`CommitStep::Commit`].
+    withholds_commits: AtomicBool,
 }
 
-impl Shared {
-    pub fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+impl Runtime {
+    #[inline]
+    pub fn health(&self) -> &Health {
+        &self.fetcher.health
     }
 
-    /// Stops the engine for good.
-    pub fn stop(&self, reason: Error) {
-        if self.failure.set(reason.clone()).is_ok() && !matches!(reason, Error::Closed) {
-            tracing::error!(
-                "{reason}; nothing more is acknowledged until the store is opened again"
-            );
+    /// Fails if the store is open read-only or has stopped.
+    pub fn check_writable(&self) -> Result<()> {
+        self.health().check()?;
+        if self.access == Access::ReadWrite { Ok(()) } else { Err(Error::ReadOnly) }
+    }
+
+    /// The state, for a look or for a change that makes no work for the background jobs.
+    #[inline]
+    pub fn state(&self) -> StateGuard<'_> {
+        self.state.lock(&self.fetcher)
+    }
+
+    /// Changes the state outside of a transaction, and then reviews it.
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state();
+        let outcome = change(&mut state);
+        self.review(&mut state);
+        outcome
+    }
+
+    /// Ends a turn with the lock: spills if memory is short, wakes the jobs that have work, and
+    /// decides whether writers must wait for them.
+    #[inline]
+    fn review(&self, state: &mut State) {
+        if self.access == Access::ReadOnly {
+            return state.close_idle();
         }
-        self.progress.notify(usize::MAX);
-        self.stopped.notify(usize::MAX);
-        self.background.wake_all();
+        state.relieve_memory();
+        _ = self.health().stop_on_failure(state.dataset.ledger.liveness.check(&self.directory));
+        let is_congested = self.jobs.review(state);
+        if is_congested != self.is_congested.load(Ordering::Relaxed) {
+            self.is_congested.store(is_congested, Ordering::SeqCst);
+            self.jobs.wake(Job::Cold);
+            self.health().notify_progress();
+        }
     }
 
-    /// Stops the engine after a failed write or sync. A full disk is only passed on.
-    pub fn guard<T>(&self, outcome: Result<T>) -> Result<T> {
-        outcome.inspect_err(|error| {
-            if !matches!(error, Error::DiskFull(_)) {
-                self.stop(error.clone());
-            }
+    /// Blocks on one of the engine's futures. Without threads, it does their work meanwhile.
+    pub fn block_on<F: Future>(self: &Arc<Self>, future: F) -> F::Output {
+        crate::blocking::block_on(future, || {
+            self.directory.disk.poll() || !self.threads && self.step_awaited_jobs()
         })
+    }
+
+    /// Leaves the store with an empty journal and no spare files.
+    pub fn seal(self: &Arc<Self>) -> Result<()> {
+        if self.access == Access::ReadOnly {
+            return Ok(());
+        }
+        self.flush(true)?;
+        match self.block_on(self.checkpoint()) {
+            // All is in the journal, so the store is as good as after a crash.
+            Err(Error::DiskFull(_)) => tracing::warn!("the disk is too full for a last checkpoint"),
+            outcome => outcome?,
+        }
+        self.finish_reclaiming()?;
+        self.journal.spares.drop_recycled(0)
+    }
+
+    /// Stops the engine, and has its threads end.
+    pub fn stop(&self) {
+        self.health().stop(Error::Closed);
+        Job::ALL.into_iter().for_each(|job| self.jobs.wake(job));
+    }
+
+    /// Lets others open the directory of an engine that has stopped.
+    pub fn unlock_directory(&self) {
+        // Callers do some writing on their own threads. They look whether the engine has stopped
+        // once they hold one of these locks, so no write can follow this.
+        self.with_files_at_rest(|| drop(self.journal.writer.lock()));
+        self.directory.disk.unlock();
     }
 }

@@ -2,74 +2,104 @@
 //! crash left behind.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
 
-use event_listener::Event;
 use parking_lot::Mutex;
 
-use super::{Environment, Shared};
+use super::jobs::{Job, Jobs, Schedule};
+use super::{Environment, Runtime, StateLock};
 use crate::checkpoint::{self, Manifest};
 use crate::error::{Error, Result};
 use crate::io::{Access, BLOCK_BYTES, Caching, Mode};
-use crate::journal::{Journal, JournalHead, Position, Spares, tail};
+use crate::journal::{Journal, Position, Spares, tail};
 use crate::keyspace::Keyspace;
 use crate::options::{Options, SEGMENT_BYTES_MIN};
-use crate::runtime::jobs::{self, Background, Job, Signals};
 use crate::segment::format::{FIRST_OFFSET, FileHeader, Role};
 use crate::segment::liveness::Liveness;
-use crate::segment::write::{ColdHead, ColdWriter, Reserve};
-use crate::segment::{Directory, Fetcher, FileName, Ledger, SegmentId};
-use crate::txn::{Attempt, Books, State, Txn};
+use crate::segment::write::{ColdWriter, Reserve};
+use crate::segment::{Directory, Fetcher, FileName, SegmentId};
+use crate::tuning::disk::{RESERVE_FILE_SEGMENTS, SEGMENTS_PER_DISK_MIN};
+use crate::txn::{Attempt, Logging, State, Store};
 
-/// The reserve and the files in use must be a small part of the disk.
-const SEGMENTS_PER_DISK_MIN: u64 = 32;
-const RESERVE_FILE_SEGMENTS: u64 = 3;
-
-pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Shared>> {
+pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Runtime>> {
     let Environment { disk, clock, seed, threads, access } = environment;
     let directory = Arc::new(Directory::new(disk, seed));
-    let (writable, now_ms) = (access == Access::ReadWrite, clock());
-    let capacity = directory.space()?.total_bytes.min(options.disk_bytes.unwrap_or(u64::MAX));
-    let segment_bytes =
-        options.segment_bytes.min(capacity / SEGMENTS_PER_DISK_MIN).max(SEGMENT_BYTES_MIN);
-    let segment_bytes = segment_bytes - segment_bytes % BLOCK_BYTES as u64;
+    let (writable, now_ms) = (access == Access::ReadWrite, clock.unix_ms());
+    let (threads, segment_bytes) = (threads && writable, segment_bytes(&directory, &options)?);
 
     let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
     let manifest = open_manifest(&directory, writable, &keyspace, now_ms)?;
     let mut liveness = Liveness::default();
     checkpoint::load(&directory, &manifest, &mut keyspace, &mut liveness, |damage, _| Err(damage))?;
-    let files = survey_files(&directory, &manifest, &mut liveness, writable)?;
+    let files = check_files(&directory, &manifest, &mut liveness, writable)?;
 
-    let signals = Signals::default();
-    let fetcher =
-        Arc::new(Fetcher::new(directory.clone(), threads.then(|| signals.of(Job::Opener))));
+    let schedule = Schedule::default();
+    let opener = threads.then(|| schedule.signal(Job::Opener));
+    let fetcher = Arc::new(Fetcher::new(directory.clone(), opener));
     let reserve = Arc::new(Reserve::new(directory.clone(), RESERVE_FILE_SEGMENTS * segment_bytes));
     let mut cold = ColdWriter::new(fetcher.clone(), reserve.clone());
-    let last_cold =
-        liveness.accounts().keys().filter(|id| id.is_cold()).max().map_or(0, |id| id.number());
-    let start = manifest.journal_start;
-    let ledger = Ledger::new(
-        JournalHead::new(start, segment_bytes, options.fsync),
-        ColdHead::new(last_cold + 1, segment_bytes),
-        liveness,
-    );
-    let mut state =
-        State { keyspace, ledger, books: Books::new(options, manifest, directory.secret()) };
+    let first_cold = SegmentId::cold_after(liveness.accounts().keys());
+    let loaded = (manifest, keyspace, liveness);
+    let mut state = State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold);
 
-    let tail = tail::read(&directory, start, |commit| {
+    let end = replay(&mut state, &fetcher, writable.then_some(&mut cold), now_ms)?;
+    resume_journal(&mut state, &directory, &files, end, writable)?;
+    if writable {
+        state.set_logging(Logging::All);
+    } else {
+        // Nothing is spilled, so nothing else ever sizes the cache.
+        fetcher.cache.lock().set_limit(state.options.memory_bytes as usize / 4);
+    }
+    let (next_number, taken) = (end.segment_number() + 1, schedule.signal(Job::Space));
+    let spares = Spares::new(directory.clone(), reserve, segment_bytes, next_number, taken);
+    let runtime = Arc::new(Runtime {
+        state: StateLock::new(state),
+        journal: Journal::new(end, spares, fetcher.clone()),
+        gathering: Mutex::default(),
+        jobs: Jobs::new(schedule, cold, clock.monotonic()),
+        directory,
+        fetcher,
+        clock,
+        threads,
+        access,
+        is_congested: AtomicBool::new(false),
+        withholds_commits: AtomicBool::new(false),
+    });
+    if writable {
+        runtime.measure_disk()?;
+    }
+    Ok(runtime)
+}
+
+/// The size that the options ask for, or a smaller one on a small disk.
+fn segment_bytes(directory: &Directory, options: &Options) -> Result<u64> {
+    let capacity = directory.space()?.total_bytes.min(options.disk_bytes.unwrap_or(u64::MAX));
+    let bytes = options.segment_bytes.min(capacity / SEGMENTS_PER_DISK_MIN).max(SEGMENT_BYTES_MIN);
+    Ok(bytes - bytes % BLOCK_BYTES as u64)
+}
+
+/// Applies the journal that follows the checkpoint, and returns its end. Without a writer for
+/// cold segments it all stays in RAM.
+fn replay(
+    state: &mut State,
+    fetcher: &Arc<Fetcher>,
+    mut cold: Option<&mut ColdWriter>,
+    now_ms: u64,
+) -> Result<Position> {
+    let start = state.checkpoint.manifest.journal_start;
+    let tail = tail::read(&fetcher.directory, start, |commit| {
         let mut attempt = Attempt::default();
-        let mut txn = Txn::new(&mut state, &fetcher, &mut attempt, now_ms);
-        txn.replay(commit.operations, &commit.at)?;
-        if writable {
-            txn.relieve_memory();
-            write_cold(&mut state, &mut cold)?;
+        Store::new(state, fetcher, &mut attempt, now_ms).replay(commit.operations, &commit.at)?;
+        if let Some(cold) = &mut cold {
+            state.relieve_memory();
+            write_cold(state, cold)?;
         }
         fetcher.prefetch(&mut attempt.reads.hints);
         fetcher.open_segments();
         Ok(())
     })?;
-    state.ledger.liveness.check(&directory)?;
+    state.dataset.ledger.liveness.check(&fetcher.directory)?;
     if let Some(damage) = tail.damage {
         return Err(damage);
     }
@@ -84,58 +114,43 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
             tail.stopped_at
         );
     }
-
-    let last_number = tail.end.segment_number();
-    for (&id, &bytes) in files.range(start.segment()..).filter(|(id, _)| !id.is_cold()) {
-        if id <= tail.end.segment() {
-            state.ledger.liveness.set_journal_bytes(id, bytes);
-            state.ledger.work_mut().journal_bytes += if tail.end > start { bytes } else { 0 };
-        } else if writable {
-            // The sync that names the next segment makes this durable before it matters.
-            directory.remove(FileName::Segment(id))?;
-        }
-    }
-    state.ledger.hot = JournalHead::new(tail.end, segment_bytes, state.books.options.fsync);
-    let spares = Spares::new(
-        directory.clone(),
-        reserve,
-        segment_bytes,
-        last_number + 1,
-        signals.of(Job::Space),
-    );
-    let shared = Arc::new(Shared {
-        state: Mutex::new(state),
-        journal: Journal::new(tail.end, spares, fetcher.clone()),
-        background: Background::new(signals, cold, now_ms),
-        directory,
-        fetcher,
-        clock,
-        threads,
-        access,
-        failure: OnceLock::new(),
-        stopped: Event::new(),
-        congested: AtomicBool::new(false),
-        progress: Event::new(),
-    });
-    if writable {
-        jobs::measure_room(&shared)?;
-    } else {
-        let limit = shared.state.lock().books.options.memory_bytes / 4;
-        shared.fetcher.cache.lock().set_limit(limit as usize);
-    }
-    Ok(shared)
+    Ok(tail.end)
 }
 
 /// Writes what a replay has spilled. On a full disk it stays in RAM.
-pub(crate) fn write_cold(state: &mut State, writer: &mut ColdWriter) -> Result<()> {
-    while state.ledger.cold.spilled_bytes as usize > state.books.memory.unwritten_share() / 2 {
-        let batch = state.ledger.cold.peek(SegmentId(u64::MAX));
+fn write_cold(state: &mut State, writer: &mut ColdWriter) -> Result<()> {
+    let head = &mut state.dataset.ledger.cold;
+    while head.spilled_bytes as usize > state.memory.unwritten_share() / 2 {
+        let batch = head.peek(SegmentId(u64::MAX));
         match writer.write(&batch, 0) {
             Err(Error::DiskFull(_)) => break,
             outcome => outcome?,
         }
-        state.ledger.cold.mark_written(batch.len());
+        head.mark_written(batch.len());
     }
+    Ok(())
+}
+
+/// Accounts for the journal's files up to `end`, and removes those after it.
+fn resume_journal(
+    state: &mut State,
+    directory: &Directory,
+    files: &BTreeMap<SegmentId, u64>,
+    end: Position,
+    writable: bool,
+) -> Result<()> {
+    let (start, mut replayed_bytes) = (state.checkpoint.manifest.journal_start, 0);
+    for (&id, &bytes) in files.range(start.segment()..).filter(|(id, _)| !id.is_cold()) {
+        if id <= end.segment() {
+            state.dataset.ledger.liveness.set_journal_bytes(id, bytes);
+            replayed_bytes += if end > start { bytes } else { 0 };
+        } else if writable {
+            // The removal needs no sync of its own: the directory is synced for the next segment,
+            // before anything is written that the old file could be taken to continue.
+            directory.remove(FileName::Segment(id))?;
+        }
+    }
+    state.journal.resume(end, replayed_bytes);
     Ok(())
 }
 
@@ -194,7 +209,7 @@ pub(crate) fn open_manifest(
 
 /// Checks that every segment with live records exists, syncs the journal so that what a replay
 /// reads stays true, and removes the files that nothing refers to. Returns the segments' lengths.
-pub(crate) fn survey_files(
+fn check_files(
     directory: &Directory,
     manifest: &Manifest,
     liveness: &mut Liveness,

@@ -1,23 +1,22 @@
 //! One turn with the lock.
 
-use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use parking_lot::MutexGuard;
-
-use super::{Shared, Ticket};
+use super::{Runtime, StateGuard};
 use crate::error::{Error, Result};
-use crate::io::Access;
+use crate::journal::Ticket;
 use crate::keyspace::Db;
-use crate::runtime::jobs::Job;
 use crate::segment::Address;
-use crate::txn::{Attempt, State, Txn};
+use crate::tuning::read::PREFETCH_WINDOW_DIVISOR;
+use crate::txn::{Attempt, State, Stats, Store, Txn};
 
 /// The engine's lock. Hold it for a batch of transactions, and never while waiting for anything.
+///
+/// [`Session::finish`] ends the batch. Dropping the session does the same.
 pub struct Session<'a> {
-    shared: &'a Shared,
-    /// Only `None` while the session is dropped.
-    state: Option<MutexGuard<'a, State>>,
+    runtime: &'a Runtime,
+    /// `None` once the batch has ended.
+    state: Option<StateGuard<'a>>,
     now_ms: u64,
     /// The size of the journal's next batch when the lock was taken.
     pending_bytes: u64,
@@ -26,47 +25,61 @@ pub struct Session<'a> {
     hints: Vec<Address>,
 }
 
-impl Shared {
+impl Runtime {
     pub fn lock(&self) -> Session<'_> {
-        Session::new(self, self.state.lock())
+        Session::new(self, self.state())
+    }
+
+    pub fn try_lock_for(&self, timeout: Duration) -> Option<Session<'_>> {
+        self.state.try_lock_for(&self.fetcher, timeout).map(|state| Session::new(self, state))
+    }
+
+    pub async fn lock_async(&self) -> Session<'_> {
+        Session::new(self, self.state.lock_async(&self.fetcher).await)
     }
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(shared: &'a Shared, state: MutexGuard<'a, State>) -> Self {
+    fn new(runtime: &'a Runtime, state: StateGuard<'a>) -> Self {
         Self {
-            shared,
-            pending_bytes: state.ledger.hot.pending_bytes(),
-            transactions: 0,
+            runtime,
+            now_ms: runtime.clock.unix_ms(),
+            pending_bytes: state.journal.pending_bytes(),
             state: Some(state),
-            now_ms: (shared.clock)(),
+            transactions: 0,
             hints: Vec::new(),
         }
     }
 
-    fn state(&mut self) -> &mut State {
-        self.state.as_mut().expect("the lock is held").deref_mut()
+    #[inline]
+    pub(crate) fn state(&mut self) -> &mut State {
+        self.state.as_mut().expect("the lock is held")
+    }
+
+    #[inline]
+    fn begin<'t>(&'t mut self, attempt: &'t mut Attempt) -> Txn<'t> {
+        let (fetcher, now_ms) = (&self.runtime.fetcher, self.now_ms);
+        Txn::new(Store::new(self.state(), fetcher, attempt, now_ms))
     }
 
     /// Runs one transaction. If it fails it is undone; otherwise the waiters on its keys are
     /// served. Show its outcome to nobody before a later [`Session::ticket`] is durable.
+    ///
+    /// If it meets data on disk the outcome is [`Error::Retry`], whatever `transaction` returned.
     #[inline]
     pub fn run<T, E: From<Error>>(
         &mut self,
         attempt: &mut Attempt,
-        operation: impl FnOnce(&mut Txn) -> Result<T, E>,
+        transaction: impl FnOnce(&mut Txn) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.shared.check()?;
+        self.runtime.health().check()?;
+        // The program may catch a panic before it reaches the lock's own guard.
+        let _guard = self.runtime.fetcher.abort_on_panic();
         attempt.begin();
         self.transactions = self.transactions.saturating_add(1);
-        let outcome = self.between(attempt, |txn| {
-            let outcome = txn.nested(operation);
-            txn.commit();
-            txn.notify();
-            outcome
-        });
+        let outcome = self.begin(attempt).run(transaction);
         attempt.end(outcome.is_err());
-        if !attempt.is_waiting {
+        if !attempt.is_waiting() {
             self.hints.append(&mut attempt.reads.hints);
         }
         outcome
@@ -75,75 +88,66 @@ impl<'a> Session<'a> {
     /// Says which keys the next transactions will name, which makes finding them quicker. A dozen
     /// or so at a time is best.
     pub fn expect_keys<'k>(&mut self, db: Db, keys: impl Iterator<Item = &'k [u8]>) {
-        self.state().keyspace.table_of(db.into()).warm(keys);
+        self.state().dataset.keyspace.table_of(db.into()).warm(keys);
     }
 
-    /// Runs an operation that is to follow the one which `waiting` waits for, and undoes it. What
+    /// Runs a transaction that is to follow the one which `waiting` waits for, and undoes it. What
     /// it lacks is then fetched in the same wait. False once enough has been asked for.
     pub fn prefetch_for(
         &mut self,
         waiting: &mut Attempt,
-        operation: impl FnOnce(&mut Txn),
+        transaction: impl FnOnce(&mut Txn),
     ) -> bool {
-        let mut rehearsal = Attempt::default();
-        // As in a retry, nothing is consumed, so no read-ahead widens.
-        rehearsal.retry.tries = 1;
-        _ = self.between(&mut rehearsal, |txn| {
-            txn.nested(|txn| {
-                operation(txn);
-                Err::<(), ()>(())
-            })
+        let (mut trial, _guard) = (Attempt::for_prefetch(), self.runtime.fetcher.abort_on_panic());
+        _ = self.begin(&mut trial).nested(|txn| {
+            transaction(txn);
+            Err::<(), ()>(())
         });
-        let bytes_max = self.shared.fetcher.cache.lock().window_bytes() / 16;
-        waiting.reads.hint_at(rehearsal.reads, bytes_max)
+        let window_bytes = self.runtime.fetcher.cache.lock().window_bytes();
+        waiting.reads.hint_at(trial.reads, window_bytes / PREFETCH_WINDOW_DIVISOR)
     }
 
-    /// Gives access to the state for work that is not a transaction.
-    #[inline]
-    pub(crate) fn between<T>(
-        &mut self,
-        attempt: &mut Attempt,
-        work: impl FnOnce(&mut Txn) -> T,
-    ) -> T {
-        let (fetcher, now_ms) = (&self.shared.fetcher, self.now_ms);
-        work(&mut Txn::new(self.state(), fetcher, attempt, now_ms))
+    /// Reads the gauges and counters.
+    pub fn stats(&mut self) -> Stats {
+        self.state().stats()
     }
 
     /// Stands for all transactions so far, anyone's.
     pub fn ticket(&self) -> Ticket {
-        Ticket(self.state.as_ref().expect("the lock is held").deref().ledger.hot.horizon())
+        self.state.as_ref().expect("the lock is held").journal.ticket()
+    }
+
+    /// Ends the batch and returns its ticket. This spills if memory is short, wakes the threads
+    /// that have work, releases the lock, and starts reading ahead.
+    pub fn finish(mut self) -> Ticket {
+        let ticket = self.ticket();
+        self.end_batch();
+        ticket
+    }
+
+    fn end_batch(&mut self) {
+        let (runtime, state) = (self.runtime, self.state.take());
+        // After a panic a transaction may be half done, and nothing more is to be changed.
+        let is_running = runtime.health().check().is_ok();
+        let Some(mut state) = state.filter(|state| is_running && !state.is_unwinding()) else {
+            return;
+        };
+        let has_written = state.journal.pending_bytes() > self.pending_bytes;
+        if has_written {
+            runtime.gather(&state, self.transactions);
+        }
+        runtime.review(&mut state);
+        drop(state);
+        // Reads that started now would delay the batch's sync. After it they overlap the replies.
+        match has_written {
+            true => runtime.fetcher.postpone(&mut self.hints),
+            false => runtime.fetcher.prefetch(&mut self.hints),
+        }
     }
 }
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        let (shared, mut has_written) = (self.shared, false);
-        if shared.access == Access::ReadWrite && !std::thread::panicking() {
-            self.between(&mut Attempt::default(), |txn| txn.relieve_memory());
-            _ = shared.guard(self.state().ledger.liveness.check(&shared.directory));
-            let (pending_bytes, transactions) = (self.pending_bytes, self.transactions);
-            let state = self.state();
-            has_written = state.ledger.hot.pending_bytes() > pending_bytes;
-            if has_written {
-                shared.gather(state, transactions);
-            }
-            let congested = shared.background.review(self.state());
-            if congested != shared.congested.load(Ordering::Relaxed) {
-                shared.congested.store(congested, Ordering::SeqCst);
-                shared.background.wake(Job::Cold);
-                shared.progress.notify(usize::MAX);
-            }
-        } else if std::thread::panicking() {
-            // A transaction may have been left half done.
-            shared.stop(Error::invalid("a transaction panicked"));
-        } else {
-            self.between(&mut Attempt::default(), |txn| txn.close_idle());
-        }
-        self.state = None;
-        // Started now, reads ahead would be in the way of the sync. After it they overlap the replies.
-        match has_written {
-            true => shared.fetcher.postpone(&mut self.hints),
-            false => shared.fetcher.prefetch(&mut self.hints),
-        }
+        self.end_batch();
     }
 }

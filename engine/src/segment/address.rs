@@ -15,6 +15,11 @@ impl SegmentId {
         Self(number << 1 | 1)
     }
 
+    /// The first cold segment that follows all of `known`.
+    pub fn cold_after<'a>(known: impl Iterator<Item = &'a Self>) -> Self {
+        Self::cold(known.filter(|id| id.is_cold()).max().map_or(0, |id| id.number()) + 1)
+    }
+
     pub fn is_cold(self) -> bool {
         self.0 & 1 == 1
     }

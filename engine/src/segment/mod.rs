@@ -1,8 +1,8 @@
-//! The segmented log: it stores byte strings, gives each an address that never changes, and
-//! knows which are still wanted. It knows nothing of keys or lists.
+//! Segment files: they store byte strings under addresses that never change, and know which are
+//! still wanted. They know nothing of keys or lists.
 //!
-//! The hot head takes the journal and large values. The cold head takes spilled chunks, so that
-//! long-lived data does not pin short-lived data.
+//! Hot segments hold the journal and large values. Cold ones hold spilled chunks, apart from the
+//! journal so that long-lived data does not keep its short-lived files on disk.
 
 mod address;
 pub(crate) mod copy;
@@ -18,6 +18,6 @@ pub(crate) mod write;
 pub(crate) use address::{Address, Blob, RecordId, SegmentId};
 pub(crate) use counters::{Counters, count};
 pub(crate) use directory::{Directory, FileName, NamedFile};
-pub(crate) use ledger::{Ledger, Pager, Work};
+pub(crate) use ledger::{Ledger, Pager};
 pub(crate) use pin::Pin;
-pub(crate) use read::{Fetcher, Reader, Reads};
+pub(crate) use read::{Fetcher, PanicGuard, Reader, Reads};

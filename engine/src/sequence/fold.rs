@@ -3,10 +3,7 @@
 use std::ops::Range;
 
 use super::{Node, Shape, Tree};
-
-/// The roots that an idle sequence may have, and how many of them stay at its consuming end.
-const IDLE_ROOTS_MAX: usize = 7;
-const IDLE_ROOTS_SPARED: usize = 3;
+use crate::tuning::memory::{IDLE_ROOTS_MAX, IDLE_ROOTS_SPARED};
 
 impl Tree {
     /// For a tree in use: groups the lowest runs of roots into full nodes.

@@ -6,11 +6,7 @@ use super::node::{Body, Node};
 use super::{End, Packed, Sequence, Shape};
 use crate::error::{Error, Result};
 use crate::segment::{Address, Pager};
-
-/// Spilling a pack smaller than this would leave an address of the same size in its place.
-const SPILL_BYTES_MIN: usize = 64;
-/// The leaves at each end of a busy sequence that stay in RAM.
-const END_LEAVES: u64 = 2;
+use crate::tuning::memory::{END_LEAVES, SPILL_BYTES_MIN};
 
 impl Sequence {
     /// Whether [`Sequence::spill_all`] would free memory.

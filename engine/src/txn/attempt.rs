@@ -1,4 +1,4 @@
-//! What an operation carries from one try to the next.
+//! What a transaction carries from one try to the next.
 
 use std::sync::Arc;
 
@@ -7,61 +7,116 @@ use event_listener::EventListener;
 use super::{Hold, LongScan, Matches};
 use crate::error::Result;
 use crate::segment::Reads;
+use crate::tuning::transaction::TRIES_MAX;
 
-/// The progress of an operation that may have to wait for the disk.
+/// The progress of a transaction that may have to wait for the disk.
 ///
 /// After [`Error::Retry`](crate::Error::Retry), await [`Attempt::ready`] and run the same
-/// operation with the same attempt. One attempt serves any number of operations in turn.
+/// transaction with the same attempt. One attempt serves any number of transactions in turn.
 #[derive(Default)]
 pub struct Attempt {
     pub(crate) reads: Reads,
-    pub(crate) retry: RetryState,
+    pub(super) retry: RetryState,
     /// Whether the last run asked to be retried.
-    pub(crate) is_waiting: bool,
+    is_waiting: bool,
     /// Whether the next run is that retry.
-    pub(crate) resumed: bool,
+    is_resumed: bool,
 }
 
-/// Waits other than for records.
+/// What a transaction waits for other than records, and what it keeps meanwhile.
 #[derive(Default)]
 pub(crate) struct RetryState {
-    pub tries: u32,
-    /// Another operation's hold on a key that this one changes.
-    pub awaited_hold: Option<EventListener>,
-    /// This operation's own hold, with the scan to run under it and then that scan's outcome.
-    pub hold: Option<Arc<Hold>>,
-    pub scan: Option<Box<LongScan>>,
-    pub matches: Option<Result<Matches>>,
+    tries: u32,
+    /// Whether the run is only to find out what a later one will read.
+    is_prefetch: bool,
+    /// Another transaction's hold on a key that this one changes.
+    pub(super) awaited_hold: Option<EventListener>,
+    /// This transaction's own hold, with the scan to run under it and then that scan's outcome.
+    pub(super) hold: Option<Arc<Hold>>,
+    pub(super) scan: Option<Box<LongScan>>,
+    pub(super) matches: Option<Result<Matches>>,
+}
+
+/// What must happen before the next try.
+pub(crate) enum Wait {
+    /// Its outcome goes to [`Attempt::set_matches`].
+    Scan(Box<LongScan>),
+    Hold(EventListener),
+    Reads,
+}
+
+impl RetryState {
+    pub(super) fn tries(&self) -> u32 {
+        self.tries
+    }
+
+    /// False for a retry or a prefetch, whose pops are counted by another run.
+    pub(super) fn consumes(&self) -> bool {
+        self.tries == 0 && !self.is_prefetch
+    }
+
+    /// Has the next try read in place.
+    pub(super) fn stop_retrying(&mut self) {
+        self.tries = TRIES_MAX;
+    }
+
+    pub(super) fn must_wait(&self, reads: &Reads) -> bool {
+        reads.missed || self.scan.is_some() || self.awaited_hold.is_some()
+    }
 }
 
 impl Attempt {
-    /// Others can take what was fetched for an operation, so after this many tries it reads in
-    /// place rather than starve.
-    const TRIES_MAX: u32 = 24;
+    /// For a run that will be undone, to learn what it reads.
+    pub(crate) fn for_prefetch() -> Self {
+        Self { retry: RetryState { is_prefetch: true, ..RetryState::default() }, ..Self::default() }
+    }
 
     /// How much [`Attempt::ready`] will read into memory for it.
     pub fn wanted_bytes(&self) -> usize {
         self.reads.needed_bytes()
     }
 
-    pub(crate) fn begin(&mut self) {
-        if !std::mem::take(&mut self.resumed) && self.is_waiting {
-            self.reset();
-        }
-        self.reads.blocking = self.retry.tries >= Self::TRIES_MAX;
+    /// Whether the last run must be repeated.
+    #[inline]
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.is_waiting
     }
 
+    #[inline]
+    pub(crate) fn begin(&mut self) {
+        // A run that was not preceded by a wait is of another transaction.
+        if !std::mem::take(&mut self.is_resumed) && self.is_waiting {
+            self.reset();
+        }
+        self.reads.blocking = self.retry.tries >= TRIES_MAX;
+    }
+
+    #[inline]
     pub(crate) fn end(&mut self, failed: bool) {
-        let lacks_data = self.reads.missed || self.retry.scan.is_some();
-        self.is_waiting = failed && (lacks_data || self.retry.awaited_hold.is_some());
+        self.is_waiting = failed && self.retry.must_wait(&self.reads);
         if self.is_waiting {
-            // Standing in line for a hold is not starving, and reading in place would not help.
+            // Waiting for a hold does not count as a try, since reading in place would not help.
             self.retry.tries += u32::from(self.retry.awaited_hold.is_none());
         } else {
             self.reset();
         }
     }
 
+    /// Says what to wait for. The next run is then the retry.
+    pub(crate) fn take_wait(&mut self) -> Wait {
+        self.is_resumed = true;
+        match (self.retry.awaited_hold.take(), self.retry.scan.take()) {
+            (Some(released), _) => Wait::Hold(released),
+            (None, Some(scan)) => Wait::Scan(scan),
+            (None, None) => Wait::Reads,
+        }
+    }
+
+    pub(crate) fn set_matches(&mut self, matches: Result<Matches>) {
+        self.retry.matches = Some(matches);
+    }
+
+    #[inline]
     fn reset(&mut self) {
         self.reads.clear();
         self.retry = RetryState::default();

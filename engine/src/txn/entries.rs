@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Txn;
+use super::Store;
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::segment::{Fetcher, Pin, Reader, Reads};
 use crate::sequence::{Content, End, Packed, Sequence, Survey};
+use crate::tuning::read::RANGE_BATCH_BYTES;
 
-const BATCH_BYTES: u64 = 256 << 10;
 /// What an item costs beside its bytes.
 const ITEM_BYTES: u64 = 80;
 
@@ -201,8 +201,8 @@ impl Iterator for Entries {
     type Item = Result<Item>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.ready.is_empty() {
-            pollster::block_on(self.fetch());
+        if let Some(snapshot) = self.snapshot.as_ref().filter(|_| self.ready.is_empty()) {
+            snapshot.fetcher.clone().block_on(self.fetch());
         }
         self.next_ready()
     }
@@ -227,7 +227,7 @@ impl Cursor {
     /// Adds a batch to `ready`, or as much of one as needs no waiting.
     fn fill(&mut self, sequence: &Sequence, reader: &mut Reader, ready: &mut VecDeque<Piece>) {
         let mut bytes = 0;
-        while !self.positions.is_empty() && bytes < BATCH_BYTES {
+        while !self.positions.is_empty() && bytes < RANGE_BATCH_BYTES {
             let next = self.positions.start
                 + self.from.position(0, self.positions.end - self.positions.start);
             let run = match sequence.run_at(next, reader) {
@@ -249,7 +249,9 @@ impl Cursor {
                 continue;
             }
             let mut entries = Packed(&kept);
-            while let Some(entry) = entries.next_from(self.from).filter(|_| bytes < BATCH_BYTES) {
+            while let Some(entry) =
+                entries.next_from(self.from).filter(|_| bytes < RANGE_BATCH_BYTES)
+            {
                 let value = match entry.content {
                     Content::Inline(value) => Ok(kept.slice_ref(value)),
                     Content::Offloaded(blob) => reader.read(blob.address),
@@ -269,7 +271,8 @@ impl Cursor {
     fn look_ahead(&self, sequence: &Sequence, reader: &mut Reader) {
         let Range { start, end } = self.positions;
         let skip = if self.from == End::Left { start } else { sequence.len() - end };
-        let bytes_max = (4 * BATCH_BYTES).min(reader.fetcher.cache.lock().window_bytes() as u64);
+        let bytes_max =
+            (4 * RANGE_BATCH_BYTES).min(reader.fetcher.cache.lock().window_bytes() as u64);
         let survey = Survey {
             from: self.from,
             skip,
@@ -282,7 +285,7 @@ impl Cursor {
     }
 }
 
-impl Txn<'_> {
+impl Store<'_> {
     /// The entries at `positions`, starting from one end of them. Without `values`, offloaded
     /// values are not read and come out empty.
     pub(crate) fn range(
@@ -295,25 +298,16 @@ impl Txn<'_> {
     ) -> Entries {
         let (len, mut ready) = (positions.end - positions.start, VecDeque::new());
         let mut cursor = Cursor { positions, from, values };
-        let sequence = self.keyspace.slot(handle.place).as_open().object.part(part);
-        let fetcher = self.pager.reader.fetcher;
+        let sequence = self.state.dataset.keyspace.slot(handle.place).as_open().object.part(part);
+        let fetcher = self.reader.fetcher;
         cursor.fill(sequence, &mut Reader { fetcher, reads: &mut Reads::default() }, &mut ready);
         let snapshot = (!cursor.positions.is_empty()).then(|| {
             Box::new(Snapshot {
                 sequence: sequence.clone(),
                 fetcher: fetcher.clone(),
-                pin: self.books.pin.clone(),
+                pin: self.state.dataset.ledger.pin.clone(),
             })
         });
         Entries { len, ready, cursor, snapshot, hidden_bytes: 0 }
-    }
-
-    /// Reads all that is left of a range into memory, in place. It fails if that is more than
-    /// [`Options::reply_bytes`](crate::Options::reply_bytes) allows.
-    pub fn collect(&mut self, entries: Entries) -> Result<Vec<Item>> {
-        let mut allowance = self.allowance();
-        let mut within_limit =
-            |item: Item| allowance.spend((item.tag.len() + item.value.len()) as u64).map(|()| item);
-        entries.map(|item| item.and_then(&mut within_limit)).collect()
     }
 }

@@ -1,74 +1,74 @@
-//! A transaction: changes that all happen, or none.
+//! A transaction as a program sees it: changes that all happen, or none.
 
-use std::sync::Arc;
-
-use super::{Attempt, Books, RetryState, State};
-use crate::error::Result;
-use crate::keyspace::{Handle, Keyspace, Open, Place};
-use crate::segment::{Fetcher, Pager, Reader};
-use crate::sequence::Shape;
+use super::{Stats, Store};
+use crate::error::{Error, Result};
+use crate::options::Options;
+use crate::tuning::transaction::IGNORED_MISSES_MAX;
 
 /// Reads and changes keys, with nothing else running in between.
 ///
-/// A method that fails may have done part of its work. Passing its error up, out of the
-/// transaction or out of [`Txn::nested`], undoes that.
+/// An operation that fails has changed nothing, so the transaction may go on after it. An error
+/// that the transaction returns undoes all of it.
+///
+/// An operation that meets data on disk fails with [`Error::Retry`]. The transaction is then undone
+/// and run again, whatever it does with that error.
 pub struct Txn<'a> {
-    pub(crate) keyspace: &'a mut Keyspace,
-    pub(crate) pager: Pager<'a>,
-    pub(crate) books: &'a mut Books,
-    pub(crate) retry: &'a mut RetryState,
-    pub(super) now_ms: u64,
-    pub(super) written: bool,
-    pub(super) lenient: bool,
-    /// False in a replay, whose changes are in the journal already.
-    pub(crate) journaled: bool,
+    /// Reached from outside this folder only through [`Txn::operation`].
+    pub(super) store: Store<'a>,
+    /// How many operations have asked for a retry.
+    misses: u32,
 }
 
-/// The keys as an operation sees them.
-pub(crate) type Store<'a> = Txn<'a>;
-
 impl<'a> Txn<'a> {
+    #[inline]
+    pub(crate) fn new(store: Store<'a>) -> Self {
+        Self { store, misses: 0 }
+    }
+
+    /// Runs the whole transaction, commits or undoes it, and serves the waiters on its keys.
+    #[inline]
+    pub(crate) fn run<T, E: From<Error>>(
+        &mut self,
+        transaction: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let outcome = self.nested(|txn| match transaction(txn) {
+            // What it did after the miss rests on an answer that it never got.
+            _ if txn.misses > 0 => Err(Error::Retry.into()),
+            outcome => outcome,
+        });
+        self.store.commit();
+        self.notify();
+        outcome
+    }
+
     /// Runs one operation of a type. If it fails it has changed nothing.
     #[inline]
-    pub(crate) fn operation<T, E: From<crate::error::Error>>(
+    pub(crate) fn operation<T, E: From<Error>>(
         &mut self,
         operation: impl FnOnce(&mut Store<'a>) -> Result<T, E>,
     ) -> Result<T, E> {
-        self.nested(operation)
+        let outcome = self.store.nested(|store| {
+            let outcome = operation(store)?;
+            store.check_writable()?;
+            Ok(outcome)
+        });
+        outcome.inspect_err(|_| self.note_failure())
     }
 
-    /// A number that this run of the engine has not used yet.
-    pub(crate) fn next_serial(&mut self) -> u64 {
-        self.books.next_serial()
-    }
-
-    /// The source of chance, which follows from the engine's seed.
-    pub(crate) fn random(&mut self) -> &mut fastrand::Rng {
-        &mut self.books.random
-    }
-
-    /// The traffic counts of the lists that someone is looking at.
-    pub(crate) fn meters(&mut self) -> &mut super::meters::Meters {
-        &mut self.books.meters
-    }
-
-    pub(crate) fn new(
-        state: &'a mut State,
-        fetcher: &'a Arc<Fetcher>,
-        attempt: &'a mut Attempt,
-        now_ms: u64,
-    ) -> Self {
-        let reader = Reader { fetcher, reads: &mut attempt.reads };
-        Self {
-            keyspace: &mut state.keyspace,
-            pager: Pager { reader, ledger: &mut state.ledger },
-            books: &mut state.books,
-            retry: &mut attempt.retry,
-            now_ms,
-            written: false,
-            lenient: false,
-            journaled: true,
+    #[cold]
+    fn note_failure(&mut self) {
+        self.misses += u32::from(self.store.must_wait());
+        if self.misses >= IGNORED_MISSES_MAX {
+            // It may be repeating the operation until that succeeds, which takes reading in place.
+            self.store.never_retry();
+            self.store.retry.stop_retrying();
         }
+    }
+
+    /// For operations that neither change nor read anything that could be on disk.
+    #[inline]
+    pub(crate) fn store(&self) -> &Store<'a> {
+        &self.store
     }
 
     /// Runs a part of the transaction that is undone by itself if it fails.
@@ -77,66 +77,41 @@ impl<'a> Txn<'a> {
         &mut self,
         operation: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        let savepoint = self.savepoint();
-        operation(self).inspect_err(|_| self.roll_back(savepoint))
+        let savepoint = self.store.savepoint();
+        operation(self).inspect_err(|_| self.store.roll_back(savepoint))
     }
 
     /// From here on cold data is read in place, holding up all other work, and
-    /// [`Error::Retry`](crate::Error::Retry) does not occur. For what cannot be run twice.
+    /// [`Error::Retry`] does not occur. For what cannot be run twice.
     pub fn never_retry(&mut self) {
-        self.pager.reader.reads.blocking = true;
+        self.store.never_retry();
     }
 
     /// Once this transaction has written, it is no longer refused for a full disk or memory.
     /// For scripts, which cannot cope with that midway.
     pub fn never_refuse_midway(&mut self) {
-        self.lenient = true;
+        self.store.lenient = true;
     }
 
     /// Whether anything has been changed, other than by expiry.
     pub fn has_written(&self) -> bool {
-        self.written
+        self.store.written
     }
 
     /// The time in Unix milliseconds. It stands still during the transaction.
+    #[inline]
     pub fn now_ms(&self) -> u64 {
-        self.now_ms
+        self.store.now_ms
     }
 
-    pub(crate) fn may_retry(&self) -> bool {
-        !self.pager.reader.reads.blocking
+    /// Reads the gauges and counters.
+    pub fn stats(&self) -> Stats {
+        self.store.state.stats()
     }
 
-    /// The gate before any change to what a key holds.
-    #[inline]
-    pub(super) fn announce_change(&mut self, handle: Handle) -> Result<()> {
-        if !self.books.holds.is_empty() {
-            self.pass_holds(handle)?;
-        }
-        self.books.interests.note_change(handle.space, self.keyspace.slot(handle.place).key());
-        self.written = true;
-        Ok(())
-    }
-
-    /// The gate before any change to a slot, even one that only moves data between RAM and disk.
-    #[inline]
-    pub(super) fn touch(&mut self, place: Place) {
-        let (marks, bit) = self.keyspace.table_mut(place.table).marks_of(place.slot);
-        marks.dirty |= bit;
-        marks.spillable |= bit & marks.occupied;
-        if marks.pending & bit != 0 {
-            self.capture_slot(place);
-        }
-    }
-
-    /// Changes an open key, which has been touched.
-    #[inline]
-    pub(super) fn change<T>(
-        &mut self,
-        place: Place,
-        change: impl FnOnce(&mut Open, Shape, &mut Pager) -> T,
-    ) -> T {
-        let (shape, pager) = (self.books.shape, &mut self.pager);
-        self.keyspace.table_mut(place.table).change(place.slot, |open| change(open, shape, pager))
+    /// [`Engine::reconfigure`](crate::Engine::reconfigure), for one who holds the lock. It is not
+    /// undone with the transaction.
+    pub fn reconfigure(&mut self, options: &Options) -> Result<()> {
+        self.store.state.reconfigure(options)
     }
 }

@@ -3,12 +3,12 @@
 //! Those who can wait, wait. Those who cannot (scripts, expiry, a flush) break the hold, and the
 //! long operation starts again.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use event_listener::Event;
 
-use super::Txn;
+use super::Store;
 use crate::error::{Error, Result};
 use crate::keyspace::{Handle, Place, Space};
 
@@ -37,58 +37,66 @@ impl Drop for Hold {
     }
 }
 
-impl Txn<'_> {
-    /// Takes the hold on a key for this operation.
+/// The holds that are in force. Each ends when its last reference is dropped.
+#[derive(Default)]
+pub(super) struct Holds(Vec<Weak<Hold>>);
+
+impl Holds {
+    fn live(&mut self) -> impl Iterator<Item = Arc<Hold>> {
+        self.0.retain(|hold| hold.strong_count() > 0);
+        self.0.iter().filter_map(Weak::upgrade)
+    }
+
+    /// Breaks the holds on one key of a space, or on all.
+    pub fn break_off(&mut self, space: Space, place: Option<Place>) {
+        let is_hit = |held: Handle| held.space == space && place.is_none_or(|it| it == held.place);
+        self.live().filter(|hold| is_hit(hold.handle)).for_each(|hold| hold.break_off());
+    }
+}
+
+impl Store<'_> {
+    /// Takes the hold on a key for this transaction.
     pub(super) fn hold(&mut self, handle: Handle) -> Result<Arc<Hold>> {
-        self.pass_holds(handle)?;
-        let serial = self.books.next_serial();
-        let hold = Arc::new(Hold {
-            handle,
-            serial,
-            broken: AtomicBool::new(false),
-            released: Event::new(),
-        });
-        self.books.holds.push(Arc::downgrade(&hold));
+        self.wait_for_holds(handle)?;
+        let (serial, broken) = (self.next_serial(), AtomicBool::new(false));
+        let hold = Arc::new(Hold { handle, serial, broken, released: Event::new() });
+        self.state.holds.0.push(Arc::downgrade(&hold));
         self.retry.hold = Some(hold.clone());
         Ok(hold)
     }
 
-    /// Clears the way for a change to a key, or arranges to wait.
-    pub(super) fn pass_holds(&mut self, handle: Handle) -> Result<()> {
-        self.books.holds.retain(|hold| hold.strong_count() > 0);
-        let is_own =
-            |hold: &Arc<Hold>| self.retry.hold.as_ref().is_some_and(|own| Arc::ptr_eq(own, hold));
-        let mut holds = self.books.holds.iter().filter_map(|hold| hold.upgrade());
-        let other = holds.find(|hold| hold.handle == handle && !hold.is_broken() && !is_own(hold));
-        match other {
-            Some(hold) if self.may_retry() => {
-                // Waiting while holding another key could deadlock.
-                (self.retry.hold, self.retry.matches) = (None, None);
-                self.retry.awaited_hold = Some(hold.released.listen());
-                Err(Error::Retry)
-            }
-            Some(hold) => {
-                hold.break_off();
-                Ok(())
-            }
-            None => Ok(()),
+    /// Asks for a retry if another transaction holds a key, or breaks that hold if this one cannot
+    /// be retried.
+    #[inline]
+    pub(super) fn wait_for_holds(&mut self, handle: Handle) -> Result<()> {
+        if self.state.holds.0.is_empty() {
+            return Ok(());
         }
+        let own = self.retry.hold.as_ref().map(|hold| hold.serial);
+        let is_in_the_way = |hold: &Arc<Hold>| {
+            hold.handle == handle && !hold.is_broken() && Some(hold.serial) != own
+        };
+        let Some(other) = self.state.holds.live().find(is_in_the_way) else {
+            return Ok(());
+        };
+        if !self.may_retry() {
+            other.break_off();
+            return Ok(());
+        }
+        // Waiting while holding another key could deadlock.
+        (self.retry.hold, self.retry.scan, self.retry.matches) = (None, None, None);
+        self.retry.awaited_hold = Some(other.released.listen());
+        Err(Error::Retry)
     }
 
-    /// Breaks the holds on one key of a space, or on all.
-    pub(super) fn break_holds(&mut self, space: Space, place: Option<Place>) {
-        let holds = self.books.holds.iter().filter_map(|hold| hold.upgrade());
-        holds
-            .filter(|hold| {
-                hold.handle.space == space && place.is_none_or(|place| place == hold.handle.place)
-            })
-            .for_each(|hold| hold.break_off());
+    /// Withdraws the wait for another transaction's hold, and says whether there was one.
+    pub(crate) fn give_up_waiting_for_hold(&mut self) -> bool {
+        self.retry.awaited_hold.take().is_some()
     }
 
     /// Drops what long operations left behind when they were abandoned or the process died.
     pub(crate) fn sweep_scratch(&mut self) {
-        self.books.holds.retain(|hold| hold.strong_count() > 0);
-        if self.books.holds.is_empty() {
+        if self.state.holds.live().next().is_none() {
             self.clear_space(Space::SCRATCH);
         }
     }

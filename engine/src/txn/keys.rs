@@ -3,18 +3,29 @@
 use bytes::Bytes;
 
 use super::Store;
-use crate::keyspace::{Handle, Kind, Place, Space};
+use crate::keyspace::{Handle, Kind, Space};
 
 impl Store<'_> {
     /// How many keys a space has, with any that have just expired.
     #[inline]
     pub(crate) fn space_len(&self, space: Space) -> usize {
-        self.keyspace.table_of(space).len()
+        self.keyspace().table_of(space).len()
+    }
+
+    /// The key of a space whose deadline comes first, with that deadline.
+    pub(crate) fn soonest(&self, space: Space) -> Option<(u64, Handle)> {
+        let &(deadline, slot) = self.keyspace().table_of(space).deadlines.first()?;
+        Some((deadline, self.keyspace().handle(space, slot)))
+    }
+
+    /// The name of a key.
+    pub(crate) fn name_of(&self, handle: Handle) -> &[u8] {
+        self.keyspace().slot(handle.place).key()
     }
 
     /// The RAM that a key takes now.
     pub(crate) fn heap_bytes_of(&self, handle: Handle) -> usize {
-        self.keyspace.slot(handle.place).heap_bytes()
+        self.keyspace().slot(handle.place).heap_bytes()
     }
 
     /// Shows `visit` up to `count` keys from `cursor` on, and returns the next cursor.
@@ -29,7 +40,7 @@ impl Store<'_> {
         for _ in 0..count {
             let Some(handle) = next else { break };
             if !self.expire_if_due(handle) {
-                visit(self.keyspace.slot(handle.place).key(), self.kind_of(handle));
+                visit(self.keyspace().slot(handle.place).key(), self.kind_of(handle));
             }
             next = self.key_from(space, u64::from(handle.place.slot) + 1);
         }
@@ -38,26 +49,27 @@ impl Store<'_> {
 
     fn key_from(&self, space: Space, slot: u64) -> Option<Handle> {
         let slot = self
-            .keyspace
+            .keyspace()
             .table_of(space)
             .next_marked(slot.try_into().ok()?, |marks| marks.occupied)?;
-        Some(Handle { space, place: Place { table: self.keyspace.map[space.index()], slot } })
+        Some(self.keyspace().handle(space, slot))
     }
 
     /// Some key, unless the space is empty.
     pub(crate) fn any_key(&mut self, space: Space) -> Option<Bytes> {
         loop {
-            let table = self.keyspace.table_of(space);
-            // A few darts keep a key behind a long gap from being picked far more often.
+            let table = self.state.dataset.keyspace.table_of(space);
+            // Taking the next key after one random slot would favour the keys behind long gaps, so
+            // several slots are tried for a direct hit first.
             let limit = table.slot_limit().max(1);
-            let darts = std::iter::repeat_with(|| self.books.random.u32(..limit)).take(256);
-            let mut darts = darts
+            let tries = std::iter::repeat_with(|| self.state.random.u32(..limit)).take(256);
+            let mut tries = tries
                 .enumerate()
-                .skip_while(|&(thrown, slot)| thrown < 255 && !table.is_occupied(slot));
-            let slot = darts.next().map_or(0, |(_, slot)| slot);
+                .skip_while(|&(tried, slot)| tried < 255 && !table.is_occupied(slot));
+            let slot = tries.next().map_or(0, |(_, slot)| slot);
             let handle = self.key_from(space, slot.into()).or_else(|| self.key_from(space, 0))?;
             if !self.expire_if_due(handle) {
-                return Some(Bytes::copy_from_slice(self.keyspace.slot(handle.place).key()));
+                return Some(Bytes::copy_from_slice(self.keyspace().slot(handle.place).key()));
             }
         }
     }

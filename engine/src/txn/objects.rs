@@ -1,36 +1,39 @@
 //! Finds, makes, moves and removes whole keys.
 
-use super::Txn;
 use super::operation::Operation;
 use super::undo::Undo;
+use super::{Growth, Store};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Object, Open, Place, Slot, Space};
 use crate::sequence::Packed;
+use crate::tuning::timers::TIMER_HORIZON_MS;
+use crate::tuning::transaction::{FLUSHED_IN_PLACE_MAX, TABLES_MAX};
 
-/// The timer thread looks at least this often.
-const TIMER_HORIZON_MS: u64 = 200;
-
-/// What came of [`Txn::glance`].
+/// What came of [`Store::glance`].
 pub(crate) enum Glance<T> {
     Missing,
     Answer(T),
     Opened(Handle),
 }
-/// A flush removes this few keys one by one, and any number while this many tables exist.
-const FLUSHED_IN_PLACE_MAX: usize = 8;
-const TABLES_MAX: u16 = 128;
 
-impl Txn<'_> {
+impl Store<'_> {
     /// A key, not opened. One that has expired is removed instead.
     #[inline]
     pub(crate) fn peek(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
-        self.keyspace.find(space, key).filter(|&handle| !self.expire_if_due(handle))
+        self.keyspace().find(space, key).filter(|&handle| !self.expire_if_due(handle))
     }
 
     /// A key of any type, ready for use.
     #[inline]
     pub(crate) fn find(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
-        self.peek(space, key).inspect(|handle| self.open(handle.place))
+        self.peek(space, key).inspect(|handle| self.state.dataset.open(handle.place))
+    }
+
+    /// Like [`Store::find`], but even a key that has expired is found. For a replay, in which
+    /// expiry is an operation like any other.
+    #[inline]
+    pub(crate) fn find_as_stored(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
+        self.keyspace().find(space, key).inspect(|handle| self.state.dataset.open(handle.place))
     }
 
     /// A key that must be of this type if it exists.
@@ -42,7 +45,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Like [`Txn::find_as`], but a small idle key stays closed if `read` finds an answer in its
+    /// Like [`Store::find_as`], but a small idle key stays closed if `read` finds an answer in its
     /// entries, which saves opening it and closing another.
     #[inline]
     pub(crate) fn glance<T>(
@@ -58,34 +61,22 @@ impl Txn<'_> {
         if self.kind_of(handle) != kind {
             return Err(Error::WrongType);
         }
-        let Place { table, slot } = handle.place;
-        let Some(answer) = self.keyspace.slot(handle.place).sole_pack().and_then(read) else {
-            self.open(handle.place);
+        let Some(answer) = self.keyspace().slot(handle.place).sole_pack().and_then(read) else {
+            self.state.dataset.open(handle.place);
             return Ok(Glance::Opened(handle));
         };
-        let (marks, bit) = self.keyspace.table_mut(table).marks_of(slot);
-        marks.referenced |= bit;
+        self.state.dataset.mark_used(handle.place);
         Ok(Glance::Answer(answer))
     }
 
     #[inline]
-    pub(crate) fn open(&mut self, place: Place) {
-        let table = self.keyspace.table_mut(place.table);
-        let (marks, bit) = table.marks_of(place.slot);
-        marks.referenced |= bit;
-        if table.open(place.slot) {
-            self.books.memory.opened.push_back(place);
-        }
-    }
-
-    #[inline]
     pub(crate) fn kind_of(&self, handle: Handle) -> Kind {
-        self.keyspace.slot(handle.place).head().0
+        self.keyspace().slot(handle.place).head().0
     }
 
     #[inline]
     pub(crate) fn deadline_of(&self, handle: Handle) -> Option<u64> {
-        self.keyspace.slot(handle.place).head().1
+        self.keyspace().slot(handle.place).head().1
     }
 
     #[inline]
@@ -94,10 +85,10 @@ impl Txn<'_> {
             && handle.space.is_db();
         if due {
             let written = self.written;
-            self.break_holds(handle.space, Some(handle.place));
+            self.state.holds.break_off(handle.space, Some(handle.place));
             self.destroy(handle).expect("no hold is left to wait for");
             self.written = written;
-            self.books.expired_keys += 1;
+            self.state.expired_keys += 1;
         }
         due
     }
@@ -106,36 +97,44 @@ impl Txn<'_> {
     pub(crate) fn create(&mut self, space: Space, key: &[u8], kind: Kind) -> Handle {
         self.journal(None, Operation::Create { space, key, kind });
         let handle = self.add(space, Open::new(key, Object::new(kind)));
-        self.books.unit.undo.push(Undo::Created(handle.place));
-        self.books.unit.selected = Some(handle);
+        self.state.undo.push(Undo::Created(handle.place));
+        self.state.redo.select(Some(handle));
         handle
     }
 
+    /// The key to which about `bytes` are to be added, made if it is missing and there is room.
+    #[inline]
+    pub(crate) fn find_or_create(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        kind: Kind,
+        growth: Growth,
+        bytes: u64,
+    ) -> Result<Handle> {
+        let found = self.find_as(db, key, kind)?;
+        self.admit(growth, bytes)?;
+        match found {
+            Some(handle) => Ok(handle),
+            None => self.admit_key(growth).map(|()| self.create(db.into(), key, kind)),
+        }
+    }
+
     /// Gives an object a slot.
-    pub(super) fn add(&mut self, space: Space, open: Box<Open>) -> Handle {
-        let table = self.keyspace.map[space.index()];
-        let place = match self.books.unit.undo.last() {
-            // A key that is overwritten keeps its slot, or a scan in progress could miss it.
-            Some(Undo::Destroyed(place, old))
-                if place.table == table && *old.key() == *open.key =>
-            {
-                *place
-            }
-            _ => Place { table, slot: self.keyspace.table_of(space).vacancy() },
-        };
-        self.touch(place);
-        self.books.interests.note_change(space, &open.key);
-        self.written |= space != Space::TRASH;
-        self.keyspace.table_mut(place.table).insert(place.slot, Slot::Open(open));
-        self.books.memory.opened.push_back(place);
-        self.open(place);
+    fn add(&mut self, space: Space, open: Box<Open>) -> Handle {
+        let vacancy = self.keyspace().vacancy(space);
+        // A key that is overwritten keeps its slot, or a scan in progress could miss it.
+        let place = self.state.undo.just_vacated(vacancy.table, &open.key).unwrap_or(vacancy);
+        self.state.interests.note_change(space, &open.key);
+        self.written = true;
+        self.state.dataset.insert(place, open);
         Handle { space, place }
     }
 
     /// Removes a key at once, whatever its size. It need not be open.
     pub(crate) fn destroy(&mut self, handle: Handle) -> Result<()> {
         let content = self.take_out(handle, Operation::Destroy)?;
-        self.books.unit.undo.push(Undo::Destroyed(handle.place, content));
+        self.state.undo.push(Undo::Destroyed(handle.place, content));
         Ok(())
     }
 
@@ -143,7 +142,7 @@ impl Txn<'_> {
     #[inline]
     pub(crate) fn destroy_if_empty(&mut self, handle: Handle) -> Result<()> {
         let empty = self
-            .keyspace
+            .keyspace()
             .slot(handle.place)
             .as_open()
             .object
@@ -154,11 +153,10 @@ impl Txn<'_> {
     }
 
     fn take_out(&mut self, handle: Handle, operation: Operation) -> Result<Slot> {
-        self.announce_change(handle)?;
-        self.touch(handle.place);
+        self.begin_change(handle)?;
         self.journal(Some(handle), operation);
-        self.books.unit.selected = None;
-        Ok(self.keyspace.table_mut(handle.place.table).remove(handle.place.slot))
+        self.state.redo.select(None);
+        Ok(self.state.dataset.remove(handle.place))
     }
 
     /// Moves an object to a name that is free.
@@ -171,17 +169,14 @@ impl Txn<'_> {
         let mut open = self.take_out(handle, Operation::Rename { space, key })?.into_open();
         let old_key = std::mem::replace(&mut open.key, key.into());
         let renamed = self.add(space, open);
-        self.books.unit.undo.push(Undo::Renamed {
-            from: handle.place,
-            key: old_key,
-            to: renamed.place,
-        });
+        self.state.undo.push(Undo::Renamed { from: handle.place, key: old_key, to: renamed.place });
         Ok(renamed)
     }
 
-    /// Copies an open key to a name that is free. Both share their chunks and values on disk.
+    /// Copies a key to a name that is free. Both share their chunks and values on disk.
     pub(crate) fn copy_object(&mut self, handle: Handle, space: Space, key: &[u8]) -> Handle {
-        self.touch(handle.place);
+        self.state.dataset.open(handle.place);
+        self.state.dataset.touch(handle.place);
         self.journal(Some(handle), Operation::Copy { space, key });
         let object = self.change(handle.place, |open, _, pager| {
             // With homes, the copy need only claim the roots.
@@ -190,70 +185,74 @@ impl Txn<'_> {
             open.object.clone()
         });
         let copy = self.add(space, Open::new(key, object));
-        self.books.unit.undo.push(Undo::Created(copy.place));
+        self.state.undo.push(Undo::Created(copy.place));
         copy
     }
 
     /// Sets or clears the deadline of an open key.
     pub(crate) fn schedule(&mut self, handle: Handle, deadline: Option<u64>) -> Result<()> {
-        self.announce_change(handle)?;
-        self.touch(handle.place);
+        self.begin_change(handle)?;
         self.journal(Some(handle), Operation::Deadline(deadline));
         self.postpone(handle, deadline);
         Ok(())
     }
 
-    /// Moves a timer without journaling it, which is right only if it moves later: after a crash
-    /// it then fires early, and finds nothing due.
+    /// Moves a timer without journaling it. That is right only if it moves later: after a crash
+    /// the timer fires at its old time, which is early, and finds nothing due.
     pub(crate) fn postpone(&mut self, handle: Handle, deadline: Option<u64>) {
-        let old =
-            self.keyspace.table_mut(handle.place.table).set_deadline(handle.place.slot, deadline);
-        self.books.unit.undo.push(Undo::Deadline(handle.place, old));
-        self.books.timers_due |=
+        let old = self
+            .state
+            .dataset
+            .keyspace
+            .table_mut(handle.place.table)
+            .set_deadline(handle.place.slot, deadline);
+        self.state.undo.push(Undo::Deadline(handle.place, old));
+        self.state.timers_due |=
             deadline.is_some_and(|deadline| deadline < self.now_ms + TIMER_HORIZON_MS);
     }
 
     /// Empties a space at once. Its keys are released in the background.
     pub(crate) fn clear_space(&mut self, space: Space) {
-        let len = self.keyspace.table_of(space).len();
+        let len = self.keyspace().table_of(space).len();
         if len == 0 {
             return;
         }
         self.before_remap(&[space], Operation::Clear(space));
-        let spare = self.keyspace.unnamed().find(|(_, table)| table.len() == 0);
-        let spare = spare.map_or(self.keyspace.tables.len() as u16, |(number, _)| number);
+        let spare = self.keyspace().unnamed().find(|(_, table)| table.len() == 0);
+        let spare = spare.map_or(self.keyspace().tables.len() as u16, |(number, _)| number);
         if len > FLUSHED_IN_PLACE_MAX && spare < TABLES_MAX {
-            self.keyspace.table_mut(spare);
-            self.keyspace.map[space.index()] = spare;
+            self.state.dataset.keyspace.table_mut(spare);
+            self.state.dataset.keyspace.map[space.index()] = spare;
             return;
         }
-        let mut place = Place { table: self.keyspace.map[space.index()], slot: 0 };
+        let mut place = Place { table: self.keyspace().map[space.index()], slot: 0 };
         while let Some(slot) =
-            self.keyspace.table_of(space).next_marked(place.slot, |marks| marks.occupied)
+            self.keyspace().table_of(space).next_marked(place.slot, |marks| marks.occupied)
         {
             place.slot = slot;
-            self.touch(place);
-            let content = self.keyspace.table_mut(place.table).remove(slot);
-            self.books.unit.undo.push(Undo::Destroyed(place, content));
+            let content = self.state.dataset.remove(place);
+            self.state.undo.push(Undo::Destroyed(place, content));
         }
     }
 
     pub(crate) fn swap_spaces(&mut self, first: Space, second: Space) {
         self.before_remap(&[first, second], Operation::Swap(first, second));
-        self.keyspace.map.swap(first.index(), second.index());
+        self.state.dataset.keyspace.map.swap(first.index(), second.index());
     }
 
     fn before_remap(&mut self, spaces: &[Space], operation: Operation) {
         for &space in spaces {
-            self.break_holds(space, None);
+            self.state.holds.break_off(space, None);
+            let keyspace = &self.state.dataset.keyspace;
             let exists =
-                |key: &[u8]| spaces.iter().any(|&space| self.keyspace.find(space, key).is_some());
-            self.books.interests.note_changes(space, exists);
+                |key: &[u8]| spaces.iter().any(|&space| keyspace.find(space, key).is_some());
+            self.state.interests.note_changes(space, exists);
         }
         self.journal(None, operation);
-        self.books.unit.selected = None;
-        self.books.unit.undo.push(Undo::Remapped(Box::new(self.keyspace.map)));
-        self.books.timers_due = true;
+        self.state.redo.select(None);
+        let map = Box::new(self.keyspace().map);
+        self.state.undo.push(Undo::Remapped(map));
+        self.state.timers_due = true;
         self.written = true;
     }
 }

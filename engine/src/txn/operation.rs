@@ -1,11 +1,9 @@
 //! The journal's operations. They name positions and absolute times, so a replay reads no value,
 //! needs no clock, and does not depend on what was in RAM.
 
-use super::{Txn, Value};
 use crate::codec::{Decoder, Encode};
-use crate::error::{Location, Result};
-use crate::keyspace::{Handle, Kind, PARTS_MAX, Space};
-use crate::sequence::{End, Entry, Packed};
+use crate::keyspace::{Kind, PARTS_MAX, Space};
+use crate::sequence::{End, Entry};
 
 /// One change. Those without a space are to the key that was last selected or created.
 #[derive(Debug, Clone, Copy)]
@@ -26,7 +24,7 @@ pub(crate) enum Operation<'a> {
 impl<'a> Operation<'a> {
     /// The low half of the first byte is the code, and the high half the part.
     #[inline]
-    fn encode(self, out: &mut Vec<u8>) {
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
         let mut named = |code, space: Space, key| {
             out.extend([code, space.index() as u8]);
             out.counted(key);
@@ -89,106 +87,5 @@ impl<'a> Operation<'a> {
             12 => Self::Swap(space(input)?, space(input)?),
             _ => return None,
         })
-    }
-}
-
-impl Txn<'_> {
-    /// Journals a change, to the key `subject` if it has one.
-    #[inline]
-    pub(super) fn journal(&mut self, subject: Option<Handle>, operation: Operation) {
-        let ledger = &mut *self.pager.ledger;
-        let entry_bytes =
-            if let Operation::Insert { entry, .. } = operation { entry.len() } else { 0 };
-        ledger.work_mut().add_operation(entry_bytes);
-        if !self.journaled || self.books.is_importing {
-            return;
-        }
-        // Each commit stands alone.
-        let selected = self.books.unit.selected.filter(|_| ledger.hot.has_operations());
-        if let Some(handle) = subject.filter(|_| subject != selected) {
-            let key = self.keyspace.slot(handle.place).key();
-            Operation::Select { space: handle.space, key }.encode(ledger.hot.operations());
-            self.books.unit.selected = subject;
-        }
-        operation.encode(ledger.hot.operations());
-    }
-
-    /// Applies a commit that was read from the journal at `at`.
-    pub(crate) fn replay(&mut self, operations: &[u8], at: &Location) -> Result<()> {
-        self.journaled = false;
-        self.never_retry();
-        let (mut input, mut selected) = (Decoder(operations), None);
-        while !input.is_empty() {
-            let applied = Operation::decode(&mut input)
-                .and_then(|operation| self.apply(operation, &mut selected));
-            applied
-                .ok_or_else(|| at.clone().damaged("a commit does not fit the state before it"))??;
-        }
-        self.commit();
-        Ok(())
-    }
-
-    /// `None` if the operation cannot have been made in this state.
-    #[inline]
-    pub(crate) fn apply(
-        &mut self,
-        operation: Operation,
-        selected: &mut Option<Handle>,
-    ) -> Option<Result<()>> {
-        if let Operation::Create { space, key, .. }
-        | Operation::Rename { space, key }
-        | Operation::Copy { space, key } = operation
-            && self.keyspace.find(space, key).is_some()
-        {
-            return None;
-        }
-        match operation {
-            Operation::Select { space, key } => {
-                *selected =
-                    Some(self.keyspace.find(space, key).inspect(|handle| self.open(handle.place))?);
-            }
-            Operation::Create { space, key, kind } => {
-                *selected = Some(self.create(space, key, kind))
-            }
-            Operation::Destroy => return Some(self.destroy(selected.take()?)),
-            Operation::Rename { space, key } => {
-                return Some(self.rename_object(selected.take()?, space, key).map(drop));
-            }
-            Operation::Copy { space, key } => _ = self.copy_object((*selected)?, space, key),
-            Operation::Deadline(deadline) => return Some(self.schedule((*selected)?, deadline)),
-            Operation::Insert { part, position, entry } => {
-                let handle =
-                    selected.filter(|&handle| position <= self.part(handle, part).len())?;
-                let Entry { tag, content } = Packed(entry).next()?;
-                return Some(self.insert(
-                    handle,
-                    part,
-                    position,
-                    tag,
-                    Value { content, shared: None, may_offload: true },
-                ));
-            }
-            Operation::Remove { part, position } => {
-                let handle = selected.filter(|&handle| position < self.part(handle, part).len())?;
-                if position == 0 || position + 1 == self.part(handle, part).len() {
-                    self.read_ahead(
-                        handle,
-                        part,
-                        if position == 0 { End::Left } else { End::Right },
-                        0,
-                        1,
-                        false,
-                    );
-                }
-                return Some(self.remove(handle, part, position).map(drop));
-            }
-            Operation::Trim { part, end, count } => {
-                let handle = selected.filter(|&handle| count <= self.part(handle, part).len())?;
-                return Some(self.trim(handle, part, end, count));
-            }
-            Operation::Clear(space) => self.clear_space(space),
-            Operation::Swap(first, second) => self.swap_spaces(first, second),
-        }
-        Some(Ok(()))
     }
 }

@@ -6,17 +6,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Hold, Txn};
+use super::{Hold, Store};
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::segment::{Pin, Reader};
 use crate::sequence::{Content, End, Sequence, Survey};
-
-/// The most that a search does under the lock.
-const QUICK_ENTRIES: u64 = 32_768;
-const QUICK_MISSES: u32 = 4;
-const QUICK_REMOVALS: usize = 1024;
-const READ_AHEAD_BYTES: u64 = 1 << 20;
+use crate::tuning::read::SCAN_AHEAD_BYTES;
+use crate::tuning::transaction::{QUICK_ENTRIES, QUICK_MISSES, QUICK_REMOVALS};
 
 /// Which occurrences of a value are wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,7 +85,7 @@ impl Scan {
         });
         if matches!(outcome, Err(Error::Retry)) || self.compared == end && end < last {
             let (skip, count_max) = (self.compared, last - self.compared);
-            let bytes_max = READ_AHEAD_BYTES.min(64 * (self.compared + 1024));
+            let bytes_max = SCAN_AHEAD_BYTES.min(64 * (self.compared + 1024));
             sequence.survey(
                 Survey { from, skip, count_max, bytes_max, values: false, needed: false },
                 reader,
@@ -125,7 +121,7 @@ pub(crate) struct Matches {
     pub rewritten: Option<[u8; 8]>,
 }
 
-impl Txn<'_> {
+impl Store<'_> {
     /// Finds a value in the first part of a key.
     pub(crate) fn search(
         &mut self,
@@ -153,11 +149,11 @@ impl Txn<'_> {
                 }
             }
         }
-        if may_leave && removes && !self.books.holds.is_empty() {
+        if may_leave && removes {
             // It would have to wait after the search anyway.
-            self.pass_holds(handle)?;
+            self.wait_for_holds(handle)?;
         }
-        let may_miss = self.retry.tries < QUICK_MISSES;
+        let may_miss = self.retry.tries() < QUICK_MISSES;
         if !may_leave && !may_miss {
             self.never_retry();
         }
@@ -180,7 +176,7 @@ impl Txn<'_> {
             }
         }
         let (snapshot, needle) = (sequence.clone(), Bytes::copy_from_slice(needle));
-        let (hold, pin) = (self.hold(handle)?, self.books.pin.clone());
+        let (hold, pin) = (self.hold(handle)?, self.state.dataset.ledger.pin.clone());
         self.retry.scan = Some(Box::new(LongScan {
             scan: Scan::new(search),
             needle,

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::State;
 use crate::keyspace::{Db, Space};
-use crate::runtime::Session;
-use crate::txn::{Attempt, Txn};
+use crate::segment::format::FORMAT_VERSION;
 
 /// A reading of the engine's gauges, and of its counters since it was opened.
 #[derive(Debug, Clone, Default)]
@@ -41,18 +41,10 @@ impl Stats {
     }
 }
 
-impl Session<'_> {
-    /// Reads the gauges and counters.
-    pub fn stats(&mut self) -> Stats {
-        self.between(&mut Attempt::default(), |txn| txn.stats())
-    }
-}
-
-impl Txn<'_> {
-    /// Reads the gauges and counters.
+impl State {
     pub fn stats(&self) -> Stats {
-        let (books, ledger, fetcher) =
-            (&*self.books, &*self.pager.ledger, self.pager.reader.fetcher);
+        let (keyspace, ledger) = (&self.dataset.keyspace, &self.dataset.ledger);
+        let (fetcher, manifest) = (&self.dataset.fetcher, &self.checkpoint.manifest);
         let counters = &fetcher.directory.counters;
         let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
         let accounts = ledger.liveness.accounts();
@@ -63,28 +55,25 @@ impl Txn<'_> {
                 .map(|(_, account)| account.live_bytes)
                 .sum()
         };
-        let flushed_keys: usize = self.keyspace.unnamed().map(|(_, table)| table.len()).sum();
-        let room = books.room.left_bytes(ledger);
+        let flushed_keys: usize = keyspace.unnamed().map(|(_, table)| table.len()).sum();
+        let room = self.disk.room_bytes(self.work());
         let cache = fetcher.cache.lock();
         let figures = vec![
-            ("format_version", crate::FORMAT_VERSION.into()),
-            ("keyspace_memory_bytes", self.keyspace.heap_bytes() as u64),
-            ("keyspace_memory_limit_bytes", books.memory.keyspace_share() as u64),
+            ("format_version", FORMAT_VERSION.into()),
+            ("keyspace_memory_bytes", keyspace.heap_bytes() as u64),
+            ("keyspace_memory_limit_bytes", self.memory.keyspace_share() as u64),
             ("cache_bytes", cache.bytes() as u64),
             ("unwritten_bytes", cache.unwritten_bytes() as u64),
             ("offloaded_bytes", live_bytes(false)),
             ("spilled_bytes", live_bytes(true)),
             ("segments", accounts.len() as u64),
-            ("segment_bytes", ledger.hot.segment_bytes),
-            ("disk_bytes", books.room.used_bytes),
+            ("segment_bytes", self.journal.segment_bytes()),
+            ("disk_bytes", self.disk.used_bytes()),
             ("disk_dead_bytes", accounts.values().map(|account| account.wasted_bytes()).sum()),
             ("disk_room_bytes", room.max(0) as u64),
             ("disk_full", u64::from(room <= 0)),
-            ("checkpoint_bytes", books.manifest.checkpoint_bytes),
-            (
-                "release_backlog_keys",
-                (flushed_keys + self.keyspace.table_of(Space::TRASH).len()) as u64,
-            ),
+            ("checkpoint_bytes", manifest.checkpoint_bytes),
+            ("release_backlog_keys", (flushed_keys + keyspace.table_of(Space::TRASH).len()) as u64),
             ("cache_hits_total", cache.hits),
             ("cache_misses_total", read(&counters.misses)),
             ("blocking_reads_total", read(&counters.blocking_reads)),
@@ -98,17 +87,17 @@ impl Txn<'_> {
             ("compactions_total", read(&counters.compactions)),
             ("segments_freed_total", read(&counters.segments_freed)),
         ];
-        let table = |index| Db::new(index).map(|db| self.keyspace.table_of(db.into()));
+        let table = |index| Db::new(index).map(|db| keyspace.table_of(db.into()));
         Stats {
             keyspace: std::array::from_fn(|index| {
                 table(index).map_or((0, 0), |table| (table.len(), table.deadlines.len()))
             }),
-            blocked: books.interests.waiting(),
-            expired_keys: books.expired_keys,
-            last_checkpoint_ms: books.manifest.time_ms,
-            checkpointing: books.capture.is_some(),
+            blocked: self.interests.waiting(),
+            expired_keys: self.expired_keys,
+            last_checkpoint_ms: manifest.time_ms,
+            checkpointing: self.dataset.is_capturing(),
             backend: fetcher.directory.disk.backend(),
-            under_pressure: room <= 0 || books.memory.is_squeezed(),
+            under_pressure: room <= 0 || self.memory.is_overrun(),
             figures,
         }
     }

@@ -3,13 +3,14 @@
 //! What a transaction removes keeps its records until the commit, so that undoing needs no disk
 //! and a moved value is never dead in between.
 
-use super::Txn;
-use crate::keyspace::{Handle, Kind, Object, Open, Place, Slot, SpaceMap};
-use crate::segment::Address;
+use super::dataset::Dataset;
+use super::trash::Trash;
+use crate::keyspace::{Kind, Object, Open, Place, Slot, SpaceMap};
+use crate::segment::{Address, Reads};
 use crate::sequence::{End, Entry, Node};
+use crate::tuning::transaction::KEPT_BUFFER_BYTES_MAX;
 
-/// Buffers that grew past this in one transaction are not kept for the next.
-const KEPT_BYTES_MAX: usize = 256 << 10;
+const IN_RAM: &str = "what a transaction changed stays in RAM";
 
 /// A change, with what it takes to reverse it.
 pub(super) enum Undo {
@@ -18,7 +19,7 @@ pub(super) enum Undo {
         part: u8,
         position: u64,
     },
-    /// The entry is in [`Unit::removed`], from `start` on.
+    /// The entry is in [`UndoLog::removed`], from `start` on.
     Removed {
         place: Place,
         part: u8,
@@ -43,128 +44,129 @@ pub(super) enum Undo {
     Remapped(Box<SpaceMap>),
 }
 
-/// The working memory of the transaction in progress.
+/// The changes of the transaction in progress, oldest first.
 #[derive(Default)]
-pub(super) struct Unit {
-    pub undo: Vec<Undo>,
-    pub removed: Vec<u8>,
-    /// The entry being inserted.
-    pub entry: Vec<u8>,
-    /// The key that the journal's last operation was on.
-    pub selected: Option<Handle>,
+pub(super) struct UndoLog {
+    changes: Vec<Undo>,
+    removed: Vec<u8>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Savepoint {
-    undo: usize,
-    journal: usize,
-    changed_keys: usize,
-    expired_keys: u64,
-    written: bool,
-}
-
-impl Txn<'_> {
+impl UndoLog {
     #[inline]
-    pub(super) fn savepoint(&mut self) -> Savepoint {
-        Savepoint {
-            undo: self.books.unit.undo.len(),
-            journal: self.pager.ledger.hot.operations().len(),
-            changed_keys: self.books.interests.changed.len(),
-            expired_keys: self.books.expired_keys,
-            written: self.written,
+    pub fn len(&self) -> usize {
+        self.changes.len()
+    }
+
+    #[inline]
+    pub fn push(&mut self, change: Undo) {
+        self.changes.push(change);
+    }
+
+    /// Where a sequence appends the entry that it removes. [`UndoLog::push_removal`] follows.
+    #[inline]
+    pub fn removed(&mut self) -> &mut Vec<u8> {
+        &mut self.removed
+    }
+
+    /// The removed entry that begins at `start`.
+    #[inline]
+    pub fn removed_entry(&self, start: usize) -> Entry<'_> {
+        Entry::decode(&self.removed[start..]).expect("entries in RAM are checked").0
+    }
+
+    /// Records the removal of the entry that begins at `start`.
+    #[inline]
+    pub fn push_removal(&mut self, place: Place, part: u8, position: u64, start: usize) {
+        let value = self.removed_entry(start).content.address();
+        self.push(Undo::Removed { place, part, position, start, value });
+    }
+
+    /// The slot that the last change emptied, if it removed this key from this table.
+    #[inline]
+    pub fn just_vacated(&self, table: u16, key: &[u8]) -> Option<Place> {
+        match self.changes.last()? {
+            Undo::Destroyed(place, old) if place.table == table && old.key() == key => Some(*place),
+            _ => None,
         }
     }
 
-    pub(super) fn roll_back(&mut self, savepoint: Savepoint) {
-        while self.books.unit.undo.len() > savepoint.undo {
-            let Some(undo) = self.books.unit.undo.pop() else {
-                break;
-            };
-            self.reverse(undo);
-        }
-        self.pager.ledger.hot.operations().truncate(savepoint.journal);
-        self.books.unit.selected = None;
-        self.books.interests.changed.truncate(savepoint.changed_keys);
-        self.books.expired_keys = savepoint.expired_keys;
-        self.written = savepoint.written;
-    }
-
-    fn reverse(&mut self, undo: Undo) {
-        const IN_RAM: &str = "what a transaction changed stays in RAM";
-        match undo {
-            Undo::Inserted { place, part, position } => {
-                let mut entry = Vec::new();
-                self.change(place, |open, shape, pager| {
-                    open.object.part_mut(part).remove(position, &mut entry, shape, pager)
-                })
-                .expect(IN_RAM);
-                if let Some(address) =
-                    Entry::decode(&entry).and_then(|(entry, _)| entry.content.address())
-                {
-                    self.pager.release(address);
+    /// Reverses all but the first `len` changes.
+    pub fn roll_back(
+        &mut self,
+        len: usize,
+        dataset: &mut Dataset,
+        trash: &mut Trash,
+        reads: &mut Reads,
+    ) {
+        for change in self.changes.drain(len..).rev() {
+            match change {
+                Undo::Inserted { place, part, position } => {
+                    dataset.change(place, reads, |open, shape, pager| {
+                        let (sequence, mut entry) = (open.object.part_mut(part), Vec::new());
+                        sequence.remove(position, &mut entry, shape, pager).expect(IN_RAM);
+                        let value = Entry::decode(&entry).and_then(|it| it.0.content.address());
+                        value.into_iter().for_each(|address| _ = pager.release(address));
+                    });
                 }
+                Undo::Removed { place, part, position, start, .. } => {
+                    let entry = &self.removed[start..];
+                    let summary = Entry::decode(entry).expect(IN_RAM).0.summary();
+                    let inserted = dataset.change(place, reads, |open, shape, pager| {
+                        open.object.part_mut(part).insert(position, entry, summary, shape, pager)
+                    });
+                    inserted.expect(IN_RAM);
+                    self.removed.truncate(start);
+                }
+                Undo::Detached { place, part, end, node } => {
+                    dataset.change(place, reads, |open, shape, _| {
+                        open.object.part_mut(part).attach(end, *node, shape);
+                    });
+                }
+                Undo::Created(place) => {
+                    let content = dataset.remove(place);
+                    trash.dispose(dataset, reads, content);
+                }
+                Undo::Destroyed(place, content) => {
+                    dataset.keyspace.table_mut(place.table).insert(place.slot, content);
+                }
+                Undo::Renamed { from, key, to } => {
+                    let open = dataset.remove(to).into_open();
+                    dataset.insert(from, Box::new(Open { key, ..*open }));
+                }
+                Undo::Deadline(place, deadline) => {
+                    dataset.keyspace.table_mut(place.table).set_deadline(place.slot, deadline);
+                }
+                Undo::Remapped(map) => dataset.keyspace.map = *map,
             }
-            Undo::Removed { place, part, position, start, .. } => {
-                let entry = self.books.unit.removed.split_off(start);
-                let summary = Entry::decode(&entry).expect(IN_RAM).0.summary();
-                self.change(place, |open, shape, pager| {
-                    open.object.part_mut(part).insert(position, &entry, summary, shape, pager)
-                })
-                .expect(IN_RAM);
-            }
-            Undo::Detached { place, part, end, node } => {
-                self.change(place, |open, shape, _| {
-                    open.object.part_mut(part).attach(end, *node, shape)
-                });
-            }
-            Undo::Created(place) => {
-                let content = self.keyspace.table_mut(place.table).remove(place.slot);
-                self.dispose(content);
-            }
-            Undo::Destroyed(place, content) => {
-                self.keyspace.table_mut(place.table).insert(place.slot, content)
-            }
-            Undo::Renamed { from, key, to } => {
-                let open = self.keyspace.table_mut(to.table).remove(to.slot).into_open();
-                self.keyspace
-                    .table_mut(from.table)
-                    .insert(from.slot, Slot::Open(Box::new(Open { key, ..*open })));
-            }
-            Undo::Deadline(place, deadline) => {
-                self.keyspace.table_mut(place.table).set_deadline(place.slot, deadline);
-            }
-            Undo::Remapped(map) => self.keyspace.map = *map,
         }
     }
 
-    /// Makes the changes so far final, and releases what they removed.
+    /// Makes the changes final, and releases what they removed.
     #[inline]
-    pub(crate) fn commit(&mut self) {
-        if self.books.unit.undo.is_empty() {
+    pub fn commit(&mut self, dataset: &mut Dataset, trash: &mut Trash, reads: &mut Reads) {
+        if self.changes.is_empty() {
             return;
         }
-        let mut undo = std::mem::take(&mut self.books.unit.undo);
+        // Subtrees that cannot be released at once go to the trash together, as one list.
         let mut trimmed: Option<Object> = None;
-        for change in undo.drain(..) {
+        for change in self.changes.drain(..) {
             match change {
-                Undo::Removed { value: Some(address), .. } => _ = self.pager.release(address),
-                Undo::Detached { node, .. } if !node.release_at_once(&mut self.pager) => {
-                    let trimmed = trimmed.get_or_insert_with(|| Object::new(Kind::List));
-                    trimmed.part_mut(0).attach(End::Right, *node, self.books.shape);
+                Undo::Removed { value: Some(address), .. } => {
+                    dataset.pager(reads).release(address);
                 }
-                Undo::Destroyed(_, content) => self.dispose(content),
+                Undo::Detached { node, .. } if !node.release_at_once(&mut dataset.pager(reads)) => {
+                    let trimmed = trimmed.get_or_insert_with(|| Object::new(Kind::List));
+                    trimmed.part_mut(0).attach(End::Right, *node, dataset.shape);
+                }
+                Undo::Destroyed(_, content) => trash.dispose(dataset, reads, content),
                 _ => {}
             }
         }
         if let Some(trimmed) = trimmed {
-            self.dispose(Slot::Open(Open::new(&[], trimmed)));
+            trash.dispose(dataset, reads, Slot::Open(Open::new(&[], trimmed)));
         }
-        let unit = &mut self.books.unit;
-        undo.shrink_to(KEPT_BYTES_MAX / size_of::<Undo>());
-        unit.undo = undo;
-        for buffer in [&mut unit.removed, &mut unit.entry] {
-            buffer.clear();
-            buffer.shrink_to(KEPT_BYTES_MAX);
-        }
+        self.changes.shrink_to(KEPT_BUFFER_BYTES_MAX / size_of::<Undo>());
+        self.removed.clear();
+        self.removed.shrink_to(KEPT_BUFFER_BYTES_MAX);
     }
 }

@@ -64,7 +64,7 @@ impl Txn<'_> {
     /// Starts to account for a result against
     /// [`Options::reply_bytes`](crate::Options::reply_bytes).
     pub fn allowance(&self) -> Allowance {
-        Allowance::new(self)
+        Allowance::new(self.store())
     }
 }
 

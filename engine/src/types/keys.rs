@@ -107,7 +107,7 @@ impl Txn<'_> {
 
     /// How many keys a database has, with any that have just expired.
     pub fn key_count(&self, db: Db) -> Result<usize> {
-        Ok(self.space_len(db.into()))
+        Ok(self.store().space_len(db.into()))
     }
 
     /// Empties a database at once.

@@ -6,6 +6,7 @@
 
 mod algebra;
 mod batch;
+mod collect;
 mod dictionary;
 mod hash;
 mod keys;

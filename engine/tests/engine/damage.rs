@@ -6,7 +6,6 @@ use bytes::Bytes;
 use fastrand::Rng;
 use forebay_engine::simulation::{BLOCK_BYTES, Caching, Disk, Job, Mode, SimDisk};
 use forebay_engine::{Db, End, Engine, Error, FORMAT_VERSION, Fsync, Options};
-use pollster::block_on;
 
 use crate::simulation::scale;
 use crate::store::{elements, figure, job, open, push, small_options};
@@ -31,7 +30,7 @@ fn closed_store() -> (Arc<SimDisk>, [Vec<Bytes>; 3]) {
             list.extend(batch);
         }
         if round % 10 == 5 {
-            block_on(engine.checkpoint()).unwrap();
+            engine.block_on(engine.checkpoint()).unwrap();
             while engine.step(Job::Storage).unwrap() {}
         }
     }
@@ -68,7 +67,7 @@ fn count_losses(engine: &Engine, lists: &[Vec<Bytes>], name: &str, offset: usize
             let next = engine.transact(|txn| txn.list_pop(db, key, End::Left));
             assert!(next.unwrap().as_ref() == list.get(last + 1), "{name} at {offset}");
             while engine.step(Job::Timers).unwrap() {}
-            block_on(engine.checkpoint()).unwrap();
+            engine.block_on(engine.checkpoint()).unwrap();
         }
     }
     losses
@@ -213,7 +212,7 @@ fn what_was_synced_is_not_written_again_when_the_mode_changes() {
         let engine = open(&disk, &relaxed).unwrap();
         push(&engine, b"q", &[job(0, 300)]).unwrap();
         engine.reconfigure(&small_options()).unwrap();
-        block_on(engine.checkpoint()).unwrap();
+        engine.block_on(engine.checkpoint()).unwrap();
         disk.lose_power(calls);
         _ = push(&engine, b"other", &[job(1, 300)]);
         for _ in 0..20 {
@@ -236,7 +235,7 @@ fn compaction_passes_over_dead_damage_and_keeps_the_blame_for_live_damage() {
         for number in 10..60 {
             push(&engine, b"later", &[job(number, JOB_BYTES)]).unwrap();
         }
-        block_on(engine.checkpoint()).unwrap();
+        engine.block_on(engine.checkpoint()).unwrap();
         while engine.step(Job::Storage).unwrap() {}
         assert_eq!(disk.contents(&name).unwrap().len() < 64 << 10, damaged == 0);
 

@@ -60,7 +60,7 @@ impl Backlog {
                 engine.step(Job::Space).unwrap();
             }
         }
-        pollster::block_on(engine.checkpoint()).unwrap();
+        engine.block_on(engine.checkpoint()).unwrap();
         engine.step(Job::Space).unwrap();
         assert_eq!(figure(engine, "disk_full"), 0);
         push(engine, b"again", &[job(0, 50_000)]).unwrap();
@@ -121,7 +121,7 @@ fn the_checkpoint_shrinks_after_its_keys_have_gone() {
     let disk = SimDisk::new(1);
     let engine = open(&disk, &Options { memory_bytes: 8 << 20, ..small_options() }).unwrap();
     let checkpoint_bytes = || {
-        pollster::block_on(engine.checkpoint()).unwrap();
+        engine.block_on(engine.checkpoint()).unwrap();
         figure(&engine, "checkpoint_bytes")
     };
     let (db, keys) = (Db::default(), || (0..2000u32).map(u32::to_le_bytes));

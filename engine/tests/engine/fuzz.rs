@@ -7,7 +7,6 @@ use std::sync::Arc;
 use fastrand::Rng;
 use forebay_engine::simulation::{BLOCK_BYTES, Caching, Disk, Mode, SimDisk};
 use forebay_engine::{Db, End, Engine, Kind, Options, Result};
-use pollster::block_on;
 
 use crate::simulation::scale;
 use crate::store::{job, open, small_options};
@@ -45,7 +44,7 @@ fn busy_store() -> Arc<SimDisk> {
         });
         changed.unwrap();
         if round < 2 {
-            block_on(engine.checkpoint()).unwrap();
+            engine.block_on(engine.checkpoint()).unwrap();
         }
     }
     disk.after_kill()

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use forebay_engine::simulation::{Job, Operation, SimDisk, SyncSite};
 use forebay_engine::{Db, End, Engine, Options, Result};
-use pollster::block_on;
 
 use crate::store::{job, open, push, small_options};
 
@@ -35,7 +34,7 @@ fn run(disk: &Arc<SimDisk>) -> [Vec<Bytes>; 2] {
             // Filling the segment with what is dead at once makes it sparse.
             push(&engine, b"filler", &[job(0, 60_000)])?;
             engine.transact(|txn| txn.delete(Db::default(), b"filler"))?;
-            block_on(engine.checkpoint())?;
+            engine.block_on(engine.checkpoint())?;
             while engine.step(Job::Storage)? {}
         }
         Ok(())

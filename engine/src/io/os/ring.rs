@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{io, mem};
@@ -153,7 +154,9 @@ impl Driver {
     }
 
     fn run(mut self) {
-        if let Err(error) = self.serve() {
+        let served = catch_unwind(AssertUnwindSafe(|| self.serve()));
+        if let Err(error) = served.unwrap_or_else(|_| Err(io::Error::other("its thread panicked")))
+        {
             tracing::error!("io_uring failed, so reads now run one at a time: {error}");
             self.serve_without_ring(&error);
         }

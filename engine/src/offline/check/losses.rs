@@ -28,7 +28,7 @@ pub fn find(
         Finder { image, suspects, observe, report, place, part: 0, runs: Vec::new(), losses };
     if !suspects.is_empty() {
         progress.begin("finding the affected keys", None);
-        finder.walk(&image.state.keyspace, &image.fetcher, progress)?;
+        finder.walk(&image.state.dataset.keyspace, &image.fetcher, progress)?;
         finder.end_key();
     }
     Ok(finder.losses)
@@ -50,7 +50,7 @@ struct Finder<'a> {
 impl Finder<'_> {
     fn lose(&mut self, error: Error, positions: Range<u64>, tag: &[u8]) -> Result<()> {
         let mut finding = Finding::of(error, Effect::Nothing)?;
-        let keyspace = &self.image.state.keyspace;
+        let keyspace = &self.image.state.dataset.keyspace;
         let Some(key) = name_of(keyspace, self.place) else {
             return Ok(());
         };

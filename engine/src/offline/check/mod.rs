@@ -30,7 +30,7 @@ pub fn verify(
     let directory = store.directory.clone();
     let examined = examine(directory, store.now_ms, progress, &mut report)?;
     Ok(examined.image.segments.values().sum::<u64>()
-        + examined.image.state.books.manifest.checkpoint_bytes)
+        + examined.image.state.checkpoint.manifest.checkpoint_bytes)
 }
 
 pub(super) struct Examined {
@@ -53,7 +53,8 @@ pub(super) fn examine(
         reported.push(finding.at.clone());
         report(finding);
     })?;
-    let census = Census::take(&image.state.keyspace, &image.fetcher, progress, &mut |_, _| {})?;
+    let census =
+        Census::take(&image.state.dataset.keyspace, &image.fetcher, progress, &mut |_, _| {})?;
     let scan::Scanned { mut gaps, mut suspects } = scan::all(&image, &census, progress)?;
     suspects.extend(&census.unreadable);
 
@@ -67,7 +68,7 @@ pub(super) fn examine(
 }
 
 fn compare_accounts(image: &Image, counted: &Liveness, report: Report) {
-    let (stored, counted) = (image.state.ledger.liveness.accounts(), counted.accounts());
+    let (stored, counted) = (image.state.dataset.ledger.liveness.accounts(), counted.accounts());
     let none = Account::default();
     for id in stored.keys().chain(counted.keys()).collect::<BTreeSet<_>>() {
         if !stored.get(id).unwrap_or(&none).has_same_owners(counted.get(id).unwrap_or(&none)) {

@@ -58,7 +58,8 @@ pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Sc
     let referred_to = census.fingerprints.keys().filter(|id| !image.is_unwritten(**id));
     let ids: BTreeSet<_> = image.segments.keys().chain(referred_to).copied().collect();
     let ids: Vec<_> = ids.into_iter().collect();
-    let (directory, journal_start) = (&*image.directory, image.state.books.manifest.journal_start);
+    let (directory, journal_start) =
+        (&*image.directory, image.state.checkpoint.manifest.journal_start);
     let sizes = &image.segments;
     // A segment that the journal went on from was whole up to where the next one says.
     let known_end = |id: SegmentId| {

@@ -7,16 +7,16 @@ use super::{Image, places};
 use crate::checkpoint::{self, Manifest};
 use crate::codec::Decoder;
 use crate::error::{Error, Result};
-use crate::journal::{JournalHead, Position};
+use crate::journal::Position;
 use crate::keyspace::Keyspace;
 use crate::offline::finding::{Effect, Finding, Report, unless_damaged};
 use crate::offline::{Progress, READING_BYTES};
 use crate::options::Options;
 use crate::segment::format::{FIRST_OFFSET, RecordHeader, RecordKind, Scanner};
 use crate::segment::liveness::Liveness;
-use crate::segment::write::{ColdHead, ColdWriter, Reserve};
-use crate::segment::{Directory, Fetcher, FileName, Ledger, SegmentId};
-use crate::txn::{Books, State};
+use crate::segment::write::{ColdWriter, Reserve};
+use crate::segment::{Directory, Fetcher, FileName, SegmentId};
+use crate::txn::State;
 
 /// How much of a damaged record is searched for the names of its keys.
 const GUESSED_BYTES_MAX: u64 = 1 << 20;
@@ -57,22 +57,16 @@ impl Image {
         let segments: BTreeMap<_, _> = files.collect();
         segments.iter().for_each(|(&id, &bytes)| liveness.set_file_bytes(id, bytes));
         let known = segments.keys().chain(liveness.accounts().keys());
-        let last_cold = known.filter(|id| id.is_cold()).max().map_or(0, |id| id.number());
+        let first_cold = SegmentId::cold_after(known);
 
         let options = Options { memory_bytes: READING_BYTES, ..Options::default() };
-        let hot = JournalHead::new(manifest.journal_start, options.segment_bytes, options.fsync);
-        let ledger =
-            Ledger::new(hot, ColdHead::new(last_cold + 1, options.segment_bytes), liveness);
         let fetcher = Arc::new(Fetcher::new(directory.clone(), None));
         fetcher.cache.lock().set_limit(READING_BYTES as usize / 4);
+        let (segment_bytes, loaded) = (options.segment_bytes, (manifest, keyspace, liveness));
         let mut image = Self {
-            state: State {
-                keyspace,
-                ledger,
-                books: Books::new(options, manifest, directory.secret()),
-            },
+            state: State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold),
             cold: ColdWriter::new(fetcher.clone(), Arc::new(Reserve::new(directory.clone(), 0))),
-            first_unwritten: SegmentId::cold(last_cold + 1),
+            first_unwritten: first_cold,
             commits: 0,
             directory,
             fetcher,

@@ -14,10 +14,11 @@ pub(super) use walk::{Census, Fingerprint, Visitor};
 
 use super::KeyName;
 use crate::error::Result;
-use crate::keyspace::{Handle, Keyspace, Open, Place, Slot, Space};
+use crate::keyspace::{Handle, Keyspace, Object, Open, Place, Slot, Space};
 use crate::segment::write::ColdWriter;
-use crate::segment::{Directory, Fetcher, FileName, SegmentId};
-use crate::txn::{Attempt, State, Txn};
+use crate::segment::{Directory, Fetcher, FileName, Pager, Reads, SegmentId};
+use crate::sequence::Shape;
+use crate::txn::{Attempt, State, Store};
 
 pub(super) struct Image {
     pub directory: Arc<Directory>,
@@ -37,16 +38,27 @@ pub(super) struct Image {
 
 impl Image {
     /// Runs a change that is not journaled and cannot be undone afterwards.
-    pub fn change<T>(&mut self, work: impl FnOnce(&mut Txn) -> T) -> T {
+    pub fn change<T>(&mut self, work: impl FnOnce(&mut Store) -> T) -> T {
         let mut attempt = Attempt::default();
-        let mut txn = Txn::new(&mut self.state, &self.fetcher, &mut attempt, self.now_ms);
-        txn.journaled = false;
-        txn.never_retry();
-        let outcome = work(&mut txn);
-        txn.commit();
-        txn.close_idle();
+        let mut store = Store::new(&mut self.state, &self.fetcher, &mut attempt, self.now_ms);
+        store.never_retry();
+        let outcome = work(&mut store);
+        store.commit();
+        self.state.close_idle();
         self.fetcher.prefetch(&mut attempt.reads.hints);
         outcome
+    }
+
+    /// Opens a key and changes its sequences directly. The key is left open.
+    pub fn rewrite_key<T>(
+        &mut self,
+        place: Place,
+        change: impl FnOnce(&mut Object, Shape, &mut Pager) -> T,
+    ) -> T {
+        self.state.dataset.open(place);
+        self.state.dataset.change(place, &mut Reads::in_place(), |open, shape, pager| {
+            change(&mut open.object, shape, pager)
+        })
     }
 
     /// The size of all the store's files.
@@ -60,7 +72,7 @@ impl Image {
 
     /// Forgets the keys that were deleted or have expired, without accounting for it.
     pub fn drop_garbage(&mut self) -> bool {
-        let keyspace = &self.state.keyspace;
+        let keyspace = &self.state.dataset.keyspace;
         let is_garbage = |&place: &Place| {
             let has_expired = |deadline| deadline < self.now_ms;
             handle_of(keyspace, place).is_none_or(|handle| {
@@ -69,14 +81,14 @@ impl Image {
         };
         let garbage: Vec<_> = places(keyspace).filter(is_garbage).collect();
         for place in &garbage {
-            self.state.keyspace.table_mut(place.table).remove(place.slot);
+            self.state.dataset.keyspace.table_mut(place.table).remove(place.slot);
         }
         !garbage.is_empty()
     }
 
     /// The files that the state has no use for.
     pub fn unwanted_files(&self) -> Result<Vec<FileName>> {
-        let manifest = &self.state.books.manifest;
+        let manifest = &self.state.checkpoint.manifest;
         let is_wanted = |name: &FileName| match *name {
             FileName::Manifest => true,
             FileName::Checkpoint(number) => number == manifest.checkpoint_number,

@@ -16,7 +16,7 @@ use crate::offline::finding::{Effect, Finding, KeyName, Report, unless_damaged};
 use crate::segment::format::{FIRST_OFFSET, RecordKind};
 use crate::segment::{Directory, FileName, SegmentId};
 use crate::sequence::{End, Packed};
-use crate::txn::{Operation, Stored, Txn};
+use crate::txn::{Operation, Store, Stored};
 use crate::types::{ELEMENTS, stamped_ms};
 
 /// A tag that reads as a time within a year of now is taken for that of a list's element.
@@ -45,7 +45,8 @@ impl Image {
         if !self.is_exact {
             self.cover_references(report)?;
         }
-        let (directory, start) = (self.directory.clone(), self.state.books.manifest.journal_start);
+        let (directory, start) =
+            (self.directory.clone(), self.state.checkpoint.manifest.journal_start);
         let (mut doubts, mut last_at) = (Doubts::default(), None);
         let read = tail::read(&directory, start, |commit| {
             last_at = Some((commit.at.path.clone(), commit.at.offset));
@@ -72,7 +73,7 @@ impl Image {
         doubts.findings().for_each(&mut *report);
 
         let journal = start.segment()..=SegmentId::hot(last_number);
-        let liveness = &mut self.state.ledger.liveness;
+        let liveness = &mut self.state.dataset.ledger.liveness;
         self.segments.retain(|id, bytes| {
             let is_journal = !id.is_cold() && journal.contains(id);
             if is_journal {
@@ -92,7 +93,7 @@ impl Image {
             self.cover_references(report)?;
         }
         self.commits += 1;
-        self.change(|txn| {
+        self.change(|store| {
             let (mut input, mut selected) = (Decoder(commit.operations), Selection::default());
             while !input.is_empty() {
                 let Some(operation) = Operation::decode(&mut input) else {
@@ -105,7 +106,7 @@ impl Image {
                     (doubts.after_hole, doubts.exceptions) = (true, BTreeSet::new());
                     break;
                 };
-                doubts.apply(txn, operation, &mut selected, &commit.at)?;
+                doubts.apply(store, operation, &mut selected, &commit.at)?;
             }
             Ok(())
         })
@@ -113,8 +114,8 @@ impl Image {
 
     /// Releasing a record that the accounts do not know would panic, so they are topped up first.
     fn cover_references(&mut self, report: Report) -> Result<()> {
-        let (liveness, mut short) = (&mut self.state.ledger.liveness, BTreeSet::new());
-        Census::take(&self.state.keyspace, &self.fetcher, &(), &mut |address, owners| {
+        let (liveness, mut short) = (&mut self.state.dataset.ledger.liveness, BTreeSet::new());
+        Census::take(&self.state.dataset.keyspace, &self.fetcher, &(), &mut |address, owners| {
             let account = liveness.accounts().get(&address.segment);
             if account.is_none_or(|account| account.owners(address.slot) < owners) {
                 liveness.retain(address);
@@ -152,7 +153,7 @@ impl Doubts {
 
     fn apply(
         &mut self,
-        txn: &mut Txn,
+        store: &mut Store,
         operation: Operation,
         selected: &mut Selection,
         at: &Location,
@@ -160,7 +161,7 @@ impl Doubts {
         use Operation::{Copy, Create, Insert, Remove, Rename, Select, Trim};
         if let Create { space, key, .. } | Rename { space, key } | Copy { space, key } = operation {
             // Whatever still has the name was removed in a hole.
-            txn.keyspace.find(space, key).map_or(Ok(()), |stale| txn.destroy(stale))?;
+            store.find_as_stored(space, key).map_or(Ok(()), |stale| store.destroy(stale))?;
             let is_sure = matches!(operation, Create { .. }) || self.is_sure(&selected.name);
             self.set_sure(&(space.index(), key.to_vec()), is_sure);
         }
@@ -171,16 +172,17 @@ impl Doubts {
             || !matches!(operation, Insert { .. } | Remove { .. } | Trim { .. })
         {
             let misfit = || Err(at.clone().damaged("a commit does not fit the state before it"));
-            let applied =
-                txn.nested(|txn| txn.apply(operation, &mut selected.handle).unwrap_or_else(misfit));
+            let applied = store.nested(|store| {
+                store.apply(operation, &mut selected.handle).unwrap_or_else(misfit)
+            });
             if unless_damaged(applied)?.is_some() {
                 return Ok(());
             }
             self.set_sure(&selected.name, false);
         }
         if !matches!(operation, Select { .. }) {
-            let was_kept = keep_push(txn, operation, selected)?;
-            let kind = selected.handle.map(|handle| txn.kind_of(handle));
+            let was_kept = keep_push(store, operation, selected)?;
+            let kind = selected.handle.map(|handle| store.kind_of(handle));
             let new = || Tally { first_at: at.clone(), kind, kept: 0, dropped: 0 };
             let tally = self.tallies.entry(selected.name.clone()).or_insert_with(new);
             *if was_kept { &mut tally.kept } else { &mut tally.dropped } += 1;
@@ -199,7 +201,7 @@ impl Doubts {
 }
 
 /// Applies an insertion into a list at one of its ends, and says whether it was one.
-fn keep_push(txn: &mut Txn, operation: Operation, selected: &mut Selection) -> Result<bool> {
+fn keep_push(store: &mut Store, operation: Operation, selected: &mut Selection) -> Result<bool> {
     let Operation::Insert { part: ELEMENTS, position, entry } = operation else {
         return Ok(false);
     };
@@ -210,16 +212,16 @@ fn keep_push(txn: &mut Txn, operation: Operation, selected: &mut Selection) -> R
     // The type of a key that was made in a hole shows only in its entries.
     if selected.handle.is_none()
         && space.is_db()
-        && stamped_ms(entry.tag).abs_diff(txn.now_ms()) < STAMP_AGE_MS_MAX
+        && stamped_ms(entry.tag).abs_diff(store.now_ms()) < STAMP_AGE_MS_MAX
     {
-        selected.handle = Some(txn.create(space, &selected.name.1, Kind::List));
+        selected.handle = Some(store.create(space, &selected.name.1, Kind::List));
     }
-    let Some(list) = selected.handle.filter(|&handle| txn.kind_of(handle) == Kind::List) else {
+    let Some(list) = selected.handle.filter(|&handle| store.kind_of(handle) == Kind::List) else {
         return Ok(false);
     };
     let (end, Stored { tag, value }) =
         (if position == 0 { End::Left } else { End::Right }, entry.into());
-    txn.push(list, ELEMENTS, end, &tag, value.as_value()).map(|()| true)
+    store.push(list, ELEMENTS, end, &tag, value.as_value()).map(|()| true)
 }
 
 /// The numbers of the journal's files from `start` on.

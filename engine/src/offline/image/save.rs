@@ -3,7 +3,7 @@
 use super::{Census, Image, places};
 use crate::checkpoint::{Changes, CheckpointWriter, Manifest};
 use crate::error::Result;
-use crate::keyspace::{Place, Slot};
+use crate::keyspace::{Object, Place, Slot};
 use crate::offline::Progress;
 use crate::offline::progress::in_parallel;
 use crate::runtime::recovery::start_journal;
@@ -17,13 +17,14 @@ const REWRITES_MAX: usize = 4;
 impl Image {
     /// Replaces the accounts with what the keys' references give.
     pub fn recount(&mut self, progress: &dyn Progress) -> Result<()> {
-        let census = Census::take(&self.state.keyspace, &self.fetcher, progress, &mut |_, _| {})?;
+        let census =
+            Census::take(&self.state.dataset.keyspace, &self.fetcher, progress, &mut |_, _| {})?;
         if let Some(damage) = census.first_damage {
             // What lies below it would count as dead.
             return Err(damage);
         }
-        let old = std::mem::replace(&mut self.state.ledger.liveness, census.liveness);
-        let liveness = &mut self.state.ledger.liveness;
+        let old = std::mem::replace(&mut self.state.dataset.ledger.liveness, census.liveness);
+        let liveness = &mut self.state.dataset.ledger.liveness;
         for id in liveness.accounts().keys().copied().collect::<Vec<_>>() {
             let file_bytes = self.segments.get(&id).copied().unwrap_or(0);
             let held_bytes = old.accounts().get(&id).map_or(file_bytes, |old| old.held_bytes);
@@ -34,21 +35,13 @@ impl Image {
 
     /// Writes chunks that were made in memory, and frees that memory.
     pub fn spill(&mut self, place: Place) -> Result<()> {
-        self.change(|txn| {
-            let (shape, table) = (txn.books.shape, txn.keyspace.table_mut(place.table));
-            table.open(place.slot);
-            table.change(place.slot, |open| {
-                open.object
-                    .parts_mut()
-                    .iter_mut()
-                    .for_each(|part| part.spill_all(shape, &mut txn.pager));
-            });
-        });
+        self.rewrite_key(place, Object::spill_all);
+        self.state.close_idle();
         self.write_chunks()
     }
 
     fn write_chunks(&mut self) -> Result<()> {
-        let (head, level) = (&mut self.state.ledger.cold, self.state.books.options.compression);
+        let (head, level) = (&mut self.state.dataset.ledger.cold, self.state.options.compression);
         loop {
             let batch = head.peek(SegmentId(u64::MAX));
             if batch.is_empty() {
@@ -61,16 +54,14 @@ impl Image {
 
     /// Gives every chunk a home, recounts, and starts an empty journal after a full checkpoint.
     pub fn save(&mut self, progress: &dyn Progress) -> Result<()> {
-        let is_open = |&place: &Place| matches!(self.state.keyspace.slot(place), Slot::Open(_));
-        for place in places(&self.state.keyspace).filter(is_open).collect::<Vec<_>>() {
-            self.change(|txn| {
-                let table = txn.keyspace.table_mut(place.table);
-                table.open(place.slot);
-                table.change(place.slot, |open| open.object.flush(&mut txn.pager));
-            });
+        let is_open =
+            |&place: &Place| matches!(self.state.dataset.keyspace.slot(place), Slot::Open(_));
+        for place in places(&self.state.dataset.keyspace).filter(is_open).collect::<Vec<_>>() {
+            self.rewrite_key(place, |object, _, pager| object.flush(pager));
+            self.state.close_idle();
         }
         self.write_chunks()?;
-        self.cold.finish_before(self.state.ledger.cold.roll())?;
+        self.cold.finish_before(self.state.dataset.ledger.cold.roll())?;
         self.segments.extend(self.cold.finished.drain(..));
         self.recount(progress)?;
 
@@ -78,7 +69,7 @@ impl Image {
             FileName::Segment(id) if !id.is_cold() => Some(id.number() as u32),
             _ => None,
         });
-        let manifest = &mut self.state.books.manifest;
+        let manifest = &mut self.state.checkpoint.manifest;
         let number = last_hot.fold(manifest.journal_start.segment_number(), u32::max) + 1;
         manifest.journal_start = start_journal(&self.directory, number)?;
         self.write_checkpoint(progress)
@@ -87,7 +78,7 @@ impl Image {
     /// Publishes the keys and accounts, and removes the files that nothing refers to then.
     fn write_checkpoint(&mut self, progress: &dyn Progress) -> Result<()> {
         progress.begin("writing a checkpoint", None);
-        let old = &self.state.books.manifest;
+        let old = &self.state.checkpoint.manifest;
         let numbers = self.directory.list()?.into_iter().filter_map(|(name, _)| match name {
             FileName::Checkpoint(number) => Some(number),
             _ => None,
@@ -98,10 +89,10 @@ impl Image {
             ..old.clone()
         };
         let mut writer = CheckpointWriter::create(&self.directory, manifest.checkpoint_number)?;
-        let (mut changes, liveness) = (Changes::default(), &mut self.state.ledger.liveness);
+        let (mut changes, liveness) = (Changes::default(), &mut self.state.dataset.ledger.liveness);
         liveness.take_changes(true, |id, account| changes.account(id, account));
-        for place in places(&self.state.keyspace) {
-            changes.slot(place, Some(self.state.keyspace.slot(place)));
+        for place in places(&self.state.dataset.keyspace) {
+            changes.slot(place, Some(self.state.dataset.keyspace.slot(place)));
             if changes.bytes.len() >= WRITE_BYTES {
                 writer.append(&changes.bytes)?;
                 progress.advance(changes.bytes.len() as u64);
@@ -114,7 +105,7 @@ impl Image {
 
         self.segments.retain(|id, _| liveness.accounts().contains_key(id));
         self.segments.insert(manifest.journal_start.segment(), 0);
-        self.state.books.manifest = manifest;
+        self.state.checkpoint.manifest = manifest;
         self.remove_unwanted_files()
     }
 
@@ -138,13 +129,13 @@ impl Image {
         level: Option<i32>,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let (accounts, fetcher) = (self.state.ledger.liveness.accounts(), &self.fetcher);
+        let (accounts, fetcher) = (self.state.dataset.ledger.liveness.accounts(), &self.fetcher);
         let ids: Vec<_> = ids.iter().copied().filter(|id| accounts.contains_key(id)).collect();
         if ids.is_empty() {
             return Ok(());
         }
         progress.begin("compacting", Some(ids.iter().map(|id| accounts[id].file_bytes).sum()));
-        let usual_level = self.state.books.options.compression;
+        let usual_level = self.state.options.compression;
         let outcomes = in_parallel(&ids, REWRITES_MAX, |id| {
             let mut compaction = Compaction::begin(fetcher, *id, accounts[id].clone())?;
             compaction.recompresses = level.is_some();
@@ -160,7 +151,7 @@ impl Image {
             }
         })?;
         for (id, Compacted { file_bytes, held_bytes }) in ids.into_iter().zip(outcomes) {
-            self.state.ledger.liveness.set_compacted(id, file_bytes, held_bytes);
+            self.state.dataset.ledger.liveness.set_compacted(id, file_bytes, held_bytes);
         }
         self.write_checkpoint(progress)
     }

@@ -16,7 +16,7 @@ use crate::segment::SegmentId;
 /// Returns the first of the cold segments that only repairs have written.
 pub fn begin(image: &Image) -> Result<SegmentId> {
     let (path, manifest) =
-        (image.directory.disk.path().join(REPAIR_NOTE), &image.state.books.manifest);
+        (image.directory.disk.path().join(REPAIR_NOTE), &image.state.checkpoint.manifest);
     let basis = format!("{} {} ", manifest.checkpoint_number, manifest.checkpoint_bytes);
     let note = fs::read_to_string(&path).unwrap_or_default();
     let noted = note.strip_prefix(&basis).and_then(|id| id.strip_suffix('\n')?.parse().ok());

@@ -26,7 +26,7 @@ pub fn gather(
 ) -> Result<u64> {
     let none = Account::default();
     let reached = |id| reached.accounts().get(&id).unwrap_or(&none);
-    let accounts = image.state.ledger.liveness.accounts();
+    let accounts = image.state.dataset.ledger.liveness.accounts();
     // A segment whose account is lost may hold anything.
     let has_orphans = |&(id, _): &(SegmentId, u64)| match accounts.get(&id) {
         Some(account) => account.live_slots > reached(id).live_slots,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keyspace::Place;
 use crate::offline::check::Losses;
 use crate::offline::image::{Image, handle_of};
@@ -14,27 +14,22 @@ use crate::types::layout;
 pub fn all(image: &mut Image, losses: &Losses) -> Result<()> {
     for (&(table, slot), parts) in losses {
         let place = Place { table, slot };
-        let Some(handle) = handle_of(&image.state.keyspace, place) else {
+        let Some(handle) = handle_of(&image.state.dataset.keyspace, place) else {
             continue;
         };
-        image.change(|txn| {
-            txn.open(place);
-            for (&part, lost) in parts {
-                let whole = txn.part(handle, part).clone();
-                let (shape, pager) = (txn.books.shape, &mut txn.pager);
+        image.rewrite_key(place, |object, shape, pager| {
+            parts.iter().try_for_each(|(&part, lost)| {
                 let mut pruner =
                     Pruner { kept: Sequence::default(), lost, position: 0, shape, pager };
-                let (front, roots, back) = whole.pieces();
+                let (front, roots, back) = object.part(part).pieces();
                 pruner.entries(front)?;
                 pruner.nodes(roots)?;
                 pruner.entries(back)?;
-                let kept = pruner.kept;
-                txn.keyspace
-                    .table_mut(table)
-                    .change(slot, |open| *open.object.part_mut(part) = kept);
-            }
-            layout::reconcile(txn, handle)
+                *object.part_mut(part) = pruner.kept;
+                Ok::<_, Error>(())
+            })
         })?;
+        image.change(|store| layout::reconcile(store, handle))?;
     }
     Ok(())
 }

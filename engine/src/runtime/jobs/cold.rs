@@ -1,95 +1,101 @@
-//! Empties the cold head's queue.
+//! Compresses and writes the chunks that were spilled or captured.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{AT_ONCE, TICK};
+use super::AT_ONCE;
 use crate::error::{Error, Result};
-use crate::runtime::Shared;
+use crate::runtime::Runtime;
 use crate::segment::SegmentId;
+use crate::segment::write::ColdWriter;
+use crate::tuning::cold::{COMPRESSION_SAVED_MAX, COMPRESSION_TIME_DIVISOR};
+use crate::tuning::threads::TICK;
 use crate::txn::State;
 
-/// While all fits in RAM, chunks are written only for checkpoints, and a busy queue soon drops
-/// them again. Compressing those gets a tenth of the time, which can be saved up for a while.
+pub(super) struct Cold {
+    writer: ColdWriter,
+    compression: CpuBudget,
+}
+
+/// Limits some work to a fraction of the time.
 #[derive(Default)]
-pub(super) struct CpuBudget {
-    /// The time up to which it has been used.
-    spent_until: Option<Instant>,
+struct CpuBudget {
+    /// The monotonic time up to which the fraction has been used.
+    spent_until: Option<Duration>,
 }
 
 impl CpuBudget {
-    const DIVISOR: u32 = 10;
-    const SAVED_MAX: Duration = Duration::from_secs(1);
-
-    fn has_time(&self) -> bool {
-        self.spent_until.is_none_or(|until| until <= Instant::now())
+    fn has_time(&self, now: Duration) -> bool {
+        self.spent_until.is_none_or(|until| until <= now)
     }
 
-    /// Charges for work from `started` until now.
-    fn spend(&mut self, started: Instant) {
+    /// Charges for work. Neither credit nor debt grows without bound.
+    fn spend(&mut self, started: Duration, ended: Duration) {
         let earliest =
-            started.checked_sub(Self::SAVED_MAX).max(self.spent_until).unwrap_or(started);
-        self.spent_until =
-            Some((earliest + started.elapsed() * Self::DIVISOR).min(started + Self::SAVED_MAX));
+            started.checked_sub(COMPRESSION_SAVED_MAX).max(self.spent_until).unwrap_or(started);
+        let charged = earliest + (ended - started) * COMPRESSION_TIME_DIVISOR;
+        self.spent_until = Some(charged.min(started + COMPRESSION_SAVED_MAX));
     }
 }
 
-pub(super) fn step(shared: &Shared) -> Result<Duration> {
-    let wrote = write_batch(shared, SegmentId(u64::MAX))?;
-    let state = shared.state.lock();
-    let memory = &state.books.memory;
-    let spilling = memory.is_congested(state.keyspace.heap_bytes(), 0)
-        && state.books.backlog_bytes(&state.ledger) <= memory.unwritten_share();
-    Ok(if wrote || spilling { AT_ONCE } else { TICK })
+impl Cold {
+    pub fn new(writer: ColdWriter) -> Self {
+        Self { writer, compression: CpuBudget::default() }
+    }
+
+    /// Compression must not be what holds writers up.
+    fn has_time_to_compress(&self, runtime: &Runtime, state: &State) -> bool {
+        let memory = &state.memory;
+        let resident_bytes = state.dataset.keyspace.heap_bytes();
+        if resident_bytes + memory.unwritten_share() <= memory.keyspace_share() {
+            return self.compression.has_time(runtime.clock.monotonic());
+        }
+        // A checkpoint's chunks count too, since evicting one frees nothing until it is written.
+        runtime.fetcher.cache.lock().unwritten_bytes() <= memory.unwritten_share() * 3 / 4
+    }
+
+    /// Says whether there was anything to write before `limit`.
+    fn write_batch(&mut self, runtime: &Runtime, limit: SegmentId) -> Result<bool> {
+        runtime.health().check()?;
+        let (batch, level) = {
+            let state = runtime.state();
+            let compresses = self.has_time_to_compress(runtime, &state);
+            let level = if compresses { state.options.compression } else { 0 };
+            (state.dataset.ledger.cold.peek(limit), level)
+        };
+        let started = runtime.clock.monotonic();
+        let written = runtime.health().stop_on_failure(self.writer.write(&batch, level));
+        if level != 0 {
+            self.compression.spend(started, runtime.clock.monotonic());
+        }
+        if !batch.is_empty() {
+            let is_full = matches!(written, Err(Error::DiskFull(_)));
+            runtime.jobs.lacks_space.store(is_full, Ordering::Relaxed);
+        }
+        // The review after this update spills more, or lets writers go on.
+        runtime.update(|state| {
+            let ledger = &mut state.dataset.ledger;
+            ledger.cold.mark_written(if written.is_ok() { batch.len() } else { 0 });
+            self.writer.account_finished(&mut ledger.liveness);
+        });
+        written.map(|()| !batch.is_empty())
+    }
+}
+
+pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
+    let wrote = runtime.jobs.cold.lock().write_batch(runtime, SegmentId(u64::MAX))?;
+    // While writers wait for spilling nobody else takes the lock, so this job's turns must do it.
+    let state = runtime.state();
+    let can_spill_more = state.memory.is_behind_spilling(state.dataset.keyspace.heap_bytes())
+        && !state.memory.is_backlogged(state.dataset.backlog_bytes());
+    Ok(if wrote || can_spill_more { AT_ONCE } else { TICK })
 }
 
 /// Writes and syncs every cold segment before `limit`.
-pub(super) fn finish_before(shared: &Shared, limit: SegmentId) -> Result<()> {
-    while write_batch(shared, limit)? {}
-    let mut writer = shared.background.cold.lock();
+pub(super) fn finish_before(runtime: &Runtime, limit: SegmentId) -> Result<()> {
+    while runtime.jobs.cold.lock().write_batch(runtime, limit)? {}
+    let writer = &mut runtime.jobs.cold.lock().writer;
     writer.finish_before(limit)?;
-    writer.account_finished(&mut shared.state.lock().ledger.liveness);
+    writer.account_finished(&mut runtime.state().dataset.ledger.liveness);
     Ok(())
-}
-
-/// Compression must not be what holds writers up.
-fn has_time_to_compress(shared: &Shared, state: &State) -> bool {
-    let memory = &state.books.memory;
-    if state.keyspace.heap_bytes() + memory.unwritten_share() <= memory.keyspace_share() {
-        return shared.background.compression.lock().has_time();
-    }
-    // A checkpoint's chunks count too, since evicting one frees nothing until it is written.
-    shared.fetcher.cache.lock().unwritten_bytes() <= memory.unwritten_share() * 3 / 4
-}
-
-/// Says whether there was anything to write before `limit`.
-fn write_batch(shared: &Shared, limit: SegmentId) -> Result<bool> {
-    let mut writer = shared.background.cold.lock();
-    shared.check()?;
-    let (batch, level) = {
-        let state = shared.state.lock();
-        let is_worth_it = !shared.threads || has_time_to_compress(shared, &state);
-        (
-            state.ledger.cold.peek(limit),
-            if is_worth_it { state.books.options.compression } else { 0 },
-        )
-    };
-    let started = Instant::now();
-    let written = shared.guard(writer.write(&batch, level));
-    if level != 0 {
-        shared.background.compression.lock().spend(started);
-    }
-    if !batch.is_empty() {
-        shared
-            .background
-            .starved
-            .store(matches!(written, Err(Error::DiskFull(_))), Ordering::Relaxed);
-    }
-    // The end of this turn with the lock spills more, or lets writers go on.
-    shared.lock().between(&mut Default::default(), |txn| {
-        let ledger = &mut *txn.pager.ledger;
-        ledger.cold.mark_written(if written.is_ok() { batch.len() } else { 0 });
-        writer.account_finished(&mut ledger.liveness);
-    });
-    written.map(|()| !batch.is_empty())
 }

@@ -1,30 +1,33 @@
-//! The work that no caller waits for. Each job is a bounded step that its own thread repeats.
+//! The work that no caller does. Each job is a bounded step that its own thread repeats.
 
 mod checkpoint;
 mod cold;
 mod reclaim;
+mod schedule;
 mod space;
+mod storage;
 mod timers;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use event_listener::Event;
 use parking_lot::Mutex;
 
-pub(crate) use space::measure_room;
+pub(super) use schedule::Schedule;
 
+use super::Runtime;
+use crate::budget::DiskPressure;
 use crate::error::{Error, Result};
-use crate::runtime::Shared;
 use crate::segment::write::ColdWriter;
-use crate::signal::Signal;
+use crate::tuning::checkpoint::DEBT_MAX;
+use crate::tuning::cold::WAKE_BYTES;
+use crate::tuning::threads::TICK;
 use crate::txn::State;
 
-/// How often a job with nothing to do looks again.
-const TICK: Duration = Duration::from_millis(100);
-const IDLE: Duration = Duration::from_secs(3600);
+/// The pause of a job that only ever works when it is woken.
+const UNTIL_WOKEN: Duration = Duration::from_secs(3600);
 const AT_ONCE: Duration = Duration::ZERO;
 
 /// A kind of background work.
@@ -38,7 +41,7 @@ pub enum Job {
     Storage,
     /// Prepares journal files, measures the free space, and syncs under `everysec`.
     Space,
-    /// Expires keys, and releases what was deleted.
+    /// Expires keys, returns due jobs, and releases what was deleted.
     Timers,
     /// Opens segments for reads that must not block.
     Opener,
@@ -48,188 +51,143 @@ impl Job {
     /// Every job.
     pub const ALL: [Self; 6] =
         [Self::Journal, Self::Cold, Self::Storage, Self::Space, Self::Timers, Self::Opener];
-
-    /// Does one step, and says how long the next can wait. Any error has stopped the engine.
-    pub(crate) fn step(self, shared: &Shared) -> Result<Duration> {
-        shared.check()?;
-        let stepped = match self {
-            Self::Journal => shared.flush(false).map(|()| IDLE),
-            Self::Cold => cold::step(shared),
-            Self::Storage => shared.background.storage.lock().step(shared),
-            Self::Space => space::step(shared),
-            Self::Timers => timers::step(shared),
-            Self::Opener => {
-                shared.fetcher.open_segments();
-                Ok(IDLE)
-            }
-        };
-        match shared.guard(stepped) {
-            Err(Error::DiskFull(_)) => Ok(TICK),
-            outcome => outcome,
-        }
-    }
-
-    pub(crate) fn spawn(self, shared: Arc<Shared>) -> Result<JoinHandle<()>> {
-        let name = format!("forebay-{self:?}").to_lowercase();
-        let spawned = std::thread::Builder::new().name(name).spawn(move || {
-            while let Ok(pause) = self.step(&shared) {
-                if !pause.is_zero() {
-                    shared.background.signals.0[self as usize].wait(pause);
-                }
-            }
-            // Reads that are still wanted must not wait for a thread that has gone.
-            if self == Self::Opener {
-                shared.fetcher.open_without_thread();
-            }
-        });
-        spawned.map_err(|cause| Error::invalid(format!("cannot start a thread: {cause}")))
-    }
 }
 
-#[derive(Default)]
-pub(crate) struct Signals([Arc<Signal>; Job::ALL.len()]);
-
-impl Signals {
-    pub fn of(&self, job: Job) -> Arc<Signal> {
-        self.0[job as usize].clone()
-    }
-}
-
-pub(crate) struct Background {
-    signals: Signals,
-    cold: Mutex<ColdWriter>,
-    compression: Mutex<cold::CpuBudget>,
-    storage: Mutex<Storage>,
-    /// Checkpoints asked for, and how the latest that answered those requests ended.
-    requests: AtomicU64,
-    answered: Mutex<(u64, Result<()>)>,
-    answers: Event,
-    /// Whether the cold head or a checkpoint waits for disk space. Replies are then not held back
+/// What the jobs keep between their steps, and tell each other.
+pub(super) struct Jobs {
+    schedule: Schedule,
+    cold: Mutex<cold::Cold>,
+    storage: Mutex<storage::Storage>,
+    requests: storage::Requests,
+    last_sync: Mutex<Duration>,
+    /// Whether a cold segment or a checkpoint waits for disk space. Replies are then not held back
     /// for them, since only pops can make room.
-    starved: AtomicBool,
-    checkpointing: AtomicBool,
-    compacting: AtomicBool,
-    last_sync_ms: AtomicU64,
+    lacks_space: AtomicBool,
+    is_checkpointing: AtomicBool,
+    /// Whether a checkpoint is ready but for the commit of its last transactions.
+    awaits_commit: AtomicBool,
+    is_compacting: AtomicBool,
 }
 
-/// What one thread does in turn, so that none of it can race.
-struct Storage {
-    checkpointer: checkpoint::Checkpointer,
-    reclaimer: reclaim::Reclaimer,
-}
-
-impl Storage {
-    fn step(&mut self, shared: &Shared) -> Result<Duration> {
-        let pause = match self.checkpointer.step(shared, &mut self.reclaimer)? {
-            true => AT_ONCE,
-            false => self.reclaimer.step(shared)?,
-        };
-        let compacting = self.reclaimer.is_compacting();
-        if shared.background.compacting.swap(compacting, Ordering::Relaxed) != compacting {
-            // The end of a turn with the lock decides anew whether writers must wait.
-            drop(shared.lock());
-        }
-        Ok(pause)
-    }
-}
-
-impl Background {
-    pub fn new(signals: Signals, cold: ColdWriter, now_ms: u64) -> Self {
+impl Jobs {
+    pub fn new(schedule: Schedule, cold: ColdWriter, now: Duration) -> Self {
         Self {
-            signals,
-            cold: Mutex::new(cold),
-            compression: Mutex::default(),
-            storage: Mutex::new(Storage {
-                checkpointer: Default::default(),
-                reclaimer: Default::default(),
-            }),
-            requests: AtomicU64::new(0),
-            answered: Mutex::new((0, Ok(()))),
-            answers: Event::new(),
-            starved: AtomicBool::new(false),
-            checkpointing: AtomicBool::new(false),
-            compacting: AtomicBool::new(false),
-            last_sync_ms: AtomicU64::new(now_ms),
+            schedule,
+            cold: Mutex::new(cold::Cold::new(cold)),
+            storage: Mutex::new(storage::Storage::new(now)),
+            requests: storage::Requests::new(),
+            last_sync: Mutex::new(now),
+            lacks_space: AtomicBool::new(false),
+            is_checkpointing: AtomicBool::new(false),
+            awaits_commit: AtomicBool::new(false),
+            is_compacting: AtomicBool::new(false),
         }
     }
 
+    #[inline]
     pub fn wake(&self, job: Job) {
-        self.signals.0[job as usize].raise();
+        self.schedule.wake(job);
     }
 
-    /// Runs `work` while no checkpoint is published and no segment is freed or compacted.
-    pub fn with_files_at_rest<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _storage = self.storage.lock();
-        work()
-    }
-
-    pub fn wake_all(&self) {
-        Job::ALL.into_iter().for_each(|job| self.wake(job));
-        self.answers.notify(usize::MAX);
-    }
-
-    /// Returns the number of the request.
-    pub fn request_checkpoint(&self) -> u64 {
-        let request = self.requests.fetch_add(1, Ordering::SeqCst) + 1;
-        self.wake(Job::Storage);
-        request
+    /// Notes that the committed watermark has moved.
+    #[inline]
+    pub fn note_commit(&self) {
+        if self.awaits_commit.load(Ordering::SeqCst) {
+            self.wake(Job::Storage);
+        }
     }
 
     /// Wakes the jobs that a turn with the lock has made work for, and says whether writers
     /// must wait for them.
     #[inline]
     pub fn review(&self, state: &mut State) -> bool {
-        let State { keyspace, ledger, books } = state;
-        if std::mem::take(&mut books.timers_due) {
+        if state.take_timers_due() {
             self.wake(Job::Timers);
         }
-        if std::mem::take(&mut books.room.stale) {
+        if state.disk.take_stale() {
             self.wake(Job::Space);
         }
-        // A job that lacks disk space would only wake itself.
-        let starved = self.starved.load(Ordering::Relaxed);
-        let batch_bytes = (books.memory.unwritten_share() / 4).min(256 << 10);
-        if !starved && ledger.cold.spilled_bytes as usize > batch_bytes {
+        // Waking a job that lacks disk space would only have it fail again, in a busy loop.
+        let has_space = !self.lacks_space.load(Ordering::Relaxed);
+        let (dataset, memory) = (&state.dataset, &state.memory);
+        let wake_bytes = (memory.unwritten_share() / 4).min(WAKE_BYTES);
+        if has_space && dataset.ledger.cold.spilled_bytes as usize > wake_bytes {
             self.wake(Job::Cold);
         }
-        let debt = checkpoint::debt(ledger, books);
-        if debt >= 1 && !starved && !self.checkpointing.load(Ordering::Relaxed) {
+        let debt = checkpoint::debt(state);
+        if debt >= 1 && has_space && !self.is_checkpointing.load(Ordering::Relaxed) {
             self.wake(Job::Storage);
         }
-        let behind = debt >= checkpoint::DEBT_MAX
-            || books.memory.is_congested(keyspace.heap_bytes(), books.backlog_bytes(ledger));
-        behind && !starved
-            || self.compacting.load(Ordering::Relaxed) && books.room.is_critical(ledger)
+        let is_behind = debt >= DEBT_MAX
+            || memory.is_backlogged(dataset.backlog_bytes())
+            || memory.is_behind_spilling(dataset.keyspace.heap_bytes());
+        is_behind && has_space
+            || self.is_compacting.load(Ordering::Relaxed)
+                && state.disk_pressure() == DiskPressure::Critical
     }
 }
 
-impl Shared {
-    pub async fn checkpoint(&self) -> Result<()> {
-        let request = self.background.request_checkpoint();
-        loop {
-            let answer = self.background.answers.listen();
-            let (answered, outcome) = self.background.answered.lock().clone();
-            if answered >= request {
-                return outcome;
+impl Runtime {
+    /// Does one step of a job, and says how long the next can wait. Any error has stopped the
+    /// engine, unless it is open read-only.
+    pub fn step(self: &Arc<Self>, job: Job) -> Result<Duration> {
+        let _guard = self.fetcher.abort_on_panic();
+        self.jobs.schedule.begin_step(job);
+        self.check_writable()?;
+        let stepped = match job {
+            Job::Journal => self.flush(false).map(|()| UNTIL_WOKEN),
+            Job::Cold => cold::step(self),
+            Job::Storage => self.jobs.storage.lock().step(self),
+            Job::Space => space::step(self),
+            Job::Timers => timers::step(self),
+            Job::Opener => {
+                self.fetcher.open_segments();
+                Ok(UNTIL_WOKEN)
             }
-            self.check()?;
-            if self.threads {
-                answer.await;
-            } else {
-                Job::Storage.step(self)?;
-            }
-        }
+        };
+        let pause = match self.health().stop_on_failure(stepped) {
+            Err(Error::DiskFull(_)) => TICK,
+            outcome => outcome?,
+        };
+        self.jobs.schedule.rest_until(job, self.clock.monotonic() + pause);
+        Ok(pause)
     }
 
-    /// Leaves the store with an empty journal and no spare files.
-    pub fn seal(&self) -> Result<()> {
-        self.flush(true)?;
-        match pollster::block_on(self.checkpoint()) {
-            // All is in the journal, so the store is as good as after a crash.
-            Err(Error::DiskFull(_)) => tracing::warn!("the disk is too full for a last checkpoint"),
-            outcome => outcome?,
+    /// Whether a job's thread would be awake.
+    pub fn is_due(&self, job: Job) -> bool {
+        self.jobs.schedule.is_due(job, self.clock.monotonic())
+    }
+
+    /// Where there are no threads: steps the jobs that a caller can wait for, and says whether
+    /// any of them has more to do.
+    pub(super) fn step_awaited_jobs(self: &Arc<Self>) -> bool {
+        let has_more = |job| self.step(job).is_ok_and(|pause| pause.is_zero());
+        let jobs = [Job::Journal, Job::Cold, Job::Storage];
+        jobs.into_iter().fold(false, |any, job| has_more(job) | any)
+    }
+
+    /// Starts a thread for each job, unless the environment says not to. Each handle goes to
+    /// `keep` at once, so that the threads so far can be joined if the next cannot be started.
+    pub fn spawn_jobs(self: &Arc<Self>, mut keep: impl FnMut(JoinHandle<()>)) -> Result<()> {
+        for job in Job::ALL.into_iter().filter(|_| self.threads) {
+            let (runtime, name) = (self.clone(), format!("forebay-{job:?}").to_lowercase());
+            let spawned = std::thread::Builder::new().name(name).spawn(move || runtime.repeat(job));
+            keep(
+                spawned
+                    .map_err(|cause| Error::invalid(format!("cannot start a thread: {cause}")))?,
+            );
         }
-        self.background.storage.lock().reclaimer.finish(self)?;
-        self.journal.spares.shed(0)
+        Ok(())
+    }
+
+    fn repeat(self: &Arc<Self>, job: Job) {
+        let _guard = self.fetcher.abort_on_panic();
+        while let Ok(pause) = self.step(job) {
+            self.jobs.schedule.sleep(job, pause);
+        }
+        // Snapshots outlive the engine, and their reads must not wait for a thread that has gone.
+        if job == Job::Opener {
+            self.fetcher.open_without_thread();
+        }
     }
 }

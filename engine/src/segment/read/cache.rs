@@ -10,11 +10,10 @@ use foldhash::fast::FixedState;
 use lru::LruCache;
 
 use crate::segment::RecordId;
+use crate::tuning::read::{WINDOW_BYTES_MAX, WINDOW_BYTES_MIN};
 
 /// What an entry costs beside its bytes, with its part of a hash table that is being doubled.
 const ENTRY_BYTES: usize = 256;
-const WINDOW_BYTES_MIN: usize = 16 << 10;
-const WINDOW_BYTES_MAX: usize = 8 << 20;
 
 struct Cached {
     bytes: Bytes,

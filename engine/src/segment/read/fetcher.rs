@@ -7,63 +7,32 @@ use std::collections::hash_map::Entry;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use event_listener::Event;
 use foldhash::{HashMap, HashMapExt};
 use parking_lot::Mutex;
 
 use super::cache::Cache;
 use super::handles::Handles;
+use super::order::{Order, Outcomes};
 use crate::error::{Error, Result};
-use crate::io::Read;
+use crate::health::Health;
+use crate::io::{Read, ReadDone};
 use crate::segment::format::Segment;
 use crate::segment::{Address, Directory, RecordId, count};
 use crate::signal::Signal;
+use crate::tuning::read::{GAP_BYTES_MAX, GAP_SLOTS_MAX, READ_BYTES_MAX};
 use crate::yielding::yield_to_clients;
-
-/// Reading over a gap this small is cheaper than one more request.
-const GAP_BYTES_MAX: u64 = 16 << 10;
-const GAP_SLOTS_MAX: u32 = 1024;
-const READ_BYTES_MAX: u64 = 512 << 10;
-
-type Outcomes = Vec<(RecordId, Result<Bytes>)>;
-
-/// The records that one caller waits for. It keeps them, whatever the cache evicts.
-pub(super) struct Order {
-    wanted: usize,
-    outcomes: Mutex<Outcomes>,
-    complete: Event,
-}
-
-impl Order {
-    fn deliver(&self, id: RecordId, outcome: Result<Bytes>) {
-        let mut outcomes = self.outcomes.lock();
-        outcomes.push((id, outcome));
-        if outcomes.len() == self.wanted {
-            drop(outcomes);
-            self.complete.notify(1);
-        }
-    }
-
-    pub async fn outcomes(&self) -> Outcomes {
-        loop {
-            event_listener::listener!(self.complete => listener);
-            {
-                let mut outcomes = self.outcomes.lock();
-                if outcomes.len() == self.wanted {
-                    return std::mem::take(&mut outcomes);
-                }
-            }
-            listener.await;
-        }
-    }
-}
 
 pub(crate) struct Fetcher {
     pub directory: Arc<Directory>,
     pub cache: Mutex<Cache>,
     pub handles: Handles,
+    /// The engine's. It is here because a panic on a thread that completes reads must stop it.
+    pub health: Health,
+    /// Set after a panic, when reads may never complete. It changes only under `in_flight`.
+    is_aborted: AtomicBool,
     /// Locked before the cache.
     in_flight: Mutex<HashMap<RecordId, Vec<Arc<Order>>>>,
     /// Addresses in segments that must be opened first, which blocks.
@@ -74,17 +43,61 @@ pub(crate) struct Fetcher {
     opener: Mutex<Option<Arc<Signal>>>,
 }
 
+/// See [`Fetcher::abort_on_panic`].
+pub(crate) struct PanicGuard<'a>(Option<&'a Fetcher>);
+
+impl PanicGuard<'_> {
+    #[inline]
+    pub fn is_unwinding(&self) -> bool {
+        self.0.is_some() && std::thread::panicking()
+    }
+}
+
+impl Drop for PanicGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.filter(|_| self.is_unwinding()).into_iter().for_each(Fetcher::abort);
+    }
+}
+
 impl Fetcher {
     pub fn new(directory: Arc<Directory>, opener: Option<Arc<Signal>>) -> Self {
         Self {
             directory,
             cache: Mutex::new(Cache::new()),
             handles: Handles::new(),
+            health: Health::default(),
+            is_aborted: AtomicBool::new(false),
             in_flight: Mutex::new(HashMap::new()),
             unopened: Mutex::default(),
             postponed: Mutex::default(),
             opener: Mutex::new(opener),
         }
+    }
+
+    /// Stops the engine after a panic, and fails every read, now and later: the thread that
+    /// panicked may have been the one to complete them.
+    pub fn abort(&self) {
+        self.health.stop(Error::Panicked);
+        let mut in_flight = self.in_flight.lock();
+        self.is_aborted.store(true, Ordering::Relaxed);
+        let orders = std::mem::take(&mut *in_flight);
+        drop(in_flight);
+        for (id, orders) in orders {
+            orders.iter().for_each(|order| order.deliver(id, Err(Error::Panicked)));
+        }
+    }
+
+    /// Calls [`Fetcher::abort`] if a panic unwinds past the guard.
+    #[inline]
+    pub fn abort_on_panic(&self) -> PanicGuard<'_> {
+        // A destructor may use the engine while some other panic unwinds.
+        PanicGuard((!std::thread::panicking()).then_some(self))
+    }
+
+    /// Blocks on a future that waits only for reads.
+    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
+        crate::blocking::block_on(future, || self.directory.disk.poll())
     }
 
     /// Reads one record on the calling thread.
@@ -136,13 +149,13 @@ impl Fetcher {
         hints: &mut Vec<Address>,
     ) -> (Arc<Order>, Vec<Address>) {
         count(&self.directory.counters.misses, needs.len() as u64);
-        let order = Arc::new(Order {
-            wanted: needs.len(),
-            outcomes: Mutex::default(),
-            complete: Event::new(),
-        });
+        let order = Arc::new(Order::new(needs.len()));
         let mut missing = Vec::new();
         let mut in_flight = self.in_flight.lock();
+        if self.is_aborted.load(Ordering::Relaxed) {
+            needs.drain(..).for_each(|address| order.deliver(address.id(), Err(Error::Panicked)));
+            hints.clear();
+        }
         let mut cache = self.cache.lock();
         for address in needs.drain(..) {
             if let Some(bytes) = cache.get(address.id()) {
@@ -205,6 +218,17 @@ impl Fetcher {
         }
     }
 
+    fn on_completion(
+        self: &Arc<Self>,
+        then: impl FnOnce(&Arc<Self>, io::Result<&[u8]>) + Send + 'static,
+    ) -> ReadDone {
+        let fetcher = self.clone();
+        Box::new(move |read| {
+            let _guard = fetcher.abort_on_panic();
+            then(&fetcher, read);
+        })
+    }
+
     fn fail(&self, addresses: &[Address], error: &Error) {
         self.complete(addresses.iter().map(|at| (at.id(), Err(error.clone()))).collect());
     }
@@ -222,12 +246,12 @@ impl Fetcher {
                 self.plan(segment, group, |address| segment.extent(address), reads);
                 continue;
             };
-            let (fetcher, segment, group) = (self.clone(), segment.clone(), group.to_vec());
+            let (segment, group) = (segment.clone(), group.to_vec());
             reads.push(Read {
                 file: segment.file.file.clone(),
                 offset: start,
                 len: (end - start) as usize,
-                done: Box::new(move |read| match read {
+                done: self.on_completion(move |fetcher, read| match read {
                     Ok(index) => {
                         let mut reads = Vec::new();
                         fetcher.plan(
@@ -265,12 +289,12 @@ impl Fetcher {
                 end = next.end;
             }
             count(&self.directory.counters.read_bytes, end - start);
-            let (fetcher, segment) = (self.clone(), segment.clone());
+            let segment = segment.clone();
             reads.push(Read {
                 file: segment.file.file.clone(),
                 offset: start,
                 len: (end - start) as usize,
-                done: Box::new(move |read| {
+                done: self.on_completion(move |fetcher, read| {
                     fetcher.complete(unpack(&segment, &records, start, read))
                 }),
             });

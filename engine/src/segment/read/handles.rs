@@ -10,10 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::error::Result;
 use crate::segment::format::Segment;
 use crate::segment::{Directory, SegmentId};
-
-const DESCRIPTORS_MAX: u64 = 4096;
-/// Indexes beyond this stay on disk, which costs their records one more read.
-const INDEX_BYTES_MAX: usize = 1 << 20;
+use crate::tuning::read::{DESCRIPTORS_MAX, INDEX_BYTES_MAX};
 
 pub(crate) struct Handles {
     open: Mutex<Open>,

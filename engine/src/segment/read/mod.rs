@@ -3,7 +3,8 @@
 mod cache;
 mod fetcher;
 mod handles;
+mod order;
 mod reader;
 
-pub(crate) use fetcher::Fetcher;
+pub(crate) use fetcher::{Fetcher, PanicGuard};
 pub(crate) use reader::{Reader, Reads};

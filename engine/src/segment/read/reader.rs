@@ -8,8 +8,7 @@ use foldhash::HashMap;
 use super::Fetcher;
 use crate::error::{Error, Result};
 use crate::segment::{Address, FileName, RecordId};
-
-const REWRITTEN_BYTES_MAX: usize = 4 << 20;
+use crate::tuning::transaction::REWRITTEN_BYTES_MAX;
 
 /// What one operation lacks, and what has been fetched for it.
 #[derive(Default)]
@@ -19,7 +18,7 @@ pub(crate) struct Reads {
     pub hints: Vec<Address>,
     /// Kept over retries, so that each makes progress however small the cache is.
     fetched: HashMap<RecordId, Result<Bytes>>,
-    /// Whether a miss is read on the spot instead.
+    /// Whether a miss is read on the spot, under the lock, instead of asking for a retry.
     pub blocking: bool,
     /// Whether a read has been answered with [`Error::Retry`] since the last fetch.
     pub missed: bool,
@@ -27,6 +26,11 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
+    /// For one who reads on the spot, and so never gets [`Error::Retry`].
+    pub fn in_place() -> Self {
+        Self { blocking: true, ..Self::default() }
+    }
+
     /// Fetches what is lacking, and starts on the hints.
     pub async fn fetch(&mut self, fetcher: &Arc<Fetcher>) {
         self.missed = false;

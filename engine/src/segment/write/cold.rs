@@ -13,11 +13,8 @@ use crate::error::Result;
 use crate::segment::format::{Compressor, PackedWriter, RecordHeader, span};
 use crate::segment::liveness::Liveness;
 use crate::segment::{Address, Fetcher, FileName, SegmentId};
+use crate::tuning::cold::{BATCH_BYTES, SLOTS_PER_SEGMENT};
 use crate::yielding::yield_to_clients;
-
-/// Keeps a segment's index small when its chunks are tiny.
-const SLOTS_PER_SEGMENT: u32 = 65_536;
-const BATCH_BYTES: u64 = 512 << 10;
 
 pub(crate) struct Queued {
     address: Address,

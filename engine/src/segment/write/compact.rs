@@ -9,9 +9,8 @@ use crate::segment::format::{
 };
 use crate::segment::liveness::Account;
 use crate::segment::{Fetcher, FileName, SegmentId};
+use crate::tuning::reclaim::STEP_BYTES;
 use crate::yielding::yield_to_clients;
-
-const STEP_BYTES: u64 = 512 << 10;
 
 /// A finished compaction.
 pub(crate) struct Compacted {

@@ -11,7 +11,6 @@ use waiters::Waiting;
 pub use waiters::{Interest, Served, Waiter, WaiterId};
 pub use watch::Watch;
 
-use super::Txn;
 use crate::keyspace::{Db, Space};
 
 type DbKey = (Db, Box<[u8]>);
@@ -25,18 +24,41 @@ struct Interested {
 }
 
 #[derive(Default)]
-pub(crate) struct Interests {
+pub(super) struct Interests {
     keys: [HashMap<Box<[u8]>, Interested>; Db::COUNT],
     waiting: BTreeMap<WaiterId, Waiting>,
     /// The keys of interest that the transaction in progress has changed.
-    pub(super) changed: VecDeque<DbKey>,
+    changed: VecDeque<DbKey>,
     /// When the waiters on a key are to be asked even if it has not changed.
     alarms: BTreeMap<DbKey, u64>,
     /// The keys whose waiters are to be asked after this transaction, though no watch is told.
-    rung: Vec<DbKey>,
+    woken: Vec<DbKey>,
+    last_waiter: WaiterId,
+}
+
+/// See [`Interests::savepoint`].
+#[derive(Clone, Copy)]
+pub(super) struct Savepoint {
+    changed: usize,
+    last_waiter: WaiterId,
 }
 
 impl Interests {
+    #[inline]
+    pub fn savepoint(&self) -> Savepoint {
+        Savepoint { changed: self.changed.len(), last_waiter: self.last_waiter }
+    }
+
+    /// Forgets the changes that were noted and the waiters that were added since a savepoint.
+    pub fn roll_back(&mut self, savepoint: Savepoint) {
+        self.changed.truncate(savepoint.changed);
+        while let Some((&id, _)) = self.waiting.last_key_value()
+            && id > savepoint.last_waiter
+        {
+            self.cancel(id);
+        }
+    }
+
     pub fn waiting(&self) -> usize {
         self.waiting.len()
     }
@@ -66,25 +88,6 @@ impl Interests {
             leave(interested);
             if interested.waiters.is_empty() && interested.watches.is_empty() {
                 keys.remove(key);
-            }
-        }
-    }
-}
-
-impl Txn<'_> {
-    /// Tells the watches and waiters of the keys that the committed transaction changed.
-    #[inline]
-    pub(crate) fn notify(&mut self) {
-        while let Some((db, key)) = self.books.interests.rung.pop() {
-            self.never_retry();
-            self.serve_waiters(db, &key);
-        }
-        while !self.books.interests.changed.is_empty() {
-            self.never_retry();
-            self.lenient = false;
-            self.tell_watches(0);
-            for (db, key) in std::mem::take(&mut self.books.interests.changed) {
-                self.serve_waiters(db, &key);
             }
         }
     }

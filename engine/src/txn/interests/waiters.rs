@@ -1,9 +1,9 @@
 //! Blocked operations, which are served in the order of their arrival.
 
 use super::Interests;
+use crate::journal::Ticket;
 use crate::keyspace::{Db, Kind};
-use crate::runtime::Ticket;
-use crate::txn::Txn;
+use crate::txn::{Store, Txn};
 
 /// When a waiter is worth asking.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub trait Waiter: Send {
 }
 
 /// Names a waiter, to cancel it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WaiterId(u64);
 
 pub(super) struct Waiting {
@@ -47,6 +47,29 @@ pub(super) struct Waiting {
 }
 
 impl Interests {
+    fn add(
+        &mut self,
+        db: Db,
+        keys: &[&[u8]],
+        interest: Interest,
+        waiter: Box<dyn Waiter>,
+    ) -> WaiterId {
+        self.last_waiter.0 += 1;
+        let id = self.last_waiter;
+        for &key in keys {
+            let interested = self.keys[db.index()].entry(key.into()).or_default();
+            let is_new = interested.waiters.insert(id, interest).is_none();
+            interested.any_change += usize::from(is_new && interest == Interest::AnyChange);
+        }
+        let keys = keys.iter().map(|&key| key.into()).collect();
+        self.waiting.insert(id, Waiting { db, keys, waiter });
+        id
+    }
+
+    pub(super) fn cancel(&mut self, id: WaiterId) -> bool {
+        self.waiting.remove(&id).inspect(|waiting| self.dismiss(id, waiting)).is_some()
+    }
+
     fn dismiss(&mut self, id: WaiterId, waiting: &Waiting) {
         for key in &waiting.keys {
             self.leave(waiting.db, key, |interested| {
@@ -78,8 +101,27 @@ impl Interests {
     }
 }
 
+impl Store<'_> {
+    /// How many wait for a key.
+    pub(crate) fn waiters(&self, db: Db, key: &[u8]) -> usize {
+        let interested = self.state.interests.keys[db.index()].get(key);
+        interested.map_or(0, |interested| interested.waiters.len())
+    }
+
+    /// Has the waiters whose alarms are due asked after this transaction. Returns the next alarm.
+    pub(crate) fn fire_alarms(&mut self) -> Option<u64> {
+        let (interests, now_ms) = (&mut self.state.interests, self.now_ms);
+        interests.alarms.retain(|name, at_ms| {
+            interests.woken.extend((*at_ms <= now_ms).then(|| name.clone()));
+            *at_ms > now_ms && interests.keys[name.0.index()].contains_key(&name.1)
+        });
+        interests.alarms.values().min().copied()
+    }
+}
+
 impl Txn<'_> {
-    /// Adds a waiter behind those already on these keys. It is not undone with the transaction.
+    /// Adds a waiter behind those already on these keys. If the transaction is undone, the waiter
+    /// is dropped.
     pub fn wait(
         &mut self,
         db: Db,
@@ -87,62 +129,61 @@ impl Txn<'_> {
         interest: Interest,
         waiter: Box<dyn Waiter>,
     ) -> WaiterId {
-        let id = WaiterId(self.books.next_serial());
-        let interests = &mut self.books.interests;
-        for &key in keys {
-            let interested = interests.keys[db.index()].entry(key.into()).or_default();
-            let is_new = interested.waiters.insert(id, interest).is_none();
-            interested.any_change += usize::from(is_new && interest == Interest::AnyChange);
-        }
-        interests
-            .waiting
-            .insert(id, Waiting { db, keys: keys.iter().map(|&key| key.into()).collect(), waiter });
-        id
+        self.interests().add(db, keys, interest, waiter)
     }
 
     /// Removes a waiter. False if it has been served or dropped already.
     pub fn cancel_wait(&mut self, id: WaiterId) -> bool {
-        let interests = &mut self.books.interests;
-        interests.waiting.remove(&id).inspect(|waiting| interests.dismiss(id, waiting)).is_some()
+        self.interests().cancel(id)
     }
 
     /// Has the waiters on a key asked at a time in Unix milliseconds, for those that wait for time
     /// to pass. Only a key's earliest alarm is kept, so a waiter renews its own when it is asked.
     pub fn ask_again(&mut self, db: Db, key: &[u8], at_ms: u64) {
-        let alarm = self.books.interests.alarms.entry((db, key.into()));
-        let alarm_ms = alarm.or_insert(u64::MAX);
+        let alarm_ms = self.interests().alarms.entry((db, key.into())).or_insert(u64::MAX);
         if at_ms < *alarm_ms {
             *alarm_ms = at_ms;
-            self.books.timers_due = true;
+            self.store.state.timers_due = true;
         }
-    }
-
-    /// Has the waiters whose alarms are due asked after this transaction. Returns the next alarm.
-    pub(crate) fn ring_alarms(&mut self) -> Option<u64> {
-        let (interests, now_ms) = (&mut self.books.interests, self.now_ms);
-        interests.alarms.retain(|name, at_ms| {
-            interests.rung.extend((*at_ms <= now_ms).then(|| name.clone()));
-            *at_ms > now_ms && interests.keys[name.0.index()].contains_key(&name.1)
-        });
-        interests.alarms.values().min().copied()
     }
 
     /// How many wait for a key.
     pub fn waiters(&self, db: Db, key: &[u8]) -> usize {
-        self.books.interests.keys[db.index()]
-            .get(key)
-            .map_or(0, |interested| interested.waiters.len())
+        self.store.waiters(db, key)
     }
 
-    pub(super) fn serve_waiters(&mut self, db: Db, key: &[u8]) {
-        let mut id = WaiterId(0);
+    #[inline]
+    pub(super) fn interests(&mut self) -> &mut Interests {
+        &mut self.store.state.interests
+    }
+
+    /// Tells the watches and waiters of the keys that the committed transaction changed.
+    #[inline]
+    pub(in crate::txn) fn notify(&mut self) {
+        while let Some((db, key)) = self.interests().woken.pop() {
+            self.serve_waiters(db, &key);
+        }
+        // Serving a waiter can change more keys, as a blocking move does.
+        while !self.interests().changed.is_empty() {
+            self.interests().tell_watches(0);
+            for (db, key) in std::mem::take(&mut self.interests().changed) {
+                self.serve_waiters(db, &key);
+            }
+        }
+    }
+
+    fn serve_waiters(&mut self, db: Db, key: &[u8]) {
+        self.never_retry();
+        self.store.lenient = false;
+        let mut id = WaiterId::default();
         loop {
-            let kind = self.keyspace.find(db.into(), key).map(|handle| self.kind_of(handle));
-            let Some(next) = self.books.interests.next_waiter(db, key, kind, id) else {
+            let found = self.store.keyspace().find(db.into(), key);
+            let kind = found.map(|handle| self.store.kind_of(handle));
+            let Some(next) = self.interests().next_waiter(db, key, kind, id) else {
                 return;
             };
             id = next;
-            let Some(mut waiting) = self.books.interests.waiting.remove(&id) else {
+            let Some(mut waiting) = self.interests().waiting.remove(&id) else {
                 continue;
             };
 
@@ -153,14 +194,14 @@ impl Txn<'_> {
                 is_gone = served != Served::NotYet && waiting.waiter.is_gone();
                 if served == Served::Done && !is_gone { Ok(()) } else { Err(served) }
             });
-            self.commit();
+            self.store.commit();
             if outcome == Err(Served::NotYet) {
-                self.books.interests.waiting.insert(id, waiting);
+                self.interests().waiting.insert(id, waiting);
                 continue;
             }
-            self.books.interests.dismiss(id, &waiting);
+            self.interests().dismiss(id, &waiting);
             if !is_gone {
-                waiting.waiter.finish(Ticket(self.pager.ledger.hot.horizon()));
+                waiting.waiter.finish(self.store.state.journal.ticket());
             }
         }
     }

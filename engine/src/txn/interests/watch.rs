@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{DbKey, Interested};
+use super::{DbKey, Interested, Interests};
 use crate::keyspace::Db;
 use crate::txn::Txn;
 
@@ -20,13 +20,12 @@ impl Txn<'_> {
     /// Adds a key to a watch. Call [`Txn::unwatch`] before dropping the watch.
     pub fn watch(&mut self, db: Db, key: &[u8], watch: &Watch) {
         // A key that has expired already must not count as changed when it is removed.
-        let was_watched = self.books.interests.changed.len();
-        self.peek(db.into(), key);
-        self.tell_watches(was_watched);
-        let interests = &mut self.books.interests;
-        interests.rung.extend(interests.changed.drain(was_watched..));
-        let watches =
-            &mut self.books.interests.keys[db.index()].entry(key.into()).or_default().watches;
+        let earlier_changes = self.interests().changed.len();
+        self.store.peek(db.into(), key);
+        self.interests().tell_watches(earlier_changes);
+        let interests = self.interests();
+        interests.woken.extend(interests.changed.drain(earlier_changes..));
+        let watches = &mut self.interests().keys[db.index()].entry(key.into()).or_default().watches;
         if !watches.iter().any(|other| Arc::ptr_eq(other, &watch.changed)) {
             watches.push(watch.changed.clone());
             watch.keys.lock().push((db, key.into()));
@@ -39,7 +38,7 @@ impl Txn<'_> {
             let leave = |interested: &mut Interested| {
                 interested.watches.retain(|other| !Arc::ptr_eq(other, &watch.changed))
             };
-            self.books.interests.leave(db, &key, leave);
+            self.interests().leave(db, &key, leave);
         }
         watch.changed.store(false, Ordering::Relaxed);
     }
@@ -47,20 +46,23 @@ impl Txn<'_> {
     /// Whether no watched key has changed or expired since it was added.
     pub fn is_intact(&mut self, watch: &Watch) -> bool {
         let has_expired = |(db, key): &DbKey| {
-            let deadline =
-                self.keyspace.find((*db).into(), key).and_then(|handle| self.deadline_of(handle));
-            deadline.is_some_and(|deadline| deadline < self.now_ms)
+            let deadline = self
+                .store
+                .keyspace()
+                .find((*db).into(), key)
+                .and_then(|handle| self.store.deadline_of(handle));
+            deadline.is_some_and(|deadline| deadline < self.now_ms())
         };
         !watch.changed.load(Ordering::Relaxed) && !watch.keys.lock().iter().any(has_expired)
     }
+}
 
+impl Interests {
+    /// Marks the watches on the keys that have changed, from the change with this index on.
     pub(super) fn tell_watches(&self, first_change: usize) {
-        let interests = &self.books.interests;
-        let changed = interests
-            .changed
-            .range(first_change..)
-            .filter_map(|(db, key)| interests.keys[db.index()].get(key));
+        let changed = self.changed.range(first_change..);
         changed
+            .filter_map(|(db, key)| self.keys[db.index()].get(key))
             .flat_map(|interested| &interested.watches)
             .for_each(|watch| watch.store(true, Ordering::Relaxed));
     }

@@ -72,7 +72,7 @@ impl<'t, 'e> Stream<'t, 'e> {
     /// How many records a part has.
     #[inline]
     pub(super) fn count(&self, part: u8) -> u64 {
-        self.txn.part(self.handle, part).len()
+        self.txn.store().part(self.handle, part).len()
     }
 
     /// How many entries it has.

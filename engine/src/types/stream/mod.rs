@@ -251,8 +251,8 @@ impl StreamParts<'_, '_> {
         }
         let (entries_removed, readers) =
             (self.header()?.entries_removed, self.count(GROUPS).max(2));
+        let window_bytes = self.store.window_bytes() / readers;
         let (entries, reader) = self.store.read_part(self.handle, ENTRIES);
-        let window_bytes = reader.fetcher.cache.lock().window_bytes() as u64 / readers;
         let entry_bytes = entries.summary().bytes / entries.len() + Survey::ENTRY_BYTES;
         let stride = (window_bytes / 4 / entry_bytes).max(1);
         if (entries_removed + positions.start) / stride

@@ -104,7 +104,7 @@ fn a_backup_stays_as_it_was_while_the_store_moves_on() {
     for _ in 0..4 {
         engine.transact(|txn| txn.flush(Db::default())).unwrap();
         push(&engine, "later", &elements("later", 1000, 2));
-        pollster::block_on(engine.checkpoint()).unwrap();
+        engine.block_on(engine.checkpoint()).unwrap();
         finish_background_work(&engine);
     }
     assert_sound(&backup, &expected);

@@ -7,7 +7,6 @@ use std::task::{Context, Poll, Waker};
 use forebay_engine::batch::{Attempt, Interest};
 use forebay_engine::simulation::{Disk, Job};
 use forebay_engine::{Db, End, Engine, Error, Fsync, Kind, Options, Result};
-use pollster::block_on;
 
 use super::clients::{Blocked, Client, Snapshot};
 use super::command::{Args, Step};
@@ -220,22 +219,18 @@ impl<'a> Life<'a> {
     fn acknowledge(&mut self) -> Result<()> {
         trace!("acknowledge");
         let ticket = self.world.history.last_ticket();
-        match block_on(self.engine.durable(ticket)) {
-            Err(Error::DiskFull(_)) => {
-                if self.world.is_squeezed {
-                    self.world.relieve_disk();
-                }
-                self.rest()?;
-                let outcome = block_on(self.engine.durable(ticket));
-                assert!(
-                    !matches!(outcome, Err(Error::DiskFull(_))),
-                    "the journal is stuck: {:?}",
-                    self.world.disk.list()
-                );
-                outcome
+        while self.engine.step(Job::Journal)?
+            | (!self.engine.is_durable(ticket)
+                && self.engine.step(Job::Cold)? | self.engine.step(Job::Storage)?)
+        {}
+        if !self.engine.is_durable(ticket) {
+            if self.world.is_squeezed {
+                self.world.relieve_disk();
             }
-            outcome => outcome,
+            self.rest()?;
+            assert!(self.engine.is_durable(ticket), "stuck: {:?}", self.world.disk.list());
         }
+        Ok(())
     }
 
     fn step_background(&mut self) -> Result<()> {
@@ -337,7 +332,7 @@ impl<'a> Life<'a> {
 
     fn checkpoint(&mut self) -> Result<()> {
         trace!("checkpoint");
-        block_on(self.engine.checkpoint()).map(|()| self.world.history.settle_all())
+        self.engine.block_on(self.engine.checkpoint()).map(|()| self.world.history.settle_all())
     }
 
     fn reconfigure(&mut self) -> Result<()> {

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use forebay_engine::simulation::{Access, Disk, Environment};
+use forebay_engine::simulation::{Access, Clock, Disk, Environment};
 
 /// A clock that moves only when it is set.
 #[derive(Clone)]
-pub struct Time(Arc<AtomicU64>);
+pub struct Time(Arc<AtomicU64>, Arc<AtomicU64>);
 
 impl Default for Time {
     fn default() -> Self {
-        Self(Arc::new(AtomicU64::new(1_800_000_000_000)))
+        Self(Arc::new(AtomicU64::new(1_800_000_000_000)), Arc::default())
     }
 }
 
@@ -21,13 +21,23 @@ impl Time {
     }
 
     pub fn set(&self, now_ms: u64) {
-        self.0.store(now_ms, Ordering::SeqCst);
+        let before = self.0.swap(now_ms, Ordering::SeqCst);
+        self.1.fetch_add(now_ms.saturating_sub(before), Ordering::SeqCst);
     }
 
     /// Surroundings with this clock and no threads.
     pub fn environment(&self, disk: Arc<dyn Disk>, seed: u64) -> Environment {
-        let time = self.clone();
-        let clock = Arc::new(move || time.now_ms());
+        let clock = Arc::new(self.clone());
         Environment { disk, clock, seed, threads: false, access: Access::ReadWrite }
+    }
+}
+
+impl Clock for Time {
+    fn unix_ms(&self) -> u64 {
+        self.now_ms()
+    }
+
+    fn monotonic(&self) -> std::time::Duration {
+        std::time::Duration::from_millis(self.1.load(Ordering::SeqCst))
     }
 }

@@ -1,0 +1,55 @@
+//! The parts of [`Engine::transact`], for a server that puts them together itself.
+
+use std::time::Duration;
+
+use super::Engine;
+use crate::error::Result;
+use crate::journal::Ticket;
+use crate::runtime::{Caller, Session};
+use crate::txn::Attempt;
+
+/// Batches of transactions. See the [`batch`](crate::batch) module.
+impl Engine {
+    /// Takes the lock, for any number of transactions that are then made durable together.
+    pub fn lock(&self) -> Session<'_> {
+        self.runtime.lock()
+    }
+
+    /// Like [`Engine::lock`], but gives up after `timeout`.
+    pub fn try_lock_for(&self, timeout: Duration) -> Option<Session<'_>> {
+        self.runtime.try_lock_for(timeout)
+    }
+
+    /// Like [`Engine::lock`], but a lock that is held for long suspends the task instead of
+    /// blocking its thread.
+    pub async fn lock_async(&self) -> Session<'_> {
+        self.runtime.lock_async().await
+    }
+
+    /// Whether what was done before `ticket` may be shown, with no need to await
+    /// [`Engine::durable`].
+    pub fn is_durable(&self, ticket: Ticket) -> bool {
+        self.runtime.may_reply(ticket)
+    }
+
+    /// Whether other callers are likely to add to the pending write in a moment. An async caller
+    /// that yields while this holds, before [`Engine::durable`], shares its sync with more of them.
+    pub fn expects_more(&self) -> bool {
+        self.runtime.expects_more()
+    }
+
+    /// Waits until what was done before `ticket` is as durable as
+    /// [`Options::fsync`](crate::Options::fsync) asks, and while writers are ahead of spilling or
+    /// checkpoints. One write serves all who wait. If it is small and the disk is fast, a caller
+    /// makes it itself, since waking a thread would take longer.
+    pub async fn durable(&self, ticket: Ticket) -> Result<()> {
+        self.runtime.durable(ticket, Caller::Async).await
+    }
+}
+
+impl Attempt {
+    /// Waits for what the last run lacked. Errors come out of the next run.
+    pub async fn ready(&mut self, engine: &Engine) {
+        engine.runtime.wait(self, Caller::Async).await;
+    }
+}

@@ -1,0 +1,128 @@
+//! Divides the memory budget among keys, cached records, unwritten chunks and the application.
+
+use super::Growth;
+use crate::error::{Error, Result};
+use crate::tuning::memory::{
+    ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS,
+    FOREIGN_NOISE_BYTES, KEYSPACE_MIN_DIVISOR, NAMES_SIXTEENTHS, OPEN_KEYS, SPILL_STEP, UNWRITTEN,
+    WORKER_NAMES_SIXTEENTHS,
+};
+
+pub(crate) struct MemoryBudget {
+    budget: usize,
+    /// What the process holds beside keys and cached records, if that is measured.
+    foreign_bytes: Option<usize>,
+    /// Set once all that can leave RAM has left while the keys are still over their share: the
+    /// least that they have taken since.
+    unspillable_bytes: Option<usize>,
+    cache_limit: usize,
+}
+
+impl MemoryBudget {
+    pub fn new(budget: u64) -> Self {
+        let budget = budget as usize;
+        Self { budget, foreign_bytes: None, unspillable_bytes: None, cache_limit: 0 }
+    }
+
+    pub fn set_budget(&mut self, budget: u64) {
+        (self.budget, self.unspillable_bytes) = (budget as usize, None);
+    }
+
+    /// Notes what the process holds beside the engine's data, and says whether that is changing.
+    pub fn observe_foreign(&mut self, bytes: usize) -> bool {
+        let before = self.foreign_bytes.unwrap_or(bytes);
+        // The figure falls slowly, since what was needed once will be needed again.
+        self.foreign_bytes = Some(bytes.max(before - before / FOREIGN_DECAY_DIVISOR));
+        bytes.abs_diff(before) > FOREIGN_NOISE_BYTES
+    }
+
+    /// The most that may wait to be written to cold segments.
+    #[inline]
+    pub fn unwritten_share(&self) -> usize {
+        UNWRITTEN.of(self.budget)
+    }
+
+    /// What the keys and their contents may take.
+    #[inline]
+    pub fn keyspace_share(&self) -> usize {
+        let foreign = self.foreign_bytes.unwrap_or(FOREIGN_GUESS.of(self.budget));
+        let slack = self.budget / ALLOCATOR_SLACK_DIVISOR;
+        let others = foreign + CACHE.of(self.budget) + self.unwritten_share() + slack;
+        self.budget.saturating_sub(others).max(self.budget / KEYSPACE_MIN_DIVISOR)
+    }
+
+    /// How many keys are kept in their open form, which is quicker and larger.
+    #[inline]
+    pub fn open_keys_max(&self) -> usize {
+        (self.budget / BYTES_PER_OPEN_KEY).clamp(*OPEN_KEYS.start(), *OPEN_KEYS.end())
+    }
+
+    /// How much is spilled at a time.
+    #[inline]
+    pub fn spill_step(&self) -> usize {
+        SPILL_STEP.of(self.keyspace_share())
+    }
+
+    /// Whether memory outside the engine has taken so much that the budget cannot be kept.
+    pub fn is_overrun(&self) -> bool {
+        self.keyspace_share() == self.budget / KEYSPACE_MIN_DIVISOR
+    }
+
+    /// Whether keys that take `resident_bytes` should be spilled now.
+    #[inline]
+    pub fn should_spill(&mut self, resident_bytes: usize) -> bool {
+        if resident_bytes <= self.keyspace_share() {
+            self.unspillable_bytes = None;
+            return false;
+        }
+        let growth_min = self.spill_step() / 4;
+        // After a search that found nothing, another is worth it only once the keys have grown.
+        self.unspillable_bytes.as_mut().is_none_or(|least| {
+            *least = resident_bytes.min(*least);
+            resident_bytes > *least + growth_min
+        })
+    }
+
+    /// Notes that no key has anything left to spill.
+    pub fn note_exhausted(&mut self, resident_bytes: usize) {
+        self.unspillable_bytes = Some(resident_bytes);
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.unspillable_bytes.is_some()
+    }
+
+    /// The cache's new limit, if it has changed by enough to matter. The cache gets its own share
+    /// and most of what the keys leave of theirs.
+    #[inline]
+    pub fn resize_cache(&mut self, resident_bytes: usize) -> Option<usize> {
+        // A large cache turns over quickly, so the allocator needs more slack beside it.
+        let slack = self.budget / ALLOCATOR_SLACK_DIVISOR / 2;
+        let unused = self.keyspace_share().saturating_sub(resident_bytes + slack);
+        let limit = CACHE.of(self.budget) + unused;
+        (limit.abs_diff(self.cache_limit) > self.spill_step()).then(|| {
+            self.cache_limit = limit;
+            limit
+        })
+    }
+
+    /// Whether more waits to be written than may.
+    #[inline]
+    pub fn is_backlogged(&self, backlog_bytes: usize) -> bool {
+        backlog_bytes > self.unwritten_share()
+    }
+
+    /// Whether keys grow faster than they are spilled.
+    #[inline]
+    pub fn is_behind_spilling(&self, resident_bytes: usize) -> bool {
+        resident_bytes > self.keyspace_share() + self.unwritten_share() && !self.is_exhausted()
+    }
+
+    /// Checks that there is room for one more key, whose name cannot leave RAM.
+    pub fn admit_key(&self, resident_bytes: usize, growth: Growth) -> Result<()> {
+        let sixteenths =
+            if growth == Growth::Note { WORKER_NAMES_SIXTEENTHS } else { NAMES_SIXTEENTHS };
+        let is_full = self.is_exhausted() && resident_bytes > self.budget / 16 * sixteenths;
+        if is_full { Err(Error::OutOfMemory) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,60 @@
+//! Runs a transaction to its end: tries it, waits for what it lacked, and tries again.
+
+use std::sync::Arc;
+
+use super::Runtime;
+use crate::error::Result;
+use crate::journal::Ticket;
+use crate::txn::{Attempt, Txn, Wait};
+
+/// Whose thread a future runs on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caller {
+    /// One that waits for this future alone, and so may as well do the work itself.
+    Blocking,
+    /// An executor's, which has other tasks to run.
+    Async,
+}
+
+impl Runtime {
+    /// Runs a transaction, and waits until its outcome may be shown.
+    pub async fn transact<T>(
+        self: &Arc<Self>,
+        caller: Caller,
+        transaction: impl FnMut(&mut Txn) -> Result<T>,
+    ) -> Result<T> {
+        let (outcome, ticket) = self.run(caller, transaction).await;
+        self.durable(ticket, caller).await.and(outcome)
+    }
+
+    /// Like [`Runtime::transact`], but leaves waiting for the ticket to its caller.
+    pub async fn run<T>(
+        self: &Arc<Self>,
+        caller: Caller,
+        mut transaction: impl FnMut(&mut Txn) -> Result<T>,
+    ) -> (Result<T>, Ticket) {
+        let mut attempt = Attempt::default();
+        loop {
+            {
+                let mut session = match caller {
+                    Caller::Blocking => self.lock(),
+                    Caller::Async => self.lock_async().await,
+                };
+                let outcome = session.run(&mut attempt, &mut transaction);
+                if !attempt.is_waiting() || self.health().check().is_err() {
+                    return (self.health().check().and(outcome), session.finish());
+                }
+            }
+            self.wait(&mut attempt, caller).await;
+        }
+    }
+
+    /// Waits for what the last try lacked. Errors come out of the next one.
+    pub async fn wait(self: &Arc<Self>, attempt: &mut Attempt, caller: Caller) {
+        match attempt.take_wait() {
+            Wait::Reads => attempt.reads.fetch(&self.fetcher).await,
+            Wait::Hold(released) => released.await,
+            Wait::Scan(scan) => attempt.set_matches(self.scan(*scan, caller).await),
+        }
+    }
+}

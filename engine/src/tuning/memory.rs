@@ -1,0 +1,55 @@
+//! How the memory budget is divided, and how data leaves it.
+
+use std::ops::RangeInclusive;
+
+use super::{KIB, MIB};
+
+/// A fraction of a budget, up to the size beyond which more would not help.
+pub struct Share {
+    divisor: usize,
+    bytes_max: usize,
+}
+
+impl Share {
+    #[inline]
+    pub fn of(&self, budget: usize) -> usize {
+        (budget / self.divisor).min(self.bytes_max)
+    }
+}
+
+/// The least that the cache gets, so that read-ahead works however many keys there are.
+pub const CACHE: Share = Share { divisor: 8, bytes_max: 256 * MIB };
+/// Chunks on their way to disk: enough to keep the writer busy while the next are spilled.
+pub const UNWRITTEN: Share = Share { divisor: 16, bytes_max: 16 * MIB };
+/// What the application is taken to hold when it has no probe to say so.
+pub const FOREIGN_GUESS: Share = Share { divisor: 4, bytes_max: 8 * MIB };
+/// How much of the keys' share is spilled at a time: little enough to keep a turn short.
+pub const SPILL_STEP: Share = Share { divisor: 16, bytes_max: 256 * KIB };
+/// This fraction is left for what the allocator has freed but not yet returned.
+pub const ALLOCATOR_SLACK_DIVISOR: usize = 16;
+/// The keys keep this fraction whatever the application takes, or every command would spill.
+pub const KEYSPACE_MIN_DIVISOR: usize = 8;
+/// With each measurement the application's figure may fall by this fraction.
+pub const FOREIGN_DECAY_DIVISOR: usize = 16;
+/// A smaller change in the application's memory is no reason to measure more often.
+pub const FOREIGN_NOISE_BYTES: usize = 64 * KIB;
+/// What key names may take, in sixteenths of the budget. The rest keeps the engine working.
+pub const NAMES_SIXTEENTHS: usize = 9;
+/// The same for a worker's keys, which must still be made after producers are refused.
+pub const WORKER_NAMES_SIXTEENTHS: usize = 10;
+/// One key stays open for this much budget. An open key's two packs take up to half of it.
+pub const BYTES_PER_OPEN_KEY: usize = 32 * KIB;
+/// A command names a few keys, and few applications keep more than thousands busy.
+pub const OPEN_KEYS: RangeInclusive<usize> = 4..=4096;
+/// Opening and closing a key copy its packs, so larger ones stay open.
+pub const CLOSED_BYTES_MAX: usize = 4 * KIB;
+/// How many keys one round of spilling visits, which bounds the time that it holds the lock.
+pub const SPILL_VISITS_MAX: usize = 512;
+/// Spilling a pack smaller than this would leave an address of the same size in its place.
+pub const SPILL_BYTES_MIN: usize = 64;
+/// The leaves at each end of a busy sequence that stay in RAM, since pops want them next.
+pub const END_LEAVES: u64 = 2;
+/// The roots that an idle sequence may keep. Each costs memory for as long as the key exists.
+pub const IDLE_ROOTS_MAX: usize = 7;
+/// How many of those stay ungrouped at the consuming end, so that the next pops take one read.
+pub const IDLE_ROOTS_SPARED: usize = 3;

@@ -1,0 +1,14 @@
+//! Every figure that trades speed against memory, disk or fairness, each with its reason.
+//!
+//! None of them is part of the stored format, and none decides whether a result is right.
+
+pub(crate) mod memory;
+pub(crate) mod read;
+mod storage;
+mod turns;
+
+pub(crate) use storage::{checkpoint, cold, disk, journal, reclaim};
+pub(crate) use turns::{commit, threads, timers, transaction};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;

@@ -1,0 +1,26 @@
+//! How much is read at once, and how far ahead.
+
+use super::{KIB, MIB};
+
+/// The narrowest read-ahead window: a couple of chunks, for when very many queues compete.
+pub const WINDOW_BYTES_MIN: usize = 16 * KIB;
+/// The widest, which keeps a fast disk busy for a single consumer.
+pub const WINDOW_BYTES_MAX: usize = 8 * MIB;
+/// A window is refilled in this many steps, since a burst of reads would delay the journal's sync.
+pub const READ_AHEAD_STEPS: u64 = 8;
+/// What a pipeline's later requests may ask for while one waits, as a fraction of the window.
+pub const PREFETCH_WINDOW_DIVISOR: usize = 16;
+/// Reading over a gap this small is cheaper than one more request.
+pub const GAP_BYTES_MAX: u64 = 16 * KIB as u64;
+/// The same for a segment's index, in slots: one block of it.
+pub const GAP_SLOTS_MAX: u32 = 1024;
+/// Longer reads are no quicker, and keep their first record waiting.
+pub const READ_BYTES_MAX: u64 = 512 * KIB as u64;
+/// How much of a long range is in memory at once: about what a socket takes in one send.
+pub const RANGE_BATCH_BYTES: u64 = 256 * KIB as u64;
+/// How far a search for a value reads ahead once it has proved to be long.
+pub const SCAN_AHEAD_BYTES: u64 = MIB as u64;
+/// The most segments that are open for reading. With the default size they cover 64 GiB.
+pub const DESCRIPTORS_MAX: u64 = 4096;
+/// Segment indexes beyond this stay on disk, which costs their records one more read.
+pub const INDEX_BYTES_MAX: usize = MIB;

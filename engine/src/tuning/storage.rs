@@ -1,0 +1,112 @@
+//! When files are written, replaced and freed.
+
+/// The journal's files.
+pub mod journal {
+    use std::time::Duration;
+
+    /// A batch is written in pieces of this size, at which a disk is at its full speed.
+    pub const STAGING_BYTES: u64 = 1 << 20;
+    /// What `everysec` promises.
+    pub const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+    /// Under `everysec` a batch is synced at once if more segments than this are unsynced, which
+    /// bounds the page cache that the journal takes.
+    pub const UNSYNCED_SEGMENTS_MAX: usize = 4;
+    /// Zeros are written in pieces of this size, so that a sync does not queue behind many.
+    pub const ZEROS_BYTES: u64 = 256 << 10;
+    /// With batches larger than this, filling a file with zeros first costs more than it saves.
+    pub const SMALL_BATCH_BYTES: u64 = 64 << 10;
+    /// How many dead files are kept for reuse: what fast writers fill between two checkpoints.
+    pub const RECYCLED_MAX: usize = 16;
+    /// They are removed this long after the last one was freed, when the writers have stopped.
+    pub const RECYCLED_LIFETIME: Duration = Duration::from_secs(2);
+}
+
+/// Spilled chunks.
+pub mod cold {
+    use std::time::Duration;
+
+    /// Keeps a segment's index small when its chunks are tiny.
+    pub const SLOTS_PER_SEGMENT: u32 = 65_536;
+    /// How much is compressed and written before its memory is given back.
+    pub const BATCH_BYTES: u64 = 512 << 10;
+    /// The writer is woken once this much waits, so that its writes are not tiny.
+    pub const WAKE_BYTES: usize = 256 << 10;
+    /// While all fits in RAM, compression gets this fraction of the time. Chunks are then written
+    /// only for checkpoints, and a busy queue soon drops them again.
+    pub const COMPRESSION_TIME_DIVISOR: u32 = 10;
+    /// For how long that time can be saved up, so that a lone checkpoint is compressed whole.
+    pub const COMPRESSION_SAVED_MAX: Duration = Duration::from_secs(1);
+}
+
+/// When checkpoints are taken.
+pub mod checkpoint {
+    use std::time::Duration;
+
+    /// One is due once a replay would take about this long, so that a restart is quick.
+    pub const REPLAY_NANOS: u64 = 250_000_000;
+    /// What replaying an operation takes.
+    pub const OPERATION_NANOS: u64 = 150;
+    /// What it takes to read a cold chunk that an operation changes.
+    pub const THAW_NANOS: u64 = 40_000;
+    /// One is also due once it would have to write this many segments' worth, which the disk's
+    /// margin covers.
+    pub const DIRTY_SEGMENTS: u64 = 2;
+    /// Writers wait while this many checkpoints' worth of work is outstanding.
+    pub const DEBT_MAX: u64 = 3;
+    /// How many keys are captured in one turn with the lock.
+    pub const SLOTS_PER_STEP: usize = 64;
+    /// Captured keys are written once this much has gathered.
+    pub const WRITE_BYTES: usize = 256 << 10;
+    /// With this many dead segments one is taken at once, so that the journal can reuse them.
+    pub const DEAD_SEGMENTS: u64 = 4;
+    /// Less dead space waits for this long after the last one.
+    pub const REST: Duration = Duration::from_secs(1);
+    /// Each checkpoint may leave a small cold segment. So for each so many segments that a store
+    /// has, the two figures above are added once more.
+    pub const SEGMENTS_PER_SLOWDOWN: u64 = 1024;
+}
+
+/// When segments are compacted.
+pub mod reclaim {
+    use std::time::Duration;
+
+    /// Compaction starts when dead bytes pass this fraction of the live ones, plus a segment.
+    pub const WASTE_DIVISOR: u64 = 6;
+    /// A segment is worth copying if this fraction of it is waste.
+    pub const SPARSE_DIVISOR: u64 = 8;
+    /// The same when the disk is about to run out.
+    pub const CRITICAL_SPARSE_DIVISOR: u64 = 32;
+    /// A copy has a header and an index of its own, so less waste than this frees nothing.
+    pub const WASTE_BYTES_MIN: u64 = 8192;
+    /// Bounds the bitmaps that one checkpoint copies.
+    pub const SPARSE_MAX: usize = 128;
+    /// How much is copied before a checkpoint gets the chance to start.
+    pub const STEP_BYTES: u64 = 512 << 10;
+    /// While clients write, compaction rests this many times as long as it works.
+    pub const REST_FACTOR: u32 = 3;
+    /// Compaction rests this long after it found no room, for consumers to make some.
+    pub const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
+    /// A read error may pass, so a segment is tried again after this long.
+    pub const UNREADABLE_PAUSE: Duration = Duration::from_secs(600);
+}
+
+/// What is kept free.
+pub mod disk {
+    /// A disk holds at least this many segments, so that the margin and the files in use are a
+    /// small part of it.
+    pub const SEGMENTS_PER_DISK_MIN: u64 = 32;
+    /// The size of the reserve file: enough for a checkpoint and the journal of pops.
+    pub const RESERVE_FILE_SEGMENTS: u64 = 3;
+    /// It is made again only with this much room beside it, or it would come and go.
+    pub const RESERVE_HEADROOM_SEGMENTS: u64 = 2;
+    /// Kept free beside what a checkpoint will write: for the journal of pops, for one compaction,
+    /// and for what workers write.
+    pub const MARGIN_SEGMENTS: u64 = 3;
+    /// A pop from a spilled list rewrites a chunk, so draining many lists at once first adds to the
+    /// disk. This fraction of the cold segments is kept free, until they are worth compacting.
+    pub const CHURN_DIVISOR: u64 = 12;
+    /// With room for fewer segments than this, space is freed eagerly.
+    pub const TIGHT_SEGMENTS: u64 = 4;
+    /// A worker's write may use the margin if it is at most this fraction of a segment.
+    pub const SMALL_NOTE_DIVISOR: u64 = 256;
+}

@@ -1,0 +1,90 @@
+//! How long anyone holds the lock or a core, and how long they wait for others.
+
+/// Group commit.
+pub mod commit {
+    use std::time::Duration;
+
+    /// An async caller writes a batch itself only up to this size, which takes about as long as
+    /// handing it to the journal's thread.
+    pub const INLINE_BYTES_MAX: u64 = 32 << 10;
+    /// Nor on a disk slower than this, since the caller's other connections wait meanwhile.
+    pub const INLINE_TIME_MAX: Duration = Duration::from_micros(400);
+    /// The journal's thread starts on a batch that has gathered for this fraction of a write.
+    /// Sooner makes many tiny batches; later leaves the disk idle.
+    pub const GATHER_DIVISOR: u32 = 8;
+    /// Waking the thread takes this long anyway.
+    pub const GATHER_MIN: Duration = Duration::from_micros(10);
+    /// Callers who write a batch themselves first wait for others: half of a write's time, and a
+    /// thirty-second more for each caller that is expected, since many take longer to arrive. This
+    /// many count, which keeps the wait below the write that it could save.
+    pub const AWAITED_CALLERS_MAX: u32 = 12;
+    /// The time of a write is averaged over about this many batches.
+    pub const WRITE_TIME_SAMPLES: u32 = 16;
+    /// One write counts for at most this many times the average, so that a hiccup does not change
+    /// who writes.
+    pub const OUTLIER_FACTOR: u32 = 4;
+    /// No write this quick is an outlier, which lets the average rise from zero.
+    pub const OUTLIER_MIN: Duration = Duration::from_micros(200);
+}
+
+/// One transaction.
+pub mod transaction {
+    /// Others can take what was fetched for a transaction, so after this many tries it reads in
+    /// place rather than starve.
+    pub const TRIES_MAX: u32 = 24;
+    /// So does one that has ignored this many misses. Up to here it may be collecting them on
+    /// purpose, to have them fetched together.
+    pub const IGNORED_MISSES_MAX: u32 = 4096;
+    /// So does one that has written this much in large values, which each retry writes again.
+    pub const REWRITTEN_BYTES_MAX: usize = 4 << 20;
+    /// Buffers that grew past this in one transaction are not kept for the next.
+    pub const KEPT_BUFFER_BYTES_MAX: usize = 256 << 10;
+    /// A reply may take half of the memory budget. A smaller budget counts as this much, so that
+    /// ordinary counted pops work under any.
+    pub const REPLY_BASIS_BYTES_MIN: u64 = 32 << 20;
+    /// A flush removes this few keys one by one, which is quicker than changing tables.
+    pub const FLUSHED_IN_PLACE_MAX: usize = 8;
+    /// It removes any number so while this many tables exist, which bounds their memory.
+    pub const TABLES_MAX: u16 = 128;
+    /// A search that looks at more entries than this leaves the lock. They take about 100 µs.
+    pub const QUICK_ENTRIES: u64 = 32_768;
+    /// So does one that has missed this often, since each retry starts from the beginning.
+    pub const QUICK_MISSES: u32 = 4;
+    /// So does one that has found more than this to remove.
+    pub const QUICK_REMOVALS: usize = 1024;
+    /// A long scan looks at this many entries between checks that it is still wanted.
+    pub const SCAN_SLICE_ENTRIES: u64 = 4096;
+    /// It removes this many matches in one turn with the lock.
+    pub const REMOVALS_PER_TRANSACTION: usize = 128;
+}
+
+/// Expiry, leases and the release of deleted data.
+pub mod timers {
+    use std::time::Duration;
+
+    /// How many keys are expired, or nodes released, in one turn with the lock.
+    pub const KEYS_PER_STEP: usize = 64;
+    /// A deadline nearer than this wakes the thread. It finds later ones on its usual rounds.
+    pub const TIMER_HORIZON_MS: u64 = 200;
+    /// How long a queue's timer waits while a long scan holds its list.
+    pub const HELD_PAUSE_MS: u64 = 10;
+    /// How long it waits after a fault, which would otherwise fill the log.
+    pub const FAULT_PAUSE_MS: u64 = 5000;
+    /// A deleted key that holds more memory than this wakes the thread.
+    pub const URGENT_TRASH_BYTES: usize = 64 << 10;
+    /// How often memory outside the engine is measured while it changes, which can be quickly.
+    pub const PROBE_INTERVAL: Duration = Duration::from_millis(20);
+}
+
+/// Sharing the cores and the lock.
+pub mod threads {
+    use std::time::Duration;
+
+    /// How often a job with nothing to do looks again.
+    pub const TICK: Duration = Duration::from_millis(100);
+    /// A background thread offers its core after this long, which is less than a sync takes.
+    pub const BACKGROUND_SLICE: Duration = Duration::from_micros(30);
+    /// An async caller blocks its thread for this long to get the lock. That outlasts any ordinary
+    /// turn, and is quicker than suspending the task.
+    pub const LOCK_PATIENCE: Duration = Duration::from_millis(1);
+}

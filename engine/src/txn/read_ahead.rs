@@ -1,0 +1,83 @@
+//! Asks for records before they are needed, so that they come in few, large reads.
+
+use std::ops::Range;
+
+use super::Store;
+use crate::keyspace::Handle;
+use crate::segment::Blob;
+use crate::sequence::{End, Survey};
+use crate::tuning::read::READ_AHEAD_STEPS;
+
+impl Store<'_> {
+    /// Declares that `count` entries are about to be consumed, `skip` entries from an end, so
+    /// that they and what follows them are fetched in large reads. The window grows with what
+    /// has been consumed, so an occasional pop reads little.
+    #[inline]
+    pub(crate) fn read_ahead(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        from: End,
+        skip: u64,
+        count: u64,
+        values: bool,
+    ) {
+        let sequence = self.part(handle, part);
+        if !sequence.reaches_disk() {
+            return;
+        }
+        let total = sequence.summary();
+        let bytes = total.bytes - if values { 0 } else { total.offloaded_bytes };
+        let consumed =
+            (bytes / total.count + Survey::ENTRY_BYTES).saturating_mul(count.min(total.count));
+        // A retry consumes nothing more, but may see past a node that has arrived since.
+        let is_repeat = !self.retry.consumes();
+        self.change(handle.place, |open, _, pager| {
+            let is_due = !is_repeat && open.credit_bytes <= consumed;
+            if is_due {
+                let widest = pager.reader.fetcher.cache.lock().window_bytes() as u64;
+                open.window_bytes = (2 * open.window_bytes).max(consumed).min(widest);
+                open.credit_bytes = open.window_bytes / READ_AHEAD_STEPS;
+            } else if !is_repeat {
+                open.credit_bytes -= consumed;
+            }
+            if is_due || is_repeat && !open.is_window_known {
+                let survey = Survey {
+                    from,
+                    skip,
+                    count_max: u64::MAX,
+                    bytes_max: open.window_bytes,
+                    values,
+                    needed: false,
+                };
+                open.is_window_known = open.object.part(part).survey(survey, &mut pager.reader);
+            }
+        });
+    }
+
+    /// Has all that `positions` need fetched with the next miss, instead of one miss at a time.
+    pub(crate) fn expect(&mut self, handle: Handle, part: u8, positions: Range<u64>, values: bool) {
+        let (skip, count_max) = (positions.start, positions.end - positions.start);
+        let bytes_max = self.reply_limit();
+        let (sequence, reader) = self.read_part(handle, part);
+        sequence.survey(
+            Survey { from: End::Left, skip, count_max, bytes_max, values, needed: true },
+            reader,
+        );
+    }
+
+    /// Has a value fetched with the next miss.
+    pub(crate) fn expect_value(&mut self, blob: Blob) {
+        self.reader.expect(blob.address);
+    }
+
+    /// Has about `bytes_max` of the start of each part read in the background.
+    pub(crate) fn prefetch_start(&mut self, handle: Handle, bytes_max: u64) {
+        let (from, count_max) = (End::Left, u64::MAX);
+        for part in self.state.dataset.keyspace.slot(handle.place).as_open().object.parts() {
+            let survey =
+                Survey { from, skip: 0, count_max, bytes_max, values: true, needed: false };
+            part.survey(survey, &mut self.reader);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Applies the journal's operations again.
+
+use super::{Operation, Store, Value};
+use crate::codec::Decoder;
+use crate::error::{Location, Result};
+use crate::keyspace::Handle;
+use crate::sequence::{End, Entry, Packed};
+
+impl Store<'_> {
+    /// Applies a commit that was read from the journal at `at`.
+    pub(crate) fn replay(&mut self, operations: &[u8], at: &Location) -> Result<()> {
+        self.never_retry();
+        let (mut input, mut selected) = (Decoder(operations), None);
+        while !input.is_empty() {
+            let applied = Operation::decode(&mut input)
+                .and_then(|operation| self.apply(operation, &mut selected));
+            applied
+                .ok_or_else(|| at.clone().damaged("a commit does not fit the state before it"))??;
+        }
+        self.commit();
+        Ok(())
+    }
+
+    /// `None` if the operation cannot have been made in this state.
+    #[inline]
+    pub(crate) fn apply(
+        &mut self,
+        operation: Operation,
+        selected: &mut Option<Handle>,
+    ) -> Option<Result<()>> {
+        if let Operation::Create { space, key, .. }
+        | Operation::Rename { space, key }
+        | Operation::Copy { space, key } = operation
+            && self.keyspace().find(space, key).is_some()
+        {
+            return None;
+        }
+        match operation {
+            Operation::Select { space, key } => {
+                *selected = Some(self.find_as_stored(space, key)?);
+            }
+            Operation::Create { space, key, kind } => {
+                *selected = Some(self.create(space, key, kind))
+            }
+            Operation::Destroy => return Some(self.destroy(selected.take()?)),
+            Operation::Rename { space, key } => {
+                return Some(self.rename_object(selected.take()?, space, key).map(drop));
+            }
+            Operation::Copy { space, key } => _ = self.copy_object((*selected)?, space, key),
+            Operation::Deadline(deadline) => return Some(self.schedule((*selected)?, deadline)),
+            Operation::Insert { part, position, entry } => {
+                let handle =
+                    selected.filter(|&handle| position <= self.part(handle, part).len())?;
+                let Entry { tag, content } = Packed(entry).next()?;
+                return Some(self.insert(
+                    handle,
+                    part,
+                    position,
+                    tag,
+                    Value { content, shared: None, may_offload: true },
+                ));
+            }
+            Operation::Remove { part, position } => {
+                let handle = selected.filter(|&handle| position < self.part(handle, part).len())?;
+                if position == 0 || position + 1 == self.part(handle, part).len() {
+                    self.read_ahead(
+                        handle,
+                        part,
+                        if position == 0 { End::Left } else { End::Right },
+                        0,
+                        1,
+                        false,
+                    );
+                }
+                return Some(self.remove(handle, part, position).map(drop));
+            }
+            Operation::Trim { part, end, count } => {
+                let handle = selected.filter(|&handle| count <= self.part(handle, part).len())?;
+                return Some(self.trim(handle, part, end, count));
+            }
+            Operation::Clear(space) => self.clear_space(space),
+            Operation::Swap(first, second) => self.swap_spaces(first, second),
+        }
+        Some(Ok(()))
+    }
+}

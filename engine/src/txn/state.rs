@@ -1,0 +1,150 @@
+//! All that the engine's lock guards.
+
+use std::sync::Arc;
+
+use super::dataset::Dataset;
+use super::hold::Holds;
+use super::interests::Interests;
+use super::meters::Meters;
+use super::redo::{Logging, RedoLog};
+use super::spill::Spiller;
+use super::trash::Trash;
+use super::undo::UndoLog;
+use crate::budget::{DiskBudget, DiskPressure, MemoryBudget};
+use crate::checkpoint::{LastCheckpoint, Manifest, Work};
+use crate::error::Result;
+use crate::journal::JournalHead;
+use crate::keyspace::Keyspace;
+use crate::options::Options;
+use crate::segment::liveness::Liveness;
+use crate::segment::write::ColdHead;
+use crate::segment::{Fetcher, Ledger, SegmentId};
+use crate::sequence::Shape;
+
+/// The public parts are for the runtime and the offline tools. Types see only a
+/// [`Store`](super::Store).
+pub(crate) struct State {
+    pub options: Options,
+    pub dataset: Dataset,
+    pub journal: JournalHead,
+    pub checkpoint: LastCheckpoint,
+    pub memory: MemoryBudget,
+    pub disk: DiskBudget,
+    pub(super) redo: RedoLog,
+    pub(super) undo: UndoLog,
+    /// Empty, and kept to encode the next entry in.
+    pub(super) entry_buffer: Vec<u8>,
+    pub(super) trash: Trash,
+    pub(super) interests: Interests,
+    pub(super) holds: Holds,
+    pub(super) meters: Meters,
+    pub(super) random: fastrand::Rng,
+    pub(super) serial: u64,
+    pub(super) expired_keys: u64,
+    /// Set when the timer thread has work sooner than it expects.
+    pub(super) timers_due: bool,
+    spiller: Spiller,
+}
+
+impl State {
+    /// The state that a checkpoint held. It starts with [`Logging::Off`], for the replay.
+    pub fn new(
+        options: Options,
+        segment_bytes: u64,
+        fetcher: Arc<Fetcher>,
+        (manifest, keyspace, liveness): (Manifest, Keyspace, Liveness),
+        first_cold: SegmentId,
+    ) -> Self {
+        let ledger = Ledger::new(ColdHead::new(first_cold.number(), segment_bytes), liveness);
+        Self {
+            random: fastrand::Rng::with_seed(fetcher.directory.secret()),
+            dataset: Dataset::new(keyspace, ledger, fetcher, Shape::new(options.chunk_bytes)),
+            journal: JournalHead::new(manifest.journal_start, segment_bytes, options.fsync),
+            checkpoint: LastCheckpoint { manifest, work: Work::default() },
+            memory: MemoryBudget::new(options.memory_bytes),
+            disk: DiskBudget::new(options.disk_bytes, segment_bytes),
+            redo: RedoLog::default(),
+            undo: UndoLog::default(),
+            entry_buffer: Vec::new(),
+            trash: Trash::default(),
+            interests: Interests::default(),
+            holds: Holds::default(),
+            meters: Meters::default(),
+            serial: 0,
+            expired_keys: 0,
+            timers_due: false,
+            spiller: Spiller::default(),
+            options,
+        }
+    }
+
+    pub fn logging(&self) -> Logging {
+        self.redo.logging
+    }
+
+    pub fn set_logging(&mut self, logging: Logging) {
+        self.redo.logging = logging;
+    }
+
+    /// Applies new options. The segment size, chunk size and back end stay as they were.
+    pub fn reconfigure(&mut self, options: &Options) -> Result<()> {
+        options.validate()?;
+        let Options { segment_bytes, chunk_bytes, backend, .. } = self.options;
+        self.options = Options { segment_bytes, chunk_bytes, backend, ..options.clone() };
+        self.memory.set_budget(options.memory_bytes);
+        self.disk.set_budget(options.disk_bytes);
+        self.journal.set_fsync(options.fsync);
+        Ok(())
+    }
+
+    /// All that transactions have done so far.
+    #[inline]
+    pub fn work(&self) -> Work {
+        let thawed = self.dataset.ledger.thawed();
+        Work {
+            operations: self.redo.operations(),
+            thawed_nodes: thawed.nodes,
+            dirty_bytes: self.redo.inserted_bytes() + thawed.bytes,
+            journal_bytes: self.journal.appended_bytes(),
+        }
+    }
+
+    /// What transactions have done since the last checkpoint began.
+    #[inline]
+    pub fn unsaved_work(&self) -> Work {
+        self.work().since(self.checkpoint.work)
+    }
+
+    #[inline]
+    pub fn disk_pressure(&self) -> DiskPressure {
+        self.disk.pressure(self.work())
+    }
+
+    /// Whether no more records will be added to a segment.
+    pub fn is_sealed(&self, id: SegmentId) -> bool {
+        match id.is_cold() {
+            true => id < self.dataset.ledger.cold.segment(),
+            false => id < self.journal.sealed().segment(),
+        }
+    }
+
+    /// Says, once, that the timer thread has work sooner than it expects.
+    #[inline]
+    pub fn take_timers_due(&mut self) -> bool {
+        std::mem::take(&mut self.timers_due) | self.trash.take_urgent()
+    }
+
+    /// Closes the keys that were opened longest ago, which needs no disk. Only between
+    /// transactions.
+    #[inline]
+    pub fn close_idle(&mut self) {
+        self.dataset.close_oldest(self.memory.open_keys_max());
+    }
+
+    /// Does a bounded amount of closing and spilling. Only between transactions.
+    #[inline]
+    pub fn relieve_memory(&mut self) {
+        self.close_idle();
+        self.spiller.spill(&mut self.dataset, &mut self.memory);
+    }
+}

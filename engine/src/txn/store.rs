@@ -1,0 +1,206 @@
+//! What the types are written against.
+
+use std::sync::Arc;
+
+use super::meters::Meters;
+use super::{Attempt, Growth, Logging, Operation, RetryState, State, interests};
+use crate::error::{Error, Result};
+use crate::keyspace::{Handle, Keyspace, Open, Place};
+use crate::segment::{Fetcher, Pager, Reader};
+use crate::sequence::Shape;
+use crate::tuning::transaction::REPLY_BASIS_BYTES_MIN;
+
+/// The keys and their sequences, as one transaction sees them.
+///
+/// A method that fails may have done part of its work, which [`Store::nested`] or
+/// [`Txn::operation`](super::Txn::operation) then undoes.
+pub(crate) struct Store<'a> {
+    pub(super) state: &'a mut State,
+    pub(super) reader: Reader<'a>,
+    pub(super) retry: &'a mut RetryState,
+    pub(super) now_ms: u64,
+    /// Whether anything has been changed, other than by expiry.
+    pub(super) written: bool,
+    /// Whether a full disk or memory no longer refuses the transaction once it has written.
+    pub(super) lenient: bool,
+}
+
+/// A point in a transaction that it can go back to.
+#[derive(Clone, Copy)]
+pub(super) struct Savepoint {
+    undo: usize,
+    journal: usize,
+    interests: interests::Savepoint,
+    expired_keys: u64,
+    written: bool,
+}
+
+impl<'a> Store<'a> {
+    /// Starts a transaction. It must end with [`Store::commit`], also after a failure.
+    #[inline]
+    pub(crate) fn new(
+        state: &'a mut State,
+        fetcher: &'a Arc<Fetcher>,
+        attempt: &'a mut Attempt,
+        now_ms: u64,
+    ) -> Self {
+        let reader = Reader { fetcher, reads: &mut attempt.reads };
+        Self { state, reader, retry: &mut attempt.retry, now_ms, written: false, lenient: false }
+    }
+
+    /// The time in Unix milliseconds. It stands still during the transaction.
+    #[inline]
+    pub(crate) fn now_ms(&self) -> u64 {
+        self.now_ms
+    }
+
+    /// A number that this run of the engine has not used yet.
+    pub(crate) fn next_serial(&mut self) -> u64 {
+        self.state.serial += 1;
+        self.state.serial
+    }
+
+    /// The source of chance, which follows from the engine's seed.
+    pub(crate) fn random(&mut self) -> &mut fastrand::Rng {
+        &mut self.state.random
+    }
+
+    /// The traffic counts of the lists that someone is looking at.
+    #[inline]
+    pub(crate) fn meters(&mut self) -> &mut Meters {
+        &mut self.state.meters
+    }
+
+    /// The most bytes that an operation may hold for its reply.
+    pub(crate) fn reply_limit(&self) -> u64 {
+        let options = &self.state.options;
+        options.reply_bytes.min(options.memory_bytes.max(REPLY_BASIS_BYTES_MIN) / 2)
+    }
+
+    /// How far one consumer may read ahead.
+    pub(crate) fn window_bytes(&self) -> u64 {
+        self.reader.fetcher.cache.lock().window_bytes() as u64
+    }
+
+    /// Checks that the disk has room for `bytes` more.
+    #[inline]
+    pub(crate) fn admit(&self, growth: Growth, bytes: u64) -> Result<()> {
+        self.unless_past_refusal(self.state.disk.admit(self.state.work(), growth, bytes))
+    }
+
+    /// Checks that memory has room for one more key.
+    pub(crate) fn admit_key(&self, growth: Growth) -> Result<()> {
+        let memory = &self.state.memory;
+        // Adding up the tables is not free, and matters only once nothing can be spilled.
+        let resident_bytes = if memory.is_exhausted() { self.keyspace().heap_bytes() } else { 0 };
+        self.unless_past_refusal(memory.admit_key(resident_bytes, growth))
+    }
+
+    #[inline]
+    fn unless_past_refusal(&self, admitted: Result<()>) -> Result<()> {
+        if self.lenient && self.written { Ok(()) } else { admitted }
+    }
+
+    /// From here on cold data is read in place, holding up all other work.
+    pub(crate) fn never_retry(&mut self) {
+        self.reader.reads.blocking = true;
+    }
+
+    pub(crate) fn may_retry(&self) -> bool {
+        !self.reader.reads.blocking
+    }
+
+    /// Runs a part of the transaction that is undone by itself if it fails.
+    #[inline]
+    pub(crate) fn nested<T, E>(
+        &mut self,
+        operation: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let savepoint = self.savepoint();
+        operation(self).inspect_err(|_| self.roll_back(savepoint))
+    }
+
+    /// Makes the changes so far final, and releases what they removed.
+    #[inline]
+    pub(crate) fn commit(&mut self) {
+        let State { undo, dataset, trash, .. } = self.state;
+        undo.commit(dataset, trash, self.reader.reads);
+    }
+
+    /// Releases some of what was deleted, and says whether there is more. This is neither journaled
+    /// nor undone, so it must be all that its transaction does.
+    pub(crate) fn empty_trash(&mut self, steps: usize) -> Result<bool> {
+        self.state.trash.release(&mut self.state.dataset, self.reader.reads, steps)
+    }
+
+    #[inline]
+    pub(super) fn savepoint(&mut self) -> Savepoint {
+        Savepoint {
+            undo: self.state.undo.len(),
+            journal: self.state.journal.operations().len(),
+            interests: self.state.interests.savepoint(),
+            expired_keys: self.state.expired_keys,
+            written: self.written,
+        }
+    }
+
+    pub(super) fn roll_back(&mut self, savepoint: Savepoint) {
+        let State { undo, dataset, trash, journal, redo, interests, .. } = self.state;
+        undo.roll_back(savepoint.undo, dataset, trash, self.reader.reads);
+        journal.operations().truncate(savepoint.journal);
+        redo.select(None);
+        interests.roll_back(savepoint.interests);
+        self.state.expired_keys = savepoint.expired_keys;
+        self.written = savepoint.written;
+    }
+
+    /// Fails if the transaction has made a change that nothing would store.
+    #[inline]
+    pub(super) fn check_writable(&self) -> Result<()> {
+        let is_lost = self.written && self.state.logging() == Logging::Off;
+        if is_lost { Err(Error::ReadOnly) } else { Ok(()) }
+    }
+
+    /// Whether something has asked for the transaction to wait and run again.
+    pub(super) fn must_wait(&self) -> bool {
+        self.retry.must_wait(self.reader.reads)
+    }
+
+    #[inline]
+    pub(super) fn keyspace(&self) -> &Keyspace {
+        &self.state.dataset.keyspace
+    }
+
+    #[inline]
+    pub(super) fn pager(&mut self) -> Pager<'_> {
+        self.state.dataset.pager(self.reader.reads)
+    }
+
+    /// Comes before any change to what a key holds.
+    #[inline]
+    pub(super) fn begin_change(&mut self, handle: Handle) -> Result<()> {
+        self.wait_for_holds(handle)?;
+        let State { dataset, interests, .. } = self.state;
+        interests.note_change(handle.space, dataset.keyspace.slot(handle.place).key());
+        dataset.touch(handle.place);
+        self.written = true;
+        Ok(())
+    }
+
+    /// Changes an open key, which has been touched.
+    #[inline]
+    pub(super) fn change<T>(
+        &mut self,
+        place: Place,
+        change: impl FnOnce(&mut Open, Shape, &mut Pager) -> T,
+    ) -> T {
+        self.state.dataset.change(place, self.reader.reads, change)
+    }
+
+    /// Journals a change, to the key `subject` if it has one.
+    #[inline]
+    pub(super) fn journal(&mut self, subject: Option<Handle>, operation: Operation) {
+        let State { redo, journal, dataset, .. } = self.state;
+        redo.append(journal, &dataset.keyspace, subject, operation);
+    }
+}
