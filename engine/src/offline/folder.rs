@@ -32,7 +32,7 @@ pub(super) fn ensure_store(path: &Path) -> Result<()> {
     })?;
     let names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).collect();
     let files: Vec<_> = names.iter().filter_map(|name| FileName::parse(name.to_str()?)).collect();
-    // Other programs have files of these two names too.
+    // `MANIFEST` and `reserve` prove nothing, since other programs use those names too.
     let why = if files.iter().any(|name| !matches!(name, FileName::Manifest | FileName::Reserve)) {
         return Ok(());
     } else if files.contains(&FileName::Manifest) {

@@ -1,8 +1,8 @@
 //! Adds any amount of data to a store, all or nothing.
 //!
-//! An engine runs on hard links to the store's files in a subfolder, the *stage*. It journals no
-//! operations, only values, and frees no segment. So its new files change nothing for the store,
-//! even as they are moved in, until its manifest follows them.
+//! An engine runs on hard links to the store's files in a subfolder, the *stage*. It journals only
+//! values, not operations, and frees no segment. So its new files can be moved into the store
+//! without changing it, and the import takes effect when the manifest is moved last.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -23,7 +23,8 @@ use crate::segment::copy::link_files;
 use crate::segment::{Directory, FileName, SegmentId};
 use crate::txn::{Attempt, Logging, State, Txn};
 
-/// The budget for data in passing. Keys get theirs on top, since their names must stay in RAM.
+/// The memory budget for data on its way to disk. Each key adds to it, since names must stay in
+/// RAM.
 const BASE_MEMORY_BYTES: u64 = 32 << 20;
 const BYTES_PER_KEY: u64 = 256;
 /// Values are written once this many wait, while as many again are gathered.
@@ -43,7 +44,7 @@ pub struct Import {
 struct Target {
     directory: Directory,
     path: PathBuf,
-    /// What to remove unless the import succeeds.
+    /// Whether the import made the folder and the store, which it then removes if it fails.
     made_folder: bool,
     made_store: bool,
 }
@@ -92,7 +93,7 @@ impl Import {
     ) -> Result<T, E> {
         let runtime = &self.engine.runtime;
         let mut session = runtime.lock();
-        make_room_for_keys(session.state())?;
+        grow_memory_budget(session.state())?;
         let outcome = session.run(&mut Attempt::default(), |txn| {
             txn.never_retry();
             operation(txn)
@@ -118,7 +119,8 @@ impl Import {
         self.engine.close()?;
         let (staged, directory) = (&self.engine.runtime.directory, &self.target.directory);
 
-        // What follows the journal's end goes first, so that the new segments continue it.
+        // Files after the end of the store's journal are removed first, so that the stage's
+        // segments continue it.
         let after_end = Position::new(self.old_end.segment_number() + 1, 0);
         for number in journal_numbers(directory, after_end)?.into_iter().rev() {
             directory.remove(FileName::Segment(SegmentId::hot(number)))?;
@@ -141,7 +143,7 @@ impl Import {
 }
 
 /// Raises the budget as keys are added, so that none is refused.
-fn make_room_for_keys(state: &mut State) -> Result<()> {
+fn grow_memory_budget(state: &mut State) -> Result<()> {
     let keyspace = &state.dataset.keyspace;
     let keys: usize = keyspace.tables.iter().map(|table| table.len()).sum();
     let pinned = if state.memory.is_exhausted() { 2 * keyspace.heap_bytes() as u64 } else { 0 };

@@ -99,7 +99,7 @@ pub fn inspect(
     let live_bytes: u64 = segments.iter().map(|used| used.file_bytes - used.dead_bytes).sum();
     let (manifest, file_bytes) = (&image.state.checkpoint.manifest, image.file_bytes()?);
     let (number, start) = (manifest.checkpoint_number, manifest.journal_start);
-    // The keys in memory go to a checkpoint, and the manifest and a journal's header remain.
+    // Besides the segments, a compacted store has a checkpoint, the manifest and an empty journal.
     let kept_bytes =
         live_bytes + image.state.dataset.keyspace.heap_bytes() as u64 + 4 * BLOCK_BYTES as u64;
     Ok(Overview {
@@ -119,7 +119,8 @@ pub fn inspect(
     })
 }
 
-/// What a file would keep includes its header, and each record's frame and place in the index.
+/// Dead bytes are those that compaction would not keep. It keeps the file's header, and each live
+/// record with its frame and its index entry.
 fn dead_bytes(account: &Account, file_bytes: u64) -> u64 {
     if account.live_slots == 0 {
         return file_bytes;

@@ -42,7 +42,7 @@ use crate::options::Options;
 use crate::runtime::Environment;
 use crate::segment::Directory;
 
-/// Enough to read ahead well.
+/// The memory budget for reading a store, which is enough to read ahead well.
 const READING_BYTES: u64 = 32 << 20;
 
 /// Opens a store for transactions that only read. One that was killed is recovered in memory.
@@ -65,13 +65,14 @@ impl Store {
 }
 
 impl Drop for Store {
-    /// Reads that are still under way would keep the lock for a while.
+    /// Unlocks at once, since reads that are still under way would otherwise keep the lock.
     fn drop(&mut self) {
         self.directory.disk.unlock();
     }
 }
 
-/// Locks a store, but leaves any other folder as it is.
+/// Locks the store at `path`. A folder that is no store is refused before a lock file is made in
+/// it.
 fn existing_store(path: &Path, access: Access) -> Result<Environment> {
     folder::ensure_store(path)?;
     Environment::system(path, Backend::Auto, access)

@@ -1,10 +1,10 @@
-//! Long work: showing how far it is, and spreading it over threads.
+//! Reports the progress of long work, and spreads it over threads.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::error::Result;
 
-/// Is told how work advances. `()` ignores it.
+/// Receives progress reports. `()` ignores them.
 pub trait Progress: Sync {
     /// A phase starts that will get through this many bytes, or through an unknown number.
     fn begin(&self, _phase: &'static str, _total_bytes: Option<u64>) {}
@@ -14,7 +14,8 @@ pub trait Progress: Sync {
 
 impl Progress for () {}
 
-/// Maps `items` in order on several threads, which take no more after an error.
+/// Maps `items` on several threads and keeps their order. After an error no further item is
+/// started.
 pub(super) fn in_parallel<T: Sync, U: Send>(
     items: &[T],
     threads: usize,

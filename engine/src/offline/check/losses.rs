@@ -25,7 +25,7 @@ pub fn find(
 ) -> Result<Losses> {
     let (place, losses) = (Place::default(), Losses::new());
     let mut finder =
-        Finder { image, suspects, observe, report, place, part: 0, runs: Vec::new(), losses };
+        LossFinder { image, suspects, observe, report, place, part: 0, runs: Vec::new(), losses };
     if !suspects.is_empty() {
         progress.begin("finding the affected keys", None);
         finder.walk(&image.state.dataset.keyspace, &image.fetcher, progress)?;
@@ -34,21 +34,21 @@ pub fn find(
     Ok(finder.losses)
 }
 
-struct Finder<'a> {
+struct LossFinder<'a> {
     image: &'a Image,
     suspects: &'a BTreeSet<SegmentId>,
     observe: &'a mut dyn FnMut(&Location),
     report: Report<'a>,
     place: Place,
     part: u8,
-    /// The current key's runs of entries that were lost in one file, each with its part and that
-    /// part's source.
+    /// The current key's runs of adjacent entries that were lost in one file. Each comes with its
+    /// part, and with the part from which that one can be rebuilt, if there is one.
     runs: Vec<(Finding, u8, Option<u8>)>,
     losses: Losses,
 }
 
-impl Finder<'_> {
-    fn lose(&mut self, error: Error, positions: Range<u64>, tag: &[u8]) -> Result<()> {
+impl LossFinder<'_> {
+    fn record_loss(&mut self, error: Error, positions: Range<u64>, tag: &[u8]) -> Result<()> {
         let mut finding = Finding::of(error, Effect::Nothing)?;
         let keyspace = &self.image.state.dataset.keyspace;
         let Some(key) = name_of(keyspace, self.place) else {
@@ -84,7 +84,7 @@ impl Finder<'_> {
     }
 }
 
-impl Visitor for Finder<'_> {
+impl Visitor for LossFinder<'_> {
     fn wants(&self, node: &Node) -> bool {
         let is_suspect = node.home.is_some_and(|home| self.suspects.contains(&home.segment));
         is_suspect || node.height > 0 || node.summary.offloaded_bytes > 0
@@ -101,12 +101,12 @@ impl Visitor for Finder<'_> {
         if self.suspects.contains(&address.segment)
             && let Err(error) = self.image.fetcher.read_now(address)
         {
-            self.lose(error, position..position + 1, tag)?;
+            self.record_loss(error, position..position + 1, tag)?;
         }
         Ok(())
     }
 
     fn unreadable(&mut self, error: Error, node: &Node, positions: Range<u64>) -> Result<()> {
-        self.lose(error, positions, node.first_tag())
+        self.record_loss(error, positions, node.first_tag())
     }
 }

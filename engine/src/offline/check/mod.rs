@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(super) use losses::Losses;
 
 use super::finding::{Effect, Finding, Report};
-use super::image::{Census, Image};
+use super::image::{Image, References};
 use super::{Progress, Store};
 use crate::error::{Location, Result};
 use crate::io::Access;
@@ -53,18 +53,18 @@ pub(super) fn examine(
         reported.push(finding.at.clone());
         report(finding);
     })?;
-    let census =
-        Census::take(&image.state.dataset.keyspace, &image.fetcher, progress, &mut |_, _| {})?;
-    let scan::Scanned { mut gaps, mut suspects } = scan::all(&image, &census, progress)?;
-    suspects.extend(&census.unreadable);
+    let references =
+        References::count(&image.state.dataset.keyspace, &image.fetcher, progress, &mut |_, _| {})?;
+    let scan::Scanned { mut gaps, mut suspects } = scan::all(&image, &references, progress)?;
+    suspects.extend(&references.unreadable);
 
     reported.iter().for_each(|at| gaps.explain(at));
     let losses = losses::find(&image, &suspects, progress, &mut |at| gaps.explain(at), report)?;
     gaps.unexplained().for_each(&mut *report);
-    if image.is_exact && census.unreadable.is_empty() {
-        compare_accounts(&image, &census.liveness, report);
+    if image.is_exact && references.unreadable.is_empty() {
+        compare_accounts(&image, &references.liveness, report);
     }
-    Ok(Examined { image, reached: census.liveness, suspects, losses })
+    Ok(Examined { image, reached: references.liveness, suspects, losses })
 }
 
 fn compare_accounts(image: &Image, counted: &Liveness, report: Report) {

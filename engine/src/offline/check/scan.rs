@@ -11,16 +11,17 @@ use crate::journal::Position;
 use crate::journal::tail::split_position;
 use crate::offline::Progress;
 use crate::offline::finding::{Effect, Finding};
-use crate::offline::image::{Census, Fingerprint, Image, journal_end};
+use crate::offline::image::{Fingerprint, Image, References, journal_end};
 use crate::offline::progress::in_parallel;
 use crate::segment::SegmentId;
 use crate::segment::format::{FIRST_OFFSET, RecordKind, Role, Scanner, Segment};
 
-/// Each waits for one read at a time, and a fast device needs this many to be busy.
+/// Each thread waits for one read at a time, and a fast device needs this many reads to stay busy.
 const THREADS: usize = 16;
-/// A record is held whole, so only a few threads at a time may be in files with larger ones.
+/// A record is read into memory whole. To bound memory, a thread that meets a larger record than
+/// this takes one of a few locks for the rest of its file.
 const SMALL_RECORD_BYTES_MAX: u32 = 1 << 20;
-const LARGE_LANES: usize = 4;
+const LARGE_RECORD_LOCKS: usize = 4;
 
 pub struct Scanned {
     pub gaps: Gaps,
@@ -38,7 +39,8 @@ struct Gap {
 }
 
 impl Gaps {
-    /// Drops the gap around a fault that is reported with its effect.
+    /// Removes the gap that contains `at`, because that fault has been reported already, with its
+    /// effect.
     pub fn explain(&mut self, at: &Location) {
         let before = self.0.range(..=(at.path.clone(), at.offset)).next_back();
         if let Some((start, _)) =
@@ -53,26 +55,26 @@ impl Gaps {
     }
 }
 
-pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Scanned> {
+pub fn all(image: &Image, references: &References, progress: &dyn Progress) -> Result<Scanned> {
     progress.begin("checking segments", Some(image.segments.values().sum()));
-    let referred_to = census.fingerprints.keys().filter(|id| !image.is_unwritten(**id));
+    let referred_to = references.fingerprints.keys().filter(|id| !image.is_unwritten(**id));
     let ids: BTreeSet<_> = image.segments.keys().chain(referred_to).copied().collect();
     let ids: Vec<_> = ids.into_iter().collect();
     let (directory, journal_start) =
         (&*image.directory, image.state.checkpoint.manifest.journal_start);
     let sizes = &image.segments;
-    // A segment that the journal went on from was whole up to where the next one says.
+    // A journal segment must be intact up to the end that the next segment's start record gives.
     let known_end = |id: SegmentId| {
         let is_left = !id.is_cold() && sizes.contains_key(&SegmentId::hot(id.number() as u32 + 1));
         let end =
             is_left.then(|| journal_end(directory, id.number() as u32)).transpose()?.flatten();
         Ok(end.unwrap_or(offset_in(id, journal_start)))
     };
-    let lanes = [const { Mutex::new(()) }; LARGE_LANES];
+    let locks = [const { Mutex::new(()) }; LARGE_RECORD_LOCKS];
     let outcomes = in_parallel(&ids, THREADS, |&id| {
-        let lane = &lanes[id.number() as usize % LARGE_LANES];
+        let large_record_lock = &locks[id.number() as usize % LARGE_RECORD_LOCKS];
         let outcome = match Segment::open(directory, id) {
-            Ok(segment) => scan(&segment, census, known_end(id)?, lane),
+            Ok(segment) => scan(&segment, references, known_end(id)?, large_record_lock),
             Err(error) => Ok((
                 vec![Gap { finding: Finding::of(error, Effect::Nothing)?, end: u64::MAX }],
                 false,
@@ -96,21 +98,22 @@ pub fn all(image: &Image, census: &Census, progress: &dyn Progress) -> Result<Sc
 /// A segment's gaps, and whether it has every record that is referred to.
 fn scan(
     segment: &Segment,
-    census: &Census,
+    references: &References,
     known_end: u64,
-    lane: &Mutex<()>,
+    large_record_lock: &Mutex<()>,
 ) -> Result<(Vec<Gap>, bool)> {
     let (id, is_packed) = (SegmentId(segment.header.id), segment.header.role == Role::Packed);
-    let account = census.liveness.accounts().get(&id);
-    // Beyond what is known to have been synced, a journal may end in any way.
+    let account = references.liveness.accounts().get(&id);
+    // Damage counts only before the last offset known to have been synced. After that it may be a
+    // torn write.
     let mut synced = if is_packed { segment.header.index_offset } else { known_end };
     let (mut gaps, mut found) = (Vec::new(), Fingerprint::default());
-    let mut turn = None;
+    let mut guard = None;
     let mut scanner = Scanner::new(segment.file.clone(), segment.header.salt, FIRST_OFFSET.into())?;
     while !(is_packed && scanner.offset >= synced) {
         let start = scanner.offset;
-        if turn.is_none() && scanner.header()?.is_some_and(|it| it.len > SMALL_RECORD_BYTES_MAX) {
-            turn = Some(lane.lock());
+        if guard.is_none() && scanner.header()?.is_some_and(|it| it.len > SMALL_RECORD_BYTES_MAX) {
+            guard = Some(large_record_lock.lock());
         }
         let Some(record) = scanner.next()? else {
             let goes_on = scanner.resume()?;
@@ -135,7 +138,7 @@ fn scan(
         }
     }
     gaps.retain(|gap| gap.finding.at.offset < synced);
-    let expected = census.fingerprints.get(&id).copied().unwrap_or_default();
+    let expected = references.fingerprints.get(&id).copied().unwrap_or_default();
     Ok((gaps, found == expected || is_packed && found.lengths == expected.lengths))
 }
 

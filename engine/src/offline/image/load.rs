@@ -95,7 +95,8 @@ pub fn read_manifest(directory: &Directory, report: Report) -> Result<Manifest> 
             return Ok(manifest);
         }
     }
-    // Without a checkpoint the journal is all there is. Whatever of it is missing shows later.
+    // Without a checkpoint, the journal is replayed from its beginning. The replay reports any part
+    // of it that is missing.
     report(finding);
     Ok(Manifest {
         checkpoint_number: 0,
@@ -120,7 +121,7 @@ fn last_manifest_copy(scanner: &mut Scanner) -> Result<Option<Manifest>> {
     Ok(last)
 }
 
-/// Moves to the next record, and says what was in between.
+/// Moves past damage to the next record, and returns what was lost with the skipped bytes.
 fn skip_damage(scanner: &mut Scanner, end: u64) -> Result<Effect> {
     let start = scanner.offset;
     let kind = scanner.header()?.map(|header| header.kind);
@@ -138,7 +139,8 @@ fn skip_damage(scanner: &mut Scanner, end: u64) -> Result<Effect> {
     })
 }
 
-/// A key that moved to another slot is there twice if the record that emptied the first is lost.
+/// Removes the extra copy of any key that is in two slots. That happens if a key moved and the
+/// record that emptied its old slot is lost.
 fn drop_duplicates(keyspace: &mut Keyspace) {
     let shadowed = places(keyspace).filter(|&place| {
         keyspace.tables[usize::from(place.table)].find(keyspace.slot(place).key())

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub(super) use load::read_manifest;
 pub(super) use replay::{journal_end, journal_numbers};
-pub(super) use walk::{Census, Fingerprint, Visitor};
+pub(super) use walk::{Fingerprint, References, Visitor};
 
 use super::KeyName;
 use crate::error::Result;
@@ -26,9 +26,9 @@ pub(super) struct Image {
     pub state: State,
     /// The segments that the checkpoint or the journal has, with the lengths of their files.
     pub segments: BTreeMap<SegmentId, u64>,
-    /// Chunks from here on were made in memory.
+    /// The first cold segment that has no file yet. Its chunks, and later ones, are only in memory.
     pub first_unwritten: SegmentId,
-    /// The transactions' commits that followed the checkpoint.
+    /// How many commits were replayed after the checkpoint.
     pub commits: u64,
     /// Whether the state is known to be what was stored, so that its accounts should add up.
     pub is_exact: bool,
@@ -70,7 +70,8 @@ impl Image {
         id.is_cold() && id >= self.first_unwritten
     }
 
-    /// Forgets the keys that were deleted or have expired, without accounting for it.
+    /// Removes the keys that were deleted or have expired, and says whether there were any. Their
+    /// records stay in the accounts until the image is recounted.
     pub fn drop_garbage(&mut self) -> bool {
         let keyspace = &self.state.dataset.keyspace;
         let is_garbage = |&place: &Place| {
@@ -119,7 +120,7 @@ pub(super) fn name_of(keyspace: &Keyspace, place: Place) -> Option<KeyName> {
     Some(KeyName { db, name: slot.key().to_vec(), kind: Some(slot.head().0) })
 }
 
-/// Looks at a key's contents and leaves it closed.
+/// Passes a key's contents to `look`, decoding them if need be, without changing its slot.
 pub(super) fn with_open<T>(slot: &Slot, look: impl FnOnce(&Open) -> T) -> T {
     match slot {
         Slot::Open(open) => look(open),

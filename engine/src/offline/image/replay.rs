@@ -1,12 +1,12 @@
 //! Replays a journal that may have holes.
 //!
-//! Operations name positions, so after a hole they no longer fit the keys that the hole may have
-//! changed. Such keys are *unsure* until they are made anew, and only what needs no position is
-//! applied to them.
+//! Operations refer to entries by position, so after a hole they no longer fit the keys that the
+//! lost transactions may have changed. Such a key is *tainted* until it is created again, and only
+//! operations that need no position are applied to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Census, Image};
+use super::{Image, References};
 use crate::codec::Decoder;
 use crate::error::{Error, Location, Result};
 use crate::journal::Position;
@@ -19,20 +19,22 @@ use crate::sequence::{End, Packed};
 use crate::txn::{Operation, Store, Stored};
 use crate::types::{ELEMENTS, stamped_ms};
 
-/// A tag that reads as a time within a year of now is taken for that of a list's element.
+/// A list's elements are tagged with the time of their push. So where a key's type is lost, an
+/// entry whose tag reads as a time this close to now is taken for an element of a list.
 const STAMP_AGE_MS_MAX: u64 = 365 * 24 * 3600 * 1000;
 
 type Name = (usize, Vec<u8>);
 
 #[derive(Default)]
-struct Doubts {
-    /// Whether keys are unsure unless they are exceptions, or the other way round.
+struct Taint {
+    /// Before any hole, the keys in `exceptions` are tainted and all others are clean. After one it
+    /// is the other way round.
     after_hole: bool,
     exceptions: BTreeSet<Name>,
-    tallies: BTreeMap<Name, Tally>,
+    counts: BTreeMap<Name, ChangeCounts>,
 }
 
-struct Tally {
+struct ChangeCounts {
     first_at: Location,
     kind: Option<Kind>,
     kept: u64,
@@ -43,14 +45,14 @@ impl Image {
     /// Brings the checkpoint's state up to date, and leaves only wanted files in `segments`.
     pub(super) fn replay(&mut self, report: Report) -> Result<()> {
         if !self.is_exact {
-            self.cover_references(report)?;
+            self.account_for_references(report)?;
         }
         let (directory, start) =
             (self.directory.clone(), self.state.checkpoint.manifest.journal_start);
-        let (mut doubts, mut last_at) = (Doubts::default(), None);
+        let (mut taint, mut last_at) = (Taint::default(), None);
         let read = tail::read(&directory, start, |commit| {
             last_at = Some((commit.at.path.clone(), commit.at.offset));
-            self.apply(&commit, &mut doubts, report)
+            self.apply(&commit, &mut taint, report)
         });
         let last_number = match read.and_then(|tail| tail.damage.map_or(Ok(tail.end), Err)) {
             Ok(end) => end.segment_number(),
@@ -62,15 +64,15 @@ impl Image {
                         return Ok(());
                     }
                     if follows_hole {
-                        (doubts.after_hole, doubts.exceptions) = (true, BTreeSet::new());
+                        (taint.after_hole, taint.exceptions) = (true, BTreeSet::new());
                     }
-                    self.apply(&commit, &mut doubts, report)
+                    self.apply(&commit, &mut taint, report)
                 })?;
                 u32::MAX
             }
         };
-        self.is_exact &= doubts.tallies.is_empty();
-        doubts.findings().for_each(&mut *report);
+        self.is_exact &= taint.counts.is_empty();
+        taint.findings().for_each(&mut *report);
 
         let journal = start.segment()..=SegmentId::hot(last_number);
         let liveness = &mut self.state.dataset.ledger.liveness;
@@ -79,18 +81,18 @@ impl Image {
             if is_journal {
                 liveness.set_journal_bytes(*id, *bytes);
             }
-            // Without all of the accounts, any segment may be wanted.
+            // If accounts were lost, a segment without one may still hold live data.
             is_journal || liveness.accounts().contains_key(id) || !self.is_exact
         });
         Ok(())
     }
 
-    fn apply(&mut self, commit: &Commit, doubts: &mut Doubts, report: Report) -> Result<()> {
+    fn apply(&mut self, commit: &Commit, taint: &mut Taint, report: Report) -> Result<()> {
         if commit.operations.is_empty() {
             return Ok(());
         }
         if self.commits == 0 && self.is_exact {
-            self.cover_references(report)?;
+            self.account_for_references(report)?;
         }
         self.commits += 1;
         self.change(|store| {
@@ -103,26 +105,33 @@ impl Image {
                         problem: "a commit is malformed",
                         effect: Effect::Transactions,
                     });
-                    (doubts.after_hole, doubts.exceptions) = (true, BTreeSet::new());
+                    (taint.after_hole, taint.exceptions) = (true, BTreeSet::new());
                     break;
                 };
-                doubts.apply(store, operation, &mut selected, &commit.at)?;
+                taint.apply(store, operation, &mut selected, &commit.at)?;
             }
             Ok(())
         })
     }
 
-    /// Releasing a record that the accounts do not know would panic, so they are topped up first.
-    fn cover_references(&mut self, report: Report) -> Result<()> {
-        let (liveness, mut short) = (&mut self.state.dataset.ledger.liveness, BTreeSet::new());
-        Census::take(&self.state.dataset.keyspace, &self.fetcher, &(), &mut |address, owners| {
-            let account = liveness.accounts().get(&address.segment);
-            if account.is_none_or(|account| account.owners(address.slot) < owners) {
-                liveness.retain(address);
-                short.insert(address.segment);
-            }
-        })?;
-        for id in short.into_iter().filter(|_| self.is_exact) {
+    /// Adds every reference that the checkpoint's accounts lack. The replay would panic if it
+    /// released a record that has no owner in them.
+    fn account_for_references(&mut self, report: Report) -> Result<()> {
+        let (liveness, mut undercounted) =
+            (&mut self.state.dataset.ledger.liveness, BTreeSet::new());
+        References::count(
+            &self.state.dataset.keyspace,
+            &self.fetcher,
+            &(),
+            &mut |address, owners| {
+                let account = liveness.accounts().get(&address.segment);
+                if account.is_none_or(|account| account.owners(address.slot) < owners) {
+                    liveness.retain(address);
+                    undercounted.insert(address.segment);
+                }
+            },
+        )?;
+        for id in undercounted.into_iter().filter(|_| self.is_exact) {
             let at = self.directory.locate(FileName::Segment(id), 0);
             let problem = "the checkpoint counts a record as dead that a key refers to";
             report(Finding { at, problem, effect: Effect::Nothing });
@@ -138,13 +147,13 @@ struct Selection {
     handle: Option<Handle>,
 }
 
-impl Doubts {
-    fn is_sure(&self, name: &Name) -> bool {
+impl Taint {
+    fn is_clean(&self, name: &Name) -> bool {
         self.exceptions.contains(name) == self.after_hole
     }
 
-    fn set_sure(&mut self, name: &Name, is_sure: bool) {
-        if is_sure == self.after_hole {
+    fn set_clean(&mut self, name: &Name, is_clean: bool) {
+        if is_clean == self.after_hole {
             self.exceptions.insert(name.clone());
         } else {
             self.exceptions.remove(name);
@@ -160,39 +169,39 @@ impl Doubts {
     ) -> Result<()> {
         use Operation::{Copy, Create, Insert, Remove, Rename, Select, Trim};
         if let Create { space, key, .. } | Rename { space, key } | Copy { space, key } = operation {
-            // Whatever still has the name was removed in a hole.
+            // If a key of this name still exists, its removal was lost in a hole.
             store.find_as_stored(space, key).map_or(Ok(()), |stale| store.destroy(stale))?;
-            let is_sure = matches!(operation, Create { .. }) || self.is_sure(&selected.name);
-            self.set_sure(&(space.index(), key.to_vec()), is_sure);
+            let is_clean = matches!(operation, Create { .. }) || self.is_clean(&selected.name);
+            self.set_clean(&(space.index(), key.to_vec()), is_clean);
         }
         if let Select { space, key } | Create { space, key, .. } = operation {
             *selected = Selection { name: (space.index(), key.to_vec()), handle: None };
         }
-        if self.is_sure(&selected.name)
+        if self.is_clean(&selected.name)
             || !matches!(operation, Insert { .. } | Remove { .. } | Trim { .. })
         {
-            let misfit = || Err(at.clone().damaged("a commit does not fit the state before it"));
+            let mismatch = || Err(at.clone().damaged("a commit does not fit the state before it"));
             let applied = store.nested(|store| {
-                store.apply(operation, &mut selected.handle).unwrap_or_else(misfit)
+                store.apply(operation, &mut selected.handle).unwrap_or_else(mismatch)
             });
             if unless_damaged(applied)?.is_some() {
                 return Ok(());
             }
-            self.set_sure(&selected.name, false);
+            self.set_clean(&selected.name, false);
         }
         if !matches!(operation, Select { .. }) {
             let was_kept = keep_push(store, operation, selected)?;
             let kind = selected.handle.map(|handle| store.kind_of(handle));
-            let new = || Tally { first_at: at.clone(), kind, kept: 0, dropped: 0 };
-            let tally = self.tallies.entry(selected.name.clone()).or_insert_with(new);
-            *if was_kept { &mut tally.kept } else { &mut tally.dropped } += 1;
+            let new = || ChangeCounts { first_at: at.clone(), kind, kept: 0, dropped: 0 };
+            let counts = self.counts.entry(selected.name.clone()).or_insert_with(new);
+            *if was_kept { &mut counts.kept } else { &mut counts.dropped } += 1;
         }
         Ok(())
     }
 
     fn findings(self) -> impl Iterator<Item = Finding> {
-        self.tallies.into_iter().filter_map(|((space, name), tally)| {
-            let Tally { first_at: at, kind, kept, dropped } = tally;
+        self.counts.into_iter().filter_map(|((space, name), counts)| {
+            let ChangeCounts { first_at: at, kind, kept, dropped } = counts;
             let key = KeyName { db: Space::new(space as u8)?.db()?, name, kind };
             let effect = Effect::LaterChanges { key, kept, dropped };
             Some(Finding { at, problem: "changes from here on build on damaged data", effect })
@@ -209,7 +218,7 @@ fn keep_push(store: &mut Store, operation: Operation, selected: &mut Selection) 
     else {
         return Ok(false);
     };
-    // The type of a key that was made in a hole shows only in its entries.
+    // If the key's creation was lost in a hole, only its entries can show its type.
     if selected.handle.is_none()
         && space.is_db()
         && stamped_ms(entry.tag).abs_diff(store.now_ms()) < STAMP_AGE_MS_MAX
@@ -233,7 +242,8 @@ pub fn journal_numbers(directory: &Directory, start: Position) -> Result<Vec<u32
     Ok(numbers.collect())
 }
 
-/// Where the journal left a segment, if the next one is still there to say.
+/// The offset at which the journal ends in a segment. The start record of the next segment gives
+/// it, so it is unknown if that is missing.
 pub fn journal_end(directory: &Directory, number: u32) -> Result<Option<u64>> {
     let next = tail::scanner(directory, Position::new(number + 1, FIRST_OFFSET));
     let Some(mut next) = unless_damaged(next)? else {

@@ -1,6 +1,6 @@
-//! Makes an image the store's state.
+//! Writes an image to disk, so that it becomes the store's state.
 
-use super::{Census, Image, places};
+use super::{Image, References, places};
 use crate::checkpoint::{Changes, CheckpointWriter, Manifest};
 use crate::error::Result;
 use crate::keyspace::{Object, Place, Slot};
@@ -17,13 +17,17 @@ const REWRITES_MAX: usize = 4;
 impl Image {
     /// Replaces the accounts with what the keys' references give.
     pub fn recount(&mut self, progress: &dyn Progress) -> Result<()> {
-        let census =
-            Census::take(&self.state.dataset.keyspace, &self.fetcher, progress, &mut |_, _| {})?;
-        if let Some(damage) = census.first_damage {
-            // What lies below it would count as dead.
+        let references = References::count(
+            &self.state.dataset.keyspace,
+            &self.fetcher,
+            progress,
+            &mut |_, _| {},
+        )?;
+        if let Some(damage) = references.first_damage {
+            // The records that an unreadable chunk refers to would be counted as dead, and removed.
             return Err(damage);
         }
-        let old = std::mem::replace(&mut self.state.dataset.ledger.liveness, census.liveness);
+        let old = std::mem::replace(&mut self.state.dataset.ledger.liveness, references.liveness);
         let liveness = &mut self.state.dataset.ledger.liveness;
         for id in liveness.accounts().keys().copied().collect::<Vec<_>>() {
             let file_bytes = self.segments.get(&id).copied().unwrap_or(0);
@@ -52,7 +56,8 @@ impl Image {
         }
     }
 
-    /// Gives every chunk a home, recounts, and starts an empty journal after a full checkpoint.
+    /// Writes every chunk that is only in memory, recounts the references, writes a full checkpoint
+    /// and starts an empty journal.
     pub fn save(&mut self, progress: &dyn Progress) -> Result<()> {
         let is_open =
             |&place: &Place| matches!(self.state.dataset.keyspace.slot(place), Slot::Open(_));
@@ -109,7 +114,8 @@ impl Image {
         self.remove_unwanted_files()
     }
 
-    /// Any store that loads can lose these, whatever happens next.
+    /// Removes the files that the state does not refer to. That is safe even if the rest of the
+    /// work then fails.
     pub fn remove_unwanted_files(&self) -> Result<()> {
         // Later journal files go first, so that no hole appears before one of them.
         for name in self.unwanted_files()?.into_iter().rev() {

@@ -24,7 +24,8 @@ pub trait Visitor: Sized {
     fn wants(&self, node: &Node) -> bool;
     /// The walk starts on one of a key's sequences.
     fn begin(&mut self, _place: Place, _part: u8) {}
-    /// Something refers to a chunk. Says whether to go on into it if it is wanted.
+    /// Called for each reference to a chunk. If it returns false, the chunk is not read even if it
+    /// is wanted.
     fn chunk(&mut self, _home: Address) -> bool {
         true
     }
@@ -70,7 +71,7 @@ struct Walk<'a, V> {
 }
 
 impl<V: Visitor> Walk<'_, V> {
-    /// Reads the wanted ones of some nodes together.
+    /// Fetches, in one batch, those of `nodes` that the visitor wants.
     fn fetch<'n>(&self, nodes: impl IntoIterator<Item = &'n Node>) -> Reads {
         let mut reads = Reads::default();
         let mut reader = Reader { fetcher: self.fetcher, reads: &mut reads };
@@ -111,12 +112,12 @@ impl<V: Visitor> Walk<'_, V> {
     }
 }
 
-/// Stands for a set of one segment's records, whatever order they were added in. Comparing two
-/// checks every reference against the file with no table of records.
+/// A hash of a set of records in one segment, which does not depend on their order. Comparing that
+/// of the references with that of the file checks them all without a table of records.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Fingerprint {
     pub lengths: u64,
-    /// Meaningless once a segment is packed.
+    /// This is not compared for a packed segment, since compaction moves its records.
     pub offsets: u64,
 }
 
@@ -128,9 +129,9 @@ impl Fingerprint {
     }
 }
 
-/// The accounts as the keys' references give them.
+/// The owners of each record, counted by following the references of every key.
 #[derive(Default)]
-pub struct Census {
+pub struct References {
     pub liveness: Liveness,
     pub fingerprints: BTreeMap<SegmentId, Fingerprint>,
     /// The segments with chunks that could not be followed.
@@ -138,38 +139,39 @@ pub struct Census {
     pub first_damage: Option<Error>,
 }
 
-impl Census {
+impl References {
     /// `observe` sees each reference, with the record's number of owners so far.
-    pub fn take(
+    pub fn count(
         keyspace: &Keyspace,
         fetcher: &Arc<Fetcher>,
         progress: &dyn Progress,
         observe: &mut dyn FnMut(Address, u32),
     ) -> Result<Self> {
         progress.begin("following references", None);
-        let mut counter = Counter { census: Self::default(), observe };
+        let mut counter = ReferenceCounter { references: Self::default(), observe };
         counter.walk(keyspace, fetcher, progress)?;
-        Ok(counter.census)
+        Ok(counter.references)
     }
 }
 
-struct Counter<'a> {
-    census: Census,
+struct ReferenceCounter<'a> {
+    references: References,
     observe: &'a mut dyn FnMut(Address, u32),
 }
 
-impl Visitor for Counter<'_> {
+impl Visitor for ReferenceCounter<'_> {
     fn wants(&self, node: &Node) -> bool {
         node.height > 0 || node.summary.offloaded_bytes > 0
     }
 
-    /// A shared chunk owns what is below it only once.
+    /// A chunk counts as one owner of its children however many keys share it, so it is entered
+    /// only the first time.
     fn chunk(&mut self, home: Address) -> bool {
-        let liveness = &mut self.census.liveness;
+        let liveness = &mut self.references.liveness;
         liveness.retain(home);
         let owners = liveness.accounts()[&home.segment].owners(home.slot);
         if owners == 1 {
-            self.census.fingerprints.entry(home.segment).or_default().add(home);
+            self.references.fingerprints.entry(home.segment).or_default().add(home);
         }
         (self.observe)(home, owners);
         owners == 1
@@ -181,8 +183,8 @@ impl Visitor for Counter<'_> {
     }
 
     fn unreadable(&mut self, error: Error, node: &Node, _: Range<u64>) -> Result<()> {
-        self.census.unreadable.extend(node.home.map(|home| home.segment));
-        self.census.first_damage.get_or_insert(error.clone());
+        self.references.unreadable.extend(node.home.map(|home| home.segment));
+        self.references.first_damage.get_or_insert(error.clone());
         unless_damaged::<()>(Err(error)).map(drop)
     }
 }

@@ -1,7 +1,8 @@
 //! Lets a repair tell the chunks of an earlier one, which was killed, from those of lost keys.
 //!
-//! Neither kind is in any account. So before a repair writes chunks, it notes in a file which
-//! checkpoint it builds on and where its segments start. Any later checkpoint makes the note void.
+//! Neither kind of chunk is in any segment's account, so both look like lost data. Before a repair
+//! writes chunks, it therefore notes in a file which checkpoint it builds on and where its own
+//! segments start. The note is ignored once there is a later checkpoint.
 
 use std::fs;
 use std::io::{ErrorKind, Write};

@@ -68,7 +68,7 @@ pub fn repair(
             if findings.is_empty() {
                 return attempt::end(path).map(|()| None);
             }
-            repaired.originals = set_aside(&directory, options)?;
+            repaired.originals = keep_originals(&directory, options)?;
         }
         let mut is_changed = false;
         for finding in findings.iter().filter(|finding| tried.insert(finding.at.path.clone())) {
@@ -96,8 +96,9 @@ pub fn repair(
     Ok(Some(repaired))
 }
 
-/// Links the files into a new subfolder, and clears away drafts, whose names will be used again.
-fn set_aside(directory: &Directory, options: RepairOptions) -> Result<Option<PathBuf>> {
+/// Makes hard links to the store's files in a new subfolder, if the options ask for that. It also
+/// removes leftover drafts, since the repair will use their names.
+fn keep_originals(directory: &Directory, options: RepairOptions) -> Result<Option<PathBuf>> {
     let (store, names) =
         (directory.disk.path(), directory.list()?.into_iter().map(|(name, _)| name));
     let (spare, files): (Vec<_>, Vec<_>) =
@@ -110,7 +111,7 @@ fn set_aside(directory: &Directory, options: RepairOptions) -> Result<Option<Pat
     else {
         return Ok(None);
     };
-    // Under its final name the folder is whole, whenever the repair is killed.
+    // The folder is filled under another name, so that a killed repair leaves no partial one.
     let draft = store.join(ORIGINALS_DRAFT);
     remove_folder(&draft)?;
     link_files(store, &draft, files.into_iter())?;

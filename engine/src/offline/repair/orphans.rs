@@ -13,11 +13,11 @@ use crate::sequence::{Content, End, Entry, Packed};
 use crate::txn::Stored;
 use crate::types::{ELEMENTS, stamp};
 
-/// The list goes to disk after this much.
+/// The list of found values is spilled to disk whenever it takes this much memory.
 const SPILL_BYTES: usize = 4 << 20;
 
-/// Appends them to [`LOST_AND_FOUND`] in the order of their records, and counts them. Cold
-/// segments from `first_own` on hold only copies.
+/// Appends such values to [`LOST_AND_FOUND`] in the order of their records, and counts them. Cold
+/// segments from `first_own` on are skipped, since an earlier repair wrote them from the same data.
 pub fn gather(
     image: &mut Image,
     reached: &Liveness,
@@ -60,7 +60,7 @@ pub fn gather(
     Ok(count)
 }
 
-/// Adds a value, or those that a leaf holds itself.
+/// Appends the value in a record, or the inline values of a leaf chunk, and counts them.
 fn adopt(image: &mut Image, address: Address, record: &Record) -> Result<u64> {
     let Some(data) = record.data() else {
         return Ok(0);

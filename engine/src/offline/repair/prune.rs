@@ -10,7 +10,8 @@ use crate::segment::Pager;
 use crate::sequence::{Body, End, Node, Packed, Sequence, Shape};
 use crate::types::layout;
 
-/// The accounts are not kept, so the image must be recounted.
+/// Removes the lost entries. This does not update the segments' accounts, so the image must be
+/// recounted afterwards.
 pub fn all(image: &mut Image, losses: &Losses) -> Result<()> {
     for (&(table, slot), parts) in losses {
         let place = Place { table, slot };
@@ -37,7 +38,7 @@ pub fn all(image: &mut Image, losses: &Losses) -> Result<()> {
 /// Builds a sequence from the intact subtrees of another, and the intact entries around them.
 struct Pruner<'a, 'p> {
     kept: Sequence,
-    /// Those that end after `position`.
+    /// The ranges of lost entries that end after `position`.
     lost: &'a [Range<u64>],
     position: u64,
     shape: Shape,
