@@ -49,7 +49,7 @@ impl<'l> Library<'l> {
     }
 }
 
-/// A call of a library function. Its arguments count from 1, and are checked as Lua's C libraries do.
+/// A call of a library function. Its arguments count from 1, and are checked as in Lua's libraries.
 struct Call<'l> {
     lua: &'l Lua,
     values: MultiValue,

@@ -1,4 +1,4 @@
-//! `math.random`, by the `lrand48` generator, so that a seed gives the numbers that it gives in Redis.
+//! `math.random`, by the `lrand48` generator, so that a seed gives the same numbers as in Redis.
 
 use mlua::{Lua, Table};
 
