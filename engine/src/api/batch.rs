@@ -6,7 +6,7 @@ use super::Engine;
 use crate::error::Result;
 use crate::journal::Ticket;
 use crate::runtime::{Caller, Session};
-use crate::txn::Attempt;
+use crate::txn::{Attempt, Txn};
 
 /// Batches of transactions. See the [`batch`](crate::batch) module.
 impl Engine {
@@ -24,6 +24,15 @@ impl Engine {
     /// blocking its thread.
     pub async fn lock_async(&self) -> Session<'_> {
         self.runtime.lock_async().await
+    }
+
+    /// [`Engine::transact_async`] without its wait for the ticket. It suits monitoring, which must
+    /// answer while the journal is held up, and may show what a crash would take back.
+    pub async fn run_async<T>(
+        &self,
+        transaction: impl FnMut(&mut Txn) -> Result<T>,
+    ) -> (Result<T>, Ticket) {
+        self.runtime.run(Caller::Async, transaction).await
     }
 
     /// Whether what was done before `ticket` may be shown, with no need to await
