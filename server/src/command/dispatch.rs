@@ -19,8 +19,8 @@ pub enum Step {
     Blocked(&'static Entry, Waiting),
     /// It needs cold data. End the batch, await the attempt, and run it again.
     NeedsData,
-    /// Another thread holds the engine. End the batch, await [`Server::engine_freed`], and run it
-    /// again.
+    /// Another thread holds the engine. End the batch, await [`Server::session_unless_busy`], and
+    /// run it again.
     NeedsLock,
     /// Messages were published before it. Put them in the output, and run it again.
     AfterMessages,
@@ -40,10 +40,10 @@ pub struct Batch<'s> {
 }
 
 impl<'s> Batch<'s> {
-    /// Starts a batch.
-    pub fn new(server: &'s Server) -> Batch<'s> {
+    /// Starts a batch, with the lock if the connection has just waited for it.
+    pub fn new(server: &'s Server, session: Option<Session<'s>>) -> Batch<'s> {
         let started = Instant::now();
-        Batch { server, session: None, started, mark: started, expected: 0 }
+        Batch { server, session, started, mark: started, expected: 0 }
     }
 
     /// How long it has run.
@@ -53,11 +53,7 @@ impl<'s> Batch<'s> {
 
     /// Releases the lock. Returns what must be durable before the replies may leave.
     pub fn finish(self) -> Ticket {
-        self.ticket()
-    }
-
-    fn ticket(&self) -> Ticket {
-        self.session.as_ref().map(Session::ticket).unwrap_or_default()
+        self.session.map(Session::finish).unwrap_or_default()
     }
 
     /// Tells the engine the likely keys of the next requests. Call it between any two.
@@ -143,7 +139,7 @@ impl<'s> Batch<'s> {
             observe::announce(caller, caller.db, false, entry, args);
         }
         if !caller.outbox.is_empty() {
-            caller.deliver(self.ticket());
+            caller.deliver(self.session.as_ref().map(Session::ticket).unwrap_or_default());
         }
         let started = std::mem::replace(&mut self.mark, Instant::now());
         observe::record(caller, entry, args, self.mark - started, &outcome);

@@ -209,4 +209,13 @@ mod tests {
         }
         assert_eq!(rows().count(), TABLE.rows);
     }
+
+    /// A connection that needs the lock stops waiting for it when a script is overdue.
+    #[test]
+    fn no_command_that_is_allowed_during_a_script_needs_the_lock() {
+        use crate::command::{Flags, Handler};
+        for entry in rows().filter(|entry| entry.is(Flags::ALLOW_BUSY)) {
+            assert!(matches!(entry.handler, Handler::Local(_)), "{}", entry.name);
+        }
+    }
 }

@@ -21,17 +21,22 @@ pub enum Wait {
     Turn,
     /// For about this many bytes from disk, which [`Connection::fetch`] brings.
     Data(usize),
-    /// For the engine's lock.
+    /// For the engine's lock, or for the script that holds it to be overdue.
     Lock,
 }
 
 impl Connection {
-    /// Runs requests under one hold of the engine's lock, and says how long that took.
-    pub fn run_batch(&mut self, server: &Server) -> (Wait, Duration) {
+    /// Runs requests under one hold of the engine's lock, and says how long that took. The lock is
+    /// taken when it is needed, unless it is given as `session`.
+    pub fn run_batch<'s>(
+        &mut self,
+        server: &'s Server,
+        session: Option<Session<'s>>,
+    ) -> (Wait, Duration) {
         self.caller.refresh_config();
         let output_bytes_max = *self.earlier_output_bytes.get_or_insert(self.output.bytes())
             + batch_output_bytes(server);
-        let mut batch = Batch::new(server);
+        let mut batch = Batch::new(server, session);
         let wait = self.run_requests(&mut batch, output_bytes_max);
         let elapsed = batch.elapsed();
         self.ticket = self.ticket.max(batch.finish());
@@ -166,7 +171,8 @@ impl Connection {
             caller.release_stale_watch(txn);
             Ok::<_, Failure>(blocking::unblock(txn, &caller.client, Answer::Timeout))
         });
-        drop(session);
+        // A timeout shows no data and an answer brings its own ticket, so this one is not awaited.
+        _ = session.finish();
         // If the input has ended, the command did not time out and gets no reply. The requests
         // behind it are dropped, since they were meant to run only after it.
         if self.input.has_ended() {

@@ -43,7 +43,7 @@ impl Connection {
     fn exchange(&mut self, server: &Server, bytes: &str) -> String {
         assert_eq!(self.feed(bytes.as_bytes()), Received::Input);
         while self.event(false) == Some(Event::Requests) {
-            self.run_batch(server);
+            self.run_batch(server, None);
         }
         self.drain()
     }

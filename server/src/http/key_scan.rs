@@ -82,7 +82,8 @@ impl KeyScan {
         let (start, keys_max) = (Instant::now(), server.config().metrics_queues);
         loop {
             let visit = if self.is_at_managed_queues { managed_queues } else { lists_and_streams };
-            let (found, cursor) = server.with_txn(|txn| visit(txn, self.db, self.cursor)).await?;
+            let (step, _) = server.engine.run_async(|txn| visit(txn, self.db, self.cursor)).await;
+            let (found, cursor) = step?;
             found.into_iter().for_each(|(key, found)| self.count(key, found, keys_max));
             if !self.move_to(cursor) || start.elapsed() >= time {
                 return Ok(self.complete.as_ref().unwrap_or(&self.partial).clone());
@@ -146,19 +147,15 @@ fn lists_and_streams(txn: &mut Txn, db: Db, cursor: u64) -> Step {
 fn managed_queues(txn: &mut Txn, db: Db, cursor: u64) -> Step {
     let (mut keys, mut found) = (Vec::new(), Vec::new());
     let next = txn.queue_scan(db, cursor, KEY_SCAN_STEP_KEYS, |key| keys.push(key.to_vec()))?;
-    let mut is_cold = false;
     for key in keys {
-        match txn.queue_info(db, &key) {
-            Ok(info) => {
-                let held = info.leased + info.delayed + info.parked;
-                found.push((key, Found::ManagedQueue { ready: info.ready, held }));
-            }
-            // After a miss the other keys are still tried, so that one fetch brings all that this
-            // step lacks. A queue that cannot be read is left out.
-            Err(error) => is_cold |= matches!(error, Error::Retry),
+        // A queue that cannot be read is left out. After a miss the engine runs this step again,
+        // and going on with the other keys lets one fetch bring all that it lacks.
+        if let Ok(info) = txn.queue_info(db, &key) {
+            let held = info.leased + info.delayed + info.parked;
+            found.push((key, Found::ManagedQueue { ready: info.ready, held }));
         }
     }
-    if is_cold { Err(Error::Retry) } else { Ok((found, next)) }
+    Ok((found, next))
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use crate::tuning::KEY_SCAN_TIME;
 
 pub(super) async fn render(server: &Server, key_scan: &Mutex<KeyScan>) -> Result<String, Error> {
     let mut page = Page::default();
-    let stats = server.with_txn(|txn| Ok(txn.stats())).await?;
+    let stats = server.engine.lock_async().await.stats();
     process(&mut page, server, &stats);
     storage(&mut page, &stats);
     commands(&mut page, server);

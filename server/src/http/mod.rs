@@ -1,4 +1,6 @@
 //! The HTTP port: `/metrics`, `/healthz` and `/readyz`. It answers one GET per connection.
+//!
+//! Nothing here waits for the journal, so that a full or slow disk can still be monitored.
 
 mod backlog;
 mod key_scan;
@@ -73,7 +75,10 @@ async fn exchange(
 async fn respond(path: &str, server: &Server, key_scan: &Mutex<KeyScan>) -> (&'static str, String) {
     let body = match path {
         "/healthz" => Ok(Ok("ok\n".into())),
-        "/readyz" => timeout(HTTP_STORE_TIMEOUT, server.with_txn(|_| Ok("ready\n".into()))).await,
+        "/readyz" => {
+            let reach = server.engine.run_async(|_| Ok("ready\n".into()));
+            timeout(HTTP_STORE_TIMEOUT, reach).await.map(|(body, _)| body)
+        }
         "/metrics" => timeout(HTTP_STORE_TIMEOUT, metrics::render(server, key_scan)).await,
         _ => return ("404 Not Found", "try /metrics, /healthz or /readyz\n".into()),
     };

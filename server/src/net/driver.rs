@@ -104,8 +104,15 @@ impl<'s> Driver<'s> {
     }
 
     async fn run_requests(&mut self) {
+        let (server, mut needs_lock) = (self.server, false);
         loop {
-            let (wait, elapsed) = self.connection.run_batch(self.server);
+            let (wait, elapsed) = match std::mem::take(&mut needs_lock) {
+                true => {
+                    let session = Box::pin(server.session_unless_busy()).await;
+                    self.connection.run_batch(server, session)
+                }
+                false => self.connection.run_batch(server, None),
+            };
             self.worked += elapsed;
             match wait {
                 Wait::Send => return,
@@ -115,7 +122,7 @@ impl<'s> Driver<'s> {
                     self.reserve_read(bytes).await;
                     self.connection.fetch().await;
                 }
-                Wait::Lock => Box::pin(self.server.engine_freed()).await,
+                Wait::Lock => needs_lock = true,
             }
         }
     }
@@ -142,12 +149,8 @@ impl<'s> Driver<'s> {
 
     async fn unblock(&mut self) {
         self.timeout.stop();
-        loop {
-            if let Some(session) = self.server.try_session() {
-                return self.connection.unblock(session);
-            }
-            self.server.engine_freed().await;
-        }
+        let session = self.server.engine.lock_async().await;
+        self.connection.unblock(session);
     }
 
     /// Before a read from disk, waits until the output budget has room for it.

@@ -8,6 +8,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::resp::Failure;
 use crate::tuning;
@@ -38,6 +39,7 @@ pub struct Busy {
     phase: AtomicU8,
     script: Mutex<Option<Script>>,
     shutting_down: AtomicBool,
+    became_overdue: Notify,
 }
 
 impl Busy {
@@ -82,6 +84,7 @@ impl Busy {
             }
             if previous != phase && phase == OVERDUE {
                 tracing::warn!(?elapsed, "a script is still running; other clients get BUSY");
+                self.became_overdue.notify_waiters();
             }
         }
         Ok(())
@@ -127,6 +130,14 @@ impl Busy {
     /// Whether other clients get [`Busy::FAILURE`].
     pub fn is_overdue(&self) -> bool {
         self.phase.load(Relaxed) == OVERDUE
+    }
+
+    /// Waits until a script is or has become overdue.
+    pub async fn until_overdue(&self) {
+        let became_overdue = self.became_overdue.notified();
+        if !self.is_overdue() {
+            became_overdue.await;
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use forebay_engine::batch::{Attempt, Session};
+use forebay_engine::batch::Session;
 use forebay_engine::{Engine, Error, Txn};
 use parking_lot::RwLock;
 use tokio::sync::Notify;
@@ -107,34 +107,18 @@ impl Server {
     }
 
     /// Locks the engine unless that would hold up this thread's other connections for long.
-    /// After `None`, await [`Server::engine_freed`] and try again.
+    /// After `None`, await [`Server::session_unless_busy`].
     pub fn try_session(&self) -> Option<Session<'_>> {
         if self.busy.is_long() { None } else { self.engine.try_lock_for(tuning::LOCK_TIMEOUT) }
     }
 
-    /// Waits until the engine's lock is worth another try.
-    pub async fn engine_freed(&self) {
-        if self.busy.is_long() {
-            tokio::time::sleep(tuning::LOCK_TIMEOUT).await;
-        } else {
-            tokio::task::yield_now().await;
-        }
-    }
-
-    /// Runs `work` in a transaction of its own, without waiting for it to be durable.
-    pub async fn with_txn<T>(
-        &self,
-        mut work: impl FnMut(&mut Txn) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let mut attempt = Attempt::default();
-        loop {
-            let outcome =
-                self.try_session().map(|mut session| session.run(&mut attempt, &mut work));
-            match outcome {
-                None => self.engine_freed().await,
-                Some(Err(Error::Retry)) => attempt.ready(&self.engine).await,
-                Some(result) => return result,
-            }
+    /// Waits for the engine's lock. Gives `None` instead once the script that holds it is overdue,
+    /// so that the waiting command can be answered with BUSY.
+    pub async fn session_unless_busy(&self) -> Option<Session<'_>> {
+        tokio::select! {
+            biased;
+            () = self.busy.until_overdue() => None,
+            session = self.engine.lock_async() => Some(session),
         }
     }
 }
