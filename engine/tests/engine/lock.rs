@@ -1,8 +1,8 @@
-//! When an engine gives up its directory.
+//! When an engine gives up its directory, and what it may do without the right to write.
 
-use forebay_engine::{Db, Engine};
+use forebay_engine::{Db, End, Engine, Error, offline};
 
-use crate::store::{job, push, small_options};
+use crate::store::{elements, job, push, small_options};
 
 #[test]
 fn the_last_handle_unlocks_the_directory_while_a_snapshot_lives_on() {
@@ -14,4 +14,53 @@ fn the_last_handle_unlocks_the_directory_while_a_snapshot_lives_on() {
     assert!(Engine::open(&dir, small_options()).is_err());
     drop(engine);
     Engine::open(&dir, small_options()).unwrap();
+}
+
+#[test]
+fn closing_unlocks_the_directory_while_handles_live_on() {
+    let dir = tempfile::tempdir().unwrap();
+    let closed = Engine::open(&dir, small_options()).unwrap();
+    push(&closed, b"q", &[job(0, 10)]).unwrap();
+    let clone = closed.clone();
+    closed.close().unwrap();
+
+    let engine = Engine::open(&dir, small_options()).unwrap();
+    assert!(matches!(push(&clone, b"q", &[job(1, 10)]), Err(Error::Closed)));
+    assert!(matches!(clone.backup("late"), Err(Error::Closed)));
+    assert!(matches!(clone.close(), Err(Error::Closed)));
+    // The old engine's end must not take the new one's lock away.
+    drop((closed, clone));
+    assert!(Engine::open(&dir, small_options()).is_err());
+    assert_eq!(elements(&engine, b"q").len(), 1);
+}
+
+#[test]
+fn a_store_that_is_open_read_only_refuses_every_write() {
+    let (dir, db) = (tempfile::tempdir().unwrap(), Db::default());
+    let engine = Engine::open(&dir, small_options()).unwrap();
+    push(&engine, b"q", &[job(0, 10), job(1, 9000)]).unwrap();
+    drop(engine);
+    let files = || {
+        let paths = std::fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().path());
+        std::collections::BTreeMap::from_iter(paths.map(|it| (it.clone(), std::fs::read(it).ok())))
+    };
+    let before = files();
+
+    let engine = offline::open_read_only(dir.path()).unwrap();
+    let outcomes = [
+        push(&engine, b"q", &[job(2, 10)]).map(drop),
+        push(&engine, b"new", &[job(2, 9000)]).map(drop),
+        engine.transact(|txn| txn.list_pop(db, b"q", End::Left)).map(drop),
+        engine.transact(|txn| txn.set_deadline(db, b"q", Some(u64::MAX))).map(drop),
+        engine.transact(|txn| txn.flush(db)),
+        pollster::block_on(engine.checkpoint()),
+        engine.backup("copy").map(drop),
+    ];
+    for outcome in outcomes {
+        assert!(matches!(outcome, Err(Error::ReadOnly)), "{outcome:?}");
+    }
+    engine.transact(|txn| Ok(txn.delete(db, b"q").ok())).unwrap();
+    assert_eq!(elements(&engine, b"q").len(), 2);
+    engine.close().unwrap();
+    assert!(files() == before);
 }

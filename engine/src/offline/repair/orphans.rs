@@ -89,7 +89,7 @@ fn adopt(image: &mut Image, address: Address, record: &Record) -> Result<u64> {
             let Stored { value, .. } = Entry { tag: &tag, content }.into();
             txn.push(list, ELEMENTS, End::Right, &tag, value.as_value())?;
         }
-        Ok::<_, crate::Error>((list, txn.part(list, ELEMENTS).heap_bytes()))
+        Ok::<_, crate::error::Error>((list, txn.part(list, ELEMENTS).heap_bytes()))
     })?;
     if resident_bytes > SPILL_BYTES {
         image.spill(list.place)?;

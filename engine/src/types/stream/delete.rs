@@ -118,7 +118,7 @@ impl StreamParts<'_, '_> {
                     group.remove_pending(id)?;
                 }
             }
-            Ok::<_, crate::Error>(())
+            Ok::<_, crate::error::Error>(())
         })?;
         self.remove_all(ENTRIES, 0..count)
     }
@@ -129,7 +129,7 @@ impl StreamParts<'_, '_> {
         let mut delivered = StreamId::MAX;
         self.each_group(|group| {
             delivered = delivered.min(group.state.progress.last_id);
-            Ok::<_, crate::Error>(())
+            Ok::<_, crate::error::Error>(())
         })?;
         end = end.min(self.end_of(ENTRIES, Record::default().id(delivered))?);
         while count > 0 && start < end {
@@ -166,7 +166,7 @@ impl StreamParts<'_, '_> {
         let mut found = false;
         self.each_group(|group| {
             found = found || group.state.progress.last_id < id || group.owner_of(id)?.is_some();
-            Ok::<_, crate::Error>(())
+            Ok::<_, crate::error::Error>(())
         })?;
         Ok(found)
     }
