@@ -2,7 +2,7 @@
 //!
 //! At the start the accounts are copied and each changed slot is marked pending. A pending slot
 //! is captured before anything changes it, so the picture is that of the start. Capturing writes
-//! chunks, which are added to the picture's accounts as births.
+//! chunks, which are added to the picture's accounts.
 
 use super::Changes;
 use crate::keyspace::{Keyspace, Place, Slot};
@@ -50,8 +50,8 @@ impl Capture {
         if let Slot::Open(_) = table.slot(place.slot) {
             pager.ledger.cold.captured = Some(Vec::new());
             table.change(place.slot, |open| open.object.flush(pager));
-            let born = pager.ledger.cold.captured.take();
-            born.into_iter().flatten().for_each(|address| self.changes.birth(address));
+            let written = pager.ledger.cold.captured.take();
+            written.into_iter().flatten().for_each(|address| self.changes.new_node(address));
         }
         self.changes.slot(place, Some(table.slot(place.slot)));
     }

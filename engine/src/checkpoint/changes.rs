@@ -10,7 +10,7 @@ const SLOT: u8 = 1;
 /// A segment, and its account or nothing.
 const ACCOUNT: u8 = 2;
 /// A record that was written for this checkpoint, after its accounts were taken.
-const BIRTH: u8 = 3;
+const NEW_NODE: u8 = 3;
 
 /// Only a record with a single change is longer.
 const RECORD_BYTES_MAX: usize = 256;
@@ -45,8 +45,8 @@ impl Changes {
         self.bytes.counted(encoding);
     }
 
-    pub fn birth(&mut self, address: Address) {
-        self.bytes.push(BIRTH);
+    pub fn new_node(&mut self, address: Address) {
+        self.bytes.push(NEW_NODE);
         address.encode(&mut self.bytes);
     }
 }
@@ -55,7 +55,7 @@ impl Changes {
 enum Change<'a> {
     Slot(Place, &'a [u8]),
     Account(SegmentId, &'a [u8]),
-    Birth(Address),
+    NewNode(Address),
 }
 
 impl<'a> Change<'a> {
@@ -67,7 +67,7 @@ impl<'a> Change<'a> {
                 Self::Slot(Place { table, slot }, input.counted()?)
             }
             ACCOUNT => Self::Account(SegmentId(input.varint()?), input.counted()?),
-            BIRTH => Self::Birth(Address::decode(input)?),
+            NEW_NODE => Self::NewNode(Address::decode(input)?),
             _ => return None,
         })
     }
@@ -120,7 +120,7 @@ pub(super) fn apply(
             Change::Account(id, encoding) => {
                 liveness.replace(id, Some(Account::decode(&mut Decoder(encoding))?));
             }
-            Change::Birth(address) => liveness.retain(address),
+            Change::NewNode(address) => liveness.retain(address),
         }
     }
     Some(())

@@ -57,7 +57,7 @@ impl Object {
         self.parts.iter_mut().for_each(|part| part.spill_all(shape, pager));
     }
 
-    /// Gives every node a home, as encoding requires.
+    /// Gives every node an address, as encoding requires.
     pub fn flush(&mut self, pager: &mut Pager) {
         for part in &mut self.parts {
             part.settle();

@@ -66,7 +66,7 @@ impl<'a> Run<'a> {
 
 /// A look at what the next entries from a position will need from disk.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Survey {
+pub(crate) struct ReadPlan {
     /// The end that the walk moves away from.
     pub from: End,
     /// Entries to pass over first.
@@ -154,14 +154,14 @@ impl Sequence {
 
     /// Asks for the records that a walk will need, as far as they can be known without waiting.
     /// Says whether that was all of them.
-    pub fn survey(&self, mut survey: Survey, reader: &mut Reader) -> bool {
-        let [near, far] = match survey.from {
+    pub fn plan_reads(&self, mut plan: ReadPlan, reader: &mut Reader) -> bool {
+        let [near, far] = match plan.from {
             End::Left => [&self.front, &self.back],
             End::Right => [&self.back, &self.front],
         };
-        survey.leaf(near.bytes(), near.summary, reader);
-        let is_whole = survey.nodes(&self.middle.roots, reader);
-        survey.leaf(far.bytes(), far.summary, reader);
+        plan.leaf(near.bytes(), near.summary, reader);
+        let is_whole = plan.nodes(&self.middle.roots, reader);
+        plan.leaf(far.bytes(), far.summary, reader);
         is_whole
     }
 
@@ -180,11 +180,11 @@ fn leaf_at<'a>(
 ) -> Result<Run<'a>> {
     let (index, within) = holder(nodes, within);
     let (node, start) = (&nodes[index], position - within);
-    Ok(match (&node.body, node.home) {
+    Ok(match (&node.body, node.address) {
         (Some(Body::Inner(children)), _) => leaf_at(children, within, position, reader)?,
         (Some(Body::Leaf(entries)), _) => Run::of_leaf(Cow::Borrowed(entries), node, start),
-        (None, Some(home)) if node.height > 0 => {
-            let (child, within) = node.cold_holder(home, within, reader)?;
+        (None, Some(address)) if node.height > 0 => {
+            let (child, within) = node.cold_holder(address, within, reader)?;
             leaf_at(&[child], within, position, reader)?.detached()
         }
         (None, _) => {
@@ -236,7 +236,7 @@ fn starts_by(node: &Node, tag: &[u8], reader: &mut Reader) -> Result<bool> {
     Ok(Packed(first.bytes()).next().is_some_and(|entry| entry.tag <= tag))
 }
 
-impl Survey {
+impl ReadPlan {
     /// What an entry costs beside its value, so that tiny ones also use up the window.
     pub const ENTRY_BYTES: u64 = 16;
 
@@ -287,12 +287,13 @@ impl Survey {
                 continue;
             }
             let fetched;
-            let body = match (&node.body, node.home) {
-                (None, Some(home)) => {
-                    self.request(home, reader);
+            let body = match (&node.body, node.address) {
+                (None, Some(address)) => {
+                    self.request(address, reader);
                     let leads_on =
                         node.height > 0 || self.values && node.summary.offloaded_bytes > 0;
-                    fetched = leads_on.then(|| node.parse(reader.at_hand(home)?.ok()?)).flatten();
+                    fetched =
+                        leads_on.then(|| node.parse(reader.at_hand(address)?.ok()?)).flatten();
                     is_whole &= !leads_on || fetched.is_some();
                     &fetched
                 }

@@ -20,7 +20,7 @@ mod residence;
 mod tree;
 
 pub(crate) use entry::{Content, Entry, Packed, Summary, Tag};
-pub(crate) use lookup::Survey;
+pub(crate) use lookup::ReadPlan;
 pub(crate) use node::{Body, Node};
 use pack::Pack;
 use tree::Tree;

@@ -1,6 +1,6 @@
 //! A subtree, in RAM, on disk or both.
 //!
-//! A node with a home has not changed since it was written, and all below it have homes too.
+//! A node with an address has not changed since it was written, and all below it have addresses too.
 //! Its record then owns the records that it refers to; otherwise the node itself does.
 
 use std::borrow::Cow;
@@ -41,7 +41,7 @@ pub(crate) struct Node {
     /// The start of the first entry's tag.
     pub(super) first_tag: Tag,
 
-    pub home: Option<Address>,
+    pub address: Option<Address>,
     pub(super) body: Option<Body>,
     /// The RAM that the body and all below it take.
     pub(super) heap_bytes: usize,
@@ -57,7 +57,7 @@ impl Node {
             height: 0,
             first_word: first_word(&first_tag),
             first_tag,
-            home: None,
+            address: None,
             body: Some(Body::Leaf(entries)),
             heap_bytes,
             edited_at: 0,
@@ -73,7 +73,7 @@ impl Node {
             height,
             first_tag: Tag::new(),
             first_word: 0,
-            home: None,
+            address: None,
             body,
             heap_bytes: 0,
             edited_at,
@@ -107,22 +107,22 @@ impl Node {
 
     /// The body, read if need be but not kept.
     pub fn read(&self, reader: &mut Reader) -> Result<Body> {
-        match (&self.body, self.home) {
+        match (&self.body, self.address) {
             (Some(body), _) => Ok(body.clone()),
-            (None, Some(home)) => self.read_record(home, reader, |record| self.parse(record)),
+            (None, Some(address)) => self.read_record(address, reader, |record| self.parse(record)),
             (None, None) => unreachable!("a node is in RAM or on disk"),
         }
     }
 
     fn read_record<T>(
         &self,
-        home: Address,
+        address: Address,
         reader: &mut Reader,
         decode: impl FnOnce(Bytes) -> Option<T>,
     ) -> Result<T> {
         let decoded = reader
-            .read(home)
-            .and_then(|record| decode(record).ok_or_else(|| reader.malformed(home)));
+            .read(address)
+            .and_then(|record| decode(record).ok_or_else(|| reader.malformed(address)));
         decoded.map_err(|error| error.of_chunk(self.summary.count))
     }
 
@@ -139,11 +139,11 @@ impl Node {
     /// at random seldom passes the same node twice, so the other children are not decoded.
     pub(super) fn cold_holder(
         &self,
-        home: Address,
+        address: Address,
         mut position: u64,
         reader: &mut Reader,
     ) -> Result<(Node, u64)> {
-        self.read_record(home, reader, |record| {
+        self.read_record(address, reader, |record| {
             let mut input = Decoder(&record);
             for _ in 0..input.varint()? {
                 let child = Child::decode(&mut input).filter(|it| it.height < self.height)?;
@@ -190,28 +190,28 @@ impl Node {
         (lower && totals(&children).0 == self.summary).then(|| Body::Inner(Arc::new(children)))
     }
 
-    /// Brings the body into RAM and gives up the home, so that the node can change.
+    /// Brings the body into RAM and gives up the address, so that the node can change.
     pub(super) fn thaw(&mut self, pager: &mut Pager) -> Result<&mut Body> {
-        if let Some(home) = self.home {
+        if let Some(address) = self.address {
             let body = self.read(&mut pager.reader)?;
-            if !pager.release_for_change(home) {
+            if !pager.release_for_change(address) {
                 // The record lives on in a copy, which keeps its claim on all below.
                 body.each_owned(&mut |address| pager.retain(address));
             }
             if let Body::Leaf(entries) = &body {
                 self.heap_bytes = entries.len();
             }
-            (self.home, self.body) = (None, Some(body));
+            (self.address, self.body) = (None, Some(body));
             self.refresh();
         }
         Ok(self.body.as_mut().expect("a node is in RAM or on disk"))
     }
 
-    /// Gives this node and all below it homes.
+    /// Gives this node and all below it addresses.
     pub(super) fn flush(&mut self, pager: &mut Pager) {
         let record = match &mut self.body {
-            Some(Body::Leaf(entries)) if self.home.is_none() => entries.clone(),
-            Some(Body::Inner(children)) if self.home.is_none() => {
+            Some(Body::Leaf(entries)) if self.address.is_none() => entries.clone(),
+            Some(Body::Inner(children)) if self.address.is_none() => {
                 Arc::make_mut(children).iter_mut().for_each(|child| child.flush(pager));
                 let mut record = Vec::new();
                 encode_all(children, &mut record);
@@ -219,7 +219,7 @@ impl Node {
             }
             _ => return,
         };
-        self.home = Some(pager.write_node(record));
+        self.address = Some(pager.write_node(record));
     }
 
     pub(super) fn evict(&mut self, pager: &mut Pager) {
@@ -230,7 +230,7 @@ impl Node {
     /// Gives up the records of a leaf, if that needs no read. Says whether it did.
     pub fn release_at_once(&self, pager: &mut Pager) -> bool {
         let is_quick =
-            self.height == 0 && (self.home.is_none() || self.summary.offloaded_bytes == 0);
+            self.height == 0 && (self.address.is_none() || self.summary.offloaded_bytes == 0);
         if is_quick {
             self.each_owned(&mut |address| _ = pager.release(address));
         }
@@ -239,8 +239,8 @@ impl Node {
 
     /// Visits the records that this node owns directly.
     pub(super) fn each_owned(&self, visit: &mut impl FnMut(Address)) {
-        match (self.home, &self.body) {
-            (Some(home), _) => visit(home),
+        match (self.address, &self.body) {
+            (Some(address), _) => visit(address),
             (None, Some(body)) if self.height > 0 || self.summary.offloaded_bytes > 0 => {
                 body.each_owned(visit)
             }
@@ -270,7 +270,7 @@ pub(super) fn totals(nodes: &[Node]) -> Totals {
     nodes.iter().fold((Summary::default(), 0), add)
 }
 
-/// Encodes nodes that have homes.
+/// Encodes nodes that have addresses.
 pub(super) fn encode_all(nodes: &[Node], out: &mut Vec<u8>) {
     out.varint(nodes.len() as u64);
     for node in nodes {
@@ -279,7 +279,7 @@ pub(super) fn encode_all(nodes: &[Node], out: &mut Vec<u8>) {
         out.varint(node.summary.bytes);
         out.varint(node.summary.offloaded_bytes);
         out.counted(&node.first_tag);
-        node.home.expect("a node is flushed before it is encoded").encode(out);
+        node.address.expect("a node is flushed before it is encoded").encode(out);
     }
 }
 
@@ -297,7 +297,7 @@ struct Child<'a> {
     height: u8,
     summary: Summary,
     first_tag: &'a [u8],
-    home: Decoder<'a>,
+    address: Decoder<'a>,
 }
 
 impl<'a> Child<'a> {
@@ -308,9 +308,9 @@ impl<'a> Child<'a> {
         let mut total = || input.varint().filter(|total| *total < 1 << 56);
         let count = total().filter(|count| *count > 0)?;
         let summary = Summary { count, bytes: total()?, offloaded_bytes: total()? };
-        let (first_tag, home) = (input.counted()?, *input);
+        let (first_tag, address) = (input.counted()?, *input);
         Address::skip(input)?;
-        Some(Self { height, summary, first_tag, home })
+        Some(Self { height, summary, first_tag, address })
     }
 
     fn into_node(mut self) -> Option<Node> {
@@ -319,7 +319,7 @@ impl<'a> Child<'a> {
             height: self.height,
             first_word: first_word(self.first_tag),
             first_tag: Tag::from_slice(self.first_tag),
-            home: Some(Address::decode(&mut self.home)?),
+            address: Some(Address::decode(&mut self.address)?),
             body: None,
             heap_bytes: 0,
             edited_at: 0,

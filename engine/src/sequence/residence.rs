@@ -26,9 +26,9 @@ impl Sequence {
         self.middle.resident_bytes == 0 && self.middle.roots.len() <= 16
     }
 
-    /// Moves a lone leaf that has changed to a pack, where it can be encoded without a home.
+    /// Moves a lone leaf that has changed to a pack, where it can be encoded without an address.
     pub fn settle(&mut self) {
-        if let ([Node { home: None, body: Some(Body::Leaf(entries)), summary, .. }], true) =
+        if let ([Node { address: None, body: Some(Body::Leaf(entries)), summary, .. }], true) =
             (&self.middle.roots[..], self.back.is_empty())
         {
             self.back.set(entries, *summary);
@@ -71,7 +71,7 @@ impl Sequence {
         self.back.shrink();
     }
 
-    /// Gives every node of the tree a home, as encoding requires.
+    /// Gives every node of the tree an address, as encoding requires.
     pub fn flush(&mut self, pager: &mut Pager) {
         self.middle.roots.iter_mut().for_each(|root| root.flush(pager));
     }
@@ -105,15 +105,18 @@ impl Sequence {
         };
         let node = &self.middle.roots[index];
         let leads_on = |node: &Node| node.height > 0 || node.summary.offloaded_bytes > 0;
-        if leads_on(node) && !node.home.is_some_and(|home| pager.ledger.liveness.is_shared(home)) {
+        if leads_on(node)
+            && !node.address.is_some_and(|address| pager.ledger.liveness.is_shared(address))
+        {
             match node.read(&mut pager.reader) {
                 Ok(Body::Inner(children)) => {
                     let cold =
                         children.iter().filter(|child| child.body.is_none() && leads_on(child));
-                    cold.filter_map(|child| child.home).for_each(|home| pager.reader.hint(home));
+                    cold.filter_map(|child| child.address)
+                        .for_each(|address| pager.reader.hint(address));
                     return self.middle.expand(index, pager);
                 }
-                Ok(leaf) if node.home.is_some() => {
+                Ok(leaf) if node.address.is_some() => {
                     leaf.each_owned(&mut |address| _ = pager.release(address))
                 }
                 Ok(_) => {}

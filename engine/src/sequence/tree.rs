@@ -157,7 +157,7 @@ fn edit_holder(
 ) -> Result<()> {
     if let (Edit::Insert(entry, summary), 0) = (&edit, within) {
         // Between two nodes nothing need be read, which undoing a removal relies on.
-        let is_changed = |index: usize| nodes.get(index).is_some_and(|node| node.home.is_none());
+        let is_changed = |index: usize| nodes.get(index).is_some_and(|node| node.address.is_none());
         if index > 0 && is_changed(index - 1) {
             index -= 1;
             within = nodes[index].summary.count;
@@ -247,7 +247,7 @@ fn merge(nodes: &mut Vec<Node>, index: usize, shape: Shape) {
         return;
     };
     let (None, None, Some(Body::Leaf(first)), Some(Body::Leaf(second))) =
-        (left.home, right.home, &left.body, &right.body)
+        (left.address, right.address, &left.body, &right.body)
     else {
         return;
     };

@@ -10,7 +10,7 @@ use super::Store;
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::segment::{Fetcher, Pin, Reader, Reads};
-use crate::sequence::{Content, End, Packed, Sequence, Survey};
+use crate::sequence::{Content, End, Packed, ReadPlan, Sequence};
 use crate::tuning::read::RANGE_BATCH_BYTES;
 
 /// What an item costs beside its bytes.
@@ -273,7 +273,7 @@ impl Cursor {
         let skip = if self.from == End::Left { start } else { sequence.len() - end };
         let bytes_max =
             (4 * RANGE_BATCH_BYTES).min(reader.fetcher.cache.lock().window_bytes() as u64);
-        let survey = Survey {
+        let plan = ReadPlan {
             from: self.from,
             skip,
             count_max: end - start,
@@ -281,7 +281,7 @@ impl Cursor {
             values: self.values,
             needed: false,
         };
-        sequence.survey(survey, reader);
+        sequence.plan_reads(plan, reader);
     }
 }
 

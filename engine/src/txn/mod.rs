@@ -34,7 +34,7 @@ pub use entries::{Entries, Item};
 pub use handle::Txn;
 pub(crate) use hold::Hold;
 pub use interests::{Interest, Served, Waiter, WaiterId, Watch};
-pub(crate) use objects::Glance;
+pub(crate) use objects::Lookup;
 pub(crate) use operation::Operation;
 pub(crate) use redo::Logging;
 pub use scan::Search;
@@ -43,6 +43,6 @@ pub(crate) use state::State;
 pub use stats::Stats;
 pub(crate) use store::Store;
 pub use value::Value;
-pub(crate) use value::{Held, Stored};
+pub(crate) use value::{OwnedEntry, StoredValue};
 
 pub(crate) use crate::budget::Growth;

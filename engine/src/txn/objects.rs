@@ -9,10 +9,11 @@ use crate::sequence::Packed;
 use crate::tuning::timers::TIMER_HORIZON_MS;
 use crate::tuning::transaction::{FLUSHED_IN_PLACE_MAX, TABLES_MAX};
 
-/// What came of [`Store::glance`].
-pub(crate) enum Glance<T> {
+/// What came of [`Store::look_up`].
+pub(crate) enum Lookup<T> {
     Missing,
-    Answer(T),
+    /// What was found in its packed entries, with no need to open it.
+    Packed(T),
     Opened(Handle),
 }
 
@@ -48,25 +49,25 @@ impl Store<'_> {
     /// Like [`Store::find_as`], but a small idle key stays closed if `read` finds an answer in its
     /// entries, which saves opening it and closing another.
     #[inline]
-    pub(crate) fn glance<T>(
+    pub(crate) fn look_up<T>(
         &mut self,
         db: Db,
         key: &[u8],
         kind: Kind,
         read: impl FnOnce(Packed) -> Option<T>,
-    ) -> Result<Glance<T>> {
+    ) -> Result<Lookup<T>> {
         let Some(handle) = self.peek(db.into(), key) else {
-            return Ok(Glance::Missing);
+            return Ok(Lookup::Missing);
         };
         if self.kind_of(handle) != kind {
             return Err(Error::WrongType);
         }
         let Some(answer) = self.keyspace().slot(handle.place).sole_pack().and_then(read) else {
             self.state.dataset.open(handle.place);
-            return Ok(Glance::Opened(handle));
+            return Ok(Lookup::Opened(handle));
         };
         self.state.dataset.mark_used(handle.place);
-        Ok(Glance::Answer(answer))
+        Ok(Lookup::Packed(answer))
     }
 
     #[inline]
@@ -179,7 +180,7 @@ impl Store<'_> {
         self.state.dataset.touch(handle.place);
         self.journal(Some(handle), Operation::Copy { space, key });
         let object = self.change(handle.place, |open, _, pager| {
-            // With homes, the copy need only claim the roots.
+            // With addresses, the copy need only claim the roots.
             open.object.flush(pager);
             open.object.parts().iter().for_each(|part| part.retain_all(pager));
             open.object.clone()

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::operation::Operation;
 use super::undo::Undo;
-use super::{Held, Logging, State, Store, Stored, Value};
+use super::{Logging, OwnedEntry, State, Store, StoredValue, Value};
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::segment::{Blob, Reader};
@@ -40,7 +40,7 @@ impl<'a> Store<'a> {
     }
 
     /// A copy of the entry at a position that exists.
-    pub(crate) fn entry(&mut self, handle: Handle, part: u8, position: u64) -> Result<Stored> {
+    pub(crate) fn entry(&mut self, handle: Handle, part: u8, position: u64) -> Result<OwnedEntry> {
         let found = self.visit(handle, part, position..position + 1, End::Left, |_, entry| {
             ControlFlow::Break(entry.into())
         })?;
@@ -49,10 +49,10 @@ impl<'a> Store<'a> {
 
     /// The bytes of a value.
     #[inline]
-    pub(crate) fn load(&mut self, value: Held) -> Result<Bytes> {
+    pub(crate) fn load(&mut self, value: StoredValue) -> Result<Bytes> {
         match value {
-            Held::Inline(bytes) => Ok(bytes),
-            Held::Offloaded(blob) => self.reader.read(blob.address),
+            StoredValue::Inline(bytes) => Ok(bytes),
+            StoredValue::Offloaded(blob) => self.reader.read(blob.address),
         }
     }
 
@@ -255,9 +255,14 @@ impl<'a> Store<'a> {
     }
 
     /// In a part sorted by tag: the value under `tag`.
-    pub(crate) fn get(&mut self, handle: Handle, part: u8, tag: &[u8]) -> Result<Option<Held>> {
+    pub(crate) fn get(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        tag: &[u8],
+    ) -> Result<Option<StoredValue>> {
         let (sequence, reader) = self.read_part(handle, part);
-        let found = sequence.find(tag, reader, |entry| Held::from(entry.content))?;
+        let found = sequence.find(tag, reader, |entry| StoredValue::from(entry.content))?;
         Ok(found.ok().map(|(_, value)| value))
     }
 

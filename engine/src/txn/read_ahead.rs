@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Store;
 use crate::keyspace::Handle;
 use crate::segment::Blob;
-use crate::sequence::{End, Survey};
+use crate::sequence::{End, ReadPlan};
 use crate::tuning::read::READ_AHEAD_STEPS;
 
 impl Store<'_> {
@@ -29,7 +29,7 @@ impl Store<'_> {
         let total = sequence.summary();
         let bytes = total.bytes - if values { 0 } else { total.offloaded_bytes };
         let consumed =
-            (bytes / total.count + Survey::ENTRY_BYTES).saturating_mul(count.min(total.count));
+            (bytes / total.count + ReadPlan::ENTRY_BYTES).saturating_mul(count.min(total.count));
         // A retry consumes nothing more, but may see past a node that has arrived since.
         let is_repeat = !self.retry.consumes();
         self.change(handle.place, |open, _, pager| {
@@ -42,7 +42,7 @@ impl Store<'_> {
                 open.credit_bytes -= consumed;
             }
             if is_due || is_repeat && !open.is_window_known {
-                let survey = Survey {
+                let plan = ReadPlan {
                     from,
                     skip,
                     count_max: u64::MAX,
@@ -50,7 +50,7 @@ impl Store<'_> {
                     values,
                     needed: false,
                 };
-                open.is_window_known = open.object.part(part).survey(survey, &mut pager.reader);
+                open.is_window_known = open.object.part(part).plan_reads(plan, &mut pager.reader);
             }
         });
     }
@@ -60,8 +60,8 @@ impl Store<'_> {
         let (skip, count_max) = (positions.start, positions.end - positions.start);
         let bytes_max = self.reply_limit();
         let (sequence, reader) = self.read_part(handle, part);
-        sequence.survey(
-            Survey { from: End::Left, skip, count_max, bytes_max, values, needed: true },
+        sequence.plan_reads(
+            ReadPlan { from: End::Left, skip, count_max, bytes_max, values, needed: true },
             reader,
         );
     }
@@ -75,9 +75,9 @@ impl Store<'_> {
     pub(crate) fn prefetch_start(&mut self, handle: Handle, bytes_max: u64) {
         let (from, count_max) = (End::Left, u64::MAX);
         for part in self.state.dataset.keyspace.slot(handle.place).as_open().object.parts() {
-            let survey =
-                Survey { from, skip: 0, count_max, bytes_max, values: true, needed: false };
-            part.survey(survey, &mut self.reader);
+            let plan =
+                ReadPlan { from, skip: 0, count_max, bytes_max, values: true, needed: false };
+            part.plan_reads(plan, &mut self.reader);
         }
     }
 }

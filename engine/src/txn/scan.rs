@@ -10,7 +10,7 @@ use super::{Hold, Store};
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::segment::{Pin, Reader};
-use crate::sequence::{Content, End, Sequence, Survey};
+use crate::sequence::{Content, End, ReadPlan, Sequence};
 use crate::tuning::read::SCAN_AHEAD_BYTES;
 use crate::tuning::transaction::{QUICK_ENTRIES, QUICK_MISSES, QUICK_REMOVALS};
 
@@ -86,8 +86,8 @@ impl Scan {
         if matches!(outcome, Err(Error::Retry)) || self.compared == end && end < last {
             let (skip, count_max) = (self.compared, last - self.compared);
             let bytes_max = SCAN_AHEAD_BYTES.min(64 * (self.compared + 1024));
-            sequence.survey(
-                Survey { from, skip, count_max, bytes_max, values: false, needed: false },
+            sequence.plan_reads(
+                ReadPlan { from, skip, count_max, bytes_max, values: false, needed: false },
                 reader,
             );
         }

@@ -66,12 +66,12 @@ impl<'a> From<&'a Bytes> for Value<'a> {
 
 /// A value as a sequence held it. A reference is good until its transaction ends.
 #[derive(Debug, Clone)]
-pub(crate) enum Held {
+pub(crate) enum StoredValue {
     Inline(Bytes),
     Offloaded(Blob),
 }
 
-impl Held {
+impl StoredValue {
     /// For storing it again. A reference is moved, not the bytes that it refers to.
     pub fn as_value(&self) -> Value<'_> {
         match self {
@@ -85,24 +85,24 @@ impl Held {
 
 /// A copy of an entry.
 #[derive(Debug, Clone)]
-pub(crate) struct Stored {
+pub(crate) struct OwnedEntry {
     pub tag: Tag,
-    pub value: Held,
+    pub value: StoredValue,
 }
 
-impl Stored {
+impl OwnedEntry {
     /// An entry that is part of `run`, whose allocation it shares.
     #[inline]
     pub fn within(run: &Bytes, entry: Entry) -> Self {
         let value = match entry.content {
-            Content::Inline(bytes) => Held::Inline(run.slice_ref(bytes)),
-            Content::Offloaded(blob) => Held::Offloaded(blob),
+            Content::Inline(bytes) => StoredValue::Inline(run.slice_ref(bytes)),
+            Content::Offloaded(blob) => StoredValue::Offloaded(blob),
         };
         Self { tag: Tag::from_slice(entry.tag), value }
     }
 }
 
-impl From<Content<'_>> for Held {
+impl From<Content<'_>> for StoredValue {
     #[inline]
     fn from(content: Content) -> Self {
         match content {
@@ -112,7 +112,7 @@ impl From<Content<'_>> for Held {
     }
 }
 
-impl From<Entry<'_>> for Stored {
+impl From<Entry<'_>> for OwnedEntry {
     #[inline]
     fn from(entry: Entry) -> Self {
         Self { tag: Tag::from_slice(entry.tag), value: entry.content.into() }

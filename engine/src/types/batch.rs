@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::sequence::{Content, End, Entry};
-use crate::txn::{Held, Item, Store, Txn};
+use crate::txn::{Item, Store, StoredValue, Txn};
 
 /// The most records that one try asks for.
 const MISSES_MAX: u32 = 512;
@@ -178,7 +178,10 @@ pub(super) fn value_at(
 }
 
 /// Reads the value of a tag, if there is one to read.
-pub(super) fn load_item(store: &mut Store, (tag, value): (Bytes, Option<Held>)) -> Result<Item> {
+pub(super) fn load_item(
+    store: &mut Store,
+    (tag, value): (Bytes, Option<StoredValue>),
+) -> Result<Item> {
     let value = value.map_or(Ok(Bytes::new()), |value| store.load(value))?;
     Ok(Item { tag, value })
 }
@@ -200,7 +203,7 @@ pub(super) fn clear_part(store: &mut Store, handle: Handle, part: u8) -> Result<
 
 /// A copy of an entry's value alone.
 #[inline]
-pub(super) fn held_value(entry: Entry) -> Held {
+pub(super) fn held_value(entry: Entry) -> StoredValue {
     entry.content.into()
 }
 

@@ -14,7 +14,7 @@ use super::batch::held_value;
 use crate::error::Result;
 use crate::keyspace::Handle;
 use crate::sequence::{End, Entry};
-use crate::txn::{Entries, Item, Store, Stored, Value};
+use crate::txn::{Entries, Item, OwnedEntry, Store, Value};
 
 pub(super) const LISTED: u8 = 0;
 pub(crate) const HASHED: u8 = 1;
@@ -170,7 +170,7 @@ impl Dictionary {
         let len = self.len + u64::from(spot.is_err());
         if part == LISTED && outgrows_listing(len, value.len().max(name.len() as u64)) {
             let listed = batch::collect(store, handle, LISTED, 0..len, End::Left, |entry| {
-                Ok(Stored::from(entry))
+                Ok(OwnedEntry::from(entry))
             })?;
             let entries = listed.iter().map(|it| (&it.tag[..], it.value.as_value()));
             fill_hashed(store, handle, entries)?;

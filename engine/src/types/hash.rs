@@ -8,7 +8,7 @@ use super::sample::Sample;
 use super::{Allowance, batch, dictionary};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
-use crate::txn::{Entries, Glance, Growth, Item, Store, Txn, Value};
+use crate::txn::{Entries, Growth, Item, Lookup, Store, Txn, Value};
 
 impl Txn<'_> {
     /// How many fields a hash has. A missing key is an empty hash, here and elsewhere.
@@ -19,14 +19,14 @@ impl Txn<'_> {
     /// The value of a field.
     pub fn hash_get(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<Bytes>> {
         self.operation(|store| {
-            let glance = store.glance(db, key, Kind::Hash, |mut entries| {
+            let glance = store.look_up(db, key, Kind::Hash, |mut entries| {
                 let entry = entries.find(|entry| is_same(entry.tag, field));
                 entry.map_or(Some(None), |entry| inline_value(entry).map(Some))
             });
             match glance? {
-                Glance::Missing => Ok(None),
-                Glance::Answer(value) => Ok(value),
-                Glance::Opened(hash) => {
+                Lookup::Missing => Ok(None),
+                Lookup::Packed(value) => Ok(value),
+                Lookup::Opened(hash) => {
                     let (_, value) = Dictionary::of(store, hash).find(store, field, held_value)?;
                     value.map(|value| store.load(value)).transpose()
                 }
@@ -111,10 +111,10 @@ impl Txn<'_> {
     /// Every field as an item's tag. Without `values`, the items' values are not to be used.
     pub fn hash_entries(&mut self, db: Db, key: &[u8], values: bool) -> Result<Entries> {
         self.operation(|store| {
-            Ok(match store.glance(db, key, Kind::Hash, Entries::of_packed)? {
-                Glance::Missing => Entries::default(),
-                Glance::Answer(entries) => entries,
-                Glance::Opened(hash) => Dictionary::of(store, hash).entries(store, values),
+            Ok(match store.look_up(db, key, Kind::Hash, Entries::of_packed)? {
+                Lookup::Missing => Entries::default(),
+                Lookup::Packed(entries) => entries,
+                Lookup::Opened(hash) => Dictionary::of(store, hash).entries(store, values),
             })
         })
     }

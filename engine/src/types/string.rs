@@ -10,7 +10,7 @@ use super::{Allowance, batch, keys};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::txn::{Glance, Growth, Store, Txn, Value};
+use crate::txn::{Growth, Lookup, Store, Txn, Value};
 
 const PIECES: u8 = 0;
 
@@ -131,13 +131,13 @@ impl Txn<'_> {
     /// [`Options::reply_bytes`](crate::Options::reply_bytes) must be read in ranges.
     pub fn string_get(&mut self, db: Db, key: &[u8]) -> Result<Option<Bytes>> {
         self.operation(|store| {
-            let glance = store.glance(db, key, Kind::String, |mut pieces| {
+            let glance = store.look_up(db, key, Kind::String, |mut pieces| {
                 pieces.next().filter(|_| pieces.0.is_empty()).and_then(inline_value)
             });
             match glance? {
-                Glance::Missing => Ok(None),
-                Glance::Answer(value) => Ok(Some(value)),
-                Glance::Opened(handle) => Pieces { handle }.whole(store).map(Some),
+                Lookup::Missing => Ok(None),
+                Lookup::Packed(value) => Ok(Some(value)),
+                Lookup::Opened(handle) => Pieces { handle }.whole(store).map(Some),
             }
         })
     }

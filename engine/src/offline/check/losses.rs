@@ -86,7 +86,8 @@ impl LossFinder<'_> {
 
 impl Visitor for LossFinder<'_> {
     fn wants(&self, node: &Node) -> bool {
-        let is_suspect = node.home.is_some_and(|home| self.suspects.contains(&home.segment));
+        let is_suspect =
+            node.address.is_some_and(|address| self.suspects.contains(&address.segment));
         is_suspect || node.height > 0 || node.summary.offloaded_bytes > 0
     }
 

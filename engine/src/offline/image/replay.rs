@@ -16,7 +16,7 @@ use crate::offline::finding::{Effect, Finding, KeyName, Report, unless_damaged};
 use crate::segment::format::{FIRST_OFFSET, RecordKind};
 use crate::segment::{Directory, FileName, SegmentId};
 use crate::sequence::{End, Packed};
-use crate::txn::{Operation, Store, Stored};
+use crate::txn::{Operation, OwnedEntry, Store};
 use crate::types::{ELEMENTS, stamped_ms};
 
 /// A list's elements are tagged with the time of their push. So where a key's type is lost, an
@@ -228,7 +228,7 @@ fn keep_push(store: &mut Store, operation: Operation, selected: &mut Selection) 
     let Some(list) = selected.handle.filter(|&handle| store.kind_of(handle) == Kind::List) else {
         return Ok(false);
     };
-    let (end, Stored { tag, value }) =
+    let (end, OwnedEntry { tag, value }) =
         (if position == 0 { End::Left } else { End::Right }, entry.into());
     store.push(list, ELEMENTS, end, &tag, value.as_value()).map(|()| true)
 }

@@ -76,7 +76,7 @@ impl<V: Visitor> Walk<'_, V> {
         let mut reads = Reads::default();
         let mut reader = Reader { fetcher: self.fetcher, reads: &mut reads };
         let wanted = nodes.into_iter().filter(|node| self.visitor.wants(node));
-        wanted.filter_map(|node| node.home).for_each(|home| reader.expect(home));
+        wanted.filter_map(|node| node.address).for_each(|address| reader.expect(address));
         pollster::block_on(reads.fetch(self.fetcher));
         reads.blocking = true;
         reads
@@ -86,8 +86,8 @@ impl<V: Visitor> Walk<'_, V> {
         for node in nodes {
             let positions = self.position..self.position + node.summary.count;
             let is_wanted = self.visitor.wants(node);
-            if node.home.is_none_or(|home| self.visitor.chunk(home) && is_wanted) {
-                self.progress.advance(node.home.map_or(0, |home| home.len.into()));
+            if node.address.is_none_or(|address| self.visitor.chunk(address) && is_wanted) {
+                self.progress.advance(node.address.map_or(0, |address| address.len.into()));
                 match node.read(&mut Reader { fetcher: self.fetcher, reads }) {
                     Ok(Body::Leaf(entries)) => self.entries(Packed(&entries))?,
                     Ok(Body::Inner(children)) => {
@@ -166,14 +166,14 @@ impl Visitor for ReferenceCounter<'_> {
 
     /// A chunk counts as one owner of its children however many keys share it, so it is entered
     /// only the first time.
-    fn chunk(&mut self, home: Address) -> bool {
+    fn chunk(&mut self, address: Address) -> bool {
         let liveness = &mut self.references.liveness;
-        liveness.retain(home);
-        let owners = liveness.accounts()[&home.segment].owners(home.slot);
+        liveness.retain(address);
+        let owners = liveness.accounts()[&address.segment].owners(address.slot);
         if owners == 1 {
-            self.references.fingerprints.entry(home.segment).or_default().add(home);
+            self.references.fingerprints.entry(address.segment).or_default().add(address);
         }
-        (self.observe)(home, owners);
+        (self.observe)(address, owners);
         owners == 1
     }
 
@@ -183,7 +183,7 @@ impl Visitor for ReferenceCounter<'_> {
     }
 
     fn unreadable(&mut self, error: Error, node: &Node, _: Range<u64>) -> Result<()> {
-        self.references.unreadable.extend(node.home.map(|home| home.segment));
+        self.references.unreadable.extend(node.address.map(|address| address.segment));
         self.references.first_damage.get_or_insert(error.clone());
         unless_damaged::<()>(Err(error)).map(drop)
     }

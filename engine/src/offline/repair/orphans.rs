@@ -10,7 +10,7 @@ use crate::segment::format::{FIRST_OFFSET, Record, Scanner, Segment};
 use crate::segment::liveness::{Account, Liveness};
 use crate::segment::{Address, Blob, SegmentId};
 use crate::sequence::{Content, End, Entry, Packed};
-use crate::txn::Stored;
+use crate::txn::OwnedEntry;
 use crate::types::{ELEMENTS, stamp};
 
 /// The list of found values is spilled to disk whenever it takes this much memory.
@@ -86,7 +86,7 @@ fn adopt(image: &mut Image, address: Address, record: &Record) -> Result<u64> {
         let found = txn.find_as(db, key, Kind::List)?;
         let list = found.unwrap_or_else(|| txn.create(db.into(), key, Kind::List));
         for &content in &contents {
-            let Stored { value, .. } = Entry { tag: &tag, content }.into();
+            let OwnedEntry { value, .. } = Entry { tag: &tag, content }.into();
             txn.push(list, ELEMENTS, End::Right, &tag, value.as_value())?;
         }
         Ok::<_, crate::error::Error>((list, txn.part(list, ELEMENTS).heap_bytes()))

@@ -21,12 +21,12 @@ struct Cached {
     speculative: bool,
 }
 
-struct Shelf {
+struct Lru {
     records: LruCache<RecordId, Cached, FixedState>,
     bytes: usize,
 }
 
-impl Shelf {
+impl Lru {
     fn new() -> Self {
         Self { records: LruCache::unbounded_with_hasher(FixedState::default()), bytes: 0 }
     }
@@ -52,8 +52,8 @@ pub(crate) struct Cache {
     /// Those of the hot head and of the cold head, each in the order of their addresses.
     unwritten: [VecDeque<Unwritten>; 2],
     unwritten_bytes: usize,
-    written: Shelf,
-    fetched: Shelf,
+    written: Lru,
+    fetched: Lru,
     limit_bytes: usize,
     /// How far one consumer may read ahead. It shrinks when that work is wasted, which happens
     /// when many queues are drained at once.
@@ -66,8 +66,8 @@ impl Cache {
         Self {
             unwritten: Default::default(),
             unwritten_bytes: 0,
-            written: Shelf::new(),
-            fetched: Shelf::new(),
+            written: Lru::new(),
+            fetched: Lru::new(),
             limit_bytes: 0,
             window_bytes: WINDOW_BYTES_MAX,
             hits: 0,
@@ -145,9 +145,9 @@ impl Cache {
 
     /// Drops a dead record. One that is unwritten stays until then, for snapshots.
     pub fn forget(&mut self, id: RecordId) {
-        for shelf in [&mut self.fetched, &mut self.written] {
-            let removed = shelf.records.pop(&id);
-            if shelf.uncount(removed).is_some() {
+        for lru in [&mut self.fetched, &mut self.written] {
+            let removed = lru.records.pop(&id);
+            if lru.uncount(removed).is_some() {
                 return;
             }
         }
@@ -158,12 +158,12 @@ impl Cache {
 
     fn evict(&mut self) {
         while self.bytes() > self.limit_bytes {
-            let shelf = match self.written.bytes > self.limit_bytes / 4 {
+            let lru = match self.written.bytes > self.limit_bytes / 4 {
                 true => &mut self.written,
                 false => &mut self.fetched,
             };
-            let oldest = shelf.records.pop_lru().map(|(_, cached)| cached);
-            if let Some(Cached { bytes, speculative: true }) = shelf.uncount(oldest) {
+            let oldest = lru.records.pop_lru().map(|(_, cached)| cached);
+            if let Some(Cached { bytes, speculative: true }) = lru.uncount(oldest) {
                 let narrower = self.window_bytes().saturating_sub(bytes.len() / 4);
                 self.window_bytes = narrower.max(WINDOW_BYTES_MIN);
             }

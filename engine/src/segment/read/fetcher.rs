@@ -14,8 +14,8 @@ use foldhash::{HashMap, HashMapExt};
 use parking_lot::Mutex;
 
 use super::cache::Cache;
+use super::delivery::{Delivery, Outcomes};
 use super::handles::Handles;
-use super::order::{Order, Outcomes};
 use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::io::{Read, ReadDone};
@@ -34,7 +34,7 @@ pub(crate) struct Fetcher {
     /// Set after a panic, when reads may never complete. It changes only under `in_flight`.
     is_aborted: AtomicBool,
     /// Locked before the cache.
-    in_flight: Mutex<HashMap<RecordId, Vec<Arc<Order>>>>,
+    in_flight: Mutex<HashMap<RecordId, Vec<Arc<Delivery>>>>,
     /// Addresses in segments that must be opened first, which blocks.
     unopened: Mutex<Vec<Address>>,
     /// Counted as in flight, but not submitted yet.
@@ -81,10 +81,10 @@ impl Fetcher {
         self.health.stop(Error::Panicked);
         let mut in_flight = self.in_flight.lock();
         self.is_aborted.store(true, Ordering::Relaxed);
-        let orders = std::mem::take(&mut *in_flight);
+        let waiting = std::mem::take(&mut *in_flight);
         drop(in_flight);
-        for (id, orders) in orders {
-            orders.iter().for_each(|order| order.deliver(id, Err(Error::Panicked)));
+        for (id, waiting) in waiting {
+            waiting.iter().for_each(|delivery| delivery.add(id, Err(Error::Panicked)));
         }
     }
 
@@ -111,7 +111,7 @@ impl Fetcher {
     /// Starts bringing `hints` into the cache.
     pub fn prefetch(self: &Arc<Self>, hints: &mut Vec<Address>) {
         if !hints.is_empty() {
-            self.order(&mut Vec::new(), hints);
+            self.request(&mut Vec::new(), hints);
         }
     }
 
@@ -120,7 +120,7 @@ impl Fetcher {
         if !hints.is_empty() {
             // Locked first, so that whoever finds one of these in flight also finds it here.
             let mut postponed = self.postponed.lock();
-            postponed.append(&mut self.enlist(&mut Vec::new(), hints).1);
+            postponed.append(&mut self.register(&mut Vec::new(), hints).1);
         }
     }
 
@@ -131,42 +131,42 @@ impl Fetcher {
     }
 
     /// Starts reading both lists together, and empties them.
-    pub(super) fn order(
+    pub(super) fn request(
         self: &Arc<Self>,
         needs: &mut Vec<Address>,
         hints: &mut Vec<Address>,
-    ) -> Arc<Order> {
-        let (order, mut missing) = self.enlist(needs, hints);
+    ) -> Arc<Delivery> {
+        let (delivery, mut missing) = self.register(needs, hints);
         missing.append(&mut self.postponed.lock());
         self.submit(missing, false);
-        order
+        delivery
     }
 
     /// Counts both lists as in flight, and returns those addresses that nobody is reading yet.
-    fn enlist(
+    fn register(
         &self,
         needs: &mut Vec<Address>,
         hints: &mut Vec<Address>,
-    ) -> (Arc<Order>, Vec<Address>) {
+    ) -> (Arc<Delivery>, Vec<Address>) {
         count(&self.directory.counters.misses, needs.len() as u64);
-        let order = Arc::new(Order::new(needs.len()));
+        let delivery = Arc::new(Delivery::new(needs.len()));
         let mut missing = Vec::new();
         let mut in_flight = self.in_flight.lock();
         if self.is_aborted.load(Ordering::Relaxed) {
-            needs.drain(..).for_each(|address| order.deliver(address.id(), Err(Error::Panicked)));
+            needs.drain(..).for_each(|address| delivery.add(address.id(), Err(Error::Panicked)));
             hints.clear();
         }
         let mut cache = self.cache.lock();
         for address in needs.drain(..) {
             if let Some(bytes) = cache.get(address.id()) {
-                order.deliver(address.id(), Ok(bytes));
+                delivery.add(address.id(), Ok(bytes));
                 continue;
             }
-            let orders = in_flight.entry(address.id()).or_insert_with(|| {
+            let waiting = in_flight.entry(address.id()).or_insert_with(|| {
                 missing.push(address);
                 Vec::new()
             });
-            orders.push(order.clone());
+            waiting.push(delivery.clone());
         }
         for address in hints.drain(..).filter(|address| !cache.contains(address.id())) {
             if let Entry::Vacant(entry) = in_flight.entry(address.id()) {
@@ -174,7 +174,7 @@ impl Fetcher {
                 missing.push(address);
             }
         }
-        (order, missing)
+        (delivery, missing)
     }
 
     /// Serves the addresses that wait for their segments to be opened.
@@ -306,15 +306,15 @@ impl Fetcher {
         let mut in_flight = self.in_flight.lock();
         let mut cache = self.cache.lock();
         for (id, outcome) in outcomes {
-            let orders = in_flight.remove(&id).unwrap_or_default();
+            let waiting = in_flight.remove(&id).unwrap_or_default();
             if let Ok(bytes) = &outcome {
-                cache.add_fetched(id, bytes.clone(), orders.is_empty());
+                cache.add_fetched(id, bytes.clone(), waiting.is_empty());
             }
-            deliveries.extend(orders.into_iter().map(|order| (order, id, outcome.clone())));
+            deliveries.extend(waiting.into_iter().map(|delivery| (delivery, id, outcome.clone())));
         }
         drop((cache, in_flight));
-        for (order, id, outcome) in deliveries {
-            order.deliver(id, outcome);
+        for (delivery, id, outcome) in deliveries {
+            delivery.add(id, outcome);
         }
     }
 }

@@ -34,8 +34,8 @@ impl Reads {
     /// Fetches what is lacking, and starts on the hints.
     pub async fn fetch(&mut self, fetcher: &Arc<Fetcher>) {
         self.missed = false;
-        let order = fetcher.order(&mut self.needs, &mut self.hints);
-        self.fetched.extend(order.outcomes().await);
+        let delivery = fetcher.request(&mut self.needs, &mut self.hints);
+        self.fetched.extend(delivery.outcomes().await);
     }
 
     pub fn needed_bytes(&self) -> usize {

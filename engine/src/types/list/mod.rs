@@ -12,7 +12,7 @@ use super::{batch, queue};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::sequence::{End, Packed};
-use crate::txn::{Growth, Store, Stored, Value};
+use crate::txn::{Growth, OwnedEntry, Store, Value};
 
 pub(crate) const ELEMENTS: u8 = 0;
 
@@ -107,14 +107,19 @@ impl List {
 
     /// Removes the outermost element of a list, which may be left empty.
     #[inline]
-    pub(super) fn take_one(self, store: &mut Store, end: End) -> Result<Stored> {
+    pub(super) fn take_one(self, store: &mut Store, end: End) -> Result<OwnedEntry> {
         store.read_ahead(self.handle, ELEMENTS, end, 0, 1, true);
         let position = end.position(0, self.len(store));
-        store.remove(self.handle, ELEMENTS, position).map(Stored::from)
+        store.remove(self.handle, ELEMENTS, position).map(OwnedEntry::from)
     }
 
     /// Removes up to `count` elements whose values are about to be loaded.
-    pub(super) fn take_many(self, store: &mut Store, end: End, count: u64) -> Result<Vec<Stored>> {
+    pub(super) fn take_many(
+        self,
+        store: &mut Store,
+        end: End,
+        count: u64,
+    ) -> Result<Vec<OwnedEntry>> {
         let (len, limit_bytes) = (self.len(store), store.reply_limit());
         let count = count.min(len);
         let positions = if end == End::Left { 0..count } else { len - count..len };
@@ -134,7 +139,7 @@ impl List {
             let mut entries = Packed(&kept);
             while let Some(entry) = entries.next_from(end) {
                 bytes += entry.content.len();
-                elements.push(Stored::within(&kept, entry));
+                elements.push(OwnedEntry::within(&kept, entry));
             }
             if too_large(bytes) {
                 return Err(Error::ReplyTooLarge { limit_bytes });

@@ -9,18 +9,18 @@ use super::{
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Glance, Growth, Txn, Value};
+use crate::txn::{Entries, Growth, Lookup, Txn, Value};
 
 impl Txn<'_> {
     /// How many elements a list has. A missing key is an empty list, here and elsewhere.
     pub fn list_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
         self.operation(|store| {
             let glance =
-                store.glance(db, key, Kind::List, |elements| Some(elements.count() as u64));
+                store.look_up(db, key, Kind::List, |elements| Some(elements.count() as u64));
             Ok(match glance? {
-                Glance::Missing => 0,
-                Glance::Answer(len) => len,
-                Glance::Opened(handle) => List { handle }.len(store),
+                Lookup::Missing => 0,
+                Lookup::Packed(len) => len,
+                Lookup::Opened(handle) => List { handle }.len(store),
             })
         })
     }

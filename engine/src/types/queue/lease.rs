@@ -7,7 +7,7 @@ use super::{HeldJob, Holding, LEASE_ENDS, LEASES, Policy, Queue, Receipt, timers
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Held, Store, Stored, Txn, Value};
+use crate::txn::{OwnedEntry, Store, StoredValue, Txn, Value};
 use crate::types::list::{self, List};
 
 /// A job under a new lease.
@@ -45,8 +45,8 @@ impl Txn<'_> {
             list.destroy_if_empty(store)?;
             let (queue, due_ms) =
                 (Queue::find_or_create(store, db, key), store.now_ms().saturating_add(lease_ms));
-            let lease = |Stored { tag, value }| {
-                let bytes = store.load(Held::clone(&value))?;
+            let lease = |OwnedEntry { tag, value }| {
+                let bytes = store.load(StoredValue::clone(&value))?;
                 let mut job = HeldJob::from_element(&tag, new_receipt(store), due_ms, end);
                 job.attempts = job.attempts.saturating_add(1);
                 queue.hold_job(store, Holding::Leased, job, value.as_value())?;
@@ -119,7 +119,7 @@ impl Queue<'_> {
         store: &mut Store,
         position: u64,
         job: HeldJob,
-    ) -> Result<Held> {
+    ) -> Result<StoredValue> {
         store.unset(self.handle, LEASE_ENDS, &sort_key(job.due_ms, job.receipt))?;
         Ok(store.remove(self.handle, LEASES, position)?.content.into())
     }

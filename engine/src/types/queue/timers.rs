@@ -9,7 +9,7 @@ use super::{
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Store, Stored};
+use crate::txn::{OwnedEntry, Store};
 use crate::types::list::List;
 
 /// The most entries of each part that one run moves, which bounds its time under the lock.
@@ -38,14 +38,14 @@ impl Queue<'_> {
         let parked_ms = self.unpark(store, &policy)?;
         self.expire_leases(store, &policy)?;
         for _ in 0..self.due_count(store, FAR)?.min(BATCH) {
-            let Stored { tag, value } = self.take_first(store, FAR)?;
+            let OwnedEntry { tag, value } = self.take_first(store, FAR)?;
             self.hold_job(store, Holding::Delayed, HeldJob::decode(&tag), value.as_value())?;
         }
         // After a long stop, far buckets may hold jobs that are due before the near ones. So that
         // jobs become ready in order, the near ones wait until those buckets are sorted.
         if self.first_time(store, FAR)?.is_none_or(|time_ms| time_ms + BEHIND_MS >= now_ms) {
             for _ in 0..self.due_count(store, NEAR)?.min(BATCH) {
-                let Stored { tag, value } = self.take_first(store, NEAR)?;
+                let OwnedEntry { tag, value } = self.take_first(store, NEAR)?;
                 self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
             }
         }
@@ -91,9 +91,9 @@ impl Queue<'_> {
         has_any.then(|| Ok(decode_time(&store.entry(self.handle, part, 0)?.tag))).transpose()
     }
 
-    fn take_first(self, store: &mut Store, part: u8) -> Result<Stored> {
+    fn take_first(self, store: &mut Store, part: u8) -> Result<OwnedEntry> {
         store.read_ahead(self.handle, part, End::Left, 0, 1, false);
-        store.remove(self.handle, part, 0).map(Stored::from)
+        store.remove(self.handle, part, 0).map(OwnedEntry::from)
     }
 
     /// Ends a batch of the leases that have run out. Each job is pushed to the end that it was
@@ -123,14 +123,14 @@ impl Queue<'_> {
         for _ in 0..BATCH {
             let is_parked = |store: &Store, part| !store.part(self.handle, part).is_empty();
             if is_parked(store, STRANDED) && List::find(store, self.db, self.key).is_ok() {
-                let Stored { tag, value } = self.take_first(store, STRANDED)?;
+                let OwnedEntry { tag, value } = self.take_first(store, STRANDED)?;
                 self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
                 continue;
             }
             let first = (is_parked(store, PARKED) && policy.dead_letter.is_some())
                 .then(|| store.entry(self.handle, PARKED, 0));
             match first.transpose()? {
-                Some(Stored { tag, value })
+                Some(OwnedEntry { tag, value })
                     if self.can_dead_letter(store, policy, value.as_value().len())? =>
                 {
                     self.take_first(store, PARKED)?;

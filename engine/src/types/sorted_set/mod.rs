@@ -18,7 +18,7 @@ use super::{batch, dictionary};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::{Content, End};
-use crate::txn::{Growth, Held, Store};
+use crate::txn::{Growth, Store, StoredValue};
 use score::{SCORE_BYTES, decode, encode, ordered};
 
 const ORDERED: u8 = LISTED;
@@ -187,7 +187,7 @@ fn look_up(store: &mut Store, index: Dictionary, member: &[u8]) -> Result<(Spot,
     let (spot, score) = index.find(store, member, |entry| match entry.content {
         _ if index.part == ORDERED => Ok(decode(entry.tag)),
         Content::Inline(score) => Ok(decode(score)),
-        offloaded => Err(Held::from(offloaded)),
+        offloaded => Err(StoredValue::from(offloaded)),
     })?;
     let score = score.map(|score| score.or_else(|held| store.load(held).map(|it| decode(&it))));
     Ok((spot, score.transpose()?))

@@ -6,7 +6,7 @@ use super::layout::{PENDING, Serial};
 use super::pending::{DELIVERIES_MAX, NOBODY, PendingOwner};
 use super::{DELIVERY_BYTES, Delivery, StreamId};
 use crate::error::Result;
-use crate::txn::Held;
+use crate::txn::StoredValue;
 
 /// How many pending entries an automatic claim looks at for each that it may take, as in Redis.
 const LOOKS_PER_CLAIM: u64 = 10;
@@ -159,7 +159,7 @@ struct Claimant {
 
 impl Claimant {
     /// Takes an entry that exists, if the terms allow. False if there was no room for it.
-    fn take(&mut self, group: &mut GroupParts, id: StreamId, content: Held) -> Result<bool> {
+    fn take(&mut self, group: &mut GroupParts, id: StreamId, content: StoredValue) -> Result<bool> {
         let (terms, now_ms) = (self.terms, group.stream.store.now_ms());
         let before = match group.owner_of(id)? {
             Some(ownership) if ownership.is_idle_for(terms.idle_ms_min, now_ms) => ownership,

@@ -15,7 +15,7 @@ use super::records::at_most;
 use super::{DELIVERY_BYTES, Fields, StreamId, StreamParts};
 use crate::error::Result;
 use crate::sequence::{End, Entry};
-use crate::txn::{Entries, Held};
+use crate::txn::{Entries, StoredValue};
 use crate::types::{Allowance, batch};
 
 /// An entry that a consumer was given.
@@ -33,7 +33,7 @@ pub struct Delivery {
 
 /// Deliveries whose content is still to be read, so that all of it is fetched in one wait.
 pub(super) struct DeliveryBatch {
-    items: Vec<(Delivery, Option<Held>)>,
+    items: Vec<(Delivery, Option<StoredValue>)>,
     pub allowance: Allowance,
     now_ms: u64,
 }
@@ -55,7 +55,7 @@ impl DeliveryBatch {
     pub fn add(
         &mut self,
         id: StreamId,
-        content: Option<Held>,
+        content: Option<StoredValue>,
         before: Option<PendingOwner>,
     ) -> bool {
         let bytes = content.as_ref().map_or(0, |held| held.as_value().len());
@@ -74,11 +74,11 @@ impl DeliveryBatch {
 
     pub fn load(self, stream: &mut StreamParts) -> Result<Vec<Delivery>> {
         for (_, content) in &self.items {
-            if let Some(Held::Offloaded(blob)) = content {
+            if let Some(StoredValue::Offloaded(blob)) = content {
                 stream.store.expect_value(*blob);
             }
         }
-        let load = |(delivery, content): (Delivery, Option<Held>)| {
+        let load = |(delivery, content): (Delivery, Option<StoredValue>)| {
             let bytes = content.map(|held| stream.store.load(held)).transpose()?;
             Ok(Delivery { fields: bytes.map(Fields), ..delivery })
         };
@@ -88,7 +88,7 @@ impl DeliveryBatch {
 
 impl StreamParts<'_, '_> {
     /// The content of an entry, if it exists. An offloaded one is not read.
-    pub(super) fn content(&mut self, id: StreamId) -> Result<Option<Held>> {
+    pub(super) fn content(&mut self, id: StreamId) -> Result<Option<StoredValue>> {
         self.store.get(self.handle, ENTRIES, &id.to_bytes())
     }
 
@@ -242,7 +242,7 @@ impl GroupParts<'_, '_> {
     fn each_idle(
         &mut self,
         idle_ms: u64,
-        mut look: impl FnMut(&mut Self, StreamId, Held) -> Result<bool>,
+        mut look: impl FnMut(&mut Self, StreamId, StoredValue) -> Result<bool>,
     ) -> Result<u64> {
         self.track_age()?;
         let prefix = self.state.prefix();

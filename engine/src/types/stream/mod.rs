@@ -36,7 +36,7 @@ pub use transfer::StreamPiece;
 use self::layout::{ENTRIES, GROUPS, HEADER, Input, Record};
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
-use crate::sequence::{End, Survey};
+use crate::sequence::{End, ReadPlan};
 use crate::txn::Store;
 use crate::txn::{Entries, Growth};
 
@@ -253,12 +253,12 @@ impl StreamParts<'_, '_> {
             (self.header()?.entries_removed, self.count(GROUPS).max(2));
         let window_bytes = self.store.window_bytes() / readers;
         let (entries, reader) = self.store.read_part(self.handle, ENTRIES);
-        let entry_bytes = entries.summary().bytes / entries.len() + Survey::ENTRY_BYTES;
+        let entry_bytes = entries.summary().bytes / entries.len() + ReadPlan::ENTRY_BYTES;
         let stride = (window_bytes / 4 / entry_bytes).max(1);
         if (entries_removed + positions.start) / stride
             != (entries_removed + positions.end) / stride
         {
-            let survey = Survey {
+            let plan = ReadPlan {
                 from: End::Left,
                 skip: positions.end,
                 count_max: u64::MAX,
@@ -266,7 +266,7 @@ impl StreamParts<'_, '_> {
                 values: true,
                 needed: false,
             };
-            entries.survey(survey, reader);
+            entries.plan_reads(plan, reader);
         }
         Ok(())
     }

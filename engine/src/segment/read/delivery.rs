@@ -10,18 +10,18 @@ use crate::segment::RecordId;
 pub(super) type Outcomes = Vec<(RecordId, Result<Bytes>)>;
 
 /// The records that one caller waits for. It keeps them, whatever the cache evicts.
-pub(super) struct Order {
+pub(super) struct Delivery {
     wanted: usize,
     outcomes: Mutex<Outcomes>,
     complete: Event,
 }
 
-impl Order {
+impl Delivery {
     pub fn new(wanted: usize) -> Self {
         Self { wanted, outcomes: Mutex::default(), complete: Event::new() }
     }
 
-    pub fn deliver(&self, id: RecordId, outcome: Result<Bytes>) {
+    pub fn add(&self, id: RecordId, outcome: Result<Bytes>) {
         let mut outcomes = self.outcomes.lock();
         outcomes.push((id, outcome));
         if outcomes.len() == self.wanted {
