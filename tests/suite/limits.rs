@@ -225,3 +225,21 @@ fn subscribers_that_do_not_read_share_one_budget() {
     assert!(publisher.info_number("client_output_buffer_limit_disconnections") > 0);
     assert_resident_below_twice_the_budget(&mut server);
 }
+
+#[test]
+fn clients_on_several_threads_all_get_the_lock_after_long_scripts() {
+    let server = Server::with_flags("--io-threads 4 --busy-reply-threshold 0");
+    let slow_push = "for _ = 1, 2e6 do end return redis.call('RPUSH', 'q', 'x')";
+    thread::scope(|scope| {
+        for mut client in [(); 8].map(|()| server.client()) {
+            scope.spawn(move || {
+                for _ in 0..3 {
+                    assert!(client.call(&["EVAL", slow_push, "0"]).integer() > 0);
+                    assert!(client.run("RPUSH q y").integer() > 1);
+                    assert!(!client.run("BLPOP empty 0.001").is_error());
+                }
+            });
+        }
+    });
+    server.client().check("LLEN q", "48");
+}
