@@ -88,6 +88,8 @@ impl Attempt {
         if !std::mem::take(&mut self.is_resumed) && self.is_waiting {
             self.reset();
         }
+        // A try that missed may have gone on to wait for a scan or a hold, which fetches nothing.
+        self.reads.missed = false;
         self.reads.blocking = self.retry.tries >= TRIES_MAX;
     }
 
