@@ -245,4 +245,10 @@ impl Disk for SimDisk {
     fn submit(&self, reads: Vec<Read>) {
         self.start_reads(reads);
     }
+
+    fn poll(&self) -> bool {
+        let pending = self.pending_reads();
+        let index = self.state.lock().rng.choice(0..pending);
+        index.is_some_and(|index| self.complete_read(index))
+    }
 }

@@ -1,62 +1,142 @@
-//! Work that stays open while other things happen: retries, blocked pops and snapshots.
+//! Those who use the engine: connections, callers of the library, blocked pops and slow readers.
 
-use std::pin::Pin;
-use std::sync::mpsc::Sender;
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use bytes::Bytes;
 use forebay_engine::batch::{Attempt, Served, Ticket, Waiter};
 use forebay_engine::{Engine, Entries, Error, Result, Txn};
 
 use super::command::Step;
-use super::history::Record;
+use super::history::{Record, Serial};
+use super::task::yield_now;
 
-/// A transaction that has not ended yet.
-pub struct Client {
-    pub step: Step,
-    /// As a script does.
-    pub reads_in_place: bool,
-    pub attempt: Attempt,
-    waiting: Option<Pin<Box<dyn Future<Output = Attempt>>>>,
+/// How often a connection lets others add to its batch.
+const YIELDS_MAX: usize = 3;
+
+/// What a client has done or been told.
+pub enum Event {
+    Ran(Record),
+    Retried,
+    Failed(Error),
+    /// An operation failed, and its transaction went on.
+    Ignored(Error),
+    /// A transaction's reply may be shown once this ticket is durable.
+    Ticketed(Serial, Ticket),
+    Acknowledged(Serial),
+    /// A checkpoint holds all transactions up to this one.
+    Checkpointed(Serial),
 }
 
-impl Client {
-    pub fn new(step: Step, reads_in_place: bool) -> Self {
-        Self { step, reads_in_place, attempt: Attempt::default(), waiting: None }
+/// Where clients report. Transactions do so under the engine's lock, and so in their true order.
+#[derive(Clone)]
+pub struct Log {
+    events: Sender<Event>,
+    last: Arc<AtomicU64>,
+}
+
+impl Log {
+    pub fn new() -> (Self, Receiver<Event>) {
+        let (events, receiver) = mpsc::channel();
+        (Self { events, last: Arc::default() }, receiver)
     }
 
-    /// Follows [`Error::Retry`].
-    pub fn start_waiting(&mut self, engine: &Engine) {
-        let (mut attempt, engine) = (std::mem::take(&mut self.attempt), engine.clone());
-        self.waiting = Some(Box::pin(async move {
-            attempt.ready(&engine).await;
-            attempt
-        }));
+    pub fn last(&self) -> Serial {
+        self.last.load(Ordering::SeqCst)
     }
 
-    /// Lets the wait go on, and says whether there was one.
-    pub fn wait(&mut self) -> bool {
-        let Some(waiting) = &mut self.waiting else {
-            return false;
-        };
-        if let Poll::Ready(attempt) = waiting.as_mut().poll(&mut Context::from_waker(Waker::noop()))
-        {
-            (self.attempt, self.waiting) = (attempt, None);
+    fn report(&self, event: Event) {
+        self.events.send(event).unwrap();
+    }
+
+    /// Runs a step as a whole transaction. With `in_place` it reads as a script does.
+    ///
+    /// A step that succeeds without a miss is recorded, so the engine must not run it again.
+    pub fn run(&self, txn: &mut Txn, step: &Step, in_place: bool) -> Result<Serial> {
+        if in_place {
+            txn.never_retry();
         }
-        true
+        let mut ignored = Vec::new();
+        let reply = step.run(txn, &mut ignored);
+        if reply.as_ref().err().into_iter().chain(&ignored).any(|it| matches!(it, Error::Retry)) {
+            // Even if the step went past the miss and succeeded, the engine must not keep it.
+            self.report(Event::Retried);
+            return reply.map(|_| Serial::MAX);
+        }
+        let (reply, serial) = (reply?, self.last.fetch_add(1, Ordering::SeqCst) + 1);
+        let (step, now_ms, has_written) = (step.clone(), txn.now_ms(), txn.has_written());
+        self.report(Event::Ran(Record { serial, step, now_ms, reply, has_written }));
+        ignored.into_iter().for_each(|error| self.report(Event::Ignored(error)));
+        Ok(serial)
+    }
+
+    fn acknowledge(&self, serial: Serial) {
+        assert_ne!(serial, Serial::MAX, "a transaction that ignored a miss was not run again");
+        self.report(Event::Acknowledged(serial));
+    }
+
+    /// Runs a step at once, and does not wait for it to be durable.
+    pub fn run_now(&self, engine: &Engine, step: &Step) -> Result<()> {
+        let mut session = engine.lock();
+        let serial = session.run(&mut Attempt::default(), |txn| self.run(txn, step, true))?;
+        self.report(Event::Ticketed(serial, session.ticket()));
+        Ok(())
     }
 }
 
-/// A blocked pop, move or claim, which reports what it did with the ticket that it was given.
+/// Runs a pipeline as the server does: as much as it can in each turn with the lock.
+pub async fn connection(engine: Engine, log: Log, steps: Vec<Step>, in_place: bool) -> Result<()> {
+    let (mut attempt, mut steps) = (Attempt::default(), steps.iter().peekable());
+    let mut last = 0;
+    let ticket = loop {
+        let mut session = engine.lock();
+        while let Some(step) = steps.peek() {
+            match session.run(&mut attempt, |txn| log.run(txn, step, in_place)) {
+                Err(Error::Retry) => break,
+                Err(error) => log.report(Event::Failed(error)),
+                Ok(serial) => {
+                    log.report(Event::Ticketed(serial, session.ticket()));
+                    last = last.max(serial);
+                }
+            }
+            steps.next();
+        }
+        if steps.peek().is_none() {
+            break session.ticket();
+        }
+        drop(session);
+        attempt.ready(&engine).await;
+        yield_now().await;
+    };
+    for _ in (0..YIELDS_MAX).take_while(|_| engine.expects_more()) {
+        yield_now().await;
+    }
+    engine.durable(ticket).await.map(|()| log.acknowledge(last))
+}
+
+/// Runs a transaction as a program that embeds the engine does.
+pub async fn caller(engine: Engine, log: Log, step: Step) -> Result<()> {
+    let serial = engine.transact_async(|txn| log.run(txn, &step, false)).await?;
+    log.acknowledge(serial);
+    Ok(())
+}
+
+pub async fn checkpoint(engine: Engine, log: Log) -> Result<()> {
+    let last = log.last();
+    engine.checkpoint().await.map(|()| log.report(Event::Checkpointed(last)))
+}
+
+/// A blocked pop, move or claim. Its reply is out as soon as the ticket that it gets is durable.
 pub struct Blocked {
     step: Step,
-    served: Sender<Result<Record>>,
-    outcome: Option<Result<Record>>,
+    log: Log,
+    served: Option<Serial>,
 }
 
 impl Blocked {
-    pub fn new(step: Step, served: Sender<Result<Record>>) -> Box<Self> {
-        Box::new(Self { step, served, outcome: None })
+    pub fn new(step: Step, log: Log) -> Box<Self> {
+        Box::new(Self { step, log, served: None })
     }
 }
 
@@ -66,12 +146,15 @@ impl Waiter for Blocked {
     }
 
     fn serve(&mut self, txn: &mut Txn, _: &[u8]) -> Served {
-        let outcome = self.outcome.insert(Record::run(&self.step, txn));
-        if outcome.is_ok() { Served::Done } else { Served::Failed }
+        let outcome = self.log.run(txn, &self.step, false);
+        self.served = outcome.map_err(|error| self.log.report(Event::Failed(error))).ok();
+        if self.served.is_some() { Served::Done } else { Served::Failed }
     }
 
     fn finish(self: Box<Self>, ticket: Ticket) {
-        self.served.send(self.outcome.unwrap().map(|record| Record { ticket, ..record })).unwrap();
+        if let Some(serial) = self.served {
+            self.log.report(Event::Ticketed(serial, ticket));
+        }
     }
 }
 

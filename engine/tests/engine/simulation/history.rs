@@ -5,80 +5,49 @@
 
 use std::collections::VecDeque;
 
-use forebay_engine::batch::Ticket;
-use forebay_engine::{Engine, Error, Result, Txn};
-
 use super::command::Step;
 use super::model::Model;
 use super::reply::Reply;
 
+/// Numbers the transactions of one life of the engine, from 1.
+pub type Serial = u64;
+
 pub struct Record {
+    pub serial: Serial,
     pub step: Step,
     pub now_ms: u64,
     pub reply: Reply,
-    /// The errors that careless steps went past.
-    pub ignored: Vec<Error>,
     pub has_written: bool,
-    pub ticket: Ticket,
-    /// Whether its acknowledgement promises that it survives a power cut.
-    pub strict: bool,
-}
-
-impl Record {
-    /// Runs a step. What is known only after its transaction is left for the caller to fill in.
-    pub fn run(step: &Step, txn: &mut Txn) -> Result<Self> {
-        let mut ignored = Vec::new();
-        let reply = step.run(txn, &mut ignored)?;
-        Ok(Self {
-            step: step.clone(),
-            now_ms: txn.now_ms(),
-            reply,
-            ignored,
-            has_written: txn.has_written(),
-            ticket: Ticket::default(),
-            strict: false,
-        })
-    }
 }
 
 #[derive(Default)]
 pub struct History {
     model: Model,
-    pending: VecDeque<Record>,
-    /// How many of them have been acknowledged, and so survive the death of the process.
-    acknowledged: usize,
+    /// Each with whether its acknowledgement promises that it survives a power cut.
+    pending: VecDeque<(Record, bool)>,
+    /// Those up to here have been acknowledged, and so survive the death of the process.
+    acknowledged: Serial,
 }
 
 impl History {
-    pub fn push(&mut self, record: Record) {
-        self.pending.push_back(record);
+    pub fn push(&mut self, record: Record, is_strict: bool) {
+        self.pending.push_back((record, is_strict));
     }
 
-    pub fn last_ticket(&self) -> Ticket {
-        self.pending.back().map(|record| record.ticket).unwrap_or_default()
+    /// Takes note that a reply is out. That promises all that came before it too.
+    pub fn acknowledge(&mut self, serial: Serial) {
+        self.acknowledged = self.acknowledged.max(serial);
+        let strict = self.pending.iter().rfind(|(it, is_strict)| *is_strict && it.serial <= serial);
+        self.settle(strict.map_or(0, |(record, _)| record.serial));
     }
 
-    /// Takes note of the replies that the engine lets out. Each goes by its own ticket, and
-    /// promises all that came before it.
-    pub fn observe(&mut self, engine: &Engine) {
-        let is_out = |record: &Record| engine.is_durable(record.ticket);
-        let count = |last: Option<usize>| last.map_or(0, |last| last + 1);
-        self.acknowledged = self.acknowledged.max(count(self.pending.iter().rposition(is_out)));
-        self.settle(count(self.pending.iter().rposition(|record| record.strict && is_out(record))));
-    }
-
-    /// Takes note that everything so far has been synced.
-    pub fn settle_all(&mut self) {
-        self.settle(self.pending.len());
-    }
-
-    fn settle(&mut self, count: usize) {
-        for record in self.pending.drain(..count) {
-            let expected = self.model.run(record.now_ms, &record.step, &record.reply);
-            let (step, reply) = (&record.step, &record.reply);
-            assert!(*reply == expected, "{step:?} answered {}", reply.difference(&expected));
+    /// Takes note that the transactions up to `last` have been synced, and checks their replies.
+    pub fn settle(&mut self, last: Serial) {
+        while let Some((record, _)) = self.pending.pop_front_if(|(it, _)| it.serial <= last) {
+            let Record { step, now_ms, reply, .. } = record;
+            let expected = self.model.run(now_ms, &step, &reply);
+            assert!(reply == expected, "{step:?} answered {}", reply.difference(&expected));
         }
-        self.acknowledged = self.acknowledged.saturating_sub(count);
     }
 
     /// Checks that `found`, some reads with their replies, shows a prefix that holds all that
@@ -101,7 +70,7 @@ impl History {
             differences.push(difference);
             differences.dedup();
             assert!(!self.pending.is_empty(), "no allowed prefix was recovered: {differences:#?}");
-            self.settle(1);
+            self.settle(self.pending[0].0.serial);
         }
         self.pending.clear();
         self.acknowledged = 0;

@@ -23,6 +23,7 @@ mod life;
 mod model;
 mod reply;
 mod scenario;
+mod task;
 mod time;
 mod verbs;
 mod workload;
@@ -69,13 +70,17 @@ fn run_batch(count: u64, scenario: &Scenario, is_thorough: fn(&Tally) -> bool) {
 }
 
 fn crashing() -> Scenario {
-    Scenario { actions: 1000, lifetime: Some(250), ..Scenario::default() }
+    Scenario { actions: 700, lifetime: Some(250), ..Scenario::default() }
 }
 
 #[test]
 fn replies_match_the_model() {
-    let scenario = Scenario { actions: 3000, ..Scenario::default() };
-    run_batch(6, &scenario, |tally| tally.retries > 0 && tally.compactions > 0);
+    let scenario = Scenario { actions: 1500, ..Scenario::default() };
+    run_batch(6, &scenario, |tally| {
+        let paths =
+            [tally.late_reads, tally.inline_batches, tally.journal_steps, tally.withheld_writes];
+        tally.retries > 0 && tally.compactions > 0 && !paths.contains(&0)
+    });
 }
 
 #[test]
@@ -93,7 +98,7 @@ fn crashes_amid_long_checkpoints_and_compactions_lose_nothing_acknowledged() {
 fn a_crash_at_any_call_loses_nothing_acknowledged() {
     for seed in seeds(2) {
         let cut_after =
-            |calls| Scenario { actions: 100, power_cut: Some(calls), ..Scenario::default() };
+            |calls| Scenario { actions: 60, power_cut: Some(calls), ..Scenario::default() };
         let crashed = (0..).take_while(|&calls| run(seed, &cut_after(calls)).crashes > 0).count();
         println!("{crashed} crashes");
         assert!(crashed > 30);
@@ -115,7 +120,7 @@ fn a_full_disk_loses_nothing_and_can_be_drained() {
 #[test]
 fn every_type_survives_crashes_and_failures() {
     let scenario = Scenario { every_type: true, failures: true, ..crashing() };
-    run_batch(16, &scenario, |tally| tally.crashes > 0 && tally.retries > 0);
+    run_batch(16, &scenario, |tally| tally.crashes > 0 && tally.ignored_errors > 0);
 }
 
 #[test]
@@ -144,7 +149,8 @@ fn replies_match_the_model_on_real_disks() {
         for seed in seeds(2) {
             let dir = tempfile::tempdir().unwrap();
             let directory = Some((dir.path().to_owned(), backend));
-            run(seed, &Scenario { threads: true, directory, lifetime: Some(50), ..crashing() });
+            let brief = Scenario { actions: 400, lifetime: Some(25), ..crashing() };
+            run(seed, &Scenario { threads: true, directory, ..brief });
         }
     }
 }

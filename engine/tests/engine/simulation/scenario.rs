@@ -11,8 +11,6 @@ pub struct Scenario {
     pub actions: u32,
     /// Every type, in place of lists and strings alone.
     pub every_type: bool,
-    /// Whether some transactions ignore the errors of their operations and go on.
-    pub careless: bool,
     /// Hundreds of keys and larger segments, so that a checkpoint or a compaction takes many steps.
     pub large: bool,
     /// About how many calls on the disk pass before each crash or restart.
@@ -41,6 +39,15 @@ pub struct Tally {
     pub checkpoints: u64,
     pub compactions: u64,
     pub disk_calls: u64,
+    /// Reads that the seed completed.
+    pub late_reads: u64,
+    /// Batches that a client wrote itself, and turns of the journal's job.
+    pub inline_batches: u64,
+    pub journal_steps: u64,
+    /// Stretches without commits in which something was written.
+    pub withheld_writes: u64,
+    /// Failures that a transaction went past.
+    pub ignored_errors: u64,
 }
 
 impl AddAssign for Tally {
@@ -54,5 +61,10 @@ impl AddAssign for Tally {
         self.checkpoints += other.checkpoints;
         self.compactions += other.compactions;
         self.disk_calls += other.disk_calls;
+        self.late_reads += other.late_reads;
+        self.inline_batches += other.inline_batches;
+        self.journal_steps += other.journal_steps;
+        self.withheld_writes += other.withheld_writes;
+        self.ignored_errors += other.ignored_errors;
     }
 }

@@ -1,31 +1,46 @@
-//! The clock of a test.
+//! The clocks of a test.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use forebay_engine::simulation::{Access, Clock, Disk, Environment};
 
-/// A clock that moves only when it is set.
+/// A wall clock and a monotonic one, which move only when they are told to.
 #[derive(Clone)]
-pub struct Time(Arc<AtomicU64>, Arc<AtomicU64>);
+pub struct Time {
+    unix_ms: Arc<AtomicU64>,
+    monotonic_us: Arc<AtomicU64>,
+}
 
 impl Default for Time {
     fn default() -> Self {
-        Self(Arc::new(AtomicU64::new(1_800_000_000_000)), Arc::default())
+        Self { unix_ms: Arc::new(1_800_000_000_000.into()), monotonic_us: Arc::default() }
     }
 }
 
 impl Time {
     pub fn now_ms(&self) -> u64 {
-        self.0.load(Ordering::SeqCst)
+        self.unix_ms.load(Ordering::SeqCst)
     }
 
+    /// Lets time pass on both clocks, until the wall clock shows `now_ms`.
     pub fn set(&self, now_ms: u64) {
-        let before = self.0.swap(now_ms, Ordering::SeqCst);
-        self.1.fetch_add(now_ms.saturating_sub(before), Ordering::SeqCst);
+        self.elapse(Duration::from_millis(now_ms.saturating_sub(self.now_ms())));
+        self.jump(now_ms);
     }
 
-    /// Surroundings with this clock and no threads.
+    /// Moves the wall clock alone.
+    pub fn jump(&self, now_ms: u64) {
+        self.unix_ms.store(now_ms, Ordering::SeqCst);
+    }
+
+    /// Moves the monotonic clock alone.
+    pub fn elapse(&self, duration: Duration) {
+        self.monotonic_us.fetch_add(duration.as_micros() as u64, Ordering::SeqCst);
+    }
+
+    /// Surroundings with these clocks and no threads.
     pub fn environment(&self, disk: Arc<dyn Disk>, seed: u64) -> Environment {
         let clock = Arc::new(self.clone());
         Environment { disk, clock, seed, threads: false, access: Access::ReadWrite }
@@ -37,7 +52,7 @@ impl Clock for Time {
         self.now_ms()
     }
 
-    fn monotonic(&self) -> std::time::Duration {
-        std::time::Duration::from_millis(self.1.load(Ordering::SeqCst))
+    fn monotonic(&self) -> Duration {
+        Duration::from_micros(self.monotonic_us.load(Ordering::SeqCst))
     }
 }

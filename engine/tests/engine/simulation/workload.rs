@@ -23,7 +23,6 @@ pub struct Workload {
     batch_bits: u32,
     recent: Vec<Bytes>,
     serial: u32,
-    is_careless: bool,
 }
 
 /// A number below `2^bits`, of any magnitude alike.
@@ -81,7 +80,6 @@ impl Workload {
             batch_bits: rng.u32(if large { 5..8 } else { 3..10 }),
             recent: vec![Bytes::new()],
             serial: 0,
-            is_careless: scenario.careless,
             rng,
         }
     }
@@ -101,11 +99,7 @@ impl Workload {
         }
         let (verb, family) = self.verbs[self.rng.usize(..self.verbs.len())];
         let args = Box::new(self.args(family, now_ms));
-        if self.is_careless && self.rng.u8(..4) == 0 {
-            Step::Careless(verb, args)
-        } else {
-            Step::Call(verb, args)
-        }
+        if self.rng.u8(..4) == 0 { Step::Careless(verb, args) } else { Step::Call(verb, args) }
     }
 
     /// A push of about 64 KiB that does not compress, to the first family's keys.

@@ -1,6 +1,7 @@
 //! One run: the lives of an engine on one disk, and the crashes between them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use forebay_engine::batch::Attempt;
@@ -72,6 +73,7 @@ impl World {
         (self.scenario.lifetime, self.scenario.failures) = (None, false);
         let engine = self.start();
         Life::new(self, engine).empty_the_store();
+        self.disk.hold_reads(false);
     }
 
     /// Opens the store, as often as it takes, and checks what it holds.
@@ -105,12 +107,25 @@ impl World {
     fn environment(&mut self) -> Environment {
         let disk: Arc<dyn Disk> = match &self.scenario.directory {
             Some((path, backend)) => simulation::open(path, *backend, Access::ReadWrite).unwrap(),
-            None => self.disk.clone(),
+            None => self.slow_disk(),
         };
         Environment {
             threads: self.scenario.threads,
             ..self.time.environment(disk, self.rng.u64(..))
         }
+    }
+
+    /// Makes writes and syncs take time, and reads wait for the seed. A disk's speed decides
+    /// whether clients write the journal themselves.
+    fn slow_disk(&mut self) -> Arc<SimDisk> {
+        let (time, mut rng, bits) = (self.time.clone(), self.rng.fork(), self.rng.u32(4..14));
+        self.disk.on_call(move |operation| {
+            if operation != Operation::Read {
+                time.elapse(Duration::from_micros(skewed(&mut rng, bits)));
+            }
+        });
+        self.disk.hold_reads(!self.scenario.threads && self.rng.u8(..8) > 0);
+        self.disk.clone()
     }
 
     /// The steps that list each database that is in use.
@@ -163,6 +178,8 @@ impl World {
 
     /// Replaces the disk with what the next process finds.
     fn restart(&mut self, crashed: bool) {
+        // Pending reads would keep the old engine and its disk alive.
+        self.disk.hold_reads(false);
         let counts = self.disk.counts();
         self.tally.disk_calls += counts.total();
         self.tally.failures += counts.failures;

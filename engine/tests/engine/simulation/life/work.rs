@@ -1,0 +1,101 @@
+//! The actions that give the engine something to do.
+
+use forebay_engine::batch::{Attempt, Interest};
+use forebay_engine::{Error, Kind, Result};
+
+use super::Life;
+use crate::simulation::clients::{self, Blocked, Snapshot};
+use crate::simulation::command::Step;
+use crate::simulation::task::Task;
+use crate::simulation::verbs::{MOVE, POP, queues};
+use crate::simulation::workload::skewed;
+
+const TASKS_MAX: usize = 8;
+const SNAPSHOTS_MAX: usize = 2;
+/// The family of lists.
+pub(super) const LISTS: Option<usize> = Some(0);
+
+impl Life<'_> {
+    pub(super) fn start_client(&mut self) -> Result<()> {
+        if self.tasks.len() >= TASKS_MAX {
+            return self.advance_all().map(drop);
+        }
+        let (engine, log) = (self.engine.clone(), self.log.clone());
+        let task = if self.world.rng.u8(..4) == 0 {
+            Task::new(clients::caller(engine, log, self.transaction()))
+        } else {
+            let steps = (0..=skewed(&mut self.world.rng, 2)).map(|_| self.transaction()).collect();
+            Task::new(clients::connection(engine, log, steps, self.world.rng.u8(..10) == 0))
+        };
+        self.tasks.push(task);
+        self.poll(self.tasks.len() - 1);
+        Ok(())
+    }
+
+    fn transaction(&mut self) -> Step {
+        match self.world.scenario.small_disk && self.world.rng.u8(..6) == 0 {
+            true => self.world.workload.flood(self.now_ms()),
+            false => self.world.workload.transaction(self.now_ms()),
+        }
+    }
+
+    /// Drops a future wherever it stands.
+    pub(super) fn hang_up(&mut self) -> Result<()> {
+        if let Some(index) = self.world.rng.choice(0..self.tasks.len()) {
+            trace!("task {index} hangs up");
+            self.tasks.remove(index);
+        }
+        Ok(())
+    }
+
+    pub(super) fn start_checkpoint(&mut self) -> Result<()> {
+        trace!("ask for a checkpoint");
+        self.tasks.push(Task::new(clients::checkpoint(self.engine.clone(), self.log.clone())));
+        Ok(())
+    }
+
+    pub(super) fn block(&mut self) -> Result<()> {
+        // The timers' thread could serve it after the last look at the log.
+        if self.world.scenario.threads {
+            return Ok(());
+        }
+        let args = self.world.workload.args(LISTS, self.now_ms());
+        let (key, verb) = match self.world.scenario.every_type && self.world.rng.bool() {
+            true => (queues::key(&args), &queues::CLAIM),
+            false => (args.key.clone(), if args.flag { &MOVE } else { &POP }),
+        };
+        let step = Step::call(verb, args);
+        trace!("block on {step:?}");
+        let waiter = Blocked::new(step, self.log.clone());
+        self.engine.lock().run(&mut Attempt::default(), |txn| {
+            txn.wait(key.db, &[&key.name], Interest::Kind(Kind::List), waiter);
+            Ok(())
+        })
+    }
+
+    pub(super) fn take_snapshot(&mut self) -> Result<()> {
+        let key = self.world.workload.args(LISTS, self.now_ms()).key;
+        trace!("snapshot of {key:?}");
+        let snapshot = self.engine.lock().run(&mut Attempt::default(), |txn| {
+            let entries = txn.list_range(key.db, &key.name, 0, -1)?;
+            let again = txn.list_range(key.db, &key.name, 0, -1)?;
+            let expected = Vec::from_iter(txn.collect(again)?.into_iter().map(|item| item.value));
+            Ok(Snapshot { entries, expected: expected.into_iter() })
+        });
+        self.snapshots.truncate(SNAPSHOTS_MAX - 1);
+        match snapshot {
+            Err(Error::WrongType) => Ok(()),
+            snapshot => snapshot.map(|snapshot| self.snapshots.push(snapshot)),
+        }
+    }
+
+    pub(super) fn read_snapshot(&mut self) -> Result<()> {
+        for snapshot in &mut self.snapshots {
+            for error in snapshot.read(skewed(&mut self.world.rng, 10) as usize) {
+                self.world.excuse(&error);
+            }
+        }
+        self.snapshots.retain(|snapshot| !snapshot.entries.is_done());
+        Ok(())
+    }
+}
