@@ -27,7 +27,8 @@ fn contents(engine: &Engine, key: &[u8]) -> Vec<Bytes> {
 
 #[test]
 fn a_miss_is_retried_whatever_the_closure_returns() {
-    let closures: [fn(&mut Txn) -> Result<Option<Bytes>, Error>; 4] = [
+    type Closure = fn(&mut Txn) -> Result<Option<Bytes>, Error>;
+    let closures: [Closure; 4] = [
         |txn| Ok(pop(txn).ok().flatten()),
         |txn| pop(txn).map_err(|_| Error::NoSuchKey),
         |txn| Ok(txn.nested(pop).unwrap_or_default()),
