@@ -48,7 +48,8 @@ impl<'a> Life<'a> {
         trace!("commit again");
         (self.is_withholding, self.uncommitted) = (false, None);
         self.engine.withhold_commits(false);
-        outcome
+        // The commit alone must wake all that waited for it.
+        outcome.and(self.finish_tasks())
     }
 
     fn progress(&self) -> [u64; 2] {

@@ -115,18 +115,18 @@ impl Picture {
 }
 
 impl Queues {
-    /// False if the ID was seen before. `was_taken` decides that for an ID that has lapsed.
+    /// False if the ID was seen before. `seems_new` decides that for an ID that has lapsed.
     pub fn push(
         &mut self,
         index: usize,
         terms: Push,
         jobs: Vec<Bytes>,
         now_ms: u64,
-        was_taken: bool,
+        seems_new: bool,
     ) -> Result<bool> {
         let name = terms.id.map(|id| (index, id.to_vec()));
         let known = name.as_ref().and_then(|name| self.ids.get(name));
-        if known.is_some_and(|id| id.end_ms > now_ms && !(id.has_lapsed && was_taken)) {
+        if known.is_some_and(|id| id.end_ms > now_ms && !(id.has_lapsed && seems_new)) {
             return Ok(false);
         }
         let queue = &mut self.picture.queues[index];

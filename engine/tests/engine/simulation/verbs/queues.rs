@@ -31,8 +31,8 @@ const PUSH: Verb = Verb {
     },
     model: |model, a, seen| {
         following(model, seen, |queues, now_ms| {
-            let (jobs, was_taken) = (jobs(a, queues.picture.serial), *seen.at(1) == true.into());
-            let is_new = queues.push(index(a), terms(a, now_ms), jobs, now_ms, was_taken)?;
+            let (jobs, seems_new) = (jobs(a, queues.picture.serial), *seen.at(1) != false.into());
+            let is_new = queues.push(index(a), terms(a, now_ms), jobs, now_ms, seems_new)?;
             queues.picture.serial += 1;
             Ok(is_new.into())
         })
