@@ -82,7 +82,7 @@ fn remove_from_copy(
 ) -> Result<()> {
     store.admit(Growth::Note, 0)?;
     let name = hold.serial.to_le_bytes();
-    let copy = match store.find(Space::SCRATCH, &name) {
+    let copy = match store.find(Space::SCRATCH, &name)? {
         _ if hold.is_broken() => return Ok(()),
         Some(copy) if removed > 0 => copy,
         // An earlier run of the engine may have used the same name.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::Store;
+use crate::error::Result;
 use crate::keyspace::{Handle, Kind, Space};
 
 impl Store<'_> {
@@ -35,7 +36,7 @@ impl Store<'_> {
         cursor: u64,
         count: usize,
         mut visit: impl FnMut(&[u8], Kind),
-    ) -> u64 {
+    ) -> Result<u64> {
         let mut next = self.key_from(space, cursor);
         for _ in 0..count {
             let Some(handle) = next else { break };
@@ -44,7 +45,7 @@ impl Store<'_> {
             }
             next = self.key_from(space, u64::from(handle.place.slot) + 1);
         }
-        next.map_or(0, |handle| handle.place.slot.into())
+        Ok(next.map_or(0, |handle| handle.place.slot.into()))
     }
 
     fn key_from(&self, space: Space, slot: u64) -> Option<Handle> {
@@ -56,7 +57,7 @@ impl Store<'_> {
     }
 
     /// Some key, unless the space is empty.
-    pub(crate) fn any_key(&mut self, space: Space) -> Option<Bytes> {
+    pub(crate) fn any_key(&mut self, space: Space) -> Result<Option<Bytes>> {
         loop {
             let table = self.state.dataset.keyspace.table_of(space);
             // Taking the next key after one random slot would favour the keys behind long gaps, so
@@ -67,9 +68,13 @@ impl Store<'_> {
                 .enumerate()
                 .skip_while(|&(tried, slot)| tried < 255 && !table.is_occupied(slot));
             let slot = tries.next().map_or(0, |(_, slot)| slot);
-            let handle = self.key_from(space, slot.into()).or_else(|| self.key_from(space, 0))?;
+            let Some(handle) =
+                self.key_from(space, slot.into()).or_else(|| self.key_from(space, 0))
+            else {
+                return Ok(None);
+            };
             if !self.expire_if_due(handle) {
-                return Some(Bytes::copy_from_slice(self.keyspace().slot(handle.place).key()));
+                return Ok(Some(Bytes::copy_from_slice(self.name_of(handle))));
             }
         }
     }

@@ -18,29 +18,35 @@ pub(crate) enum Lookup<T> {
 }
 
 impl Store<'_> {
+    /// A key, not opened, even if it has expired.
+    #[inline]
+    pub(super) fn locate(&mut self, space: Space, key: &[u8]) -> Result<Option<Handle>> {
+        Ok(self.keyspace().find(space, key))
+    }
+
     /// A key, not opened. One that has expired is removed instead.
     #[inline]
-    pub(crate) fn peek(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
-        self.keyspace().find(space, key).filter(|&handle| !self.expire_if_due(handle))
+    pub(crate) fn peek(&mut self, space: Space, key: &[u8]) -> Result<Option<Handle>> {
+        Ok(self.locate(space, key)?.filter(|&handle| !self.expire_if_due(handle)))
     }
 
     /// A key of any type, ready for use.
     #[inline]
-    pub(crate) fn find(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
-        self.peek(space, key).inspect(|handle| self.state.dataset.open(handle.place))
+    pub(crate) fn find(&mut self, space: Space, key: &[u8]) -> Result<Option<Handle>> {
+        Ok(self.peek(space, key)?.inspect(|handle| self.state.dataset.open(handle.place)))
     }
 
     /// Like [`Store::find`], but even a key that has expired is found. For a replay, in which
     /// expiry is an operation like any other.
     #[inline]
-    pub(crate) fn find_as_stored(&mut self, space: Space, key: &[u8]) -> Option<Handle> {
-        self.keyspace().find(space, key).inspect(|handle| self.state.dataset.open(handle.place))
+    pub(crate) fn find_as_stored(&mut self, space: Space, key: &[u8]) -> Result<Option<Handle>> {
+        Ok(self.locate(space, key)?.inspect(|handle| self.state.dataset.open(handle.place)))
     }
 
     /// A key that must be of this type if it exists.
     #[inline]
     pub(crate) fn find_as(&mut self, db: Db, key: &[u8], kind: Kind) -> Result<Option<Handle>> {
-        match self.find(db.into(), key) {
+        match self.find(db.into(), key)? {
             Some(handle) if self.kind_of(handle) != kind => Err(Error::WrongType),
             found => Ok(found),
         }
@@ -56,7 +62,7 @@ impl Store<'_> {
         kind: Kind,
         read: impl FnOnce(Packed) -> Option<T>,
     ) -> Result<Lookup<T>> {
-        let Some(handle) = self.peek(db.into(), key) else {
+        let Some(handle) = self.peek(db.into(), key)? else {
             return Ok(Lookup::Missing);
         };
         if self.kind_of(handle) != kind {

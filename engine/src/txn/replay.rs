@@ -37,7 +37,10 @@ impl Store<'_> {
         }
         match operation {
             Operation::Select { space, key } => {
-                *selected = Some(self.find_as_stored(space, key)?);
+                return self
+                    .find_as_stored(space, key)
+                    .transpose()
+                    .map(|found| found.map(|handle| *selected = Some(handle)));
             }
             Operation::Create { space, key, kind } => {
                 *selected = Some(self.create(space, key, kind))

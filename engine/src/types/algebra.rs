@@ -172,7 +172,7 @@ impl Operand {
 fn operands(store: &mut Store, db: Db, combination: &Combination) -> Result<Vec<Operand>> {
     let (mut operands, mut is_empty) = (Vec::new(), false);
     for (index, &(key, weight)) in combination.operands.iter().enumerate() {
-        let Some(handle) = store.find(db.into(), key) else {
+        let Some(handle) = store.find(db.into(), key)? else {
             is_empty |= combination.operator == Operator::Intersection
                 || combination.operator == Operator::Difference && index == 0;
             continue;

@@ -9,7 +9,7 @@ use crate::txn::{Growth, Store, Txn};
 impl Txn<'_> {
     /// The type of a key, if it exists.
     pub fn kind(&mut self, db: Db, key: &[u8]) -> Result<Option<Kind>> {
-        self.operation(|store| Ok(store.peek(db.into(), key).map(|handle| store.kind_of(handle))))
+        self.operation(|store| Ok(store.peek(db.into(), key)?.map(|handle| store.kind_of(handle))))
     }
 
     /// Removes a key at once, whatever its size, and says whether it existed.
@@ -20,7 +20,7 @@ impl Txn<'_> {
     /// `None` if the key is missing, and otherwise when it expires, in Unix milliseconds.
     pub fn deadline(&mut self, db: Db, key: &[u8]) -> Result<Option<Option<u64>>> {
         self.operation(|store| {
-            Ok(store.peek(db.into(), key).map(|handle| store.deadline_of(handle)))
+            Ok(store.peek(db.into(), key)?.map(|handle| store.deadline_of(handle)))
         })
     }
 
@@ -28,7 +28,7 @@ impl Txn<'_> {
     /// removes the key.
     pub fn set_deadline(&mut self, db: Db, key: &[u8], deadline: Option<u64>) -> Result<bool> {
         self.operation(|store| {
-            let Some(handle) = store.find(db.into(), key) else {
+            let Some(handle) = store.find(db.into(), key)? else {
                 return Ok(false);
             };
             expire_at(store, handle, deadline).map(|()| true)
@@ -45,7 +45,7 @@ impl Txn<'_> {
         replace: bool,
     ) -> Result<bool> {
         self.operation(|store| {
-            let handle = store.peek(db.into(), key).ok_or(Error::NoSuchKey)?;
+            let handle = store.peek(db.into(), key)?.ok_or(Error::NoSuchKey)?;
             if (db, key) == (to_db, to_key) {
                 return Ok(replace);
             }
@@ -68,7 +68,7 @@ impl Txn<'_> {
         replace: bool,
     ) -> Result<bool> {
         self.operation(|store| {
-            let Some(handle) = store.find(db.into(), key) else {
+            let Some(handle) = store.find(db.into(), key)? else {
                 return Ok(false);
             };
             store.admit(Growth::Job, 0)?;
@@ -84,7 +84,7 @@ impl Txn<'_> {
     /// The RAM that a key takes now. What is on disk does not count.
     pub fn memory_usage(&mut self, db: Db, key: &[u8]) -> Result<Option<u64>> {
         self.operation(|store| {
-            Ok(store.peek(db.into(), key).map(|handle| store.heap_bytes_of(handle) as u64 + 24))
+            Ok(store.peek(db.into(), key)?.map(|handle| store.heap_bytes_of(handle) as u64 + 24))
         })
     }
 
@@ -97,12 +97,12 @@ impl Txn<'_> {
         count: usize,
         visit: impl FnMut(&[u8], Kind),
     ) -> Result<u64> {
-        self.operation(|store| Ok(store.scan_space(db.into(), cursor, count, visit)))
+        self.operation(|store| store.scan_space(db.into(), cursor, count, visit))
     }
 
     /// Some key, unless the database is empty.
     pub fn random_key(&mut self, db: Db) -> Result<Option<Bytes>> {
-        self.operation(|store| Ok(store.any_key(db.into())))
+        self.operation(|store| store.any_key(db.into()))
     }
 
     /// How many keys a database has, with any that have just expired.
@@ -134,7 +134,7 @@ impl Txn<'_> {
 /// Removes a key of any type, and says whether it existed.
 #[inline]
 pub(super) fn delete(store: &mut Store, db: Db, key: &[u8]) -> Result<bool> {
-    store.peek(db.into(), key).map_or(Ok(false), |handle| store.destroy(handle).map(|()| true))
+    store.peek(db.into(), key)?.map_or(Ok(false), |handle| store.destroy(handle).map(|()| true))
 }
 
 pub(super) fn expire_at(store: &mut Store, handle: Handle, deadline: Option<u64>) -> Result<()> {
@@ -147,7 +147,7 @@ pub(super) fn expire_at(store: &mut Store, handle: Handle, deadline: Option<u64>
 
 /// Whether a name is free, after removing what has it if `replace` is set.
 fn free_name(store: &mut Store, db: Db, key: &[u8], replace: bool) -> Result<bool> {
-    match store.peek(db.into(), key) {
+    match store.peek(db.into(), key)? {
         Some(taken) if replace => store.destroy(taken).map(|()| true),
         taken => Ok(taken.is_none()),
     }

@@ -74,7 +74,7 @@ impl Txn<'_> {
     pub fn prefetch(&mut self, db: Db, key: &[u8]) {
         // This is only a hint, so a failure is left for the read itself to report.
         _ = self.operation(|store| {
-            if let Some(handle) = store.find(db.into(), key) {
+            if let Some(handle) = store.find(db.into(), key)? {
                 store.prefetch_start(handle, PREFETCH_BYTES);
             }
             Ok::<_, Error>(())

@@ -24,7 +24,7 @@ impl Txn<'_> {
             };
             let is_quick = !pairs.is_empty()
                 && pairs.iter().enumerate().all(is_plain)
-                && store.peek(db.into(), key).is_none();
+                && store.peek(db.into(), key)?.is_none();
             if !is_quick {
                 return hash::set_fields(store, db, key, pairs);
             }

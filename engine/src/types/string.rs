@@ -195,7 +195,7 @@ impl Txn<'_> {
     ) -> Result<()> {
         self.operation(|store| {
             store.admit(Growth::Note, value.len())?;
-            match store.peek(db.into(), key) {
+            match store.peek(db.into(), key)? {
                 Some(old) => store.destroy(old)?,
                 None => store.admit_key(Growth::Note)?,
             }

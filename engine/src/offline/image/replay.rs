@@ -170,7 +170,7 @@ impl Taint {
         use Operation::{Copy, Create, Insert, Remove, Rename, Select, Trim};
         if let Create { space, key, .. } | Rename { space, key } | Copy { space, key } = operation {
             // If a key of this name still exists, its removal was lost in a hole.
-            store.find_as_stored(space, key).map_or(Ok(()), |stale| store.destroy(stale))?;
+            store.find_as_stored(space, key)?.map_or(Ok(()), |stale| store.destroy(stale))?;
             let is_clean = matches!(operation, Create { .. }) || self.is_clean(&selected.name);
             self.set_clean(&(space.index(), key.to_vec()), is_clean);
         }

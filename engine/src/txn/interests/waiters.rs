@@ -177,7 +177,7 @@ impl Txn<'_> {
         self.store.lenient = false;
         let mut id = WaiterId::default();
         loop {
-            let found = self.store.keyspace().find(db.into(), key);
+            let found = self.store.locate(db.into(), key).ok().flatten();
             let kind = found.map(|handle| self.store.kind_of(handle));
             let Some(next) = self.interests().next_waiter(db, key, kind, id) else {
                 return;

@@ -1,19 +1,28 @@
 //! Optimistic locking: a transaction can check that some keys have not changed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use super::{DbKey, Interested, Interests};
+use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::txn::Txn;
 
 /// Notices whether any of some keys has changed or expired.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Watch {
     changed: Arc<AtomicBool>,
+    /// When the first of the keys expires. Setting another deadline counts as a change.
+    first_deadline: AtomicU64,
     keys: Mutex<Vec<DbKey>>,
+}
+
+impl Default for Watch {
+    fn default() -> Self {
+        Self { changed: Arc::default(), first_deadline: u64::MAX.into(), keys: Mutex::default() }
+    }
 }
 
 impl Txn<'_> {
@@ -21,7 +30,13 @@ impl Txn<'_> {
     pub fn watch(&mut self, db: Db, key: &[u8], watch: &Watch) {
         // A key that has expired already must not count as changed when it is removed.
         let earlier_changes = self.interests().changed.len();
-        self.store.peek(db.into(), key);
+        match self.deadline_to_watch(db, key) {
+            Ok(deadline) => _ = watch.first_deadline.fetch_min(deadline, Ordering::Relaxed),
+            // The transaction will be run again.
+            Err(Error::Retry) => return,
+            // Nothing can be promised of a key that cannot be read.
+            Err(_) => watch.changed.store(true, Ordering::Relaxed),
+        }
         self.interests().tell_watches(earlier_changes);
         let interests = self.interests();
         interests.woken.extend(interests.changed.drain(earlier_changes..));
@@ -30,6 +45,13 @@ impl Txn<'_> {
             watches.push(watch.changed.clone());
             watch.keys.lock().push((db, key.into()));
         }
+    }
+
+    fn deadline_to_watch(&mut self, db: Db, key: &[u8]) -> Result<u64> {
+        self.operation(|store| {
+            let found = store.peek(db.into(), key)?;
+            Ok(found.and_then(|handle| store.deadline_of(handle)).unwrap_or(u64::MAX))
+        })
     }
 
     /// Empties a watch, after which it can be used again.
@@ -41,19 +63,13 @@ impl Txn<'_> {
             self.interests().leave(db, &key, leave);
         }
         watch.changed.store(false, Ordering::Relaxed);
+        watch.first_deadline.store(u64::MAX, Ordering::Relaxed);
     }
 
     /// Whether no watched key has changed or expired since it was added.
     pub fn is_intact(&mut self, watch: &Watch) -> bool {
-        let has_expired = |(db, key): &DbKey| {
-            let deadline = self
-                .store
-                .keyspace()
-                .find((*db).into(), key)
-                .and_then(|handle| self.store.deadline_of(handle));
-            deadline.is_some_and(|deadline| deadline < self.now_ms())
-        };
-        !watch.changed.load(Ordering::Relaxed) && !watch.keys.lock().iter().any(has_expired)
+        let has_expired = watch.first_deadline.load(Ordering::Relaxed) < self.now_ms();
+        !watch.changed.load(Ordering::Relaxed) && !has_expired
     }
 }
 

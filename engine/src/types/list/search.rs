@@ -68,7 +68,7 @@ impl Txn<'_> {
                 Search::first(from, if count == 0 { u64::MAX } else { count.unsigned_abs() });
             let found = store.search(list.handle, value, search, true)?;
             let len = list.len(store);
-            match found.rewritten.and_then(|name| store.find(Space::SCRATCH, &name)) {
+            match found.rewritten.map_or(Ok(None), |name| store.find(Space::SCRATCH, &name))? {
                 Some(rewritten) => {
                     store.destroy(list.handle)?;
                     list = List { handle: store.rename_object(rewritten, db.into(), key)? };

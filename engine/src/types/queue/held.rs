@@ -146,7 +146,7 @@ impl Txn<'_> {
     /// its policy and the IDs of recent pushes stay.
     pub fn queue_purge(&mut self, db: Db, key: &[u8]) -> Result<u64> {
         self.operation(|store| {
-            let Some(Queue { handle, .. }) = Queue::find(store, db, key) else {
+            let Some(Queue { handle, .. }) = Queue::find(store, db, key)? else {
                 return Ok(0);
             };
             let mut jobs = 0;

@@ -42,7 +42,7 @@ impl Txn<'_> {
     /// Describes a queue, which need not exist.
     pub fn queue_info(&mut self, db: Db, key: &[u8]) -> Result<QueueInfo> {
         self.operation(|store| {
-            let (queue, now_ms) = (Queue::find(store, db, key), store.now_ms());
+            let (queue, now_ms) = (Queue::find(store, db, key)?, store.now_ms());
             let mut info = QueueInfo {
                 waiters: store.waiters(db, key),
                 policy: policy_of(store, db, key)?,

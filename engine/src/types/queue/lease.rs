@@ -44,7 +44,7 @@ impl Txn<'_> {
             };
             list.destroy_if_empty(store)?;
             let (queue, due_ms) =
-                (Queue::find_or_create(store, db, key), store.now_ms().saturating_add(lease_ms));
+                (Queue::find_or_create(store, db, key)?, store.now_ms().saturating_add(lease_ms));
             let lease = |OwnedEntry { tag, value }| {
                 let bytes = store.load(StoredValue::clone(&value))?;
                 let mut job = HeldJob::from_element(&tag, new_receipt(store), due_ms, end);
@@ -196,7 +196,7 @@ fn end_lease(
     receipt: Receipt,
     then: impl FnOnce(&mut Store, Queue, HeldJob, Value) -> Result<()>,
 ) -> Result<bool> {
-    let Some(queue) = Queue::find(store, db, key) else {
+    let Some(queue) = Queue::find(store, db, key)? else {
         return Ok(false);
     };
     let lease = queue.find_lease(store, receipt)?.filter(|(_, job)| job.due_ms > store.now_ms());

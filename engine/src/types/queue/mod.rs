@@ -22,6 +22,7 @@ pub use push::{ID_WINDOW_MS, Push};
 pub(super) use reconcile::{describe, held_count, reconcile};
 pub(crate) use timers::run_queue_timer;
 
+use crate::error::Result;
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::txn::Store;
 
@@ -67,15 +68,12 @@ struct Queue<'k> {
 
 impl<'k> Queue<'k> {
     #[inline]
-    fn find(store: &mut Store, db: Db, key: &'k [u8]) -> Option<Self> {
-        store.find(Space::queues(db), key).map(|handle| Self { db, key, handle })
+    fn find(store: &mut Store, db: Db, key: &'k [u8]) -> Result<Option<Self>> {
+        Ok(store.find(Space::queues(db), key)?.map(|handle| Self { db, key, handle }))
     }
 
-    fn find_or_create(store: &mut Store, db: Db, key: &'k [u8]) -> Self {
-        Self::find(store, db, key).unwrap_or_else(|| Self {
-            db,
-            key,
-            handle: store.create(Space::queues(db), key, Kind::Queue),
-        })
+    fn find_or_create(store: &mut Store, db: Db, key: &'k [u8]) -> Result<Self> {
+        let create = |store: &mut Store| store.create(Space::queues(db), key, Kind::Queue);
+        Ok(Self::find(store, db, key)?.unwrap_or_else(|| Self { db, key, handle: create(store) }))
     }
 }

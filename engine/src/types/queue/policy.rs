@@ -76,11 +76,11 @@ impl Txn<'_> {
                 return Err(Error::invalid("a queue cannot be its own dead-letter key"));
             }
             let is_default = *policy == Policy::default();
-            if !is_default && Queue::find(store, db, key).is_none() {
+            if !is_default && Queue::find(store, db, key)?.is_none() {
                 store.admit(Growth::Note, 0)?;
                 store.admit_key(Growth::Note)?;
             }
-            let queue = Queue::find_or_create(store, db, key);
+            let queue = Queue::find_or_create(store, db, key)?;
             if !store.part(queue.handle, POLICY).is_empty() {
                 store.remove(queue.handle, POLICY, 0)?;
             }
@@ -112,5 +112,5 @@ impl Queue<'_> {
 /// The policy of a list, which is the default unless one was set.
 #[inline]
 pub(in crate::types) fn policy_of(store: &mut Store, db: Db, key: &[u8]) -> Result<Policy> {
-    Queue::find(store, db, key).map_or(Ok(Policy::default()), |queue| queue.policy(store))
+    Queue::find(store, db, key)?.map_or(Ok(Policy::default()), |queue| queue.policy(store))
 }

@@ -34,23 +34,23 @@ impl Txn<'_> {
         jobs: impl IntoIterator<Item = impl Into<Value<'v>>>,
     ) -> Result<bool> {
         self.operation(|store| {
-            if let Some((id, queue)) = push.id.zip(Queue::find(store, db, key))
+            if let Some((id, queue)) = push.id.zip(Queue::find(store, db, key)?)
                 && queue.id_end(store, id)?.is_some_and(|end_ms| end_ms > store.now_ms())
             {
                 return Ok(false);
             }
-            if (push.id.is_some() || push.delay_ms > 0) && Queue::find(store, db, key).is_none() {
+            if (push.id.is_some() || push.delay_ms > 0) && Queue::find(store, db, key)?.is_none() {
                 store.admit_key(Growth::Job)?;
             }
             if let Some(id) = push.id {
-                let queue = Queue::find_or_create(store, db, key);
+                let queue = Queue::find_or_create(store, db, key)?;
                 queue.remember_id(store, id)?;
             }
             if push.delay_ms == 0 {
                 return list::push(store, db, key, push.end, jobs).map(|_| true);
             }
             List::find(store, db, key)?;
-            let (queue, pushed_ms) = (Queue::find_or_create(store, db, key), store.now_ms());
+            let (queue, pushed_ms) = (Queue::find_or_create(store, db, key)?, store.now_ms());
             for value in jobs.into_iter().map(Into::into) {
                 store.admit(Growth::Job, value.len())?;
                 let due_ms = pushed_ms.saturating_add(push.delay_ms);

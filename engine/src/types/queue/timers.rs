@@ -148,14 +148,14 @@ pub(super) fn run_if_due(store: &mut Store, db: Db, key: &[u8]) -> Result<()> {
     let is_due = |store: &Store, queue: &Queue| {
         store.deadline_of(queue.handle).is_some_and(|deadline| deadline <= store.now_ms())
     };
-    let due = Queue::find(store, db, key).filter(|queue| is_due(store, queue));
+    let due = Queue::find(store, db, key)?.filter(|queue| is_due(store, queue));
     due.map_or(Ok(()), |queue| queue.run_due(store))
 }
 
 /// What the timer thread does for a queue: it forgets a batch of expired push IDs, which no command
 /// waits for, and runs a batch of what is due.
 pub(crate) fn run_queue_timer(store: &mut Store, db: Db, key: &[u8]) -> Result<()> {
-    let Some(queue) = Queue::find(store, db, key) else {
+    let Some(queue) = Queue::find(store, db, key)? else {
         return Ok(());
     };
     let (due, mut ids) = (queue.due_count(store, ID_ENDS)?.min(BATCH), Vec::new());

@@ -17,14 +17,14 @@ impl Txn<'_> {
         mut visit: impl FnMut(&[u8]),
     ) -> Result<u64> {
         self.operation(|store| {
-            Ok(store.scan_space(Space::queues(db), cursor, count, |key, _| visit(key)))
+            store.scan_space(Space::queues(db), cursor, count, |key, _| visit(key))
         })
     }
 
     /// The jobs that a queue holds for one reason. [`HeldJob::from_item`] reads their items.
     pub fn queue_held(&mut self, db: Db, key: &[u8], holding: Holding) -> Result<Vec<Entries>> {
         self.operation(|store| {
-            let Some(Queue { handle, .. }) = Queue::find(store, db, key) else {
+            let Some(Queue { handle, .. }) = Queue::find(store, db, key)? else {
                 return Ok(Vec::new());
             };
             let whole = |&part: &u8| {
@@ -45,7 +45,7 @@ impl Txn<'_> {
     ) -> Result<()> {
         self.operation(|store| {
             store.admit(Growth::Job, value.len())?;
-            let queue = Queue::find_or_create(store, db, key);
+            let queue = Queue::find_or_create(store, db, key)?;
             if holding == Holding::Leased && queue.find_lease(store, job.receipt)?.is_some() {
                 return Err(Error::invalid(format!("two leases have the receipt {}", job.receipt)));
             }
