@@ -135,6 +135,18 @@ pub const SCRIPT_POLL_INSTRUCTIONS: u32 = 5000;
 /// It also looks after this many commands, since one can take far longer than the few instructions
 /// that call it.
 pub const SCRIPT_POLL_CALLS: u64 = 32;
+/// A script is short, and is run again after a miss, until it has made this many steps. A step is
+/// about a microsecond: one command. Job frameworks make tens of them for a job, and a try that is
+/// undone holds the lock for about as long as an ordinary batch.
+pub const SHORT_SCRIPT_STEPS: u64 = 512;
+/// A command counts one step more for this many arguments.
+pub const SCRIPT_STEP_ARGUMENTS: u64 = 8;
+/// The instructions between two looks count as this many steps.
+pub const SCRIPT_POLL_STEPS: u64 = 16;
+/// How many of its KEYS are looked up when a script misses. A short one cannot use more.
+pub const SCRIPT_PREFETCHED_KEYS_MAX: usize = SHORT_SCRIPT_STEPS as usize;
+/// How many lines of `redis.log` wait for their script to end, which takes at most a megabyte.
+pub const SCRIPT_LOG_LINES_MAX: usize = 256;
 /// The garbage that may stay between scripts, beyond as much as is in use. A full collection after
 /// every script would cost more than most scripts do.
 pub const SCRIPT_GARBAGE_BYTES_MAX: usize = MIB;

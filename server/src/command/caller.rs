@@ -5,15 +5,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forebay_engine::batch::Ticket;
 use forebay_engine::{Db, Txn, Watch};
 
 use super::Outcome;
+use super::effects::Effects;
 use super::table::Entry;
 use crate::config::Config;
 use crate::resp::{Protocol, Requests};
-use crate::state::{Activity, BacklogLimits, Client, Direction, Message, Scope, Server};
-use crate::tuning;
+use crate::state::{Activity, Client, Scope, Server};
 
 /// Work that a command leaves for after the engine's lock is released, and that makes its reply.
 /// The command itself returns [`Reply::NOTHING`](crate::resp::Reply::NOTHING), and must be refused
@@ -70,8 +69,7 @@ pub struct Caller {
     watch_is_stale: bool,
     pub(super) subscriptions: [BTreeSet<Bytes>; 3],
     pub(super) is_monitor: bool,
-    /// Messages of the running command, which leave only if it commits.
-    pub(super) outbox: Vec<(Arc<Client>, Message)>,
+    pub(super) effects: Effects,
 }
 
 impl Caller {
@@ -96,7 +94,7 @@ impl Caller {
             watch_is_stale: false,
             subscriptions: Default::default(),
             is_monitor: false,
-            outbox: Vec::new(),
+            effects: Effects::default(),
         }
     }
 
@@ -175,36 +173,5 @@ impl Caller {
         if std::mem::take(&mut self.is_monitor) {
             self.server.pubsub.set_monitor(&self.client, false);
         }
-    }
-
-    /// Takes back what was published since the outbox had `len` messages. Monitors still see the
-    /// commands that failed.
-    pub(super) fn retract_published(&mut self, len: usize) {
-        self.outbox
-            .extract_if(len.., |(_, message)| matches!(message, Message::Published(..)))
-            .for_each(drop);
-    }
-
-    /// Hands the outbox to its recipients, who send it on once `ticket` is durable.
-    pub(super) fn deliver(&mut self, ticket: Ticket) {
-        let buffers = self.server.clients.buffers();
-        let limit = (self.config.subscriber_bytes as usize).min(buffers.limit_bytes());
-        // Messages cannot wait on disk. So the further all output is over its budget, the sooner a
-        // subscriber that does not read is closed.
-        let excess = buffers.used_bytes(Direction::Output) / buffers.limit_bytes();
-        let stalled_bytes = limit / tuning::STALLED_SUBSCRIBER_DIVISOR.pow(excess.min(2) as u32);
-        let limits = BacklogLimits { reading_bytes: limit, stalled_bytes };
-        for (client, message) in self.outbox.drain(..) {
-            if !client.deliver(message, ticket, limits) {
-                self.server.stats.output_disconnections.add(1);
-                let peer = &client.endpoints.peer;
-                tracing::warn!(
-                    peer,
-                    limit,
-                    "closing a subscriber that fell behind; see max-subscriber-buffer"
-                );
-            }
-        }
-        self.outbox.shrink_to(4);
     }
 }

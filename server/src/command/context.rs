@@ -42,7 +42,7 @@ impl<'a, 'e> Context<'a, 'e> {
             Handler::Engine(run) => self.nested(|cx| run(cx, args)),
             Handler::Local(run) => run(self.caller, args),
         };
-        observe::record(self.caller, entry, args, started.elapsed(), &outcome);
+        observe::record_nested(self.caller, entry, args, started.elapsed(), &outcome);
         match outcome {
             Ok(Reply::Block(block)) => Ok(block.on_timeout),
             outcome => outcome,
@@ -55,12 +55,12 @@ impl<'a, 'e> Context<'a, 'e> {
         work: impl FnOnce(&mut Context) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let Context { db, protocol, in_script, .. } = *self;
-        let published = self.caller.outbox.len();
+        let published = self.caller.effects.outbox.len();
         let result = self.txn.nested(|txn| {
             let mut inner =
                 Context { txn, db, protocol, caller: self.caller, is_nested: true, in_script };
             work(&mut inner).inspect(|_| self.db = inner.db)
         });
-        result.inspect_err(|_| self.caller.retract_published(published))
+        result.inspect_err(|_| self.caller.effects.retract_published(published))
     }
 }

@@ -96,7 +96,7 @@ impl<'s> Batch<'s> {
             Ok(entry) => entry,
             Err(reply) => {
                 // A request can be refused on a retry. Release what its earlier tries have pinned.
-                *attempt = Attempt::default();
+                (*attempt, caller.effects) = Default::default();
                 return Step::Replied(reply);
             }
         };
@@ -129,23 +129,39 @@ impl<'s> Batch<'s> {
         };
         match &outcome {
             Err(failure) if failure.is_retry() => {
-                caller.outbox.clear();
+                caller.effects.forget_try();
                 return Step::NeedsData;
             }
-            Err(_) => caller.retract_published(0),
+            Err(_) => caller.effects.retract_published(0),
             Ok(_) => {}
         }
         if is_exec {
             observe::announce(caller, caller.db, false, entry, args);
+            self.end_transaction(caller);
         }
-        if !caller.outbox.is_empty() {
-            caller.deliver(self.session.as_ref().map(Session::ticket).unwrap_or_default());
+        if !caller.effects.is_empty() {
+            let ticket = self.session.as_ref().map(Session::ticket).unwrap_or_default();
+            caller.effects.release(self.server, &caller.config, ticket);
         }
         let started = std::mem::replace(&mut self.mark, Instant::now());
         observe::record(caller, entry, args, self.mark - started, &outcome);
         match waiting {
             Some(waiting) => Step::Blocked(entry, waiting),
             None => Step::Replied(outcome.unwrap_or_else(Reply::from)),
+        }
+    }
+
+    /// Drops the queue and the watch of an EXEC that will not run again.
+    fn end_transaction(&mut self, caller: &mut Caller) {
+        if caller.queue.is_some() {
+            caller.discard();
+        }
+        if let (Some(session), true) = (&mut self.session, caller.has_stale_watch()) {
+            // This reads nothing, so it fails only once the engine has stopped.
+            _ = session.run(&mut Attempt::default(), |txn| {
+                caller.release_stale_watch(txn);
+                Ok::<_, Failure>(())
+            });
         }
     }
 }
@@ -164,18 +180,25 @@ fn transact(
     waiting: &mut Option<Waiting>,
     handler: impl FnOnce(&mut Context) -> Outcome,
 ) -> Outcome {
-    session.run(attempt, |txn| {
+    let db = caller.db;
+    let mut selected = db;
+    let outcome = session.run(attempt, |txn| {
         caller.release_stale_watch(txn);
-        let db = caller.db;
         let mut cx = Context::new(txn, caller);
         let reply = handler(&mut cx)?;
-        cx.caller.db = cx.db;
+        selected = cx.db;
         let Reply::Block(block) = reply else {
             return Ok(reply);
         };
         *waiting = Some(register_waiter(cx.txn, db, *block, &cx.caller.client));
         Ok(Reply::NOTHING)
-    })
+    });
+    // The handler may have succeeded in a transaction that was then undone.
+    match outcome {
+        Ok(_) => caller.db = selected,
+        Err(_) => *waiting = None,
+    }
+    outcome
 }
 
 /// Finds a request's command and checks that this connection may send it now.

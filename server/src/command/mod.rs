@@ -2,17 +2,20 @@
 //!
 //! A handler parses its arguments, calls the engine and returns a [`Reply`](crate::resp::Reply).
 //! When it returns `Err` its changes are rolled back, and if the engine asked for a retry it is run
-//! again. Whatever it does outside the engine must therefore come after its last point of failure.
+//! again, which can also follow from its commit. What it does outside the engine therefore goes
+//! through its caller's `Effects`, unless it has [`Flags::NO_RETRY`].
 
 pub mod arguments;
 pub mod blocking;
 mod caller;
 mod context;
 pub mod dispatch;
+mod effects;
 pub mod families;
 mod observe;
 #[cfg(test)]
 mod reference;
+mod script_host;
 mod spec;
 pub mod table;
 

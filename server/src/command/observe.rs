@@ -9,7 +9,7 @@ use super::table::Entry;
 use super::{Caller, Flags, Outcome};
 use crate::config::{FIXED, Setting};
 use crate::resp::{Args, Reply, words};
-use crate::state::{Message, unix_time};
+use crate::state::{Message, SlowEntry, unix_time};
 
 /// Queues a line about a command for each monitor.
 #[inline]
@@ -17,7 +17,10 @@ pub(super) fn announce(caller: &mut Caller, db: Db, in_script: bool, entry: &Ent
     if caller.server.pubsub.is_monitored() && !entry.is(Flags::ADMIN) {
         let line = monitor_line(caller, db, in_script, entry, args);
         let monitors = caller.server.pubsub.monitors().into_iter();
-        caller.outbox.extend(monitors.map(|monitor| (monitor, Message::Monitored(line.clone()))));
+        caller
+            .effects
+            .outbox
+            .extend(monitors.map(|monitor| (monitor, Message::Monitored(line.clone()))));
     }
 }
 
@@ -39,7 +42,7 @@ fn monitor_line(caller: &Caller, db: Db, in_script: bool, entry: &Entry, args: A
     line.into()
 }
 
-/// Counts a command that has run, unless it is to be run again.
+/// Counts a request that has run to its end.
 #[inline]
 pub(super) fn record(
     caller: &Caller,
@@ -48,27 +51,49 @@ pub(super) fn record(
     elapsed: Duration,
     outcome: &Outcome,
 ) {
-    let (server, config) = (&caller.server, &caller.config);
+    let server = &caller.server;
     let stats = &server.stats.commands[entry.index];
-    match outcome {
-        Err(failure) if failure.is_retry() => return,
-        Err(failure) => {
-            stats.failed.add(1);
-            server.stats.record_error(&failure.clone().into_line());
-        }
-        Ok(Reply::Error(line)) => {
-            stats.failed.add(1);
-            server.stats.record_error(line);
-        }
-        Ok(_) => {}
+    if let Some(line) = error_line(outcome) {
+        stats.failed.add(1);
+        server.stats.record_error(&line);
     }
     stats.record(elapsed);
-    let is_slow = u64::try_from(config.slowlog_micros)
-        .is_ok_and(|micros| elapsed >= Duration::from_micros(micros));
     // The commands of a transaction are logged one by one instead.
-    if is_slow && entry.name != "exec" {
-        server.slowlog.record(redacted(entry, args), elapsed, &caller.client, config.slowlog_len);
+    if is_slow(caller, elapsed) && entry.name != "exec" {
+        let slow = SlowEntry::new(redacted(entry, args), elapsed, &caller.client);
+        server.slowlog.record(slow, caller.config.slowlog_len);
     }
+}
+
+/// Counts a command of a transaction or script, once that is final.
+#[inline]
+pub(super) fn record_nested(
+    caller: &mut Caller,
+    entry: &Entry,
+    args: Args,
+    elapsed: Duration,
+    outcome: &Outcome,
+) {
+    caller.effects.nested().count(entry.index, elapsed, error_line(outcome).as_deref());
+    if is_slow(caller, elapsed) {
+        let slow = SlowEntry::new(redacted(entry, args), elapsed, &caller.client);
+        caller.effects.nested().note_slow(slow, caller.config.slowlog_len);
+    }
+}
+
+#[inline]
+fn error_line(outcome: &Outcome) -> Option<Bytes> {
+    match outcome {
+        Err(failure) if !failure.is_retry() => Some(failure.clone().into_line()),
+        Ok(Reply::Error(line)) => Some(line.clone()),
+        _ => None,
+    }
+}
+
+#[inline]
+fn is_slow(caller: &Caller, elapsed: Duration) -> bool {
+    u64::try_from(caller.config.slowlog_micros)
+        .is_ok_and(|micros| elapsed >= Duration::from_micros(micros))
 }
 
 fn redacted<'a>(entry: &Entry, args: Args<'a>) -> impl ExactSizeIterator<Item = &'a [u8]> {

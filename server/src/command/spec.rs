@@ -46,8 +46,8 @@ bitflags::bitflags! {
         const UNQUEUED = 1 << 11;
         /// Allowed on a RESP2 connection that has subscriptions.
         const WHILE_SUBSCRIBED = 1 << 12;
-        /// Has effects outside the engine, so a transaction that includes it is never run twice.
-        /// Every [`Handler::Local`] counts as such.
+        /// Has effects outside the engine, so a transaction or script that includes it reads the
+        /// disk in place rather than run twice.
         const NO_RETRY = 1 << 13;
     }
 }
@@ -160,13 +160,22 @@ impl Command {
         Command::new(name, arity, keys, Handler::Engine(run))
     }
 
-    /// A command that needs no engine.
+    /// A command that needs no engine, and can be repeated without anyone noticing.
+    pub const fn query(
+        name: &'static str,
+        arity: i32,
+        run: fn(&mut Caller, Args) -> Outcome,
+    ) -> Command {
+        Command::new(name, arity, Keys::None, Handler::Local(run))
+    }
+
+    /// Any other command that needs no engine.
     pub const fn local(
         name: &'static str,
         arity: i32,
         run: fn(&mut Caller, Args) -> Outcome,
     ) -> Command {
-        Command::new(name, arity, Keys::None, Handler::Local(run)).with(Flags::NO_RETRY)
+        Command::query(name, arity, run).with(Flags::NO_RETRY)
     }
 
     /// Adds flags.

@@ -80,14 +80,14 @@ impl Table {
     fn container(&mut self, name: &'static str, family: &'static Family) -> usize {
         if !self.by_name.contains_key(&key_of(name)) {
             self.add(
-                Command::local(name, -2, help)
+                Command::query(name, -2, help)
                     .doc("subcommand", "Has subcommands, which HELP lists."),
                 family,
             );
         }
         let at = self.by_name[&key_of(name)];
         if self.entries[at].subcommands.is_empty() {
-            let command = Command::local(format!("{name}|help").leak(), 2, help)
+            let command = Command::query(format!("{name}|help").leak(), 2, help)
                 .doc("", "Lists the subcommands.");
             self.entries[at].subcommands.push(Entry {
                 command,

@@ -119,7 +119,7 @@ impl Interpreter {
         let (result, state) = running::enter(host, self.memory_bytes, call);
         let State { stop, report, .. } = state;
         match (stop, report, result) {
-            (Some(stop), None, _) => Err(stop),
+            (Some(stop @ Failure::Engine(_)), ..) | (Some(stop), None, _) => Err(stop),
             (Some(stop), Some(report), _) => {
                 Err(Failure::Line(report.locate(&stop.into_line(), digest)))
             }
@@ -213,6 +213,10 @@ fn sandbox_support(lua: &Lua) -> mlua::Result<Table> {
         }
     };
     let report = |lua: &Lua, error: Value| {
+        // A script that is to run again needs no account of where it stopped.
+        if running::state(|state| state.stop.as_ref().is_some_and(Failure::is_retry)) {
+            return Ok(());
+        }
         let report = Report::new(lua, &error)?;
         running::state(|state| state.report = Some(report));
         Ok(())

@@ -10,6 +10,7 @@ mod fault;
 mod header;
 mod interpreter;
 mod library;
+mod log;
 mod running;
 
 use std::cell::RefCell;
@@ -21,6 +22,7 @@ use self::cache::{Cache, Origin};
 pub use self::digest::Digest;
 pub use self::header::Access;
 use self::interpreter::Interpreter;
+pub use self::log::LogLine;
 use crate::resp::{Args, Failure, Protocol, Reply};
 
 /// The stack that a thread needs to run scripts at the deepest nesting that the sandbox allows.
@@ -42,6 +44,12 @@ pub trait Host {
 
     /// Says whether the script may go on. It is called every few microseconds.
     fn poll(&mut self) -> Result<(), Failure>;
+
+    /// Takes a line for the log.
+    fn log(&mut self, line: LogLine);
+
+    /// What `math.random` starts from if the script gives no seed.
+    fn seed(&mut self) -> u64;
 }
 
 /// How a request names its script.

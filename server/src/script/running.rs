@@ -81,7 +81,10 @@ pub(super) fn call(
     })
 }
 
-fn with_host<T>(work: impl FnOnce(&mut dyn Host) -> Result<T, Failure>) -> Result<T, Fault> {
+/// Asks the host for something, unless the script must end. An error ends it.
+pub(super) fn with_host<T>(
+    work: impl FnOnce(&mut dyn Host) -> Result<T, Failure>,
+) -> Result<T, Fault> {
     if state(|state| state.stop.is_some()) {
         return Err(Fault::Stopped);
     }

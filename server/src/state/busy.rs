@@ -90,10 +90,11 @@ impl Busy {
         Ok(())
     }
 
-    /// Notes that the script is over.
-    pub fn end(&self) {
-        *self.script.lock() = None;
+    /// Notes that the script is over, and says whether SCRIPT KILL was accepted for it.
+    pub fn end(&self) -> bool {
+        let script = self.script.lock().take();
         self.phase.store(QUICK, Relaxed);
+        script.is_some_and(|script| script.killed)
     }
 
     /// Carries out SCRIPT KILL.

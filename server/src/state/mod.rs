@@ -27,7 +27,7 @@ pub use client::{
 pub use clients::Clients;
 pub use pubsub::{PubSub, Scope};
 pub use slowlog::{SlowEntry, SlowLog};
-pub use stats::{CommandStats, Counter, LATENCY_BOUNDS_MICROS, Stats};
+pub use stats::{CommandStats, Counter, LATENCY_BOUNDS_MICROS, Stats, Tally};
 
 use crate::config::Config;
 use crate::script::Scripts;

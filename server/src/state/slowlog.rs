@@ -28,33 +28,37 @@ pub struct SlowEntry {
     pub client_name: Bytes,
 }
 
+impl SlowEntry {
+    /// A command that has just ended. It gets its ID when it is recorded.
+    pub fn new<'a>(
+        arguments: impl ExactSizeIterator<Item = &'a [u8]>,
+        elapsed: Duration,
+        client: &Client,
+    ) -> SlowEntry {
+        let count = arguments.len();
+        let kept = if count > ARGUMENTS_MAX { ARGUMENTS_MAX - 1 } else { count };
+        let omitted =
+            (kept < count).then(|| format!("... ({} more arguments)", count - kept).into());
+        SlowEntry {
+            id: 0,
+            unix_seconds: unix_time().as_secs(),
+            elapsed,
+            arguments: arguments.take(kept).map(shorten).chain(omitted).collect(),
+            peer: client.endpoints.peer.clone(),
+            client_name: client.label(Label::Name),
+        }
+    }
+}
+
 /// The entries, newest first, and the next ID.
 #[derive(Default)]
 pub struct SlowLog(Mutex<(VecDeque<SlowEntry>, u64)>);
 
 impl SlowLog {
     /// Adds a command and keeps the newest `len_max`.
-    pub fn record<'a>(
-        &self,
-        arguments: impl ExactSizeIterator<Item = &'a [u8]>,
-        elapsed: Duration,
-        client: &Client,
-        len_max: usize,
-    ) {
-        let count = arguments.len();
-        let kept = if count > ARGUMENTS_MAX { ARGUMENTS_MAX - 1 } else { count };
-        let omitted =
-            (kept < count).then(|| format!("... ({} more arguments)", count - kept).into());
-        let arguments = arguments.take(kept).map(shorten).chain(omitted).collect();
+    pub fn record(&self, entry: SlowEntry, len_max: usize) {
         let (entries, next_id) = &mut *self.0.lock();
-        entries.push_front(SlowEntry {
-            id: *next_id,
-            unix_seconds: unix_time().as_secs(),
-            elapsed,
-            arguments,
-            peer: client.endpoints.peer.clone(),
-            client_name: client.label(Label::Name),
-        });
+        entries.push_front(SlowEntry { id: *next_id, ..entry });
         entries.truncate(len_max);
         *next_id += 1;
     }

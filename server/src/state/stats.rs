@@ -48,15 +48,71 @@ impl CommandStats {
     /// Counts a call.
     pub fn record(&self, elapsed: Duration) {
         let nanos = elapsed.as_nanos() as u64;
-        let bucket =
-            LATENCY_BOUNDS_MICROS.iter().take_while(|&&bound| nanos > bound * 1000).count();
-        self.buckets[bucket].add(1);
+        self.buckets[bucket_of(nanos)].add(1);
         self.nanos.add(nanos);
     }
 
     /// The number of calls.
     pub fn calls(&self) -> u64 {
         self.buckets.iter().map(Counter::get).sum()
+    }
+}
+
+fn bucket_of(nanos: u64) -> usize {
+    LATENCY_BOUNDS_MICROS.iter().take_while(|&&bound| nanos > bound * 1000).count()
+}
+
+/// Error replies by code.
+#[derive(Debug, Default)]
+struct ErrorCounts(BTreeMap<String, u64>);
+
+impl ErrorCounts {
+    fn add(&mut self, line: &[u8], count: u64) {
+        let word = line.split(|&byte| byte == b' ').next().unwrap_or_default();
+        let is_code = (1..=32).contains(&word.len()) && word.iter().all(u8::is_ascii_alphanumeric);
+        let code = str::from_utf8(word).ok().filter(|code| {
+            is_code && (self.0.len() < ERROR_CODES_MAX || self.0.contains_key(*code))
+        });
+        *self.0.entry(code.unwrap_or("ERR").into()).or_default() += count;
+    }
+}
+
+/// Calls that are not in the [`Stats`] yet, and may never be. Its size does not depend on how many
+/// they are.
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// Few enough to search in order: a script uses about ten commands and buckets.
+    rows: Vec<TallyRow>,
+    errors: ErrorCounts,
+}
+
+/// The calls of one command in one latency bucket.
+#[derive(Debug, Default)]
+struct TallyRow {
+    command_and_bucket: (usize, usize),
+    calls: u64,
+    nanos: u64,
+    failed: u64,
+}
+
+impl Tally {
+    /// Counts a call of the command with this index in the table, and its error line if it failed.
+    #[inline]
+    pub fn count(&mut self, command: usize, elapsed: Duration, error: Option<&[u8]>) {
+        let nanos = elapsed.as_nanos() as u64;
+        let command_and_bucket = (command, bucket_of(nanos));
+        let found = self.rows.iter().position(|row| row.command_and_bucket == command_and_bucket);
+        let at = found.unwrap_or_else(|| {
+            self.rows.push(TallyRow { command_and_bucket, ..TallyRow::default() });
+            self.rows.len() - 1
+        });
+        let row = &mut self.rows[at];
+        row.calls += 1;
+        row.nanos += nanos;
+        if let Some(line) = error {
+            row.failed += 1;
+            self.errors.add(line, 1);
+        }
     }
 }
 
@@ -82,7 +138,7 @@ pub struct Stats {
     /// Commands in the last whole second.
     pub commands_per_second: Counter,
     commands_at_sample: Counter,
-    errors: Mutex<BTreeMap<String, u64>>,
+    errors: Mutex<ErrorCounts>,
 }
 
 impl Stats {
@@ -107,18 +163,25 @@ impl Stats {
 
     /// Counts an error reply under its code.
     pub fn record_error(&self, line: &[u8]) {
-        let word = line.split(|&byte| byte == b' ').next().unwrap_or_default();
-        let is_code = (1..=32).contains(&word.len()) && word.iter().all(u8::is_ascii_alphanumeric);
-        let mut errors = self.errors.lock();
-        let code = str::from_utf8(word).ok().filter(|code| {
-            is_code && (errors.len() < ERROR_CODES_MAX || errors.contains_key(*code))
-        });
-        *errors.entry(code.unwrap_or("ERR").into()).or_default() += 1;
+        self.errors.lock().add(line, 1);
+    }
+
+    /// Counts the calls of a tally.
+    pub fn add(&self, tally: Tally) {
+        for TallyRow { command_and_bucket: (command, bucket), calls, nanos, failed } in tally.rows {
+            let stats = &self.commands[command];
+            stats.buckets[bucket].add(calls);
+            stats.nanos.add(nanos);
+            stats.failed.add(failed);
+        }
+        for (code, count) in tally.errors.0 {
+            self.errors.lock().add(code.as_bytes(), count);
+        }
     }
 
     /// Error replies by code.
     pub fn errors(&self) -> BTreeMap<String, u64> {
-        self.errors.lock().clone()
+        self.errors.lock().0.clone()
     }
 
     /// Sets every counter to 0.
@@ -138,6 +201,6 @@ impl Stats {
             &self.commands_at_sample,
         ];
         of_commands.chain(totals).for_each(|counter| counter.set(0));
-        self.errors.lock().clear();
+        self.errors.lock().0.clear();
     }
 }

@@ -20,15 +20,15 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Server", com
         .doc("", "Returns the Unix time of the last checkpoint."),
     Command::local("shutdown", -1, shutdown).with(ADMIN).with(Flags::NO_MULTI).with(Flags::ALLOW_BUSY)
         .doc("[NOSAVE|SAVE] [NOW] [FORCE]", "Stops the daemon cleanly. NOSAVE also discards a running script's writes."),
-    Command::local("time", 1, time).fast()
+    Command::query("time", 1, time).fast()
         .doc("", "Returns the Unix time in seconds and microseconds."),
-    Command::local("role", 1, role).with(Flags::NOSCRIPT).fast()
+    Command::query("role", 1, role).with(Flags::NOSCRIPT).fast()
         .doc("", "Answers that this is a master without replicas."),
     Command::engine("wait", 3, Keys::None, wait).with(Flags::BLOCKING)
         .doc("numreplicas milliseconds", "Answers 0, after the timeout if replicas were asked for."),
-    Command::local("slowlog|get", -2, slowlog_get).with(Flags::ADMIN)
+    Command::query("slowlog|get", -2, slowlog_get).with(Flags::ADMIN)
         .doc("[count]", "Returns the newest slow commands: 10 by default, all for -1."),
-    Command::local("slowlog|len", 2, |caller, _| Ok(caller.server.slowlog.count().into())).with(Flags::ADMIN)
+    Command::query("slowlog|len", 2, |caller, _| Ok(caller.server.slowlog.count().into())).with(Flags::ADMIN)
         .doc("", "Counts the slow log's entries."),
     Command::local("slowlog|reset", 2, slowlog_reset).with(Flags::ADMIN)
         .doc("", "Empties the slow log."),

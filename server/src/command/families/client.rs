@@ -15,15 +15,15 @@ const OTHERS: Flags = Flags::NOSCRIPT.union(Flags::ADMIN).union(Flags::NO_RETRY)
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "connection", title: "Connections", commands: &[
-    Command::local("client|id", 2, |caller, _| Ok(caller.client.id.into())).with(OWN)
+    Command::query("client|id", 2, |caller, _| Ok(caller.client.id.into())).with(OWN)
         .doc("", "Returns the connection's ID."),
     Command::local("client|setname", 3, setname).with(OWN)
         .doc("name", "Names the connection."),
-    Command::local("client|getname", 2, getname).with(OWN)
+    Command::query("client|getname", 2, getname).with(OWN)
         .doc("", "Returns the connection's name."),
     Command::local("client|setinfo", 4, setinfo).with(OWN)
         .doc("LIB-NAME|LIB-VER value", "Notes which library the client uses."),
-    Command::local("client|info", 2, |caller, _| Ok(Reply::text(describe(caller, &caller.client)))).with(OWN)
+    Command::query("client|info", 2, |caller, _| Ok(Reply::text(describe(caller, &caller.client)))).with(OWN)
         .doc("", "Describes the connection."),
     Command::local("client|reply", 3, reply).with(OWN).with(Flags::NO_MULTI)
         .doc("ON|OFF|SKIP", "Turns replies on or off, or skips the next one."),

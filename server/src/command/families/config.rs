@@ -12,7 +12,7 @@ const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "server", title: "Server", commands: &[
-    Command::local("config|get", -3, get).with(ADMIN)
+    Command::query("config|get", -3, get).with(ADMIN)
         .doc("pattern [pattern ...]", "Returns the matching settings."),
     Command::engine("config|set", -4, Keys::None, set).with(ADMIN).with(Flags::NO_RETRY)
         .doc("name value [name value ...]", "Changes settings until the next start, all or none."),

@@ -15,9 +15,9 @@ const EXIT: Flags = OPEN.union(Flags::UNQUEUED).union(Flags::WHILE_SUBSCRIBED);
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "connection", title: "Connections", commands: &[
-    Command::local("ping", -1, ping).with(Flags::WHILE_SUBSCRIBED).fast()
+    Command::query("ping", -1, ping).with(Flags::WHILE_SUBSCRIBED).fast()
         .doc("[message]", "Answers PONG, or the message."),
-    Command::local("echo", 2, |_, args| Ok(args.bytes(1).into())).fast()
+    Command::query("echo", 2, |_, args| Ok(args.bytes(1).into())).fast()
         .doc("message", "Answers the message."),
     Command::local("hello", -1, hello).with(ENTRY)
         .doc("[2|3 [AUTH username password] [SETNAME name]]", "Chooses the protocol and describes the daemon."),

@@ -7,17 +7,17 @@ use crate::command::table::{self, Entry, Mismatch};
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "server", title: "Server", commands: &[
-    Command::local("command", -1, info)
+    Command::query("command", -1, info)
         .doc("", "Describes every command."),
-    Command::local("command|count", 2, |_, _| Ok(table::commands().len().into()))
+    Command::query("command|count", 2, |_, _| Ok(table::commands().len().into()))
         .doc("", "Counts the commands."),
-    Command::local("command|info", -2, info)
+    Command::query("command|info", -2, info)
         .doc("[name ...]", "Returns commands' arity, flags and key positions."),
-    Command::local("command|docs", -2, docs)
+    Command::query("command|docs", -2, docs)
         .doc("[name ...]", "Returns commands' summaries and syntax."),
-    Command::local("command|list", -2, list)
+    Command::query("command|list", -2, list)
         .doc("[FILTERBY MODULE name|ACLCAT category|PATTERN pattern]", "Lists the commands' names."),
-    Command::local("command|getkeys", -3, getkeys)
+    Command::query("command|getkeys", -3, getkeys)
         .doc("command [argument ...]", "Returns the keys of a request."),
 ]};
 

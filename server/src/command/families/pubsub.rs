@@ -32,22 +32,22 @@ pub(super) const FAMILY: Family = Family { group: "pubsub", title: "Pub/sub", co
         .doc("channel [channel ...]", "Listens to shard channels."),
     Command::engine("sunsubscribe", -1, Keys::None, |cx, args| unsubscribe(cx, args, Scope::Shard, "sunsubscribe")).with(LISTENS)
         .doc("[channel ...]", "Stops listening to some or all shard channels."),
-    Command::local("pubsub|channels", -2, |caller, args| channels(caller, args, Scope::Channel)).with(Flags::PUBSUB)
+    Command::query("pubsub|channels", -2, |caller, args| channels(caller, args, Scope::Channel)).with(Flags::PUBSUB)
         .doc("[pattern]", "Lists the channels that have subscribers."),
-    Command::local("pubsub|numsub", -2, |caller, args| numsub(caller, args, Scope::Channel)).with(Flags::PUBSUB)
+    Command::query("pubsub|numsub", -2, |caller, args| numsub(caller, args, Scope::Channel)).with(Flags::PUBSUB)
         .doc("[channel ...]", "Counts each channel's subscribers."),
-    Command::local("pubsub|numpat", 2, |caller, _| Ok(caller.server.pubsub.name_count(Scope::Pattern).into())).with(Flags::PUBSUB)
+    Command::query("pubsub|numpat", 2, |caller, _| Ok(caller.server.pubsub.name_count(Scope::Pattern).into())).with(Flags::PUBSUB)
         .doc("", "Counts the patterns that have subscribers."),
-    Command::local("pubsub|shardchannels", -2, |caller, args| channels(caller, args, Scope::Shard)).with(Flags::PUBSUB)
+    Command::query("pubsub|shardchannels", -2, |caller, args| channels(caller, args, Scope::Shard)).with(Flags::PUBSUB)
         .doc("[pattern]", "Lists the shard channels that have subscribers."),
-    Command::local("pubsub|shardnumsub", -2, |caller, args| numsub(caller, args, Scope::Shard)).with(Flags::PUBSUB)
+    Command::query("pubsub|shardnumsub", -2, |caller, args| numsub(caller, args, Scope::Shard)).with(Flags::PUBSUB)
         .doc("[channel ...]", "Counts each shard channel's subscribers."),
     Command::engine("monitor", 1, Keys::None, monitor).with(Flags::ADMIN).with(Flags::NOSCRIPT)
         .doc("", "Shows every command that the daemon runs, without passwords."),
 ]};
 
 fn publish(cx: &mut Context, args: Args, scope: Scope) -> Outcome {
-    let Caller { server, outbox, .. } = &mut *cx.caller;
+    let (server, outbox) = (&cx.caller.server, &mut cx.caller.effects.outbox);
     let before = outbox.len();
     server.pubsub.address(
         scope,

@@ -15,7 +15,7 @@ pub(super) const FAMILY: Family = Family { group: "transactions", title: "Transa
         .doc("", "Drops the queued commands."),
     Command::engine("watch", -2, Keys::ALL, watch).with(CONTROL).fast()
         .doc("key [key ...]", "Makes the next EXEC fail if one of the keys changes."),
-    Command::local("unwatch", 1, unwatch).with(Flags::NOSCRIPT).with(Flags::ALLOW_BUSY).fast()
+    Command::query("unwatch", 1, unwatch).with(Flags::NOSCRIPT).with(Flags::ALLOW_BUSY).fast()
         .doc("", "Forgets the watched keys."),
 ]};
 
@@ -27,13 +27,17 @@ fn multi(caller: &mut Caller, _: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn discard(caller: &mut Caller, args: Args) -> Outcome {
+fn discard(caller: &mut Caller, _: Args) -> Outcome {
     caller.queue.as_ref().ok_or(Failure::line("ERR DISCARD without MULTI"))?;
-    unwatch(caller, args)
+    caller.discard();
+    Ok(Reply::OK)
 }
 
 fn unwatch(caller: &mut Caller, _: Args) -> Outcome {
-    caller.discard();
+    // Within EXEC the watch stays for another try, and ends with the transaction anyway.
+    if caller.queue.is_none() {
+        caller.discard();
+    }
     Ok(Reply::OK)
 }
 
@@ -48,15 +52,12 @@ fn watch(cx: &mut Context, args: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
+/// Leaves the queue and the watch in place, since the commit may yet ask for another try.
 fn exec(cx: &mut Context, _: Args) -> Outcome {
-    let queue = cx.caller.queue.take().ok_or(Failure::line("ERR EXEC without MULTI"))?;
+    let queue = cx.caller.queue.as_mut().ok_or(Failure::line("ERR EXEC without MULTI"))?;
+    let queue = std::mem::take(&mut **queue);
     let outcome = run_queue(cx, &queue);
-    if outcome.as_ref().is_err_and(Failure::is_retry) {
-        cx.caller.queue = Some(queue);
-    } else {
-        cx.caller.discard();
-        cx.caller.release_stale_watch(cx.txn);
-    }
+    **cx.caller.queue.get_or_insert_default() = queue;
     outcome
 }
 

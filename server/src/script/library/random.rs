@@ -22,11 +22,13 @@ pub(super) fn open(lua: &Lua) -> mlua::Result<Table> {
 }
 
 fn random(call: Call) -> Result<f64, Fault> {
-    let bits = running::state(|state| {
-        let bits = state.random.get_or_insert_with(|| fastrand::u64(..));
-        *bits = bits.wrapping_mul(MULTIPLIER).wrapping_add(INCREMENT) % (1 << 48);
-        (*bits >> 17) as i32
-    });
+    let bits = match running::state(|state| state.random) {
+        Some(bits) => bits,
+        None => running::with_host(|host| Ok(host.seed()))?,
+    };
+    let bits = bits.wrapping_mul(MULTIPLIER).wrapping_add(INCREMENT) % (1 << 48);
+    running::state(|state| state.random = Some(bits));
+    let bits = (bits >> 17) as i32;
     let fraction = f64::from(bits % i32::MAX) / f64::from(i32::MAX);
     let bound = |position| call.integer(position).map(|bound| f64::from(bound as i32));
     let (least, greatest) = match call.count() {

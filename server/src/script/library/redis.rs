@@ -7,10 +7,10 @@ use super::{Call, Library};
 use crate::REDIS_VERSION;
 use crate::resp::number::format_double;
 use crate::resp::{Protocol, Reply, Requests};
-use crate::script::Digest;
 use crate::script::convert::{Incoming, tagged};
 use crate::script::fault::Fault;
 use crate::script::running;
+use crate::script::{Digest, LogLine};
 
 const CONSTANTS: [(&str, u8); 9] = [
     ("LOG_DEBUG", 0),
@@ -146,15 +146,14 @@ fn log(call: Call) -> Result<(), Fault> {
         let room = LINE_BYTES_MAX.saturating_sub(line.len());
         line.extend(word.as_bytes().iter().chain(b" ").take(room));
     }
-    let text = String::from_utf8_lossy(line.trim_ascii_end());
-    match level {
-        0 => tracing::trace!(?text, "from a script"),
-        1 => tracing::debug!(?text, "from a script"),
-        2 => tracing::info!(?text, "from a script"),
-        3 => tracing::warn!(?text, "from a script"),
-        _ => return Err(Fault::reply("ERR Invalid log level.")),
+    if !(0..=3).contains(&level) {
+        return Err(Fault::reply("ERR Invalid log level."));
     }
-    Ok(())
+    let text = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
+    running::with_host(|host| {
+        host.log(LogLine { level, text });
+        Ok(())
+    })
 }
 
 fn setresp(call: Call) -> Result<(), Fault> {

@@ -1,0 +1,184 @@
+//! Runs a script in its caller's transaction, and answers what the script asks of the daemon.
+//!
+//! A short script that meets cold data is ended, undone and run again like any command. One that
+//! has done too much work to repeat it reads in place from then on.
+
+use std::time::Duration;
+
+use forebay_engine::Txn;
+
+use super::table::{self, Mismatch};
+use super::{Context, Flags, Outcome};
+use crate::resp::{Args, Failure, Protocol, Reply};
+use crate::script::{Access, Host, Invocation, LogLine};
+use crate::state::Interrupt;
+use crate::tuning;
+
+const KILLED: Failure = Failure::line("ERR Script killed by user with SCRIPT KILL...");
+
+/// Runs one try of a script.
+pub(super) fn run(cx: &mut Context, invocation: &Invocation, may_write: bool) -> Outcome {
+    if std::mem::take(&mut cx.caller.effects.nested().is_killed) {
+        return Err(KILLED);
+    }
+    let server = cx.caller.server.clone();
+    server.busy.begin(match cx.caller.config.busy_ms {
+        0 => Duration::MAX,
+        millis => Duration::from_millis(millis),
+    });
+    cx.txn.never_refuse_midway();
+    let mut host = ScriptHost {
+        // The script has a database and a protocol of its own.
+        cx: Context {
+            txn: cx.txn,
+            db: cx.db,
+            protocol: Protocol::Resp2,
+            caller: cx.caller,
+            is_nested: true,
+            in_script: true,
+        },
+        may_write,
+        calls: 0,
+        steps: 0,
+        written_bytes: 0,
+    };
+    let outcome = server.scripts.run(invocation, &mut host);
+    let is_killed = server.busy.end();
+    if outcome.as_ref().is_err_and(Failure::is_retry) {
+        cx.caller.effects.nested().is_killed = is_killed;
+        // The script stopped at its first miss. The keys that it declares come with the same fetch.
+        for key in invocation.keys.iter().take(tuning::SCRIPT_PREFETCHED_KEYS_MAX) {
+            _ = cx.txn.kind(cx.db, key);
+        }
+    }
+    outcome
+}
+
+struct ScriptHost<'a, 'e> {
+    cx: Context<'a, 'e>,
+    may_write: bool,
+    calls: u64,
+    /// The work that another try would repeat; see [`tuning::SHORT_SCRIPT_STEPS`].
+    steps: u64,
+    /// The size of the commands that it has called to write.
+    written_bytes: usize,
+}
+
+impl Host for ScriptHost<'_, '_> {
+    fn admit(&mut self, access: Access) -> Result<(), Failure> {
+        if access == Access::Writes && !self.may_write {
+            return Err(Failure::line(
+                "ERR Can not execute a script with write flag using *_ro command.",
+            ));
+        }
+        self.may_write &= access != Access::Reads;
+        Ok(())
+    }
+
+    fn call(&mut self, args: Args, protocol: Protocol) -> Outcome {
+        let refusal = |line| Ok(Failure::line(line).into());
+        let entry = match table::resolve(args) {
+            Ok(entry) if entry.is(Flags::NOSCRIPT) => {
+                return refusal("ERR This Redis command is not allowed from script");
+            }
+            Ok(entry) => entry,
+            Err(Mismatch::Arity(_)) => {
+                return refusal("ERR Wrong number of args calling Redis command from script");
+            }
+            Err(_) => return refusal("ERR Unknown Redis command called from script"),
+        };
+        let publishes = matches!(entry.name, "publish" | "spublish");
+        if entry.is(Flags::WRITE) || publishes {
+            if !self.may_write {
+                return refusal("ERR Write commands are not allowed from read-only scripts.");
+            }
+            self.note_write(args)?;
+        }
+        self.calls += 1;
+        if self.calls.is_multiple_of(tuning::SCRIPT_POLL_CALLS) {
+            self.check()?;
+        }
+        self.note_work(1 + args.len() as u64 / tuning::SCRIPT_STEP_ARGUMENTS);
+        if entry.is(Flags::NO_RETRY) {
+            self.cx.txn.never_retry();
+        }
+        self.cx.protocol = protocol;
+        let outcome = self.cx.call(entry, args);
+        match outcome.and_then(|mut reply| complete(&mut reply, self.cx.txn).map(|()| reply)) {
+            // The script must not see this one, or `pcall` could act on it.
+            Err(failure) if failure.is_retry() => Err(failure),
+            outcome => Ok(outcome.unwrap_or_else(Reply::from)),
+        }
+    }
+
+    fn poll(&mut self) -> Result<(), Failure> {
+        self.note_work(tuning::SCRIPT_POLL_STEPS);
+        self.check()
+    }
+
+    fn log(&mut self, line: LogLine) {
+        self.cx.caller.effects.nested().log(line);
+        self.note_work(1);
+    }
+
+    fn seed(&mut self) -> u64 {
+        self.cx.caller.effects.nested().draw_seed()
+    }
+}
+
+impl ScriptHost<'_, '_> {
+    /// Fails if the script must end.
+    fn check(&self) -> Result<(), Failure> {
+        self.cx.caller.server.busy.check().map_err(|interrupt| match interrupt {
+            Interrupt::Killed => KILLED,
+            Interrupt::Shutdown => {
+                Failure::line("ERR Script discarded because the server is stopping.")
+            }
+        })
+    }
+
+    fn note_work(&mut self, steps: u64) {
+        self.steps += steps;
+        if self.steps > tuning::SHORT_SCRIPT_STEPS {
+            self.cx.txn.never_retry();
+            self.cx.caller.effects.nested().write_log();
+        }
+    }
+
+    /// A script's writes stay in memory until it ends, so they have the limit of a transaction.
+    fn note_write(&mut self, args: Args) -> Result<(), Failure> {
+        if self.written_bytes == 0 {
+            self.cx.caller.server.busy.note_write();
+            // A SCRIPT KILL that was accepted until now must still take effect.
+            self.check()?;
+        }
+        self.written_bytes += args.iter().map(<[u8]>::len).sum::<usize>();
+        let limits = self.cx.caller.config.limits(true);
+        if self.written_bytes > limits.request_bytes {
+            return Err(Failure::err(format_args!(
+                "script writes more than {} bytes and has changed nothing; raise {} to accept it.",
+                limits.request_bytes, limits.request_setting
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Reads the streamed parts of a reply, since a script needs all of it at once.
+fn complete(reply: &mut Reply, txn: &mut Txn) -> Result<(), Failure> {
+    match reply {
+        Reply::Streamed(_) => {
+            if let Reply::Streamed(streamed) = std::mem::replace(reply, Reply::Nil) {
+                *reply = streamed.collect(txn)?;
+            }
+            Ok(())
+        }
+        Reply::Array(items) | Reply::Set(items) => {
+            items.iter_mut().try_for_each(|item| complete(item, txn))
+        }
+        Reply::Map(pairs) | Reply::Pairs(pairs) => {
+            (pairs.iter_mut()).try_for_each(|(_, value)| complete(value, txn))
+        }
+        _ => Ok(()),
+    }
+}
