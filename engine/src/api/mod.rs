@@ -108,7 +108,10 @@ impl Engine {
     }
 
     /// Takes a last checkpoint, stops, and unlocks the directory. The journal is then empty, so
-    /// that later damage cannot pass for a torn write. Any clone gets [`Error::Closed`] from now on.
+    /// that later damage cannot pass for a torn write.
+    ///
+    /// Any clone gets [`Error::Closed`] from now on. A transaction on another thread either gets
+    /// that and has not happened, or succeeds and may stay in the journal.
     pub fn close(&self) -> Result<()> {
         let sealed = self.runtime.seal();
         self.owner.shut_down();

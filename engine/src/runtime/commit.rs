@@ -56,19 +56,19 @@ impl Runtime {
     /// Has the ticket's batch written, by this caller or the journal's thread, and waits until
     /// its reply may leave.
     pub async fn durable(&self, ticket: Ticket, caller: Caller) -> Result<()> {
-        if !self.is_committed(ticket) {
-            self.health().check()?;
+        if !self.is_committed(ticket) && self.health().check().is_ok() {
             let flushed = match caller {
                 Caller::Blocking => (!self.journal.writer.is_locked()).then(|| self.flush(false)),
                 Caller::Async => self.flush_if_quick(),
             };
-            match flushed {
-                // The journal's thread keeps trying on a full disk.
-                None | Some(Err(Error::DiskFull(_))) => self.jobs.wake(Job::Journal),
-                Some(outcome) => outcome?,
+            // On a full disk the journal's thread keeps trying. Other errors have stopped the engine.
+            if !matches!(flushed, Some(Ok(()))) {
+                self.jobs.wake(Job::Journal);
             }
         }
-        self.health().wait_until(|| self.may_reply(ticket)).await
+        let waited = self.health().wait_until(|| self.may_reply(ticket)).await;
+        // What was committed before the engine stopped has happened, and must not be called failed.
+        waited.or_else(|error| if self.is_committed(ticket) { Ok(()) } else { Err(error) })
     }
 
     /// Ends the pending batch with a record that will be synced, has the journal's thread write
@@ -93,6 +93,21 @@ impl Runtime {
         }
         let state = self.state();
         self.flush_locked(writer, state, sync)
+    }
+
+    /// Commits all that is pending, and stops the engine before another transaction can run. So a
+    /// transaction that gets [`Error::Closed`] has not happened.
+    pub(super) fn flush_and_stop(&self) -> Result<()> {
+        let mut writer = self.journal.writer.lock();
+        let mut state = self.state();
+        // A full disk may have held up an earlier batch.
+        self.submit(&mut writer)?;
+        self.prepare(&mut writer, &mut state, true)?;
+        self.submit(&mut writer)?;
+        self.complete(&mut writer)?;
+        self.commit_if_alone();
+        self.health().stop(Error::Closed);
+        Ok(())
     }
 
     /// Writes the pending batch if nobody else is at it and it will be quick.

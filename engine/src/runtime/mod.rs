@@ -100,7 +100,7 @@ impl Runtime {
         })
     }
 
-    /// Leaves the store with an empty journal and no spare files.
+    /// Takes a last checkpoint, removes the spare files, and stops the engine.
     pub fn seal(self: &Arc<Self>) -> Result<()> {
         if self.access == Access::ReadOnly {
             return Ok(());
@@ -112,7 +112,8 @@ impl Runtime {
             outcome => outcome?,
         }
         self.finish_reclaiming()?;
-        self.journal.spares.drop_recycled(0)
+        self.journal.spares.drop_recycled(0)?;
+        self.flush_and_stop()
     }
 
     /// Stops the engine, and has its threads end.

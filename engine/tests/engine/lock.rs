@@ -1,6 +1,9 @@
 //! When an engine gives up its directory, and what it may do without the right to write.
 
-use forebay_engine::{Db, End, Engine, Error, offline};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use forebay_engine::{Db, End, Engine, Error, Fsync, Options, offline};
 
 use crate::store::{elements, job, push, small_options};
 
@@ -63,4 +66,29 @@ fn a_store_that_is_open_read_only_refuses_every_write() {
     assert_eq!(elements(&engine, b"q").len(), 2);
     engine.close().unwrap();
     assert!(files() == before);
+}
+
+#[test]
+fn a_transaction_that_races_with_closing_happens_only_if_it_says_so() {
+    for round in 0..20 {
+        let dir = tempfile::tempdir().unwrap();
+        let fsync = [Fsync::Always, Fsync::EverySecond][round % 2];
+        let engine = Engine::open(&dir, Options { fsync, ..small_options() }).unwrap();
+        let pushes = AtomicUsize::new(0);
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    while push(&engine, b"q", &[job(0, 10)]).is_ok() {
+                        pushes.fetch_add(1, Ordering::Relaxed);
+                    }
+                });
+            }
+            while pushes.load(Ordering::Relaxed) < 10 {
+                thread::yield_now();
+            }
+            engine.close().unwrap();
+        });
+        let engine = Engine::open(&dir, small_options()).unwrap();
+        assert_eq!(elements(&engine, b"q").len(), pushes.into_inner(), "round {round}");
+    }
 }
