@@ -127,6 +127,7 @@ impl Runtime {
         // Callers do some writing on their own threads. They look whether the engine has stopped
         // once they hold one of these locks, so no write can follow this.
         self.with_files_at_rest(|| drop(self.journal.writer.lock()));
+        self.fetcher.handles.freeze(&self.directory, self.has_snapshots());
         self.directory.disk.unlock();
     }
 }

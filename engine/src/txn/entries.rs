@@ -47,7 +47,8 @@ struct Snapshot {
 /// A range of elements. A short one is complete at once; a long one is read in batches by
 /// [`Entries::fetch`], and until it is finished or dropped no disk space is freed. If the disk
 /// is about to run out it is freed anyway, and the elements that are lost to the range come as
-/// [`Error::DiskFull`].
+/// [`Error::DiskFull`]. It can be read after its engine has closed, but what a later engine has
+/// freed by then comes as [`Error::Closed`].
 pub struct Entries {
     len: u64,
     ready: VecDeque<Piece>,

@@ -92,3 +92,35 @@ fn a_transaction_that_races_with_closing_happens_only_if_it_says_so() {
         assert_eq!(elements(&engine, b"q").len(), pushes.into_inner(), "round {round}");
     }
 }
+
+#[test]
+fn a_snapshot_outlives_its_engine_but_never_shows_what_a_later_one_wrote() {
+    let (dir, db) = (tempfile::tempdir().unwrap(), Db::default());
+    let jobs = |first: usize| Vec::from_iter((first..first + 3000).map(|number| job(number, 100)));
+    let reopen = || Engine::open(&dir, small_options()).unwrap();
+    let fill = |first| {
+        let engine = reopen();
+        push(&engine, b"q", &jobs(first)).unwrap();
+        engine.close().unwrap();
+    };
+    let snapshot = || {
+        let engine = reopen();
+        let entries = engine.transact(|txn| txn.list_range(db, b"q", 0, -1)).unwrap();
+        engine.close().unwrap();
+        entries.map(|item| item.map(|item| item.value))
+    };
+    fill(0);
+    assert!(snapshot().map(Result::unwrap).eq(jobs(0)));
+
+    // Once every cold segment is gone, their names are used again.
+    let stale = snapshot();
+    let engine = reopen();
+    engine
+        .transact(|txn| (0..3000).try_for_each(|_| txn.list_pop(db, b"q", End::Left).map(drop)))
+        .unwrap();
+    engine.close().unwrap();
+    fill(3000);
+    let (kept, lost): (Vec<_>, Vec<_>) = stale.zip(jobs(0)).partition(|(item, _)| item.is_ok());
+    assert!(kept.into_iter().all(|(item, job)| item.unwrap() == job));
+    assert!(!lost.is_empty() && lost.iter().all(|(item, _)| matches!(item, Err(Error::Closed))));
+}

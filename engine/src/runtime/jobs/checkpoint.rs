@@ -68,6 +68,11 @@ impl Checkpointer {
         Self { run: None, last_ended: now, last_took: Duration::ZERO }
     }
 
+    /// What the checkpoint in progress will make unnecessary.
+    pub fn garbage(&self) -> Option<&Garbage> {
+        self.run.as_ref().map(|run| &run.garbage)
+    }
+
     /// Says whether it did anything. After a full disk it goes on where it stopped.
     pub fn step(&mut self, runtime: &Runtime, reclaimer: &mut Reclaimer) -> Result<bool> {
         let request = runtime.jobs.requests.latest();

@@ -30,6 +30,12 @@ pub(super) struct Garbage {
     sparse: Vec<(SegmentId, Account)>,
 }
 
+impl Garbage {
+    pub fn is_pinned(&self) -> bool {
+        self.pin.is_held()
+    }
+}
+
 /// All times are the clock's monotonic ones.
 #[derive(Default)]
 pub(super) struct Reclaimer {
@@ -123,6 +129,11 @@ impl Reclaimer {
     /// Takes over what a checkpoint found, now that it is published.
     pub fn accept(&mut self, garbage: Garbage) {
         self.pinned.push_back(garbage);
+    }
+
+    /// What is not freed yet.
+    pub fn pinned(&self) -> impl Iterator<Item = &Garbage> {
+        self.pinned.iter()
     }
 
     /// Removes or recycles the dead segments that no snapshot can refer to.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::checkpoint::Checkpointer;
-use super::reclaim::Reclaimer;
+use super::reclaim::{Garbage, Reclaimer};
 use super::{AT_ONCE, Job};
 use crate::error::Result;
 use crate::runtime::Runtime;
@@ -86,6 +86,13 @@ impl Runtime {
     pub fn with_files_at_rest<T>(&self, work: impl FnOnce() -> T) -> T {
         let _storage = self.jobs.storage.lock();
         work()
+    }
+
+    /// Whether any snapshot, however old, is still being read.
+    pub(in crate::runtime) fn has_snapshots(&self) -> bool {
+        let storage = self.jobs.storage.lock();
+        let mut garbage = storage.reclaimer.pinned().chain(storage.checkpointer.garbage());
+        garbage.any(Garbage::is_pinned) || self.state().dataset.ledger.pin.is_held()
     }
 
     /// Frees what can be freed at once, and drops the rest of the work.

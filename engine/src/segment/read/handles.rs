@@ -1,21 +1,24 @@
 //! The segments that are open for reading, bounded in descriptors and in memory.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::FixedState;
 use lru::LruCache;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::segment::format::Segment;
-use crate::segment::{Directory, SegmentId};
+use crate::segment::{Directory, FileName, SegmentId};
 use crate::tuning::read::{DESCRIPTORS_MAX, INDEX_BYTES_MAX};
 
 pub(crate) struct Handles {
     open: Mutex<Open>,
     /// Held while a file is opened, so that `close` cannot be undone by an open in progress.
     opening: Mutex<()>,
+    /// Once the directory is unlocked: the salts of the segments that may still be opened.
+    last_salts: OnceLock<BTreeMap<SegmentId, u64>>,
 }
 
 struct Open {
@@ -35,6 +38,7 @@ impl Handles {
         Self {
             open: Mutex::new(Open { segments, index_bytes: 0, descriptors_max, growing: None }),
             opening: Mutex::new(()),
+            last_salts: OnceLock::new(),
         }
     }
 
@@ -51,7 +55,13 @@ impl Handles {
         }
         let _opening = self.opening.lock();
         let room = INDEX_BYTES_MAX.saturating_sub(self.open.lock().index_bytes);
-        let segment = Arc::new(Segment::open_within(directory, id, room as u64)?);
+        let opened = Segment::open_within(directory, id, room as u64);
+        if let Some(salts) = self.last_salts.get()
+            && !opened.as_ref().is_ok_and(|segment| salts.get(&id) == Some(&segment.header.salt))
+        {
+            return Err(Error::Closed);
+        }
+        let segment = Arc::new(opened?);
         let bytes = segment.heap_bytes();
         // Closing a file can be slow, so it happens after the lock is released.
         let mut evicted = Vec::new();
@@ -67,6 +77,19 @@ impl Handles {
         open.index_bytes = open.index_bytes + bytes - replaced.map_or(0, |(_, freed)| freed);
         drop(open);
         Ok(segment)
+    }
+
+    /// Comes before the directory is unlocked. The next engine may give a segment's name to another
+    /// file, so from now on only the present files are opened, and only if `has_readers`.
+    pub fn freeze(&self, directory: &Directory, has_readers: bool) {
+        let salt_of = |(name, _)| {
+            let FileName::Segment(id) = name else { return None };
+            Some((id, Segment::open_within(directory, id, 0).ok()?.header.salt))
+        };
+        self.last_salts.get_or_init(|| {
+            let files = has_readers.then(|| directory.list().ok()).flatten();
+            files.into_iter().flatten().filter_map(salt_of).collect()
+        });
     }
 
     pub fn set_growing(&self, segment: Option<Arc<Segment>>) {
