@@ -73,6 +73,21 @@ fn what_the_library_and_the_tool_make_belongs_to_the_owner() {
     assert_all_is_the_users(&server.dir);
 }
 
+/// As on a volume that is root's, and that its user reaches through a group.
+#[test]
+fn root_does_not_write_to_a_users_store_in_a_shared_folder() {
+    let Some(mut server) = users_server() else { return };
+    server.launch();
+    server.stop();
+    chown(&server.dir, Some(0), None).unwrap();
+    fs::set_permissions(&server.dir, PermissionsExt::from_mode(0o2770)).unwrap();
+    let before = files(&server.dir);
+    assert!(server.refusal().contains("the store is user 65534's"));
+    tool("compact", &[&server.dir], "").gives(1, &["run as that user"]);
+    tool("verify", &[&server.dir], "").gives(0, &["ok"]);
+    assert!(files(&server.dir) == before);
+}
+
 /// As in a container that has dropped capabilities, on a volume that anyone may write to.
 #[test]
 fn a_root_that_may_not_give_files_away_still_serves_and_warns() {

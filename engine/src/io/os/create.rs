@@ -69,6 +69,27 @@ pub(super) fn is_root_in_foreign_folder(folder: BorrowedFd) -> bool {
         && rustix::fs::fstat(folder).is_ok_and(|stat| stat.st_uid != Uid::ROOT.as_raw())
 }
 
+/// Fails if root would leave files in a shared folder that the user of its store cannot open.
+/// That user is told by the owner of the file `existing`.
+pub(super) fn check_inheritance(folder: BorrowedFd, existing: &str) -> io::Result<()> {
+    let (Ok(shared), Ok(file)) = (
+        rustix::fs::fstat(folder),
+        rustix::fs::statat(folder, existing, AtFlags::SYMLINK_NOFOLLOW),
+    ) else {
+        return Ok(());
+    };
+    let is_shared = Mode::from_raw_mode(shared.st_mode).intersects(Mode::WGRP | Mode::WOTH);
+    let user = file.st_uid;
+    if geteuid().is_root() && is_shared && ![Uid::ROOT.as_raw(), shared.st_uid].contains(&user) {
+        let message = format!(
+            "the store is user {user}'s but the directory is not, so that user could not open \
+             what root makes there; run as that user, or give both one owner with `chown -R`"
+        );
+        return Err(io::Error::new(ErrorKind::PermissionDenied, message));
+    }
+    Ok(())
+}
+
 fn change_owner(folder: BorrowedFd, name: &Path) -> Result<(), Errno> {
     // Without this capability, root could not open its own files again once they are given away.
     if !capabilities(None)?.effective.contains(CapabilitySet::DAC_OVERRIDE) {

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, Dir, FileType, FlockOperation, Mode as Permissions, OFlags};
 use rustix::io::Errno;
 
-use super::create::{create_folder, inherit_owner_at, is_root_in_foreign_folder};
+use super::create::{
+    check_inheritance, create_folder, inherit_owner_at, is_root_in_foreign_folder,
+};
 use super::file::OsFile;
 use super::{Access, Reader, Request};
 use crate::io::{Caching, Disk, File, FileInfo, Mode, Read, Space};
@@ -44,6 +46,9 @@ impl Directory {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let fd = rustix::fs::open(path, flags, Permissions::empty())
             .map_err(|error| failed("open", error.into()))?;
+        if access == Access::ReadWrite {
+            check_inheritance(fd.as_fd(), LOCK_NAME).map_err(|error| failed("write to", error))?;
+        }
         let lock = Lock::take(&fd, access).map_err(|error| failed("lock", error))?;
         Ok(Self { reader: start_reader()?, lock, fd, path: path.to_owned(), access })
     }
