@@ -67,3 +67,17 @@ fn a_renamed_base_file_is_refused_and_makes_no_store() {
     tool("import", &[&store, &renamed], "").gives(1, &REFUSAL);
     assert!(!store.exists());
 }
+
+#[test]
+fn a_dump_that_is_older_than_the_log_beside_it_is_not_advised_and_gets_a_warning() {
+    for name in ["redis-6.2", "redis"] {
+        let peer = peer_with_stale_snapshot(name, "");
+        let (dump, store) = (save(&peer), peer.dir.join("store"));
+        let fresh = tool("import", &[&store, &dump], "").gives(0, &[]);
+        assert!(!fresh.text.contains("out of date"), "{}", fresh.text);
+
+        fs::File::open(&dump).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        tool("import", &[&store, &dump], "--replace").gives(0, &["may be out of date"]);
+        tool("inspect", &[&peer.dir], "").gives(1, &["may be out of date", "redis-cli --rdb"]);
+    }
+}

@@ -11,7 +11,7 @@ use forebay_engine::offline::{self, Progress};
 use forebay_engine::{Error, Options};
 use forebay_rdb::{Cause, Event, Loader};
 
-use super::append_only::is_append_only_log;
+use super::append_only::{is_append_only_log, newer_log_beside};
 use super::{Format, is_pipe};
 use crate::progress::Bar;
 use crate::select::Selection;
@@ -65,6 +65,15 @@ impl Import {
         );
         let format = Format::choose(self.format, &self.file)?;
         let (source, source_bytes) = self.open().with_context(|| format!("cannot read {name}"))?;
+        if matches!(format, Format::Rdb)
+            && let Some(log) = newer_log_beside(&self.file)
+        {
+            eprintln!(
+                "warning: {name} may be out of date, since {} was written after it; \
+                 `redis-cli SAVE` makes a dump that holds every change",
+                log.display()
+            );
+        }
         let mut import = offline::Import::begin(&self.dir, Options::default())?;
         let bar = Bar::new();
         bar.begin("importing", source_bytes);
