@@ -26,7 +26,7 @@ pub fn run(loaded: Loaded) -> Result<()> {
     for substitution in substituted {
         tracing::warn!("{substitution}");
     }
-    redis_files::ensure_imported(&config.dir, &redis_names)?;
+    redis_files::ensure_imported(&config.dir, config.backend, &redis_names)?;
     prepare_descriptors();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.io_threads)

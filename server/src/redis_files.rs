@@ -8,7 +8,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use forebay_engine::offline::belongs_to_store;
+use forebay_engine::Backend;
+use forebay_engine::offline::holds_used_store;
 
 use crate::config::RedisNames;
 
@@ -26,14 +27,14 @@ enum Kind {
     Log,
 }
 
-/// Fails, and says how to import it, if `dir` holds Redis's data and no store.
-pub fn ensure_imported(dir: &Path, names: &RedisNames) -> Result<()> {
+/// Fails, and says how to import it, if `dir` holds Redis's data and no store that was ever used.
+pub fn ensure_imported(dir: &Path, backend: Backend, names: &RedisNames) -> Result<()> {
     // Opening the store makes a missing directory, and reports one that cannot be read.
     let Ok(dir) = dir.canonicalize() else { return Ok(()) };
-    let paths = entries(&dir);
-    if paths.iter().any(|path| belongs_to_store(path)) {
+    if holds_used_store(&dir, backend) {
         return Ok(());
     }
+    let paths = entries(&dir);
     // Of several files, Redis would load the one with the configured name. Failing that, the
     // newest is the best guess.
     let found = paths.iter().filter_map(|path| {
@@ -59,7 +60,7 @@ pub fn ensure_imported(dir: &Path, names: &RedisNames) -> Result<()> {
         ),
     };
     bail!(
-        "{} is {what} of Redis or Valkey, and there is no forebay store beside it, so its keys \
+        "{} is {what} of Redis or Valkey, and nothing has been imported beside it, so its keys \
          would be missing. {remedy}. To start empty instead, choose another dir",
         path.display()
     )

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use crate::checkpoint::Manifest;
 use crate::error::{Error, Result};
 use crate::io::{Access, Backend, Mode};
-use crate::runtime::Environment;
+use crate::journal::tail;
+use crate::runtime::{Environment, recovery};
 use crate::segment::format::{FileHeader, Role};
 use crate::segment::{Directory, FileName};
 
@@ -25,6 +27,44 @@ pub fn belongs_to_store(path: &Path) -> bool {
         && path.parent().is_some_and(|folder| ensure_store(folder).is_ok())
 }
 
+/// Whether `path` holds a store that has been written to or closed. A first import that was killed
+/// leaves one that has not. A store that is locked or cannot be read counts as used.
+pub fn holds_used_store(path: &Path, backend: Backend) -> bool {
+    if ensure_store(path).is_err() {
+        return false;
+    }
+    // This spares the usual start from opening the store twice.
+    let is_checkpoint = |entry: std::fs::DirEntry| {
+        matches!(
+            entry.file_name().to_str().and_then(FileName::parse),
+            Some(FileName::Checkpoint(_))
+        )
+    };
+    let has_checkpoint = std::fs::read_dir(path).into_iter().flatten().flatten().any(is_checkpoint);
+    if has_checkpoint && !path.join(IMPORT_STAGE).exists() {
+        return true;
+    }
+    let opened = Environment::system(path, backend, Access::ReadOnly);
+    opened.and_then(|system| is_used(&Directory::new(system.disk, system.seed))).unwrap_or(true)
+}
+
+fn is_used(directory: &Directory) -> Result<bool> {
+    let names: Vec<_> = directory.list()?.into_iter().map(|(name, _)| name).collect();
+    if !names.contains(&FileName::Manifest) {
+        return Ok(!names.into_iter().all(recovery::precedes_first_manifest));
+    }
+    let manifest = Manifest::read(directory)?;
+    if manifest.checkpoint_number > 0 {
+        return Ok(true);
+    }
+    let mut has_operations = false;
+    let tail = tail::read(directory, manifest.journal_start, |commit| {
+        has_operations |= !commit.operations.is_empty();
+        Ok(())
+    })?;
+    Ok(has_operations || tail.damage.is_some())
+}
+
 /// Says why a folder is no store, if it is none.
 pub(super) fn ensure_store(path: &Path) -> Result<()> {
     let entries = std::fs::read_dir(path).map_err(|cause| {
@@ -40,7 +80,10 @@ pub(super) fn ensure_store(path: &Path) -> Result<()> {
             return Ok(());
         }
         "its MANIFEST is not forebay's, and it has no segments"
-    } else if names.iter().any(|name| name == "dump.rdb" || name == "appendonlydir") {
+    } else if names.iter().any(|name| name == "appendonlydir" || name == "appendonly.aof") {
+        "it holds Redis's append-only log, and a dump beside that may be out of date; \
+         `forebay-tool import` takes a new one from `redis-cli --rdb`"
+    } else if names.iter().any(|name| name == "dump.rdb") {
         "it holds Redis's data, which `forebay-tool import` takes from dump.rdb"
     } else {
         "it has no MANIFEST and no segments"

@@ -28,7 +28,7 @@ pub use bulk::Bulk;
 pub use check::verify;
 pub use compact::compact;
 pub use finding::{Effect, Finding, KeyName};
-pub use folder::belongs_to_store;
+pub use folder::{belongs_to_store, holds_used_store};
 pub use import::Import;
 pub use inspect::{KeySize, Overview, SegmentUse, inspect};
 pub use progress::Progress;

@@ -166,6 +166,11 @@ pub(crate) fn start_journal(directory: &Directory, number: u32) -> Result<Positi
     Ok(Position::new(number, FIRST_OFFSET))
 }
 
+/// Whether a crash while a store is being made can leave this file without a manifest.
+pub(crate) fn precedes_first_manifest(name: FileName) -> bool {
+    matches!(name, FileName::Draft(_)) || name == FileName::Segment(SegmentId::hot(0))
+}
+
 /// Reads the manifest, or makes the first one in a directory that holds no store.
 pub(crate) fn open_manifest(
     directory: &Directory,
@@ -173,7 +178,6 @@ pub(crate) fn open_manifest(
     empty: &Keyspace,
     now_ms: u64,
 ) -> Result<Manifest> {
-    let first = SegmentId::hot(0);
     let names: Vec<FileName> = directory.list()?.into_iter().map(|(name, _)| name).collect();
     if names.contains(&FileName::Manifest) {
         if writable {
@@ -182,10 +186,7 @@ pub(crate) fn open_manifest(
         }
         return Manifest::read(directory);
     }
-    if names
-        .iter()
-        .any(|name| !matches!(name, FileName::Draft(_)) && *name != FileName::Segment(first))
-    {
+    if !names.iter().copied().all(precedes_first_manifest) {
         return Err(directory.locate(FileName::Manifest, 0).damaged("the file is missing"));
     }
     if !writable {

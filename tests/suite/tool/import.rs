@@ -106,6 +106,38 @@ fn a_killed_import_leaves_the_store_as_it_was() {
     let mut server = Server::start();
     server.client().check("RPUSH mine a", "1");
     server.stop();
+    let line = kill_an_import(&server);
+
+    tool("verify", &[&server.dir], "").gives(0, &["ok"]);
+    import_lines(&server, "", &line).gives(0, &["imported: 1 key"]);
+    assert!(!server.dir.join("import.tmp").exists());
+    server.launch();
+    server.converse("LLEN mine => 1\nLLEN new => 1");
+}
+
+#[test]
+fn a_killed_first_import_does_not_let_the_daemon_start_empty_beside_the_dump() {
+    let mut server = Server::stopped("");
+    let dump = server.dir.join("dump.rdb");
+    fs::write(&dump, "REDIS0009").unwrap();
+    kill_an_import(&server);
+    assert!(server.refusal().contains("dump.rdb is a dump"));
+    // An import that fails removes what the killed one left, but for the empty store.
+    import_lines(&server, "", "no JSON").gives(1, &["nothing was imported"]);
+    assert!(server.refusal().contains("dump.rdb is a dump"));
+
+    // One write makes it a store in use, even before its first checkpoint.
+    fs::remove_file(&dump).unwrap();
+    server.launch();
+    server.client().check("RPUSH mine a", "1");
+    server.kill();
+    fs::write(&dump, "REDIS0009").unwrap();
+    server.launch();
+    server.client().check("LLEN mine", "1");
+}
+
+/// Returns a line of what it was importing.
+fn kill_an_import(server: &Server) -> String {
     let mut import = command("import", &[&server.dir, &"-"], "--format jsonl");
     let mut child = import.stdin(Stdio::piped()).spawn().unwrap();
     let line = format!(
@@ -116,12 +148,7 @@ fn a_killed_import_leaves_the_store_as_it_was() {
     wait_until("the import's files", || server.dir.join("import.tmp").exists());
     child.kill().unwrap();
     child.wait().unwrap();
-
-    tool("verify", &[&server.dir], "").gives(0, &["ok"]);
-    import_lines(&server, "", &line).gives(0, &["imported: 1 key"]);
-    assert!(!server.dir.join("import.tmp").exists());
-    server.launch();
-    server.converse("LLEN mine => 1\nLLEN new => 1");
+    line
 }
 
 #[test]
