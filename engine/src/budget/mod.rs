@@ -4,9 +4,11 @@
 //! the layers above, which ask them how much.
 
 mod disk;
+mod expiry;
 mod memory;
 
 pub(crate) use disk::{DiskBudget, DiskPressure, DiskUsage};
+pub(crate) use expiry::ExpiryDebt;
 pub(crate) use memory::MemoryBudget;
 
 /// What a write adds. Removals and moves add nothing, and are never refused.

@@ -64,6 +64,10 @@ pub mod timers {
 
     /// How many keys are expired, or nodes released, in one turn with the lock.
     pub const KEYS_PER_STEP: usize = 64;
+    /// While writers set deadlines faster than that, a turn expires up to this many, in about 2 ms.
+    pub const KEYS_PER_STEP_MAX: usize = 2048;
+    /// Once expiry owes this many removals, writers wait for it. That is a few turns' work.
+    pub const EXPIRY_DEBT_MAX: usize = 8 * KEYS_PER_STEP_MAX;
     /// A deadline nearer than this wakes the thread. It finds later ones on its usual rounds.
     pub const TIMER_HORIZON_MS: u64 = 200;
     /// How long a queue's timer waits while a long scan holds its list.

@@ -94,10 +94,19 @@ impl Store<'_> {
         self.retry.awaited_hold.take().is_some()
     }
 
-    /// Drops what long operations left behind when they were abandoned or the process died.
-    pub(crate) fn sweep_scratch(&mut self) {
-        if self.state.holds.live().next().is_none() {
-            self.clear_space(Space::SCRATCH);
+    /// Drops what long operations left behind when they were abandoned or the process died. Only
+    /// their names are serial numbers.
+    pub(crate) fn sweep_scratch(&mut self) -> Result<()> {
+        if self.state.holds.live().next().is_some() || self.space_len(Space::SCRATCH) == 0 {
+            return Ok(());
         }
+        let mut names = Vec::new();
+        self.scan_space(Space::SCRATCH, 0, usize::MAX, |name, _| {
+            names.extend(<[u8; 8]>::try_from(name))
+        })?;
+        for name in names {
+            self.peek(Space::SCRATCH, &name)?.map_or(Ok(()), |handle| self.destroy(handle))?;
+        }
+        Ok(())
     }
 }

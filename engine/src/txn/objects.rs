@@ -201,6 +201,9 @@ impl Store<'_> {
         self.begin_change(handle)?;
         self.journal(Some(handle), Operation::Deadline(deadline));
         self.postpone(handle, deadline);
+        if handle.space.is_db() && deadline.is_some() {
+            self.state.expiry.note_deadline();
+        }
         Ok(())
     }
 
@@ -259,6 +262,7 @@ impl Store<'_> {
         self.state.redo.select(None);
         let map = Box::new(self.keyspace().map);
         self.state.undo.push(Undo::Remapped(map));
+        self.state.obstacles.note_remap();
         self.state.timers_due = true;
         self.written = true;
     }

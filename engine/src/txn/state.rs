@@ -6,11 +6,12 @@ use super::dataset::Dataset;
 use super::hold::Holds;
 use super::interests::Interests;
 use super::meters::Meters;
+use super::obstacles::Obstacles;
 use super::redo::{Logging, RedoLog};
 use super::spill::Spiller;
 use super::trash::Trash;
 use super::undo::UndoLog;
-use crate::budget::{DiskBudget, DiskPressure, MemoryBudget};
+use crate::budget::{DiskBudget, DiskPressure, ExpiryDebt, MemoryBudget};
 use crate::checkpoint::{LastCheckpoint, Manifest, Work};
 use crate::error::Result;
 use crate::journal::JournalHead;
@@ -30,6 +31,8 @@ pub(crate) struct State {
     pub checkpoint: LastCheckpoint,
     pub memory: MemoryBudget,
     pub disk: DiskBudget,
+    pub expiry: ExpiryDebt,
+    pub obstacles: Obstacles,
     pub(super) redo: RedoLog,
     pub(super) undo: UndoLog,
     /// Empty, and kept to encode the next entry in.
@@ -63,6 +66,8 @@ impl State {
             checkpoint: LastCheckpoint { manifest, work: Work::default() },
             memory: MemoryBudget::new(options.memory_bytes),
             disk: DiskBudget::new(options.disk_bytes, segment_bytes),
+            expiry: ExpiryDebt::default(),
+            obstacles: Obstacles::default(),
             redo: RedoLog::default(),
             undo: UndoLog::default(),
             entry_buffer: Vec::new(),

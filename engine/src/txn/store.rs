@@ -180,8 +180,12 @@ impl<'a> Store<'a> {
     #[inline]
     pub(super) fn begin_change(&mut self, handle: Handle) -> Result<()> {
         self.wait_for_holds(handle)?;
-        let State { dataset, interests, .. } = self.state;
-        interests.note_change(handle.space, dataset.keyspace.slot(handle.place).key());
+        let State { dataset, interests, obstacles, .. } = self.state;
+        let key = dataset.keyspace.slot(handle.place).key();
+        interests.note_change(handle.space, key);
+        if handle.space.is_db() {
+            obstacles.note_change(key);
+        }
         dataset.touch(handle.place);
         self.written = true;
         Ok(())

@@ -19,3 +19,4 @@ mod streams;
 mod syncs;
 mod tasks;
 mod threads;
+mod timers;

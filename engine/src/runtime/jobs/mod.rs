@@ -25,6 +25,7 @@ use crate::tuning::checkpoint::DEBT_MAX;
 use crate::tuning::cold::WAKE_BYTES;
 use crate::tuning::threads::TICK;
 use crate::txn::State;
+use crate::types::Waking;
 
 /// The pause of a job that only ever works when it is woken.
 const UNTIL_WOKEN: Duration = Duration::from_secs(3600);
@@ -60,6 +61,7 @@ pub(super) struct Jobs {
     storage: Mutex<storage::Storage>,
     requests: storage::Requests,
     last_sync: Mutex<Duration>,
+    waking: Mutex<Vec<Waking>>,
     /// Whether a cold segment or a checkpoint waits for disk space. Replies are then not held back
     /// for them, since only pops can make room.
     lacks_space: AtomicBool,
@@ -77,6 +79,7 @@ impl Jobs {
             storage: Mutex::new(storage::Storage::new(now)),
             requests: storage::Requests::new(),
             last_sync: Mutex::new(now),
+            waking: Mutex::default(),
             lacks_space: AtomicBool::new(false),
             is_checkpointing: AtomicBool::new(false),
             awaits_commit: AtomicBool::new(false),
@@ -119,6 +122,7 @@ impl Jobs {
             self.wake(Job::Storage);
         }
         let is_behind = debt >= DEBT_MAX
+            || state.expiry.is_excessive()
             || memory.is_backlogged(dataset.backlog_bytes())
             || memory.is_behind_spilling(dataset.keyspace.heap_bytes());
         is_behind && has_space

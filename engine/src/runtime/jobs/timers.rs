@@ -10,11 +10,12 @@ use crate::runtime::{Caller, Runtime};
 use crate::tuning::threads::TICK;
 use crate::tuning::timers::{FAULT_PAUSE_MS, HELD_PAUSE_MS, KEYS_PER_STEP, PROBE_INTERVAL};
 use crate::txn::{Store, Txn};
-use crate::types::run_queue_timer;
+use crate::types::{Waking, run_queue_timer};
 
 pub(super) fn step(runtime: &Arc<Runtime>) -> Result<Duration> {
     let longest = if probe_memory(runtime) { PROBE_INTERVAL } else { TICK };
-    let until_next_ms = run(runtime, run_due)?;
+    // Each is a transaction of its own, so that a miss or a refusal of one does not undo the others.
+    let next = [expire(runtime), wake_queues(runtime), run(runtime, run_due)];
     let more_trash = match run(runtime, |store| store.empty_trash(KEYS_PER_STEP)) {
         Err(error @ Error::Io(_)) => {
             tracing::warn!("cannot release deleted data yet: {error}");
@@ -24,6 +25,7 @@ pub(super) fn step(runtime: &Arc<Runtime>) -> Result<Duration> {
     };
     // A lock that is taken again at once would starve the clients.
     std::thread::yield_now();
+    let until_next_ms = next.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
     let pause = until_next_ms.map_or(longest, Duration::from_millis).min(longest);
     Ok(if more_trash { AT_ONCE } else { pause })
 }
@@ -41,10 +43,9 @@ fn run<T>(runtime: &Arc<Runtime>, work: impl Fn(&mut Store) -> Result<T>) -> Res
 /// Does some of what is due, and says how long it is until more is.
 fn run_due(store: &mut Store) -> Result<Option<u64>> {
     let now_ms = store.now_ms();
-    store.sweep_scratch();
+    store.sweep_scratch()?;
     store.meters().drop_unread(now_ms);
-    // A key expires in the millisecond after its deadline.
-    let next = [run_queue(store)?, store.fire_alarms(), expire_keys(store).map(|it| it + 1)];
+    let next = [run_queue(store)?, store.fire_alarms()];
     Ok(next.into_iter().flatten().min().map(|time_ms| time_ms.saturating_sub(now_ms)))
 }
 
@@ -74,17 +75,51 @@ fn run_queue(store: &mut Store) -> Result<Option<u64>> {
     Ok(first(store).map(|((due_ms, _), _)| due_ms))
 }
 
-/// Removes some keys that are due, and returns the next deadline.
-fn expire_keys(store: &mut Store) -> Option<u64> {
-    let mut left = KEYS_PER_STEP;
-    let next_in = |db: Db| loop {
-        let (deadline, handle) = store.soonest(db.into())?;
-        if left == 0 || !store.expire_if_due(handle) {
-            return Some(deadline);
+/// Removes some keys that are due, and says how long it is until more are.
+fn expire(runtime: &Arc<Runtime>) -> Result<Option<u64>> {
+    let quota = runtime.state().expiry.quota();
+    let outcome = run(runtime, |store| expire_keys(store, quota));
+    // Expiry that fails is not waited for.
+    let is_behind = matches!(outcome, Ok(Some(0)));
+    runtime.update(|state| state.expiry.note_step(quota, is_behind));
+    outcome
+}
+
+fn expire_keys(store: &mut Store, mut left: usize) -> Result<Option<u64>> {
+    let mut next_ms = None;
+    for db in Db::all() {
+        while let Some((deadline, handle)) = store.soonest(db.into()) {
+            if left == 0 || !store.expire_if_due(handle) {
+                // A key expires in the millisecond after its deadline.
+                next_ms = next_ms.into_iter().chain([deadline + 1]).min();
+                break;
+            }
+            left -= 1;
         }
-        left -= 1;
+    }
+    Ok(next_ms.map(|time_ms| time_ms.saturating_sub(store.now_ms())))
+}
+
+/// Wakes some of the queues whose jobs waited for a key that has changed. Changes are collected
+/// over a round, so a key that changes all the time costs one wake for each.
+fn wake_queues(runtime: &Arc<Runtime>) -> Result<Option<u64>> {
+    let mut waking = runtime.jobs.waking.lock();
+    if waking.is_empty() {
+        waking.extend(runtime.state().obstacles.take().into_iter().map(Waking::from));
+    }
+    let Some(current) = waking.last() else {
+        return Ok(None);
     };
-    Db::all().filter_map(next_in).min()
+    let rest = match run(runtime, |store| current.step(store)) {
+        Err(error @ (Error::Damaged(_) | Error::Io(_))) => {
+            tracing::warn!("cannot find the queues that wait with parked jobs: {error}");
+            return Ok(None);
+        }
+        outcome => outcome?,
+    };
+    waking.pop();
+    waking.extend(rest);
+    Ok((!waking.is_empty()).then_some(0))
 }
 
 /// Learns what the process holds beside the engine's data, and says whether that is changing.

@@ -15,12 +15,6 @@ use crate::sequence::End;
 use crate::txn::{Item, Store, Txn, Value};
 use crate::types::list::{stamp, stamped_ms};
 
-/// A job due within this time is sorted exactly.
-const NEAR_MS: u64 = 2048;
-/// A far bucket is at most this fraction of the time that is left. So a few hundred buckets cover
-/// any spread of delays, and a job is moved only a few times before it is due.
-const BUCKETS_PER_DELAY: u64 = 32;
-
 /// Proves a lease. No two are the same, also across restarts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Receipt(pub(super) u128);
@@ -149,6 +143,7 @@ impl Txn<'_> {
             let Some(Queue { handle, .. }) = Queue::find(store, db, key)? else {
                 return Ok(0);
             };
+            store.stir_obstacle(key);
             let mut jobs = 0;
             for part in [LEASES, LEASE_ENDS, NEAR, FAR, PARKED, STRANDED] {
                 let len = store.part(handle, part).len();
@@ -177,15 +172,7 @@ impl Queue<'_> {
                 job.due_ms
             }
             Holding::Delayed => {
-                let left_ms = job.due_ms.saturating_sub(store.now_ms());
-                let width = 1 << (left_ms / BUCKETS_PER_DELAY).max(1).ilog2();
-                // A far bucket is sorted one width before its first job is due, so that the sorting
-                // makes no job late.
-                let (part, sort_ms) = if left_ms < NEAR_MS {
-                    (NEAR, job.due_ms)
-                } else {
-                    (FAR, (job.due_ms / width - 1) * width)
-                };
+                let (part, sort_ms) = self.place_delayed(store, job.due_ms)?;
                 // Imported jobs may have equal tags, so this inserts where `put` would replace.
                 let tag = job.encode(sort_ms);
                 let (Ok(position) | Err(position)) = store.seek(handle, part, &tag)?;

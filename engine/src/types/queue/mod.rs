@@ -4,9 +4,11 @@
 //! database's queue space, whose deadline is when its timer next fires. A job moves between
 //! the two as an entry, so a large one stays where it is on disk.
 
+mod delays;
 mod held;
 mod info;
 mod lease;
+mod obstructed;
 mod policy;
 mod push;
 mod reconcile;
@@ -16,6 +18,7 @@ mod transfer;
 pub use held::{HeldJob, Holding, Receipt};
 pub use info::QueueInfo;
 pub use lease::Claim;
+pub(crate) use obstructed::Waking;
 pub use policy::Policy;
 pub(super) use policy::policy_of;
 pub use push::{ID_WINDOW_MS, Push};
@@ -32,7 +35,7 @@ const POLICY: u8 = 0;
 const LEASES: u8 = 1;
 /// The end of each lease, then its receipt.
 const LEASE_ENDS: u8 = 2;
-/// Delayed jobs that are due soon, in the order in which they are due.
+/// Delayed jobs that are due first or that came in order, in the order in which they are due.
 const NEAR: u8 = 3;
 /// The other delayed jobs, in coarse buckets of time and within those as they came.
 const FAR: u8 = 4;

@@ -92,7 +92,8 @@ impl Txn<'_> {
                 policy.dead_letter.iter().for_each(|key| tag.counted(key));
                 store.insert(queue.handle, POLICY, 0, &tag, b"".into())?;
             }
-            // Parked jobs may have somewhere to go now.
+            // Parked jobs may have somewhere to go now, also those of queues that send theirs here.
+            store.stir_obstacle(key);
             queue.wake_by(store, store.now_ms())?;
             queue.run_due(store)
         })

@@ -4,7 +4,7 @@ use super::held::receipt_in;
 use super::push::ID_SWEEP_MS;
 use super::{
     FAR, HeldJob, Holding, ID_ENDS, IDS, LEASE_ENDS, NEAR, PARKED, Policy, Queue, STRANDED,
-    TIME_BYTES, decode_time, encode_time,
+    TIME_BYTES,
 };
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
@@ -14,11 +14,6 @@ use crate::types::list::List;
 
 /// The most entries of each part that one run moves, which bounds its time under the lock.
 const BATCH: u64 = 64;
-/// How often a queue with parked or stranded jobs checks whether their key can take them now.
-const PARKED_POLL_MS: u64 = 100;
-/// A running server opens far buckets on time. One that is overdue by this much means that the
-/// server was stopped, and is still catching up.
-const BEHIND_MS: u64 = 5000;
 
 impl Queue<'_> {
     /// Makes the queue's timer fire no later than `time_ms`.
@@ -41,24 +36,26 @@ impl Queue<'_> {
             let OwnedEntry { tag, value } = self.take_first(store, FAR)?;
             self.hold_job(store, Holding::Delayed, HeldJob::decode(&tag), value.as_value())?;
         }
-        // After a long stop, far buckets may hold jobs that are due before the near ones. So that
-        // jobs become ready in order, the near ones wait until those buckets are sorted.
-        if self.first_time(store, FAR)?.is_none_or(|time_ms| time_ms + BEHIND_MS >= now_ms) {
-            for _ in 0..self.due_count(store, NEAR)?.min(BATCH) {
-                let OwnedEntry { tag, value } = self.take_first(store, NEAR)?;
-                self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
-            }
+        for _ in 0..self.returnable_count(store)?.min(BATCH) {
+            let OwnedEntry { tag, value } = self.take_first(store, NEAR)?;
+            self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
         }
         self.fetch_for_waiters(store)?;
 
-        let waits = !store.part(handle, STRANDED).is_empty()
-            || policy.dead_letter.is_some() && !store.part(handle, PARKED).is_empty();
-        let mut next_ms = parked_ms.or(waits.then_some(now_ms + PARKED_POLL_MS));
+        for (part, obstacle) in
+            [(STRANDED, Some(self.key)), (PARKED, policy.dead_letter.as_deref())]
+        {
+            if let Some(key) = obstacle.filter(|_| !store.part(handle, part).is_empty()) {
+                self.wait_for(store, key)?;
+            }
+        }
+        let mut next_ms = parked_ms;
         for (part, slack_ms) in [(LEASE_ENDS, 0), (NEAR, 0), (FAR, 0), (ID_ENDS, ID_SWEEP_MS)] {
             // The timer is never set in the past, or a queue with a backlog would always come first
             // and starve the timers of the others.
-            let due_ms =
-                self.first_time(store, part)?.map(|time_ms| now_ms.max(time_ms + slack_ms));
+            let due_ms = self
+                .outermost_time(store, part, End::Left)?
+                .map(|time_ms| now_ms.max(time_ms + slack_ms));
             next_ms = next_ms.into_iter().chain(due_ms).min();
         }
         store.postpone(handle, next_ms);
@@ -81,14 +78,7 @@ impl Queue<'_> {
 
     /// How many entries of a part that is sorted by time are due.
     fn due_count(self, store: &mut Store, part: u8) -> Result<u64> {
-        let (Ok(position) | Err(position)) =
-            store.seek(self.handle, part, &encode_time(store.now_ms() + 1))?;
-        Ok(position)
-    }
-
-    fn first_time(self, store: &mut Store, part: u8) -> Result<Option<u64>> {
-        let has_any = !store.part(self.handle, part).is_empty();
-        has_any.then(|| Ok(decode_time(&store.entry(self.handle, part, 0)?.tag))).transpose()
+        self.count_before(store, part, store.now_ms() + 1)
     }
 
     fn take_first(self, store: &mut Store, part: u8) -> Result<OwnedEntry> {

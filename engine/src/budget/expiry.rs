@@ -1,0 +1,34 @@
+//! Keeps writers from setting deadlines faster than keys expire.
+
+use crate::tuning::timers::{EXPIRY_DEBT_MAX, KEYS_PER_STEP, KEYS_PER_STEP_MAX};
+
+/// While expiry is behind, it owes two removals for each deadline that is set. So its backlog
+/// shrinks however fast keys come, and a backlog alone, as after a stop, slows nobody.
+#[derive(Default)]
+pub(crate) struct ExpiryDebt {
+    /// `None` while expiry keeps up.
+    keys: Option<usize>,
+}
+
+impl ExpiryDebt {
+    #[inline]
+    pub fn note_deadline(&mut self) {
+        self.keys = self.keys.map(|keys| keys + 2);
+    }
+
+    /// How many keys the next step should remove.
+    pub fn quota(&self) -> usize {
+        self.keys.unwrap_or(0).clamp(KEYS_PER_STEP, KEYS_PER_STEP_MAX)
+    }
+
+    /// Notes a step that was given `quota`, and whether it has used all of that.
+    pub fn note_step(&mut self, quota: usize, is_behind: bool) {
+        self.keys = is_behind.then(|| self.keys.unwrap_or(0).saturating_sub(quota));
+    }
+
+    /// Whether writers must wait for expiry.
+    #[inline]
+    pub fn is_excessive(&self) -> bool {
+        self.keys > Some(EXPIRY_DEBT_MAX)
+    }
+}
