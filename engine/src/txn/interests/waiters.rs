@@ -132,7 +132,8 @@ impl Txn<'_> {
         self.interests().add(db, keys, interest, waiter)
     }
 
-    /// Removes a waiter. False if it has been served or dropped already.
+    /// Removes a waiter. False if it has been served or dropped already. This is not undone with
+    /// the transaction.
     pub fn cancel_wait(&mut self, id: WaiterId) -> bool {
         self.interests().cancel(id)
     }

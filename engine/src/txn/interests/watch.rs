@@ -54,7 +54,8 @@ impl Txn<'_> {
         })
     }
 
-    /// Empties a watch, after which it can be used again.
+    /// Empties a watch, after which it can be used again. This is not undone with the transaction,
+    /// so do not call it in one that asks [`Txn::is_intact`]: a retry would find the watch empty.
     pub fn unwatch(&mut self, watch: &Watch) {
         for (db, key) in std::mem::take(&mut *watch.keys.lock()) {
             let leave = |interested: &mut Interested| {
