@@ -17,7 +17,7 @@ use crate::resp::{Leaf, Parser, Reply, write_bulk};
 const READ_BYTES_MAX: usize = 1 << 20;
 
 /// What the connections of a phase share.
-pub struct Books<'a> {
+pub struct Tracking<'a> {
     pub payloads: &'a Payloads,
     pub ledger: &'a mut Ledger,
     pub latencies: Latencies,
@@ -82,7 +82,7 @@ impl<'a> Connection<'a> {
     pub fn start(
         &mut self,
         jobs: impl Iterator<Item = (u64, Instant)>,
-        books: &mut Books<'a>,
+        tracking: &mut Tracking<'a>,
     ) -> Result<()> {
         for (number, arrival) in jobs {
             match self.jobs.get_mut(self.batch) {
@@ -91,7 +91,7 @@ impl<'a> Connection<'a> {
             }
             self.batch += 1;
         }
-        self.send_stage(0, books)
+        self.send_stage(0, tracking)
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -102,7 +102,7 @@ impl<'a> Connection<'a> {
     ///
     /// A read that leaves room in the buffer has emptied the socket, and epoll reports the next
     /// bytes. Only after a hang-up is there no further report, so the end has to be read.
-    pub fn receive(&mut self, hung_up: bool, books: &mut Books<'a>) -> Result<bool> {
+    pub fn receive(&mut self, hung_up: bool, tracking: &mut Tracking<'a>) -> Result<bool> {
         let was_busy = self.batch > 0;
         loop {
             match self.socket.read(&mut self.input[self.input_bytes..]) {
@@ -112,7 +112,7 @@ impl<'a> Connection<'a> {
                 Err(error) => return Err(error).context("cannot receive"),
             }
             let filled = self.input_bytes == self.input.len();
-            self.consume_replies(books)?;
+            self.consume_replies(tracking)?;
             if filled && self.input.len() < READ_BYTES_MAX.max(2 * self.input_bytes) {
                 self.input.resize(2 * self.input.len(), 0);
             }
@@ -123,7 +123,7 @@ impl<'a> Connection<'a> {
         Ok(was_busy && self.batch == 0)
     }
 
-    fn send_stage(&mut self, stage: usize, books: &mut Books<'a>) -> Result<()> {
+    fn send_stage(&mut self, stage: usize, tracking: &mut Tracking<'a>) -> Result<()> {
         self.awaited = Position { stage, job: 0, step: 0 };
         let outbox = &mut self.outbox;
         for job in &self.jobs[..self.batch] {
@@ -131,13 +131,13 @@ impl<'a> Connection<'a> {
                 match piece {
                     Piece::Encoded(bytes) => outbox.encoded.extend_from_slice(bytes),
                     Piece::New => {
-                        let id = books.ledger.issue(self.producer);
-                        books.latencies.pushed(id, job.arrival);
-                        let (stamp, body) = books.payloads.parts(id);
+                        let id = tracking.ledger.issue(self.producer);
+                        tracking.latencies.pushed(id, job.arrival);
+                        let (stamp, body) = tracking.payloads.parts(id);
                         outbox.push_payload(&stamp, body);
                     }
                     Piece::Value => {
-                        let (stamp, body) = books.payloads.parts(job.number);
+                        let (stamp, body) = tracking.payloads.parts(job.number);
                         outbox.push_payload(&stamp, body);
                     }
                     Piece::Receipt => write_bulk(&mut outbox.encoded, &[&job.receipt]),
@@ -155,7 +155,7 @@ impl<'a> Connection<'a> {
         self.flush()
     }
 
-    fn consume_replies(&mut self, books: &mut Books<'a>) -> Result<()> {
+    fn consume_replies(&mut self, tracking: &mut Tracking<'a>) -> Result<()> {
         let now = Instant::now();
         let mut consumed = 0;
         while let Some(reply) = self.parser.parse(&self.input[consumed..self.input_bytes])? {
@@ -165,7 +165,7 @@ impl<'a> Connection<'a> {
             let (steps, job) = (&self.stages[at.stage], &mut self.jobs[at.job]);
             let step = &steps[at.step];
             reply.check().with_context(|| step.name.clone())?;
-            verify(&reply, step.expect, job, &mut self.seen, books, now)
+            verify(&reply, step.expect, job, &mut self.seen, tracking, now)
                 .with_context(|| format!("{} answered \"{reply}\"", step.name))?;
 
             at.step += 1;
@@ -174,14 +174,14 @@ impl<'a> Connection<'a> {
             }
             let next_stage = (at.stage + 1) % self.stages.len();
             if next_stage == 0 {
-                books.latencies.finished(job.arrival, now);
+                tracking.latencies.finished(job.arrival, now);
             }
             (at.job, at.step) = (at.job + 1, 0);
             if at.job < self.batch {
                 continue;
             }
             if next_stage > 0 || self.repeats {
-                self.send_stage(next_stage, books)?;
+                self.send_stage(next_stage, tracking)?;
             } else {
                 self.batch = 0;
             }
@@ -199,7 +199,7 @@ fn verify(
     expect: Expect,
     job: &mut Job,
     seen: &mut Seen,
-    books: &mut Books,
+    tracking: &mut Tracking,
     now: Instant,
 ) -> Result<()> {
     match expect {
@@ -210,22 +210,22 @@ fn verify(
         }
         Expect::Values { first, count } => {
             for (position, expected) in (first..first + count).zip(job.number..) {
-                let id = books.payloads.verify(reply.data(position)?)?;
+                let id = tracking.payloads.verify(reply.data(position)?)?;
                 ensure!(id == expected, "got job {id} in place of job {expected}");
             }
         }
         Expect::Payloads => {
             for position in 0..reply.leaves().len().max(1) {
-                books.payloads.verify(reply.data(position)?)?;
+                tracking.payloads.verify(reply.data(position)?)?;
             }
         }
         Expect::Take { first, count, receipt } => {
             let is_empty = reply.leaves().all(|leaf| leaf == Leaf::Nil);
             ensure!(!is_empty, "jobs were lost: the queue is empty too early");
             for position in first..first + count {
-                job.number = books.payloads.verify(reply.data(position)?)?;
-                books.ledger.take(job.number, seen)?;
-                books.latencies.taken(job.number, now);
+                job.number = tracking.payloads.verify(reply.data(position)?)?;
+                tracking.ledger.take(job.number, seen)?;
+                tracking.latencies.taken(job.number, now);
             }
             if let Some(position) = receipt {
                 job.receipt.clear();

@@ -12,7 +12,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use super::connection::{Books, Connection};
+use super::connection::{Connection, Tracking};
 use super::template::Step;
 use super::{Measurement, Phase, Pick};
 use crate::system::{Stopwatch, check_interrupt};
@@ -96,12 +96,12 @@ pub fn drive(
     [crew, followers]: [Team; 2],
     depth: usize,
     mut schedule: Schedule,
-    books: Books,
+    tracking: Tracking,
     server_pid: Option<u32>,
     stop: &AtomicBool,
 ) -> Result<Measurement> {
-    // Rebinding shortens the lifetime of the books to that of the teams.
-    let mut books = books;
+    // Rebinding shortens its lifetime to that of the teams.
+    let mut tracking = tracking;
     let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
     let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
     epoll::add(&epoll, &timer, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)?;
@@ -117,14 +117,14 @@ pub fn drive(
         connections.push(Connection::new(
             socket,
             index,
-            books.ledger.new_consumer(),
+            tracking.ledger.new_consumer(),
             stages,
             follows,
         ));
     }
     if has_followers {
         for follower in &mut connections[crew_size..] {
-            follower.start([(0, Instant::now())].into_iter(), &mut books)?;
+            follower.start([(0, Instant::now())].into_iter(), &mut tracking)?;
         }
         // Nothing acknowledges a command that blocks, so give the server time to read them.
         std::thread::sleep(TICK);
@@ -148,7 +148,7 @@ pub fn drive(
                     break;
                 }
                 idle.pop_front();
-                connections[index].start(jobs, &mut books)?;
+                connections[index].start(jobs, &mut tracking)?;
             }
             let Some(epoll::Event { flags, data, .. }) = ready.next() else {
                 break;
@@ -164,14 +164,14 @@ pub fn drive(
             let hung_up = flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
             if hung_up || flags.contains(EventFlags::IN) {
                 last_heard = Instant::now();
-                if connections[index].receive(hung_up, &mut books)? {
+                if connections[index].receive(hung_up, &mut tracking)? {
                     idle.push_back(index);
                 }
             }
         }
         drop(ready);
 
-        let undelivered = if has_followers { books.ledger.outstanding() } else { 0 };
+        let undelivered = if has_followers { tracking.ledger.outstanding() } else { 0 };
         if schedule.is_over() && idle.len() == crew_size && undelivered == 0 {
             break;
         }
@@ -183,7 +183,7 @@ pub fn drive(
             ensure!(
                 can_start || now - last_heard < SILENCE_MAX,
                 "no reply for {SILENCE_MAX:?}, with {} jobs pushed and not taken",
-                books.ledger.outstanding()
+                tracking.ledger.outstanding()
             );
             let next = arrival.map_or(now + TICK, |arrival| arrival.min(now + TICK));
             set_timer(&timer, next - now)?;
@@ -195,7 +195,7 @@ pub fn drive(
         }
     }
     let usage = stopwatch.stop()?;
-    Ok(Measurement { jobs: schedule.started, usage, latency_ns: books.latencies.nanoseconds })
+    Ok(Measurement { jobs: schedule.started, usage, latency_ns: tracking.latencies.nanoseconds })
 }
 
 fn set_timer(timer: &OwnedFd, delay: Duration) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
 
-use super::connection::Books;
+use super::connection::Tracking;
 use super::driver::{Schedule, Team, drive};
 use super::measurement::Latencies;
 use super::template::Step;
@@ -62,14 +62,14 @@ impl Session {
         self.phases_run += 1;
         let followers = phase.followers.as_ref().map(|crew| self.connect(crew)).transpose()?;
         let teams = [self.connect(&phase.crew)?, followers.unwrap_or_default()];
-        let books = Books {
+        let tracking = Tracking {
             payloads: &self.payloads,
             ledger: &mut self.ledger,
             latencies: Latencies::new(phase.followers.is_some())?,
         };
         let schedule = Schedule::new(phase, total, self.phases_run);
         let mut measurement =
-            drive(teams, phase.crew.depth, schedule, books, self.endpoint.pid, stop)
+            drive(teams, phase.crew.depth, schedule, tracking, self.endpoint.pid, stop)
                 .with_context(|| format!("in phase {:?}", phase.name))?;
         self.first_phase_jobs.get_or_insert(measurement.jobs);
         measurement.jobs *= phase.crew.pushes().max(phase.crew.takes()).max(1);
