@@ -11,20 +11,21 @@ use crate::error::{Error, Result, failed};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
 use crate::txn::{Growth, Store};
-use crate::types::{HASHED, both_entries, hashed};
+use crate::types::{HASHED, append_sorted, hashed, sorted_entries};
 
 const TRANSACTION_BYTES: usize = 128 << 10;
 
 /// The contents of one key, on their way to [`Import::add_bulk`].
 pub struct Bulk {
     kind: Kind,
+    offload_bytes: usize,
     /// An entry's key is its part and then its tag.
     entries: Sorter,
 }
 
 impl Bulk {
-    pub(super) fn new(kind: Kind, path: PathBuf) -> Self {
-        Self { kind, entries: Sorter::new(path) }
+    pub(super) fn new(kind: Kind, offload_bytes: usize, path: PathBuf) -> Self {
+        Self { kind, offload_bytes, entries: Sorter::new(path) }
     }
 
     /// Adds a hash's field, or with an empty value a set's member.
@@ -34,7 +35,7 @@ impl Bulk {
 
     /// Adds a sorted set's member.
     pub fn add_scored(&mut self, member: &[u8], score: f64) -> Result<()> {
-        both_entries(member, score)
+        sorted_entries(member, score, self.offload_bytes)
             .iter()
             .try_for_each(|(part, tag, value)| self.add(*part, tag, value))
     }
@@ -47,7 +48,7 @@ impl Bulk {
 
 impl Import {
     /// Makes a key, which must not exist, of what was gathered. A repeated name is an error.
-    pub fn add_bulk(&mut self, db: Db, key: &[u8], Bulk { kind, entries }: Bulk) -> Result<()> {
+    pub fn add_bulk(&mut self, db: Db, key: &[u8], Bulk { kind, entries, .. }: Bulk) -> Result<()> {
         let path = entries.path.clone();
         let unreadable = |cause| failed("read", &path)(cause);
         let mut entries = entries.finish().map_err(unreadable)?;
@@ -63,7 +64,11 @@ impl Import {
                     if place == previous {
                         return Err(Error::invalid("a field or member is there twice"));
                     }
-                    store.push(handle, place[0], End::Right, &place[1..], (&value).into())?;
+                    let (part, tag) = (place[0], &place[1..]);
+                    match kind {
+                        Kind::SortedSet => append_sorted(store, handle, part, tag, &value)?,
+                        _ => store.push(handle, part, End::Right, tag, (&value).into())?,
+                    }
                     bytes += place.len() + value.len();
                     std::mem::swap(&mut previous, &mut place);
                 }

@@ -109,7 +109,8 @@ impl Import {
 
     /// Starts to gather a hash, set or sorted set that may be large. Only one can be at a time.
     pub fn bulk(&self, kind: Kind) -> Bulk {
-        Bulk::new(kind, self.target.path.join(IMPORT_STAGE).join("sorting"))
+        let offload_bytes = self.engine.runtime.state().options.offload_bytes;
+        Bulk::new(kind, offload_bytes, self.target.path.join(IMPORT_STAGE).join("sorting"))
     }
 
     /// Makes all that was added part of the store.

@@ -26,7 +26,15 @@ pub(crate) enum Content<'a> {
     Offloaded(Blob),
 }
 
-impl Content<'_> {
+impl<'a> Content<'a> {
+    /// The value, unless it is in the value log.
+    pub fn inline(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Inline(bytes) => Some(bytes),
+            Self::Offloaded(_) => None,
+        }
+    }
+
     pub fn len(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,

@@ -53,3 +53,6 @@ pub const END_LEAVES: u64 = 2;
 pub const IDLE_ROOTS_MAX: usize = 7;
 /// How many of those stay ungrouped at the consuming end, so that the next pops take one read.
 pub const IDLE_ROOTS_SPARED: usize = 3;
+/// A sorted set's member goes to the value log at this fraction of the size at which a value does.
+/// In chunks it would be stored twice, and both copies rewritten whenever a neighbour changes.
+pub const LONG_MEMBER_DIVISOR: usize = 4;

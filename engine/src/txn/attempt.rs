@@ -50,6 +50,10 @@ impl RetryState {
         self.tries
     }
 
+    pub(super) fn is_prefetch(&self) -> bool {
+        self.is_prefetch
+    }
+
     /// False for a retry or a prefetch, whose pops are counted by another run.
     pub(super) fn consumes(&self) -> bool {
         self.tries == 0 && !self.is_prefetch

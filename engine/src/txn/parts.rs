@@ -69,6 +69,32 @@ impl<'a> Store<'a> {
         self.write::<false>(handle, part, position, tag, value)
     }
 
+    /// Like [`Store::insert`], but the value goes to the value log whatever its size.
+    pub(crate) fn insert_offloaded(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        position: u64,
+        tag: &[u8],
+        value: &[u8],
+    ) -> Result<()> {
+        if !self.logs_values() {
+            return self.insert(handle, part, position, tag, value.into());
+        }
+        self.begin_change(handle)?;
+        let blob = self.offload(Bytes::copy_from_slice(value));
+        let stored = StoredValue::Offloaded(blob);
+        let inserted = self.insert(handle, part, position, tag, stored.as_value());
+        self.pager().release(blob.address);
+        inserted
+    }
+
+    /// The size above which values go to the value log.
+    #[inline]
+    pub(crate) fn offload_bytes(&self) -> usize {
+        self.state.options.offload_bytes
+    }
+
     #[inline]
     fn write<const REPLACES: bool>(
         &mut self,
@@ -126,7 +152,13 @@ impl<'a> Store<'a> {
 
     #[inline]
     fn offloads(&self, value: &[u8]) -> bool {
-        value.len() > self.state.options.offload_bytes && self.state.logging() != Logging::Off
+        value.len() > self.offload_bytes() && self.logs_values()
+    }
+
+    /// A prefetch is undone, so it keeps its values out of the journal.
+    #[inline]
+    fn logs_values(&self) -> bool {
+        self.state.logging() != Logging::Off && !self.retry.is_prefetch()
     }
 
     /// Puts a value in the journal as a record of its own. It can be read at once.

@@ -6,7 +6,7 @@ use super::Store;
 use crate::keyspace::Handle;
 use crate::segment::Blob;
 use crate::sequence::{End, ReadPlan};
-use crate::tuning::read::READ_AHEAD_STEPS;
+use crate::tuning::read::{READ_AHEAD_STEPS, SCAN_AHEAD_BYTES};
 
 impl Store<'_> {
     /// Declares that `count` entries are about to be consumed, `skip` entries from an end, so
@@ -69,6 +69,21 @@ impl Store<'_> {
     /// Has a value fetched with the next miss.
     pub(crate) fn expect_value(&mut self, blob: Blob) {
         self.reader.expect(blob.address);
+    }
+
+    /// Has a value read in the background.
+    pub(crate) fn hint_value(&mut self, blob: Blob) {
+        self.reader.hint(blob.address);
+    }
+
+    /// Whether a value can be had without waiting.
+    pub(crate) fn is_at_hand(&mut self, blob: Blob) -> bool {
+        self.reader.at_hand(blob.address).is_some()
+    }
+
+    /// How far a scan reads ahead.
+    pub(crate) fn scan_ahead_bytes(&self) -> u64 {
+        SCAN_AHEAD_BYTES.min(self.window_bytes())
     }
 
     /// Has about `bytes_max` of the start of each part read in the background.

@@ -148,6 +148,13 @@ impl Txn<'_> {
 }
 
 impl Operand {
+    fn len(self, store: &Store) -> u64 {
+        match self.is_scored {
+            true => SortedSet::at(self.handle).len(store),
+            false => Dictionary::of(store, self.handle).len,
+        }
+    }
+
     fn walk(self, store: &mut Store) -> impl Iterator<Item = Result<Scored>> + use<> {
         let (names, convert): (_, fn(Item) -> Scored) = match self.is_scored {
             true => (SortedSet::at(self.handle).ordered_names(store), Scored::from),
@@ -155,7 +162,7 @@ impl Operand {
                 (Dictionary::of(store, self.handle), |item| Scored { member: item.tag, score: 1.0 })
             }
         };
-        names.entries(store, false).map(move |item| item.map(convert))
+        names.entries(store, self.is_scored).map(move |item| item.map(convert))
     }
 
     fn probe(self, store: &mut Store, member: &[u8]) -> Result<Option<f64>> {
@@ -189,7 +196,7 @@ fn operands(store: &mut Store, db: Db, combination: &Combination) -> Result<Vec<
         (Operator::Difference, _) | (Operator::Union, Kind::Set) => {}
         // The smallest comes first, since an intersection walks that one and probes the others.
         // Redis adds scores in this order too, so sums are rounded as they are there.
-        _ => operands.sort_by_key(|operand| Dictionary::of(store, operand.handle).len),
+        _ => operands.sort_by_key(|operand| operand.len(store)),
     }
     store.never_retry();
     Ok(operands)

@@ -27,7 +27,7 @@ pub(super) const LISTED_MAX: u64 = 128;
 const LISTED_LONG_MAX: u64 = 32;
 const SHORT_BYTES_MAX: u64 = 64;
 /// A page of a scan ends early at about this size.
-const PAGE_BYTES: u64 = 4 << 20;
+pub(super) const PAGE_BYTES: u64 = 4 << 20;
 const PAGE_ITEM_BYTES: u64 = 16;
 
 /// A name behind what it is sorted by.
@@ -195,6 +195,9 @@ impl Dictionary {
                 .unwrap_or_else(|position| position),
             Err(_) => self.len,
         };
+        if step.cursor != 0 && start < self.len {
+            store.read_ahead(self.handle, self.part, End::Left, start, step.count, false);
+        }
         let (mut found, mut bytes, mut last_hash) = (Vec::new(), 0, None);
         let look = |position: u64, entry: Entry| {
             if let Some(&hash) = entry.tag.first_chunk().filter(|_| self.part == HASHED) {

@@ -29,7 +29,7 @@ pub(crate) use list::{ELEMENTS, stamp, stamped_ms};
 pub use queue::{Claim, HeldJob, Holding, ID_WINDOW_MS, Policy, Push, QueueInfo, Receipt};
 pub(crate) use queue::{Waking, run_queue_timer};
 pub use sample::Sample;
-pub(crate) use sorted_set::both_entries;
 pub use sorted_set::{Edge, Rescored, Rescoring, Scored, Selection, Span};
+pub(crate) use sorted_set::{append_sorted, sorted_entries};
 pub use stream::*;
 pub use string::STRING_BYTES_MAX;

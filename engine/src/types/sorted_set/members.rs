@@ -1,7 +1,8 @@
 //! The operations on sorted sets that go by member.
 
-use super::score::{decode, ordered};
-use super::{ORDERED, Rescored, Rescoring, Scored, SortedSet, look_up, rank_of};
+use super::long::FIRST_ARRIVAL;
+use super::score::decode;
+use super::{Rescored, Rescoring, Scored, SortedSet};
 use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
@@ -65,16 +66,7 @@ impl Txn<'_> {
             let Some(set) = SortedSet::find(store, db, key)? else {
                 return Ok(0);
             };
-            let removed = batch::count_each(store, members, |store, member| {
-                let index = set.index(store);
-                let (Ok(position), Some(score)) = look_up(store, index, member)? else {
-                    return Ok(false);
-                };
-                if index.part == HASHED {
-                    store.unset(set.handle, ORDERED, &ordered(score, member))?;
-                }
-                store.remove(set.handle, index.part, position).map(|_| true)
-            })?;
+            let removed = batch::count_each(store, members, |store, it| set.remove(store, it))?;
             store.destroy_if_empty(set.handle).map(|()| removed)
         })
     }
@@ -121,12 +113,11 @@ impl Txn<'_> {
             let Some(set) = SortedSet::find(store, db, key)? else {
                 return Ok(None);
             };
-            let index = set.index(store);
-            let (Ok(position), Some(score)) = look_up(store, index, member)? else {
+            let (place, Some(score)) = set.look_up(store, member)? else {
                 return Ok(None);
             };
-            let rank = rank_of(store, index, position, score, member)?;
-            Ok(Some((from.position(rank, index.len), score)))
+            let rank = set.rank_of(store, &place, score, member)?;
+            Ok(Some((from.position(rank, set.len(store)), score)))
         })
     }
 
@@ -135,12 +126,12 @@ impl Txn<'_> {
         self.operation(|store| {
             SortedSet::find(store, db, key)?.map_or_else(
                 || Ok(Entries::default()),
-                |set| set.ordered_names(store).sample(store, sample, false),
+                |set| set.ordered_names(store).sample(store, sample, true),
             )
         })
     }
 
-    /// One step of a scan of the members.
+    /// One step of a scan of the members: first the short ones, then the long ones.
     pub fn sorted_set_scan(&mut self, db: Db, key: &[u8], step: Step) -> Result<Page<Scored>> {
         self.operation(|store| {
             let Some(set) = SortedSet::find(store, db, key)? else {
@@ -148,10 +139,17 @@ impl Txn<'_> {
             };
             let index = set.index(store);
             let is_hashed = index.part == HASHED;
-            index.scan(store, step, is_hashed, |prefix, item| Scored {
+            let mut page = index.scan(store, step, is_hashed, |prefix, item| Scored {
                 score: decode(if is_hashed { &item.value } else { prefix }),
                 member: item.tag,
-            })
+            })?;
+            if page.cursor == 0 && set.has_long(store) {
+                let cursor = step.cursor.max(FIRST_ARRIVAL);
+                let long = set.scan_long(store, Step { cursor, ..step })?;
+                page.cursor = long.cursor;
+                page.items.extend(long.items);
+            }
+            Ok(page)
         })
     }
 }

@@ -1,6 +1,9 @@
-//! A sorted set is the part [`ORDERED`], whose tags are a score and then a member. A small one is
-//! searched for a member; a larger one also has a hashed dictionary from members to scores.
+//! A sorted set is the part [`ORDERED`], whose tags are a score and then a member, and an [`index`]
+//! from members to scores. [`long`] members are stored in a form of their own.
 
+mod bulk;
+mod index;
+mod long;
 mod members;
 mod range;
 mod reconcile;
@@ -8,18 +11,18 @@ mod score;
 
 use std::cmp::Ordering;
 
+pub(crate) use bulk::{append_sorted, sorted_entries};
 pub use range::{Edge, Selection, Span};
-pub(crate) use reconcile::both_entries;
 pub(super) use reconcile::describe;
 pub use score::Scored;
 
-use super::dictionary::{Dictionary, HASHED, LISTED, Spot, hashed, outgrows_listing};
-use super::{batch, dictionary};
+use super::dictionary::{Dictionary, HASHED, LISTED, outgrows_listing};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
-use crate::sequence::{Content, End};
-use crate::txn::{Growth, Store, StoredValue};
-use score::{SCORE_BYTES, decode, encode, ordered};
+use crate::txn::{Growth, OwnedEntry, Store};
+use index::Place;
+use long::{Digest, digest, is_long, long_tag};
+use score::{encode, ordered};
 
 const ORDERED: u8 = LISTED;
 
@@ -74,48 +77,47 @@ impl SortedSet {
     }
 
     #[inline]
-    fn len(self, store: &Store) -> u64 {
+    pub(super) fn len(self, store: &Store) -> u64 {
         store.part(self.handle, ORDERED).len()
     }
 
-    /// The part in which members are found by name.
-    #[inline]
-    fn index(self, store: &Store) -> Dictionary {
-        let mut names = Dictionary::of(store, self.handle);
-        if names.part == ORDERED {
-            names.prefix_bytes = SCORE_BYTES;
-        }
-        names
-    }
-
     pub(super) fn score_of(self, store: &mut Store, member: &[u8]) -> Result<Option<f64>> {
-        Ok(look_up(store, self.index(store), member)?.1)
+        Ok(self.look_up(store, member)?.1)
     }
 
-    /// Gives the ordered part a dictionary if it needs one. It must have none.
+    /// Gives the ordered part an index if it needs one. It must have none.
     fn index_if_large(self, store: &mut Store, member_bytes: usize) -> Result<()> {
         let len = self.len(store);
-        if !outgrows_listing(len, member_bytes as u64) {
-            return Ok(());
-        }
-        let tags = batch::collect(store, self.handle, ORDERED, 0..len, End::Left, |it| {
-            Ok(it.tag.to_vec())
-        })?;
-        let halves = tags.iter().map(|tag| tag.split_at(SCORE_BYTES));
-        dictionary::fill_hashed(
-            store,
-            self.handle,
-            halves.map(|(score, member)| (member, score.into())),
-        )
+        let needs_index = outgrows_listing(len, member_bytes as u64) || self.has_long(store);
+        if needs_index { self.index_ranks(store, 0..len) } else { Ok(()) }
     }
 
     /// Fills an empty sorted set with distinct members that are in order.
     pub(super) fn fill(self, store: &mut Store, members: &[Scored]) -> Result<()> {
-        for Scored { member, score } in members {
-            store.push(self.handle, ORDERED, End::Right, &ordered(*score, member), b"".into())?;
+        let mut digests = foldhash::HashSet::default();
+        for (rank, Scored { member, score }) in (0..).zip(members) {
+            let digest = is_long(member, store.offload_bytes()).then(|| digest(member));
+            let digest = digest.filter(|digest| digests.insert(*digest));
+            self.insert(store, rank, *score, member, digest.as_ref())?;
         }
         let longest = members.iter().map(|scored| scored.member.len()).max();
         self.index_if_large(store, longest.unwrap_or(0))
+    }
+
+    /// Adds a member to the ordered part: as a long one if it comes with a digest.
+    #[inline]
+    fn insert(
+        self,
+        store: &mut Store,
+        rank: u64,
+        score: f64,
+        member: &[u8],
+        digest: Option<&Digest>,
+    ) -> Result<()> {
+        match digest.map(|digest| long_tag(score, member, digest)) {
+            Some(tag) => store.insert_offloaded(self.handle, ORDERED, rank, &tag, member),
+            None => store.insert(self.handle, ORDERED, rank, &ordered(score, member), b"".into()),
+        }
     }
 
     /// Gives a member what `score` makes of its old score, unless the rule forbids that.
@@ -126,8 +128,7 @@ impl SortedSet {
         member: &[u8],
         score: impl FnOnce(Option<f64>) -> f64,
     ) -> Result<Option<Change>> {
-        let index = self.index(store);
-        let (spot, old) = look_up(store, index, member)?;
+        let (place, old) = self.look_up(store, member)?;
         if rule.must_exist.is_some_and(|must| must != old.is_some()) {
             return Ok(None);
         }
@@ -135,20 +136,38 @@ impl SortedSet {
         if new.is_nan() {
             return Err(Error::invalid("resulting score is not a number (NaN)"));
         }
-        if let (Ok(position), Some(old)) = (spot, old) {
+        let was_indexed = match place {
+            Place::Short(index, _) => index.part == HASHED,
+            Place::Long(..) => self.index(store).part == HASHED,
+        };
+        let mut stored = None;
+        if let Some(old) = old {
             if rule.must_be.is_some_and(|must| new.partial_cmp(&old) != Some(must)) {
                 return Ok(None);
             } else if new == old {
                 return Ok(Some((Some(old), new)));
             }
-            let rank = rank_of(store, index, position, old, member)?;
-            store.remove(self.handle, ORDERED, rank)?;
+            let rank = self.rank_of(store, &place, old, member)?;
+            let removed = store.remove(self.handle, ORDERED, rank)?;
+            stored = matches!(place, Place::Long(..)).then(|| OwnedEntry::from(removed).value);
         }
         store.admit(Growth::Note, member.len() as u64)?;
-        store.put(self.handle, ORDERED, &ordered(new, member), b"".into())?;
-        match index.part {
-            ORDERED => self.index_if_large(store, member.len())?,
-            _ => index.write(store, spot, member, (&encode(new)).into())?,
+        let (Ok(rank) | Err(rank)) = self.seek(store, new, member)?;
+        match (&place, stored) {
+            (Place::Short(..), _) => self.insert(store, rank, new, member, None)?,
+            (Place::Long(digest, _), None) => {
+                self.insert(store, rank, new, member, Some(digest))?
+            }
+            // It keeps its address, and so its turn in a scan.
+            (Place::Long(digest, _), Some(stored)) => {
+                let tag = long_tag(new, member, digest);
+                store.insert(self.handle, ORDERED, rank, &tag, stored.as_value())?;
+            }
+        }
+        match place {
+            _ if !was_indexed => self.index_if_large(store, member.len())?,
+            Place::Short(index, spot) => index.write(store, spot, member, (&encode(new)).into())?,
+            Place::Long(..) => self.index_ranks(store, rank..rank + 1)?,
         }
         Ok(Some((old, new)))
     }
@@ -165,44 +184,24 @@ impl SortedSet {
         }
     }
 
-    /// Removes members from the dictionary, in its order.
-    fn unindex(self, store: &mut Store, ranks: std::ops::Range<u64>) -> Result<()> {
-        let mut tags = batch::collect(store, self.handle, ORDERED, ranks, End::Left, |entry| {
-            Ok(hashed(&entry.tag[SCORE_BYTES..]))
-        })?;
-        tags.sort_unstable();
-        batch::for_each(store, tags, |store, tag| store.unset(self.handle, HASHED, &tag).map(drop))
+    /// Removes a member, and says whether it was there. The key may be left empty.
+    fn remove(self, store: &mut Store, member: &[u8]) -> Result<bool> {
+        let (place, Some(score)) = self.look_up(store, member)? else {
+            return Ok(false);
+        };
+        let rank = self.rank_of(store, &place, score, member)?;
+        match place {
+            Place::Short(Dictionary { part: HASHED, .. }, Ok(position)) => {
+                store.remove(self.handle, HASHED, position)?;
+            }
+            Place::Short(..) => {}
+            Place::Long(..) => self.unindex(store, rank..rank + 1)?,
+        }
+        store.remove(self.handle, ORDERED, rank).map(|_| true)
     }
 
-    /// The ordered part, with whole tags.
+    /// The ordered part. With their values, its items convert to [`Scored`].
     pub(super) fn ordered_names(self, store: &Store) -> Dictionary {
-        Dictionary { part: ORDERED, prefix_bytes: 0, ..Dictionary::of(store, self.handle) }
+        Dictionary { handle: self.handle, part: ORDERED, len: self.len(store), prefix_bytes: 0 }
     }
-}
-
-/// A member's spot in the index, and its score.
-#[inline]
-fn look_up(store: &mut Store, index: Dictionary, member: &[u8]) -> Result<(Spot, Option<f64>)> {
-    // A score is offloaded, and so must be loaded, only if `offload_bytes` is below its size.
-    let (spot, score) = index.find(store, member, |entry| match entry.content {
-        _ if index.part == ORDERED => Ok(decode(entry.tag)),
-        Content::Inline(score) => Ok(decode(score)),
-        offloaded => Err(StoredValue::from(offloaded)),
-    })?;
-    let score = score.map(|score| score.or_else(|held| store.load(held).map(|it| decode(&it))));
-    Ok((spot, score.transpose()?))
-}
-
-/// The rank of a member that is at `position` in the index.
-fn rank_of(
-    store: &mut Store,
-    index: Dictionary,
-    position: u64,
-    score: f64,
-    member: &[u8],
-) -> Result<u64> {
-    if index.part == ORDERED {
-        return Ok(position);
-    }
-    store.seek(index.handle, ORDERED, &ordered(score, member))?.or(Err(Error::IndexOutOfRange))
 }

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::score::{SCORE_BYTES, Scored, decode, ordered, ordinal};
+use super::index::INDEX_PARTS;
+use super::score::{SCORE_BYTES, Scored, decode, ordinal};
 use super::{ORDERED, SortedSet};
 use crate::error::Result;
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Store, Txn};
+use crate::txn::{Entries, Store, StoredValue, Txn};
 use crate::types::dictionary::HASHED;
 use crate::types::list::clamp_range;
 use crate::types::{Allowance, algebra, batch};
@@ -82,32 +83,21 @@ impl SortedSet {
     }
 
     fn name_edge(self, store: &mut Store, edge: Edge<&[u8]>) -> Result<u64> {
-        let (mut low, mut high) = (0, self.len(store));
+        let len = self.len(store);
         let (name, is_after) = match edge {
-            Edge::First => return Ok(low),
-            Edge::Last => return Ok(high),
+            Edge::First => return Ok(0),
+            Edge::Last => return Ok(len),
             Edge::Before(name) => (name, false),
             Edge::After(name) => (name, true),
         };
         let mut score_at =
             |rank| batch::inspect(store, self.handle, ORDERED, rank, |entry| decode(entry.tag));
         let score = score_at(0)?;
-        if score == score_at(high - 1)? {
-            let spot = store.seek(self.handle, ORDERED, &ordered(score, name))?;
-            return Ok(spot.map_or_else(|rank| rank, |rank| rank + u64::from(is_after)));
-        }
-        while low < high {
-            let rank = low.midpoint(high);
-            let order = batch::inspect(store, self.handle, ORDERED, rank, |it| {
-                it.tag[SCORE_BYTES..].cmp(name)
-            })?;
-            if order.is_lt() || order.is_eq() && is_after {
-                low = rank + 1;
-            } else {
-                high = rank;
-            }
-        }
-        Ok(low)
+        let spot = match score == score_at(len - 1)? {
+            true => self.seek(store, score, name)?,
+            false => self.bisect(store, 0..len, name)?,
+        };
+        Ok(spot.map_or_else(|rank| rank, |rank| rank + u64::from(is_after)))
     }
 
     /// The key and the ranks that are selected, unless there are none.
@@ -136,13 +126,23 @@ impl SortedSet {
     fn copy_ranks(self, store: &mut Store, ranks: Range<u64>, from: End) -> Result<Vec<Scored>> {
         let mut allowance = Allowance::new(store);
         allowance.check_count(ranks.end - ranks.start)?;
-        batch::collect(store, self.handle, ORDERED, ranks, from, |entry| {
-            allowance.spend(entry.tag.len() as u64)?;
-            Ok(Scored {
-                member: Bytes::copy_from_slice(&entry.tag[SCORE_BYTES..]),
-                score: decode(entry.tag),
-            })
-        })
+        let members = batch::collect(store, self.handle, ORDERED, ranks, from, |entry| {
+            allowance.spend(entry.tag.len() as u64 + entry.content.len())?;
+            let member = match entry.content.len() {
+                0 => StoredValue::Inline(Bytes::copy_from_slice(&entry.tag[SCORE_BYTES..])),
+                _ => entry.content.into(),
+            };
+            Ok((member, decode(entry.tag)))
+        })?;
+        for (member, _) in &members {
+            if let StoredValue::Offloaded(blob) = member
+                && !store.is_at_hand(*blob)
+            {
+                store.expect_value(*blob);
+            }
+        }
+        let load = |(member, score)| Ok(Scored { member: store.load(member)?, score });
+        members.into_iter().map(load).collect()
     }
 
     fn remove_ranks(self, store: &mut Store, ranks: Range<u64>) -> Result<()> {
@@ -150,12 +150,12 @@ impl SortedSet {
         if count == len {
             return store.destroy(self.handle);
         }
-        let indexed = store.part(self.handle, HASHED).len();
+        let is_indexed = self.index(store).part == HASHED;
         // When most members go, it is less work to index the others anew.
-        let reindexes = indexed > 0 && count > len - count;
+        let reindexes = is_indexed && count > len - count;
         if reindexes {
-            store.trim(self.handle, HASHED, End::Right, indexed)?;
-        } else if indexed > 0 {
+            INDEX_PARTS.iter().try_for_each(|&part| batch::clear_part(store, self.handle, part))?;
+        } else if is_indexed {
             self.unindex(store, ranks.clone())?;
         }
         if ranks.start == 0 {
@@ -193,7 +193,7 @@ impl Txn<'_> {
         self.operation(|store| {
             let selected = SortedSet::select(store, db, key, selection)?;
             Ok(selected.map_or_else(Entries::default, |(set, ranks)| {
-                store.range(set.handle, ORDERED, ranks, selection.from, false)
+                store.range(set.handle, ORDERED, ranks, selection.from, true)
             }))
         })
     }
@@ -230,7 +230,7 @@ impl Txn<'_> {
             let Some((set, ranks)) = SortedSet::select(store, db, key, selection)? else {
                 return Ok(Vec::new());
             };
-            store.read_ahead(set.handle, ORDERED, from, 0, count, false);
+            store.read_ahead(set.handle, ORDERED, from, 0, count, true);
             let members = set.copy_ranks(store, ranks.clone(), from)?;
             set.remove_ranks(store, ranks).map(|()| members)
         })

@@ -1,51 +1,47 @@
-//! A large sorted set holds each member twice, so either part can restore the other.
+//! A large sorted set holds each short member twice, so either part can restore the other. A long
+//! member is stored once, and restores its entries in the index.
 
-use super::score::{SCORE_BYTES, decode, encode, ordered};
+use super::long::{ARRIVALS, DIGESTS};
+use super::score::{SCORE_BYTES, decode, ordered};
 use super::{ORDERED, SortedSet};
 use crate::error::Result;
 use crate::keyspace::Object;
 use crate::txn::Store;
 use crate::types::batch;
-use crate::types::dictionary::{HASH_BYTES, HASHED, SortKey, hashed};
+use crate::types::dictionary::{HASH_BYTES, HASHED};
 use crate::types::layout::Part;
 
+/// How many members are indexed at a time.
+const BATCH: usize = 4096;
+
 pub(in crate::types) fn describe(object: &Object, part: u8) -> Part {
-    if part == HASHED {
+    if part != ORDERED {
         return Part::index_of(ORDERED);
     }
+    let all_are_short = object.part(HASHED).len() == object.part(ORDERED).len();
     Part {
         name: "members",
         label: |tag| Some(tag.get(SCORE_BYTES..)?.to_vec()),
-        source: (!object.part(HASHED).is_empty()).then_some(HASHED),
+        source: all_are_short.then_some(HASHED),
     }
-}
-
-/// The part, tag and value of both entries that a member of a large sorted set has.
-pub(crate) fn both_entries(member: &[u8], score: f64) -> [(u8, SortKey, SortKey); 2] {
-    [
-        (ORDERED, ordered(score, member), SortKey::new()),
-        (HASHED, hashed(member), encode(score)[..].into()),
-    ]
 }
 
 impl SortedSet {
     pub(in crate::types) fn reconcile(self, store: &mut Store) -> Result<()> {
-        let complete = |store: &mut Store, member: &[u8], score: f64| {
-            both_entries(member, score).into_iter().try_for_each(|(part, tag, value)| {
-                let position = store.seek(self.handle, part, &tag)?.err();
-                position.map_or(Ok(()), |position| {
-                    store.insert(self.handle, part, position, &tag, value[..].into())
-                })
-            })
-        };
         batch::each_item(store, self.handle, HASHED, |store, item| {
-            complete(store, &item.tag[HASH_BYTES..], decode(&item.value))
+            let (score, member) = (decode(&item.value), &item.tag[HASH_BYTES..]);
+            self.seek(store, score, member)?.err().map_or(Ok(()), |rank| {
+                store.insert(self.handle, ORDERED, rank, &ordered(score, member), b"".into())
+            })
         })?;
-        if store.part(self.handle, HASHED).len() == self.len(store) {
+        batch::clear_part(store, self.handle, DIGESTS)?;
+        batch::clear_part(store, self.handle, ARRIVALS)?;
+        let len = self.len(store);
+        if store.part(self.handle, HASHED).len() == len {
             return Ok(());
         }
-        batch::each_item(store, self.handle, ORDERED, |store, item| {
-            complete(store, &item.tag[SCORE_BYTES..], decode(&item.tag))
-        })
+        (0..len)
+            .step_by(BATCH)
+            .try_for_each(|start| self.index_ranks(store, start..len.min(start + BATCH as u64)))
     }
 }

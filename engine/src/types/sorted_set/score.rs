@@ -17,13 +17,13 @@ pub struct Scored {
     pub score: f64,
 }
 
-/// For the items that operations on sorted sets give.
+/// For the items that operations on sorted sets give. A long member is the item's value.
 impl From<Item> for Scored {
     #[inline]
-    fn from(Item { mut tag, .. }: Item) -> Self {
+    fn from(Item { mut tag, value }: Item) -> Self {
         let score = decode(&tag);
         bytes::Buf::advance(&mut tag, SCORE_BYTES);
-        Self { member: tag, score }
+        Self { member: if value.is_empty() { tag } else { value }, score }
     }
 }
 
