@@ -71,16 +71,6 @@ impl Store<'_> {
         self.reader.expect(blob.address);
     }
 
-    /// Has a value read in the background.
-    pub(crate) fn hint_value(&mut self, blob: Blob) {
-        self.reader.hint(blob.address);
-    }
-
-    /// Whether a value can be had without waiting.
-    pub(crate) fn is_at_hand(&mut self, blob: Blob) -> bool {
-        self.reader.at_hand(blob.address).is_some()
-    }
-
     /// How far a scan reads ahead.
     pub(crate) fn scan_ahead_bytes(&self) -> u64 {
         SCAN_AHEAD_BYTES.min(self.window_bytes())

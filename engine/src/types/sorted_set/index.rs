@@ -8,7 +8,7 @@ use super::score::{SCORE_BYTES, decode};
 use super::{ORDERED, SortedSet};
 use crate::error::{Error, Result};
 use crate::sequence::{Content, End, Entry};
-use crate::txn::{Store, StoredValue, Value};
+use crate::txn::{Locator, Store, StoredValue, Value};
 use crate::types::batch;
 use crate::types::dictionary::{Dictionary, HASH_BYTES, HASHED, SortKey, Spot, hashed};
 
@@ -31,10 +31,7 @@ pub(super) fn index_entries(entry: Entry) -> impl Iterator<Item = IndexEntry> + 
         0 => (HASHED, hashed(name), score.into()),
         _ => (DIGESTS, digest_in(entry.tag).into(), score.into()),
     };
-    let by_arrival = match entry.content {
-        Content::Offloaded(blob) => Some(arrival(score, blob)),
-        Content::Inline(_) => None,
-    };
+    let by_arrival = Locator::of(entry.content).map(|member| arrival(score, member));
     std::iter::once(by_name).chain(by_arrival.map(|(tag, value)| (ARRIVALS, tag, value)))
 }
 

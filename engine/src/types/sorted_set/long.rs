@@ -19,10 +19,9 @@ use super::score::{SCORE_BYTES, Scored, decode, ordered};
 use super::{ORDERED, SortedSet};
 use crate::codec::Decoder;
 use crate::error::Result;
-use crate::segment::{Address, Blob};
 use crate::sequence::{End, Entry};
 use crate::tuning::memory::LONG_MEMBER_DIVISOR;
-use crate::txn::{Store, StoredValue};
+use crate::txn::{Locator, Store, StoredValue};
 use crate::types::batch;
 use crate::types::dictionary::{PAGE_BYTES, Page, SortKey, Spot, Step, sort_key};
 
@@ -57,19 +56,18 @@ pub(super) fn digest_in(tag: &[u8]) -> &[u8] {
     tag.get(SCORE_BYTES + START_BYTES..).unwrap_or_default()
 }
 
-/// The tag and value in [`ARRIVALS`] of the member at `blob`. The tag is also a scan's cursor.
-pub(super) fn arrival(score: &[u8], Blob { address, crc }: Blob) -> (SortKey, SortKey) {
-    let cursor = FIRST_ARRIVAL + (address.segment.number() << 24 | u64::from(address.slot));
-    let mut value = [score, &crc.to_le_bytes()].concat();
-    address.encode(&mut value);
+/// The tag and value of a member in [`ARRIVALS`]. The tag is also a scan's cursor.
+pub(super) fn arrival(score: &[u8], member: Locator) -> (SortKey, SortKey) {
+    let (cursor, mut value) = (FIRST_ARRIVAL + member.rank(), Vec::with_capacity(32));
+    value.extend_from_slice(score);
+    member.encode(&mut value);
     (cursor.to_be_bytes()[..].into(), value[..].into())
 }
 
-fn decode_arrival(entry: Entry) -> Option<(u64, f64, Blob)> {
+fn decode_arrival(entry: Entry) -> Option<(u64, f64, Locator)> {
     let mut input = Decoder(entry.content.inline()?);
-    let (score, crc) = (decode(input.take(SCORE_BYTES)?), input.u32()?);
-    let blob = Blob { address: Address::decode(&mut input)?, crc };
-    Some((u64::from_be_bytes(entry.tag.try_into().ok()?), score, blob))
+    let (score, member) = (decode(input.take(SCORE_BYTES)?), Locator::decode(&mut input)?);
+    Some((u64::from_be_bytes(entry.tag.try_into().ok()?), score, member))
 }
 
 /// The least tag above all that start with `prefix`.
@@ -139,17 +137,17 @@ impl SortedSet {
         store.read_ahead(self.handle, ARRIVALS, End::Left, start, step.count, false);
         let (members, cursor) = self.arrivals(store, start, step.count.max(1), PAGE_BYTES)?;
         // A scan that goes on will want the members after these too, and they are neighbours.
-        if members.last().is_some_and(|(_, blob)| !store.is_at_hand(*blob)) {
+        if members.last().is_some_and(|(_, locator)| !store.is_at_hand(*locator)) {
             let ahead_bytes =
                 if step.cursor > FIRST_ARRIVAL { store.scan_ahead_bytes() } else { 0 };
             let ahead =
                 self.arrivals(store, start + members.len() as u64, u64::MAX, ahead_bytes)?;
-            members.iter().for_each(|(_, blob)| store.expect_value(*blob));
-            ahead.0.iter().for_each(|(_, blob)| store.hint_value(*blob));
+            members.iter().for_each(|(_, locator)| store.expect_located(*locator));
+            ahead.0.iter().for_each(|(_, locator)| store.hint_located(*locator));
         }
         let mut items = Vec::new();
-        for (score, blob) in members {
-            let member = store.load(StoredValue::Offloaded(blob))?;
+        for (score, locator) in members {
+            let member = store.load(locator.value())?;
             items.extend((step.filter)(&member).then_some(Scored { member, score }));
         }
         Ok(Page { cursor, items })
@@ -163,16 +161,16 @@ impl SortedSet {
         start: u64,
         count_max: u64,
         bytes_max: u64,
-    ) -> Result<(Vec<(f64, Blob)>, u64)> {
+    ) -> Result<(Vec<(f64, Locator)>, u64)> {
         let (mut members, mut bytes) = (Vec::new(), 0);
         let positions = start..store.part(self.handle, ARRIVALS).len();
         let cursor = store.visit(self.handle, ARRIVALS, positions, End::Left, |_, entry| {
-            if let Some((cursor, score, blob)) = decode_arrival(entry) {
+            if let Some((cursor, score, locator)) = decode_arrival(entry) {
                 if members.len() as u64 == count_max || bytes >= bytes_max {
                     return ControlFlow::Break(cursor);
                 }
-                bytes += u64::from(blob.address.len);
-                members.push((score, blob));
+                bytes += locator.value_bytes();
+                members.push((score, locator));
             }
             ControlFlow::Continue(())
         })?;

@@ -134,13 +134,8 @@ impl SortedSet {
             };
             Ok((member, decode(entry.tag)))
         })?;
-        for (member, _) in &members {
-            if let StoredValue::Offloaded(blob) = member
-                && !store.is_at_hand(*blob)
-            {
-                store.expect_value(*blob);
-            }
-        }
+        let long = members.iter().filter_map(|(member, _)| member.locator());
+        long.for_each(|member| store.expect_located(member));
         let load = |(member, score)| Ok(Scored { member: store.load(member)?, score });
         members.into_iter().map(load).collect()
     }
