@@ -3,10 +3,10 @@
 //! Free space is measured now and then. In between, the work that transactions have done since
 //! is subtracted from it.
 
-use super::Growth;
+use super::Effect;
 use crate::checkpoint::Work;
 use crate::error::{DiskLimit, Error, Result};
-use crate::tuning::disk::{CHURN_DIVISOR, MARGIN_SEGMENTS, SMALL_NOTE_DIVISOR, TIGHT_SEGMENTS};
+use crate::tuning::disk::{CHURN_DIVISOR, MARGIN_SEGMENTS, TIGHT_SEGMENTS};
 
 /// What the disk holds at one moment.
 pub(crate) struct DiskUsage {
@@ -126,13 +126,12 @@ impl DiskBudget {
         }
     }
 
-    /// Checks that there is room for `bytes` more.
+    /// Checks that there is room for what a transaction has done.
     #[inline]
-    pub fn admit(&self, work: Work, growth: Growth, bytes: u64) -> Result<()> {
-        let is_small_note =
-            growth == Growth::Note && bytes <= self.segment_bytes / SMALL_NOTE_DIVISOR;
-        let headroom = if is_small_note { self.segment_bytes } else { 0 };
-        let fits = self.room_bytes(work) + headroom as i64 >= bytes as i64;
+    pub fn admit(&self, work: Work, effect: &Effect) -> Result<()> {
+        let headroom = if effect.is_new_work() { 0 } else { self.segment_bytes as i64 };
+        let fits =
+            effect.grown_bytes() <= 0 || effect.takes() || self.room_bytes(work) >= -headroom;
         if fits { Ok(()) } else { Err(Error::DiskFull(self.limit)) }
     }
 }

@@ -1,11 +1,9 @@
 //! Divides the memory budget among keys, cached records, unwritten chunks and the application.
 
-use super::Growth;
 use crate::error::{Error, Result};
 use crate::tuning::memory::{
     ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS,
     FOREIGN_NOISE_BYTES, KEYSPACE_MIN_DIVISOR, NAMES_SIXTEENTHS, OPEN_KEYS, SPILL_STEP, UNWRITTEN,
-    WORKER_NAMES_SIXTEENTHS,
 };
 
 pub(crate) struct MemoryBudget {
@@ -119,10 +117,8 @@ impl MemoryBudget {
     }
 
     /// Checks that there is room for one more key, whose name cannot leave RAM.
-    pub fn admit_key(&self, resident_bytes: usize, growth: Growth) -> Result<()> {
-        let sixteenths =
-            if growth == Growth::Note { WORKER_NAMES_SIXTEENTHS } else { NAMES_SIXTEENTHS };
-        let is_full = self.is_exhausted() && resident_bytes > self.budget / 16 * sixteenths;
+    pub fn admit_key(&self, resident_bytes: usize) -> Result<()> {
+        let is_full = self.is_exhausted() && resident_bytes > self.budget / 16 * NAMES_SIXTEENTHS;
         if is_full { Err(Error::OutOfMemory) } else { Ok(()) }
     }
 }

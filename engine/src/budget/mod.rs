@@ -9,14 +9,7 @@ mod memory;
 
 pub(crate) use disk::{DiskBudget, DiskPressure, DiskUsage};
 pub(crate) use expiry::ExpiryDebt;
-pub(crate) use memory::MemoryBudget;
+mod effect;
 
-/// What a write adds. Removals and moves add nothing, and are never refused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Growth {
-    /// Work for later. Refused first.
-    Job,
-    /// A lock, a counter or a result, which a worker must write in order to take the next job.
-    /// It has some headroom, unless it is large.
-    Note,
-}
+pub(crate) use effect::Effect;
+pub(crate) use memory::MemoryBudget;

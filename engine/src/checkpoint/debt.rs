@@ -10,7 +10,8 @@ pub(crate) struct Work {
     pub operations: u64,
     /// Nodes that were brought back from disk to be changed.
     pub thawed_nodes: u64,
-    /// An estimate of what a checkpoint would have to write.
+    pub thawed_bytes: u64,
+    /// An estimate of what a checkpoint would have to write: those nodes, and what was inserted.
     pub dirty_bytes: u64,
     /// The length of the journal.
     pub journal_bytes: u64,
@@ -22,6 +23,7 @@ impl Work {
         Self {
             operations: self.operations - earlier.operations,
             thawed_nodes: self.thawed_nodes - earlier.thawed_nodes,
+            thawed_bytes: self.thawed_bytes - earlier.thawed_bytes,
             dirty_bytes: self.dirty_bytes - earlier.dirty_bytes,
             journal_bytes: self.journal_bytes - earlier.journal_bytes,
         }

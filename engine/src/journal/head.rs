@@ -8,7 +8,7 @@ use crate::io::BLOCK_BYTES;
 use crate::options::Fsync;
 use crate::segment::format::{FIRST_OFFSET, SLOTS_MAX, span};
 use crate::segment::liveness::Liveness;
-use crate::segment::{Address, RecordId};
+use crate::segment::{Address, RecordId, SegmentId};
 
 /// A commit starts with the position that was synced before it.
 const WATERMARK_BYTES: usize = size_of::<u64>();
@@ -29,6 +29,19 @@ pub(super) struct Batch {
     pub(super) last_value: Option<RecordId>,
     pub(super) end: Position,
     pub(super) sync: bool,
+}
+
+/// A point in the pending batch that the journal can go back to.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    cursor: Position,
+    slots: u32,
+    must_roll: bool,
+    sealed: Position,
+    appended_bytes: u64,
+    pieces: usize,
+    segment_ends: usize,
+    last_value: Option<RecordId>,
 }
 
 pub(crate) struct JournalHead {
@@ -130,6 +143,43 @@ impl JournalHead {
         self.batch.last_value = Some(address.id());
         self.slots += 1;
         address
+    }
+
+    pub fn mark(&self) -> Mark {
+        let Self { cursor, slots, must_roll, sealed, appended_bytes, ref batch, .. } = *self;
+        let (pieces, segment_ends) = (batch.pieces.len(), batch.segment_ends.len());
+        let last_value = batch.last_value;
+        Mark { cursor, slots, must_roll, sealed, appended_bytes, pieces, segment_ends, last_value }
+    }
+
+    /// Takes back the values since a mark, and returns the first address that is free again. It
+    /// does nothing if one of them is still live or has left for the disk.
+    pub fn rewind(&mut self, mark: Mark, liveness: &mut Liveness) -> Option<RecordId> {
+        if mark.sealed != self.sealed || mark.appended_bytes < self.batch_start_bytes {
+            return None;
+        }
+        let (mut segment, mut first) = (mark.cursor.segment(), None);
+        for piece in &self.batch.pieces[mark.pieces..] {
+            match *piece {
+                Piece::Start { number, .. } => segment = SegmentId::hot(number),
+                Piece::Value { slot, .. } if !liveness.account(segment).is_live(slot) => {
+                    first.get_or_insert((segment, slot));
+                }
+                _ => return None,
+            }
+        }
+        for number in mark.cursor.segment_number() + 1..=self.cursor.segment_number() {
+            liveness.replace(SegmentId::hot(number), None);
+        }
+        if !mark.must_roll {
+            let bytes = self.segment_bytes.max(mark.cursor.offset().into());
+            liveness.set_compacted(mark.cursor.segment(), bytes, bytes);
+        }
+        self.batch.pieces.truncate(mark.pieces);
+        self.batch.segment_ends.truncate(mark.segment_ends);
+        (self.cursor, self.slots, self.must_roll) = (mark.cursor, mark.slots, mark.must_roll);
+        (self.appended_bytes, self.batch.last_value) = (mark.appended_bytes, mark.last_value);
+        first
     }
 
     /// Ends the pending transactions with a commit. One that will be synced is padded, so that

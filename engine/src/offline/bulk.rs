@@ -10,7 +10,7 @@ use super::sorter::Sorter;
 use crate::error::{Error, Result, failed};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::{Growth, Store};
+use crate::txn::Store;
 use crate::types::{HASHED, append_sorted, hashed, sorted_entries};
 
 const TRANSACTION_BYTES: usize = 128 << 10;
@@ -55,8 +55,7 @@ impl Import {
         let [mut place, mut previous, mut value] = [(); 3].map(|()| Vec::new());
         while !entries.is_done() {
             let append_some = |store: &mut Store| {
-                let handle =
-                    store.find_or_create(db, key, kind, Growth::Job, TRANSACTION_BYTES as u64)?;
+                let handle = store.find_or_create(db, key, kind)?;
                 let mut bytes = 0;
                 while bytes < TRANSACTION_BYTES
                     && entries.next(&mut place, &mut value).map_err(unreadable)?

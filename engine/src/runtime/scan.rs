@@ -9,7 +9,7 @@ use crate::keyspace::Space;
 use crate::segment::{Reader, Reads};
 use crate::sequence::End;
 use crate::tuning::transaction::{REMOVALS_PER_TRANSACTION, SCAN_SLICE_ENTRIES};
-use crate::txn::{Growth, Hold, LongScan, Matches, Store};
+use crate::txn::{Hold, LongScan, Matches, Store};
 use crate::yielding::yield_to_clients;
 
 /// Boxed, because a transaction waits for a scan and a scan runs transactions.
@@ -80,7 +80,6 @@ fn remove_from_copy(
     from: End,
     removed: u64,
 ) -> Result<()> {
-    store.admit(Growth::Note, 0)?;
     let name = hold.serial.to_le_bytes();
     let copy = match store.find(Space::SCRATCH, &name)? {
         _ if hold.is_broken() => return Ok(()),

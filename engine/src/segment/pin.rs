@@ -14,6 +14,11 @@ impl Pin {
         Arc::strong_count(&self.0) > 1 && self.0.get().is_none()
     }
 
+    /// How many snapshots share it.
+    pub fn holders(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+
     /// From now on a holder's reads may fail. Checksums keep them from returning other bytes.
     pub fn revoke(&self, limit: DiskLimit) {
         _ = self.0.set(limit);

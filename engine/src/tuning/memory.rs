@@ -34,9 +34,7 @@ pub const FOREIGN_DECAY_DIVISOR: usize = 16;
 /// A smaller change in the application's memory is no reason to measure more often.
 pub const FOREIGN_NOISE_BYTES: usize = 64 * KIB;
 /// What key names may take, in sixteenths of the budget. The rest keeps the engine working.
-pub const NAMES_SIXTEENTHS: usize = 9;
-/// The same for a worker's keys, which must still be made after producers are refused.
-pub const WORKER_NAMES_SIXTEENTHS: usize = 10;
+pub const NAMES_SIXTEENTHS: usize = 10;
 /// One key stays open for this much budget. An open key's two packs take up to half of it.
 pub const BYTES_PER_OPEN_KEY: usize = 32 * KIB;
 /// A command names a few keys, and few applications keep more than thousands busy.

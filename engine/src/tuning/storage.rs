@@ -107,6 +107,4 @@ pub mod disk {
     pub const CHURN_DIVISOR: u64 = 12;
     /// With room for fewer segments than this, space is freed eagerly.
     pub const TIGHT_SEGMENTS: u64 = 4;
-    /// A worker's write may use the margin if it is at most this fraction of a segment.
-    pub const SMALL_NOTE_DIVISOR: u64 = 256;
 }

@@ -34,8 +34,12 @@ impl<'a> Txn<'a> {
         let outcome = self.nested(|txn| match transaction(txn) {
             // What it did after the miss rests on an answer that it never got.
             _ if txn.misses > 0 => Err(Error::Retry.into()),
-            outcome => outcome,
+            Ok(outcome) => txn.check_room().map(|()| outcome).map_err(E::from),
+            failure => failure,
         });
+        if outcome.is_err() {
+            self.store.withdraw();
+        }
         self.store.commit();
         self.notify();
         outcome
@@ -87,10 +91,11 @@ impl<'a> Txn<'a> {
         self.store.never_retry();
     }
 
-    /// Once this transaction has written, it is no longer refused for a full disk or memory.
-    /// For scripts, which cannot cope with that midway.
-    pub fn never_refuse_midway(&mut self) {
-        self.store.lenient = true;
+    /// Checks that the disk has room for all that the transaction has done so far, as its commit
+    /// will. A transaction that does what cannot be undone calls this first, and passes an error up.
+    #[inline]
+    pub fn check_room(&mut self) -> Result<()> {
+        self.store.check_room()
     }
 
     /// Whether anything has been changed, other than by expiry.

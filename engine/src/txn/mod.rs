@@ -8,6 +8,7 @@
 mod attempt;
 mod dataset;
 mod entries;
+mod gate;
 mod handle;
 mod hold;
 mod interests;
@@ -48,5 +49,3 @@ pub use stats::Stats;
 pub(crate) use store::Store;
 pub use value::Value;
 pub(crate) use value::{OwnedEntry, StoredValue};
-
-pub(crate) use crate::budget::Growth;

@@ -1,8 +1,8 @@
 //! Finds, makes, moves and removes whole keys.
 
+use super::Store;
 use super::operation::Operation;
 use super::undo::Undo;
-use super::{Growth, Store};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Object, Open, Place, Slot, Space};
 use crate::sequence::Packed;
@@ -103,27 +103,20 @@ impl Store<'_> {
     /// Makes an empty object under a name that is free.
     pub(crate) fn create(&mut self, space: Space, key: &[u8], kind: Kind) -> Handle {
         self.journal(None, Operation::Create { space, key, kind });
-        let handle = self.add(space, Open::new(key, Object::new(kind)));
+        let open = Open::new(key, Object::new(kind));
+        self.measure_addition(&open);
+        let handle = self.add(space, open);
         self.state.undo.push(Undo::Created(handle.place));
         self.state.redo.select(Some(handle));
         handle
     }
 
-    /// The key to which about `bytes` are to be added, made if it is missing and there is room.
+    /// A key of this type, made if it is missing.
     #[inline]
-    pub(crate) fn find_or_create(
-        &mut self,
-        db: Db,
-        key: &[u8],
-        kind: Kind,
-        growth: Growth,
-        bytes: u64,
-    ) -> Result<Handle> {
-        let found = self.find_as(db, key, kind)?;
-        self.admit(growth, bytes)?;
-        match found {
+    pub(crate) fn find_or_create(&mut self, db: Db, key: &[u8], kind: Kind) -> Result<Handle> {
+        match self.find_as(db, key, kind)? {
             Some(handle) => Ok(handle),
-            None => self.admit_key(growth).map(|()| self.create(db.into(), key, kind)),
+            None => self.admit_key().map(|()| self.create(db.into(), key, kind)),
         }
     }
 
@@ -140,6 +133,7 @@ impl Store<'_> {
 
     /// Removes a key at once, whatever its size. It need not be open.
     pub(crate) fn destroy(&mut self, handle: Handle) -> Result<()> {
+        self.measure_removal(handle);
         let content = self.take_out(handle, Operation::Destroy)?;
         self.state.undo.push(Undo::Destroyed(handle.place, content));
         Ok(())
@@ -175,6 +169,8 @@ impl Store<'_> {
     ) -> Result<Handle> {
         let mut open = self.take_out(handle, Operation::Rename { space, key })?.into_open();
         let old_key = std::mem::replace(&mut open.key, key.into());
+        self.effect.grow(key.len() as i64 - old_key.len() as i64);
+        self.state.redo.count_key(key.len());
         let renamed = self.add(space, open);
         self.state.undo.push(Undo::Renamed { from: handle.place, key: old_key, to: renamed.place });
         Ok(renamed)
@@ -191,7 +187,9 @@ impl Store<'_> {
             open.object.parts().iter().for_each(|part| part.retain_all(pager));
             open.object.clone()
         });
-        let copy = self.add(space, Open::new(key, object));
+        let open = Open::new(key, object);
+        self.measure_addition(&open);
+        let copy = self.add(space, open);
         self.state.undo.push(Undo::Created(copy.place));
         copy
     }

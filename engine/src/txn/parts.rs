@@ -4,6 +4,7 @@ use std::ops::{ControlFlow, Range};
 
 use bytes::Bytes;
 
+use super::gate::tree_bytes;
 use super::operation::Operation;
 use super::undo::Undo;
 use super::{Logging, OwnedEntry, State, Store, StoredValue, Value};
@@ -120,7 +121,11 @@ impl<'a> Store<'a> {
             }
         });
         if inserted.is_ok() {
+            let bytes = encoding.len() as i64 + summary.offloaded_bytes as i64;
+            self.measure_entries(handle, part, i64::from(!REPLACES), bytes);
             if REPLACES {
+                let replaced_bytes = self.removed_bytes(start);
+                self.effect.grow(-replaced_bytes);
                 self.state.undo.push_removal(handle.place, part, position, start);
                 self.journal(Some(handle), Operation::Remove { part, position });
             }
@@ -165,6 +170,7 @@ impl<'a> Store<'a> {
     fn offload(&mut self, value: Bytes) -> Blob {
         self.reader.reads.note_written(value.len());
         let (State { journal, dataset, .. }, crc) = (&mut *self.state, crc32c::crc32c(&value));
+        self.first_value.get_or_insert_with(|| (journal.mark(), dataset.ledger.pin.holders()));
         let address = journal.append_value(value.clone(), crc, &mut dataset.ledger.liveness);
         self.pager().adopt(address, value);
         Blob { address, crc }
@@ -183,6 +189,7 @@ impl<'a> Store<'a> {
             return entries.iter().try_for_each(push);
         }
         // An import journals nothing, and undoing the making of the key takes these along.
+        self.effect.grow(entries.iter().map(|(tag, value)| (tag.len() + value.len()) as i64).sum());
         let State { dataset, redo, entry_buffer: encoding, .. } = self.state;
         dataset.change(handle.place, self.reader.reads, |open, shape, pager| {
             let sequence = open.object.part_mut(part);
@@ -230,7 +237,16 @@ impl<'a> Store<'a> {
             open.object.part_mut(part).remove(position, undo.removed(), shape, pager)
         })?;
         undo.push_removal(handle.place, part, position, start);
+        let bytes = self.removed_bytes(start);
+        self.measure_entries(handle, part, -1, -bytes);
         Ok(start)
+    }
+
+    /// The size of the entry that was removed last, with its value.
+    #[inline]
+    fn removed_bytes(&mut self, start: usize) -> i64 {
+        let value_bytes = self.state.undo.removed_entry(start).summary().offloaded_bytes;
+        (self.state.undo.removed().len() - start) as i64 + value_bytes as i64
     }
 
     /// Replaces the entry at a position that exists.
@@ -259,6 +275,8 @@ impl<'a> Store<'a> {
             })? {
                 Some(node) => {
                     left -= node.summary.count;
+                    let (count, bytes) = (node.summary.count, tree_bytes(node.summary));
+                    self.measure_entries(handle, part, -(count as i64), -(bytes as i64));
                     self.state.undo.push(Undo::Detached { place, part, end, node: Box::new(node) });
                 }
                 None => {

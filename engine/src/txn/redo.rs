@@ -1,6 +1,7 @@
 //! Puts a transaction's operations in the journal.
 
 use super::Operation;
+use crate::checkpoint::Work;
 use crate::journal::JournalHead;
 use crate::keyspace::{Handle, Keyspace};
 
@@ -49,6 +50,18 @@ impl RedoLog {
     pub fn count(&mut self, inserted_bytes: usize) {
         self.operations += 1;
         self.inserted_bytes += inserted_bytes as u64;
+    }
+
+    /// Counts a new key's record towards the next checkpoint.
+    #[inline]
+    pub fn count_key(&mut self, bytes: usize) {
+        self.inserted_bytes += bytes as u64;
+    }
+
+    /// Forgets the operations since the totals were as given, all of which have been undone.
+    pub fn rewind(&mut self, work: Work) {
+        self.operations = work.operations;
+        self.inserted_bytes = work.dirty_bytes - work.thawed_bytes;
     }
 
     /// Records a change, to the key `subject` if it has one.

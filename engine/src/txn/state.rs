@@ -109,6 +109,7 @@ impl State {
         Work {
             operations: self.redo.operations(),
             thawed_nodes: thawed.nodes,
+            thawed_bytes: thawed.bytes,
             dirty_bytes: self.redo.inserted_bytes() + thawed.bytes,
             journal_bytes: self.journal.appended_bytes(),
         }
@@ -123,6 +124,11 @@ impl State {
     #[inline]
     pub fn disk_pressure(&self) -> DiskPressure {
         self.disk.pressure(self.work())
+    }
+
+    #[inline]
+    pub(super) fn is_short_of_disk(&self) -> bool {
+        self.disk_pressure() != DiskPressure::Ordinary
     }
 
     /// Whether no more records will be added to a segment.

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use super::meters::Meters;
-use super::{Attempt, Growth, Logging, Operation, RetryState, State, interests};
+use super::{Attempt, Logging, Operation, RetryState, State, interests};
+use crate::budget::Effect;
+use crate::checkpoint::Work;
 use crate::error::{Error, Result};
+use crate::journal::Mark;
 use crate::keyspace::{Handle, Keyspace, Open, Place};
 use crate::segment::{Fetcher, Pager, Reader};
 use crate::sequence::Shape;
@@ -21,8 +24,11 @@ pub(crate) struct Store<'a> {
     pub(super) now_ms: u64,
     /// Whether anything has been changed, other than by expiry.
     pub(super) written: bool,
-    /// Whether a full disk or memory no longer refuses the transaction once it has written.
-    pub(super) lenient: bool,
+    pub(super) effect: Effect,
+    /// The work that had been done when it began.
+    pub(super) began: Work,
+    /// Where its large values begin in the journal, and how many snapshots there were then.
+    pub(super) first_value: Option<(Mark, usize)>,
 }
 
 /// A point in a transaction that it can go back to.
@@ -33,6 +39,7 @@ pub(super) struct Savepoint {
     interests: interests::Savepoint,
     expired_keys: u64,
     written: bool,
+    effect: Effect,
 }
 
 impl<'a> Store<'a> {
@@ -45,7 +52,16 @@ impl<'a> Store<'a> {
         now_ms: u64,
     ) -> Self {
         let reader = Reader { fetcher, reads: &mut attempt.reads };
-        Self { state, reader, retry: &mut attempt.retry, now_ms, written: false, lenient: false }
+        Self {
+            began: state.work(),
+            state,
+            reader,
+            retry: &mut attempt.retry,
+            now_ms,
+            written: false,
+            effect: Effect::default(),
+            first_value: None,
+        }
     }
 
     /// The time in Unix milliseconds. It stands still during the transaction.
@@ -82,23 +98,12 @@ impl<'a> Store<'a> {
         self.reader.fetcher.cache.lock().window_bytes() as u64
     }
 
-    /// Checks that the disk has room for `bytes` more.
-    #[inline]
-    pub(crate) fn admit(&self, growth: Growth, bytes: u64) -> Result<()> {
-        self.unless_past_refusal(self.state.disk.admit(self.state.work(), growth, bytes))
-    }
-
     /// Checks that memory has room for one more key.
-    pub(crate) fn admit_key(&self, growth: Growth) -> Result<()> {
+    pub(crate) fn admit_key(&self) -> Result<()> {
         let memory = &self.state.memory;
         // Adding up the tables is not free, and matters only once nothing can be spilled.
         let resident_bytes = if memory.is_exhausted() { self.keyspace().heap_bytes() } else { 0 };
-        self.unless_past_refusal(memory.admit_key(resident_bytes, growth))
-    }
-
-    #[inline]
-    fn unless_past_refusal(&self, admitted: Result<()>) -> Result<()> {
-        if self.lenient && self.written { Ok(()) } else { admitted }
+        memory.admit_key(resident_bytes)
     }
 
     /// From here on cold data is read in place, holding up all other work.
@@ -125,6 +130,7 @@ impl<'a> Store<'a> {
     pub(crate) fn commit(&mut self) {
         let State { undo, dataset, trash, .. } = self.state;
         undo.commit(dataset, trash, self.reader.reads);
+        (self.effect, self.began, self.first_value) = (Effect::default(), self.state.work(), None);
     }
 
     /// Releases some of what was deleted, and says whether there is more. This is neither journaled
@@ -141,6 +147,7 @@ impl<'a> Store<'a> {
             interests: self.state.interests.savepoint(),
             expired_keys: self.state.expired_keys,
             written: self.written,
+            effect: self.effect,
         }
     }
 
@@ -151,7 +158,7 @@ impl<'a> Store<'a> {
         redo.select(None);
         interests.roll_back(savepoint.interests);
         self.state.expired_keys = savepoint.expired_keys;
-        self.written = savepoint.written;
+        (self.written, self.effect) = (savepoint.written, savepoint.effect);
     }
 
     /// Fails if the transaction has made a change that nothing would store.

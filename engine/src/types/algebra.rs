@@ -13,7 +13,7 @@ use super::sorted_set::{Scored, SortedSet};
 use super::{Allowance, keys, set};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
-use crate::txn::{Entries, Growth, Item, Store, Txn};
+use crate::txn::{Entries, Item, Store, Txn};
 
 /// Which members of several collections make the result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -297,14 +297,13 @@ pub(super) fn store_members(
         return Ok(0);
     }
     let names = members.iter().map(|scored| &scored.member[..]);
-    let bytes = names.clone().map(|name| name.len() as u64).sum();
     match kind {
         Kind::SortedSet => {
-            let set = SortedSet::find_or_create(store, db, key, Growth::Note, bytes)?;
+            let set = SortedSet::find_or_create(store, db, key)?;
             set.fill(store, members)?;
         }
         _ => {
-            let set = store.find_or_create(db, key, Kind::Set, Growth::Note, bytes)?;
+            let set = store.find_or_create(db, key, Kind::Set)?;
             set::fill(store, set, names)?;
         }
     }

@@ -8,7 +8,7 @@ use super::sample::Sample;
 use super::{Allowance, batch, dictionary};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
-use crate::txn::{Entries, Growth, Item, Lookup, Store, Txn, Value};
+use crate::txn::{Entries, Item, Lookup, Store, Txn, Value};
 
 impl Txn<'_> {
     /// How many fields a hash has. A missing key is an empty hash, here and elsewhere.
@@ -83,12 +83,11 @@ impl Txn<'_> {
         update: impl FnOnce(Option<&[u8]>) -> Result<V, E>,
     ) -> Result<V, E> {
         self.operation(|store| {
-            let hash = store.find_or_create(db, key, Kind::Hash, Growth::Note, 0)?;
+            let hash = store.find_or_create(db, key, Kind::Hash)?;
             let names = Dictionary::of(store, hash);
             let (spot, old) = names.find(store, field, held_value)?;
             let old = old.map(|value| store.load(value));
             let new = update(old.transpose()?.as_deref())?;
-            store.admit(Growth::Note, (field.len() + new.as_ref().len()) as u64)?;
             names.write(store, spot, field, new.as_ref().into())?;
             Ok(new)
         })
@@ -192,10 +191,9 @@ pub(super) fn set_fields<'v>(
     key: &[u8],
     pairs: impl IntoIterator<Item = (&'v [u8], impl Into<Value<'v>>)>,
 ) -> Result<u64> {
-    let hash = store.find_or_create(db, key, Kind::Hash, Growth::Note, 0)?;
+    let hash = store.find_or_create(db, key, Kind::Hash)?;
     let added = batch::count_each(store, pairs, |store, (field, value)| {
         let (names, value) = (Dictionary::of(store, hash), value.into());
-        store.admit(Growth::Note, field.len() as u64 + value.len())?;
         let spot = names.locate(store, field)?;
         names.write(store, spot, field, value)?;
         Ok(spot.is_err())

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
-use crate::txn::{Growth, Store, Txn};
+use crate::txn::{Store, Txn};
 
 impl Txn<'_> {
     /// The type of a key, if it exists.
@@ -71,8 +71,6 @@ impl Txn<'_> {
             let Some(handle) = store.find(db.into(), key)? else {
                 return Ok(false);
             };
-            store.admit(Growth::Job, 0)?;
-            store.admit_key(Growth::Job)?;
             let free = (db, key) != (to_db, to_key) && free_name(store, to_db, to_key, replace)?;
             if free {
                 store.copy_object(handle, to_db.into(), to_key);

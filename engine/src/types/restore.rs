@@ -6,7 +6,7 @@ use super::dictionary::{LISTED, is_same, outgrows_listing};
 use super::hash;
 use crate::error::Result;
 use crate::keyspace::{Db, Kind};
-use crate::txn::{Growth, Txn};
+use crate::txn::Txn;
 
 impl Txn<'_> {
     /// The same as [`Txn::hash_set`], but quicker for a new, small hash in an import.
@@ -28,9 +28,6 @@ impl Txn<'_> {
             if !is_quick {
                 return hash::set_fields(store, db, key, pairs);
             }
-            let bytes = pairs.iter().map(|(field, value)| field.len() + value.len()).sum::<usize>();
-            store.admit(Growth::Note, bytes as u64)?;
-            store.admit_key(Growth::Note)?;
             let hash = store.create(db.into(), key, Kind::Hash);
             store.fill_new(hash, LISTED, &pairs)?;
             Ok(pairs.len() as u64)

@@ -11,7 +11,7 @@ use super::{Allowance, batch, dictionary};
 use crate::error::Result;
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Growth, Store, Txn};
+use crate::txn::{Entries, Store, Txn};
 
 /// The number that a member spells in the usual way.
 pub(super) fn as_integer(member: &[u8]) -> Option<i64> {
@@ -60,11 +60,9 @@ impl Txn<'_> {
         members: impl IntoIterator<Item = &'m [u8]>,
     ) -> Result<u64> {
         self.operation(|store| {
-            let set = store.find_or_create(db, key, Kind::Set, Growth::Note, 0)?;
-            let added = batch::count_each(store, members, |store, member| {
-                store.admit(Growth::Note, member.len() as u64)?;
-                add_member(store, set, member)
-            })?;
+            let set = store.find_or_create(db, key, Kind::Set)?;
+            let added =
+                batch::count_each(store, members, |store, member| add_member(store, set, member))?;
             store.destroy_if_empty(set).map(|()| added)
         })
     }

@@ -10,7 +10,7 @@ use super::{Allowance, batch, keys};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::txn::{Growth, Lookup, Store, Txn, Value};
+use crate::txn::{Lookup, Store, Txn, Value};
 
 const PIECES: u8 = 0;
 
@@ -47,14 +47,8 @@ impl Pieces {
 
     /// The key to which about `bytes` are to be added, made if it is missing and there is room.
     #[inline]
-    fn find_or_create(
-        store: &mut Store,
-        db: Db,
-        key: &[u8],
-        growth: Growth,
-        bytes: u64,
-    ) -> Result<Self> {
-        store.find_or_create(db, key, Kind::String, growth, bytes).map(|handle| Self { handle })
+    fn find_or_create(store: &mut Store, db: Db, key: &[u8]) -> Result<Self> {
+        store.find_or_create(db, key, Kind::String).map(|handle| Self { handle })
     }
 
     fn len_bytes(self, store: &Store) -> u64 {
@@ -106,7 +100,7 @@ impl Pieces {
 #[inline]
 fn append(store: &mut Store, db: Db, key: &[u8], suffix: &[u8]) -> Result<u64> {
     let added = suffix.len() as u64;
-    let string = Pieces::find_or_create(store, db, key, Growth::Note, added)?;
+    let string = Pieces::find_or_create(store, db, key)?;
     let (len, pieces) = (string.len_bytes(store), store.part(string.handle, PIECES).len());
     let new_len = check_len(len + added)?;
     if let Some(last) = pieces.checked_sub(1) {
@@ -194,10 +188,8 @@ impl Txn<'_> {
         deadline: Option<u64>,
     ) -> Result<()> {
         self.operation(|store| {
-            store.admit(Growth::Note, value.len())?;
-            match store.peek(db.into(), key)? {
-                Some(old) => store.destroy(old)?,
-                None => store.admit_key(Growth::Note)?,
+            if let Some(old) = store.peek(db.into(), key)? {
+                store.destroy(old)?;
             }
             let string = Pieces { handle: store.create(db.into(), key, Kind::String) };
             string.insert(store, 0, 0, value)?;
@@ -213,11 +205,10 @@ impl Txn<'_> {
         update: impl FnOnce(Option<&[u8]>) -> Result<V, E>,
     ) -> Result<V, E> {
         self.operation(|store| {
-            let string = Pieces::find_or_create(store, db, key, Growth::Note, 0)?;
+            let string = Pieces::find_or_create(store, db, key)?;
             let pieces = store.part(string.handle, PIECES).len();
             let old = (pieces > 0).then(|| string.whole(store)).transpose()?;
             let new = update(old.as_deref())?;
-            store.admit(Growth::Note, new.as_ref().len() as u64)?;
             store.trim(string.handle, PIECES, End::Right, pieces)?;
             string.insert(store, 0, 0, new.as_ref().into())?;
             Ok(new)
@@ -250,12 +241,11 @@ impl Txn<'_> {
                 suffix[(offset - len) as usize..].copy_from_slice(patch);
                 return append(store, db, key, &suffix);
             }
-            let string = Pieces::find_or_create(store, db, key, Growth::Note, 0)?;
+            let string = Pieces::find_or_create(store, db, key)?;
             let (pieces, base) = string.covering(store, offset..end)?;
             let mut bytes = Vec::from(string.join(store, pieces.clone())?);
             bytes.resize(bytes.len().max((end - base) as usize), 0);
             bytes[(offset - base) as usize..][..patch.len()].copy_from_slice(patch);
-            store.admit(Growth::Note, bytes.len() as u64)?;
             for position in pieces.clone().rev() {
                 store.remove(string.handle, PIECES, position)?;
             }

@@ -26,7 +26,6 @@ pub(super) fn run(cx: &mut Context, invocation: &Invocation, may_write: bool) ->
         0 => Duration::MAX,
         millis => Duration::from_millis(millis),
     });
-    cx.txn.never_refuse_midway();
     let mut host = ScriptHost {
         // The script has a database and a protocol of its own.
         cx: Context {

@@ -138,6 +138,13 @@ impl Cache {
         self.evict();
     }
 
+    /// Drops the hot head's unwritten records from `first` on, whose addresses will be used again.
+    pub fn withdraw(&mut self, first: RecordId) {
+        while let Some(record) = self.unwritten[0].pop_back_if(|record| record.id >= first) {
+            self.unwritten_bytes -= record.bytes.len();
+        }
+    }
+
     pub fn add_fetched(&mut self, id: RecordId, bytes: Bytes, speculative: bool) {
         self.fetched.put(id, Cached { bytes, speculative });
         self.evict();

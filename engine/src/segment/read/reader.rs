@@ -53,6 +53,13 @@ impl Reads {
         })
     }
 
+    /// Stops wanting the hot records from `first` on, whose addresses will be used again.
+    pub fn withdraw(&mut self, first: RecordId) {
+        for wanted in [&mut self.needs, &mut self.hints] {
+            wanted.retain(|address| address.segment.is_cold() || address.id() < first);
+        }
+    }
+
     /// Bounds what a long walk keeps. It needs no more than one path through a tree.
     pub fn forget_old(&mut self) {
         if self.fetched.len() > 64 {

@@ -175,7 +175,6 @@ impl Txn<'_> {
 
     fn serve_waiters(&mut self, db: Db, key: &[u8]) {
         self.never_retry();
-        self.store.lenient = false;
         let mut id = WaiterId::default();
         loop {
             let found = self.store.locate(db.into(), key).ok().flatten();

@@ -12,7 +12,7 @@ use super::{batch, queue};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::sequence::{End, Packed};
-use crate::txn::{Growth, OwnedEntry, Store, Value};
+use crate::txn::{OwnedEntry, Store, Value};
 
 pub(crate) const ELEMENTS: u8 = 0;
 
@@ -73,14 +73,8 @@ impl List {
 
     /// The key to which about `bytes` are to be added, made if it is missing and there is room.
     #[inline]
-    pub(super) fn find_or_create(
-        store: &mut Store,
-        db: Db,
-        key: &[u8],
-        growth: Growth,
-        bytes: u64,
-    ) -> Result<Self> {
-        store.find_or_create(db, key, Kind::List, growth, bytes).map(|handle| Self { handle })
+    pub(super) fn find_or_create(store: &mut Store, db: Db, key: &[u8]) -> Result<Self> {
+        store.find_or_create(db, key, Kind::List).map(|handle| Self { handle })
     }
 
     #[inline]
@@ -178,11 +172,9 @@ pub(super) fn push<'v>(
     end: End,
     values: impl IntoIterator<Item = impl Into<Value<'v>>>,
 ) -> Result<u64> {
-    // Space and bounds are checked for all the elements before the first is pushed, because a large
-    // value goes to the value log at once, and a rollback does not give that space back.
     let values: SmallVec<[Value; 2]> = values.into_iter().map(Into::into).collect();
     let (count, bytes) = (values.len() as u64, values.iter().map(Value::len).sum());
-    let list = List::find_or_create(store, db, key, Growth::Job, bytes)?;
+    let list = List::find_or_create(store, db, key)?;
     check_bounds(store, db, key, Some(list), count, bytes)?;
     let stamp = stamp(store.now_ms());
     for &value in &values {

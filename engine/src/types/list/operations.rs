@@ -9,7 +9,7 @@ use super::{
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Growth, Lookup, Txn, Value};
+use crate::txn::{Entries, Lookup, Txn, Value};
 
 impl Txn<'_> {
     /// How many elements a list has. A missing key is an empty list, here and elsewhere.
@@ -119,7 +119,6 @@ impl Txn<'_> {
         self.operation(|store| {
             let list = List::find(store, db, key)?.ok_or(Error::NoSuchKey)?;
             let position = position_of(index, list.len(store)).ok_or(Error::IndexOutOfRange)?;
-            store.admit(Growth::Note, value.len())?;
             let old_len = store.remove(list.handle, ELEMENTS, position)?.content.len();
             if value.len() > old_len {
                 check_bounds(store, db, key, Some(list), 0, value.len())?;

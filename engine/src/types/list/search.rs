@@ -4,7 +4,7 @@ use super::{ELEMENTS, List, check_bounds, stamp};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Space};
 use crate::sequence::End;
-use crate::txn::{Growth, Search, Txn, Value};
+use crate::txn::{Search, Txn, Value};
 
 /// What one position costs on its way to a client.
 const POSITION_BYTES: u64 = 64;
@@ -44,7 +44,6 @@ impl Txn<'_> {
     ) -> Result<Option<u64>> {
         self.operation(|store| {
             let list = List::find(store, db, key)?.ok_or(Error::NoSuchKey)?;
-            store.admit(Growth::Job, value.len())?;
             let found = store.search(list.handle, pivot, Search::first(End::Left, 1), false)?;
             let Some(&position) = found.positions.first() else {
                 return Ok(None);

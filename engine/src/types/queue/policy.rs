@@ -7,7 +7,7 @@ use crate::codec::{Decoder, Encode};
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::Summary;
-use crate::txn::{Growth, Store, Txn};
+use crate::txn::{Store, Txn};
 
 /// The rules of one queue. Zero means no limit, and is the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -75,16 +75,11 @@ impl Txn<'_> {
             if policy.dead_letter.as_deref() == Some(key) {
                 return Err(Error::invalid("a queue cannot be its own dead-letter key"));
             }
-            let is_default = *policy == Policy::default();
-            if !is_default && Queue::find(store, db, key)?.is_none() {
-                store.admit(Growth::Note, 0)?;
-                store.admit_key(Growth::Note)?;
-            }
             let queue = Queue::find_or_create(store, db, key)?;
             if !store.part(queue.handle, POLICY).is_empty() {
                 store.remove(queue.handle, POLICY, 0)?;
             }
-            if !is_default {
+            if *policy != Policy::default() {
                 let mut tag = Vec::new();
                 [policy.len_max, policy.bytes_max, policy.attempts_max, policy.backoff_ms]
                     .into_iter()

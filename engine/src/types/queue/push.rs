@@ -5,7 +5,7 @@ use super::{HeldJob, Holding, ID_ENDS, IDS, Queue, decode_time, encode_time};
 use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Growth, Store, Txn, Value};
+use crate::txn::{Store, Txn, Value};
 use crate::types::list::{self, List};
 
 /// How long the ID of a push is remembered.
@@ -39,9 +39,6 @@ impl Txn<'_> {
             {
                 return Ok(false);
             }
-            if (push.id.is_some() || push.delay_ms > 0) && Queue::find(store, db, key)?.is_none() {
-                store.admit_key(Growth::Job)?;
-            }
             if let Some(id) = push.id {
                 let queue = Queue::find_or_create(store, db, key)?;
                 queue.remember_id(store, id)?;
@@ -52,7 +49,6 @@ impl Txn<'_> {
             List::find(store, db, key)?;
             let (queue, pushed_ms) = (Queue::find_or_create(store, db, key)?, store.now_ms());
             for value in jobs.into_iter().map(Into::into) {
-                store.admit(Growth::Job, value.len())?;
                 let due_ms = pushed_ms.saturating_add(push.delay_ms);
                 // A delayed job counts as pushed when it is due, so its delay is no part of its
                 // age.

@@ -4,7 +4,7 @@ use super::{HeldJob, Holding, Queue, Receipt};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Space};
 use crate::sequence::End;
-use crate::txn::{Entries, Growth, Txn, Value};
+use crate::txn::{Entries, Txn, Value};
 use crate::types::list::{List, stamp};
 
 impl Txn<'_> {
@@ -44,7 +44,6 @@ impl Txn<'_> {
         value: Value,
     ) -> Result<()> {
         self.operation(|store| {
-            store.admit(Growth::Job, value.len())?;
             let queue = Queue::find_or_create(store, db, key)?;
             if holding == Holding::Leased && queue.find_lease(store, job.receipt)?.is_some() {
                 return Err(Error::invalid(format!("two leases have the receipt {}", job.receipt)));
@@ -62,11 +61,10 @@ impl Txn<'_> {
         elements: impl IntoIterator<Item = &'v [u8]>,
     ) -> Result<()> {
         self.operation(|store| {
-            let list = List::find_or_create(store, db, key, Growth::Job, 0)?;
+            let list = List::find_or_create(store, db, key)?;
             let job = HeldJob::from_element(&stamp(store.now_ms()), Receipt(0), 0, End::Right);
             let tag = HeldJob { attempts, ..job }.element_tag();
             for element in elements {
-                store.admit(Growth::Job, element.len() as u64)?;
                 list.push(store, End::Right, &tag, element.into())?;
             }
             list.destroy_if_empty(store)

@@ -19,7 +19,7 @@ pub use score::Scored;
 use super::dictionary::{Dictionary, HASHED, LISTED, outgrows_listing};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
-use crate::txn::{Growth, OwnedEntry, Store};
+use crate::txn::{OwnedEntry, Store};
 use index::Place;
 use long::{Digest, digest, is_long, long_tag};
 use score::{encode, ordered};
@@ -61,14 +61,8 @@ impl SortedSet {
 
     /// The key to which about `bytes` are to be added, made if it is missing and there is room.
     #[inline]
-    pub(super) fn find_or_create(
-        store: &mut Store,
-        db: Db,
-        key: &[u8],
-        growth: Growth,
-        bytes: u64,
-    ) -> Result<Self> {
-        store.find_or_create(db, key, Kind::SortedSet, growth, bytes).map(|handle| Self { handle })
+    pub(super) fn find_or_create(store: &mut Store, db: Db, key: &[u8]) -> Result<Self> {
+        store.find_or_create(db, key, Kind::SortedSet).map(|handle| Self { handle })
     }
 
     /// The key must be open, and a sorted set.
@@ -151,7 +145,6 @@ impl SortedSet {
             let removed = store.remove(self.handle, ORDERED, rank)?;
             stored = matches!(place, Place::Long(..)).then(|| OwnedEntry::from(removed).value);
         }
-        store.admit(Growth::Note, member.len() as u64)?;
         let (Ok(rank) | Err(rank)) = self.seek(store, new, member)?;
         match (&place, stored) {
             (Place::Short(..), _) => self.insert(store, rank, new, member, None)?,
@@ -180,7 +173,7 @@ impl SortedSet {
     ) -> Result<Option<SortedSet>> {
         match rule.must_exist {
             Some(true) => SortedSet::find(store, db, key),
-            _ => SortedSet::find_or_create(store, db, key, Growth::Note, 0).map(Some),
+            _ => SortedSet::find_or_create(store, db, key).map(Some),
         }
     }
 

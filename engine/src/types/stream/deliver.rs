@@ -229,6 +229,7 @@ impl GroupParts<'_, '_> {
         let (positions, delivered_ms) =
             (start..start + ids.len() as u64, self.stream.store.now_ms());
         self.stream.read_ahead(&positions)?;
+        self.stream.store.note_delivery(ids.len() as u64);
         self.state.progress.advance(&ids, start > 0, &mut self.stream)?;
         if let Some(owner) = owner {
             let ownership = PendingOwner { owner, delivered_ms, deliveries: 1 };

@@ -9,7 +9,6 @@ use super::layout::{
 };
 use super::{StreamId, StreamParts};
 use crate::error::{Error, Result};
-use crate::txn::Growth;
 
 /// The size and position of a group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -165,7 +164,6 @@ impl<'e> StreamParts<'_, 'e> {
         if self.find_group(name)?.is_some() {
             return Ok(false);
         }
-        self.store.admit(Growth::Note, name.len() as u64)?;
         let state = GroupState {
             serial: match self.count(NAMES) {
                 0 => 0,
@@ -238,7 +236,6 @@ impl GroupParts<'_, '_> {
     pub(super) fn create_consumer(&mut self, name: &[u8]) -> Result<bool> {
         let is_new = self.consumer(name)?.is_none();
         if is_new {
-            self.stream.store.admit(Growth::Note, name.len() as u64)?;
             self.find_or_add_consumer(name)?;
         }
         Ok(is_new)

@@ -12,7 +12,7 @@ use super::{
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Growth, Txn};
+use crate::txn::{Entries, Txn};
 
 /// A stream, within a transaction.
 ///
@@ -51,10 +51,7 @@ impl<'e> Txn<'e> {
     /// The stream under a key, made if it is missing.
     #[inline]
     pub fn stream_or_create(&mut self, db: Db, key: &[u8]) -> Result<Stream<'_, 'e>> {
-        let handle = self.operation(|store| match store.find_as(db, key, Kind::Stream)? {
-            Some(handle) => Ok(handle),
-            None => store.find_or_create(db, key, Kind::Stream, Growth::Job, 0),
-        })?;
+        let handle = self.operation(|store| store.find_or_create(db, key, Kind::Stream))?;
         Ok(Stream { txn: self, handle })
     }
 }

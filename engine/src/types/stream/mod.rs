@@ -37,8 +37,8 @@ use self::layout::{ENTRIES, GROUPS, HEADER, Input, Record};
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::sequence::{End, ReadPlan};
+use crate::txn::Entries;
 use crate::txn::Store;
-use crate::txn::{Entries, Growth};
 
 /// The most that the fields of one entry may hold together, as in Redis.
 const ENTRY_BYTES_MAX: usize = 1 << 30;
@@ -152,7 +152,6 @@ impl StreamParts<'_, '_> {
         if encoded.len() > ENTRY_BYTES_MAX {
             return Err(StreamError::EntryTooLarge);
         }
-        self.store.admit(Growth::Job, encoded.len() as u64)?;
         let tag = id.to_bytes();
         self.store.push(self.handle, ENTRIES, End::Right, &tag, encoded.into())?;
         Ok(id)

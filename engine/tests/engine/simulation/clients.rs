@@ -64,7 +64,8 @@ impl Log {
             self.report(Event::Retried);
             return reply.map(|_| Serial::MAX);
         }
-        let (reply, serial) = (reply?, self.last.fetch_add(1, Ordering::SeqCst) + 1);
+        let reply = reply.and_then(|reply| txn.check_room().map(|()| reply))?;
+        let serial = self.last.fetch_add(1, Ordering::SeqCst) + 1;
         let (step, now_ms, has_written) = (step.clone(), txn.now_ms(), txn.has_written());
         self.report(Event::Ran(Record { serial, step, now_ms, reply, has_written }));
         ignored.into_iter().for_each(|error| self.report(Event::Ignored(error)));

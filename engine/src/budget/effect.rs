@@ -1,0 +1,67 @@
+//! What a transaction has done to the stored data, measured as it goes.
+
+use crate::keyspace::Kind;
+
+/// The sum of a transaction's changes so far.
+///
+/// Bytes are those of names and entries, before compression. Lists, queues, streams and sorted
+/// sets can all hold jobs, so their entries are counted too: that tells a consumer from a producer,
+/// whatever commands and key names they use.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Effect {
+    /// What was added, less what was removed.
+    grown_bytes: i64,
+    /// The same for the elements of lists, queues and streams.
+    queued: i64,
+    /// The same for the entries of sorted sets, where a change of score removes one and adds one.
+    ranked: i64,
+    /// How many elements were removed from lists and queues, or delivered from streams.
+    taken: u64,
+}
+
+impl Effect {
+    /// Counts a key that was made or, with negative `bytes`, removed, or an entry's change of size.
+    #[inline]
+    pub fn grow(&mut self, bytes: i64) {
+        self.grown_bytes += bytes;
+    }
+
+    /// Counts entries that were added to a part of a key or, if both figures are negative, removed.
+    #[inline]
+    pub fn add_entries(&mut self, kind: Kind, part: u8, count: i64, bytes: i64) {
+        self.grown_bytes += bytes;
+        match kind {
+            Kind::List | Kind::Queue => {
+                self.queued += count;
+                self.taken += count.min(0).unsigned_abs();
+            }
+            // The other parts are about its groups.
+            Kind::Stream if part == 0 => self.queued += count,
+            Kind::SortedSet => self.ranked += count,
+            _ => {}
+        }
+    }
+
+    /// Counts jobs that a consumer was given although they stay where they are.
+    #[inline]
+    pub fn deliver(&mut self, count: u64) {
+        self.taken += count;
+    }
+
+    #[inline]
+    pub fn grown_bytes(&self) -> i64 {
+        self.grown_bytes
+    }
+
+    /// Whether it has taken a job from somewhere, as only a consumer does.
+    #[inline]
+    pub fn takes(&self) -> bool {
+        self.taken > 0 || self.ranked < 0
+    }
+
+    /// Whether it has added a job without taking one.
+    #[inline]
+    pub fn is_new_work(&self) -> bool {
+        (self.queued > 0 || self.ranked > 0) && !self.takes()
+    }
+}

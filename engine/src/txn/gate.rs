@@ -1,0 +1,84 @@
+//! The one place where the disk budget admits or refuses a transaction, by what it has done.
+
+use super::{State, Store};
+use crate::error::Result;
+use crate::keyspace::{Handle, Open, Slot};
+use crate::sequence::{Sequence, Summary};
+
+/// What a key takes beside its name and entries.
+const KEY_BYTES: u64 = 16;
+/// The least that an entry takes beside its value. The index of a tree does not know of tags.
+const ENTRY_BYTES: u64 = 3;
+
+impl Store<'_> {
+    /// Checks that the disk has room for all that the transaction has done so far. It is called
+    /// before every commit, and may be called earlier too. After an error the transaction must fail.
+    #[inline]
+    pub(crate) fn check_room(&mut self) -> Result<()> {
+        self.state.disk.admit(self.state.work(), &self.effect)
+    }
+
+    /// Notes that a consumer was given entries of a stream.
+    #[inline]
+    pub(crate) fn note_delivery(&mut self, count: u64) {
+        self.effect.deliver(count);
+    }
+
+    /// Measures entries that were added to a part or, if both figures are negative, removed.
+    #[inline]
+    pub(super) fn measure_entries(&mut self, handle: Handle, part: u8, count: i64, bytes: i64) {
+        self.effect.add_entries(self.kind_of(handle), part, count, bytes);
+    }
+
+    /// Measures a key that is about to be removed.
+    #[inline]
+    pub(super) fn measure_removal(&mut self, handle: Handle) {
+        let bytes = match self.keyspace().slot(handle.place) {
+            Slot::Open(open) => key_bytes(open),
+            // Decoding takes time, so what the key has on disk counts only when room is short.
+            Slot::Closed(encoding) if !self.state.is_short_of_disk() => encoding.len() as u64,
+            Slot::Closed(encoding) => Open::decode(encoding).map_or(0, |open| key_bytes(&open)),
+        };
+        self.effect.grow(-(bytes as i64));
+    }
+
+    /// Measures a key that is being added. Its trees are shared with the key that it is a copy of.
+    #[inline]
+    pub(super) fn measure_addition(&mut self, open: &Open) {
+        let packed_bytes: usize = open.object.parts().iter().map(Sequence::packed_bytes).sum();
+        let bytes = open.key.len() + packed_bytes + KEY_BYTES as usize;
+        self.effect.grow(bytes as i64);
+        self.state.redo.count_key(bytes);
+    }
+
+    /// After a transaction has been undone, takes back the large values that it has put in the
+    /// journal. Otherwise a producer that keeps trying would fill the disk with dead values.
+    #[cold]
+    pub(super) fn withdraw(&mut self) {
+        let State { journal, dataset, redo, .. } = self.state;
+        redo.rewind(self.began);
+        // A snapshot that has outlived the transaction may still read them.
+        let mark =
+            self.first_value.take().filter(|(_, pins)| dataset.ledger.pin.holders() <= *pins);
+        if let Some(first) =
+            mark.and_then(|(mark, _)| journal.rewind(mark, &mut dataset.ledger.liveness))
+        {
+            self.reader.fetcher.cache.lock().withdraw(first);
+            self.reader.reads.withdraw(first);
+        }
+    }
+}
+
+/// What the entries of a tree take, at least.
+pub(super) fn tree_bytes(summary: Summary) -> u64 {
+    summary.bytes + summary.count * ENTRY_BYTES
+}
+
+fn key_bytes(open: &Open) -> u64 {
+    let part_bytes = |part: &Sequence| {
+        let roots = part.pieces().1.iter().map(|root| root.summary);
+        let inline_bytes: u64 = roots.map(|root| tree_bytes(root) - root.offloaded_bytes).sum();
+        inline_bytes + part.packed_bytes() as u64 + part.summary().offloaded_bytes
+    };
+    open.key.len() as u64 + KEY_BYTES + open.object.parts().iter().map(part_bytes).sum::<u64>()
+}
