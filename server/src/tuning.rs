@@ -56,6 +56,15 @@ pub const ORDINARY_REQUEST_BYTES: usize = 64 * KIB;
 /// How often a throttled connection looks for memory again: about the time that another takes to
 /// finish a large request.
 pub const READ_BACKOFF: Duration = Duration::from_millis(5);
+/// What a client sends ahead of what it reads is stored in blocks of this size: enough to compress
+/// well and to make an efficient write, and little for each such connection to hold.
+pub const SPOOL_BLOCK_BYTES: usize = 64 * KIB;
+/// Those blocks stay in memory until input takes its budget divided by this, which leaves the rest
+/// to requests that can run.
+pub const SPOOL_MEMORY_DIVISOR: usize = 4;
+/// How long a client whose spool is full may read nothing before its pipeline is refused. That must
+/// come well before it counts as stalled, which would close the connection.
+pub const PIPELINE_STALL_MS: u64 = REPLY_STALL_MS * 3 / 5;
 
 // Output.
 
@@ -99,8 +108,8 @@ pub const EVICTED_INPUT_BYTES_MIN: usize = 4 * KIB;
 /// The backlog allowed to a subscriber that does not read is divided by this once output exceeds
 /// its budget, and again at twice the budget, so that hundreds of them still fit.
 pub const STALLED_SUBSCRIBER_DIVISOR: usize = 16;
-/// How long a closing connection's input is still discarded, so that its last reply is not lost to
-/// a reset.
+/// A closing connection's input is discarded until it pauses for this long, so that its last replies
+/// are not lost to a reset.
 pub const LINGER_TIME: Duration = Duration::from_secs(2);
 /// How long a TLS handshake may take, so that silent peers cannot use up `maxclients`.
 pub const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -23,6 +23,7 @@ mod lists;
 mod memory;
 mod operations;
 mod packaging;
+mod pipelines;
 mod protocol;
 mod pubsub;
 mod recovery;

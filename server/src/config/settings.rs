@@ -178,7 +178,8 @@ settings! {
     LIVE "maxclients" clients_max: u32 = 20_000, Integer(1..=u32::MAX);
     /// The largest argument, and so the largest element.
     LIVE "proto-max-bulk-len" bulk_bytes: u64 = 512 * MB, Size(MB..=GB);
-    /// The largest request or transaction. Half of `maxmemory` limits them too.
+    /// How much a client may send ahead of what it reads, and the largest request or transaction.
+    /// Half of `maxmemory` limits the last two as well.
     LIVE "client-query-buffer-limit" request_bytes: u64 = GB, Size(MB..=GB);
     /// How far a subscriber or monitor may fall behind before it is closed. A quarter of
     /// `maxmemory` limits it too.

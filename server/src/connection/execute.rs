@@ -129,7 +129,32 @@ impl Connection {
         stats.record_error(b"ERR");
         self.output.push(Failure::err(error).into(), self.caller.protocol);
         self.caller.is_closing = true;
-        self.has_protocol_error = true;
+        self.has_dropped_input = true;
+    }
+
+    /// After the spool has overflowed, runs nothing more and answers each request with an error.
+    /// The client can then finish sending, and read the replies to the requests that did run.
+    pub fn refuse_requests(&mut self) {
+        const REFUSAL: Failure = Failure::line(
+            "ERR not run: too much was sent before a reply was read; shorten the pipeline, or \
+             raise client-query-buffer-limit and free disk space",
+        );
+        let mut refused = self.refused.unwrap_or(0);
+        while self.input.current(|| self.caller.config.limits(true)).is_some() {
+            self.input.advance();
+            refused += 1;
+        }
+        if self.input.take_error().is_some() {
+            self.input.abandon();
+        }
+        if self.caller.reply_mode == ReplyMode::Off {
+            refused = 0;
+        }
+        while refused > 0 && self.output.bytes() < tuning::SMALL_BATCH_OUTPUT_BYTES {
+            self.output.push(REFUSAL.into(), self.caller.protocol);
+            refused -= 1;
+        }
+        self.refused = Some(refused);
     }
 
     /// Moves the messages that were published to it into the output.

@@ -1,14 +1,17 @@
 //! One connection's requests, from their arrival until they have run.
 //!
 //! Bytes are read into a buffer that belongs to the thread and are parsed at once, so a connection
-//! that waits holds only the arguments that it has sent.
+//! that waits holds only the arguments that it has sent. Those that arrive while its client does
+//! not read go through the [`Spool`] first, and so do all after them until that is empty again.
 
 use std::cell::RefCell;
 use std::io;
 use std::task::{Poll, ready};
 
+use super::spool::Spool;
 use crate::resp::{Args, Limits, Parser, ProtocolError, Requests};
-use crate::tuning::{DIRECT_READ_BYTES_MIN, READ_BYTES, SMALL_READ_BYTES};
+use crate::state::Spooler;
+use crate::tuning::{DIRECT_READ_BYTES_MIN, READ_BYTES, SMALL_READ_BYTES, SPOOL_BLOCK_BYTES};
 
 thread_local! {
     static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(Vec::with_capacity(READ_BYTES));
@@ -28,6 +31,9 @@ pub(super) struct Input {
     /// Ends the input, after the requests that came before it.
     error: Option<ProtocolError>,
     has_ended: bool,
+    spool: Option<Box<Spool>>,
+    /// What has reached the parser since [`Input::restart_count`].
+    parsed_bytes: usize,
 }
 
 impl Input {
@@ -46,7 +52,59 @@ impl Input {
             READ_BUFFER.with_borrow_mut(|buffer| self.receive_through(buffer, limits, read))
         })?;
         self.has_ended |= bytes == 0;
+        self.parsed_bytes += bytes;
         Poll::Ready(Ok(bytes))
+    }
+
+    /// Like [`Input::receive`], but the bytes go to the spool.
+    pub(super) fn receive_ahead(
+        &mut self,
+        reads_little: bool,
+        read: impl FnOnce(&mut Vec<u8>) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        let block_bytes = if reads_little { SMALL_READ_BYTES } else { SPOOL_BLOCK_BYTES };
+        let received = read(self.spool.get_or_insert_default().tail(block_bytes));
+        self.spool.take_if(|spool| spool.is_empty());
+        self.has_ended |= matches!(received, Poll::Ready(Ok(0)));
+        received
+    }
+
+    /// What waits to be parsed. It is never empty.
+    pub(super) fn spool(&self) -> Option<&Spool> {
+        self.spool.as_deref()
+    }
+
+    /// Whether [`Input::turn_spool`] has work to do.
+    pub(super) fn is_spool_due(&self) -> bool {
+        self.spool().is_some_and(|spool| spool.has_whole_block() || !self.has_work())
+    }
+
+    /// Parses the spool's oldest bytes if there is nothing to run, or else stores its newest.
+    pub(super) async fn turn_spool(
+        &mut self,
+        spooler: &Spooler,
+        limits: &Limits,
+        prefers_disk: bool,
+    ) -> io::Result<()> {
+        let has_work = self.has_work();
+        let Some(spool) = &mut self.spool else { return Ok(()) };
+        if has_work {
+            return spool.store(spooler, prefers_disk).await;
+        }
+        let mut bytes = std::mem::take(&mut self.unparsed);
+        bytes.append(&mut spool.take(spooler).await?);
+        self.parsed_bytes += bytes.len();
+        self.parse(&bytes, limits);
+        self.spool.take_if(|spool| spool.is_empty() || self.error.is_some());
+        Ok(())
+    }
+
+    pub(super) fn parsed_bytes(&self) -> usize {
+        self.parsed_bytes
+    }
+
+    pub(super) fn restart_count(&mut self) {
+        self.parsed_bytes = 0;
     }
 
     fn receive_through(
@@ -84,6 +142,11 @@ impl Input {
         !self.has_ended && !self.is_paused && self.error.is_none()
     }
 
+    /// Whether no later byte will be used.
+    pub(super) fn is_over(&self) -> bool {
+        self.has_ended || self.error.is_some()
+    }
+
     /// Whether nothing more will be read.
     pub(super) fn has_ended(&self) -> bool {
         self.has_ended
@@ -91,7 +154,8 @@ impl Input {
 
     /// The memory held.
     pub(super) fn bytes(&self) -> usize {
-        self.parser.bytes() + self.unparsed.len() + self.running.bytes()
+        let spooled_bytes = self.spool().map_or(0, Spool::bytes);
+        self.parser.bytes() + self.unparsed.len() + self.running.bytes() + spooled_bytes
     }
 
     /// The request to run next.
@@ -126,9 +190,9 @@ impl Input {
         self.error.take()
     }
 
-    /// Reads no more, but lets what has arrived run.
+    /// Reads no more, but lets what has been parsed run.
     pub(super) fn end(&mut self) {
-        self.has_ended = true;
+        (self.has_ended, self.spool) = (true, None);
     }
 
     /// Drops everything that has not run, and reads no more.

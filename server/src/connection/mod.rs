@@ -8,6 +8,7 @@
 
 mod execute;
 mod input;
+mod spool;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -41,6 +42,10 @@ pub enum Event {
     Unblock,
     /// A streamed reply needs its next batch. Await [`Connection::refill`].
     Refill,
+    /// Await [`Connection::turn_spool`].
+    Spool,
+    /// Call [`Connection::refuse_requests`].
+    Refuse,
     /// Call [`Connection::close`].
     Close,
 }
@@ -69,7 +74,13 @@ pub struct Connection {
     progress_ms: u64,
     /// Whether a wait for room for a large reply has timed out during the present shortage.
     has_room_timed_out: bool,
-    has_protocol_error: bool,
+    /// Whether the client takes no more output for now.
+    is_output_stuck: bool,
+    /// Set once the spool has overflowed: how many requests still lack the error that says so.
+    refused: Option<usize>,
+    has_dropped_input: bool,
+    /// Whether the client has closed its side.
+    has_hung_up: bool,
 }
 
 impl Connection {
@@ -86,7 +97,10 @@ impl Connection {
             blocked: None,
             earlier_output_bytes: None,
             has_room_timed_out: false,
-            has_protocol_error: false,
+            is_output_stuck: false,
+            refused: None,
+            has_dropped_input: false,
+            has_hung_up: false,
         }
     }
 
@@ -101,8 +115,8 @@ impl Connection {
     }
 
     /// Whether its input was refused, so that the client may still be sending the rest.
-    pub fn has_protocol_error(&self) -> bool {
-        self.has_protocol_error
+    pub fn has_dropped_input(&self) -> bool {
+        self.has_dropped_input
     }
 
     /// What to do, given the client's signals and how far the output has been sent. With `None`
@@ -117,6 +131,10 @@ impl Connection {
             self.input.end();
         }
         let is_sent = sent != Sent::Partly;
+        self.is_output_stuck = !is_sent;
+        if is_sent {
+            self.input.restart_count();
+        }
         let messages = (is_sent && signals.contains(Signals::MESSAGES)).then_some(Event::Messages);
         if sent == Sent::UpToStream && !signals.contains(Signals::KILL) {
             Some(Event::Refill)
@@ -124,10 +142,15 @@ impl Connection {
             Some(Event::Answer)
         } else if signals.contains(Signals::KILL) {
             Some(Event::Close)
+        } else if self.input.is_spool_due() {
+            Some(Event::Spool)
         } else if let Some(blocked) = &self.blocked {
             let is_over = self.input.has_ended() || blocked.deadline.is_some_and(has_passed);
             is_over.then_some(Event::Unblock).or(messages)
-        } else if self.input.has_work() && (is_sent || self.is_output_smaller_than_input()) {
+        } else if let Some(refused) = self.refused {
+            let has_more = self.input.has_work() || is_sent && refused > 0;
+            has_more.then_some(Event::Refuse).or(is_sent.then_some(Event::Close))
+        } else if self.input.has_work() && (is_sent || self.may_run_ahead()) {
             Some(Event::Requests)
         } else if is_sent && self.input.has_ended() {
             Some(Event::Close)
@@ -136,11 +159,13 @@ impl Connection {
         }
     }
 
-    /// Many clients send a whole pipeline before they read a reply, so one of the two buffers must
-    /// grow. Running requests only while the replies take less keeps the sum small.
-    fn is_output_smaller_than_input(&self) -> bool {
-        let limit_bytes = self.caller.server.clients.buffers().limit_bytes();
-        self.output.bytes() < self.input.bytes().min(limit_bytes)
+    /// Many clients send a whole pipeline before they read a reply, so either its requests or its
+    /// replies must wait. Pushes run, since their replies are the smaller. Pops wait in the spool,
+    /// which also leaves their jobs in the store until the client reads.
+    fn may_run_ahead(&self) -> bool {
+        let buffers = self.caller.server.clients.buffers();
+        self.output.bytes() < self.input.parsed_bytes()
+            && buffers.used_bytes(Direction::Output) < buffers.limit_bytes() / 2
     }
 
     /// Notes that the connection is not stalled.

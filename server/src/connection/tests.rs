@@ -103,7 +103,7 @@ fn malformed_input_closes_the_connection_after_the_requests_before_it() {
     let output = connection.exchange(&server, "PING\r\n*x\r\nPING\r\n");
     assert!(output.starts_with("+PONG\r\n-ERR Protocol error"), "{output}");
     assert_eq!((output.lines().count(), connection.event(false)), (2, Some(Event::Close)));
-    assert!(connection.has_protocol_error() && !connection.close());
+    assert!(connection.has_dropped_input() && !connection.close());
 }
 
 #[test]

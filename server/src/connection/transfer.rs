@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 use std::task::Poll;
 
 use super::Connection;
+use super::spool::Spool;
 use crate::state::Direction;
 use crate::tuning;
 
@@ -64,12 +65,19 @@ impl Connection {
         self.caller.refresh_config();
         let (held_bytes, reservation) = (self.input.bytes(), &mut self.input_reservation);
         reservation.resize(held_bytes + self.caller.queued_bytes());
+        let has_work = self.input.has_work();
+        let is_ahead = self.is_output_stuck && (has_work || self.input.is_over());
+        if is_ahead && self.caller.is_authenticated() {
+            return self.receive_ahead(read);
+        }
         let buffers = self.caller.server.clients.buffers();
         let (used, limit) = (buffers.used_bytes(Direction::Input), buffers.limit_bytes());
-        // Whole requests that have not run are waiting for a key or for the client to read. That
-        // will bring the next event, so reading can stop without a timer.
-        let has_work = self.input.has_work();
-        if !self.input.wants_bytes() || (has_work && held_bytes > limit) {
+        // Whole requests that have not run are waiting for a key. That will bring the next event,
+        // so reading can stop without a timer.
+        if self.input.spool().is_some()
+            || !self.input.wants_bytes()
+            || (has_work && held_bytes > limit)
+        {
             return Ok(Received::Nothing);
         }
         if reservation.bytes() >= input_allowance(used, limit) {
@@ -90,9 +98,66 @@ impl Connection {
             }
             return Ok(Received::Nothing);
         };
+        Ok(self.note_received(bytes))
+    }
+
+    /// Reads from a client that does not read. It may be unable to until it has sent everything,
+    /// and its replies may hold popped jobs. So its bytes are taken even if they will never run.
+    fn receive_ahead(
+        &mut self,
+        read: impl FnOnce(&mut Vec<u8>) -> Poll<io::Result<usize>>,
+    ) -> io::Result<Received> {
+        let buffers = self.caller.server.clients.buffers();
+        let (used, limit) = (buffers.used_bytes(Direction::Input), buffers.limit_bytes());
+        let sent_bytes_max = self.caller.config.request_bytes as usize;
+        let is_full = |spool: &Spool| spool.is_full(sent_bytes_max, input_allowance(used, limit));
+        let received = if self.has_hung_up {
+            Poll::Pending
+        } else if self.input.is_over() {
+            let discarded = read(&mut Vec::with_capacity(tuning::SPOOL_BLOCK_BYTES));
+            self.has_dropped_input |= discarded.is_ready();
+            discarded
+        } else if self.input.spool().is_some_and(is_full) {
+            return Ok(self.wait_for_spool());
+        } else {
+            self.input.receive_ahead(used > limit, read)
+        };
+        Ok(match received? {
+            Poll::Ready(bytes) => self.note_received(bytes),
+            Poll::Pending => Received::Nothing,
+        })
+    }
+
+    /// A client that reads, however slowly, is simply slowed down by a full spool. One that does
+    /// not would wait for ever, so the rest of its pipeline is refused.
+    fn wait_for_spool(&mut self) -> Received {
+        let stalled_ms = self.caller.server.clients.now_ms().saturating_sub(self.progress_ms);
+        if stalled_ms < tuning::PIPELINE_STALL_MS || self.refused.is_some() {
+            return Received::Throttled { is_starved: false };
+        }
+        let peer = &self.caller.client.endpoints.peer;
+        tracing::warn!(peer, "refusing the rest of a pipeline whose client does not read");
+        self.caller.server.stats.input_disconnections.add(1);
+        (self.refused, self.has_dropped_input) = (Some(0), true);
+        Received::Input
+    }
+
+    fn note_received(&mut self, bytes: usize) -> Received {
+        self.has_hung_up |= bytes == 0;
         self.caller.server.stats.input_bytes.add(bytes as u64);
         self.note_progress();
-        Ok(Received::Input)
+        Received::Input
+    }
+
+    /// Moves a block into or out of the spool, which may wait for the disk.
+    pub async fn turn_spool(&mut self) -> io::Result<()> {
+        let (server, buffers) = (&self.caller.server, self.caller.server.clients.buffers());
+        let limits = self.caller.config.limits(self.caller.is_authenticated());
+        let prefers_disk = buffers.used_bytes(Direction::Input)
+            >= buffers.limit_bytes() / tuning::SPOOL_MEMORY_DIVISOR;
+        self.input.turn_spool(&server.spooler, &limits, prefers_disk).await?;
+        self.input_reservation.resize(self.input.bytes() + self.caller.queued_bytes());
+        Ok(())
     }
 
     /// About how much [`Connection::refill`] will read.

@@ -65,9 +65,9 @@ impl<'s> Driver<'s> {
             Box::pin(self.unblock()).await;
         }
         // Closing with input unread resets the connection, which can discard replies on their way.
-        let was_cut_short = self.connection.client().signals().contains(Signals::DRAIN)
-            && self.transport.has_unread_input();
-        if ended.is_ok() && (self.connection.has_protocol_error() || was_cut_short) {
+        let is_sending = self.connection.has_dropped_input() || self.transport.has_unread_input();
+        let is_killed = self.connection.client().signals().contains(Signals::KILL);
+        if ended.is_ok() && is_sending && !is_killed {
             Box::pin(self.transport.linger()).await;
         }
     }
@@ -92,6 +92,11 @@ impl<'s> Driver<'s> {
                     yield_now().await;
                     self.reserve_read(self.connection.refill_bytes()).await;
                     Box::pin(self.connection.refill()).await;
+                }
+                Event::Spool => Box::pin(self.connection.turn_spool()).await?,
+                Event::Refuse => {
+                    self.connection.refuse_requests();
+                    self.yield_turn().await;
                 }
                 Event::Close => return Ok(()),
             }

@@ -1,10 +1,12 @@
 //! A connection's bytes, in the clear or through TLS.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
 use super::{Socket, busy_poll};
@@ -61,17 +63,17 @@ impl Transport {
         matches!(self, Transport::Tls(_)) || self.has_unread_input()
     }
 
-    /// Ends the output, and for a moment discards what the peer is still sending.
+    /// Ends the output, and discards what the peer sends until it closes or pauses.
     pub(super) async fn linger(&mut self) {
-        _ = tokio::time::timeout(tuning::LINGER_TIME, async {
-            self.writer().shutdown().await?;
-            while std::future::poll_fn(|cx| self.poll_read(cx, &mut Vec::with_capacity(16 * 1024)))
-                .await?
-                > 0
-            {}
-            io::Result::Ok(())
-        })
-        .await;
+        if !matches!(timeout(tuning::LINGER_TIME, self.writer().shutdown()).await, Ok(Ok(()))) {
+            return;
+        }
+        let mut discard = |cx: &mut Context| {
+            self.poll_read(cx, &mut Vec::with_capacity(tuning::SPOOL_BLOCK_BYTES))
+        };
+        while let Ok(Ok(1..)) = timeout(tuning::LINGER_TIME, poll_fn(&mut discard)).await {
+            tokio::task::yield_now().await;
+        }
     }
 
     fn writer(&mut self) -> &mut (dyn AsyncWrite + Unpin + Send) {

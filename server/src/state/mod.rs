@@ -7,6 +7,7 @@ mod clients;
 mod eviction;
 mod pubsub;
 mod slowlog;
+mod spooler;
 mod stats;
 
 use std::path::PathBuf;
@@ -27,6 +28,7 @@ pub use client::{
 pub use clients::Clients;
 pub use pubsub::{PubSub, Scope};
 pub use slowlog::{SlowEntry, SlowLog};
+pub use spooler::{Block, Spooler};
 pub use stats::{CommandStats, Counter, LATENCY_BOUNDS_MICROS, Stats, Tally};
 
 use crate::config::Config;
@@ -39,6 +41,8 @@ pub struct Server {
     pub engine: Engine,
     /// The open connections.
     pub clients: Clients,
+    /// What they have sent ahead of what they read.
+    pub spooler: Spooler,
     /// Subscribers and monitors.
     pub pubsub: PubSub,
     /// The cached scripts and their interpreter.
@@ -70,6 +74,7 @@ impl Server {
         commands: usize,
     ) -> Server {
         Server {
+            spooler: Spooler::start(engine.clone(), config.dir.clone()),
             engine,
             clients: Clients::new(config.client_buffer_bytes()),
             pubsub: PubSub::default(),

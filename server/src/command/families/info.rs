@@ -94,6 +94,7 @@ fn clients(report: &mut Report, server: &Server, stats: &Stats) {
     report.field("maxclients", server.config().clients_max);
     report.field("blocked_clients", stats.blocked);
     report.field("client_request_bytes", server.clients.buffers().used_bytes(Direction::Input));
+    report.field("client_spool_file_bytes", server.spooler.file_bytes());
 }
 
 fn memory(report: &mut Report, server: &Server, _: &Stats) {
