@@ -165,12 +165,14 @@ end
 
 -- The count of results overflows for a wide range (CVE-2025-46817).
 function globals.unpack(list, first, last)
-  if first == nil and last == nil then return unpack(list) end
+  if first == nil and last == nil and (type(list) ~= "table" or #list < RESULTS_MAX) then
+    return unpack(list)
+  end
   local from = tonumber(first or 1)
   local to = tonumber(last or type(list) == "table" and #list or 0)
   if not from or not to then error("bad argument to 'unpack' (number expected)") end
   if from > to then return end
-  local is_narrow = from > -INT_MAX and to < INT_MAX and to - from < RESULTS_MAX
+  local is_narrow = from > -INT_MAX and to < INT_MAX and to - from + 1 < RESULTS_MAX
   if not is_narrow then error("too many results to unpack") end
   return unpack(list, from, to)
 end

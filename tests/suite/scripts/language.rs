@@ -1,6 +1,8 @@
 //! Conversions, libraries and error messages. Each line is a script to which Redis gives the answer.
 
-use super::agree;
+use forebay_tests::{Server, same_as_redis};
+
+use super::{agree, check};
 
 fn agree_on_each_line(scripts: &str) {
     let lines = scripts.lines().map(str::trim).filter(|line| !line.is_empty());
@@ -174,4 +176,35 @@ fn strings_of_any_bytes_and_length_pass_through() {
     let request =
         |text: Vec<u8>| vec!["EVAL".into(), SCRIPT.into(), "1".into(), text.clone(), text];
     agree(2, &texts.map(request).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_command_takes_as_many_values_as_unpack_gives() {
+    same_as_redis(
+        r#"
+        EVAL "local t = {} while pcall(function() unpack(t) end) do t[#t + 1] = 1 end return #t" 0 => 8000
+        EVAL "local t = {} for i = 1, 7997 do t[i] = 'm' .. i end return redis.call('SADD', 's', unpack(t))" 0 => 7997
+        EVAL "local t = redis.call('SMEMBERS', 's') return redis.call('RPUSH', 'q', unpack(t, 1, #t))" 0 => 7997
+        "#,
+    );
+}
+
+/// Keys with one hash are chained in the order of their arrival, whatever their bytes. So if Lua
+/// ignored the byte in which these differ, its values would not change the order of `pairs`.
+#[test]
+fn every_byte_of_a_string_counts_in_its_hash() {
+    const SCRIPT: &str = "local function order(len, at, first)
+          local keys, found = {}, {}
+          for n = 1, 24 do
+            keys[('x'):rep(at - 1) .. string.char(first + n) .. ('x'):rep(len - at)] = n
+          end
+          for _, n in pairs(keys) do found[#found + 1] = n end
+          return table.concat(found, ' ')
+        end
+        for _, len in ipairs({40, 255, 256, 301}) do
+          for at = 1, len do
+            if order(len, at, 0) == order(len, at, 101) then return {len, at} end
+          end
+        end";
+    check(&mut Server::start().client(), SCRIPT, "nil");
 }

@@ -101,7 +101,7 @@ fn extreme_calls_get_an_answer() {
     }
 }
 
-/// Lua passes at most 8000 values in one call, and mlua holds at most as many at once.
+/// Lua passes at most 8192 values in one call, and mlua holds at most as many at once.
 #[test]
 fn calls_with_thousands_of_values_succeed_or_fail_cleanly() {
     let server = Server::start();
@@ -115,10 +115,11 @@ fn calls_with_thousands_of_values_succeed_or_fail_cleanly() {
         }
         local words = {}
         for n = 1, 8000 do words[n] = 'word' .. n end
-        for _, call in ipairs(calls) do
-          call(unpack(words, 1, 7950))
-          for count = 7951, 8000 do pcall(function() call(unpack(words, 1, count)) end) end
+        local function widen(call, count, ...)
+          if count == 8000 then call(...) elseif count > 8150 then pcall(call, ...) end
+          if count < 8200 then return widen(call, count + 1, 'more', ...) end
         end
+        for _, call in ipairs(calls) do widen(call, 7990, unpack(words, 1, 7990)) end
         return 'survived'";
     check(&mut client, script, r#""survived""#);
 }
