@@ -1,9 +1,9 @@
 //! Divides the memory budget among keys, cached records, unwritten chunks and the application.
 
-use crate::error::{Error, Result};
 use crate::tuning::memory::{
-    ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS,
-    FOREIGN_NOISE_BYTES, KEYSPACE_MIN_DIVISOR, NAMES_SIXTEENTHS, OPEN_KEYS, SPILL_STEP, UNWRITTEN,
+    ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, EVICTION_BATCH, FOREIGN_DECAY_DIVISOR,
+    FOREIGN_GUESS, FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, OPEN_KEYS, SPILL_STEP,
+    UNWRITTEN,
 };
 
 pub(crate) struct MemoryBudget {
@@ -81,13 +81,30 @@ impl MemoryBudget {
         })
     }
 
-    /// Notes that no key has anything left to spill.
-    pub fn note_exhausted(&mut self, resident_bytes: usize) {
-        self.unspillable_bytes = Some(resident_bytes);
+    /// Notes that no key has anything left to spill while the keys take this much, or with `None`
+    /// that one has.
+    pub fn note_exhausted(&mut self, resident_bytes: Option<usize>) {
+        self.unspillable_bytes = resident_bytes;
     }
 
-    pub fn is_exhausted(&self) -> bool {
-        self.unspillable_bytes.is_some()
+    /// Whether so many keys wait for eviction that making more idle would only take busy ones.
+    pub fn has_enough_idle(&self, idle_bytes: usize) -> bool {
+        idle_bytes >= self.keyspace_share() / 8 * IDLE_EIGHTHS.end()
+    }
+
+    /// Whether idle keys should leave RAM. While they are a small part of it, contents go instead.
+    #[inline]
+    pub fn should_evict(&self, resident_bytes: usize, idle_bytes: impl Fn() -> usize) -> bool {
+        let share = self.keyspace_share();
+        let least =
+            if self.unspillable_bytes.is_some() { 0 } else { share / 8 * IDLE_EIGHTHS.start() };
+        resident_bytes + self.spill_step() > share && idle_bytes() > least
+    }
+
+    /// How many keys are evicted at a time. The chunks that they belong in are in RAM together.
+    pub fn eviction_batch(&self, chunk_bytes: usize) -> usize {
+        (self.unwritten_share() / 2 / chunk_bytes)
+            .clamp(*EVICTION_BATCH.start(), *EVICTION_BATCH.end())
     }
 
     /// The cache's new limit, if it has changed by enough to matter. The cache gets its own share
@@ -110,15 +127,14 @@ impl MemoryBudget {
         backlog_bytes > self.unwritten_share()
     }
 
-    /// Whether keys grow faster than they are spilled.
+    /// Whether keys grow faster than they leave RAM, although some still can.
     #[inline]
-    pub fn is_behind_spilling(&self, resident_bytes: usize) -> bool {
-        resident_bytes > self.keyspace_share() + self.unwritten_share() && !self.is_exhausted()
-    }
-
-    /// Checks that there is room for one more key, whose name cannot leave RAM.
-    pub fn admit_key(&self, resident_bytes: usize) -> Result<()> {
-        let is_full = self.is_exhausted() && resident_bytes > self.budget / 16 * NAMES_SIXTEENTHS;
-        if is_full { Err(Error::OutOfMemory) } else { Ok(()) }
+    pub fn is_behind_spilling(
+        &self,
+        resident_bytes: usize,
+        idle_bytes: impl Fn() -> usize,
+    ) -> bool {
+        resident_bytes > self.keyspace_share() + self.unwritten_share()
+            && (self.unspillable_bytes.is_none() || idle_bytes() > 0)
     }
 }

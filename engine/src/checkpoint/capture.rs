@@ -5,7 +5,7 @@
 //! chunks, which are added to the picture's accounts.
 
 use super::Changes;
-use crate::keyspace::{Keyspace, Place, Slot};
+use crate::keyspace::{Keyspace, Place, Slot, Table};
 use crate::segment::Pager;
 use crate::segment::liveness::Liveness;
 
@@ -20,7 +20,7 @@ impl Capture {
     pub fn begin(keyspace: &mut Keyspace, liveness: &mut Liveness, full: bool) -> Self {
         let mut capture = Self::default();
         liveness.take_changes(full, |id, account| capture.changes.account(id, account));
-        for marks in keyspace.tables.iter_mut().flat_map(|table| &mut table.marks) {
+        for marks in keyspace.tables.iter_mut().flat_map(Table::all_marks) {
             marks.pending = if full { marks.occupied } else { marks.dirty };
             marks.dirty = 0;
         }
@@ -44,16 +44,13 @@ impl Capture {
         let table = keyspace.table_mut(place.table);
         let (marks, bit) = table.marks_of(place.slot);
         marks.pending &= !bit;
-        if !table.is_occupied(place.slot) {
-            return self.changes.slot(place, None);
-        }
-        if let Slot::Open(_) = table.slot(place.slot) {
+        if table.is_occupied(place.slot) && matches!(table.slot(place.slot), Slot::Open(_)) {
             pager.ledger.cold.captured = Some(Vec::new());
             table.change(place.slot, |open| open.object.flush(pager));
             let written = pager.ledger.cold.captured.take();
             written.into_iter().flatten().for_each(|address| self.changes.new_node(address));
         }
-        self.changes.slot(place, Some(table.slot(place.slot)));
+        self.changes.slot(keyspace, place);
     }
 
     /// The memory that waits for [`Capture::drain_into`].

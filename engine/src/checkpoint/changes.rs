@@ -1,7 +1,7 @@
 //! The encoding of what a checkpoint holds.
 
 use crate::codec::{Decoder, Encode};
-use crate::keyspace::{Keyspace, Open, Place, Slot};
+use crate::keyspace::{Flags, Keyspace, Place, Slot};
 use crate::segment::liveness::{Account, Liveness};
 use crate::segment::{Address, SegmentId};
 
@@ -11,6 +11,8 @@ const SLOT: u8 = 1;
 const ACCOUNT: u8 = 2;
 /// A record that was written for this checkpoint, after its accounts were taken.
 const NEW_NODE: u8 = 3;
+/// The flags of a slot, and then as [`SLOT`].
+const FLAGGED_SLOT: u8 = 4;
 
 /// Only a record with a single change is longer.
 const RECORD_BYTES_MAX: usize = 256;
@@ -23,20 +25,23 @@ pub(crate) struct Changes {
 }
 
 impl Changes {
-    /// An open key must be flushed.
-    pub fn slot(&mut self, place: Place, content: Option<&Slot>) {
-        self.bytes.push(SLOT);
+    /// Records a slot as it is now. An open key must be flushed.
+    pub fn slot(&mut self, keyspace: &Keyspace, place: Place) {
+        let table = keyspace.table(place.table);
+        let flags = table.is_occupied(place.slot).then(|| table.flags(place.slot));
+        // What the index says too is left out, and is read from there when it is wanted.
+        let flags = flags.filter(|flags| !flags.contains(Flags::CLEAN));
+        self.scratch.clear();
+        if flags.is_some() {
+            table.slot(place.slot).encode(&mut self.scratch);
+        }
+        match flags.filter(|flags| !flags.is_empty()) {
+            Some(flags) => self.bytes.extend([FLAGGED_SLOT, flags.bits()]),
+            None => self.bytes.push(SLOT),
+        }
         self.bytes.varint(place.table.into());
         self.bytes.varint(place.slot.into());
-        self.bytes.counted(match content {
-            None => &[],
-            Some(Slot::Closed(encoding)) => encoding,
-            Some(Slot::Open(open)) => {
-                self.scratch.clear();
-                open.encode(&mut self.scratch);
-                &self.scratch
-            }
-        });
+        self.bytes.counted(&self.scratch);
     }
 
     pub fn account(&mut self, id: SegmentId, encoding: &[u8]) {
@@ -53,7 +58,7 @@ impl Changes {
 
 /// One decoded change.
 enum Change<'a> {
-    Slot(Place, &'a [u8]),
+    Slot(Place, Flags, &'a [u8]),
     Account(SegmentId, &'a [u8]),
     NewNode(Address),
 }
@@ -62,9 +67,10 @@ impl<'a> Change<'a> {
     #[inline]
     fn decode(input: &mut Decoder<'a>) -> Option<Self> {
         Some(match input.byte()? {
-            SLOT => {
+            code @ (SLOT | FLAGGED_SLOT) => {
+                let flags = Flags::from_bits(if code == SLOT { 0 } else { input.byte()? })?;
                 let (table, slot) = (input.number()?, input.number()?);
-                Self::Slot(Place { table, slot }, input.counted()?)
+                Self::Slot(Place { table, slot }, flags, input.counted()?)
             }
             ACCOUNT => Self::Account(SegmentId(input.varint()?), input.counted()?),
             NEW_NODE => Self::NewNode(Address::decode(input)?),
@@ -92,7 +98,7 @@ pub(super) fn split(mut changes: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub(crate) fn guess_keys(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut input = Decoder(payload);
     std::iter::from_fn(move || Change::decode(&mut input)).filter_map(|change| match change {
-        Change::Slot(_, encoding) => Decoder(encoding).counted(),
+        Change::Slot(_, _, encoding) => Decoder(encoding).counted(),
         _ => None,
     })
 }
@@ -106,14 +112,15 @@ pub(super) fn apply(
     let mut input = Decoder(changes);
     while !input.is_empty() {
         match Change::decode(&mut input)? {
-            Change::Slot(Place { table, slot }, encoding) => {
+            Change::Slot(Place { table, slot }, flags, encoding) => {
                 let table = keyspace.table_mut(table);
                 if table.is_occupied(slot) {
                     table.remove(slot);
                 }
                 if !encoding.is_empty() {
-                    Open::decode(encoding)?;
-                    table.insert(slot, Slot::Closed(encoding.into()));
+                    let is_whole =
+                        |slot: &Slot| !(flags.contains(Flags::INDEX) && slot.is_tombstone());
+                    table.insert(slot, Slot::decode(encoding.into()).filter(is_whole)?, flags);
                 }
             }
             Change::Account(id, []) => liveness.replace(id, None),

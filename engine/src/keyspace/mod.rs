@@ -3,19 +3,30 @@
 //! Keys live in tables. A *space* is a name for a table, so flushing or swapping a database only
 //! changes a map; a table that no space names is emptied in the background.
 
+mod by_name;
+mod elevator;
+pub(crate) mod index;
+mod marks;
 mod names;
 mod object;
+mod order;
+mod pages;
+mod slot;
 mod table;
 
+pub(crate) use marks::{Flags, Marks};
 pub(crate) use names::Space;
 pub use names::{Db, Kind};
-pub(crate) use object::{Object, Open, PARTS_MAX, Slot};
-pub(crate) use table::{Marks, Table};
+pub(crate) use object::{Object, Open, PARTS_MAX};
+pub(crate) use order::{ORDER_BITS, group_of, order_of};
+pub(crate) use slot::Slot;
+pub(crate) use table::Table;
 
 /// Which table each space names.
 pub(crate) type SpaceMap = [u16; Space::COUNT];
 
-/// A key that exists. It stays valid until the key is removed, or its database flushed or swapped.
+/// A key that exists. It stays valid for the operation that found it, or until the key is removed or
+/// its database flushed or swapped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Handle {
     pub space: Space,
@@ -23,7 +34,7 @@ pub(crate) struct Handle {
 }
 
 /// A slot of a table.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     pub table: u16,
     pub slot: u32,
@@ -54,8 +65,33 @@ impl Keyspace {
         &mut self.tables[usize::from(table)]
     }
 
+    /// A key that is in RAM.
+    #[inline]
     pub fn find(&self, space: Space, key: &[u8]) -> Option<Handle> {
-        self.table_of(space).find(key).map(|slot| self.handle(space, slot))
+        let table = self.table_of(space);
+        let slot = table.find(key).filter(|&slot| !table.slot(slot).is_tombstone())?;
+        Some(self.handle(space, slot))
+    }
+
+    /// False if it is known without a read that a key does not exist.
+    pub fn may_have(&self, space: Space, key: &[u8]) -> bool {
+        let table = self.table_of(space);
+        table.find(key).map_or(table.index().is_some(), |slot| !table.slot(slot).is_tombstone())
+    }
+
+    #[inline]
+    pub fn table(&self, table: u16) -> &Table {
+        &self.tables[usize::from(table)]
+    }
+
+    /// Whether a table's keys may move to an index. The engine's own few keys stay in their slots.
+    pub fn may_evict(&self, table: u16) -> bool {
+        ![Space::SCRATCH, Space::TRASH].iter().any(|space| self.map[space.index()] == table)
+    }
+
+    /// The memory in keys that are ready to leave RAM.
+    pub fn idle_bytes(&self) -> usize {
+        self.tables.iter().map(Table::idle_bytes).sum()
     }
 
     /// The lowest free slot of a space.

@@ -1,14 +1,11 @@
-//! What a key holds, in its two forms.
-//!
-//! A key in use is *open*. An idle small one is *closed*: one allocation, whose bytes are also
-//! its record in a checkpoint.
+//! What a key holds, in the open form that it has while it is in use.
 
 use smallvec::SmallVec;
 
 use super::Kind;
 use crate::codec::{Decoder, Encode};
 use crate::segment::Pager;
-use crate::sequence::{End, Packed, Sequence, Shape};
+use crate::sequence::{End, Sequence, Shape};
 use crate::tuning::memory::CLOSED_BYTES_MAX;
 
 /// More parts than any type has.
@@ -118,14 +115,13 @@ impl Open {
     /// The object must be flushed.
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.counted(&self.key);
-        out.push(self.object.kind as u8);
-        out.varint(self.object.deadline.map_or(0, |deadline| deadline + 1));
+        encode_kind_and_deadline(self.object.kind, self.object.deadline, out);
         self.object.parts.iter().for_each(|part| part.encode(out));
     }
 
     pub fn decode(encoding: &[u8]) -> Option<Box<Self>> {
         let mut input = Decoder(encoding);
-        let (key, kind, deadline) = decode_head(&mut input)?;
+        let (key, (kind, deadline)) = (input.counted()?, decode_kind_and_deadline(&mut input)?);
         let mut object = Object { deadline, ..Object::new(kind) };
         while !input.is_empty() && object.parts.len() < PARTS_MAX {
             *object.part_mut(object.parts.len() as u8) = Sequence::decode(&mut input)?;
@@ -134,85 +130,12 @@ impl Open {
     }
 }
 
-fn decode_head<'a>(input: &mut Decoder<'a>) -> Option<(&'a [u8], Kind, Option<u64>)> {
-    Some((input.counted()?, Kind::from_code(input.byte()?)?, input.varint()?.checked_sub(1)))
+pub(super) fn encode_kind_and_deadline(kind: Kind, deadline: Option<u64>, out: &mut Vec<u8>) {
+    out.push(kind as u8);
+    out.varint(deadline.map_or(0, |deadline| deadline + 1));
 }
 
-/// A key with its object. An empty closed one is a vacancy.
-pub(crate) enum Slot {
-    Closed(Box<[u8]>),
-    Open(Box<Open>),
-}
-
-impl Default for Slot {
-    fn default() -> Self {
-        Self::Closed(Box::default())
-    }
-}
-
-impl Slot {
-    #[inline]
-    pub fn key(&self) -> &[u8] {
-        match self {
-            Self::Closed(encoding) => Decoder(encoding).counted().unwrap_or_default(),
-            Self::Open(open) => &open.key,
-        }
-    }
-
-    /// The memory that a search for this key reads next.
-    #[inline]
-    pub fn first_bytes(&self) -> &[u8] {
-        match self {
-            Self::Closed(encoding) => encoding,
-            Self::Open(open) => &open.key,
-        }
-    }
-
-    /// The open form of a key that has been opened.
-    #[inline]
-    pub fn as_open(&self) -> &Open {
-        let Self::Open(open) = self else { unreachable!("the key was opened") };
-        open
-    }
-
-    pub fn into_open(self) -> Box<Open> {
-        match self {
-            Self::Closed(encoding) => {
-                Open::decode(&encoding).expect("closed keys are checked when they are loaded")
-            }
-            Self::Open(open) => open,
-        }
-    }
-
-    /// The entries of a closed key that has them all in one pack of its first part.
-    #[inline]
-    pub fn sole_pack(&self) -> Option<Packed<'_>> {
-        let Self::Closed(encoding) = self else {
-            return None;
-        };
-        let mut input = Decoder(encoding);
-        decode_head(&mut input)?;
-        Sequence::sole_pack(input)
-    }
-
-    /// The type and the deadline.
-    #[inline]
-    pub fn head(&self) -> (Kind, Option<u64>) {
-        match self {
-            Self::Closed(encoding) => {
-                let (_, kind, deadline) =
-                    decode_head(&mut Decoder(encoding)).expect("the slot is in use");
-                (kind, deadline)
-            }
-            Self::Open(open) => (open.object.kind, open.object.deadline),
-        }
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        match self {
-            // Allocators round up by about this much.
-            Self::Closed(encoding) => (encoding.len() + encoding.len() / 16).next_multiple_of(16),
-            Self::Open(open) => open.heap_bytes(),
-        }
-    }
+#[inline]
+pub(super) fn decode_kind_and_deadline(input: &mut Decoder) -> Option<(Kind, Option<u64>)> {
+    Some((Kind::from_code(input.byte()?)?, input.varint()?.checked_sub(1)))
 }

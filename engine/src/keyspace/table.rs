@@ -1,276 +1,362 @@
-//! Keys in numbered slots.
+//! A set of keys: those in RAM in numbered slots, and the rest in an index on disk.
 //!
-//! A key keeps its slot, so a slot number serves as a scan cursor, as the place of a clock hand,
-//! and as the name of the key in a checkpoint. Slots come in pages and the hash index in shards,
-//! so growth never moves more than a little at once.
+//! A slot overrides what the index has under its name. A key keeps its slot while it is in RAM,
+//! so a slot number serves as a scan cursor, as the place of a clock hand, and as the name of the
+//! key in a checkpoint. A table whose keys have always fitted has no index, and pays nothing for one.
 
 use std::collections::BTreeSet;
 
-use hashbrown::HashTable;
-use siphasher::sip::SipHasher13;
-use smallvec::SmallVec;
+use super::by_name::ByName;
+use super::elevator::Elevator;
+use super::pages::Pages;
+use super::{Flags, Marks, Object, Open, Slot, index, order_of};
 
-use super::{Open, Slot};
-
-const PAGE_SLOTS: u32 = u64::BITS;
-const SHARDS: usize = 256;
-/// What a key costs in the hash index, and a deadline in the ordered one.
-const INDEX_ENTRY_BYTES: usize = 8;
+/// What a key costs in the hash table, and a deadline in the ordered set.
+const NAME_ENTRY_BYTES: usize = 8;
 const DEADLINE_BYTES: usize = 28;
 
-/// A smaller table stays in the processor's cache by itself.
-const WARMED_LEN_MIN: usize = 4096;
-
-const WARMED_MAX: usize = 32;
-
-type Warmed<T> = SmallVec<[T; WARMED_MAX]>;
-type Page = [Slot; PAGE_SLOTS as usize];
-
-/// A bit of each kind for every slot of a page.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Marks {
-    pub occupied: u64,
-    /// Changed since the last checkpoint began.
-    pub dirty: u64,
-    /// Still to be captured by the checkpoint in progress.
-    pub pending: u64,
-    /// May hold memory that can move to disk.
-    pub spillable: u64,
-    /// Used since the spiller last came by.
-    pub referenced: u64,
-}
-
 pub(crate) struct Table {
-    pages: Vec<Option<Box<Page>>>,
-    pub marks: Vec<Marks>,
-    pages_with_room: BTreeSet<u32>,
-    index: Vec<HashTable<u32>>,
-    hasher: SipHasher13,
-    pub deadlines: BTreeSet<(u64, u32)>,
-    len: usize,
-    slot_bytes: usize,
+    pages: Pages,
+    by_name: ByName,
+    /// Those of the keys in RAM.
+    deadlines: BTreeSet<(u64, u32)>,
+    /// The slot of the index, which is always open.
+    index: Option<u32>,
+    elevator: Elevator,
+    totals: Totals,
+    idle_bytes: usize,
 }
 
-fn split(slot: u32) -> (usize, usize) {
-    ((slot / PAGE_SLOTS) as usize, (slot % PAGE_SLOTS) as usize)
-}
-
-fn slot_in(pages: &[Option<Box<Page>>], slot: u32) -> &Slot {
-    let (page, within) = split(slot);
-    &pages[page].as_ref().expect("the slot is in use")[within]
-}
-
-/// Reads the first `lines` cache lines of some keys.
-fn warm_slots(pages: &[Option<Box<Page>>], slots: &[u32], lines: usize) {
-    for slots in slots.chunks(WARMED_MAX) {
-        let keys: Warmed<_> =
-            slots.iter().map(|&slot| slot_in(pages, slot).first_bytes()).collect();
-        let bytes = keys.iter().flat_map(|bytes| bytes.iter().step_by(64).take(lines));
-        std::hint::black_box(bytes.fold(0, |all, byte| all ^ byte));
-    }
-}
-
-/// Bits that the hash table itself does not use.
-fn shard_of(hash: u64) -> usize {
-    (hash >> 40) as usize % SHARDS
+/// Sums over the slots in use.
+#[derive(Default)]
+struct Totals {
+    slots: usize,
+    visible: usize,
+    bytes: usize,
+    /// Those that override an entry of the index, a deadline of it, and an entry with a tombstone.
+    stored: usize,
+    stored_deadlines: usize,
+    deleted: usize,
 }
 
 impl Table {
     pub fn new(hash_keys: (u64, u64)) -> Self {
         Self {
-            pages: Vec::new(),
-            marks: Vec::new(),
-            pages_with_room: BTreeSet::new(),
-            index: Vec::new(),
-            hasher: SipHasher13::new_with_keys(hash_keys.0, hash_keys.1),
+            pages: Pages::default(),
+            by_name: ByName::new(hash_keys),
             deadlines: BTreeSet::new(),
-            len: 0,
-            slot_bytes: 0,
+            index: None,
+            elevator: Elevator::default(),
+            totals: Totals::default(),
+            idle_bytes: 0,
         }
     }
 
+    /// How many keys it has, in RAM and on disk.
+    #[inline]
     pub fn len(&self) -> usize {
-        self.len
+        (self.totals.visible + self.index_len(index::KEYS)).saturating_sub(self.totals.stored)
+    }
+
+    /// How many of them the index does not have.
+    pub fn unstored_len(&self) -> usize {
+        self.totals.visible + self.totals.deleted - self.totals.stored
+    }
+
+    /// How many of them have a deadline.
+    pub fn expiring_len(&self) -> usize {
+        let both = self.deadlines.len() + self.index_len(index::DEADLINES);
+        both.saturating_sub(self.totals.stored_deadlines)
+    }
+
+    /// How many keys are in RAM.
+    pub fn visible_len(&self) -> usize {
+        self.totals.visible
+    }
+
+    /// How many slots are in use, hidden ones included.
+    pub fn slots_in_use(&self) -> usize {
+        self.totals.slots
+    }
+
+    /// How many entries of the index are of keys that have been deleted.
+    pub fn deleted_len(&self) -> usize {
+        self.totals.deleted
+    }
+
+    #[inline]
+    pub fn index_len(&self, part: u8) -> usize {
+        self.index().map_or(0, |index| index.part(part).len() as usize)
+    }
+
+    #[inline]
+    pub fn index(&self) -> Option<&Object> {
+        self.index.map(|slot| &self.slot(slot).as_open().object)
+    }
+
+    #[inline]
+    pub fn index_slot(&self) -> Option<u32> {
+        self.index
+    }
+
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.totals.bytes + self.pages.heap_bytes()
+    }
+
+    /// The part of that which is idle keys.
+    pub fn idle_bytes(&self) -> usize {
+        self.idle_bytes
     }
 
     /// One past the highest slot that was ever used.
     pub fn slot_limit(&self) -> u32 {
-        self.marks.len() as u32 * PAGE_SLOTS
+        self.pages.limit()
     }
 
-    pub fn heap_bytes(&self) -> usize {
-        self.slot_bytes + self.len * INDEX_ENTRY_BYTES + self.deadlines.len() * DEADLINE_BYTES
-    }
-
+    /// The slot that has this name, as a key or as a tombstone.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<u32> {
-        if self.len == 0 {
-            return None;
-        }
-        let hash = self.hasher.hash(key);
-        self.index[shard_of(hash)].find(hash, |&slot| self.slot(slot).key() == key).copied()
+        self.by_name.find(&self.pages, key)
     }
 
-    /// Brings what finding `keys` will touch into the processor's cache. A search is a chain of
-    /// misses; taken a link at a time for all keys, they overlap.
+    /// The slot of a tombstone with this name.
+    #[inline]
+    pub fn find_tombstone(&self, key: &[u8]) -> Option<u32> {
+        let has_any = self.totals.slots > self.totals.visible;
+        has_any.then(|| self.find(key))?.filter(|&slot| self.slot(slot).is_tombstone())
+    }
+
+    /// Brings what finding `keys` will touch into the processor's cache.
     pub fn warm<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
-        if self.len < WARMED_LEN_MIN {
-            return;
-        }
-        let hashes: Warmed<_> = keys.map(|key| self.hasher.hash(key)).collect();
-        let candidate = |&hash| self.index[shard_of(hash)].iter_hash(hash).next().copied();
-        let slots: Warmed<_> = hashes.iter().filter_map(candidate).collect();
-        warm_slots(&self.pages, &slots, 4);
+        self.by_name.warm(&self.pages, keys);
+    }
+
+    /// The first deadline of a key in RAM, with its slot.
+    pub fn first_deadline(&self) -> Option<(u64, u32)> {
+        self.deadlines.first().copied()
     }
 
     #[inline]
     pub fn slot(&self, slot: u32) -> &Slot {
-        slot_in(&self.pages, slot)
+        self.pages.slot(slot)
+    }
+
+    #[inline]
+    pub fn flags(&self, slot: u32) -> Flags {
+        self.pages.flags(slot)
     }
 
     /// The marks of a slot's page, and its bit in them.
     #[inline]
     pub fn marks_of(&mut self, slot: u32) -> (&mut Marks, u64) {
-        let (page, within) = split(slot);
-        while self.marks.len() <= page {
-            self.pages_with_room.insert(self.marks.len() as u32);
-            self.marks.push(Marks::default());
-            self.pages.push(None);
-        }
-        (&mut self.marks[page], 1 << within)
+        self.pages.marks_of(slot)
     }
 
+    pub fn all_marks(&mut self) -> &mut [Marks] {
+        &mut self.pages.marks
+    }
+
+    #[inline]
+    pub fn is_marked(&self, slot: u32, mark: impl Fn(&Marks) -> u64) -> bool {
+        self.pages.is_marked(slot, mark)
+    }
+
+    #[inline]
     pub fn is_occupied(&self, slot: u32) -> bool {
-        let (page, within) = split(slot);
-        self.marks.get(page).is_some_and(|marks| marks.occupied >> within & 1 == 1)
+        self.is_marked(slot, |marks| marks.occupied)
     }
 
     pub fn next_marked(&self, from: u32, mark: impl Fn(&Marks) -> u64) -> Option<u32> {
-        let (first_page, within) = split(from);
-        self.marks.iter().enumerate().skip(first_page).find_map(|(page, marks)| {
-            let bits = mark(marks) & if page == first_page { u64::MAX << within } else { u64::MAX };
-            (bits != 0).then(|| page as u32 * PAGE_SLOTS + bits.trailing_zeros())
-        })
+        self.pages.next_marked(from, mark)
     }
 
     /// The lowest free slot.
     pub fn vacancy(&self) -> u32 {
-        match self.pages_with_room.first() {
-            Some(&page) => page * PAGE_SLOTS + self.marks[page as usize].occupied.trailing_ones(),
-            None => self.slot_limit(),
-        }
+        self.pages.vacancy()
     }
 
-    /// Puts a key in a free slot.
-    pub fn insert(&mut self, slot: u32, content: Slot) {
-        let (marks, bit) = self.marks_of(slot);
-        marks.occupied |= bit;
-        marks.spillable |= bit;
-        let (page, within) = split(slot);
-        if marks.occupied == u64::MAX {
-            self.pages_with_room.remove(&(page as u32));
+    /// Fills a free slot.
+    pub fn insert(&mut self, slot: u32, content: Slot, flags: Flags) {
+        if flags.contains(Flags::INDEX) {
+            self.pages.insert(slot, Slot::Open(content.into_open()), flags);
+            self.index = Some(slot);
+        } else {
+            self.pages.insert(slot, content, flags);
+            self.by_name.insert(&self.pages, slot);
         }
-        self.len += 1;
-        self.slot_bytes += content.heap_bytes();
-        self.deadlines.extend(content.head().1.map(|deadline| (deadline, slot)));
-        let hash = self.hasher.hash(content.key());
-        let page = self.pages[page].get_or_insert_with(|| {
-            self.slot_bytes += size_of::<Page>();
-            Box::new(std::array::from_fn(|_| Slot::default()))
-        });
-        page[within] = content;
-        self.index.resize_with(SHARDS, HashTable::new);
-        let rehash = |&slot: &u32| self.hasher.hash(slot_in(&self.pages, slot).key());
-        let shard = &mut self.index[shard_of(hash)];
-        if shard.len() == shard.capacity() && self.len >= WARMED_LEN_MIN {
-            // Growing hashes each key again, and would wait for the memory of one after another.
-            warm_slots(&self.pages, &Vec::from_iter(shard.iter().copied()), 1);
-        }
-        shard.insert_unique(hash, slot, rehash);
+        self.count::<true>(slot);
     }
 
     pub fn remove(&mut self, slot: u32) -> Slot {
-        let (page, _) = split(slot);
-        let content = std::mem::take(self.slot_mut(slot));
-        let (marks, bit) = self.marks_of(slot);
-        let was_full = marks.occupied == u64::MAX;
-        marks.occupied &= !bit;
-        marks.spillable &= !bit;
-        // The first page stays, since a queue that keeps emptying would remake it every time.
-        if marks.occupied == 0 && page > 0 {
-            self.pages[page] = None;
-            self.slot_bytes -= size_of::<Page>();
-        }
-        if was_full {
-            self.pages_with_room.insert(page as u32);
-        }
-        self.len -= 1;
-        self.slot_bytes -= content.heap_bytes();
-        if let Some(deadline) = content.head().1 {
-            self.deadlines.remove(&(deadline, slot));
-        }
-        let hash = self.hasher.hash(content.key());
-        let shard = &mut self.index[shard_of(hash)];
-        if let Ok(entry) = shard.find_entry(hash, |&found| found == slot) {
-            entry.remove();
-        }
-        if shard.capacity() > 8 * shard.len().max(8) {
-            shard.shrink_to_fit(|&slot| self.hasher.hash(slot_in(&self.pages, slot).key()));
+        self.count::<false>(slot);
+        let content = self.pages.remove(slot);
+        if self.index.take_if(|index| *index == slot).is_none() {
+            self.by_name.remove(&self.pages, slot, content.key());
         }
         content
     }
 
-    fn slot_mut(&mut self, slot: u32) -> &mut Slot {
-        let (page, within) = split(slot);
-        &mut self.pages[page].as_mut().expect("the slot is in use")[within]
+    /// Replaces a key or a tombstone with one of the same name. The flags stay.
+    pub fn exchange(&mut self, slot: u32, content: Slot) -> Slot {
+        self.count::<false>(slot);
+        let old = std::mem::replace(self.pages.get_mut(slot).0, content);
+        self.count::<true>(slot);
+        old
     }
 
-    fn replace(&mut self, slot: u32, content: Slot) -> Slot {
-        self.slot_bytes += content.heap_bytes();
-        let old = std::mem::replace(self.slot_mut(slot), content);
-        self.slot_bytes -= old.heap_bytes();
-        old
+    pub fn set_flags(&mut self, slot: u32, flags: Flags) {
+        self.count::<false>(slot);
+        *self.pages.get_mut(slot).1 = flags;
+        self.count::<true>(slot);
+    }
+
+    /// Notes that a slot may now differ from the index, and returns the flags that it had.
+    #[inline]
+    pub fn mark_changed(&mut self, slot: u32) -> Flags {
+        // Without an index or tombstones there are no flags, and their memory need not be read.
+        if self.totals.slots == self.totals.visible || !self.is_occupied(slot) {
+            return Flags::empty();
+        }
+        let flags = self.pages.get_mut(slot).1;
+        std::mem::replace(flags, *flags - Flags::CLEAN)
+    }
+
+    /// Enters a slot in the totals, the deadlines and the marks, or takes it out of them.
+    #[inline]
+    fn count<const ENTERS: bool>(&mut self, slot: u32) {
+        self.wake(slot);
+        let (content, flags) = (self.pages.slot(slot), self.pages.flags(slot));
+        let (is_tombstone, deadline) = (content.is_tombstone(), content.deadline());
+        let is_hidden = is_tombstone || flags.contains(Flags::INDEX);
+        let totals = &mut self.totals;
+        let bytes =
+            content.heap_bytes() + NAME_ENTRY_BYTES + deadline.map_or(0, |_| DEADLINE_BYTES);
+        for (total, amount) in [
+            (&mut totals.slots, 1),
+            (&mut totals.bytes, bytes),
+            (&mut totals.visible, (!is_hidden).into()),
+            (&mut totals.stored, flags.contains(Flags::STORED).into()),
+            (&mut totals.stored_deadlines, flags.contains(Flags::STORED_DEADLINE).into()),
+            (&mut totals.deleted, (is_tombstone && flags.contains(Flags::STORED)).into()),
+        ] {
+            *total = if ENTERS { *total + amount } else { *total - amount };
+        }
+        match deadline {
+            Some(deadline) if ENTERS => _ = self.deadlines.insert((deadline, slot)),
+            Some(deadline) => _ = self.deadlines.remove(&(deadline, slot)),
+            None => {}
+        }
+        let (marks, bit) = self.marks_of(slot);
+        marks.hidden = marks.hidden & !bit | if ENTERS && is_hidden { bit } else { 0 };
     }
 
     /// Opens a key, and says whether it was closed.
     #[inline]
     pub fn open(&mut self, slot: u32) -> bool {
-        let closed = matches!(self.slot(slot), Slot::Closed(_));
-        if closed {
-            let open = self.replace(slot, Slot::default()).into_open();
-            self.replace(slot, Slot::Open(open));
+        let is_closed = matches!(self.slot(slot), Slot::Closed(_));
+        if is_closed {
+            self.wake(slot);
+            self.convert(slot, |closed| Slot::Open(closed.into_open()));
         }
-        closed
+        is_closed
     }
 
     /// Closes a key if it is open and small.
     pub fn close(&mut self, slot: u32) {
-        if self.is_occupied(slot)
+        if self.is_marked(slot, Marks::visible)
             && matches!(self.slot(slot), Slot::Open(_))
             && let Some(encoding) = self.change(slot, Open::close)
         {
-            self.replace(slot, Slot::Closed(encoding));
+            self.convert(slot, |_| Slot::Closed(encoding));
         }
+    }
+
+    /// Gives a key its other form.
+    fn convert(&mut self, slot: u32, convert: impl FnOnce(Slot) -> Slot) {
+        let content = self.pages.get_mut(slot).0;
+        self.totals.bytes -= content.heap_bytes();
+        *content = convert(std::mem::take(content));
+        self.totals.bytes += content.heap_bytes();
     }
 
     /// Changes an open key, but for its name and deadline, and accounts for its memory.
     #[inline]
     pub fn change<T>(&mut self, slot: u32, change: impl FnOnce(&mut Open) -> T) -> T {
-        let Slot::Open(open) = self.slot_mut(slot) else { unreachable!("the key was opened") };
+        let Slot::Open(open) = self.pages.get_mut(slot).0 else {
+            unreachable!("the key was opened")
+        };
         let before = open.heap_bytes();
         let outcome = change(open);
-        let after = open.heap_bytes();
-        self.slot_bytes = self.slot_bytes + after - before;
+        self.totals.bytes = self.totals.bytes + open.heap_bytes() - before;
         outcome
     }
 
     /// Sets the deadline of an open key, and returns the old one.
     pub fn set_deadline(&mut self, slot: u32, deadline: Option<u64>) -> Option<u64> {
-        let old = self.change(slot, |open| std::mem::replace(&mut open.object.deadline, deadline));
-        if let Some(old) = old {
-            self.deadlines.remove(&(old, slot));
-        }
-        self.deadlines.extend(deadline.map(|deadline| (deadline, slot)));
+        self.count::<false>(slot);
+        let Slot::Open(open) = self.pages.get_mut(slot).0 else {
+            unreachable!("the key was opened")
+        };
+        let old = std::mem::replace(&mut open.object.deadline, deadline);
+        self.count::<true>(slot);
         old
+    }
+
+    /// Puts a closed key or a tombstone in line to leave RAM.
+    pub fn set_idle(&mut self, slot: u32) {
+        if matches!(self.slot(slot), Slot::Open(_)) || self.is_idle(slot) {
+            return;
+        }
+        self.idle_bytes += self.idle_bytes_of(slot);
+        let (marks, bit) = self.pages.marks_of(slot);
+        marks.idle |= bit;
+        marks.spillable &= !bit;
+        if marks.queued & bit == 0 {
+            marks.queued |= bit;
+            let order = order_of(self.slot(slot).key());
+            self.change_elevator(|elevator| elevator.push(order, slot));
+        }
+    }
+
+    pub fn is_idle(&self, slot: u32) -> bool {
+        self.is_marked(slot, |marks| marks.idle)
+    }
+
+    /// Takes a slot out of that line, and has the spiller look at it again.
+    #[inline]
+    pub fn wake(&mut self, slot: u32) {
+        let (marks, bit) = self.pages.marks_of(slot);
+        marks.spillable |= bit;
+        if marks.idle & bit != 0 {
+            marks.idle &= !bit;
+            self.idle_bytes -= self.idle_bytes_of(slot);
+        }
+    }
+
+    /// What evicting a slot gives back, with its share of a page and of the elevator.
+    fn idle_bytes_of(&self, slot: u32) -> usize {
+        let content = self.slot(slot);
+        let deadline_bytes = content.deadline().map_or(0, |_| DEADLINE_BYTES);
+        content.heap_bytes() + size_of::<Slot>() + 2 * NAME_ENTRY_BYTES + deadline_bytes
+    }
+
+    /// The next idle slot in the order of the index. It must be evicted or woken.
+    pub fn next_idle(&mut self) -> Option<u32> {
+        loop {
+            let slot = self.change_elevator(Elevator::pop)?;
+            let (marks, bit) = self.marks_of(slot);
+            marks.queued &= !bit;
+            if marks.idle & bit != 0 {
+                return Some(slot);
+            }
+        }
+    }
+
+    fn change_elevator<T>(&mut self, change: impl FnOnce(&mut Elevator) -> T) -> T {
+        let before = self.elevator.heap_bytes();
+        let outcome = change(&mut self.elevator);
+        self.totals.bytes = self.totals.bytes + self.elevator.heap_bytes() - before;
+        outcome
     }
 }

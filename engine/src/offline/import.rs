@@ -21,12 +21,10 @@ use crate::options::Options;
 use crate::runtime::{Caller, Environment, recovery};
 use crate::segment::copy::link_files;
 use crate::segment::{Directory, FileName, SegmentId};
-use crate::txn::{Attempt, Logging, State, Txn};
+use crate::txn::{Attempt, Logging, Txn};
 
-/// The memory budget for data on its way to disk. Each key adds to it, since names must stay in
-/// RAM.
-const BASE_MEMORY_BYTES: u64 = 32 << 20;
-const BYTES_PER_KEY: u64 = 256;
+/// The memory budget for keys and data on their way to disk.
+const MEMORY_BYTES: u64 = 64 << 20;
 /// Values are written once this many wait, while as many again are gathered.
 const BATCH_BYTES: u64 = 2 << 20;
 
@@ -74,8 +72,7 @@ impl Import {
         let names = target.directory.list()?.into_iter().map(|(name, _)| name);
         link_files(path, &stage, names.filter(|name| *name != FileName::Reserve))?;
         let staged = Environment::system(&stage, options.backend, Access::ReadWrite)?;
-        let runtime =
-            recovery::recover(staged, Options { memory_bytes: BASE_MEMORY_BYTES, ..options })?;
+        let runtime = recovery::recover(staged, Options { memory_bytes: MEMORY_BYTES, ..options })?;
         let old_end = {
             let mut state = runtime.state();
             state.set_logging(Logging::Values);
@@ -93,7 +90,6 @@ impl Import {
     ) -> Result<T, E> {
         let runtime = &self.engine.runtime;
         let mut session = runtime.lock();
-        grow_memory_budget(session.state())?;
         let outcome = session.run(&mut Attempt::default(), |txn| {
             txn.never_retry();
             operation(txn)
@@ -141,18 +137,6 @@ impl Import {
         directory.sync()?;
         directory.remove(FileName::Checkpoint(old.checkpoint_number))
     }
-}
-
-/// Raises the budget as keys are added, so that none is refused.
-fn grow_memory_budget(state: &mut State) -> Result<()> {
-    let keyspace = &state.dataset.keyspace;
-    let keys: usize = keyspace.tables.iter().map(|table| table.len()).sum();
-    let pinned = if state.memory.is_exhausted() { 2 * keyspace.heap_bytes() as u64 } else { 0 };
-    let wanted = BASE_MEMORY_BYTES + pinned.max(keys as u64 * BYTES_PER_KEY);
-    if wanted > state.options.memory_bytes + BASE_MEMORY_BYTES / 16 {
-        state.reconfigure(&Options { memory_bytes: wanted, ..state.options.clone() })?;
-    }
-    Ok(())
 }
 
 impl Target {

@@ -110,7 +110,7 @@ pub fn inspect(
         commits: image.commits,
         keyspace: std::array::from_fn(|index| {
             let table = Db::new(index).map(|db| image.state.dataset.keyspace.table_of(db.into()));
-            table.map_or((0, 0), |table| (table.len() as u64, table.deadlines.len() as u64))
+            table.map_or((0, 0), |table| (table.len() as u64, table.expiring_len() as u64))
         }),
         file_bytes,
         reclaimable_bytes: file_bytes.saturating_sub(kept_bytes),

@@ -30,7 +30,7 @@ use crate::health::Health;
 use crate::io::Access;
 use crate::journal::Journal;
 use crate::segment::{Directory, Fetcher};
-use crate::txn::State;
+use crate::txn::{Outlet, State};
 
 /// What an engine's callers and threads share.
 pub(crate) struct Runtime {
@@ -48,6 +48,12 @@ pub(crate) struct Runtime {
     is_congested: AtomicBool,
     /// Whether the committed watermark moves only by [`CommitStep::Commit`].
     withholds_commits: AtomicBool,
+}
+
+impl Outlet for Runtime {
+    fn drain(&self, _: &mut State) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Runtime {
@@ -81,7 +87,8 @@ impl Runtime {
     #[inline]
     fn review(&self, state: &mut State) {
         if self.access == Access::ReadOnly {
-            return state.close_idle();
+            // Only copies of what is on disk can be dropped, which reads and writes nothing.
+            return drop(state.make_room(&[], self));
         }
         state.relieve_memory();
         _ = self.health().stop_on_failure(state.dataset.ledger.liveness.check(&self.directory));

@@ -1,6 +1,7 @@
 //! Opens a store: loads its checkpoint, replays the journal after it, and clears away what a
 //! crash left behind.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -20,7 +21,7 @@ use crate::segment::liveness::Liveness;
 use crate::segment::write::{ColdWriter, Reserve};
 use crate::segment::{Directory, Fetcher, FileName, SegmentId};
 use crate::tuning::disk::{RESERVE_FILE_SEGMENTS, SEGMENTS_PER_DISK_MIN};
-use crate::txn::{Attempt, Logging, State, Store};
+use crate::txn::{Attempt, Logging, Outlet, State, Store};
 
 pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Runtime>> {
     let Environment { disk, clock, seed, threads, access } = environment;
@@ -38,18 +39,18 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     let opener = threads.then(|| schedule.signal(Job::Opener));
     let fetcher = Arc::new(Fetcher::new(directory.clone(), opener));
     let reserve = Arc::new(Reserve::new(directory.clone(), RESERVE_FILE_SEGMENTS * segment_bytes));
-    let mut cold = ColdWriter::new(fetcher.clone(), reserve.clone());
+    let outlet = ReplayOutlet(RefCell::new(ColdWriter::new(fetcher.clone(), reserve.clone())));
     let first_cold = SegmentId::cold_after(liveness.accounts().keys());
     let loaded = (manifest, keyspace, liveness);
     let mut state = State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold);
 
-    let end = replay(&mut state, &fetcher, writable.then_some(&mut cold), now_ms)?;
+    if !writable {
+        state.set_read_only();
+    }
+    let end = replay(&mut state, &fetcher, &outlet, now_ms)?;
     resume_journal(&mut state, &directory, &files, end, writable)?;
     if writable {
         state.set_logging(Logging::All);
-    } else {
-        // Nothing is spilled, so nothing else ever sizes the cache.
-        fetcher.cache.lock().set_limit(state.options.memory_bytes as usize / 4);
     }
     let (next_number, taken) = (end.segment_number() + 1, schedule.signal(Job::Space));
     let spares = Spares::new(directory.clone(), reserve, segment_bytes, next_number, taken);
@@ -57,7 +58,7 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         state: StateLock::new(state),
         journal: Journal::new(end, spares, fetcher.clone()),
         gathering: Mutex::default(),
-        jobs: Jobs::new(schedule, cold, clock.monotonic()),
+        jobs: Jobs::new(schedule, outlet.0.into_inner(), clock.monotonic()),
         directory,
         fetcher,
         clock,
@@ -79,22 +80,18 @@ fn segment_bytes(directory: &Directory, options: &Options) -> Result<u64> {
     Ok(bytes - bytes % BLOCK_BYTES as u64)
 }
 
-/// Applies the journal that follows the checkpoint, and returns its end. Without a writer for
-/// cold segments it all stays in RAM.
+/// Applies the journal that follows the checkpoint, and returns its end.
 fn replay(
     state: &mut State,
     fetcher: &Arc<Fetcher>,
-    mut cold: Option<&mut ColdWriter>,
+    outlet: &ReplayOutlet,
     now_ms: u64,
 ) -> Result<Position> {
     let start = state.checkpoint.manifest.journal_start;
     let tail = tail::read(&fetcher.directory, start, |commit| {
         let mut attempt = Attempt::default();
         Store::new(state, fetcher, &mut attempt, now_ms).replay(commit.operations, &commit.at)?;
-        if let Some(cold) = &mut cold {
-            state.relieve_memory();
-            write_cold(state, cold)?;
-        }
+        state.make_room(&[], outlet)?;
         fetcher.prefetch(&mut attempt.reads.hints);
         fetcher.open_segments();
         Ok(())
@@ -117,18 +114,24 @@ fn replay(
     Ok(tail.end)
 }
 
-/// Writes what a replay has spilled. On a full disk it stays in RAM.
-fn write_cold(state: &mut State, writer: &mut ColdWriter) -> Result<()> {
-    let head = &mut state.dataset.ledger.cold;
-    while head.spilled_bytes as usize > state.memory.unwritten_share() / 2 {
-        let batch = head.peek(SegmentId(u64::MAX));
-        match writer.write(&batch, 0) {
-            Err(Error::DiskFull(_)) => break,
-            outcome => outcome?,
+/// Writes what a replay has spilled. On a full disk that stays in RAM.
+struct ReplayOutlet(RefCell<ColdWriter>);
+
+impl Outlet for ReplayOutlet {
+    fn drain(&self, state: &mut State) -> Result<()> {
+        // A store that is open read-only spills nothing, but a copy of a key flushes it.
+        let may_write = state.may_write();
+        let head = &mut state.dataset.ledger.cold;
+        while may_write && head.spilled_bytes > 0 {
+            let batch = head.peek(SegmentId(u64::MAX));
+            match self.0.borrow_mut().write(&batch, 0) {
+                Err(Error::DiskFull(_)) => break,
+                outcome => outcome?,
+            }
+            head.mark_written(batch.len());
         }
-        head.mark_written(batch.len());
+        Ok(())
     }
-    Ok(())
 }
 
 /// Accounts for the journal's files up to `end`, and removes those after it.

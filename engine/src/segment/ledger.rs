@@ -22,11 +22,36 @@ pub(crate) struct Ledger {
     /// The size of the files whose accounts are closed but which are not freed yet.
     pub unfreed_bytes: u64,
     thawed: Thawed,
+    loaded_bytes: u64,
 }
 
 impl Ledger {
     pub fn new(cold: ColdHead, liveness: Liveness) -> Self {
-        Self { cold, liveness, pin: Pin::default(), unfreed_bytes: 0, thawed: Thawed::default() }
+        Self {
+            cold,
+            liveness,
+            pin: Pin::default(),
+            unfreed_bytes: 0,
+            thawed: Thawed::default(),
+            loaded_bytes: 0,
+        }
+    }
+
+    /// Counts a key that was brought back from disk.
+    pub fn note_loaded(&mut self, bytes: usize) {
+        self.loaded_bytes += bytes as u64;
+    }
+
+    /// A running total of what has been brought into RAM to stay there.
+    #[inline]
+    #[expect(dead_code)]
+    pub fn loaded_bytes(&self) -> u64 {
+        self.loaded_bytes + self.thawed.bytes
+    }
+
+    /// Counts the first change to such a key, for which a replay would read it too.
+    pub fn note_changed_key(&mut self) {
+        self.thawed.nodes += 1;
     }
 
     #[inline]

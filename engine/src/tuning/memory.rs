@@ -33,8 +33,6 @@ pub const KEYSPACE_MIN_DIVISOR: usize = 8;
 pub const FOREIGN_DECAY_DIVISOR: usize = 16;
 /// A smaller change in the application's memory is no reason to measure more often.
 pub const FOREIGN_NOISE_BYTES: usize = 64 * KIB;
-/// What key names may take, in sixteenths of the budget. The rest keeps the engine working.
-pub const NAMES_SIXTEENTHS: usize = 10;
 /// One key stays open for this much budget. An open key's two packs take up to half of it.
 pub const BYTES_PER_OPEN_KEY: usize = 32 * KIB;
 /// A command names a few keys, and few applications keep more than thousands busy.
@@ -54,3 +52,20 @@ pub const IDLE_ROOTS_SPARED: usize = 3;
 /// A sorted set's member goes to the value log at this fraction of the size at which a value does.
 /// In chunks it would be stored twice, and both copies rewritten whenever a neighbour changes.
 pub const LONG_MEMBER_DIVISOR: usize = 4;
+/// Idle keys are evicted once they take the lower of these eighths of the keys' share, and no more
+/// are made idle above the higher. The more there are, the more of them share each chunk that is
+/// rewritten; the rest of the share is for the keys in use.
+pub const IDLE_EIGHTHS: RangeInclusive<usize> = 5..=6;
+/// How many keys are evicted in one turn with the lock: enough reads to keep a disk busy, in about
+/// half a millisecond of work.
+pub const EVICTION_BATCH: RangeInclusive<usize> = 4..=256;
+/// Tombstones are evicted, even with memory to spare, once they hide this fraction of an index.
+pub const DELETED_DIVISOR: usize = 4;
+/// How many of them are put in line for that in one turn with the lock.
+pub const TOMBSTONES_PER_STEP: usize = 4096;
+/// A closed key up to this size may keep its contents in the index. A larger one would have a
+/// chunk almost to itself.
+pub const STORED_INLINE_BYTES_MAX: usize = 2 * KIB;
+/// How many groups of neighbouring names the spiller remembers: more than the queues that are
+/// commonly filled at once.
+pub const RECENT_GROUPS: usize = 256;

@@ -46,6 +46,8 @@ pub mod transaction {
     pub const FLUSHED_IN_PLACE_MAX: usize = 8;
     /// It removes any number so while this many tables exist, which bounds their memory.
     pub const TABLES_MAX: u16 = 128;
+    /// One step of a scan reads at most this many keys from disk, whatever count it is given.
+    pub const SCANNED_STORED_KEYS_MAX: u64 = 4096;
     /// A search that looks at more entries than this leaves the lock. They take about 100 µs.
     pub const QUICK_ENTRIES: u64 = 32_768;
     /// So does one that has missed this often, since each retry starts from the beginning.

@@ -6,8 +6,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::pinned::Pinned;
 use crate::checkpoint::Capture;
-use crate::keyspace::{Keyspace, Open, Place, Slot};
+use crate::keyspace::{Flags, Keyspace, Open, Place, Slot};
 use crate::segment::{Fetcher, Ledger, Pager, Reader, Reads};
 use crate::sequence::Shape;
 
@@ -52,12 +53,15 @@ impl Dataset {
         }
     }
 
-    /// Closes keys until at most `open_max` are open.
+    /// Closes keys until at most `open_max` are open, beside the pinned ones.
     #[inline]
-    pub(super) fn close_oldest(&mut self, open_max: usize) {
-        let surplus = self.opened.len().saturating_sub(open_max);
-        for place in self.opened.drain(..surplus) {
-            self.keyspace.table_mut(place.table).close(place.slot);
+    pub(super) fn close_oldest(&mut self, open_max: usize, pinned: &Pinned) {
+        for _ in open_max..self.opened.len() {
+            match self.opened.pop_front() {
+                Some(place) if pinned.contains(place) => self.opened.push_back(place),
+                Some(place) => self.keyspace.table_mut(place.table).close(place.slot),
+                None => {}
+            }
         }
         self.opened.shrink_to(2 * open_max);
     }
@@ -65,6 +69,16 @@ impl Dataset {
     /// Comes before any change to a slot, even one that only moves data between RAM and disk.
     #[inline]
     pub(super) fn touch(&mut self, place: Place) {
+        self.preserve(place);
+        let flags = self.keyspace.table_mut(place.table).mark_changed(place.slot);
+        if flags.contains(Flags::CLEAN | Flags::STORED) {
+            self.ledger.note_changed_key();
+        }
+    }
+
+    /// Gives a slot as it is now to those who still need it so.
+    #[inline]
+    fn preserve(&mut self, place: Place) {
         let (marks, bit) = self.keyspace.table_mut(place.table).marks_of(place.slot);
         marks.dirty |= bit;
         marks.spillable |= bit & marks.occupied;
@@ -87,19 +101,47 @@ impl Dataset {
         table.change(place.slot, |open| change(open, self.shape, &mut pager))
     }
 
-    /// Puts a key in a free slot.
+    /// Adds a key under a name that is free: in the place of its tombstone if it has one, or else
+    /// in the free slot that is suggested.
     #[inline]
-    pub(super) fn insert(&mut self, place: Place, open: Box<Open>) {
-        self.touch(place);
-        self.keyspace.table_mut(place.table).insert(place.slot, Slot::Open(open));
-        self.opened.push_back(place);
+    pub(super) fn insert(&mut self, suggested: Place, open: Box<Open>) -> Place {
+        let tombstone = self.keyspace.table(suggested.table).find_tombstone(&open.key);
+        let place = tombstone.map_or(suggested, |slot| Place { slot, ..suggested });
+        self.put(place, Slot::Open(open));
         self.mark_used(place);
+        place
     }
 
-    /// Takes a key out of its slot. It still owns its records.
+    /// Puts a key in a slot that is free or holds its tombstone.
+    #[inline]
+    pub(super) fn put(&mut self, place: Place, content: Slot) {
+        self.touch(place);
+        self.opened.extend(matches!(content, Slot::Open(_)).then_some(place));
+        let table = self.keyspace.table_mut(place.table);
+        if table.is_occupied(place.slot) {
+            table.exchange(place.slot, content);
+        } else {
+            table.insert(place.slot, content, Flags::empty());
+        }
+    }
+
+    /// Takes a key out of its table. It still owns its records.
+    ///
+    /// A table with an index always gets a tombstone. That saves the next lookup a read, and keeps
+    /// a key that is loaded meanwhile out of the slot, which an undo would need back.
     #[inline]
     pub(super) fn remove(&mut self, place: Place) -> Slot {
         self.touch(place);
+        let table = self.keyspace.table_mut(place.table);
+        if table.index_slot().is_none() {
+            return table.remove(place.slot);
+        }
+        table.exchange(place.slot, Slot::tombstone(table.slot(place.slot).key()))
+    }
+
+    /// Empties a slot without leaving a tombstone.
+    pub(super) fn vacate(&mut self, place: Place) -> Slot {
+        self.preserve(place);
         self.keyspace.table_mut(place.table).remove(place.slot)
     }
 

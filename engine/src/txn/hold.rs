@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use event_listener::Event;
 
-use super::Store;
+use super::{Scope, Store};
 use crate::error::{Error, Result};
 use crate::keyspace::{Handle, Place, Space};
 
@@ -45,6 +45,11 @@ impl Holds {
     fn live(&mut self) -> impl Iterator<Item = Arc<Hold>> {
         self.0.retain(|hold| hold.strong_count() > 0);
         self.0.iter().filter_map(Weak::upgrade)
+    }
+
+    /// The slots of the keys that are held, which must stay where they are.
+    pub fn places(&mut self) -> impl Iterator<Item = Place> {
+        self.live().map(|hold| hold.handle.place)
     }
 
     /// Breaks the holds on one key of a space, or on all.
@@ -101,7 +106,7 @@ impl Store<'_> {
             return Ok(());
         }
         let mut names = Vec::new();
-        self.scan_space(Space::SCRATCH, 0, usize::MAX, |name, _| {
+        self.scan_space((Space::SCRATCH, Scope::All), 0, usize::MAX, |name, _| {
             names.extend(<[u8; 8]>::try_from(name))
         })?;
         for name in names {

@@ -1,10 +1,11 @@
 //! Finds, makes, moves and removes whole keys.
 
 use super::Store;
+use super::load;
 use super::operation::Operation;
 use super::undo::Undo;
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Handle, Kind, Object, Open, Place, Slot, Space};
+use crate::keyspace::{Db, Handle, Kind, Marks, Object, Open, Place, Slot, Space};
 use crate::sequence::Packed;
 use crate::tuning::timers::TIMER_HORIZON_MS;
 use crate::tuning::transaction::{FLUSHED_IN_PLACE_MAX, TABLES_MAX};
@@ -21,7 +22,16 @@ impl Store<'_> {
     /// A key, not opened, even if it has expired.
     #[inline]
     pub(super) fn locate(&mut self, space: Space, key: &[u8]) -> Result<Option<Handle>> {
-        Ok(self.keyspace().find(space, key))
+        let (dataset, reads) = (&mut self.state.dataset, &mut *self.reader.reads);
+        let table = dataset.keyspace.map[space.index()];
+        let Some(place) = load::locate(dataset, table, key, reads)? else {
+            return Ok(None);
+        };
+        if dataset.keyspace.slot(place).is_tombstone() {
+            dataset.mark_used(place);
+            return Ok(None);
+        }
+        Ok(Some(Handle { space, place }))
     }
 
     /// A key, not opened. One that has expired is removed instead.
@@ -83,7 +93,7 @@ impl Store<'_> {
 
     #[inline]
     pub(crate) fn deadline_of(&self, handle: Handle) -> Option<u64> {
-        self.keyspace().slot(handle.place).head().1
+        self.keyspace().slot(handle.place).deadline()
     }
 
     #[inline]
@@ -114,10 +124,7 @@ impl Store<'_> {
     /// A key of this type, made if it is missing.
     #[inline]
     pub(crate) fn find_or_create(&mut self, db: Db, key: &[u8], kind: Kind) -> Result<Handle> {
-        match self.find_as(db, key, kind)? {
-            Some(handle) => Ok(handle),
-            None => self.admit_key().map(|()| self.create(db.into(), key, kind)),
-        }
+        Ok(self.find_as(db, key, kind)?.unwrap_or_else(|| self.create(db.into(), key, kind)))
     }
 
     /// Gives an object a slot.
@@ -127,8 +134,7 @@ impl Store<'_> {
         let place = self.state.undo.just_vacated(vacancy.table, &open.key).unwrap_or(vacancy);
         self.state.interests.note_change(space, &open.key);
         self.written = true;
-        self.state.dataset.insert(place, open);
-        Handle { space, place }
+        Handle { space, place: self.state.dataset.insert(place, open) }
     }
 
     /// Removes a key at once, whatever its size. It need not be open.
@@ -208,12 +214,10 @@ impl Store<'_> {
     /// Moves a timer without journaling it. That is right only if it moves later: after a crash
     /// the timer fires at its old time, which is early, and finds nothing due.
     pub(crate) fn postpone(&mut self, handle: Handle, deadline: Option<u64>) {
-        let old = self
-            .state
-            .dataset
-            .keyspace
-            .table_mut(handle.place.table)
-            .set_deadline(handle.place.slot, deadline);
+        let (dataset, place) = (&mut self.state.dataset, handle.place);
+        dataset.open(place);
+        dataset.touch(place);
+        let old = dataset.keyspace.table_mut(place.table).set_deadline(place.slot, deadline);
         self.state.undo.push(Undo::Deadline(handle.place, old));
         self.state.timers_due |=
             deadline.is_some_and(|deadline| deadline < self.now_ms + TIMER_HORIZON_MS);
@@ -226,16 +230,17 @@ impl Store<'_> {
             return;
         }
         self.before_remap(&[space], Operation::Clear(space));
-        let spare = self.keyspace().unnamed().find(|(_, table)| table.len() == 0);
+        let spare = self.keyspace().unnamed().find(|(_, table)| table.slots_in_use() == 0);
         let spare = spare.map_or(self.keyspace().tables.len() as u16, |(number, _)| number);
-        if len > FLUSHED_IN_PLACE_MAX && spare < TABLES_MAX {
+        let has_index = self.keyspace().table_of(space).index().is_some();
+        if has_index || len > FLUSHED_IN_PLACE_MAX && spare < TABLES_MAX {
             self.state.dataset.keyspace.table_mut(spare);
             self.state.dataset.keyspace.map[space.index()] = spare;
             return;
         }
         let mut place = Place { table: self.keyspace().map[space.index()], slot: 0 };
         while let Some(slot) =
-            self.keyspace().table_of(space).next_marked(place.slot, |marks| marks.occupied)
+            self.keyspace().table_of(space).next_marked(place.slot, Marks::visible)
         {
             place.slot = slot;
             let content = self.state.dataset.remove(place);
@@ -252,8 +257,7 @@ impl Store<'_> {
         for &space in spaces {
             self.state.holds.break_off(space, None);
             let keyspace = &self.state.dataset.keyspace;
-            let exists =
-                |key: &[u8]| spaces.iter().any(|&space| keyspace.find(space, key).is_some());
+            let exists = |key: &[u8]| spaces.iter().any(|&space| keyspace.may_have(space, key));
             self.state.interests.note_changes(space, exists);
         }
         self.journal(None, operation);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Store;
-use crate::keyspace::Handle;
+use crate::keyspace::{Handle, Space};
 use crate::segment::Blob;
 use crate::sequence::{End, ReadPlan};
 use crate::tuning::read::{READ_AHEAD_STEPS, SCAN_AHEAD_BYTES};
@@ -76,8 +76,16 @@ impl Store<'_> {
         SCAN_AHEAD_BYTES.min(self.window_bytes())
     }
 
-    /// Has about `bytes_max` of the start of each part read in the background.
-    pub(crate) fn prefetch_start(&mut self, handle: Handle, bytes_max: u64) {
+    /// Has a key read in the background or, if it is in RAM, about `bytes_max` of the start of each
+    /// part. This is only a hint, so a failure is left for the read itself to report.
+    pub(crate) fn prefetch_start(&mut self, space: Space, key: &[u8], bytes_max: u64) {
+        let own = std::mem::take(self.reader.reads);
+        let found = self.find(space, key);
+        let lookup = std::mem::replace(self.reader.reads, own);
+        self.reader.reads.hint_at(lookup, usize::MAX);
+        let Ok(Some(handle)) = found else {
+            return;
+        };
         let (from, count_max) = (End::Left, u64::MAX);
         for part in self.state.dataset.keyspace.slot(handle.place).as_open().object.parts() {
             let plan =

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::dataset::Dataset;
+use super::evict::Evictor;
 use super::hold::Holds;
 use super::interests::Interests;
 use super::meters::Meters;
@@ -15,7 +16,7 @@ use crate::budget::{DiskBudget, DiskPressure, ExpiryDebt, MemoryBudget};
 use crate::checkpoint::{LastCheckpoint, Manifest, Work};
 use crate::error::Result;
 use crate::journal::JournalHead;
-use crate::keyspace::Keyspace;
+use crate::keyspace::{Keyspace, Space};
 use crate::options::Options;
 use crate::segment::liveness::Liveness;
 use crate::segment::write::ColdHead;
@@ -46,7 +47,10 @@ pub(crate) struct State {
     pub(super) expired_keys: u64,
     /// Set when the timer thread has work sooner than it expects.
     pub(super) timers_due: bool,
-    spiller: Spiller,
+    /// For each space, when the deadlines of its keys on disk could last not be read.
+    pub(super) unreadable_deadlines_ms: [Option<u64>; Space::COUNT],
+    pub(super) spiller: Spiller,
+    pub(super) evictor: Evictor,
 }
 
 impl State {
@@ -78,7 +82,9 @@ impl State {
             serial: 0,
             expired_keys: 0,
             timers_due: false,
-            spiller: Spiller::default(),
+            unreadable_deadlines_ms: [None; Space::COUNT],
+            spiller: Spiller::new(),
+            evictor: Evictor::default(),
             options,
         }
     }
@@ -145,17 +151,12 @@ impl State {
         std::mem::take(&mut self.timers_due) | self.trash.take_urgent()
     }
 
-    /// Closes the keys that were opened longest ago, which needs no disk. Only between
-    /// transactions.
-    #[inline]
-    pub fn close_idle(&mut self) {
-        self.dataset.close_oldest(self.memory.open_keys_max());
+    /// Notes that no file may be written, so that memory is freed only by dropping copies.
+    pub fn set_read_only(&mut self) {
+        self.spiller.may_write = false;
     }
 
-    /// Does a bounded amount of closing and spilling. Only between transactions.
-    #[inline]
-    pub fn relieve_memory(&mut self) {
-        self.close_idle();
-        self.spiller.spill(&mut self.dataset, &mut self.memory);
+    pub fn may_write(&self) -> bool {
+        self.spiller.may_write
     }
 }

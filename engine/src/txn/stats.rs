@@ -62,6 +62,10 @@ impl State {
             ("format_version", FORMAT_VERSION.into()),
             ("keyspace_memory_bytes", keyspace.heap_bytes() as u64),
             ("keyspace_memory_limit_bytes", self.memory.keyspace_share() as u64),
+            (
+                "keys_on_disk",
+                keyspace.tables.iter().map(|it| it.len() - it.visible_len()).sum::<usize>() as u64,
+            ),
             ("cache_bytes", cache.bytes() as u64),
             ("unwritten_bytes", cache.unwritten_bytes() as u64),
             ("offloaded_bytes", live_bytes(false)),
@@ -90,7 +94,7 @@ impl State {
         let table = |index| Db::new(index).map(|db| keyspace.table_of(db.into()));
         Stats {
             keyspace: std::array::from_fn(|index| {
-                table(index).map_or((0, 0), |table| (table.len(), table.deadlines.len()))
+                table(index).map_or((0, 0), |table| (table.len(), table.expiring_len()))
             }),
             blocked: self.interests.waiting(),
             expired_keys: self.expired_keys,

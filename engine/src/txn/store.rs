@@ -98,14 +98,6 @@ impl<'a> Store<'a> {
         self.reader.fetcher.cache.lock().window_bytes() as u64
     }
 
-    /// Checks that memory has room for one more key.
-    pub(crate) fn admit_key(&self) -> Result<()> {
-        let memory = &self.state.memory;
-        // Adding up the tables is not free, and matters only once nothing can be spilled.
-        let resident_bytes = if memory.is_exhausted() { self.keyspace().heap_bytes() } else { 0 };
-        memory.admit_key(resident_bytes)
-    }
-
     /// From here on cold data is read in place, holding up all other work.
     pub(crate) fn never_retry(&mut self) {
         self.reader.reads.blocking = true;

@@ -4,18 +4,22 @@
 //! a crash the checkpoint's accounts and its backlog match, and the work is done again.
 
 use super::dataset::Dataset;
-use crate::error::Result;
-use crate::keyspace::{Place, Slot, Space};
+use super::load::malformed;
+use crate::error::{Error, Result};
+use crate::keyspace::index::{KEYS, StoredKey};
+use crate::keyspace::{Kind, Marks, Object, Open, Place, Slot, Space, Table};
 use crate::segment::Reads;
-use crate::sequence::Sequence;
+use crate::sequence::{End, Entry, Node, ReadPlan};
+use crate::tuning::read::RANGE_BATCH_BYTES;
 use crate::tuning::timers::URGENT_TRASH_BYTES;
+
+/// The name of the key that takes what is disposed of.
+const BIN: &[u8] = b"bin";
 
 #[derive(Default)]
 pub(super) struct Trash {
     /// The slot at which releasing goes on.
     hand: u32,
-    /// Names the keys of the backlog.
-    serial: u64,
     is_urgent: bool,
 }
 
@@ -26,24 +30,39 @@ impl Trash {
         std::mem::take(&mut self.is_urgent)
     }
 
-    /// Releases what a removed key owns: at once if that is little.
+    /// Releases what a removed key owns: at once as far as that needs no read and little time.
     pub fn dispose(&mut self, dataset: &mut Dataset, reads: &mut Reads, content: Slot) {
-        let (mut open, mut pager) = (content.into_open(), dataset.pager(reads));
-        open.object.parts_mut().iter_mut().for_each(|part| part.release_packs(&mut pager));
-        if open.object.parts().iter().all(Sequence::is_empty) {
+        let mut open = content.into_open();
+        for part in open.object.parts_mut() {
+            part.release_packs(&mut dataset.pager(reads));
+            part.pieces().1.iter().for_each(|root| self.dispose_node(dataset, reads, root));
+        }
+    }
+
+    /// The same for a subtree that has been cut from its sequence.
+    pub fn dispose_node(&mut self, dataset: &mut Dataset, reads: &mut Reads, node: &Node) {
+        if node.release_at_once(&mut dataset.pager(reads)) {
             return;
         }
-        self.is_urgent |= open.heap_bytes() > URGENT_TRASH_BYTES;
-        open.object.deadline = None;
-        // An earlier run may have left some names in use.
-        open.key = loop {
-            self.serial += 1;
-            let name = self.serial.to_le_bytes();
-            if dataset.keyspace.find(Space::TRASH, &name).is_none() {
-                break name.into();
-            }
+        let place = Self::bin(dataset);
+        let heap_bytes = dataset.change(place, reads, |open, shape, _| {
+            open.object.part_mut(0).attach(End::Right, node.clone(), shape);
+            open.heap_bytes()
+        });
+        self.is_urgent |= heap_bytes > URGENT_TRASH_BYTES;
+    }
+
+    /// The bin, ready for a change. It is one list of subtrees, so that a backlog of any size can
+    /// spill.
+    fn bin(dataset: &mut Dataset) -> Place {
+        let keyspace = &dataset.keyspace;
+        let Some(bin) = keyspace.find(Space::TRASH, BIN) else {
+            let bin = Open::new(BIN, Object::new(Kind::List));
+            return dataset.insert(keyspace.vacancy(Space::TRASH), bin);
         };
-        dataset.insert(dataset.keyspace.vacancy(Space::TRASH), open);
+        dataset.open(bin.place);
+        dataset.touch(bin.place);
+        bin.place
     }
 
     /// Does up to `steps` of releasing, and says whether there is more. The keys of flushed
@@ -55,23 +74,78 @@ impl Trash {
         steps: usize,
     ) -> Result<bool> {
         let trash = dataset.keyspace.map[Space::TRASH.index()];
-        let flushed = dataset.keyspace.unnamed().find(|(_, table)| table.len() > 0);
+        let flushed = dataset.keyspace.unnamed().find(|(_, table)| table.slots_in_use() > 0);
         let table = flushed.map_or(trash, |(number, _)| number);
-        for _ in 0..steps {
-            let slots = dataset.keyspace.table_mut(table);
-            let from = |slot| slots.next_marked(slot, |marks| marks.occupied);
-            let next = (slots.len() > 0).then(|| from(self.hand).or_else(|| from(0)));
-            let Some(slot) = next.flatten() else {
+        for step in 0..steps {
+            let slots = dataset.keyspace.table(table);
+            if let Some(slot) = self.next(slots, slots.visible_len(), Marks::visible) {
+                let place = Place { table, slot };
+                if table != trash || !release_node(dataset, reads, place)? {
+                    let content = dataset.remove(place);
+                    self.dispose(dataset, reads, content);
+                }
+            } else if let Some(slot) = slots.index_slot() {
+                self.release_stored(dataset, reads, Place { table, slot }, step == 0)?;
+            } else if let Some(slot) = self.next(slots, slots.slots_in_use(), |it| it.hidden) {
+                dataset.vacate(Place { table, slot });
+            } else {
                 return Ok(table != trash);
-            };
-            self.hand = slot;
-            let place = Place { table, slot };
-            if table != trash || !release_node(dataset, reads, place)? {
-                let content = dataset.remove(place);
-                self.dispose(dataset, reads, content);
             }
         }
         Ok(true)
+    }
+
+    /// The next slot with a mark, of which there are `count`.
+    fn next(&mut self, slots: &Table, count: usize, mark: fn(&Marks) -> u64) -> Option<u32> {
+        let from = |slot| slots.next_marked(slot, mark);
+        self.hand = (count > 0).then(|| from(self.hand).or_else(|| from(0)))??;
+        Some(self.hand)
+    }
+
+    /// Releases the first key in the index of a flushed table, or the index once it has none.
+    fn release_stored(
+        &mut self,
+        dataset: &mut Dataset,
+        reads: &mut Reads,
+        index: Place,
+        reads_ahead: bool,
+    ) -> Result<()> {
+        dataset.touch(index);
+        let mut entry = Vec::new();
+        let removed = dataset.change(index, reads, |open, shape, pager| {
+            let keys = open.object.part_mut(KEYS);
+            if reads_ahead {
+                let (from, count_max, bytes_max) = (End::Left, u64::MAX, RANGE_BATCH_BYTES);
+                let plan =
+                    ReadPlan { from, skip: 0, count_max, bytes_max, values: false, needed: false };
+                keys.plan_reads(plan, &mut pager.reader);
+            }
+            (!keys.is_empty()).then(|| keys.remove(0, &mut entry, shape, pager)).transpose()
+        });
+        let stored = removed.and_then(|removed| {
+            let decoded = || Entry::decode(&entry).and_then(|(entry, _)| StoredKey::decode(entry));
+            removed
+                .map(|()| decoded().and_then(StoredKey::to_slot).ok_or_else(malformed))
+                .transpose()
+        });
+        let content = match stored {
+            Ok(Some(content)) => content,
+            Ok(None) => dataset.vacate(index),
+            Err(error @ (Error::Damaged(_) | Error::Invalid(_))) => {
+                tracing::warn!(
+                    "{error}; what flushed keys referred to stays on disk until a repair"
+                );
+                dataset.vacate(index)
+            }
+            Err(error) => return Err(error),
+        };
+        let table = dataset.keyspace.table(index.table);
+        match table.find(content.key()).filter(|_| table.index_slot().is_some()) {
+            // The key's slot overrode this entry, and has been released already.
+            Some(slot) => drop(dataset.vacate(Place { slot, ..index })),
+            None => self.dispose(dataset, reads, content),
+        }
+        Ok(())
     }
 }
 

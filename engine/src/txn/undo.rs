@@ -5,7 +5,7 @@
 
 use super::dataset::Dataset;
 use super::trash::Trash;
-use crate::keyspace::{Kind, Object, Open, Place, Slot, SpaceMap};
+use crate::keyspace::{Open, Place, Slot, SpaceMap};
 use crate::segment::{Address, Reads};
 use crate::sequence::{End, Entry, Node};
 use crate::tuning::transaction::KEPT_BUFFER_BYTES_MAX;
@@ -127,11 +127,11 @@ impl UndoLog {
                     trash.dispose(dataset, reads, content);
                 }
                 Undo::Destroyed(place, content) => {
-                    dataset.keyspace.table_mut(place.table).insert(place.slot, content);
+                    dataset.put(place, content);
                 }
                 Undo::Renamed { from, key, to } => {
                     let open = dataset.remove(to).into_open();
-                    dataset.insert(from, Box::new(Open { key, ..*open }));
+                    dataset.put(from, Slot::Open(Box::new(Open { key, ..*open })));
                 }
                 Undo::Deadline(place, deadline) => {
                     dataset.keyspace.table_mut(place.table).set_deadline(place.slot, deadline);
@@ -147,23 +147,15 @@ impl UndoLog {
         if self.changes.is_empty() {
             return;
         }
-        // Subtrees that cannot be released at once go to the trash together, as one list.
-        let mut trimmed: Option<Object> = None;
         for change in self.changes.drain(..) {
             match change {
                 Undo::Removed { value: Some(address), .. } => {
                     dataset.pager(reads).release(address);
                 }
-                Undo::Detached { node, .. } if !node.release_at_once(&mut dataset.pager(reads)) => {
-                    let trimmed = trimmed.get_or_insert_with(|| Object::new(Kind::List));
-                    trimmed.part_mut(0).attach(End::Right, *node, dataset.shape);
-                }
+                Undo::Detached { node, .. } => trash.dispose_node(dataset, reads, &node),
                 Undo::Destroyed(_, content) => trash.dispose(dataset, reads, content),
                 _ => {}
             }
-        }
-        if let Some(trimmed) = trimmed {
-            trash.dispose(dataset, reads, Slot::Open(Open::new(&[], trimmed)));
         }
         self.changes.shrink_to(KEPT_BUFFER_BYTES_MAX / size_of::<Undo>());
         self.removed.clear();

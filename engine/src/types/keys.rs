@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
-use crate::txn::{Store, Txn};
+use crate::txn::{Scope, Store, Txn};
 
 impl Txn<'_> {
     /// The type of a key, if it exists.
@@ -86,8 +86,9 @@ impl Txn<'_> {
         })
     }
 
-    /// Shows `visit` up to `count` keys from `cursor` on, and returns the next cursor. Start
-    /// with 0; it is 0 again at the end. A key that exists throughout is shown exactly once.
+    /// Shows `visit` about `count` keys from `cursor` on, and returns the next cursor. Start
+    /// with 0; it is 0 again at the end. A key that exists throughout is shown once, or twice if
+    /// it moves to disk meanwhile.
     pub fn scan(
         &mut self,
         db: Db,
@@ -95,7 +96,18 @@ impl Txn<'_> {
         count: usize,
         visit: impl FnMut(&[u8], Kind),
     ) -> Result<u64> {
-        self.operation(|store| store.scan_space(db.into(), cursor, count, visit))
+        self.operation(|store| store.scan_space((db.into(), Scope::All), cursor, count, visit))
+    }
+
+    /// Like [`Txn::scan`] for the lists, streams and sorted sets. It reads no other key from disk.
+    pub fn scan_queues(
+        &mut self,
+        db: Db,
+        cursor: u64,
+        count: usize,
+        visit: impl FnMut(&[u8], Kind),
+    ) -> Result<u64> {
+        self.operation(|store| store.scan_space((db.into(), Scope::Queues), cursor, count, visit))
     }
 
     /// Some key, unless the database is empty.

@@ -70,13 +70,11 @@ pub(crate) fn reconcile(store: &mut Store, handle: Handle) -> Result<()> {
 
 impl Txn<'_> {
     /// Has the start of a key read from disk in the background, for one who will read many keys
-    /// in turn. Values behind a chunk that is on disk take a second call.
+    /// in turn. It never waits, so each step from disk takes a call: to the key, to its first chunk,
+    /// and to the values there.
     pub fn prefetch(&mut self, db: Db, key: &[u8]) {
-        // This is only a hint, so a failure is left for the read itself to report.
         _ = self.operation(|store| {
-            if let Some(handle) = store.find(db.into(), key)? {
-                store.prefetch_start(handle, PREFETCH_BYTES);
-            }
+            store.prefetch_start(db.into(), key, PREFETCH_BYTES);
             Ok::<_, Error>(())
         });
     }

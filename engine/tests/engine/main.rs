@@ -10,6 +10,7 @@ mod fuzz;
 mod ignored_errors;
 mod layers;
 mod lock;
+mod many_keys;
 mod offline;
 mod panics;
 mod simulation;

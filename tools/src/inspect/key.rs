@@ -32,6 +32,7 @@ pub(super) fn show(
 ) -> Result<()> {
     let (engine, db) = (offline::open_read_only(dir)?, select::database(db)?);
     engine.lock().run(&mut Attempt::default(), |txn| {
+        txn.never_retry();
         // Only a list can be read from an index. Other types are read from their start.
         let has_key = if txn.kind(db, name)? == Some(Kind::List) {
             let first = resolve(start, txn.list_len(db, name)?).max(0);

@@ -97,7 +97,7 @@ impl Image {
         let (mut changes, liveness) = (Changes::default(), &mut self.state.dataset.ledger.liveness);
         liveness.take_changes(true, |id, account| changes.account(id, account));
         for place in places(&self.state.dataset.keyspace) {
-            changes.slot(place, Some(self.state.dataset.keyspace.slot(place)));
+            changes.slot(&self.state.dataset.keyspace, place);
             if changes.bytes.len() >= WRITE_BYTES {
                 writer.append(&changes.bytes)?;
                 progress.advance(changes.bytes.len() as u64);

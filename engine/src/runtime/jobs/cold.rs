@@ -86,7 +86,8 @@ pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
     let wrote = runtime.jobs.cold.lock().write_batch(runtime, SegmentId(u64::MAX))?;
     // While writers wait for spilling nobody else takes the lock, so this job's turns must do it.
     let state = runtime.state();
-    let can_spill_more = state.memory.is_behind_spilling(state.dataset.keyspace.heap_bytes())
+    let can_spill_more = state.is_behind_spilling()
+        && !state.needs_eviction()
         && !state.memory.is_backlogged(state.dataset.backlog_bytes());
     Ok(if wrote || can_spill_more { AT_ONCE } else { TICK })
 }

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod cold;
+mod evict;
 mod reclaim;
 mod schedule;
 mod space;
@@ -46,12 +47,21 @@ pub enum Job {
     Timers,
     /// Opens segments for reads that must not block.
     Opener,
+    /// Moves idle keys to disk.
+    Evictor,
 }
 
 impl Job {
     /// Every job.
-    pub const ALL: [Self; 6] =
-        [Self::Journal, Self::Cold, Self::Storage, Self::Space, Self::Timers, Self::Opener];
+    pub const ALL: [Self; 7] = [
+        Self::Journal,
+        Self::Cold,
+        Self::Storage,
+        Self::Space,
+        Self::Timers,
+        Self::Opener,
+        Self::Evictor,
+    ];
 }
 
 /// What the jobs keep between their steps, and tell each other.
@@ -61,6 +71,8 @@ pub(super) struct Jobs {
     storage: Mutex<storage::Storage>,
     requests: storage::Requests,
     last_sync: Mutex<Duration>,
+    /// When a failure to evict was last logged.
+    evict_warned: Mutex<Option<Duration>>,
     waking: Mutex<Vec<Waking>>,
     /// Whether a cold segment or a checkpoint waits for disk space. Replies are then not held back
     /// for them, since only pops can make room.
@@ -79,6 +91,7 @@ impl Jobs {
             storage: Mutex::new(storage::Storage::new(now)),
             requests: storage::Requests::new(),
             last_sync: Mutex::new(now),
+            evict_warned: Mutex::default(),
             waking: Mutex::default(),
             lacks_space: AtomicBool::new(false),
             is_checkpointing: AtomicBool::new(false),
@@ -121,10 +134,14 @@ impl Jobs {
         if debt >= 1 && has_space && !self.is_checkpointing.load(Ordering::Relaxed) {
             self.wake(Job::Storage);
         }
+        let is_backlogged = memory.is_backlogged(dataset.backlog_bytes());
+        if !is_backlogged && state.needs_eviction() {
+            self.wake(Job::Evictor);
+        }
         let is_behind = debt >= DEBT_MAX
             || state.expiry.is_excessive()
-            || memory.is_backlogged(dataset.backlog_bytes())
-            || memory.is_behind_spilling(dataset.keyspace.heap_bytes());
+            || is_backlogged
+            || state.is_behind_spilling();
         is_behind && has_space
             || self.is_compacting.load(Ordering::Relaxed)
                 && state.disk_pressure() == DiskPressure::Critical
@@ -144,6 +161,7 @@ impl Runtime {
             Job::Storage => self.jobs.storage.lock().step(self),
             Job::Space => space::step(self),
             Job::Timers => timers::step(self),
+            Job::Evictor => evict::step(self),
             Job::Opener => {
                 self.fetcher.open_segments();
                 Ok(UNTIL_WOKEN)
@@ -166,8 +184,9 @@ impl Runtime {
     /// any of them has more to do.
     pub(super) fn step_awaited_jobs(self: &Arc<Self>) -> bool {
         let has_more = |job| self.step(job).is_ok_and(|pause| pause.is_zero());
-        let jobs = [Job::Journal, Job::Cold, Job::Storage];
+        let jobs = [Job::Journal, Job::Cold, Job::Storage, Job::Evictor];
         jobs.into_iter().fold(false, |any, job| has_more(job) | any)
+            || self.check_writable().is_ok() && jobs.into_iter().any(|job| self.is_due(job))
     }
 
     /// Starts a thread for each job, unless the environment says not to. Each handle goes to

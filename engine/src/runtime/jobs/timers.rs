@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{AT_ONCE, Job};
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Space};
+use crate::keyspace::{Db, Handle, Space};
 use crate::runtime::{Caller, Runtime};
 use crate::tuning::threads::TICK;
 use crate::tuning::timers::{FAULT_PAUSE_MS, HELD_PAUSE_MS, KEYS_PER_STEP, PROBE_INTERVAL};
@@ -51,13 +51,8 @@ fn run_due(store: &mut Store) -> Result<Option<u64>> {
 
 /// Runs the timer of the queue that has been due longest, and returns when the next one is due.
 fn run_queue(store: &mut Store) -> Result<Option<u64>> {
-    let first = |store: &Store| {
-        Db::all()
-            .filter_map(|db| Some((store.soonest(Space::queues(db))?, db)))
-            .min_by_key(|((due_ms, _), _)| *due_ms)
-    };
     let now_ms = store.now_ms();
-    if let Some(((_, handle), db)) = first(store).filter(|((due_ms, _), _)| *due_ms <= now_ms) {
+    if let Some((_, db, handle)) = first_queue(store)?.filter(|(due_ms, ..)| *due_ms <= now_ms) {
         let key = store.name_of(handle).to_vec();
         // One queue's trouble must not hold up the timers of the others.
         let pause_ms = match store.nested(|store| run_queue_timer(store, db, &key)) {
@@ -72,7 +67,17 @@ fn run_queue(store: &mut Store) -> Result<Option<u64>> {
             store.postpone(handle, Some(now_ms + pause_ms));
         }
     }
-    Ok(first(store).map(|((due_ms, _), _)| due_ms))
+    Ok(first_queue(store)?.map(|(due_ms, ..)| due_ms))
+}
+
+/// The queue whose timer comes first, with its time.
+fn first_queue(store: &mut Store) -> Result<Option<(u64, Db, Handle)>> {
+    let mut first = None;
+    for db in Db::all() {
+        let soonest = store.soonest(Space::queues(db))?.map(|(due_ms, queue)| (due_ms, db, queue));
+        first = first.into_iter().chain(soonest).min_by_key(|&(due_ms, ..)| due_ms);
+    }
+    Ok(first)
 }
 
 /// Removes some keys that are due, and says how long it is until more are.
@@ -85,10 +90,17 @@ fn expire(runtime: &Arc<Runtime>) -> Result<Option<u64>> {
     outcome
 }
 
-fn expire_keys(store: &mut Store, mut left: usize) -> Result<Option<u64>> {
-    let mut next_ms = None;
+fn expire_keys(store: &mut Store, quota: usize) -> Result<Option<u64>> {
+    let (mut next_ms, mut left) = (None, quota);
     for db in Db::all() {
-        while let Some((deadline, handle)) = store.soonest(db.into()) {
+        loop {
+            let (deadline, handle) = match store.soonest(db.into()) {
+                Ok(Some(soonest)) => soonest,
+                Ok(None) => break,
+                // A retry would undo what has been done. The next step waits for the disk instead.
+                Err(Error::Retry) if left < quota => return Ok(Some(0)),
+                Err(error) => return Err(error),
+            };
             if left == 0 || !store.expire_if_due(handle) {
                 // A key expires in the millisecond after its deadline.
                 next_ms = next_ms.into_iter().chain([deadline + 1]).min();

@@ -6,7 +6,7 @@ use crate::io::{AlignedBuf, BLOCK_BYTES};
 use crate::segment::NamedFile;
 
 /// The version of the stored format that this release writes.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 /// Where a file's first record starts.
 pub(crate) const FIRST_OFFSET: u32 = BLOCK_BYTES as u32;
 
@@ -63,9 +63,10 @@ impl FileHeader {
         let Some((version, role, [found_id, salt, index_offset])) = fields else {
             return Err(file.at(0).damaged("this is not a whole forebay file header"));
         };
-        if version != FORMAT_VERSION {
+        // Each version has only added to the one before, so an older file is valid as it is.
+        if !(1..=FORMAT_VERSION).contains(&version) {
             return Err(Error::invalid(format!(
-                "{} has format version {version}, and this release reads version \
+                "{} has format version {version}, and this release reads up to \
                  {FORMAT_VERSION}; use a newer forebay",
                 file.at(0).path.display()
             )));

@@ -4,7 +4,7 @@ use super::{HeldJob, Holding, Queue, Receipt};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Space};
 use crate::sequence::End;
-use crate::txn::{Entries, Txn, Value};
+use crate::txn::{Entries, Scope, Txn, Value};
 use crate::types::list::{List, stamp};
 
 impl Txn<'_> {
@@ -17,7 +17,7 @@ impl Txn<'_> {
         mut visit: impl FnMut(&[u8]),
     ) -> Result<u64> {
         self.operation(|store| {
-            store.scan_space(Space::queues(db), cursor, count, |key, _| visit(key))
+            store.scan_space((Space::queues(db), Scope::All), cursor, count, |key, _| visit(key))
         })
     }
 

@@ -25,8 +25,8 @@ impl Source<'_> {
     ) -> Result<()> {
         let (mut cursor, mut current) = (Some(0), Vec::<Vec<u8>>::new());
         while cursor.is_some() || !current.is_empty() {
-            let mut next = Vec::new();
-            self.engine.transact(|txn| {
+            let (after, next) = self.engine.transact(|txn| {
+                let mut next = Vec::new();
                 let mut note = |name: &[u8]| {
                     next.extend(self.selection.has(db.index() as u64, name).then(|| name.to_vec()))
                 };
@@ -37,10 +37,10 @@ impl Source<'_> {
                     }
                     Some(cursor) => txn.scan(db, cursor, KEYS_PER_BATCH, |name, _| note(name))?,
                 };
-                cursor = Some(after).filter(|&after| after != 0);
                 current.iter().chain(&next).for_each(|name| txn.prefetch(db, name));
-                Ok(())
+                Ok((after, next))
             })?;
+            cursor = Some(after).filter(|&after| after != 0);
             for name in std::mem::replace(&mut current, next) {
                 let visited =
                     self.engine.lock().run(&mut Attempt::default(), |txn| visit(txn, &name));

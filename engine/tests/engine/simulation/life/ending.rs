@@ -35,9 +35,10 @@ impl Life<'_> {
         }
         for key in Vec::from_iter(self.world.workload.keys().cloned()) {
             let len = |life: &Self| {
-                life.engine
-                    .lock()
-                    .run(&mut Default::default(), |txn| txn.list_len(key.db, &key.name))
+                life.engine.lock().run(&mut Default::default(), |txn| {
+                    txn.never_retry();
+                    txn.list_len(key.db, &key.name)
+                })
             };
             while self.world.rng.u8(..20) > 0 && len(&self).is_ok_and(|len| len > 0) {
                 self.call(&POP_MANY, Args { count: 50, ..Args::for_key(&key) });

@@ -77,6 +77,7 @@ impl Life<'_> {
         let key = self.world.workload.args(LISTS, self.now_ms()).key;
         trace!("snapshot of {key:?}");
         let snapshot = self.engine.lock().run(&mut Attempt::default(), |txn| {
+            txn.never_retry();
             let entries = txn.list_range(key.db, &key.name, 0, -1)?;
             let again = txn.list_range(key.db, &key.name, 0, -1)?;
             let expected = Vec::from_iter(txn.collect(again)?.into_iter().map(|item| item.value));

@@ -1,0 +1,117 @@
+//! Keeps the keys within their share of memory, by closing, spilling and evicting them.
+
+use std::sync::Arc;
+
+use super::State;
+use super::pinned::Pinned;
+use crate::error::{Error, Result};
+use crate::keyspace::Place;
+use crate::segment::Reads;
+
+/// Writes out what waits in memory, for one who holds the lock and cannot leave it to the threads.
+pub(crate) trait Outlet {
+    fn drain(&self, state: &mut State) -> Result<()>;
+}
+
+impl State {
+    /// Closes the keys that were opened longest ago, which needs no disk. Only between
+    /// transactions.
+    #[inline]
+    pub fn close_idle(&mut self) {
+        self.dataset.close_oldest(self.memory.open_keys_max(), &Pinned::default());
+    }
+
+    /// Does a bounded amount of closing and spilling. Only between transactions.
+    #[inline]
+    pub fn relieve_memory(&mut self) {
+        self.close_idle();
+        self.spill(&[]);
+    }
+
+    /// Says whether there was anything to spill. `in_use` are keys that there are handles on.
+    #[inline]
+    fn spill(&mut self, in_use: &[Place]) -> bool {
+        let resident = self.dataset.keyspace.heap_bytes();
+        let has_spilled = self.memory.should_spill(resident)
+            && !self.memory.has_enough_idle(self.dataset.keyspace.idle_bytes())
+            && {
+                let pinned = self.pinned(in_use);
+                self.spiller.spill(&mut self.dataset, &mut self.memory, &pinned)
+            };
+        if let Some(limit) = self.memory.resize_cache(resident) {
+            self.dataset.fetcher.cache.lock().set_limit(limit);
+        }
+        has_spilled
+    }
+
+    fn pinned(&mut self, in_use: &[Place]) -> Pinned {
+        self.holds.places().chain(in_use.iter().copied()).collect()
+    }
+
+    /// Whether idle keys should leave RAM now.
+    #[inline]
+    pub fn needs_eviction(&self) -> bool {
+        let keyspace = &self.dataset.keyspace;
+        self.memory.should_evict(keyspace.heap_bytes(), || keyspace.idle_bytes())
+    }
+
+    /// Whether the keys grow faster than they leave RAM.
+    #[inline]
+    pub fn is_behind_spilling(&self) -> bool {
+        let keyspace = &self.dataset.keyspace;
+        self.memory.is_behind_spilling(keyspace.heap_bytes(), || keyspace.idle_bytes())
+    }
+
+    /// Evicts a batch of keys if memory or the disk wants that, and says whether it did. After
+    /// [`Error::Retry`] it goes on with the same batch. Only between transactions.
+    pub fn evict(&mut self, reads: &mut Reads) -> Result<bool> {
+        let count = self.memory.eviction_batch(self.options.chunk_bytes);
+        let has_work = self.evictor.is_busy()
+            || self.needs_eviction()
+            || self.evictor.choose_deleted(&mut self.dataset, count);
+        if has_work {
+            self.evict_batch(&[], reads)?;
+        }
+        Ok(has_work)
+    }
+
+    fn evict_batch(&mut self, in_use: &[Place], reads: &mut Reads) -> Result<()> {
+        if !self.evictor.is_busy() && self.needs_eviction() {
+            let count = self.memory.eviction_batch(self.options.chunk_bytes);
+            self.evictor.choose_idle(&mut self.dataset, count);
+        }
+        let pinned = self.pinned(in_use);
+        self.evictor.evict(&mut self.dataset, &pinned, reads)
+    }
+
+    /// Does all that the threads would do to bring the keys within their share, and waits for the
+    /// disk while it holds the lock. `in_use` are keys that there are handles on.
+    pub fn make_room(&mut self, in_use: &[Place], outlet: &dyn Outlet) -> Result<()> {
+        let pinned = self.pinned(in_use);
+        self.dataset.close_oldest(self.memory.open_keys_max(), &pinned);
+        loop {
+            let has_spilled = self.spill(in_use);
+            let evicts = self.needs_eviction();
+            if evicts {
+                self.evict_batch_now(in_use)?;
+            }
+            let backlog = self.dataset.backlog_bytes();
+            if self.memory.is_backlogged(2 * backlog) {
+                outlet.drain(self)?;
+            }
+            if !has_spilled && !evicts && self.dataset.backlog_bytes() == backlog {
+                return Ok(());
+            }
+        }
+    }
+
+    fn evict_batch_now(&mut self, in_use: &[Place]) -> Result<()> {
+        let (fetcher, mut reads) = (Arc::clone(&self.dataset.fetcher), Reads::default());
+        loop {
+            match self.evict_batch(in_use, &mut reads) {
+                Err(Error::Retry) => fetcher.block_on(reads.fetch(&fetcher)),
+                outcome => return outcome,
+            }
+        }
+    }
+}
