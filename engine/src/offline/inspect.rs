@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use super::image::{Image, name_of, places, with_open};
+use super::image::{Image, Key, keys};
 use super::{Finding, KeyName, Progress, Store};
 use crate::error::Result;
 use crate::io::{Access, BLOCK_BYTES};
-use crate::keyspace::{Db, Kind, Place};
+use crate::keyspace::{Db, Kind};
 use crate::segment::FileName;
 use crate::segment::format::span;
 use crate::segment::liveness::Account;
@@ -115,7 +115,7 @@ pub fn inspect(
         file_bytes,
         reclaimable_bytes: file_bytes.saturating_sub(kept_bytes),
         segments,
-        largest: largest(&image, keys_max, is_wanted),
+        largest: largest(&image, keys_max, is_wanted, progress),
     })
 }
 
@@ -129,30 +129,33 @@ fn dead_bytes(account: &Account, file_bytes: u64) -> u64 {
     account.wasted_bytes().saturating_sub(frames).min(file_bytes)
 }
 
-fn largest(image: &Image, keys_max: usize, is_wanted: impl Fn(&KeyName) -> bool) -> Vec<KeySize> {
+fn largest(
+    image: &Image,
+    keys_max: usize,
+    is_wanted: impl Fn(&KeyName) -> bool,
+    progress: &dyn Progress,
+) -> Vec<KeySize> {
     let keyspace = &image.state.dataset.keyspace;
-    let measure = |place: Place| {
-        let key = name_of(keyspace, place).filter(&is_wanted)?;
-        with_open(keyspace.slot(place), |open| {
-            let object = &open.object;
-            let total =
-                object.parts().iter().fold(Summary::default(), |sum, part| sum + part.summary());
-            let deadline = object.deadline.filter(|_| object.kind != Kind::Queue);
-            Some(KeySize {
-                key,
-                len: layout::len(object),
-                bytes: total.bytes,
-                offloaded_bytes: total.offloaded_bytes,
-                ttl_ms: deadline.map(|deadline| deadline.saturating_sub(image.now_ms)),
-            })
+    let measure = |found: Key| {
+        let key = found.name(keyspace).filter(&is_wanted)?;
+        let object = &found.open.object;
+        let total =
+            object.parts().iter().fold(Summary::default(), |sum, part| sum + part.summary());
+        let deadline = object.deadline.filter(|_| object.kind != Kind::Queue);
+        Some(KeySize {
+            key,
+            len: layout::len(object),
+            bytes: total.bytes,
+            offloaded_bytes: total.offloaded_bytes,
+            ttl_ms: deadline.map(|deadline| deadline.saturating_sub(image.now_ms)),
         })
     };
     let keep_largest = |keys: &mut Vec<KeySize>| {
         keys.sort_by_key(|size| Reverse((size.bytes, size.len)));
         keys.truncate(keys_max);
     };
-    let mut keys = Vec::new();
-    for size in places(keyspace).filter_map(measure) {
+    let (all, mut keys) = (keys(keyspace, &image.fetcher, progress), Vec::new());
+    for size in all.flatten().filter_map(measure) {
         keys.push(size);
         if keys.len() > keys_max.saturating_mul(2).max(1024) {
             keep_largest(&mut keys);

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::error::{Error, Location, Result};
-use crate::keyspace::Place;
+use crate::keyspace::Object;
 use crate::offline::Progress;
-use crate::offline::finding::{Effect, Finding, Report};
-use crate::offline::image::{Image, Visitor, name_of, with_open};
+use crate::offline::finding::{Effect, Finding, KeyName, Report};
+use crate::offline::image::{Image, Key, Visitor};
 use crate::segment::{Blob, SegmentId};
 use crate::sequence::Node;
 use crate::types::layout;
 
-/// For each table, slot and part, the positions that are lost, in order.
-pub type Losses = BTreeMap<(u16, u32), BTreeMap<u8, Vec<Range<u64>>>>;
+/// For each table, key and part, the positions that are lost, in order.
+pub type Losses = BTreeMap<(u16, Vec<u8>), BTreeMap<u8, Vec<Range<u64>>>>;
 
 /// `observe` sees every place of damage, and `report` each run of lost entries.
 pub fn find(
@@ -23,9 +23,9 @@ pub fn find(
     observe: &mut dyn FnMut(&Location),
     report: Report,
 ) -> Result<Losses> {
-    let (place, losses) = (Place::default(), Losses::new());
+    let (runs, losses) = (Vec::new(), Losses::new());
     let mut finder =
-        LossFinder { image, suspects, observe, report, place, part: 0, runs: Vec::new(), losses };
+        LossFinder { image, suspects, observe, report, key: None, part: 0, runs, losses };
     if !suspects.is_empty() {
         progress.begin("finding the affected keys", None);
         finder.walk(&image.state.dataset.keyspace, &image.fetcher, progress)?;
@@ -39,7 +39,8 @@ struct LossFinder<'a> {
     suspects: &'a BTreeSet<SegmentId>,
     observe: &'a mut dyn FnMut(&Location),
     report: Report<'a>,
-    place: Place,
+    /// The current key, if clients can reach it.
+    key: Option<(u16, KeyName, Object)>,
     part: u8,
     /// The current key's runs of adjacent entries that were lost in one file. Each comes with its
     /// part, and with the part from which that one can be rebuilt, if there is one.
@@ -50,8 +51,7 @@ struct LossFinder<'a> {
 impl LossFinder<'_> {
     fn record_loss(&mut self, error: Error, positions: Range<u64>, tag: &[u8]) -> Result<()> {
         let mut finding = Finding::of(error, Effect::Nothing)?;
-        let keyspace = &self.image.state.dataset.keyspace;
-        let Some(key) = name_of(keyspace, self.place) else {
+        let Some((_, key, object)) = &self.key else {
             return Ok(());
         };
         (self.observe)(&finding.at);
@@ -62,8 +62,7 @@ impl LossFinder<'_> {
             run.end = positions.end;
             return Ok(());
         }
-        let part =
-            with_open(keyspace.slot(self.place), |open| layout::part(&open.object, self.part));
+        let (key, part) = (key.clone(), layout::part(object, self.part));
         let label = (part.label)(tag);
         finding.effect =
             Effect::Entries { key, part: part.name, positions, label, has_copy: false };
@@ -74,9 +73,11 @@ impl LossFinder<'_> {
     fn end_key(&mut self) {
         let damaged: BTreeSet<_> = self.runs.iter().map(|&(_, part, _)| part).collect();
         for (mut finding, part, source) in self.runs.drain(..) {
-            if let Effect::Entries { positions, has_copy, .. } = &mut finding.effect {
+            if let Effect::Entries { key, positions, has_copy, .. } = &mut finding.effect
+                && let Some((table, ..)) = self.key
+            {
                 *has_copy = source.is_some_and(|source| !damaged.contains(&source));
-                let parts = self.losses.entry((self.place.table, self.place.slot)).or_default();
+                let parts = self.losses.entry((table, key.name.clone())).or_default();
                 parts.entry(part).or_default().push(positions.clone());
             }
             (self.report)(finding);
@@ -91,11 +92,20 @@ impl Visitor for LossFinder<'_> {
         is_suspect || node.height > 0 || node.summary.offloaded_bytes > 0
     }
 
-    fn begin(&mut self, place: Place, part: u8) {
-        if place != self.place {
+    fn begin(&mut self, key: &Key, part: u8) {
+        if part == 0 {
             self.end_key();
+            let name = key.name(&self.image.state.dataset.keyspace);
+            self.key = name.map(|name| (key.table, name, key.open.object.clone()));
         }
-        (self.place, self.part) = (place, part);
+        self.part = part;
+    }
+
+    fn unreadable_keys(&mut self, error: Error) -> Result<()> {
+        let finding = Finding::of(error, Effect::Keys { names: Vec::new() })?;
+        (self.observe)(&finding.at);
+        (self.report)(finding);
+        Ok(())
     }
 
     fn value(&mut self, Blob { address, .. }: Blob, position: u64, tag: &[u8]) -> Result<()> {

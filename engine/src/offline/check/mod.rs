@@ -61,7 +61,7 @@ pub(super) fn examine(
     reported.iter().for_each(|at| gaps.explain(at));
     let losses = losses::find(&image, &suspects, progress, &mut |at| gaps.explain(at), report)?;
     gaps.unexplained().for_each(&mut *report);
-    if image.is_exact && references.unreadable.is_empty() {
+    if image.is_exact && references.first_damage.is_none() {
         compare_accounts(&image, &references.liveness, report);
     }
     Ok(Examined { image, reached: references.liveness, suspects, losses })

@@ -8,7 +8,7 @@ use crate::checkpoint::{self, Manifest};
 use crate::codec::Decoder;
 use crate::error::{Error, Result};
 use crate::journal::Position;
-use crate::keyspace::Keyspace;
+use crate::keyspace::{Flags, Keyspace};
 use crate::offline::finding::{Effect, Finding, Report, unless_damaged};
 use crate::offline::{Progress, READING_BYTES};
 use crate::options::Options;
@@ -143,8 +143,9 @@ fn skip_damage(scanner: &mut Scanner, end: u64) -> Result<Effect> {
 /// record that emptied its old slot is lost.
 fn drop_duplicates(keyspace: &mut Keyspace) {
     let shadowed = places(keyspace).filter(|&place| {
-        keyspace.tables[usize::from(place.table)].find(keyspace.slot(place).key())
-            != Some(place.slot)
+        let table = keyspace.table(place.table);
+        !table.flags(place.slot).contains(Flags::INDEX)
+            && table.find(keyspace.slot(place).key()) != Some(place.slot)
     });
     for place in shadowed.collect::<Vec<_>>() {
         keyspace.table_mut(place.table).remove(place.slot);

@@ -1,5 +1,7 @@
 //! A store's state in memory, loaded in spite of damage and with no engine around it.
 
+mod keys;
+mod leaves;
 mod load;
 mod replay;
 mod save;
@@ -8,13 +10,13 @@ mod walk;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(super) use keys::{Key, has_expired, keys, space_of};
 pub(super) use load::read_manifest;
 pub(super) use replay::{journal_end, journal_numbers};
 pub(super) use walk::{Fingerprint, References, Visitor};
 
-use super::KeyName;
 use crate::error::Result;
-use crate::keyspace::{Handle, Keyspace, Object, Open, Place, Slot, Space};
+use crate::keyspace::{Flags, Keyspace, Object, Place, Slot};
 use crate::segment::write::ColdWriter;
 use crate::segment::{Directory, Fetcher, FileName, Pager, Reads, SegmentId};
 use crate::sequence::Shape;
@@ -56,6 +58,7 @@ impl Image {
         change: impl FnOnce(&mut Object, Shape, &mut Pager) -> T,
     ) -> T {
         self.state.dataset.open(place);
+        self.state.dataset.keyspace.table_mut(place.table).mark_changed(place.slot);
         self.state.dataset.change(place, &mut Reads::in_place(), |open, shape, pager| {
             change(&mut open.object, shape, pager)
         })
@@ -73,16 +76,21 @@ impl Image {
     /// Removes the keys that were deleted or have expired, and says whether there were any. Their
     /// records stay in the accounts until the image is recounted.
     pub fn drop_garbage(&mut self) -> bool {
-        let keyspace = &self.state.dataset.keyspace;
+        let keyspace = &mut self.state.dataset.keyspace;
         let is_garbage = |&place: &Place| {
-            let has_expired = |deadline| deadline < self.now_ms;
-            handle_of(keyspace, place).is_none_or(|handle| {
-                handle.space.is_db() && keyspace.slot(place).head().1.is_some_and(has_expired)
-            })
+            let deadline = keyspace.slot(place).deadline();
+            space_of(keyspace, place.table).is_none_or(|it| has_expired(it, deadline, self.now_ms))
         };
         let garbage: Vec<_> = places(keyspace).filter(is_garbage).collect();
-        for place in &garbage {
-            self.state.dataset.keyspace.table_mut(place.table).remove(place.slot);
+        for &Place { table, slot } in &garbage {
+            let is_reached = space_of(keyspace, table).is_some();
+            let table = keyspace.table_mut(table);
+            // A tombstone keeps the key's older state in the index from showing again.
+            if is_reached && table.mark_changed(slot).contains(Flags::STORED) {
+                table.exchange(slot, Slot::tombstone(table.slot(slot).key()));
+            } else {
+                table.remove(slot);
+            }
         }
         !garbage.is_empty()
     }
@@ -107,25 +115,4 @@ pub(super) fn places(keyspace: &Keyspace) -> impl Iterator<Item = Place> {
     std::iter::successors(next(Place::default()), move |&place| {
         next(Place { slot: place.slot + 1, ..place })
     })
-}
-
-/// `None` for a key that no client can reach any more.
-pub(super) fn handle_of(keyspace: &Keyspace, place: Place) -> Option<Handle> {
-    let space = Space::new(keyspace.map.iter().position(|&table| table == place.table)? as u8)?;
-    space.db().map(|_| Handle { space, place })
-}
-
-pub(super) fn name_of(keyspace: &Keyspace, place: Place) -> Option<KeyName> {
-    let (db, slot) = (handle_of(keyspace, place)?.space.db()?, keyspace.slot(place));
-    Some(KeyName { db, name: slot.key().to_vec(), kind: Some(slot.head().0) })
-}
-
-/// Passes a key's contents to `look`, decoding them if need be, without changing its slot.
-pub(super) fn with_open<T>(slot: &Slot, look: impl FnOnce(&Open) -> T) -> T {
-    match slot {
-        Slot::Open(open) => look(open),
-        Slot::Closed(encoding) => {
-            look(&Open::decode(encoding).expect("slots are checked on loading"))
-        }
-    }
 }

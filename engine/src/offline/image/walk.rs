@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use foldhash::quality::FixedState;
 
-use super::{places, with_open};
+use super::keys::{Key, keys};
+use super::leaves::fetch;
 use crate::error::{Error, Result};
-use crate::keyspace::{Keyspace, Place};
+use crate::keyspace::Keyspace;
 use crate::offline::Progress;
 use crate::offline::finding::unless_damaged;
 use crate::segment::liveness::Liveness;
 use crate::segment::{Address, Blob, Fetcher, Reader, Reads, SegmentId};
-use crate::sequence::{Body, Content, Node, Packed};
+use crate::sequence::{Body, Content, Node, Packed, Sequence};
 
 /// The roots of this many keys are read at once.
 const KEYS_PER_BATCH: usize = 128;
@@ -23,7 +24,7 @@ pub trait Visitor: Sized {
     /// Whether a chunk's contents are of interest.
     fn wants(&self, node: &Node) -> bool;
     /// The walk starts on one of a key's sequences.
-    fn begin(&mut self, _place: Place, _part: u8) {}
+    fn begin(&mut self, _key: &Key, _part: u8) {}
     /// Called for each reference to a chunk. If it returns false, the chunk is not read even if it
     /// is wanted.
     fn chunk(&mut self, _home: Address) -> bool {
@@ -31,6 +32,8 @@ pub trait Visitor: Sized {
     }
     fn value(&mut self, blob: Blob, position: u64, tag: &[u8]) -> Result<()>;
     fn unreadable(&mut self, error: Error, node: &Node, positions: Range<u64>) -> Result<()>;
+    /// Some stored keys are left out, since their part of the index cannot be read.
+    fn unreadable_keys(&mut self, error: Error) -> Result<()>;
 
     fn walk(
         &mut self,
@@ -39,26 +42,18 @@ pub trait Visitor: Sized {
         progress: &dyn Progress,
     ) -> Result<()> {
         let mut walk = Walk { visitor: self, fetcher, progress, position: 0 };
-        let mut places = places(keyspace).peekable();
-        while places.peek().is_some() {
-            let on_disk = |place: Place| {
-                with_open(keyspace.slot(place), |open| {
-                    let parts =
-                        (0..).zip(open.object.parts()).filter(|(_, part)| part.reaches_disk());
-                    parts.map(|(index, part)| (place, index, part.clone())).collect::<Vec<_>>()
-                })
-            };
-            let batch: Vec<_> = places.by_ref().take(KEYS_PER_BATCH).flat_map(on_disk).collect();
-            let mut reads = walk.fetch(batch.iter().flat_map(|(.., part)| part.pieces().1));
-            for (place, index, part) in &batch {
-                walk.visitor.begin(*place, *index);
-                walk.position = 0;
-                let (front, roots, back) = part.pieces();
-                walk.entries(front)?;
-                walk.nodes(roots, &mut reads)?;
-                walk.entries(back)?;
+        let reaches_disk = |key: &Key| key.open.object.parts().iter().any(Sequence::reaches_disk);
+        let mut batch = Vec::new();
+        for key in keys(keyspace, fetcher, progress) {
+            match key {
+                Ok(key) => batch.extend(Some(key).filter(reaches_disk)),
+                Err(error) => walk.visitor.unreadable_keys(error)?,
+            }
+            if batch.len() == KEYS_PER_BATCH {
+                walk.keys(&std::mem::take(&mut batch))?;
             }
         }
+        walk.keys(&batch)?;
         Ok(())
     }
 }
@@ -71,15 +66,25 @@ struct Walk<'a, V> {
 }
 
 impl<V: Visitor> Walk<'_, V> {
+    fn keys(&mut self, keys: &[Key]) -> Result<()> {
+        let parts = keys.iter().flat_map(|key| key.open.object.parts());
+        let mut reads = self.fetch(parts.flat_map(|part| part.pieces().1));
+        for key in keys {
+            for (number, part) in (0..).zip(key.open.object.parts()) {
+                self.visitor.begin(key, number);
+                self.position = 0;
+                let (front, roots, back) = part.pieces();
+                self.entries(front)?;
+                self.nodes(roots, &mut reads)?;
+                self.entries(back)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Fetches, in one batch, those of `nodes` that the visitor wants.
     fn fetch<'n>(&self, nodes: impl IntoIterator<Item = &'n Node>) -> Reads {
-        let mut reads = Reads::default();
-        let mut reader = Reader { fetcher: self.fetcher, reads: &mut reads };
-        let wanted = nodes.into_iter().filter(|node| self.visitor.wants(node));
-        wanted.filter_map(|node| node.address).for_each(|address| reader.expect(address));
-        pollster::block_on(reads.fetch(self.fetcher));
-        reads.blocking = true;
-        reads
+        fetch(self.fetcher, nodes.into_iter().filter(|node| self.visitor.wants(node)))
     }
 
     fn nodes(&mut self, nodes: &[Node], reads: &mut Reads) -> Result<()> {
@@ -184,6 +189,10 @@ impl Visitor for ReferenceCounter<'_> {
 
     fn unreadable(&mut self, error: Error, node: &Node, _: Range<u64>) -> Result<()> {
         self.references.unreadable.extend(node.address.map(|address| address.segment));
+        self.unreadable_keys(error)
+    }
+
+    fn unreadable_keys(&mut self, error: Error) -> Result<()> {
         self.references.first_damage.get_or_insert(error.clone());
         unless_damaged::<()>(Err(error)).map(drop)
     }

@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use crate::error::{Error, Result};
-use crate::keyspace::Place;
 use crate::offline::check::Losses;
-use crate::offline::image::{Image, handle_of};
+use crate::offline::image::{Image, space_of};
 use crate::segment::Pager;
 use crate::sequence::{Body, End, Node, Packed, Sequence, Shape};
 use crate::types::layout;
@@ -13,12 +12,14 @@ use crate::types::layout;
 /// Removes the lost entries. This does not update the segments' accounts, so the image must be
 /// recounted afterwards.
 pub fn all(image: &mut Image, losses: &Losses) -> Result<()> {
-    for (&(table, slot), parts) in losses {
-        let place = Place { table, slot };
-        let Some(handle) = handle_of(&image.state.dataset.keyspace, place) else {
+    for ((table, name), parts) in losses {
+        let Some(space) = space_of(&image.state.dataset.keyspace, *table) else {
             continue;
         };
-        image.rewrite_key(place, |object, shape, pager| {
+        let Some(handle) = image.change(|store| store.find_as_stored(space, name))? else {
+            continue;
+        };
+        image.rewrite_key(handle.place, |object, shape, pager| {
             parts.iter().try_for_each(|(&part, lost)| {
                 let mut pruner =
                     Pruner { kept: Sequence::default(), lost, position: 0, shape, pager };
