@@ -86,7 +86,7 @@ fn read_everything(engine: &Engine) -> Result<()> {
     for db in Db::all() {
         engine.transact(|txn| {
             let mut keys = Vec::new();
-            txn.scan(db, 0, usize::MAX, |key, kind| keys.push((key.to_vec(), kind)))?;
+            crate::each_key(txn, db, |key, kind| keys.push((key.to_vec(), kind)))?;
             for (key, kind) in keys {
                 match kind {
                     Kind::List => _ = txn.list_range(db, &key, 0, 999)?.count(),

@@ -21,3 +21,14 @@ mod syncs;
 mod tasks;
 mod threads;
 mod timers;
+
+use forebay_engine::{Db, Kind, Result, Txn};
+
+/// Scans a database to its end.
+fn each_key(txn: &mut Txn, db: Db, mut visit: impl FnMut(&[u8], Kind)) -> Result<()> {
+    let mut cursor = txn.scan(db, 0, usize::MAX, &mut visit)?;
+    while cursor != 0 {
+        cursor = txn.scan(db, cursor, usize::MAX, &mut visit)?;
+    }
+    Ok(())
+}

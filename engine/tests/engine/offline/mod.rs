@@ -80,7 +80,11 @@ fn stopped_store() -> TempDir {
 
 fn lists_in(engine: &Engine) -> Lists {
     let (db, mut keys) = (Db::default(), Vec::new());
-    engine.transact(|txn| txn.scan(db, 0, usize::MAX, |key, _| keys.push(key.to_vec()))).unwrap();
+    let list = |txn: &mut forebay_engine::Txn| {
+        keys.clear();
+        crate::each_key(txn, db, |key, _| keys.push(key.to_vec()))
+    };
+    engine.transact(list).unwrap();
     let list = |key: Vec<u8>| {
         let range = engine.transact(|txn| txn.list_range(db, &key, 0, -1)).unwrap();
         (key, range.map(|item| item.unwrap().value.to_vec()).collect())

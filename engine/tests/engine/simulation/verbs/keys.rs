@@ -22,7 +22,7 @@ pub const KEYS: Verb = Verb {
     weight: 2,
     engine: |txn, a| {
         let mut names = Vec::new();
-        txn.scan(a.key.db, 0, usize::MAX, |name, _| names.push(Bytes::copy_from_slice(name)))?;
+        crate::each_key(txn, a.key.db, |name, _| names.push(Bytes::copy_from_slice(name)))?;
         names.sort();
         Ok(names.into())
     },
