@@ -58,6 +58,11 @@ impl Ledger {
     pub fn thawed(&self) -> Thawed {
         self.thawed
     }
+
+    /// Counts a node that a replay will have to read, though it keeps its record.
+    pub fn count_read_in_replay(&mut self) {
+        self.thawed.nodes += 1;
+    }
 }
 
 /// The way to read, write and own records.

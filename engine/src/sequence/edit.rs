@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
+use super::leaf::{Edit, halve};
 use super::node::{Body, Node};
-use super::tree::{Edit, halve};
 use super::{End, Sequence, Shape, Summary};
 use crate::error::Result;
 use crate::segment::Pager;
@@ -15,6 +15,30 @@ impl Sequence {
     /// Adds an encoded entry, whose totals are `summary`, so that it is at `position`.
     #[inline]
     pub fn insert(
+        &mut self,
+        position: u64,
+        entry: &[u8],
+        summary: Summary,
+        shape: Shape,
+        pager: &mut Pager,
+    ) -> Result<()> {
+        self.add::<false>(position, entry, summary, shape, pager)
+    }
+
+    /// Undoes the last change, which was the removal of this entry. It reads nothing.
+    pub fn restore(
+        &mut self,
+        position: u64,
+        entry: &[u8],
+        summary: Summary,
+        shape: Shape,
+        pager: &mut Pager,
+    ) -> Result<()> {
+        self.add::<true>(position, entry, summary, shape, pager)
+    }
+
+    #[inline]
+    fn add<const IS_UNDO: bool>(
         &mut self,
         position: u64,
         entry: &[u8],
@@ -36,7 +60,7 @@ impl Sequence {
         } else {
             return self.middle.edit(
                 position - self.front.len(),
-                Edit::Insert(entry, summary),
+                Edit { removed: None, added: Some((entry, summary)), is_undo: IS_UNDO },
                 shape,
                 pager,
             );
@@ -71,7 +95,7 @@ impl Sequence {
                 _ => {
                     return self.middle.edit(
                         position - self.front.len(),
-                        Edit::Remove(out),
+                        Edit { removed: Some(out), ..Edit::default() },
                         shape,
                         pager,
                     );
@@ -96,7 +120,9 @@ impl Sequence {
     ) -> Result<()> {
         match position.checked_sub(self.front.len()) {
             Some(within) if within < self.middle.summary.count => {
-                self.middle.edit(within, Edit::Replace(out, entry, summary), shape, pager)
+                let edit =
+                    Edit { removed: Some(out), added: Some((entry, summary)), is_undo: false };
+                self.middle.edit(within, edit, shape, pager)
             }
             // Neither step reads the disk at a position in a pack.
             _ => {

@@ -1,6 +1,6 @@
 //! A sequence's root as bytes: its packs, and the addresses of its tree.
 
-use super::node::{decode_all, encode_all};
+use super::record::{decode_all, encode_all};
 use super::{Packed, Sequence, Tree};
 use crate::codec::{Decoder, Encode};
 

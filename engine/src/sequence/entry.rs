@@ -133,7 +133,7 @@ fn last_tag(bytes: &[u8]) -> Option<(&[u8], usize)> {
 
 /// The start of a tag as a number. Where two of these differ, the tags differ in the same way.
 #[inline]
-pub(super) fn lead(tag: &[u8]) -> u128 {
+fn lead(tag: &[u8]) -> u128 {
     let tag = &tag[..tag.len().min(16)];
     // Two words that may overlap, since a copy of any length would take a call.
     let (Some(&first), Some(&last)) = (tag.first_chunk(), tag.last_chunk()) else {
@@ -141,6 +141,17 @@ pub(super) fn lead(tag: &[u8]) -> u128 {
     };
     let [first, last] = [first, last].map(|word| u128::from(u64::from_be_bytes(word)));
     first << 64 | last << (8 * (16 - tag.len()))
+}
+
+/// The first half of [`lead`].
+#[inline]
+pub(super) fn first_word(tag: &[u8]) -> u64 {
+    (lead(tag) >> 64) as u64
+}
+
+/// The length of the prefix that two tags share.
+pub(super) fn common_len(first: &[u8], second: &[u8]) -> usize {
+    first.iter().zip(second).take_while(|(first, second)| first == second).count()
 }
 
 /// Most tags differ in their first bytes, which is much cheaper to see than by a call.
@@ -187,6 +198,12 @@ impl<'a> Packed<'a> {
             End::Left => self.next(),
             End::Right => self.next_back(),
         }
+    }
+
+    /// The encoded length of the first entry, if that is whole.
+    #[inline]
+    pub fn first_len(self) -> Option<usize> {
+        Entry::decode(self.0).map(|(_, len)| len)
     }
 
     /// The byte offset of entry `index` among `count`, found from the nearer end.

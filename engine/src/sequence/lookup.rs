@@ -5,12 +5,13 @@ use std::ops::{ControlFlow, Range};
 
 use bytes::Bytes;
 
-use super::entry::compare;
-use super::node::{Body, FIRST_TAG_BYTES, Node, first_word};
+use super::entry::{compare, first_word};
+use super::node::{Body, Node};
+use super::record::Child;
 use super::tree::holder;
 use super::{End, Entry, Pack, Packed, Sequence, Summary};
 use crate::error::Result;
-use crate::segment::{Address, Reader};
+use crate::segment::Reader;
 
 /// A pack or a leaf.
 pub(crate) struct Run<'a> {
@@ -64,20 +65,20 @@ impl<'a> Run<'a> {
     }
 }
 
-/// A look at what the next entries from a position will need from disk.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct ReadPlan {
-    /// The end that the walk moves away from.
-    pub from: End,
-    /// Entries to pass over first.
-    pub skip: u64,
-    pub count_max: u64,
-    /// Stop after about this many bytes of chunks and values.
-    pub bytes_max: u64,
-    /// Whether offloaded values are wanted, or only chunks.
-    pub values: bool,
-    /// Whether the operation will fail without them, so that they are fetched with its next miss.
-    pub needed: bool,
+/// Where a tag belongs.
+enum Home<'a> {
+    Run(Run<'a>),
+    /// It is absent, and would be at this position.
+    Gap(u64),
+}
+
+impl Home<'_> {
+    fn detached(self) -> Home<'static> {
+        match self {
+            Self::Run(run) => Home::Run(run.detached()),
+            Self::Gap(position) => Home::Gap(position),
+        }
+    }
 }
 
 impl Sequence {
@@ -134,7 +135,10 @@ impl Sequence {
         reader: &mut Reader,
         take: impl FnOnce(Entry) -> T,
     ) -> Result<Result<(u64, T), u64>> {
-        let run = self.run_for(tag, reader)?;
+        let run = match self.home_of(tag, reader)? {
+            Home::Run(run) => run,
+            Home::Gap(position) => return Ok(Err(position)),
+        };
         let Range { start, end } = run.positions;
         Ok(match Packed(run.bytes()).seek(tag, end - start) {
             Ok((index, entry)) => Ok((start + index, take(entry))),
@@ -142,27 +146,13 @@ impl Sequence {
         })
     }
 
-    /// The pack or leaf in which `tag` belongs.
-    fn run_for(&self, tag: &[u8], reader: &mut Reader) -> Result<Run<'_>> {
+    fn home_of(&self, tag: &[u8], reader: &mut Reader) -> Result<Home<'_>> {
         let last_pack = Packed(self.back.bytes()).next();
         if last_pack.is_some_and(|first| compare(first.tag, tag).is_le()) {
-            return self.run_at(self.len() - 1, reader);
+            return self.run_at(self.len() - 1, reader).map(Home::Run);
         }
-        let leaf = leaf_for(&self.middle.roots, tag, self.front.len(), reader)?;
-        Ok(leaf.unwrap_or_else(|| Run::of_pack(&self.front, 0)))
-    }
-
-    /// Asks for the records that a walk will need, as far as they can be known without waiting.
-    /// Says whether that was all of them.
-    pub fn plan_reads(&self, mut plan: ReadPlan, reader: &mut Reader) -> bool {
-        let [near, far] = match plan.from {
-            End::Left => [&self.front, &self.back],
-            End::Right => [&self.back, &self.front],
-        };
-        plan.leaf(near.bytes(), near.summary, reader);
-        let is_whole = plan.nodes(&self.middle.roots, reader);
-        plan.leaf(far.bytes(), far.summary, reader);
-        is_whole
+        let home = home_among(&self.middle.roots, tag, self.front.len(), reader)?;
+        Ok(home.unwrap_or_else(|| Home::Run(Run::of_pack(&self.front, 0))))
     }
 
     /// Whether any chunk or value could be on disk.
@@ -184,23 +174,24 @@ fn leaf_at<'a>(
         (Some(Body::Inner(children)), _) => leaf_at(children, within, position, reader)?,
         (Some(Body::Leaf(entries)), _) => Run::of_leaf(Cow::Borrowed(entries), node, start),
         (None, Some(address)) if node.height > 0 => {
-            let (child, within) = node.cold_holder(address, within, reader)?;
-            leaf_at(&[child], within, position, reader)?.detached()
+            let child = node.cold_child(address, reader, |_, before| before <= within)?;
+            let holds = |(child, before): &(Node, u64)| within < before + child.summary.count;
+            let Some((child, before)) = child.filter(holds) else {
+                return Err(reader.malformed(address).of_chunk(node.summary.count));
+            };
+            leaf_at(&[child], within - before, position, reader)?.detached()
         }
-        (None, _) => {
-            let Body::Leaf(entries) = node.read(reader)? else { unreachable!("its height is 0") };
-            Run::of_leaf(Cow::Owned(entries), node, start)
-        }
+        (None, _) => Run::of_leaf(Cow::Owned(node.entries(reader)?), node, start),
     })
 }
 
 /// `None` if `tag` comes before all of the nodes, whose first entry is at `start`.
-fn leaf_for<'a>(
+fn home_among<'a>(
     nodes: &'a [Node],
     tag: &[u8],
     start: u64,
     reader: &mut Reader,
-) -> Result<Option<Run<'a>>> {
+) -> Result<Option<Home<'a>>> {
     let word = first_word(tag);
     // The counts before the node are needed anyway, and memory is quickest when read in order.
     let lower = nodes.iter().take_while(|node| node.first_word < word);
@@ -214,97 +205,51 @@ fn leaf_for<'a>(
         return Ok(None);
     };
     let start = start + before.iter().map(|node| node.summary.count).sum::<u64>();
+    match &node.body {
+        Some(Body::Inner(children)) => home_among(children, tag, start, reader),
+        Some(Body::Leaf(entries)) => {
+            Ok(Some(Home::Run(Run::of_leaf(Cow::Borrowed(entries), node, start))))
+        }
+        None => home_in_cold(node, tag, start, reader),
+    }
+}
 
-    Ok(match node.view(reader)? {
-        Cow::Borrowed(Body::Inner(children)) => leaf_for(children, tag, start, reader)?,
-        Cow::Owned(Body::Inner(children)) => {
-            leaf_for(&children, tag, start, reader)?.map(Run::detached)
-        }
-        Cow::Borrowed(Body::Leaf(entries)) => {
-            Some(Run::of_leaf(Cow::Borrowed(entries), node, start))
-        }
-        Cow::Owned(Body::Leaf(entries)) => Some(Run::of_leaf(Cow::Owned(entries), node, start)),
-    })
+fn home_in_cold(
+    node: &Node,
+    tag: &[u8],
+    start: u64,
+    reader: &mut Reader,
+) -> Result<Option<Home<'static>>> {
+    let Some(address) = node.address.filter(|_| node.height > 0) else {
+        return Ok(Some(match node.sketch().and_then(|sketch| sketch.gap_for(tag)) {
+            Some(index) => Home::Gap(start + index),
+            None => Home::Run(Run::of_leaf(Cow::Owned(node.entries(reader)?), node, start)),
+        }));
+    };
+    let mut is_decided = true;
+    let enters = |child: &Child, _| {
+        let starts_by = known_to_start_by(child.first_tag, child.is_cut, tag);
+        is_decided &= starts_by.is_some();
+        starts_by == Some(true)
+    };
+    let child = node.cold_child(address, reader, enters)?;
+    if !is_decided && let Body::Inner(children) = node.read(reader)? {
+        return Ok(home_among(&children, tag, start, reader)?.map(Home::detached));
+    }
+    child.map_or(Ok(None), |(child, before)| home_in_cold(&child, tag, start + before, reader))
+}
+
+/// Whether a first tag is at most `tag`, unless that depends on what was cut from it.
+#[inline]
+fn known_to_start_by(first_tag: &[u8], is_cut: bool, tag: &[u8]) -> Option<bool> {
+    (!is_cut || !tag.starts_with(first_tag)).then(|| compare(first_tag, tag).is_le())
 }
 
 /// Whether a node's first tag is at most `tag`.
 fn starts_by(node: &Node, tag: &[u8], reader: &mut Reader) -> Result<bool> {
-    if node.first_tag.len() < FIRST_TAG_BYTES || !tag.starts_with(&node.first_tag) {
-        return Ok(compare(&node.first_tag, tag).is_le());
+    if let Some(starts_by) = known_to_start_by(&node.first_tag, node.is_cut, tag) {
+        return Ok(starts_by);
     }
     let first = leaf_at(std::slice::from_ref(node), 0, 0, reader)?;
     Ok(Packed(first.bytes()).next().is_some_and(|entry| entry.tag <= tag))
-}
-
-impl ReadPlan {
-    /// What an entry costs beside its value, so that tiny ones also use up the window.
-    pub const ENTRY_BYTES: u64 = 16;
-
-    fn is_done(&self) -> bool {
-        self.count_max == 0 || self.bytes_max == 0
-    }
-
-    fn request(&self, address: Address, reader: &mut Reader) {
-        if self.needed { reader.expect(address) } else { reader.hint(address) }
-    }
-
-    /// Counts entries as passed, without looking at them.
-    fn pass(&mut self, summary: Summary) {
-        let skipped = self.skip.min(summary.count);
-        self.skip -= skipped;
-        if skipped < summary.count {
-            let unwanted = if self.values { 0 } else { summary.offloaded_bytes };
-            let bytes = summary.bytes.saturating_sub(unwanted) + summary.count * Self::ENTRY_BYTES;
-            self.count_max = self.count_max.saturating_sub(summary.count - skipped);
-            self.bytes_max =
-                self.bytes_max.saturating_sub(bytes / summary.count * (summary.count - skipped));
-        }
-    }
-
-    fn leaf(&mut self, entries: &[u8], summary: Summary, reader: &mut Reader) {
-        if !self.values || summary.offloaded_bytes == 0 || self.skip >= summary.count {
-            return self.pass(summary);
-        }
-        let mut entries = Packed(entries);
-        while let Some(entry) = entries.next_from(self.from).filter(|_| !self.is_done()) {
-            if let Some(address) = entry.content.address().filter(|_| self.skip == 0) {
-                self.request(address, reader);
-            }
-            self.pass(entry.summary());
-        }
-    }
-
-    /// False if a node that refers to wanted records is not at hand.
-    fn nodes(&mut self, nodes: &[Node], reader: &mut Reader) -> bool {
-        let mut is_whole = true;
-        for distance in 0..nodes.len() as u64 {
-            if self.is_done() {
-                break;
-            }
-            let node = &nodes[self.from.position(distance, nodes.len() as u64) as usize];
-            if self.skip >= node.summary.count {
-                self.pass(node.summary);
-                continue;
-            }
-            let fetched;
-            let body = match (&node.body, node.address) {
-                (None, Some(address)) => {
-                    self.request(address, reader);
-                    let leads_on =
-                        node.height > 0 || self.values && node.summary.offloaded_bytes > 0;
-                    fetched =
-                        leads_on.then(|| node.parse(reader.at_hand(address)?.ok()?)).flatten();
-                    is_whole &= !leads_on || fetched.is_some();
-                    &fetched
-                }
-                (body, _) => body,
-            };
-            match body {
-                Some(Body::Leaf(entries)) => self.leaf(entries, node.summary, reader),
-                Some(Body::Inner(children)) => is_whole &= self.nodes(children, reader),
-                None => self.pass(node.summary),
-            }
-        }
-        is_whole
-    }
 }

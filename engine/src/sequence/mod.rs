@@ -3,7 +3,8 @@
 //!
 //! Each end is a mutable pack. Between them is a counted tree of immutable leaves, any subtree of
 //! which can be on disk. The root's children differ in height, lowest at the ends, so a push never
-//! reads the disk and a pop reads each node once.
+//! reads the disk and a pop reads each node once. Changes in the middle of a stored leaf wait in
+//! a [`patch`], and a [`sketch`] tells where a new tag goes, so most insertions read no leaf either.
 //!
 //! A call that returns an error, [`Error::Retry`](crate::Error::Retry) included, may have brought
 //! nodes into RAM but has not changed the entries. Nothing that it brought in leaves before the
@@ -13,17 +14,28 @@ mod edit;
 mod encoding;
 mod entry;
 mod fold;
+mod leaf;
 mod lookup;
 mod node;
+mod notes;
 mod pack;
+mod patch;
+mod plan;
+mod record;
 mod residence;
+mod sketch;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub(crate) use entry::{Content, Entry, Packed, Summary, Tag};
-pub(crate) use lookup::ReadPlan;
-pub(crate) use node::{Body, Node};
+pub(crate) use node::{Body, Node, WHOLE_TAG_BYTES};
 use pack::Pack;
+use patch::Patch;
+pub(crate) use plan::ReadPlan;
 use tree::Tree;
+
+use crate::tuning::memory::{PATCH_BYTES_DIVISOR, PATCH_CHANGES_DIVISOR};
 
 /// An end of a list, or the direction from it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +86,12 @@ impl Shape {
     fn for_edits(self) -> Self {
         let fanout = (self.fanout / 2).max(3);
         Self { leaf_bytes: self.leaf_bytes / 2, leaf_entries: self.leaf_entries / 4, fanout }
+    }
+
+    /// Whether a leaf that has `entries` with its patch can still do without a new record.
+    fn fits_patch(self, patch: Patch, entries: u64) -> bool {
+        patch.0.len() <= self.leaf_bytes / PATCH_BYTES_DIVISOR
+            && patch.len() <= entries / PATCH_CHANGES_DIVISOR
     }
 
     /// A single entry always fits.

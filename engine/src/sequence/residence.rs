@@ -11,9 +11,7 @@ use crate::tuning::memory::{END_LEAVES, SPILL_BYTES_MIN};
 impl Sequence {
     /// Whether [`Sequence::spill_all`] would free memory.
     pub fn is_spillable(&self) -> bool {
-        self.middle.resident_bytes > 0
-            || self.packed_bytes() >= SPILL_BYTES_MIN
-            || self.middle.roots.len() > 16
+        !self.is_shallow() || self.packed_bytes() >= SPILL_BYTES_MIN
     }
 
     /// The bytes of the entries in the two packs.
@@ -23,7 +21,7 @@ impl Sequence {
 
     /// Whether the tree is on disk and has few roots, so that the encoding is short.
     pub fn is_shallow(&self) -> bool {
-        self.middle.resident_bytes == 0 && self.middle.roots.len() <= 16
+        self.middle.roots.len() <= 16 && self.middle.roots.iter().all(|root| root.body.is_none())
     }
 
     /// Moves a lone leaf that has changed to a pack, where it can be encoded without an address.
@@ -64,7 +62,10 @@ impl Sequence {
             self.freeze(End::Right, shape);
         }
         self.middle.fold_idle();
-        self.middle.roots.iter_mut().for_each(|root| root.evict(pager));
+        for root in &mut self.middle.roots {
+            root.evict(pager);
+            root.drop_sketch();
+        }
         self.middle.roots.shrink_to_fit();
         self.middle.refresh();
         self.front.shrink();
@@ -117,6 +118,8 @@ impl Sequence {
                     return self.middle.expand(index, pager);
                 }
                 Ok(leaf) if node.address.is_some() => {
+                    // What the patch added is released below, with the node's own record.
+                    node.patch_addresses().for_each(|address| pager.retain(address));
                     leaf.each_owned(&mut |address| _ = pager.release(address))
                 }
                 Ok(_) => {}
@@ -149,7 +152,7 @@ impl Eviction {
             if self.left_bytes == 0 {
                 return;
             }
-            if node.heap_bytes == 0 {
+            if node.body.is_none() {
                 continue;
             }
             let reach = if node.height == 0 { END_LEAVES } else { 1 };
@@ -163,8 +166,9 @@ impl Eviction {
                 node.refresh();
             }
             if !spared && self.left_bytes > 0 {
-                self.left_bytes = self.left_bytes.saturating_sub(node.heap_bytes);
+                let before = node.heap_bytes;
                 node.evict(pager);
+                self.left_bytes = (self.left_bytes + node.heap_bytes).saturating_sub(before);
             }
         }
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::leaf::{Edit, edit_leaf, halve};
 use super::node::{Body, Node, Totals, totals};
-use super::pack::locate;
-use super::{End, Packed, Shape, Summary};
+use super::{End, Shape, Summary};
 use crate::error::Result;
 use crate::segment::Pager;
 
@@ -18,15 +18,6 @@ pub(super) struct Tree {
     pub resident_bytes: usize,
     /// Counts edits in the middle, so that spilling can spare the places where they happen.
     pub edits: u32,
-}
-
-/// A change to one entry.
-pub(super) enum Edit<'a> {
-    Insert(&'a [u8], Summary),
-    /// Appends the entry's encoding to the buffer.
-    Remove(&'a mut Vec<u8>),
-    /// A removal, and an insertion in its place.
-    Replace(&'a mut Vec<u8>, &'a [u8], Summary),
 }
 
 impl Tree {
@@ -102,14 +93,14 @@ impl Tree {
         shape: Shape,
         pager: &mut Pager,
     ) -> Result<()> {
-        let (shape, width) = (shape.for_edits(), self.roots.len());
+        let width = self.roots.len();
         self.edits = self.edits.wrapping_add(1);
         let mut all = (self.summary, self.resident_bytes);
         let edited =
             edit_among(&mut self.roots, &mut all, position, edit, self.edits, shape, pager);
         (self.summary, self.resident_bytes) = all;
         if self.roots.len() > width {
-            self.fold_when_wide(shape);
+            self.fold_when_wide(shape.for_edits());
         }
         edited
     }
@@ -150,27 +141,34 @@ fn edit_among(
 fn edit_holder(
     nodes: &mut Vec<Node>,
     (mut index, mut within): (usize, u64),
-    edit: Edit,
+    mut edit: Edit,
     now: u32,
     shape: Shape,
     pager: &mut Pager,
 ) -> Result<()> {
-    if let (Edit::Insert(entry, summary), 0) = (&edit, within) {
-        // Between two nodes nothing need be read, which undoing a removal relies on.
+    if let (None, Some((entry, summary)), 0) = (&edit.removed, edit.added, within) {
+        // Between two nodes an entry joins the first, which is where a search for it has been. An
+        // undo must not read, so it makes a leaf of its own rather than enter a stored node.
         let is_changed = |index: usize| nodes.get(index).is_some_and(|node| node.address.is_none());
-        if index > 0 && is_changed(index - 1) {
+        if index > 0 && (!edit.is_undo || is_changed(index - 1)) {
             index -= 1;
             within = nodes[index].summary.count;
         } else if !is_changed(index) {
-            nodes.insert(index, Node::leaf(Bytes::copy_from_slice(entry), *summary));
+            nodes.insert(index, Node::leaf(Bytes::copy_from_slice(entry), summary));
             return Ok(());
         }
     }
     let node = &mut nodes[index];
-    let before = node.summary;
+    let (before, is_stored_leaf) = (node.summary, node.height == 0 && node.address.is_some());
+    if is_stored_leaf && node.patch_with(within, &mut edit, shape, pager)? {
+        node.edited_at = now;
+        return Ok(());
+    }
+    // A leaf that is edited on disk stays large, which keeps the levels above it small.
+    let fill = if node.height == 0 && node.body.is_none() { shape } else { shape.for_edits() };
     node.thaw(pager)?;
     match &mut node.body {
-        Some(Body::Leaf(entries)) => *node = edit_leaf(entries, before, within, edit),
+        Some(Body::Leaf(entries)) => *node = edit_leaf(entries, before, within, &mut edit),
         Some(Body::Inner(children)) => {
             let own_bytes = children.capacity() * size_of::<Node>();
             let mut all = match Arc::get_mut(children) {
@@ -188,39 +186,11 @@ fn edit_holder(
     if node.summary.count == 0 {
         nodes.remove(index);
     } else if node.summary.count >= before.count {
-        split(nodes, index, shape);
+        split(nodes, index, fill);
     } else {
-        merge(nodes, index.max(1) - 1, shape);
+        merge(nodes, index.max(1) - 1, fill);
     }
     Ok(())
-}
-
-fn edit_leaf(entries: &[u8], summary: Summary, index: u64, edit: Edit) -> Node {
-    let (out, entry, added) = match edit {
-        Edit::Insert(entry, added) => (None, entry, added),
-        Edit::Remove(out) => (Some(out), &[][..], Summary::default()),
-        Edit::Replace(out, entry, added) => (Some(out), entry, added),
-    };
-    let (gap, removed) = match out {
-        Some(out) => {
-            let (range, removed) = locate(entries, index, summary.count);
-            out.extend_from_slice(&entries[range.clone()]);
-            (range, removed)
-        }
-        None => {
-            let at = Packed(entries).offset(index, summary.count);
-            (at..at, Summary::default())
-        }
-    };
-    let edited = [&entries[..gap.start], entry, &entries[gap.end..]].concat();
-    Node::leaf(edited.into(), summary + added - removed)
-}
-
-/// Both halves of `entries`, each with its totals.
-pub(super) fn halve(entries: &[u8], summary: Summary) -> [(&[u8], Summary); 2] {
-    let (left, right) = entries.split_at(Packed(entries).offset(summary.count / 2, summary.count));
-    let left_summary = Packed(left).summary();
-    [(left, left_summary), (right, summary - left_summary)]
 }
 
 fn split(nodes: &mut Vec<Node>, index: usize, shape: Shape) {
@@ -253,7 +223,9 @@ fn merge(nodes: &mut Vec<Node>, index: usize, shape: Shape) {
     };
     let summary = left.summary + right.summary;
     if shape.fits(summary.count * 2, (first.len() + second.len()) * 2) {
-        nodes[index] = Node::leaf([&first[..], second].concat().into(), summary);
+        let edited_at = left.edited_at.max(right.edited_at);
+        nodes[index] =
+            Node { edited_at, ..Node::leaf([&first[..], second].concat().into(), summary) };
         nodes.remove(index + 1);
     }
 }

@@ -69,3 +69,8 @@ pub const STORED_INLINE_BYTES_MAX: usize = 2 * KIB;
 /// How many groups of neighbouring names the spiller remembers: more than the queues that are
 /// commonly filled at once.
 pub const RECENT_GROUPS: usize = 256;
+/// A leaf's patch takes at most this fraction of a chunk. A parent holds the patches of all its
+/// children, and is read and written whole.
+pub const PATCH_BYTES_DIVISOR: usize = 16;
+/// It has at most one change for this many entries, since what it removes still takes disk space.
+pub const PATCH_CHANGES_DIVISOR: u64 = 2;

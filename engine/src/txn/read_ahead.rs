@@ -37,7 +37,6 @@ impl Store<'_> {
             if is_due {
                 let widest = pager.reader.fetcher.cache.lock().window_bytes() as u64;
                 open.window_bytes = (2 * open.window_bytes).max(consumed).min(widest);
-                open.credit_bytes = open.window_bytes / READ_AHEAD_STEPS;
             } else if !is_repeat {
                 open.credit_bytes -= consumed;
             }
@@ -50,7 +49,13 @@ impl Store<'_> {
                     values,
                     needed: false,
                 };
-                open.is_window_known = open.object.part(part).plan_reads(plan, &mut pager.reader);
+                let planned = open.object.part(part).plan_reads(plan, &mut pager.reader);
+                open.is_window_known = planned.is_whole;
+                if is_due {
+                    // Long tags do not count as consumed, so they earn no credit either.
+                    let counted_bytes = open.window_bytes.saturating_sub(planned.tag_bytes);
+                    open.credit_bytes = counted_bytes / READ_AHEAD_STEPS;
+                }
             }
         });
     }

@@ -112,7 +112,7 @@ impl UndoLog {
                     let entry = &self.removed[start..];
                     let summary = Entry::decode(entry).expect(IN_RAM).0.summary();
                     let inserted = dataset.change(place, reads, |open, shape, pager| {
-                        open.object.part_mut(part).insert(position, entry, summary, shape, pager)
+                        open.object.part_mut(part).restore(position, entry, summary, shape, pager)
                     });
                     inserted.expect(IN_RAM);
                     self.removed.truncate(start);

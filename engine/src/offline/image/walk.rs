@@ -91,15 +91,22 @@ impl<V: Visitor> Walk<'_, V> {
         for node in nodes {
             let positions = self.position..self.position + node.summary.count;
             let is_wanted = self.visitor.wants(node);
+            let mut is_read = false;
             if node.address.is_none_or(|address| self.visitor.chunk(address) && is_wanted) {
                 self.progress.advance(node.address.map_or(0, |address| address.len.into()));
-                match node.read(&mut Reader { fetcher: self.fetcher, reads }) {
+                let body = node.read(&mut Reader { fetcher: self.fetcher, reads });
+                is_read = body.is_ok();
+                match body {
                     Ok(Body::Leaf(entries)) => self.entries(Packed(&entries))?,
                     Ok(Body::Inner(children)) => {
                         self.nodes(&children, &mut self.fetch(&*children))?
                     }
                     Err(error) => self.visitor.unreadable(error, node, positions.clone())?,
                 }
+            }
+            // A patch belongs to this reference to the chunk, not to the chunk.
+            if !is_read {
+                node.patch_addresses().for_each(|address| _ = self.visitor.chunk(address));
             }
             self.position = positions.end;
         }

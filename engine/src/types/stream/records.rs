@@ -120,6 +120,7 @@ impl StreamParts<'_, '_> {
     #[inline]
     pub(super) fn find_uniform(&mut self, part: u8, tag: &[u8]) -> Result<Option<u64>> {
         let (sequence, reader) = self.store.read_part(self.handle, part);
+        debug_assert!(tag.len() <= crate::sequence::WHOLE_TAG_BYTES);
         let (front, roots, back) = sequence.pieces();
         let [front, back] = [front, back].map(Uniform::new);
         let before = &roots[..roots.partition_point(|root| root.first_tag() <= tag)];
