@@ -32,7 +32,9 @@ pub const BUSY_POLL_SKIPS_MAX: u32 = 127;
 pub const EXPECTED_KEYS_MAX: usize = 16;
 /// How many requests behind one that needs the disk are tried for what they lack. Each of them runs
 /// twice, so this bounds the wasted time under the lock.
-pub const PREFETCHED_REQUESTS_MAX: usize = 32;
+pub const PREFETCHED_REQUESTS_MAX: usize = 128;
+/// A larger request is not tried, since it would be copied twice.
+pub const PREFETCHED_REQUEST_BYTES_MAX: usize = 4 << 10;
 
 // Input.
 

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::journal::Ticket;
 use crate::keyspace::Db;
 use crate::segment::Address;
-use crate::tuning::read::PREFETCH_WINDOW_DIVISOR;
+use crate::tuning::read::{FRUITLESS_PREFETCHES_MAX, PREFETCH_WINDOW_DIVISOR};
 use crate::txn::{Attempt, State, Stats, Store, Txn};
 
 /// The engine's lock. Hold it for a batch of transactions, and never while waiting for anything.
@@ -23,6 +23,8 @@ pub struct Session<'a> {
     transactions: u32,
     /// Read ahead once the lock is released.
     hints: Vec<Address>,
+    /// How many prefetches in a row have found nothing more to fetch.
+    fruitless_prefetches: u32,
 }
 
 impl Runtime {
@@ -48,6 +50,7 @@ impl<'a> Session<'a> {
             state: Some(state),
             transactions: 0,
             hints: Vec::new(),
+            fruitless_prefetches: 0,
         }
     }
 
@@ -98,13 +101,20 @@ impl<'a> Session<'a> {
         waiting: &mut Attempt,
         transaction: impl FnOnce(&mut Txn),
     ) -> bool {
+        // An earlier prefetch asked for what is awaited, and so for what those behind it need.
+        if waiting.reads.is_under_way(&self.runtime.fetcher) {
+            return false;
+        }
         let (mut trial, _guard) = (Attempt::for_prefetch(), self.runtime.fetcher.abort_on_panic());
         _ = self.begin(&mut trial).nested(|txn| {
             transaction(txn);
             Err::<(), ()>(())
         });
         let window_bytes = self.runtime.fetcher.cache.lock().window_bytes();
-        waiting.reads.hint_at(trial.reads, window_bytes / PREFETCH_WINDOW_DIVISOR)
+        let is_new = waiting.reads.hint_at(trial.reads, window_bytes / PREFETCH_WINDOW_DIVISOR);
+        self.fruitless_prefetches =
+            if is_new == Some(true) { 0 } else { self.fruitless_prefetches + 1 };
+        is_new.is_some() && self.fruitless_prefetches < FRUITLESS_PREFETCHES_MAX
     }
 
     /// Reads the gauges and counters.

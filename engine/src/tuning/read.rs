@@ -9,7 +9,9 @@ pub const WINDOW_BYTES_MAX: usize = 8 * MIB;
 /// A window is refilled in this many steps, since a burst of reads would delay the journal's sync.
 pub const READ_AHEAD_STEPS: u64 = 8;
 /// What a pipeline's later requests may ask for while one waits, as a fraction of the window.
-pub const PREFETCH_WINDOW_DIVISOR: usize = 16;
+pub const PREFETCH_WINDOW_DIVISOR: usize = 2;
+/// Each of them runs twice, so no more are tried after this many in a row that lacked nothing new.
+pub const FRUITLESS_PREFETCHES_MAX: u32 = 16;
 /// Reading over a gap this small is cheaper than one more request.
 pub const GAP_BYTES_MAX: u64 = 16 * KIB as u64;
 /// The same for a segment's index, in slots: one block of it.

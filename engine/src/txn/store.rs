@@ -8,7 +8,7 @@ use crate::budget::Effect;
 use crate::checkpoint::Work;
 use crate::error::{Error, Result};
 use crate::journal::Mark;
-use crate::keyspace::{Handle, Keyspace, Open, Place};
+use crate::keyspace::{Db, Handle, Keyspace, Open, Place};
 use crate::segment::{Fetcher, Pager, Reader};
 use crate::sequence::Shape;
 use crate::tuning::transaction::REPLY_BASIS_BYTES_MIN;
@@ -85,6 +85,14 @@ impl<'a> Store<'a> {
     #[inline]
     pub(crate) fn meters(&mut self) -> &mut Meters {
         &mut self.state.meters
+    }
+
+    /// Counts pushes for those who look at a list, unless they are only a prefetch.
+    #[inline]
+    pub(crate) fn count_pushes(&mut self, db: Db, key: &[u8], count: u64) {
+        if !self.retry.is_prefetch() {
+            self.state.meters.count_pushes(db, key, count);
+        }
     }
 
     /// The most bytes that an operation may hold for its reply.

@@ -76,9 +76,18 @@ pub(super) fn for_each<I>(
     inputs: impl IntoIterator<Item = I>,
     mut step: impl FnMut(&mut Store, I) -> Result<()>,
 ) -> Result<()> {
+    gathering_misses(inputs, |input| step(store, input))
+}
+
+/// [`for_each`], for a step that has the store already.
+#[inline]
+pub(super) fn gathering_misses<I>(
+    inputs: impl IntoIterator<Item = I>,
+    mut step: impl FnMut(I) -> Result<()>,
+) -> Result<()> {
     let mut misses = 0;
     for input in inputs {
-        match step(store, input) {
+        match step(input) {
             Ok(()) => {}
             Err(Error::Retry) if misses < MISSES_MAX => misses += 1,
             Err(error) if misses == 0 => return Err(error),

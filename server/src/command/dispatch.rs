@@ -9,7 +9,7 @@ use super::table::{self, Entry, Mismatch};
 use super::{Caller, Context, Flags, Handler, Outcome, observe};
 use crate::resp::{Args, Failure, Reply};
 use crate::state::{Busy, Server, Signals};
-use crate::tuning::{EXPECTED_KEYS_MAX, PREFETCHED_REQUESTS_MAX};
+use crate::tuning::{EXPECTED_KEYS_MAX, PREFETCHED_REQUEST_BYTES_MAX, PREFETCHED_REQUESTS_MAX};
 
 /// What came of a request.
 pub enum Step {
@@ -168,8 +168,15 @@ impl<'s> Batch<'s> {
 
 /// Whether a request is cheap to run twice, and leaves no trace when it is undone.
 fn is_worth_prefetching(entry: &Entry, args: Args) -> bool {
-    let is_lookup = entry.flags.contains(Flags::FAST | Flags::READONLY) && args.len() <= 4;
-    is_lookup || matches!(entry.name, "lpop" | "rpop") && args.len() == 2
+    let is_cheap = match entry.name {
+        "lpop" | "rpop" => args.len() == 2,
+        "hset" | "hmset" | "hsetnx" | "hincrby" | "hdel" | "sadd" | "srem" | "zadd" | "zincrby"
+        | "zrem" | "xack" | "xackdel" | "xdel" | "qack" | "qnack" | "qextend" | "qpush" => {
+            args.len() <= 8
+        }
+        _ => entry.flags.contains(Flags::FAST | Flags::READONLY) && args.len() <= 4,
+    };
+    is_cheap && args.iter().map(<[u8]>::len).sum::<usize>() <= PREFETCHED_REQUEST_BYTES_MAX
 }
 
 /// Runs a handler in a transaction of its own. If it blocks, that goes to `waiting`.

@@ -100,9 +100,19 @@ impl Fetcher {
         crate::blocking::block_on(future, || self.directory.disk.poll())
     }
 
-    /// Reads one record on the calling thread.
-    pub fn read_now(&self, address: Address) -> Result<Bytes> {
+    pub fn is_in_flight(&self, address: Address) -> bool {
+        self.in_flight.lock().contains_key(&address.id())
+    }
+
+    /// Reads one record on the calling thread, or waits for it if it is being read ahead.
+    pub fn read_now(self: &Arc<Self>, address: Address) -> Result<Bytes> {
         count(&self.directory.counters.blocking_reads, 1);
+        if self.is_in_flight(address) {
+            let delivery = self.request(&mut vec![address], &mut Vec::new());
+            // During recovery no thread opens segments yet.
+            self.open_segments();
+            return self.block_on(delivery.outcomes()).swap_remove(0).1;
+        }
         let bytes = self.handles.open(&self.directory, address.segment)?.read(address)?;
         self.cache.lock().add_fetched(address.id(), bytes.clone(), false);
         Ok(bytes)

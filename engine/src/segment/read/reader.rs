@@ -42,15 +42,22 @@ impl Reads {
         self.needs.iter().map(|address| address.len as usize).sum()
     }
 
-    /// Adds what another operation wants to the hints, while they are within `bytes_max`. Says
-    /// whether all of it fitted.
-    pub fn hint_at(&mut self, other: Self, bytes_max: usize) -> bool {
-        let mut bytes: usize = self.hints.iter().map(|address| address.len as usize).sum();
-        other.needs.into_iter().chain(other.hints).all(|address| {
-            bytes += address.len as usize;
-            self.hints.extend((bytes <= bytes_max).then_some(address));
-            bytes <= bytes_max
-        })
+    /// Whether all that it lacks is being read already.
+    pub fn is_under_way(&self, fetcher: &Fetcher) -> bool {
+        !self.needs.is_empty() && self.needs.iter().all(|&address| fetcher.is_in_flight(address))
+    }
+
+    /// Adds what another operation wants to the hints. Says whether any of it was new, or gives
+    /// `None` once they would pass `bytes_max`.
+    pub fn hint_at(&mut self, other: Self, bytes_max: usize) -> Option<bool> {
+        let known = self.hints.len();
+        for address in other.needs.into_iter().chain(other.hints) {
+            if !self.needs.contains(&address) && !self.hints.contains(&address) {
+                let bytes: usize = self.hints.iter().map(|address| address.len as usize).sum();
+                (bytes + address.len as usize <= bytes_max).then(|| self.hints.push(address))?;
+            }
+        }
+        Some(self.hints.len() > known)
     }
 
     /// Stops wanting the hot records from `first` on, whose addresses will be used again.

@@ -181,7 +181,7 @@ pub(super) fn push<'v>(
         list.push(store, end, &stamp, value)?;
     }
     let len = list.len(store);
-    store.meters().count_pushes(db, key, count);
+    store.count_pushes(db, key, count);
     list.destroy_if_empty(store).map(|()| len)
 }
 
@@ -198,7 +198,7 @@ pub(super) fn append_moved(
     let list = List::find(store, db, key)?;
     let list = list.unwrap_or_else(|| List { handle: store.create(db.into(), key, Kind::List) });
     list.push(store, end, tag, value)?;
-    store.meters().count_pushes(db, key, 1);
+    store.count_pushes(db, key, 1);
     Ok(())
 }
 

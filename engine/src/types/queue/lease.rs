@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::End;
 use crate::txn::{OwnedEntry, Store, StoredValue, Txn, Value};
+use crate::types::batch;
 use crate::types::list::{self, List};
 
 /// A job under a new lease.
@@ -59,6 +60,21 @@ impl Txn<'_> {
     /// Finishes a job. False if its lease has run out or never was.
     pub fn queue_ack(&mut self, db: Db, key: &[u8], receipt: Receipt) -> Result<bool> {
         self.operation(|store| end_lease(store, db, key, receipt, |_, _, _, _| Ok(())))
+    }
+
+    /// Like [`Txn::queue_ack`] for each receipt, but what they need from disk is fetched together.
+    /// Returns how many jobs it finished.
+    pub fn queue_ack_all(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        receipts: impl IntoIterator<Item = Receipt>,
+    ) -> Result<u64> {
+        self.operation(|store| {
+            batch::count_each(store, receipts, |store, receipt| {
+                end_lease(store, db, key, receipt, |_, _, _, _| Ok(()))
+            })
+        })
     }
 
     /// Gives a job back after a failed attempt: after `delay_ms`, or else the policy's backoff.

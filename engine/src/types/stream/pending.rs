@@ -12,7 +12,7 @@ use super::records::at_most;
 use super::{DELIVERY_BYTES, StreamId};
 use crate::error::Result;
 use crate::txn::Value;
-use crate::types::Allowance;
+use crate::types::{Allowance, batch};
 
 /// The owner of an entry that was released. Consumers' serials start at 1.
 pub(super) const NOBODY: Serial = 0;
@@ -100,8 +100,9 @@ impl PendingOwner {
 
 impl GroupParts<'_, '_> {
     pub(super) fn acknowledge(&mut self, ids: impl IntoIterator<Item = StreamId>) -> Result<u64> {
-        let mut ids = ids.into_iter();
-        ids.try_fold(0, |count, id| Ok(count + u64::from(self.remove_pending(id)?)))
+        let mut count = 0;
+        let remove = |id| self.remove_pending(id).map(|was_there| count += u64::from(was_there));
+        batch::gathering_misses(ids, remove).map(|()| count)
     }
 
     pub(super) fn pending_bounds(&mut self) -> Result<Option<(StreamId, StreamId)>> {

@@ -84,11 +84,8 @@ fn with_receipt(
 }
 
 fn qack(cx: &mut Context, args: Args) -> Outcome {
-    let acked = args
-        .skip(2)
-        .iter()
-        .map(|text| with_receipt(text, |receipt| cx.txn.queue_ack(cx.db, &args[1], receipt)));
-    Ok(acked.sum::<Result<u64, Error>>()?.into())
+    let receipts = args.skip(2).iter().filter_map(Receipt::parse);
+    Ok(cx.txn.queue_ack_all(cx.db, &args[1], receipts)?.into())
 }
 
 fn qnack(cx: &mut Context, args: Args) -> Outcome {
