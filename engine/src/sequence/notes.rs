@@ -97,7 +97,8 @@ impl Node {
             // A leaf in RAM that must be split gets new records anyway.
             Some(Body::Leaf(entries)) => {
                 let bytes = entries.len() + entry.map_or(0, <[u8]>::len);
-                has_room && shape.for_edits().fits(count, bytes)
+                has_room
+                    && (entry.is_none() || edit.is_undo || shape.for_edits().fits(count, bytes))
             }
             // Undoing an edit must not need the disk.
             _ => has_room || edit.is_undo || pending.is_some() && entry.is_none(),

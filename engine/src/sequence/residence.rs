@@ -6,7 +6,7 @@ use super::node::{Body, Node};
 use super::{End, Packed, Sequence, Shape};
 use crate::error::{Error, Result};
 use crate::segment::{Address, Pager};
-use crate::tuning::memory::{END_LEAVES, SPILL_BYTES_MIN};
+use crate::tuning::memory::{END_LEAVES, INNER_PATIENCE, SPILL_BYTES_MIN};
 
 impl Sequence {
     /// Whether [`Sequence::spill_all`] would free memory.
@@ -157,8 +157,9 @@ impl Eviction {
             }
             let reach = if node.height == 0 { END_LEAVES } else { 1 };
             let near = [is_end[0] && index < reach, is_end[1] && index + reach >= len];
-            let is_recent =
-                node.edited_at != 0 && self.edits.wrapping_sub(node.edited_at) < self.recent_edits;
+            let age = self.edits.wrapping_sub(node.edited_at);
+            let age = if node.height == 0 { age } else { age / INNER_PATIENCE };
+            let is_recent = node.edited_at != 0 && age < self.recent_edits;
             let spared = near[0] || near[1] || is_recent;
             let in_part = spared || node.heap_bytes > self.left_bytes;
             if let Some(Body::Inner(children)) = node.body.as_mut().filter(|_| in_part) {

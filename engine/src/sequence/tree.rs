@@ -164,8 +164,10 @@ fn edit_holder(
         node.edited_at = now;
         return Ok(());
     }
-    // A leaf that is edited on disk stays large, which keeps the levels above it small.
-    let fill = if node.height == 0 && node.body.is_none() { shape } else { shape.for_edits() };
+    // A leaf that is edited on disk stays large, which keeps the levels above it small. Nor
+    // is an undo a reason to split.
+    let is_cold_leaf = node.height == 0 && node.body.is_none();
+    let fill = if is_cold_leaf || edit.is_undo { shape } else { shape.for_edits() };
     node.thaw(pager)?;
     match &mut node.body {
         Some(Body::Leaf(entries)) => *node = edit_leaf(entries, before, within, &mut edit),

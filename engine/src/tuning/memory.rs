@@ -74,3 +74,6 @@ pub const RECENT_GROUPS: usize = 256;
 pub const PATCH_BYTES_DIVISOR: usize = 16;
 /// It has at most one change for this many entries, since what it removes still takes disk space.
 pub const PATCH_CHANGES_DIVISOR: u64 = 2;
+/// After an edit an inner node stays in RAM this many times as long as a leaf. Without it, none of
+/// its leaves can be patched or searched by their sketches.
+pub const INNER_PATIENCE: u32 = 8;

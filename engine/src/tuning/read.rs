@@ -26,3 +26,6 @@ pub const SCAN_AHEAD_BYTES: u64 = MIB as u64;
 pub const DESCRIPTORS_MAX: u64 = 4096;
 /// Segment indexes beyond this stay on disk, which costs their records one more read.
 pub const INDEX_BYTES_MAX: usize = MIB;
+/// When the lowest members of a sorted set go and their index is on disk, that of this many more is
+/// read with it. The reads overlap, so they take little longer than one.
+pub const UNINDEXED_AHEAD: u64 = 16;

@@ -8,6 +8,7 @@ use super::score::{SCORE_BYTES, decode};
 use super::{ORDERED, SortedSet};
 use crate::error::{Error, Result};
 use crate::sequence::{Content, End, Entry};
+use crate::tuning::read::UNINDEXED_AHEAD;
 use crate::txn::{Locator, Store, StoredValue, Value};
 use crate::types::batch;
 use crate::types::dictionary::{Dictionary, HASH_BYTES, HASHED, SortKey, Spot, hashed};
@@ -108,10 +109,18 @@ impl SortedSet {
 
     /// Removes the members at `ranks` from the index.
     pub(super) fn unindex(self, store: &mut Store, ranks: Range<u64>) -> Result<()> {
-        let entries = self.index_of(store, ranks)?;
-        batch::for_each(store, entries, |store, (part, tag, _)| {
+        let entries = self.index_of(store, ranks.clone())?;
+        let outcome = batch::for_each(store, entries, |store, (part, tag, _)| {
             store.unset(self.handle, part, &tag).map(drop)
-        })
+        });
+        if let (Err(Error::Retry), 0) = (&outcome, ranks.start) {
+            // A schedule is consumed from its start, so the members after these will go next.
+            let next = ranks.end..self.len(store).min(ranks.end + UNINDEXED_AHEAD);
+            for (part, tag, _) in self.index_of(store, next).unwrap_or_default() {
+                _ = store.seek(self.handle, part, &tag);
+            }
+        }
+        outcome
     }
 }
 
