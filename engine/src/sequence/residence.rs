@@ -169,7 +169,8 @@ impl Eviction {
             if !spared && self.left_bytes > 0 {
                 let before = node.heap_bytes;
                 node.evict(pager);
-                self.left_bytes = (self.left_bytes + node.heap_bytes).saturating_sub(before);
+                let freed_bytes = before.saturating_sub(node.heap_bytes);
+                self.left_bytes = self.left_bytes.saturating_sub(freed_bytes);
             }
         }
     }
