@@ -43,8 +43,10 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     let first_cold = SegmentId::cold_after(liveness.accounts().keys());
     let loaded = (manifest, keyspace, liveness);
     let mut state = State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold);
-
-    if !writable {
+    if writable {
+        let ledger = &mut state.dataset.ledger;
+        outlet.0.borrow_mut().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
+    } else {
         state.set_read_only();
     }
     let end = replay(&mut state, &fetcher, &outlet, now_ms)?;
@@ -123,7 +125,7 @@ impl Outlet for ReplayOutlet {
         let may_write = state.may_write();
         let head = &mut state.dataset.ledger.cold;
         while may_write && head.spilled_bytes > 0 {
-            let batch = head.peek(SegmentId(u64::MAX));
+            let batch = head.peek(head.end());
             match self.0.borrow_mut().write(&batch, 0) {
                 Err(Error::DiskFull(_)) => break,
                 outcome => outcome?,

@@ -18,7 +18,9 @@ pub(crate) fn link_files(
 ) -> Result<()> {
     create_folder(to).map_err(failed("create", to))?;
     for name in names.map(|name| name.to_string()) {
-        match fs::hard_link(from.join(&name), to.join(&name)) {
+        let link = || fs::hard_link(from.join(&name), to.join(&name));
+        // A link also fails if the file is replaced at that moment, as the last cold one may be.
+        match link().or_else(|_| link()) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
             linked => linked.map_err(failed("make a hard link to", &from.join(name)))?,
         }

@@ -28,6 +28,10 @@ pub(crate) struct Account {
 }
 
 impl Account {
+    pub fn slots(&self) -> u32 {
+        self.slots
+    }
+
     pub fn is_live(&self, slot: u32) -> bool {
         let marked =
             self.dead.get(slot as usize / 64).is_some_and(|word| word >> (slot % 64) & 1 == 1);
@@ -50,6 +54,13 @@ impl Account {
         let dead_bytes = self.held_bytes.saturating_sub(self.live_bytes);
         (u128::from(self.file_bytes) * u128::from(dead_bytes) / u128::from(self.held_bytes.max(1)))
             as u64
+    }
+
+    /// Adds records that are in the file and never had an owner.
+    pub fn add_dead(&mut self, slots: u32, bytes: u64) {
+        (self.slots..self.slots + slots).for_each(|slot| self.mark(slot, true));
+        self.slots += slots;
+        self.held_bytes += bytes;
     }
 
     fn mark(&mut self, slot: u32, dead: bool) {

@@ -27,6 +27,10 @@ pub mod cold {
 
     /// Keeps a segment's index small when its chunks are tiny.
     pub const SLOTS_PER_SEGMENT: u32 = 65_536;
+    /// A checkpoint seals no segment that holds less than this fraction of a full one. Its file is
+    /// copied to be added to, and most checkpoints follow a segment of journal, so this is also
+    /// about the most that the copies add to what is written.
+    pub const SMALL_DIVISOR: u64 = 16;
     /// How much is compressed and written before its memory is given back.
     pub const BATCH_BYTES: u64 = 512 << 10;
     /// The writer is woken once this much waits, so that its writes are not tiny.
@@ -61,9 +65,6 @@ pub mod checkpoint {
     pub const DEAD_SEGMENTS: u64 = 4;
     /// Less dead space waits for this long after the last one.
     pub const REST: Duration = Duration::from_secs(1);
-    /// Each checkpoint may leave a small cold segment. So for each so many segments that a store
-    /// has, the two figures above are added once more.
-    pub const SEGMENTS_PER_SLOWDOWN: u64 = 1024;
 }
 
 /// When segments are compacted.

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod cold_files;
 mod damage;
 mod disk;
 mod expiry;

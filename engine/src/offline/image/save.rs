@@ -47,7 +47,7 @@ impl Image {
     fn write_chunks(&mut self) -> Result<()> {
         let (head, level) = (&mut self.state.dataset.ledger.cold, self.state.options.compression);
         loop {
-            let batch = head.peek(SegmentId(u64::MAX));
+            let batch = head.peek(head.end());
             if batch.is_empty() {
                 return Ok(());
             }
@@ -66,7 +66,8 @@ impl Image {
             self.state.close_idle();
         }
         self.write_chunks()?;
-        self.cold.finish_before(self.state.dataset.ledger.cold.roll())?;
+        self.state.dataset.ledger.cold.roll();
+        self.cold.sync_before(self.state.dataset.ledger.cold.end())?;
         self.segments.extend(self.cold.finished.drain(..));
         self.recount(progress)?;
 

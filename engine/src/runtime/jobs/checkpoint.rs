@@ -13,9 +13,7 @@ use crate::checkpoint::{CheckpointWriter, LastCheckpoint, Manifest, Work};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 use crate::segment::{FileName, count};
-use crate::tuning::checkpoint::{
-    DEAD_SEGMENTS, DEBT_MAX, REST, SEGMENTS_PER_SLOWDOWN, SLOTS_PER_STEP, WRITE_BYTES,
-};
+use crate::tuning::checkpoint::{DEAD_SEGMENTS, DEBT_MAX, REST, SLOTS_PER_STEP, WRITE_BYTES};
 use crate::txn::{Logging, State};
 
 /// How many times over a checkpoint is due.
@@ -148,22 +146,19 @@ impl Checkpointer {
         if reclaimer.is_compacting() && debt <= 1 && rested < self.last_took {
             return false;
         }
-        let segments = state.dataset.ledger.liveness.accounts().len() as u64;
-        let slowdown = 1 + segments / SEGMENTS_PER_SLOWDOWN;
         let (dead_bytes, segment_bytes) =
             (reclaim::dead_bytes(&state), state.journal.segment_bytes());
         let is_space_wanted = match state.disk_pressure() {
             // Dead files are wanted at once only if the journal is about to reuse them. While a
             // queue is just being drained, a checkpoint's syncs would slow the pops for nothing.
             DiskPressure::Ordinary => {
-                dead_bytes >= DEAD_SEGMENTS * slowdown * segment_bytes
-                    && has_filled_a_segment(&state)
+                dead_bytes >= DEAD_SEGMENTS * segment_bytes && has_filled_a_segment(&state)
             }
             _ => dead_bytes >= segment_bytes,
         };
         let would_free =
             || dead_bytes > 0 || is_bloated(&state) || !reclaimer.choose_sparse(&state).is_empty();
-        debt >= 1 || is_space_wanted || rested >= REST * slowdown as u32 && would_free()
+        debt >= 1 || is_space_wanted || rested >= REST && would_free()
     }
 }
 
@@ -186,7 +181,7 @@ impl Run {
 
         Ok(runtime.update(|state| {
             let journal_start = runtime.seal_batch(state).0;
-            state.dataset.ledger.cold.roll();
+            cold::seal(state);
             let garbage = reclaimer.collect(state);
             state.dataset.begin_capture(full);
             let manifest = Manifest {
@@ -218,8 +213,7 @@ impl Run {
     fn publish(&mut self, runtime: &Runtime) -> Result<bool> {
         let (journal, reserve) = (&runtime.journal, &runtime.journal.spares.reserve);
         if self.manifest.checkpoint_bytes == 0 {
-            let cold_limit = runtime.state().dataset.ledger.cold.roll();
-            cold::finish_before(runtime, cold_limit)?;
+            cold::sync(runtime)?;
             self.manifest.checkpoint_bytes =
                 reserve.spend_on(|| self.writer.finish(&self.unwritten, &self.manifest))?;
         }

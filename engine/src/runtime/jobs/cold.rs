@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::AT_ONCE;
+use crate::budget::DiskPressure;
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
-use crate::segment::SegmentId;
+use crate::segment::RecordId;
 use crate::segment::write::ColdWriter;
 use crate::tuning::cold::{COMPRESSION_SAVED_MAX, COMPRESSION_TIME_DIVISOR};
 use crate::tuning::threads::TICK;
@@ -54,14 +55,15 @@ impl Cold {
         runtime.fetcher.cache.lock().unwritten_bytes() <= memory.unwritten_share() * 3 / 4
     }
 
-    /// Says whether there was anything to write before `limit`.
-    fn write_batch(&mut self, runtime: &Runtime, limit: SegmentId) -> Result<bool> {
+    /// Says whether there was anything to write before `end`, or at all.
+    fn write_batch(&mut self, runtime: &Runtime, end: Option<RecordId>) -> Result<bool> {
         runtime.health().check()?;
         let (batch, level) = {
             let state = runtime.state();
             let compresses = self.has_time_to_compress(runtime, &state);
             let level = if compresses { state.options.compression } else { 0 };
-            (state.dataset.ledger.cold.peek(limit), level)
+            let head = &state.dataset.ledger.cold;
+            (head.peek(end.unwrap_or(head.end())), level)
         };
         let started = runtime.clock.monotonic();
         let written = runtime.health().stop_on_failure(self.writer.write(&batch, level));
@@ -83,7 +85,7 @@ impl Cold {
 }
 
 pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
-    let wrote = runtime.jobs.cold.lock().write_batch(runtime, SegmentId(u64::MAX))?;
+    let wrote = runtime.jobs.cold.lock().write_batch(runtime, None)?;
     // While writers wait for spilling nobody else takes the lock, so this job's turns must do it.
     let state = runtime.state();
     let can_spill_more = state.is_behind_spilling()
@@ -92,11 +94,27 @@ pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
     Ok(if wrote || can_spill_more { AT_ONCE } else { TICK })
 }
 
-/// Writes and syncs every cold segment before `limit`.
-pub(super) fn finish_before(runtime: &Runtime, limit: SegmentId) -> Result<()> {
-    while runtime.jobs.cold.lock().write_batch(runtime, limit)? {}
+/// Seals the current segment for a checkpoint, unless more is to be added to it. On a disk that is
+/// about to run out it always does, since only a sealed one can be compacted.
+pub(super) fn seal(state: &mut State) {
+    let is_critical = state.disk_pressure() == DiskPressure::Critical;
+    let ledger = &mut state.dataset.ledger;
+    match is_critical {
+        true => ledger.cold.roll(),
+        false => ledger.cold.roll_unless_small(&ledger.liveness),
+    }
+}
+
+/// Writes and syncs every chunk so far.
+pub(super) fn sync(runtime: &Runtime) -> Result<()> {
+    let end = {
+        let mut state = runtime.state();
+        seal(&mut state);
+        state.dataset.ledger.cold.end()
+    };
+    while runtime.jobs.cold.lock().write_batch(runtime, Some(end))? {}
     let writer = &mut runtime.jobs.cold.lock().writer;
-    writer.finish_before(limit)?;
+    writer.sync_before(end)?;
     writer.account_finished(&mut runtime.state().dataset.ledger.liveness);
     Ok(())
 }

@@ -66,7 +66,7 @@ fn sealed(state: &State) -> impl Iterator<Item = (SegmentId, &Account)> {
 
 /// What a checkpoint would free without copying.
 pub(super) fn dead_bytes(state: &State) -> u64 {
-    // A checkpoint seals the current cold segment, so that counts too.
+    // A checkpoint seals the current cold segment if it is dead, so that counts too.
     accounts(state)
         .filter(|&(id, account)| account.live_slots == 0 && (id.is_cold() || state.is_sealed(id)))
         .map(|(_, account)| account.file_bytes.max(1))

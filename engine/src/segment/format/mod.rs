@@ -3,13 +3,15 @@
 
 mod header;
 mod packed;
+mod packed_writer;
 mod record;
 mod scanner;
 mod writer;
 
 pub use header::FORMAT_VERSION;
 pub(crate) use header::{FIRST_OFFSET, FileHeader, Role};
-pub(crate) use packed::{Compressor, PackedWriter, Segment};
+pub(crate) use packed::{Compressor, Segment};
+pub(crate) use packed_writer::PackedWriter;
 pub(crate) use record::{Record, RecordHeader, RecordKind, SLOTS_MAX, salted_crc, span};
 pub(crate) use scanner::Scanner;
 pub(crate) use writer::RecordWriter;

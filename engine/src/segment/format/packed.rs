@@ -1,4 +1,4 @@
-//! Finds, reads and writes the data records of segments.
+//! Finds and reads the data records of segments.
 //!
 //! Cold segments and compacted segments are *packed*: their records may be compressed and
 //! missing, so an index gives each slot's offset. That is how addresses survive compaction.
@@ -6,17 +6,16 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use super::{FIRST_OFFSET, FileHeader, Record, RecordHeader, RecordKind, RecordWriter, Role, span};
+use super::{FileHeader, Record, RecordHeader, RecordKind, Role, span};
 use crate::error::Result;
-use crate::io::{AlignedBuf, BLOCK_BYTES, Caching, Mode};
+use crate::io::Mode;
 use crate::segment::{Address, Directory, FileName, NamedFile, SegmentId};
 
-const STAGING_BYTES: usize = 256 << 10;
+pub(super) const STAGING_BYTES: usize = 256 << 10;
 
 /// A segment that is open for reading.
 pub(crate) struct Segment {
@@ -24,7 +23,7 @@ pub(crate) struct Segment {
     pub header: FileHeader,
     /// Slot `n` spans `index[n]..index[n + 1]`. It grows while a cold segment is written, and is
     /// empty if it was left on disk.
-    index: RwLock<Vec<u32>>,
+    pub(super) index: RwLock<Vec<u32>>,
 }
 
 impl Segment {
@@ -52,6 +51,16 @@ impl Segment {
 
     pub fn heap_bytes(&self) -> usize {
         self.index.read().capacity() * size_of::<u32>()
+    }
+
+    /// By an index that is in RAM: how many slots there are from `first` on, and their bytes.
+    pub fn slots_from(&self, first: u32) -> (u32, u64) {
+        match self.index.read().get(first as usize..) {
+            Some(rest @ &[start, .., end]) => {
+                (rest.len() as u32 - 1, end.saturating_sub(start).into())
+            }
+            _ => (0, 0),
+        }
     }
 
     /// The bytes of the file that hold a record; empty if the segment has none such.
@@ -198,59 +207,5 @@ impl Compressor {
                 plain
             }
         }
-    }
-}
-
-/// Writes a packed segment, in the order of its slots.
-pub(crate) struct PackedWriter {
-    records: RecordWriter,
-    /// Can read whatever has been flushed.
-    pub segment: Arc<Segment>,
-}
-
-impl PackedWriter {
-    pub fn create(directory: &Directory, name: FileName, id: SegmentId) -> Result<Self> {
-        let file = directory.open(name, Mode::Create(Caching::Direct))?;
-        let header = FileHeader::new(Role::Packed, id.0, directory.secret());
-        let staging = AlignedBuf::new(STAGING_BYTES);
-        let records = RecordWriter::new(file.clone(), header.salt, FIRST_OFFSET.into(), staging);
-        let index = RwLock::new(vec![FIRST_OFFSET]);
-        Ok(Self { records, segment: Arc::new(Segment { file, header, index }) })
-    }
-
-    /// Secures space for records that span `bytes`.
-    pub fn reserve(&mut self, bytes: usize) -> Result<()> {
-        self.records.reserve(bytes)
-    }
-
-    pub fn append(&mut self, header: RecordHeader, payload: &[u8]) -> Result<()> {
-        let start = self.records.offset() as u32;
-        self.records.append(header, payload)?;
-        let mut index = self.segment.index.write();
-        assert!(index.len() <= header.slot as usize + 1, "slots must rise");
-        index.resize(header.slot as usize + 1, start);
-        index.push(self.records.offset() as u32);
-        Ok(())
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
-        self.records.flush()
-    }
-
-    /// Adds the index and the header, syncs, and returns the file's length. It may be called
-    /// again after a full disk.
-    pub fn finish(&mut self) -> Result<u64> {
-        let index: Vec<u8> =
-            self.segment.index.read().iter().flat_map(|at| at.to_le_bytes()).collect();
-        self.records.reserve(span(index.len()))?;
-        let header = FileHeader { index_offset: self.records.offset(), ..self.segment.header };
-        self.records.append(RecordHeader::new(RecordKind::Index, 0, &index), &index)?;
-        self.records.flush()?;
-        let len = self.records.offset().next_multiple_of(BLOCK_BYTES as u64);
-        let file = &self.segment.file;
-        header.write(file)?;
-        file.truncate(len)?;
-        file.sync()?;
-        Ok(len)
     }
 }

@@ -46,7 +46,8 @@ impl RecordWriter {
         self.put(&[0; RecordHeader::ALIGNMENT][..padding])
     }
 
-    fn put(&mut self, mut bytes: &[u8]) -> Result<()> {
+    /// Appends bytes as they are. Records among them are valid only at their old offsets.
+    pub fn put(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             if self.filled == self.staging.len() {
                 self.flush()?;

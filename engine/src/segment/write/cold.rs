@@ -1,20 +1,18 @@
 //! The head for spilled chunks. An address here is only a slot, so it can be handed out before
 //! the chunk is compressed.
 //!
-//! Nothing durable refers to a cold segment until a checkpoint has sealed and synced it.
+//! Nothing durable refers to a chunk until a checkpoint has finished and synced its file. A segment
+//! that is still small then is not sealed, and takes the next chunks too. So the number of files
+//! follows what is written, however often checkpoints are taken and the store is opened.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Reserve;
-use crate::error::Result;
-use crate::segment::format::{Compressor, PackedWriter, RecordHeader, span};
-use crate::segment::liveness::Liveness;
-use crate::segment::{Address, Fetcher, FileName, SegmentId};
-use crate::tuning::cold::{BATCH_BYTES, SLOTS_PER_SEGMENT};
-use crate::yielding::yield_to_clients;
+use crate::segment::format::{FIRST_OFFSET, Scanner, Segment};
+use crate::segment::liveness::{Account, Liveness};
+use crate::segment::{Address, Directory, RecordId, SegmentId};
+use crate::tuning::cold::{BATCH_BYTES, SLOTS_PER_SEGMENT, SMALL_DIVISOR};
 
 pub(crate) struct Queued {
     address: Address,
@@ -55,7 +53,7 @@ impl ColdHead {
     }
 
     pub fn append(&mut self, bytes: Bytes) -> Address {
-        if self.filled_bytes >= self.segment_bytes || self.slots == SLOTS_PER_SEGMENT {
+        if self.filled_bytes >= self.segment_bytes || self.slots >= SLOTS_PER_SEGMENT {
             self.roll();
         }
         let address = Address {
@@ -75,18 +73,59 @@ impl ColdHead {
         address
     }
 
-    /// Ends the current segment, if it holds anything, and returns the next.
-    pub fn roll(&mut self) -> SegmentId {
+    /// Seals the current segment, if it holds anything.
+    pub fn roll(&mut self) {
         if self.slots > 0 {
             (self.number, self.slots, self.filled_bytes) = (self.number + 1, 0, 0);
         }
-        self.segment()
     }
 
-    /// The oldest chunks that are not written yet, all of one segment before `limit`.
-    pub fn peek(&self, limit: SegmentId) -> Vec<(Address, Bytes)> {
-        let segment =
-            self.queue.front().map(|first| first.address.segment).filter(|id| *id < limit);
+    /// Seals the current segment for a checkpoint, unless it is small and still in use.
+    pub fn roll_unless_small(&mut self, liveness: &Liveness) {
+        let account = liveness.accounts().get(&self.segment());
+        if !account.is_some_and(|account| self.is_small(account)) {
+            self.roll();
+        }
+    }
+
+    fn is_small(&self, account: &Account) -> bool {
+        account.live_slots > 0 && account.held_bytes < self.segment_bytes / SMALL_DIVISOR
+    }
+
+    /// Before the first append: goes back to the store's last segment if that is small, and returns
+    /// it for the writer. One that cannot be read through stays sealed, since a failure to copy it
+    /// would stop the engine at every start.
+    pub fn resume(&mut self, directory: &Directory, liveness: &mut Liveness) -> Option<Segment> {
+        let id = SegmentId::cold(self.number - 1);
+        let slots = liveness.accounts().get(&id).filter(|account| self.is_small(account))?.slots();
+        let segment = Segment::open(directory, id).ok()?;
+        // After a crash the file may have chunks that no checkpoint came to name.
+        let (unnamed_slots, unnamed_bytes) = segment.slots_from(slots);
+        let account = liveness.account(id);
+        account.add_dead(unnamed_slots, unnamed_bytes);
+        if !self.is_small(account) {
+            return None;
+        }
+        let (file, salt) = (segment.file.clone(), segment.header.salt);
+        let mut scanner = Scanner::new(file, salt, FIRST_OFFSET.into()).ok()?;
+        while scanner.offset < segment.header.index_offset {
+            scanner.next().ok()??;
+        }
+        (self.number, self.slots) = (id.number(), account.slots());
+        self.filled_bytes = account.held_bytes;
+        Some(segment)
+    }
+
+    /// The record that the next chunk will be, unless the segment is sealed first.
+    pub fn end(&self) -> RecordId {
+        (self.segment(), self.slots)
+    }
+
+    /// The oldest chunks that are not written yet, all of one segment. There are none if all those
+    /// before `end` are written.
+    pub fn peek(&self, end: RecordId) -> Vec<(Address, Bytes)> {
+        let first = self.queue.front().map(|first| first.address).filter(|first| first.id() < end);
+        let segment = first.map(|first| first.segment);
         let mut bytes = 0;
         let batch = self.queue.iter().take_while(|queued| {
             let fits = bytes < BATCH_BYTES && Some(queued.address.segment) == segment;
@@ -100,71 +139,5 @@ impl ColdHead {
         for queued in self.queue.drain(..count).filter(|queued| !queued.for_checkpoint) {
             self.spilled_bytes -= queued.bytes.len() as u64;
         }
-    }
-}
-
-/// Compresses and writes chunks. After a full disk any call may be repeated.
-pub(crate) struct ColdWriter {
-    fetcher: Arc<Fetcher>,
-    reserve: Arc<Reserve>,
-    compressor: Compressor,
-    current: Option<(SegmentId, PackedWriter)>,
-    /// Finished files with their lengths, for the accounts.
-    pub finished: Vec<(SegmentId, u64)>,
-}
-
-impl ColdWriter {
-    pub fn new(fetcher: Arc<Fetcher>, reserve: Arc<Reserve>) -> Self {
-        Self {
-            fetcher,
-            reserve,
-            compressor: Compressor::default(),
-            current: None,
-            finished: Vec::new(),
-        }
-    }
-
-    /// Writes a batch from [`ColdHead::peek`].
-    pub fn write(&mut self, batch: &[(Address, Bytes)], level: i32) -> Result<()> {
-        let Some(&(last, _)) = batch.last() else {
-            return Ok(());
-        };
-        self.finish_before(last.segment)?;
-        let (_, writer) = match &mut self.current {
-            Some(current) => current,
-            vacant => {
-                let (directory, name) = (&self.fetcher.directory, FileName::Segment(last.segment));
-                let writer = self
-                    .reserve
-                    .spend_on(|| PackedWriter::create(directory, name, last.segment))?;
-                self.fetcher.handles.set_growing(Some(writer.segment.clone()));
-                vacant.insert((last.segment, writer))
-            }
-        };
-        let most_bytes = batch.iter().map(|(_, bytes)| span(bytes.len())).sum();
-        self.reserve.spend_on(|| writer.reserve(most_bytes))?;
-        for (address, bytes) in batch {
-            let (kind, payload) = self.compressor.pack(bytes, level);
-            writer.append(RecordHeader::new(kind, address.slot, payload), payload)?;
-            yield_to_clients();
-        }
-        writer.flush()?;
-        self.fetcher.cache.lock().mark_written(last.id());
-        Ok(())
-    }
-
-    /// Enters the lengths of the files that were finished since the last call.
-    pub fn account_finished(&mut self, liveness: &mut Liveness) {
-        self.finished.drain(..).for_each(|(id, bytes)| liveness.set_file_bytes(id, bytes));
-    }
-
-    /// Finishes and syncs the current segment if it is older than `limit`.
-    pub fn finish_before(&mut self, limit: SegmentId) -> Result<()> {
-        if let Some((id, writer)) = self.current.as_mut().filter(|(id, _)| *id < limit) {
-            self.finished.push((*id, self.reserve.spend_on(|| writer.finish())?));
-            self.fetcher.handles.set_growing(None);
-            self.current = None;
-        }
-        Ok(())
     }
 }
