@@ -56,8 +56,9 @@ pub use io::Backend;
 pub use keyspace::{Db, Kind};
 pub use options::{Fsync, Options};
 pub use segment::format::FORMAT_VERSION;
+pub use segment::{Payload, Reference};
 pub use sequence::End;
-pub use txn::{Entries, Item, Search, Stats, Txn, Value, Watch};
+pub use txn::{Entries, Form, Item, Search, Stats, Txn, Value, Watch};
 pub use types::*;
 
 /// What a server needs to run many transactions under one hold of the lock, and to block on keys.

@@ -87,15 +87,11 @@ pub const OUTPUT_STEP_BYTES: usize = 16 * KIB;
 pub const BATCH_OUTPUT_BYTES: usize = 256 * KIB;
 /// The same once a quarter of the output budget is used, so that many pipelines fit into the rest.
 pub const SMALL_BATCH_OUTPUT_BYTES: usize = 16 * KIB;
-/// A read from disk of this size waits for room in the output budget. Smaller ones do not queue,
-/// so that ordinary pops never wait behind large ones.
-pub const LARGE_READ_BYTES: usize = MIB;
-/// How often the first in that queue looks for room: the resolution of the runtime's timers.
-pub const OUTPUT_ROOM_INTERVAL: Duration = Duration::from_millis(1);
-/// How long a large read waits for room before it goes ahead anyway. A program may be reading its
-/// connections in another order, and then there is no room until this reply has gone. The wait must
-/// end well before the replies ahead of it count as stalled.
-pub const OUTPUT_ROOM_TIMEOUT: Duration = Duration::from_millis(REPLY_STALL_MS / 4);
+/// A batch that is read from disk takes this fraction of the room that is left for output, so that
+/// the sum of any number of them stays within it.
+pub const REFILL_ROOM_DIVISOR: usize = 8;
+/// How many of the values that a reply refers to are read ahead: enough to fill a long read.
+pub const PREFETCHED_VALUES_MAX: usize = 128;
 
 // Closing connections.
 

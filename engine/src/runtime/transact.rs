@@ -52,7 +52,8 @@ impl Runtime {
     /// Waits for what the last try lacked. Errors come out of the next one.
     pub async fn wait(self: &Arc<Self>, attempt: &mut Attempt, caller: Caller) {
         match attempt.take_wait() {
-            Wait::Reads => attempt.reads.fetch(&self.fetcher).await,
+            // A blocked thread may be the one that those ahead in the line are waiting to run on.
+            Wait::Reads => attempt.fetch(&self.fetcher, caller == Caller::Async).await,
             Wait::Hold(released) => released.await,
             Wait::Scan(scan) => attempt.set_matches(self.scan(*scan, caller).await),
         }

@@ -19,5 +19,6 @@ pub(crate) use address::{Address, Blob, RecordId, SegmentId};
 pub(crate) use counters::{Counters, count};
 pub(crate) use directory::{Directory, FileName, NamedFile};
 pub(crate) use ledger::{Ledger, Pager};
-pub(crate) use pin::Pin;
+pub(crate) use pin::{Pin, SegmentPin, SegmentPins};
 pub(crate) use read::{Fetcher, PanicGuard, Reader, Reads};
+pub use read::{Payload, Reference};

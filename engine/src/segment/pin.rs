@@ -1,7 +1,11 @@
-//! A snapshot's claim on the records that were live when it was taken.
+//! Readers' claims on records that may have died since they were asked for.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
+use super::SegmentId;
 use crate::error::{DiskLimit, Error};
 
 /// Snapshots hold a clone. Each checkpoint starts a new pin, and what it finds dead stays on disk
@@ -29,6 +33,36 @@ impl Pin {
         match (self.0.get(), error) {
             (Some(&limit), Error::Damaged(_)) => Error::DiskFull(limit),
             (_, error) => error,
+        }
+    }
+}
+
+/// The segments that replies refer to. These pins are never revoked, since a reply may be the only
+/// way to an element that has been popped. In return each keeps just one file.
+#[derive(Clone, Default)]
+pub(crate) struct SegmentPins(Arc<Mutex<BTreeMap<SegmentId, usize>>>);
+
+/// Keeps a segment from being freed or compacted.
+pub(crate) struct SegmentPin(SegmentPins, SegmentId);
+
+impl SegmentPins {
+    pub fn pin(&self, id: SegmentId) -> SegmentPin {
+        *self.0.lock().entry(id).or_default() += 1;
+        SegmentPin(self.clone(), id)
+    }
+
+    pub fn contains(&self, id: SegmentId) -> bool {
+        self.0.lock().contains_key(&id)
+    }
+}
+
+impl Drop for SegmentPin {
+    fn drop(&mut self) {
+        let mut pins = self.0.0.lock();
+        let holders = pins.entry(self.1).or_insert(1);
+        *holders -= 1;
+        if *holders == 0 {
+            pins.remove(&self.1);
         }
     }
 }

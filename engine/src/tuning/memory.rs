@@ -21,6 +21,9 @@ impl Share {
 pub const CACHE: Share = Share { divisor: 8, bytes_max: 256 * MIB };
 /// Chunks on their way to disk: enough to keep the writer busy while the next are spilled.
 pub const UNWRITTEN: Share = Share { divisor: 16, bytes_max: 16 * MIB };
+/// Records that transactions have fetched; and as much again, values that replies hold. Both are
+/// mostly in the cache as well.
+pub const READS: Share = Share { divisor: 16, bytes_max: 256 * MIB };
 /// What the application is taken to hold when it has no probe to say so.
 pub const FOREIGN_GUESS: Share = Share { divisor: 4, bytes_max: 8 * MIB };
 /// How much of the keys' share is spilled at a time: little enough to keep a turn short.

@@ -29,3 +29,12 @@ pub const INDEX_BYTES_MAX: usize = MIB;
 /// When the lowest members of a sorted set go and their index is on disk, that of this many more is
 /// read with it. The reads overlap, so they take little longer than one.
 pub const UNINDEXED_AHEAD: u64 = 16;
+/// A transaction that wants no more than this, a few chunks or an ordinary job, does not wait in
+/// line behind those that want much.
+pub const SMALL_GRANT_BYTES: usize = 64 * KIB;
+/// This much of a reply needs no loan, so that small replies touch no shared total.
+pub const UNCOUNTED_REPLY_BYTES: usize = 16 * KIB;
+/// What a zstd decoder takes beside its window.
+pub const DECODER_BYTES: usize = 512 * KIB;
+/// Its window at the usual levels of compression.
+pub const DECODER_WINDOW_BYTES: usize = 2 * MIB;

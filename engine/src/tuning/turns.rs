@@ -29,14 +29,15 @@ pub mod commit {
 
 /// One transaction.
 pub mod transaction {
-    /// Others can take what was fetched for a transaction, so after this many tries it reads in
-    /// place rather than starve.
+    /// What a transaction has changed can be spilled between its tries, so after this many it reads
+    /// in place rather than starve. Those in which it lost a value to another do not count.
     pub const TRIES_MAX: u32 = 24;
     /// So does one that has ignored this many misses. Up to here it may be collecting them on
     /// purpose, to have them fetched together.
     pub const IGNORED_MISSES_MAX: u32 = 4096;
-    /// So does one that has written this much in large values, which each retry writes again.
-    pub const REWRITTEN_BYTES_MAX: usize = 4 << 20;
+    /// A batch of operations may have this fraction of a reply's limit fetched in chunks. One that
+    /// needs more cannot keep them between tries, and reads in place.
+    pub const GATHERED_DIVISOR: u64 = 4;
     /// Buffers that grew past this in one transaction are not kept for the next.
     pub const KEPT_BUFFER_BYTES_MAX: usize = 256 << 10;
     /// A reply may take half of the memory budget. A smaller budget counts as this much, so that

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use event_listener::EventListener;
 
+use super::read_ahead::Demands;
 use super::{Hold, LongScan, Matches};
 use crate::error::Result;
-use crate::segment::Reads;
+use crate::segment::{Fetcher, Reads};
 use crate::tuning::transaction::TRIES_MAX;
 
 /// The progress of a transaction that may have to wait for the disk.
@@ -27,6 +28,14 @@ pub struct Attempt {
 #[derive(Default)]
 pub(crate) struct RetryState {
     tries: u32,
+    /// Those of the tries that reading in place would be no remedy for.
+    excused_tries: u32,
+    /// Whether the run is within [`Txn::gather`](super::Txn::gather).
+    pub(super) is_gathering: bool,
+    /// Whether the present operation has been given a stand-in for a value.
+    pub(super) has_stand_in: bool,
+    /// How many entries have been asked of each end since the run's first miss.
+    pub(super) demands: Demands,
     /// Whether the run is only to find out what a later one will read.
     is_prefetch: bool,
     /// Another transaction's hold on a key that this one changes.
@@ -61,7 +70,12 @@ impl RetryState {
 
     /// Has the next try read in place.
     pub(super) fn stop_retrying(&mut self) {
-        self.tries = TRIES_MAX;
+        self.tries = TRIES_MAX + self.excused_tries;
+    }
+
+    #[inline]
+    fn is_out_of_tries(&self) -> bool {
+        self.tries >= TRIES_MAX + self.excused_tries
     }
 
     pub(super) fn must_wait(&self, reads: &Reads) -> bool {
@@ -75,9 +89,14 @@ impl Attempt {
         Self { retry: RetryState { is_prefetch: true, ..RetryState::default() }, ..Self::default() }
     }
 
-    /// How much [`Attempt::ready`] will read into memory for it.
-    pub fn wanted_bytes(&self) -> usize {
-        self.reads.needed_bytes()
+    /// Fetches what the last try lacked. With `in_turn` it first waits for memory to keep that in.
+    pub(crate) async fn fetch(&mut self, fetcher: &Arc<Fetcher>, in_turn: bool) {
+        let mut is_excused = self.reads.drop_overtaken();
+        match in_turn {
+            true => is_excused |= !self.reads.fetch_in_turn(fetcher).await,
+            false => self.reads.fetch(fetcher).await,
+        }
+        self.retry.excused_tries += u32::from(is_excused && !self.retry.is_out_of_tries());
     }
 
     /// Whether the last run must be repeated.
@@ -93,14 +112,15 @@ impl Attempt {
             self.reset();
         }
         // A try that missed may have gone on to wait for a scan or a hold, which fetches nothing.
-        self.reads.missed = false;
-        self.reads.blocking = self.retry.tries >= TRIES_MAX;
+        self.reads.begin_try();
+        self.reads.blocking = self.retry.is_out_of_tries();
     }
 
     #[inline]
     pub(crate) fn end(&mut self, failed: bool) {
         self.is_waiting = failed && self.retry.must_wait(&self.reads);
         if self.is_waiting {
+            self.retry.demands = Demands::default();
             // Waiting for a hold does not count as a try, since reading in place would not help.
             self.retry.tries += u32::from(self.retry.awaited_hold.is_none());
         } else {
@@ -111,6 +131,10 @@ impl Attempt {
     /// Says what to wait for. The next run is then the retry.
     pub(crate) fn take_wait(&mut self) -> Wait {
         self.is_resumed = true;
+        if self.retry.awaited_hold.is_some() || self.retry.scan.is_some() {
+            // Whoever it waits for may need the grant.
+            self.reads.clear();
+        }
         match (self.retry.awaited_hold.take(), self.retry.scan.take()) {
             (Some(released), _) => Wait::Hold(released),
             (None, Some(scan)) => Wait::Scan(scan),

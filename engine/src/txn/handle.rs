@@ -52,7 +52,9 @@ impl<'a> Txn<'a> {
         operation: impl FnOnce(&mut Store<'a>) -> Result<T, E>,
     ) -> Result<T, E> {
         let outcome = self.store.nested(|store| {
-            let outcome = operation(store)?;
+            let outcome = operation(store);
+            store.check_output()?;
+            let outcome = outcome?;
             store.check_writable()?;
             Ok(outcome)
         });
@@ -62,7 +64,7 @@ impl<'a> Txn<'a> {
     #[cold]
     fn note_failure(&mut self) {
         self.misses += u32::from(self.store.must_wait());
-        if self.misses >= IGNORED_MISSES_MAX {
+        if self.misses >= IGNORED_MISSES_MAX && !self.store.retry.is_gathering {
             // It may be repeating the operation until that succeeds, which takes reading in place.
             self.store.never_retry();
             self.store.retry.stop_retrying();

@@ -168,7 +168,6 @@ impl<'a> Store<'a> {
 
     /// Puts a value in the journal as a record of its own. It can be read at once.
     fn offload(&mut self, value: Bytes) -> Blob {
-        self.reader.reads.note_written(value.len());
         let (State { journal, dataset, .. }, crc) = (&mut *self.state, crc32c::crc32c(&value));
         self.first_value.get_or_insert_with(|| (journal.mark(), dataset.ledger.pin.holders()));
         let address = journal.append_value(value.clone(), crc, &mut dataset.ledger.liveness);

@@ -1,5 +1,6 @@
 //! Asks for records before they are needed, so that they come in few, large reads.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Store;
@@ -7,6 +8,10 @@ use crate::keyspace::{Handle, Space};
 use crate::segment::Blob;
 use crate::sequence::{End, ReadPlan};
 use crate::tuning::read::{READ_AHEAD_STEPS, SCAN_AHEAD_BYTES};
+
+/// Counts of entries, by table, slot, part and end.
+#[derive(Default)]
+pub(super) struct Demands(BTreeMap<(u16, u32, u8, u8), u64>);
 
 impl Store<'_> {
     /// Declares that `count` entries are about to be consumed, `skip` entries from an end, so
@@ -30,6 +35,9 @@ impl Store<'_> {
         let bytes = total.bytes - if values { 0 } else { total.offloaded_bytes };
         let consumed =
             (bytes / total.count + ReadPlan::ENTRY_BYTES).saturating_mul(count.min(total.count));
+        if self.retry.is_gathering && self.reader.reads.missed {
+            self.expect_demand(handle, part, from, skip, count);
+        }
         // A retry consumes nothing more, but may see past a node that has arrived since.
         let is_repeat = !self.retry.consumes();
         self.change(handle.place, |open, _, pager| {
@@ -58,6 +66,21 @@ impl Store<'_> {
                 }
             }
         });
+    }
+
+    /// A pop that misses its chunk leaves the sequence as it was, so those behind it would all ask
+    /// for the same one. Each time that their total doubles, twice as much is asked for instead.
+    #[cold]
+    fn expect_demand(&mut self, handle: Handle, part: u8, from: End, skip: u64, count: u64) {
+        let end = (handle.place.table, handle.place.slot, part, from as u8);
+        let demand = self.retry.demands.0.entry(end).or_default();
+        let before = std::mem::replace(demand, demand.saturating_add(count));
+        if demand.leading_zeros() < before.leading_zeros() {
+            let (count_max, bytes_max) = (demand.saturating_mul(2), self.reply_limit());
+            let plan = ReadPlan { from, skip, count_max, bytes_max, values: false, needed: true };
+            let (sequence, reader) = self.read_part(handle, part);
+            sequence.plan_reads(plan, reader);
+        }
     }
 
     /// Has all that `positions` need fetched with the next miss, instead of one miss at a time.

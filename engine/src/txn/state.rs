@@ -22,6 +22,7 @@ use crate::segment::liveness::Liveness;
 use crate::segment::write::ColdHead;
 use crate::segment::{Fetcher, Ledger, SegmentId};
 use crate::sequence::Shape;
+use crate::tuning::memory::READS;
 
 /// The public parts are for the runtime and the offline tools. Types see only a
 /// [`Store`](super::Store).
@@ -62,6 +63,7 @@ impl State {
         (manifest, keyspace, liveness): (Manifest, Keyspace, Liveness),
         first_cold: SegmentId,
     ) -> Self {
+        fetcher.budget.set_limit(READS.of(options.memory_bytes as usize));
         let ledger = Ledger::new(ColdHead::new(first_cold.number(), segment_bytes), liveness);
         Self {
             random: fastrand::Rng::with_seed(fetcher.directory.secret()),
@@ -103,6 +105,7 @@ impl State {
         let Options { segment_bytes, chunk_bytes, backend, .. } = self.options;
         self.options = Options { segment_bytes, chunk_bytes, backend, ..options.clone() };
         self.memory.set_budget(options.memory_bytes);
+        self.dataset.fetcher.budget.set_limit(READS.of(options.memory_bytes as usize));
         self.disk.set_budget(options.disk_bytes);
         self.journal.set_fsync(options.fsync);
         Ok(())
@@ -135,6 +138,11 @@ impl State {
     #[inline]
     pub(super) fn is_short_of_disk(&self) -> bool {
         self.disk_pressure() != DiskPressure::Ordinary
+    }
+
+    /// Whether a reply refers to a value in a segment.
+    pub fn is_pinned(&self, id: SegmentId) -> bool {
+        self.dataset.fetcher.pins.contains(id)
     }
 
     /// Whether no more records will be added to a segment.

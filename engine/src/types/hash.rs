@@ -8,7 +8,7 @@ use super::sample::Sample;
 use super::{Allowance, batch, dictionary};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
-use crate::txn::{Entries, Item, Lookup, Store, Txn, Value};
+use crate::txn::{Entries, Form, Item, Lookup, Store, StoredValue, Txn, Value};
 
 impl Txn<'_> {
     /// How many fields a hash has. A missing key is an empty hash, here and elsewhere.
@@ -18,6 +18,11 @@ impl Txn<'_> {
 
     /// The value of a field.
     pub fn hash_get(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<Bytes>> {
+        self.hash_get_as(db, key, field)
+    }
+
+    /// [`Txn::hash_get`], in any [`Form`].
+    pub fn hash_get_as<F: Form>(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<F>> {
         self.operation(|store| {
             let glance = store.look_up(db, key, Kind::Hash, |mut entries| {
                 let entry = entries.find(|entry| is_same(entry.tag, field));
@@ -25,10 +30,10 @@ impl Txn<'_> {
             });
             match glance? {
                 Lookup::Missing => Ok(None),
-                Lookup::Packed(value) => Ok(value),
+                Lookup::Packed(value) => Ok(value.map(F::from)),
                 Lookup::Opened(hash) => {
                     let (_, value) = Dictionary::of(store, hash).find(store, field, held_value)?;
-                    value.map(|value| store.load(value)).transpose()
+                    value.map(|value| store.output(value)).transpose()
                 }
             }
         })
@@ -51,6 +56,16 @@ impl Txn<'_> {
         key: &[u8],
         fields: impl IntoIterator<Item = &'f [u8]>,
     ) -> Result<Vec<Option<Bytes>>> {
+        self.hash_get_many_as(db, key, fields)
+    }
+
+    /// [`Txn::hash_get_many`], in any [`Form`].
+    pub fn hash_get_many_as<'f, F: Form>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        fields: impl IntoIterator<Item = &'f [u8]>,
+    ) -> Result<Vec<Option<F>>> {
         self.operation(|store| read_fields(store, db, key, fields, false))
     }
 
@@ -61,6 +76,16 @@ impl Txn<'_> {
         key: &[u8],
         fields: impl IntoIterator<Item = &'f [u8]>,
     ) -> Result<Vec<Option<Bytes>>> {
+        self.hash_take_as(db, key, fields)
+    }
+
+    /// [`Txn::hash_take`], in any [`Form`].
+    pub fn hash_take_as<'f, F: Form>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        fields: impl IntoIterator<Item = &'f [u8]>,
+    ) -> Result<Vec<Option<F>>> {
         self.operation(|store| read_fields(store, db, key, fields, true))
     }
 
@@ -157,13 +182,13 @@ fn find_fields(store: &mut Store, db: Db, key: &[u8]) -> Result<Option<Dictionar
     Ok(hash.map(|hash| Dictionary::of(store, hash)))
 }
 
-fn read_fields<'f>(
+fn read_fields<'f, F: Form>(
     store: &mut Store,
     db: Db,
     key: &[u8],
     fields: impl IntoIterator<Item = &'f [u8]>,
     removes: bool,
-) -> Result<Vec<Option<Bytes>>> {
+) -> Result<Vec<Option<F>>> {
     let Some(hash) = store.find_as(db, key, Kind::Hash)? else {
         return Ok(fields.into_iter().map(|_| None).collect());
     };
@@ -174,11 +199,12 @@ fn read_fields<'f>(
         let (Ok(position), Some((value, bytes))) = found else {
             return Ok(None);
         };
-        allowance.spend(bytes)?;
+        let is_referred = matches!(value, StoredValue::Offloaded(_)) && store.refers::<F>();
+        allowance.spend(if is_referred { 0 } else { bytes })?;
         if removes {
             store.remove(hash, names.part, position)?;
         }
-        store.load(value).map(Some)
+        store.output(value).map(Some)
     })?;
     store.destroy_if_empty(hash).map(|()| values)
 }

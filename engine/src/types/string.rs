@@ -10,7 +10,7 @@ use super::{Allowance, batch, keys};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::txn::{Lookup, Store, Txn, Value};
+use crate::txn::{Form, Lookup, Store, Txn, Value};
 
 const PIECES: u8 = 0;
 
@@ -85,6 +85,22 @@ impl Pieces {
     }
 
     #[inline]
+    fn output<F: Form>(self, store: &mut Store) -> Result<F> {
+        if store.part(self.handle, PIECES).len() > 1 {
+            return self.whole(store).map(F::from);
+        }
+        let piece = batch::inspect(store, self.handle, PIECES, 0, held_value)?;
+        store.output(piece)
+    }
+
+    /// The memory that [`Pieces::output`] is sure to take.
+    fn resident_bytes<F: Form>(self, store: &Store) -> u64 {
+        let total = store.part(self.handle, PIECES).summary();
+        let is_referred = total.count == 1 && store.refers::<F>();
+        total.bytes - if is_referred { total.offloaded_bytes } else { 0 }
+    }
+
+    #[inline]
     fn whole(self, store: &mut Store) -> Result<Bytes> {
         let total = store.part(self.handle, PIECES).summary();
         // A single piece arrived in one request, so it fits in memory. A string of several may have
@@ -124,14 +140,19 @@ impl Txn<'_> {
     /// The value of a string. One that has grown past
     /// [`Options::reply_bytes`](crate::Options::reply_bytes) must be read in ranges.
     pub fn string_get(&mut self, db: Db, key: &[u8]) -> Result<Option<Bytes>> {
+        self.string_get_as(db, key)
+    }
+
+    /// [`Txn::string_get`], in any [`Form`].
+    pub fn string_get_as<F: Form>(&mut self, db: Db, key: &[u8]) -> Result<Option<F>> {
         self.operation(|store| {
             let glance = store.look_up(db, key, Kind::String, |mut pieces| {
                 pieces.next().filter(|_| pieces.0.is_empty()).and_then(inline_value)
             });
             match glance? {
                 Lookup::Missing => Ok(None),
-                Lookup::Packed(value) => Ok(Some(value)),
-                Lookup::Opened(handle) => Pieces { handle }.whole(store).map(Some),
+                Lookup::Packed(value) => Ok(Some(value.into())),
+                Lookup::Opened(handle) => Pieces { handle }.output(store).map(Some),
             }
         })
     }
@@ -143,12 +164,21 @@ impl Txn<'_> {
         db: Db,
         keys: impl IntoIterator<Item = &'k [u8]>,
     ) -> Result<Vec<Option<Bytes>>> {
+        self.string_get_many_as(db, keys)
+    }
+
+    /// [`Txn::string_get_many`], in any [`Form`].
+    pub fn string_get_many_as<'k, F: Form>(
+        &mut self,
+        db: Db,
+        keys: impl IntoIterator<Item = &'k [u8]>,
+    ) -> Result<Vec<Option<F>>> {
         self.operation(|store| {
             let mut allowance = Allowance::new(store);
             batch::map_each(store, keys, |store, key| match Pieces::find(store, db, key) {
                 Ok(Some(string)) => {
-                    allowance.spend(string.len_bytes(store))?;
-                    string.whole(store).map(Some)
+                    allowance.spend(string.resident_bytes::<F>(store))?;
+                    string.output(store).map(Some)
                 }
                 Ok(None) | Err(_) => Ok(None),
             })

@@ -38,6 +38,7 @@ impl<'a, 'e> Context<'a, 'e> {
     pub fn call(&mut self, entry: &'static Entry, args: Args) -> Outcome {
         observe::announce(self.caller, self.db, self.in_script, entry, args);
         let started = Instant::now();
+        self.txn.load_payloads(self.in_script);
         let outcome = match entry.handler {
             Handler::Engine(run) => self.nested(|cx| run(cx, args)),
             Handler::Local(run) => run(self.caller, args),

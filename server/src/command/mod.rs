@@ -25,7 +25,7 @@ pub use spec::{Command, Family, Flags, Handler, Keys, Outcome};
 
 /// What a file of handlers needs.
 pub mod prelude {
-    pub use forebay_engine::{Db, End, Error, Kind, Txn};
+    pub use forebay_engine::{Db, End, Error, Kind, Payload, Txn};
 
     pub use super::arguments::{Keyword, Options, TimeUnit};
     pub use super::{Caller, Command, Context, Family, Flags, Keys, Outcome};

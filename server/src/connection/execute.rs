@@ -19,8 +19,8 @@ pub enum Wait {
     Deferred(Deferred),
     /// For other connections to have a turn.
     Turn,
-    /// For about this many bytes from disk, which [`Connection::fetch`] brings.
-    Data(usize),
+    /// For data from disk, which [`Connection::fetch`] brings.
+    Data,
     /// For the engine's lock, or for the script that holds it to be overdue.
     Lock,
 }
@@ -34,7 +34,7 @@ impl Connection {
         session: Option<Session<'s>>,
     ) -> (Wait, Duration) {
         self.caller.refresh_config();
-        let output_bytes_max = *self.earlier_output_bytes.get_or_insert(self.output.bytes())
+        let output_bytes_max = *self.earlier_output_bytes.get_or_insert(self.output.owed_bytes())
             + batch_output_bytes(server);
         let mut batch = Batch::new(server, session);
         let wait = self.run_requests(&mut batch, output_bytes_max);
@@ -71,7 +71,7 @@ impl Connection {
                 }
                 Step::NeedsData => {
                     batch.prefetch(caller, &mut self.attempt, self.input.upcoming());
-                    return Wait::Data(self.attempt.wanted_bytes());
+                    return Wait::Data;
                 }
                 Step::NeedsLock => return Wait::Lock,
                 Step::AfterMessages => {
@@ -82,7 +82,7 @@ impl Connection {
             self.input.advance();
             let must_stop =
                 self.blocked.is_some() || self.caller.is_closing || self.caller.deferred.is_some();
-            if must_stop || !self.input.has_work() || self.output.bytes() >= output_bytes_max {
+            if must_stop || !self.input.has_work() || self.output.owed_bytes() >= output_bytes_max {
                 return Wait::Send;
             }
             if batch.elapsed() >= tuning::BATCH_TIME_MAX {

@@ -40,7 +40,7 @@ pub enum Event {
     Answer,
     /// The blocked command has timed out, or its client has left. Call [`Connection::unblock`].
     Unblock,
-    /// A streamed reply needs its next batch. Await [`Connection::refill`].
+    /// A reply needs its next batch from disk. Await [`Connection::refill`].
     Refill,
     /// Await [`Connection::turn_spool`].
     Spool,
@@ -72,8 +72,6 @@ pub struct Connection {
     earlier_output_bytes: Option<usize>,
     /// When bytes last moved or a command last ran.
     progress_ms: u64,
-    /// Whether a wait for room for a large reply has timed out during the present shortage.
-    has_room_timed_out: bool,
     /// Whether the client takes no more output for now.
     is_output_stuck: bool,
     /// Set once the spool has overflowed: how many requests still lack the error that says so.
@@ -96,7 +94,6 @@ impl Connection {
             ticket: Ticket::default(),
             blocked: None,
             earlier_output_bytes: None,
-            has_room_timed_out: false,
             is_output_stuck: false,
             refused: None,
             has_dropped_input: false,

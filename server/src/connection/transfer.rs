@@ -160,38 +160,18 @@ impl Connection {
         Ok(())
     }
 
-    /// About how much [`Connection::refill`] will read.
-    pub fn refill_bytes(&self) -> usize {
-        self.output.wanted_bytes()
-    }
-
-    /// Encodes the next batch of a streamed reply, reading it from disk if need be.
-    pub async fn refill(&mut self) {
-        self.output.refill().await;
-    }
-
-    /// Reserves output for `bytes` that are about to be read from disk, so that clients which do
-    /// not read cannot pile up large elements. After `false`, wait for room in the budget and then
-    /// call [`Connection::reserve_read`].
-    pub fn try_reserve_read(&mut self, bytes: usize) -> bool {
-        if bytes < tuning::LARGE_READ_BYTES {
-            return true;
-        }
+    /// Reads the next batch of what the output has left on disk. The less room there is for
+    /// output, the smaller it is, so nobody ever waits for another client to read.
+    pub async fn refill(&mut self) -> io::Result<()> {
         let buffers = self.caller.server.clients.buffers();
-        self.has_room_timed_out &= buffers.is_exceeded(Direction::Output);
-        // A connection's output does not count while it waits, or those who wait could be waiting
-        // for each other. So one that already holds much goes ahead instead.
-        let waits =
-            self.output.bytes() < 2 * tuning::BATCH_OUTPUT_BYTES && !self.has_room_timed_out;
-        self.client().set_output_bytes(if waits { 0 } else { self.output.bytes() + bytes });
-        !waits
-    }
-
-    /// Reserves output after the wait for room. A connection whose wait timed out does not wait
-    /// again until the shortage is over.
-    pub fn reserve_read(&mut self, bytes: usize, has_timed_out: bool) {
-        self.has_room_timed_out = has_timed_out;
+        let room = (buffers.limit_bytes() / 2).saturating_sub(buffers.used_bytes(Direction::Output));
+        let bytes = (room / tuning::REFILL_ROOM_DIVISOR)
+            .clamp(tuning::SMALL_BATCH_OUTPUT_BYTES, tuning::BATCH_OUTPUT_BYTES);
         self.client().set_output_bytes(self.output.bytes() + bytes);
+        self.output.refill(bytes).await.map_err(|error| {
+            tracing::warn!(%error, "closing a connection whose reply cannot be read to its end");
+            io::Error::other(error)
+        })
     }
 }
 

@@ -90,8 +90,7 @@ impl<'s> Driver<'s> {
                 Event::Unblock => Box::pin(self.unblock()).await,
                 Event::Refill => {
                     yield_now().await;
-                    self.reserve_read(self.connection.refill_bytes()).await;
-                    Box::pin(self.connection.refill()).await;
+                    Box::pin(self.connection.refill()).await?;
                 }
                 Event::Spool => Box::pin(self.connection.turn_spool()).await?,
                 Event::Refuse => {
@@ -123,10 +122,7 @@ impl<'s> Driver<'s> {
                 Wait::Send => return,
                 Wait::Deferred(work) => return self.connection.finish_deferred(work.await),
                 Wait::Turn => self.yield_turn().await,
-                Wait::Data(bytes) => {
-                    self.reserve_read(bytes).await;
-                    self.connection.fetch().await;
-                }
+                Wait::Data => Box::pin(self.connection.fetch()).await,
                 Wait::Lock => needs_lock = true,
             }
         }
@@ -156,17 +152,6 @@ impl<'s> Driver<'s> {
         self.timeout.stop();
         let session = self.server.engine.lock_async().await;
         self.connection.unblock(session);
-    }
-
-    /// Before a read from disk, waits until the output budget has room for it.
-    async fn reserve_read(&mut self, bytes: usize) {
-        if !self.connection.try_reserve_read(bytes) {
-            let client = self.connection.client();
-            let is_closing = || client.signals().intersects(Signals::KILL | Signals::DRAIN);
-            let room = self.server.clients.buffers().wait_for_output_room(is_closing);
-            let has_room = Box::pin(room).await;
-            self.connection.reserve_read(bytes, !has_room);
-        }
     }
 
     /// Moves bytes in both directions until the connection has something else to do.

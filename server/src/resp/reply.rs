@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forebay_engine::batch::Interest;
-use forebay_engine::{Entries, Error, Item, Txn};
+use forebay_engine::{Entries, Error, Item, Payload, Reference, StreamEntry, Txn};
 
 /// A command's answer. Where the protocols differ, each variant says what RESP2 gets.
 // With a narrow tag, moves of a reply are unaligned and stall the processor.
@@ -19,6 +19,8 @@ pub enum Reply {
     Integer(i64),
     /// A binary string.
     Bulk(Bytes),
+    /// A binary string that is read from disk as the socket takes it.
+    Referred(Box<Reference>),
     /// A nil bulk string in RESP2.
     Nil,
     /// A nil array in RESP2.
@@ -93,6 +95,8 @@ pub enum Layout {
     Values,
     /// A map from the tags to the values.
     Fields,
+    /// An array of a stream's entries.
+    StreamEntries,
     /// As [`Reply::Array`].
     Array(fn(Item) -> Reply),
     /// As [`Reply::Set`].
@@ -114,6 +118,7 @@ impl Streamed {
         Ok(match self.layout {
             Layout::Values => Reply::array(items.map(|item| item.value)),
             Layout::Fields => Reply::map(items.map(|item| (item.tag, item.value))),
+            Layout::StreamEntries => Reply::array(items.map(StreamEntry::from)),
             Layout::Array(convert) => Reply::Array(items.map(convert).collect()),
             Layout::Set(convert) => Reply::Set(items.map(convert).collect()),
             Layout::Pairs(convert) => Reply::Pairs(items.map(convert).collect()),
@@ -157,6 +162,10 @@ conversions! {
     bool => |yes: bool| Reply::Integer(yes.into()),
     f64 => Reply::Double,
     Bytes => Reply::Bulk,
+    Payload => |payload| match payload {
+        Payload::Bytes(bytes) => Reply::Bulk(bytes),
+        Payload::Reference(value) => Reply::Referred(value),
+    },
     Vec<u8> => |bytes: Vec<u8>| Reply::Bulk(bytes.into()),
     String => |text: String| Reply::Bulk(text.into()),
     &'static str => |text: &'static str| Reply::Bulk(text.into()),

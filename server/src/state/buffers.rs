@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
 
 use crate::tuning;
 
@@ -31,8 +30,6 @@ struct Account {
 pub struct BufferBudget {
     limit_bytes: AtomicUsize,
     accounts: [Account; 2],
-    /// Queues, in order of arrival, those who wait for room for a large reply.
-    output_queue: tokio::sync::Mutex<()>,
 }
 
 impl BufferBudget {
@@ -64,16 +61,6 @@ impl BufferBudget {
     /// An empty reservation for one connection.
     pub fn reserve(self: &Arc<Self>, direction: Direction) -> Reservation {
         Reservation { budget: Arc::clone(self), direction, bytes: 0, has_overdraft: false }
-    }
-
-    /// Waits until the output is within the limit, or `is_cancelled`. False if it timed out.
-    pub async fn wait_for_output_room(&self, is_cancelled: impl Fn() -> bool) -> bool {
-        let deadline = Instant::now() + tuning::OUTPUT_ROOM_TIMEOUT;
-        let _turn = self.output_queue.lock().await;
-        while self.is_exceeded(Direction::Output) && Instant::now() < deadline && !is_cancelled() {
-            tokio::time::sleep(tuning::OUTPUT_ROOM_INTERVAL).await;
-        }
-        Instant::now() < deadline
     }
 
     fn account(&self, direction: Direction) -> &Account {
@@ -140,8 +127,6 @@ impl Drop for Reservation {
 
 #[cfg(test)]
 mod tests {
-    use std::task::{Context, Waker};
-
     use super::*;
 
     const MB: usize = 1 << 20;
@@ -162,19 +147,5 @@ mod tests {
         second.try_overdraft();
         assert!(second.has_overdraft());
         assert_eq!(budget.used_bytes(Direction::Input), MB);
-    }
-
-    #[tokio::test]
-    async fn a_large_reply_waits_while_others_hold_the_budget() {
-        let budget = BufferBudget::new(MB);
-        let has_room = || {
-            let room = std::pin::pin!(budget.wait_for_output_room(|| false));
-            room.poll(&mut Context::from_waker(Waker::noop())).is_ready()
-        };
-        let mut holder = budget.reserve(Direction::Output);
-        holder.resize(2 * MB);
-        assert!(!has_room());
-        drop(holder);
-        assert!(has_room());
     }
 }

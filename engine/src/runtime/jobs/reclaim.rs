@@ -40,6 +40,8 @@ impl Garbage {
 #[derive(Default)]
 pub(super) struct Reclaimer {
     pinned: VecDeque<Garbage>,
+    /// Segments that no snapshot needs, with their lengths. Only those that replies pin stay here.
+    dead: Vec<(SegmentId, u64)>,
     sparse: VecDeque<(SegmentId, Account)>,
     compaction: Option<Compaction>,
     /// Segments that could not be read through, and when they may be tried again.
@@ -82,6 +84,7 @@ impl Reclaimer {
             || self.pinned.iter().any(|garbage| !garbage.sparse.is_empty());
         let in_use = || {
             sealed(state)
+                .filter(|(id, _)| !state.is_pinned(*id))
                 .filter(|(id, account)| account.live_slots > 0 && !self.unreadable.contains_key(id))
         };
         let (file_bytes, mut waste) = in_use().fold((0, 0), |(all, waste), (_, account)| {
@@ -145,9 +148,11 @@ impl Reclaimer {
         }
         while let Some(garbage) = self.pinned.pop_front_if(|garbage| !garbage.pin.is_held()) {
             self.sparse.extend(garbage.sparse);
-            for (id, bytes) in garbage.dead {
-                self.free_segment(runtime, id, bytes)?;
-            }
+            self.dead.extend(garbage.dead);
+        }
+        let is_free = |(id, _): &mut (SegmentId, u64)| !runtime.fetcher.pins.contains(*id);
+        for (id, bytes) in Vec::from_iter(self.dead.extract_if(.., is_free)) {
+            self.free_segment(runtime, id, bytes)?;
         }
         Ok(())
     }
@@ -226,7 +231,9 @@ impl Reclaimer {
             (state.options.compression, account.is_some_and(|account| account.live_slots > 0))
         };
         let Some(compaction) = &mut self.compaction else {
-            if let Some((_, account)) = self.sparse.pop_front().filter(|_| is_live) {
+            // A reply may refer to a record that the account has as dead.
+            let is_wanted = is_live && !runtime.fetcher.pins.contains(id);
+            if let Some((_, account)) = self.sparse.pop_front().filter(|_| is_wanted) {
                 self.compaction = Some(Compaction::begin(&runtime.fetcher, id, account)?);
             }
             return Ok(());

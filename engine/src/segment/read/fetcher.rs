@@ -13,14 +13,16 @@ use bytes::Bytes;
 use foldhash::{HashMap, HashMapExt};
 use parking_lot::Mutex;
 
+use super::budget::ReadBudget;
 use super::cache::Cache;
 use super::delivery::{Delivery, Outcomes};
+use super::direct::Opened;
 use super::handles::Handles;
 use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::io::{Read, ReadDone};
 use crate::segment::format::Segment;
-use crate::segment::{Address, Directory, RecordId, count};
+use crate::segment::{Address, Directory, RecordId, SegmentId, SegmentPins, count};
 use crate::signal::Signal;
 use crate::tuning::read::{GAP_BYTES_MAX, GAP_SLOTS_MAX, READ_BYTES_MAX};
 use crate::yielding::yield_to_clients;
@@ -29,6 +31,8 @@ pub(crate) struct Fetcher {
     pub directory: Arc<Directory>,
     pub cache: Mutex<Cache>,
     pub handles: Handles,
+    pub budget: Arc<ReadBudget>,
+    pub pins: SegmentPins,
     /// The engine's. It is here because a panic on a thread that completes reads must stop it.
     pub health: Health,
     /// Set after a panic, when reads may never complete. It changes only under `in_flight`.
@@ -37,6 +41,8 @@ pub(crate) struct Fetcher {
     in_flight: Mutex<HashMap<RecordId, Vec<Arc<Delivery>>>>,
     /// Addresses in segments that must be opened first, which blocks.
     unopened: Mutex<Vec<Address>>,
+    /// Segments to be opened for those who read them by themselves.
+    wanted_open: Mutex<Vec<(SegmentId, Opened)>>,
     /// Counted as in flight, but not submitted yet.
     postponed: Mutex<Vec<Address>>,
     /// Wakes the thread that calls [`Fetcher::open_segments`]. Without one, callers do it.
@@ -66,6 +72,9 @@ impl Fetcher {
             directory,
             cache: Mutex::new(Cache::new()),
             handles: Handles::new(),
+            budget: Arc::default(),
+            pins: SegmentPins::default(),
+            wanted_open: Mutex::default(),
             health: Health::default(),
             is_aborted: AtomicBool::new(false),
             in_flight: Mutex::new(HashMap::new()),
@@ -83,6 +92,7 @@ impl Fetcher {
         self.is_aborted.store(true, Ordering::Relaxed);
         let waiting = std::mem::take(&mut *in_flight);
         drop(in_flight);
+        self.wanted_open.lock().clear();
         for (id, waiting) in waiting {
             waiting.iter().for_each(|delivery| delivery.add(id, Err(Error::Panicked)));
         }
@@ -178,7 +188,10 @@ impl Fetcher {
             });
             waiting.push(delivery.clone());
         }
-        for address in hints.drain(..).filter(|address| !cache.contains(address.id())) {
+        // A record that is wider than the window would be gone again before it is wanted.
+        let bytes_max = cache.window_bytes().max(READ_BYTES_MAX as usize);
+        let is_useful = |at: &Address| at.len as usize <= bytes_max && !cache.contains(at.id());
+        for address in hints.drain(..).filter(is_useful) {
             if let Entry::Vacant(entry) = in_flight.entry(address.id()) {
                 entry.insert(Vec::new());
                 missing.push(address);
@@ -191,6 +204,24 @@ impl Fetcher {
     pub fn open_segments(self: &Arc<Self>) {
         let addresses = std::mem::take(&mut *self.unopened.lock());
         self.submit(addresses, true);
+        let wanted = std::mem::take(&mut *self.wanted_open.lock());
+        for (id, opened) in wanted {
+            _ = opened.send(self.handles.open(&self.directory, id));
+        }
+    }
+
+    pub(super) fn open_for(self: &Arc<Self>, id: SegmentId, opened: Opened) {
+        let in_flight = self.in_flight.lock();
+        if !self.is_aborted.load(Ordering::Relaxed) {
+            self.wanted_open.lock().push((id, opened));
+        }
+        drop(in_flight);
+        self.wake_opener();
+    }
+
+    fn wake_opener(self: &Arc<Self>) {
+        let opener = self.opener.lock().clone();
+        opener.map_or_else(|| self.open_segments(), |opener| opener.raise());
     }
 
     /// Has callers open segments themselves from now on.
@@ -213,22 +244,21 @@ impl Fetcher {
                 Some(Err(error)) => self.fail(group, &error),
                 None => {
                     self.unopened.lock().extend(group);
-                    let opener = self.opener.lock().clone();
-                    opener.map_or_else(|| self.open_segments(), |opener| opener.raise());
+                    self.wake_opener();
                 }
             }
         }
         self.start(reads);
     }
 
-    fn start(&self, reads: Vec<Read>) {
+    pub(super) fn start(&self, reads: Vec<Read>) {
         if !reads.is_empty() {
             count(&self.directory.counters.disk_reads, reads.len() as u64);
             self.directory.disk.submit(reads);
         }
     }
 
-    fn on_completion(
+    pub(super) fn on_completion(
         self: &Arc<Self>,
         then: impl FnOnce(&Arc<Self>, io::Result<&[u8]>) + Send + 'static,
     ) -> ReadDone {

@@ -1,10 +1,18 @@
 //! Brings records back: from the cache if possible, else in batches off the lock.
 
+mod budget;
 mod cache;
 mod delivery;
+mod direct;
 mod fetcher;
 mod handles;
 mod reader;
+mod reads;
+mod reference;
+mod slices;
 
 pub(crate) use fetcher::{Fetcher, PanicGuard};
-pub(crate) use reader::{Reader, Reads};
+pub use reader::Payload;
+pub(crate) use reader::Reader;
+pub(crate) use reads::Reads;
+pub use reference::Reference;

@@ -3,90 +3,27 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use foldhash::HashMap;
 
-use super::Fetcher;
+use super::slices::Slices;
+use super::{Fetcher, Reads, Reference};
 use crate::error::{Error, Result};
-use crate::segment::{Address, FileName, RecordId};
-use crate::tuning::transaction::REWRITTEN_BYTES_MAX;
+use crate::segment::{Address, Blob, FileName, count};
+use crate::tuning::read::{READ_BYTES_MAX, UNCOUNTED_REPLY_BYTES};
 
-/// What one operation lacks, and what has been fetched for it.
-#[derive(Default)]
-pub(crate) struct Reads {
-    needs: Vec<Address>,
-    /// What will probably be wanted soon.
-    pub hints: Vec<Address>,
-    /// Kept over retries, so that each makes progress however small the cache is.
-    fetched: HashMap<RecordId, Result<Bytes>>,
-    /// Whether a miss is read on the spot, under the lock, instead of asking for a retry.
-    pub blocking: bool,
-    /// Whether a read has been answered with [`Error::Retry`] since the last fetch.
-    pub missed: bool,
-    written_bytes: usize,
+/// A value for a reply. The memory that all payloads hold together is bounded, whatever their
+/// number and size.
+#[derive(Debug)]
+pub enum Payload {
+    /// It is in memory.
+    Bytes(Bytes),
+    /// It has been read and found whole, and is left on disk.
+    Reference(Box<Reference>),
 }
 
-impl Reads {
-    /// For one who reads on the spot, and so never gets [`Error::Retry`].
-    pub fn in_place() -> Self {
-        Self { blocking: true, ..Self::default() }
-    }
-
-    /// Fetches what is lacking, and starts on the hints.
-    pub async fn fetch(&mut self, fetcher: &Arc<Fetcher>) {
-        self.missed = false;
-        let delivery = fetcher.request(&mut self.needs, &mut self.hints);
-        self.fetched.extend(delivery.outcomes().await);
-    }
-
-    pub fn needed_bytes(&self) -> usize {
-        self.needs.iter().map(|address| address.len as usize).sum()
-    }
-
-    /// Whether all that it lacks is being read already.
-    pub fn is_under_way(&self, fetcher: &Fetcher) -> bool {
-        !self.needs.is_empty() && self.needs.iter().all(|&address| fetcher.is_in_flight(address))
-    }
-
-    /// Adds what another operation wants to the hints. Says whether any of it was new, or gives
-    /// `None` once they would pass `bytes_max`.
-    pub fn hint_at(&mut self, other: Self, bytes_max: usize) -> Option<bool> {
-        let known = self.hints.len();
-        for address in other.needs.into_iter().chain(other.hints) {
-            if !self.needs.contains(&address) && !self.hints.contains(&address) {
-                let bytes: usize = self.hints.iter().map(|address| address.len as usize).sum();
-                (bytes + address.len as usize <= bytes_max).then(|| self.hints.push(address))?;
-            }
-        }
-        Some(self.hints.len() > known)
-    }
-
-    /// Stops wanting the hot records from `first` on, whose addresses will be used again.
-    pub fn withdraw(&mut self, first: RecordId) {
-        for wanted in [&mut self.needs, &mut self.hints] {
-            wanted.retain(|address| address.segment.is_cold() || address.id() < first);
-        }
-    }
-
-    /// Bounds what a long walk keeps. It needs no more than one path through a tree.
-    pub fn forget_old(&mut self) {
-        if self.fetched.len() > 64 {
-            self.fetched.clear();
-        }
-    }
-
-    /// Each retry writes an operation's large values again, so after many it reads in place.
-    pub fn note_written(&mut self, bytes: usize) {
-        self.written_bytes += bytes;
-        self.blocking |= self.written_bytes > REWRITTEN_BYTES_MAX;
-    }
-
-    pub fn clear(&mut self) {
-        self.written_bytes = 0;
-        self.needs.clear();
-        self.missed = false;
-        if !self.fetched.is_empty() {
-            self.fetched = HashMap::default();
-        }
+impl From<Bytes> for Payload {
+    #[inline]
+    fn from(bytes: Bytes) -> Self {
+        Self::Bytes(bytes)
     }
 }
 
@@ -110,9 +47,55 @@ impl Reader<'_> {
         Err(Error::Retry)
     }
 
+    /// A value for a reply, or `None` if it must be fetched first.
+    pub fn payload(&mut self, blob: Blob) -> Result<Option<Payload>> {
+        let (address, fetcher) = (blob.address, self.fetcher);
+        let mut value = self.at_hand(address).transpose()?;
+        match self.reads.checked.get(&address.id()) {
+            _ if value.is_some() => {}
+            Some(outcome) => outcome.clone()?,
+            None if !self.reads.blocking => {
+                self.reads.checks.push(blob);
+                self.reads.missed = true;
+                return Ok(None);
+            }
+            None if address.len as usize <= fetcher.budget.limit_bytes() => {
+                value = Some(self.read(address)?);
+            }
+            None => {
+                count(&fetcher.directory.counters.blocking_reads, 1);
+                fetcher.block_on(Slices::check(blob, fetcher, READ_BYTES_MAX as usize))?;
+            }
+        }
+        if let Some(kept) = value.and_then(|value| self.keep(value)) {
+            return Ok(Some(kept.into()));
+        }
+        // It may have left the cache by the next try.
+        self.reads.checked.insert(address.id(), Ok(()));
+        self.reads.replied_bytes += address.len as usize;
+        Ok(Some(Payload::Reference(Reference::new(fetcher, blob, None))))
+    }
+
+    /// The same bytes, if a reply may keep them in memory.
+    #[inline]
+    pub fn keep(&mut self, bytes: Bytes) -> Option<Bytes> {
+        self.reads.replied_bytes += bytes.len();
+        if self.reads.replied_bytes <= UNCOUNTED_REPLY_BYTES || self.reads.wants_whole {
+            return Some(bytes);
+        }
+        Some(self.fetcher.budget.lend(bytes.len(), 0)?.attach(bytes))
+    }
+
     pub fn at_hand(&mut self, address: Address) -> Option<Result<Bytes>> {
-        let fetched = self.reads.fetched.get(&address.id()).cloned();
+        let fetched = self.use_fetched(address).cloned();
         fetched.or_else(|| self.fetcher.cache.lock().get(address.id()).map(Ok))
+    }
+
+    #[inline]
+    fn use_fetched(&mut self, address: Address) -> Option<&Result<Bytes>> {
+        let fetched = self.reads.fetched.get_mut(&address.id())?;
+        fetched.is_used = true;
+        Some(&fetched.outcome)
     }
 
     pub fn hint(&mut self, address: Address) {
@@ -123,7 +106,7 @@ impl Reader<'_> {
     pub fn expect(&mut self, address: Address) {
         if self.reads.blocking {
             self.hint(address);
-        } else if !self.reads.fetched.contains_key(&address.id()) {
+        } else if self.use_fetched(address).is_none() {
             self.reads.needs.push(address);
         }
     }

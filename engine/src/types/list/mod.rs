@@ -12,7 +12,7 @@ use super::{batch, queue};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::sequence::{End, Packed};
-use crate::txn::{OwnedEntry, Store, Value};
+use crate::txn::{Form, OwnedEntry, Store, Value};
 
 pub(crate) const ELEMENTS: u8 = 0;
 
@@ -108,7 +108,7 @@ impl List {
     }
 
     /// Removes up to `count` elements whose values are about to be loaded.
-    pub(super) fn take_many(
+    pub(super) fn take_many<F: Form>(
         self,
         store: &mut Store,
         end: End,
@@ -123,7 +123,7 @@ impl List {
             return Err(Error::ReplyTooLarge { limit_bytes });
         }
         store.read_ahead(self.handle, ELEMENTS, end, 0, count, true);
-        store.expect(self.handle, ELEMENTS, positions.clone(), true);
+        store.expect(self.handle, ELEMENTS, positions.clone(), !store.refers::<F>());
         let mut elements = Vec::with_capacity(count as usize);
         let (sequence, reader) = store.read_part(self.handle, ELEMENTS);
         while elements.len() < count as usize {

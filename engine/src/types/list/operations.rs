@@ -9,7 +9,8 @@ use super::{
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Lookup, Txn, Value};
+use crate::txn::{Entries, Form, Lookup, Txn, Value};
+use crate::types::batch;
 
 impl Txn<'_> {
     /// How many elements a list has. A missing key is an empty list, here and elsewhere.
@@ -43,12 +44,17 @@ impl Txn<'_> {
 
     /// Removes and returns the element at an end.
     pub fn list_pop(&mut self, db: Db, key: &[u8], end: End) -> Result<Option<Bytes>> {
+        self.list_pop_as(db, key, end)
+    }
+
+    /// [`Txn::list_pop`], in any [`Form`].
+    pub fn list_pop_as<F: Form>(&mut self, db: Db, key: &[u8], end: End) -> Result<Option<F>> {
         self.operation(|store| {
             let Some(list) = List::find(store, db, key)? else {
                 return Ok(None);
             };
             let element = list.take_one(store, end)?;
-            let bytes = store.load(element.value)?;
+            let bytes = store.output(element.value)?;
             list.destroy_if_empty(store).map(|()| Some(bytes))
         })
     }
@@ -62,14 +68,25 @@ impl Txn<'_> {
         end: End,
         count: u64,
     ) -> Result<Option<Vec<Bytes>>> {
+        self.list_pop_many_as(db, key, end, count)
+    }
+
+    /// [`Txn::list_pop_many`], in any [`Form`].
+    pub fn list_pop_many_as<F: Form>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        end: End,
+        count: u64,
+    ) -> Result<Option<Vec<F>>> {
         self.operation(|store| {
             let Some(list) = List::find(store, db, key)? else {
                 return Ok(None);
             };
-            let elements = list.take_many(store, end, count)?;
+            let elements = list.take_many::<F>(store, end, count)?;
             let values = elements
                 .into_iter()
-                .map(|element| store.load(element.value))
+                .map(|element| store.output(element.value))
                 .collect::<Result<_>>()?;
             list.destroy_if_empty(store).map(|()| Some(values))
         })
@@ -85,6 +102,18 @@ impl Txn<'_> {
         to: &[u8],
         to_end: End,
     ) -> Result<Option<Bytes>> {
+        self.list_move_as(db, from, from_end, to, to_end)
+    }
+
+    /// [`Txn::list_move`], in any [`Form`].
+    pub fn list_move_as<F: Form>(
+        &mut self,
+        db: Db,
+        from: &[u8],
+        from_end: End,
+        to: &[u8],
+        to_end: End,
+    ) -> Result<Option<F>> {
         self.operation(|store| {
             let Some(source) = List::find(store, db, from)? else {
                 return Ok(None);
@@ -95,7 +124,7 @@ impl Txn<'_> {
             if target != Some(source) {
                 check_bounds(store, db, to, target, 1, value.len())?;
             }
-            let bytes = store.load(element.value.clone())?;
+            let bytes = store.output(element.value.clone())?;
             append_moved(store, db, to, to_end, &element.tag, value)?;
             source.destroy_if_empty(store).map(|()| Some(bytes))
         })
@@ -103,6 +132,11 @@ impl Txn<'_> {
 
     /// The element at an index. Negative indexes count from the tail, here and elsewhere.
     pub fn list_get(&mut self, db: Db, key: &[u8], index: i64) -> Result<Option<Bytes>> {
+        self.list_get_as(db, key, index)
+    }
+
+    /// [`Txn::list_get`], in any [`Form`].
+    pub fn list_get_as<F: Form>(&mut self, db: Db, key: &[u8], index: i64) -> Result<Option<F>> {
         self.operation(|store| {
             let Some(list) = List::find(store, db, key)? else {
                 return Ok(None);
@@ -110,7 +144,8 @@ impl Txn<'_> {
             let Some(position) = position_of(index, list.len(store)) else {
                 return Ok(None);
             };
-            list.get(store, position).map(Some)
+            let value = batch::inspect(store, list.handle, ELEMENTS, position, batch::held_value)?;
+            store.output(value).map(Some)
         })
     }
 

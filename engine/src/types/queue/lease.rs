@@ -7,17 +7,17 @@ use super::{HeldJob, Holding, LEASE_ENDS, LEASES, Policy, Queue, Receipt, timers
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{OwnedEntry, Store, StoredValue, Txn, Value};
+use crate::txn::{Form, OwnedEntry, Store, StoredValue, Txn, Value};
 use crate::types::batch;
 use crate::types::list::{self, List};
 
 /// A job under a new lease.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Claim {
+pub struct Claim<F = Bytes> {
     /// Finishes, returns or extends it.
     pub receipt: Receipt,
     /// The element.
-    pub job: Bytes,
+    pub job: F,
     /// Which claim of this job it is, from 1.
     pub attempt: u32,
 }
@@ -33,6 +33,18 @@ impl Txn<'_> {
         count: u64,
         lease_ms: u64,
     ) -> Result<Vec<Claim>> {
+        self.queue_claim_as(db, key, end, count, lease_ms)
+    }
+
+    /// [`Txn::queue_claim`], in any [`Form`].
+    pub fn queue_claim_as<F: Form>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        end: End,
+        count: u64,
+        lease_ms: u64,
+    ) -> Result<Vec<Claim<F>>> {
         self.operation(|store| {
             timers::run_if_due(store, db, key)?;
             let Some(list) = List::find(store, db, key)?.filter(|_| count > 0) else {
@@ -41,13 +53,13 @@ impl Txn<'_> {
             let elements = if count == 1 {
                 vec![list.take_one(store, end)?]
             } else {
-                list.take_many(store, end, count)?
+                list.take_many::<F>(store, end, count)?
             };
             list.destroy_if_empty(store)?;
             let (queue, due_ms) =
                 (Queue::find_or_create(store, db, key)?, store.now_ms().saturating_add(lease_ms));
             let lease = |OwnedEntry { tag, value }| {
-                let bytes = store.load(StoredValue::clone(&value))?;
+                let bytes = store.output(StoredValue::clone(&value))?;
                 let mut job = HeldJob::from_element(&tag, new_receipt(store), due_ms, end);
                 job.attempts = job.attempts.saturating_add(1);
                 queue.hold_job(store, Holding::Leased, job, value.as_value())?;

@@ -131,6 +131,48 @@ impl Fields {
     }
 }
 
+/// Finds the names and values in the stored form of [`Fields`], as that arrives in slices.
+#[derive(Debug, Default)]
+pub struct FieldSplitter {
+    /// The bytes so far of a length.
+    length: Vec<u8>,
+    /// What is still to come of the present name or value.
+    left_bytes: usize,
+}
+
+/// What a [`FieldSplitter`] finds.
+#[derive(Debug, PartialEq, Eq)]
+pub enum FieldPart {
+    /// A name or value of this length begins.
+    Start(usize),
+    /// Some of it.
+    Bytes(Bytes),
+    /// It is complete.
+    End,
+}
+
+impl FieldSplitter {
+    /// Shows `visit` what the next slice holds.
+    pub fn split(&mut self, mut slice: Bytes, mut visit: impl FnMut(FieldPart)) {
+        while !slice.is_empty() {
+            if self.left_bytes > 0 {
+                let bytes = slice.split_to(self.left_bytes.min(slice.len()));
+                self.left_bytes -= bytes.len();
+                visit(FieldPart::Bytes(bytes));
+            } else {
+                self.length.push(bytes::Buf::get_u8(&mut slice));
+                let Some(len) = Decoder(&self.length).varint() else { continue };
+                self.length.clear();
+                self.left_bytes = len as usize;
+                visit(FieldPart::Start(self.left_bytes));
+            }
+            if self.left_bytes == 0 {
+                visit(FieldPart::End);
+            }
+        }
+    }
+}
+
 /// An entry of a stream.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StreamEntry {

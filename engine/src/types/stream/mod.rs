@@ -24,7 +24,7 @@ use std::ops::{Range, RangeInclusive};
 pub use claim::{AutoClaimed, Release, Takeover};
 pub use delete::{Deletion, References, Trim, TrimBound};
 pub use deliver::Delivery;
-pub use entry::{Fields, NewId, StreamEntry, StreamId};
+pub use entry::{FieldPart, FieldSplitter, Fields, NewId, StreamEntry, StreamId};
 pub use group::{ConsumerInfo, GroupInfo};
 pub use group_handle::ConsumerGroup;
 pub use handle::Stream;

@@ -92,11 +92,11 @@ fn hincrbyfloat(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn hget(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx.txn.hash_get(cx.db, &args[1], &args[2])?.into())
+    Ok(cx.txn.hash_get_as::<Payload>(cx.db, &args[1], &args[2])?.into())
 }
 
 fn hmget(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(cx.txn.hash_get_many(cx.db, &args[1], args.skip(2).iter())?))
+    Ok(Reply::array(cx.txn.hash_get_many_as::<Payload>(cx.db, &args[1], args.skip(2).iter())?))
 }
 
 fn hgetdel(cx: &mut Context, args: Args) -> Outcome {
@@ -111,7 +111,7 @@ fn hgetdel(cx: &mut Context, args: Args) -> Outcome {
     if count != fields.len() as u64 {
         return Err(Failure::err("The `numfields` parameter must match the number of arguments"));
     }
-    Ok(Reply::array(cx.txn.hash_take(cx.db, &args[1], fields.iter())?))
+    Ok(Reply::array(cx.txn.hash_take_as::<Payload>(cx.db, &args[1], fields.iter())?))
 }
 
 fn hdel(cx: &mut Context, args: Args) -> Outcome {

@@ -73,10 +73,10 @@ fn exists(cx: &mut Context, key: &[u8]) -> Result<bool, Error> {
 
 fn pop(cx: &mut Context, args: Args, name: &str, end: End) -> Outcome {
     match args.len() {
-        2 => Ok(cx.txn.list_pop(cx.db, &args[1], end)?.into()),
+        2 => Ok(cx.txn.list_pop_as::<Payload>(cx.db, &args[1], end)?.into()),
         3 => Ok(cx
             .txn
-            .list_pop_many(cx.db, &args[1], end, args.count(2)?)?
+            .list_pop_many_as::<Payload>(cx.db, &args[1], end, args.count(2)?)?
             .map_or(Reply::NilArray, Reply::array)),
         _ => Err(Failure::arity(name)),
     }
@@ -86,7 +86,7 @@ fn blocking_pop(cx: &mut Context, args: Args, end: End) -> Outcome {
     let (keys, timeout) = (args.slice(1..args.len() - 1), last_as_timeout(cx, args)?);
     blocking::first_or_wait(cx, keys, Kind::List, timeout, move |txn, db, key| {
         Ok(txn
-            .list_pop(db, key, end)?
+            .list_pop_as::<Payload>(db, key, end)?
             .map(|element| Reply::array([Reply::copied(key), element.into()])))
     })
 }
@@ -97,7 +97,7 @@ fn last_as_timeout(cx: &Context, args: Args) -> Result<Option<Duration>, Failure
 
 fn pop_many(end: End, count: u64) -> impl FnMut(&mut Txn, Db, &[u8]) -> Taken {
     move |txn, db, key| {
-        let elements = txn.list_pop_many(db, key, end, count)?;
+        let elements = txn.list_pop_many_as::<Payload>(db, key, end, count)?;
         Ok(elements.map(|elements| Reply::array([Reply::copied(key), Reply::array(elements)])))
     }
 }
@@ -115,7 +115,7 @@ fn blmpop(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn move_element(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
-    Ok(cx.txn.list_move(cx.db, &args[1], from, &args[2], to)?.into())
+    Ok(cx.txn.list_move_as::<Payload>(cx.db, &args[1], from, &args[2], to)?.into())
 }
 
 fn blocking_move(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
@@ -126,7 +126,7 @@ fn blocking_move(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
     }
     let destination = args.bytes(2);
     blocking::first_or_wait(cx, args.slice(1..2), Kind::List, timeout, move |txn, db, source| {
-        Ok(txn.list_move(db, source, from, &destination, to)?.map(Reply::Bulk))
+        Ok(txn.list_move_as::<Payload>(db, source, from, &destination, to)?.map(Reply::from))
     })
 }
 
@@ -141,7 +141,7 @@ fn lrange(cx: &mut Context, args: Args) -> Outcome {
 
 fn lindex(cx: &mut Context, args: Args) -> Outcome {
     match args.integer(2) {
-        Ok(index) => Ok(cx.txn.list_get(cx.db, &args[1], index)?.into()),
+        Ok(index) => Ok(cx.txn.list_get_as::<Payload>(cx.db, &args[1], index)?.into()),
         // Redis looks at the key before it reads the index.
         Err(failure) if exists(cx, &args[1])? => Err(failure),
         Err(_) => Ok(Reply::Nil),

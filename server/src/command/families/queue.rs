@@ -57,8 +57,8 @@ fn qclaim(cx: &mut Context, args: Args) -> Outcome {
     }
     let lease_ms = lease_ms.ok_or(Failure::line("ERR syntax error, QCLAIM needs LEASE"))?;
     let claim = move |txn: &mut Txn, db: Db, key: &[u8]| {
-        let claims = txn.queue_claim(db, key, end, count, lease_ms)?;
-        let reply = |Claim { receipt, job, attempt }| {
+        let claims = txn.queue_claim_as::<Payload>(db, key, end, count, lease_ms)?;
+        let reply = |Claim { receipt, job, attempt }: Claim<Payload>| {
             Reply::array([
                 Reply::copied(key),
                 receipt.to_string().into(),

@@ -37,6 +37,7 @@ impl Output {
             Reply::Bulk(bytes) | Reply::BigNumber(bytes) | Reply::Verbatim(_, bytes) => {
                 self.bulk(bytes)
             }
+            Reply::Referred(value) => self.referred_bulk(value),
             Reply::Array(items) => self.collection(b'*', items, protocol),
             Reply::Set(items) => self.collection(marker(b'~'), items, protocol),
             Reply::Push(items) => self.collection(marker(b'>'), items, protocol),
@@ -52,7 +53,7 @@ impl Output {
             Reply::Streamed(stream) => {
                 let len = stream.entries.len();
                 match stream.layout {
-                    Layout::Array(_) | Layout::Values => self.number(b'*', len),
+                    Layout::Array(_) | Layout::Values | Layout::StreamEntries => self.number(b'*', len),
                     Layout::Set(_) => self.number(marker(b'~'), len),
                     Layout::Fields => self.pairs_header(b'%', len, protocol),
                     Layout::Pairs(_) => self.pairs_header(b'*', len, protocol),
@@ -88,7 +89,7 @@ impl Output {
     }
 
     #[inline]
-    fn number(&mut self, marker: u8, value: impl itoa::Integer) {
+    pub(super) fn number(&mut self, marker: u8, value: impl itoa::Integer) {
         self.tail.extend_from_slice(&[marker]);
         self.tail.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
         self.tail.extend_from_slice(b"\r\n");
@@ -96,7 +97,7 @@ impl Output {
 
     /// Most lengths are short, and a header of a known size is written without a call.
     #[inline]
-    fn bulk_header(&mut self, len: usize) {
+    pub(super) fn bulk_header(&mut self, len: usize) {
         let digit = |place: usize| b'0' + (len / place % 10) as u8;
         match len {
             ..10 => self.tail.extend_from_slice(&[b'$', digit(1), b'\r', b'\n']),

@@ -1,9 +1,10 @@
 //! Holds a connection's encoded replies until the socket takes them.
 //!
-//! Large values are referred to instead of copied, and a streamed reply is encoded one bounded
-//! batch at a time, when all before it has been sent.
+//! Large values are shared instead of copied. Those that are on disk, and streamed replies, are
+//! read one bounded batch at a time, when all before them has been sent.
 
 mod encode;
+mod refill;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -14,12 +15,14 @@ use std::io::IoSlice;
 use bytes::{Buf, Bytes, BytesMut};
 use smallvec::SmallVec;
 
+use self::refill::Referred;
 use super::{Protocol, Streamed};
 use crate::tuning::{SHARED_VALUE_BYTES_MIN, STREAM_BATCH_BYTES, WRITE_SLICES_MAX};
 
 enum Piece {
     Encoded(Bytes),
     Unread(Box<Streamed>, Protocol),
+    Referred(Referred),
 }
 
 /// The replies of one connection that have not been sent. It holds no memory while empty.
@@ -30,6 +33,8 @@ pub struct Output {
     piece_bytes: usize,
     /// The unread streams in `pieces`.
     streams: usize,
+    /// The length of the values that `pieces` refer to.
+    referred_bytes: usize,
     /// What follows the last piece.
     tail: BytesMut,
 }
@@ -45,9 +50,14 @@ impl Output {
         self.piece_bytes + self.streams * STREAM_BATCH_BYTES + self.tail.len()
     }
 
-    /// Whether a reply still holds a snapshot, and with it disk space.
+    /// [`Output::bytes`] and the values that are still on disk.
+    pub fn owed_bytes(&self) -> usize {
+        self.bytes() + self.referred_bytes
+    }
+
+    /// Whether a reply still holds a snapshot or a reference, and with it disk space.
     pub fn holds_snapshot(&self) -> bool {
-        self.streams > 0
+        self.streams + self.referred_bytes > 0
     }
 
     /// What can be sent now. If there is nothing, and the output is not empty, call
@@ -91,9 +101,34 @@ impl Output {
         if bytes.len() < SHARED_VALUE_BYTES_MIN {
             return self.tail.extend_from_slice(&bytes);
         }
+        self.push_piece(Piece::Encoded(bytes));
+    }
+
+    fn push_piece(&mut self, piece: Piece) {
         self.seal();
-        self.piece_bytes += bytes.len();
-        self.pieces.push_back(Piece::Encoded(bytes));
+        match &piece {
+            Piece::Encoded(bytes) => self.piece_bytes += bytes.len(),
+            Piece::Unread(..) => self.streams += 1,
+            Piece::Referred(referred) => self.referred_bytes += referred.value.len(),
+        }
+        self.pieces.push_back(piece);
+    }
+
+    fn pop_piece(&mut self) -> Option<Piece> {
+        self.pieces.pop_front().inspect(|piece| match piece {
+            Piece::Encoded(bytes) => self.piece_bytes -= bytes.len(),
+            Piece::Unread(..) => self.streams -= 1,
+            Piece::Referred(referred) => self.referred_bytes -= referred.value.len(),
+        })
+    }
+
+    /// Puts all of `batch` in front.
+    fn prepend(&mut self, mut batch: Output) {
+        batch.seal();
+        self.piece_bytes += batch.piece_bytes;
+        self.streams += batch.streams;
+        self.referred_bytes += batch.referred_bytes;
+        batch.pieces.into_iter().rev().for_each(|piece| self.pieces.push_front(piece));
     }
 
     /// Turns the tail into a piece, so that another piece can follow it.

@@ -1,46 +1,33 @@
 //! Encodes a long reply from its snapshot, one batch at a time as the socket drains.
 
-use forebay_engine::{Error, Item};
+use forebay_engine::{Error, Item, StreamEntry};
 
 use super::{Output, Piece};
 use crate::resp::{Failure, Layout, Protocol, Reply, Streamed};
 use crate::tuning::STREAM_BATCH_BYTES;
 
 impl Output {
-    /// About how much [`Output::refill`] will read at least.
-    pub fn wanted_bytes(&self) -> usize {
-        match self.pieces.front() {
-            Some(Piece::Unread(stream, _)) => stream.entries.mean_value_bytes(),
-            _ => 0,
+    /// Appends the next batch of a stream, reading it from disk if need be, and then the rest.
+    pub(super) async fn read_stream(
+        &mut self,
+        mut stream: Box<Streamed>,
+        protocol: Protocol,
+        bytes_max: usize,
+    ) {
+        match stream.layout {
+            Layout::Values | Layout::Fields | Layout::StreamEntries => {
+                stream.entries.fetch_within(bytes_max).await
+            }
+            _ => stream.entries.fetch().await,
         }
-    }
-
-    /// Encodes the next batch of the stream at the front, reading it from disk if need be.
-    pub async fn refill(&mut self) {
-        let unread = self.pieces.pop_front_if(|piece| matches!(piece, Piece::Unread(..)));
-        let Some(Piece::Unread(mut stream, protocol)) = unread else {
-            return;
-        };
-        self.streams -= 1;
-        let mut batch = Output::default();
-        batch.ready_items(&mut stream, protocol);
-        if batch.is_empty() && !stream.entries.is_done() {
-            stream.entries.fetch().await;
-        }
-        batch.stream(stream, protocol);
-        batch.seal();
-        self.piece_bytes += batch.piece_bytes;
-        self.streams += batch.streams;
-        batch.pieces.into_iter().rev().for_each(|piece| self.pieces.push_front(piece));
+        self.stream(stream, protocol);
     }
 
     /// Appends the first batch of a stream, and keeps the rest for [`Output::refill`].
     pub(super) fn stream(&mut self, mut stream: Box<Streamed>, protocol: Protocol) {
         self.ready_items(&mut stream, protocol);
         if !stream.entries.is_done() {
-            self.seal();
-            self.streams += 1;
-            self.pieces.push_back(Piece::Unread(stream, protocol));
+            self.push_piece(Piece::Unread(stream, protocol));
         }
     }
 
@@ -64,6 +51,17 @@ impl Output {
             if was_packed {
                 continue;
             }
+            if let Some((tag, value)) = stream.entries.next_reference() {
+                match stream.layout {
+                    Layout::StreamEntries => self.referred_entry(tag, value),
+                    Layout::Fields => {
+                        self.push(tag.into(), protocol);
+                        self.referred_bulk(value);
+                    }
+                    _ => self.referred_bulk(value),
+                }
+                continue;
+            }
             let Some(item) = stream.entries.next_ready() else {
                 return;
             };
@@ -76,6 +74,9 @@ impl Output {
                     false,
                     protocol,
                 ),
+                Layout::StreamEntries => {
+                    self.push(item.map(StreamEntry::from).map_or_else(damaged, Reply::from), protocol)
+                }
                 Layout::Array(convert) | Layout::Set(convert) => {
                     self.push(item.map_or_else(damaged, convert), protocol)
                 }

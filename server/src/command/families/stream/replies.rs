@@ -47,7 +47,7 @@ impl From<Deletion> for Reply {
 
 /// Any number of entries, read as the socket takes them.
 pub fn entries(entries: Entries) -> Reply {
-    Reply::streamed(entries, Layout::Array(|item| StreamEntry::from(item).into()))
+    Reply::streamed(entries, Layout::StreamEntries)
 }
 
 /// Deletes each ID by `delete`. Without a target no ID is even read.

@@ -66,11 +66,11 @@ pub(super) const FAMILY: Family = Family { group: "string", title: "Strings", co
 ]};
 
 fn get(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx.txn.string_get(cx.db, &args[1])?.into())
+    Ok(cx.txn.string_get_as::<Payload>(cx.db, &args[1])?.into())
 }
 
 fn mget(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(cx.txn.string_get_many(cx.db, args.skip(1).iter())?))
+    Ok(Reply::array(cx.txn.string_get_many_as::<Payload>(cx.db, args.skip(1).iter())?))
 }
 
 fn getdel(cx: &mut Context, args: Args) -> Outcome {
@@ -81,7 +81,7 @@ fn getdel(cx: &mut Context, args: Args) -> Outcome {
 
 fn getex(cx: &mut Context, args: Args) -> Outcome {
     let options = SetOptions::parse(args, 2, options::GETEX)?;
-    let Some(value) = cx.txn.string_get(cx.db, &args[1])? else {
+    let Some(value) = cx.txn.string_get_as::<Payload>(cx.db, &args[1])? else {
         return Ok(Reply::Nil);
     };
     if args.len() > 2 {

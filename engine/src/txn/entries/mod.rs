@@ -1,20 +1,20 @@
 //! Produces a range of any size in bounded memory, as it was when it was asked for.
 
+mod cursor;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
+use self::cursor::{Cursor, Limits, Piece};
 use super::Store;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::keyspace::Handle;
-use crate::segment::{Fetcher, Pin, Reader, Reads};
-use crate::sequence::{Content, End, Packed, ReadPlan, Sequence};
+use crate::segment::{Fetcher, Pin, Reader, Reads, Reference};
+use crate::sequence::{Content, End, Packed, Sequence};
 use crate::tuning::read::RANGE_BATCH_BYTES;
-
-/// What an item costs beside its bytes.
-const ITEM_BYTES: u64 = 80;
 
 /// One element of a range.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,19 +23,6 @@ pub struct Item {
     pub tag: Bytes,
     /// Its value.
     pub value: Bytes,
-}
-
-enum Piece {
-    /// Packed entries, none of which has a value to fetch.
-    Inline(Bytes),
-    Single(Result<Item>),
-}
-
-/// What remains to be read, and how.
-struct Cursor {
-    positions: Range<u64>,
-    from: End,
-    values: bool,
 }
 
 struct Snapshot {
@@ -47,8 +34,8 @@ struct Snapshot {
 /// A range of elements. A short one is complete at once; a long one is read in batches by
 /// [`Entries::fetch`], and until it is finished or dropped no disk space is freed. If the disk
 /// is about to run out it is freed anyway, and the elements that are lost to the range come as
-/// [`Error::DiskFull`]. It can be read after its engine has closed, but what a later engine has
-/// freed by then comes as [`Error::Closed`].
+/// [`Error::DiskFull`](crate::Error::DiskFull). It can be read after its engine has closed, but what a later engine has
+/// freed by then comes as [`Error::Closed`](crate::Error::Closed).
 pub struct Entries {
     len: u64,
     ready: VecDeque<Piece>,
@@ -108,10 +95,13 @@ impl Entries {
         self.snapshot.is_some()
     }
 
-    /// The usual size of a value that is still to be fetched.
-    pub fn mean_value_bytes(&self) -> usize {
-        let snapshot = self.snapshot.as_ref().filter(|_| self.cursor.values);
-        snapshot.map(|it| it.sequence.summary()).map_or(0, |all| all.bytes / all.count) as usize
+    /// The next element's tag and value, if [`Entries::fetch_within`] has left that on disk.
+    #[inline]
+    pub fn next_reference(&mut self) -> Option<(Bytes, Box<Reference>)> {
+        match self.ready.pop_front_if(|piece| matches!(piece, Piece::Referred(..)))? {
+            Piece::Referred(tag, value) => Some((tag.slice(self.hidden_bytes..), value)),
+            _ => None,
+        }
     }
 
     /// The next element if it is at hand. An error stands for one that cannot be read.
@@ -157,10 +147,10 @@ impl Entries {
     #[inline]
     fn next_as_stored(&mut self) -> Option<Result<Item>> {
         let Piece::Inline(run) = self.ready.front_mut()? else {
-            let Some(Piece::Single(item)) = self.ready.pop_front() else {
-                return None;
+            return match self.ready.pop_front_if(|piece| matches!(piece, Piece::Single(_)))? {
+                Piece::Single(item) => Some(item),
+                _ => None,
             };
-            return Some(item);
         };
         let mut rest = Packed(run);
         let entry = rest.next_from(self.cursor.from)?;
@@ -176,10 +166,22 @@ impl Entries {
 
     /// Waits until [`Entries::next_ready`] has more, unless the range is finished.
     pub async fn fetch(&mut self) {
+        self.fetch_batch(RANGE_BATCH_BYTES, false).await;
+    }
+
+    /// Like [`Entries::fetch`], for about `bytes_max`. A value that is larger by itself is not
+    /// read, and must be taken with [`Entries::next_reference`].
+    pub async fn fetch_within(&mut self, bytes_max: usize) {
+        self.fetch_batch(bytes_max.max(1) as u64, true).await;
+    }
+
+    async fn fetch_batch(&mut self, bytes_max: u64, refers: bool) {
         let mut reads = Reads::default();
         while let Some(snapshot) = self.snapshot.as_ref().filter(|_| self.ready.is_empty()) {
             let mut reader = Reader { fetcher: &snapshot.fetcher, reads: &mut reads };
-            self.cursor.fill(&snapshot.sequence, &mut reader, &mut self.ready);
+            let pin = refers.then_some(&snapshot.pin);
+            let limits = Limits { bytes_max, pin, keep: &mut Some };
+            self.cursor.fill(&snapshot.sequence, &mut reader, limits, &mut self.ready);
             for piece in &mut self.ready {
                 if let Piece::Single(Err(error)) = piece {
                     *error = snapshot.pin.explain(error.clone());
@@ -217,75 +219,6 @@ fn inline_bytes(content: Content<'_>) -> &[u8] {
     }
 }
 
-impl Cursor {
-    fn advance(&mut self, count: u64) {
-        match self.from {
-            End::Left => self.positions.start += count,
-            End::Right => self.positions.end -= count,
-        }
-    }
-
-    /// Adds a batch to `ready`, or as much of one as needs no waiting.
-    fn fill(&mut self, sequence: &Sequence, reader: &mut Reader, ready: &mut VecDeque<Piece>) {
-        let mut bytes = 0;
-        while !self.positions.is_empty() && bytes < RANGE_BATCH_BYTES {
-            let next = self.positions.start
-                + self.from.position(0, self.positions.end - self.positions.start);
-            let run = match sequence.run_at(next, reader) {
-                Ok(run) => run,
-                Err(Error::Retry) => return,
-                Err(error) => {
-                    ready.push_back(Piece::Single(Err(error)));
-                    self.advance(1);
-                    bytes += ITEM_BYTES;
-                    continue;
-                }
-            };
-            let (entries, count) = run.clip(&self.positions);
-            let kept = run.keep(entries.0);
-            if !(self.values && run.has_references) {
-                bytes += kept.len() as u64;
-                ready.push_back(Piece::Inline(kept));
-                self.advance(count);
-                continue;
-            }
-            let mut entries = Packed(&kept);
-            while let Some(entry) =
-                entries.next_from(self.from).filter(|_| bytes < RANGE_BATCH_BYTES)
-            {
-                let value = match entry.content {
-                    Content::Inline(value) => Ok(kept.slice_ref(value)),
-                    Content::Offloaded(blob) => reader.read(blob.address),
-                };
-                if let Err(Error::Retry) = value {
-                    return;
-                }
-                ready.push_back(Piece::Single(
-                    value.map(|value| Item { tag: kept.slice_ref(entry.tag), value }),
-                ));
-                self.advance(1);
-                bytes += entry.content.len() + ITEM_BYTES;
-            }
-        }
-    }
-
-    fn look_ahead(&self, sequence: &Sequence, reader: &mut Reader) {
-        let Range { start, end } = self.positions;
-        let skip = if self.from == End::Left { start } else { sequence.len() - end };
-        let bytes_max =
-            (4 * RANGE_BATCH_BYTES).min(reader.fetcher.cache.lock().window_bytes() as u64);
-        let plan = ReadPlan {
-            from: self.from,
-            skip,
-            count_max: end - start,
-            bytes_max,
-            values: self.values,
-            needed: false,
-        };
-        sequence.plan_reads(plan, reader);
-    }
-}
-
 impl Store<'_> {
     /// The entries at `positions`, starting from one end of them. Without `values`, offloaded
     /// values are not read and come out empty.
@@ -301,7 +234,10 @@ impl Store<'_> {
         let mut cursor = Cursor { positions, from, values };
         let sequence = self.state.dataset.keyspace.slot(handle.place).as_open().object.part(part);
         let fetcher = self.reader.fetcher;
-        cursor.fill(sequence, &mut Reader { fetcher, reads: &mut Reads::default() }, &mut ready);
+        let keep = &mut |bytes| self.reader.keep(bytes);
+        let limits = Limits { bytes_max: RANGE_BATCH_BYTES, pin: None, keep };
+        let mut reader = Reader { fetcher, reads: &mut Reads::default() };
+        cursor.fill(sequence, &mut reader, limits, &mut ready);
         let snapshot = (!cursor.positions.is_empty()).then(|| {
             Box::new(Snapshot {
                 sequence: sequence.clone(),

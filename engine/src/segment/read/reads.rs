@@ -1,0 +1,193 @@
+//! What an operation lacks, and what has been fetched for it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use super::Fetcher;
+use super::budget::Grant;
+use super::slices::Slices;
+use crate::error::Result;
+use crate::segment::{Address, Blob, RecordId};
+use crate::tuning::read::READ_BYTES_MAX;
+
+pub(super) struct Fetched {
+    pub outcome: Result<Bytes>,
+    /// Whether it has been asked for since the last fetch.
+    pub is_used: bool,
+}
+
+/// It is kept over retries, so that each makes progress however small the cache is.
+#[derive(Default)]
+pub(crate) struct Reads {
+    /// Records that must be in memory.
+    pub(super) needs: Vec<Address>,
+    /// Values that a reply can refer to, once they are known to be readable.
+    pub(super) checks: Vec<Blob>,
+    /// What will probably be wanted soon.
+    pub hints: Vec<Address>,
+    pub(super) fetched: HashMap<RecordId, Fetched>,
+    /// Values that have been read and dropped again.
+    pub(super) checked: HashMap<RecordId, Result<()>>,
+    /// Covers `fetched`, for one who waits in turn.
+    grant: Option<Grant>,
+    /// Whether a miss is read on the spot, under the lock, instead of asking for a retry.
+    pub blocking: bool,
+    /// Whether a read has been answered with [`Error::Retry`](crate::Error::Retry), or with a
+    /// stand-in, since the last fetch.
+    pub missed: bool,
+    /// Whether replies need their values in memory, and cannot refer to them.
+    pub wants_whole: bool,
+    /// What this try has put into replies.
+    pub(super) replied_bytes: usize,
+}
+
+fn total_bytes(addresses: impl IntoIterator<Item = Address>) -> usize {
+    addresses.into_iter().map(|address| address.len as usize).sum()
+}
+
+impl Reads {
+    /// For one who reads on the spot, and so never gets [`Error::Retry`](crate::Error::Retry).
+    pub fn in_place() -> Self {
+        Self { blocking: true, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn begin_try(&mut self) {
+        (self.missed, self.wants_whole, self.replied_bytes) = (false, false, 0);
+    }
+
+    /// Fetches what is lacking, and starts on the hints. This takes no grant, so it is for those
+    /// who have a thread to themselves or who want little.
+    pub async fn fetch(&mut self, fetcher: &Arc<Fetcher>) {
+        self.missed = false;
+        let batch_bytes = batch_bytes(fetcher);
+        if self.sort_wants() <= batch_bytes {
+            self.needs.extend(self.checks.drain(..).map(|blob| blob.address));
+        }
+        let outcomes = fetcher.request(&mut self.needs, &mut self.hints).outcomes().await;
+        let keep = |(id, outcome)| (id, Fetched { outcome, is_used: false });
+        self.fetched.extend(outcomes.into_iter().map(keep));
+        let mut checks = std::mem::take(&mut self.checks).into_iter().peekable();
+        while let Some(&first) = checks.peek() {
+            let mut room_bytes = batch_bytes;
+            let mut fits = |blob: &Blob| {
+                room_bytes.checked_sub(blob.address.len as usize).map(|left| room_bytes = left)
+            };
+            let batch = std::iter::from_fn(|| checks.next_if(|blob| fits(blob).is_some()));
+            let mut batch: Vec<_> = batch.map(|blob| blob.address).collect();
+            if batch.is_empty() {
+                let slice_bytes = batch_bytes.min(READ_BYTES_MAX as usize);
+                let outcome = Slices::check(first, fetcher, slice_bytes).await;
+                self.checked.insert(first.address.id(), outcome);
+                checks.next();
+            }
+            let outcomes = fetcher.request(&mut batch, &mut Vec::new()).outcomes().await;
+            self.checked.extend(outcomes.into_iter().map(|(id, outcome)| (id, outcome.map(drop))));
+        }
+    }
+
+    /// Like [`Reads::fetch`], within a grant. If it had to wait for that it fetches nothing and
+    /// says false: others have had their turn meanwhile, and may have taken what it lacked.
+    pub async fn fetch_in_turn(&mut self, fetcher: &Arc<Fetcher>) -> bool {
+        let bytes = self.sort_wants().min(batch_bytes(fetcher)) + self.kept_bytes();
+        let grant = self.grant.get_or_insert_with(|| fetcher.budget.grant());
+        if grant.try_grow(bytes) {
+            self.fetch(fetcher).await;
+            return true;
+        }
+        (self.fetched, self.needs, self.checks, self.hints) = Default::default();
+        grant.wait_for(bytes).await;
+        false
+    }
+
+    /// Removes repeats, and returns the size of the values that are to be checked.
+    pub fn sort_wants(&mut self) -> usize {
+        self.needs.sort_unstable();
+        self.needs.dedup();
+        self.checks.sort_unstable_by_key(|blob| blob.address);
+        self.checks.dedup();
+        total_bytes(self.checks.iter().map(|blob| blob.address))
+    }
+
+    /// What it will hold after the next fetch, at most, beside values that a reply can refer to.
+    pub fn kept_bytes(&self) -> usize {
+        let fetched = self.fetched.values().flat_map(|fetched| &fetched.outcome).map(Bytes::len);
+        fetched.sum::<usize>() + total_bytes(self.needs.iter().copied())
+    }
+
+    /// Drops the values that were fetched and that the last try did not ask for, since someone
+    /// else has taken them. Says whether there were any.
+    pub fn drop_overtaken(&mut self) -> bool {
+        if self.checks.is_empty() && self.needs.iter().all(|address| address.segment.is_cold()) {
+            // It has not got as far as the values.
+            return false;
+        }
+        let before = self.fetched.len() + self.checked.len();
+        self.fetched.retain(|id, fetched| std::mem::take(&mut fetched.is_used) || id.0.is_cold());
+        if self.replied_bytes == 0 {
+            self.checked.clear();
+        }
+        self.fetched.len() + self.checked.len() < before
+    }
+
+    fn lacking(&self) -> impl Iterator<Item = Address> {
+        self.needs.iter().copied().chain(self.checks.iter().map(|blob| blob.address))
+    }
+
+    /// Whether all that it lacks is being read already.
+    pub fn is_under_way(&self, fetcher: &Fetcher) -> bool {
+        self.lacking().next().is_some() && self.lacking().all(|at| fetcher.is_in_flight(at))
+    }
+
+    /// All that it lacks or will probably want.
+    pub fn wants(&self) -> impl Iterator<Item = Address> {
+        self.lacking().chain(self.hints.iter().copied())
+    }
+
+    /// Adds what another operation wants to the hints. Says whether any of it was new, or gives
+    /// `None` once they would pass `bytes_max`.
+    pub fn hint_at(&mut self, other: Self, bytes_max: usize) -> Option<bool> {
+        let known = self.hints.len();
+        for address in other.wants() {
+            if !self.wants().any(|wanted| wanted == address) {
+                let bytes = total_bytes(self.hints.iter().copied());
+                (bytes + address.len as usize <= bytes_max).then(|| self.hints.push(address))?;
+            }
+        }
+        Some(self.hints.len() > known)
+    }
+
+    /// Forgets the hot records from `first` on, whose addresses will be used again.
+    pub fn withdraw(&mut self, first: RecordId) {
+        let stays = |id: RecordId| id.0.is_cold() || id < first;
+        for wanted in [&mut self.needs, &mut self.hints] {
+            wanted.retain(|address| stays(address.id()));
+        }
+        self.checked.retain(|&id, _| stays(id));
+    }
+
+    /// Bounds what a long walk keeps. It needs no more than one path through a tree.
+    pub fn forget_old(&mut self) {
+        if self.fetched.len() > 64 {
+            self.fetched.clear();
+        }
+    }
+
+    /// Forgets all but the hints, and gives back its grant.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.needs.clear();
+        self.missed = false;
+        if self.fetched.capacity() + self.checked.capacity() + self.checks.capacity() > 0 {
+            (self.fetched, self.checked, self.checks) = Default::default();
+        }
+        self.grant = None;
+    }
+}
+
+/// How much of the values that a reply can refer to is in memory at once.
+fn batch_bytes(fetcher: &Fetcher) -> usize {
+    (fetcher.budget.limit_bytes() / 2).max(1)
+}
