@@ -1,6 +1,9 @@
 //! Whether an engine still runs, and the event on which its callers wait.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::OnceLock;
+use std::task::Poll;
 
 use event_listener::Event;
 
@@ -49,6 +52,16 @@ impl Health {
             }
             stopped.await;
         }
+    }
+
+    /// Waits for `event`, or for the engine to stop, after which it may never come.
+    pub async fn unless_stopped(&self, event: impl Future<Output = ()>) {
+        let (mut event, mut stopped) = (pin!(event), pin!(self.stopped()));
+        poll_fn(|cx| match event.as_mut().poll(cx) {
+            Poll::Pending => stopped.as_mut().poll(cx).map(drop),
+            ready => ready,
+        })
+        .await
     }
 
     /// Has all who are in [`Health::wait_until`] look at their conditions again.

@@ -27,6 +27,7 @@ mod pipelines;
 mod protocol;
 mod pubsub;
 mod recovery;
+mod replies;
 mod scripts;
 mod streams;
 mod strings;

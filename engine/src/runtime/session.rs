@@ -88,6 +88,16 @@ impl<'a> Session<'a> {
         outcome
     }
 
+    /// Asks stalled waiters again. If `attempt` is then waiting, it knows what they lack.
+    pub(super) fn resume_waiters(&mut self, attempt: &mut Attempt) {
+        attempt.begin();
+        let outcome = self.begin(attempt).resume_waiters();
+        attempt.end(outcome.is_err());
+        if !attempt.is_waiting() {
+            self.hints.append(&mut attempt.reads.hints);
+        }
+    }
+
     /// Says which keys the next transactions will name, which makes finding them quicker. A dozen
     /// or so at a time is best.
     pub fn expect_keys<'k>(&mut self, db: Db, keys: impl Iterator<Item = &'k [u8]>) {

@@ -54,7 +54,7 @@ impl Runtime {
         match attempt.take_wait() {
             // A blocked thread may be the one that those ahead in the line are waiting to run on.
             Wait::Reads => attempt.fetch(&self.fetcher, caller == Caller::Async).await,
-            Wait::Hold(released) => released.await,
+            Wait::Hold(released) => self.health().unless_stopped(released).await,
             Wait::Scan(scan) => attempt.set_matches(self.scan(*scan, caller).await),
         }
     }

@@ -32,6 +32,9 @@ pub mod transaction {
     /// What a transaction has changed can be spilled between its tries, so after this many it reads
     /// in place rather than starve. Those in which it lost a value to another do not count.
     pub const TRIES_MAX: u32 = 24;
+    /// A waiter gets this many more, which is beyond the chunks of a claim that first returns a
+    /// whole batch of due jobs. It is a last resort against a budget too small for any progress.
+    pub const WAITER_TRIES_MAX: u32 = 4096;
     /// So does one that has ignored this many misses. Up to here it may be collecting them on
     /// purpose, to have them fetched together.
     pub const IGNORED_MISSES_MAX: u32 = 4096;

@@ -6,9 +6,9 @@ use event_listener::EventListener;
 
 use super::read_ahead::Demands;
 use super::{Hold, LongScan, Matches};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::segment::{Fetcher, Reads};
-use crate::tuning::transaction::TRIES_MAX;
+use crate::tuning::transaction::{TRIES_MAX, WAITER_TRIES_MAX};
 
 /// The progress of a transaction that may have to wait for the disk.
 ///
@@ -38,7 +38,11 @@ pub(crate) struct RetryState {
     pub(super) demands: Demands,
     /// Whether the run is only to find out what a later one will read.
     is_prefetch: bool,
-    /// Another transaction's hold on a key that this one changes.
+    /// Whether it serves waiters, which no long operation may keep waiting.
+    pub(super) breaks_holds: bool,
+    /// Whether it serves those of a key that has stalled.
+    pub(super) resumes_waiters: bool,
+    /// Another transaction's hold on a key that this one changes, or the stall of its waiters.
     pub(super) awaited_hold: Option<EventListener>,
     /// This transaction's own hold, with the scan to run under it and then that scan's outcome.
     pub(super) hold: Option<Arc<Hold>>,
@@ -78,6 +82,14 @@ impl RetryState {
         self.tries >= TRIES_MAX + self.excused_tries
     }
 
+    /// Has the next try follow the end of what another is doing with a key.
+    pub(super) fn await_other(&mut self, ended: EventListener) -> Error {
+        // Waiting while holding another key could deadlock.
+        (self.hold, self.scan, self.matches) = (None, None, None);
+        self.awaited_hold = Some(ended);
+        Error::Retry
+    }
+
     pub(super) fn must_wait(&self, reads: &Reads) -> bool {
         reads.missed || self.scan.is_some() || self.awaited_hold.is_some()
     }
@@ -87,6 +99,12 @@ impl Attempt {
     /// For a run that will be undone, to learn what it reads.
     pub(crate) fn for_prefetch() -> Self {
         Self { retry: RetryState { is_prefetch: true, ..RetryState::default() }, ..Self::default() }
+    }
+
+    /// For serving waiters.
+    pub(crate) fn for_waiters() -> Self {
+        let retry = RetryState { excused_tries: WAITER_TRIES_MAX, ..RetryState::default() };
+        Self { retry, ..Self::default() }
     }
 
     /// Fetches what the last try lacked. With `in_turn` it first waits for memory to keep that in.

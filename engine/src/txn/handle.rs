@@ -16,7 +16,7 @@ pub struct Txn<'a> {
     /// Reached from outside this folder only through [`Txn::operation`].
     pub(super) store: Store<'a>,
     /// How many operations have asked for a retry.
-    misses: u32,
+    pub(super) misses: u32,
 }
 
 impl<'a> Txn<'a> {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use event_listener::Event;
 
 use super::{Scope, Store};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::keyspace::{Handle, Place, Space};
 
 pub(crate) struct Hold {
@@ -84,14 +84,11 @@ impl Store<'_> {
         let Some(other) = self.state.holds.live().find(is_in_the_way) else {
             return Ok(());
         };
-        if !self.may_retry() {
+        if !self.may_retry() || self.retry.breaks_holds {
             other.break_off();
             return Ok(());
         }
-        // Waiting while holding another key could deadlock.
-        (self.retry.hold, self.retry.scan, self.retry.matches) = (None, None, None);
-        self.retry.awaited_hold = Some(other.released.listen());
-        Err(Error::Retry)
+        Err(self.retry.await_other(other.released.listen()))
     }
 
     /// Withdraws the wait for another transaction's hold, and says whether there was one.

@@ -82,7 +82,7 @@ impl<'a> Store<'a> {
         if !self.logs_values() {
             return self.insert(handle, part, position, tag, value.into());
         }
-        self.begin_change(handle)?;
+        self.begin_addition(handle)?;
         let blob = self.offload(Bytes::copy_from_slice(value));
         let stored = StoredValue::Offloaded(blob);
         let inserted = self.insert(handle, part, position, tag, stored.as_value());
@@ -105,7 +105,7 @@ impl<'a> Store<'a> {
         tag: &[u8],
         value: Value,
     ) -> Result<()> {
-        self.begin_change(handle)?;
+        if REPLACES { self.begin_change(handle) } else { self.begin_addition(handle) }?;
         let entry = Entry { tag, content: self.own(value) };
         let mut encoding = std::mem::take(&mut self.state.entry_buffer);
         entry.encode(&mut encoding);

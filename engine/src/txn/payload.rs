@@ -99,7 +99,9 @@ impl Txn<'_> {
             self.store.reader.reads.clear();
             self.store.reader.reads.missed = true;
         }
-        self.operation(|_| Err(Error::Retry.into()))
+        // However many misses there were, none was ignored.
+        self.misses = 1;
+        Err(Error::Retry.into())
     }
 
     /// Whether the transaction has met data on disk, so that it will be undone and run again.

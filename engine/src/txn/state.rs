@@ -140,6 +140,12 @@ impl State {
         self.disk_pressure() != DiskPressure::Ordinary
     }
 
+    /// Whether some waiters are to be asked again once their data has been fetched.
+    #[inline]
+    pub fn has_stalled_waiters(&self) -> bool {
+        self.interests.has_stalled()
+    }
+
     /// Whether a reply refers to a value in a segment.
     pub fn is_pinned(&self, id: SegmentId) -> bool {
         self.dataset.fetcher.pins.contains(id)

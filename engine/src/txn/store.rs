@@ -186,6 +186,13 @@ impl<'a> Store<'a> {
     /// Comes before any change to what a key holds.
     #[inline]
     pub(super) fn begin_change(&mut self, handle: Handle) -> Result<()> {
+        self.yield_to_waiters(handle)?;
+        self.begin_addition(handle)
+    }
+
+    /// Like [`Store::begin_change`], for a change that takes nothing away.
+    #[inline]
+    pub(super) fn begin_addition(&mut self, handle: Handle) -> Result<()> {
         self.wait_for_holds(handle)?;
         let State { dataset, interests, obstacles, .. } = self.state;
         let key = dataset.keyspace.slot(handle.place).key();

@@ -16,6 +16,7 @@ mod many_keys;
 mod offline;
 mod panics;
 mod random_changes;
+mod references;
 mod simulation;
 mod spilling;
 mod store;

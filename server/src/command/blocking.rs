@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forebay_engine::batch::{Interest, Served, Ticket, Waiter};
-use forebay_engine::{Db, Kind, Txn};
+use forebay_engine::{Db, Error, Kind, Txn};
 
 use super::{Context, Outcome};
 use crate::resp::{Args, Block, Failure, Reply, Serve};
@@ -103,6 +103,11 @@ impl Waiter for BlockedClient {
         };
         self.reply = reply;
         served
+    }
+
+    fn refuse(&mut self, error: Error) -> Served {
+        self.reply = Failure::from(error).into();
+        Served::Failed
     }
 
     fn finish(self: Box<Self>, ticket: Ticket) {

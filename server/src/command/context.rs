@@ -50,6 +50,19 @@ impl<'a, 'e> Context<'a, 'e> {
         }
     }
 
+    /// Runs many commands whose misses are to be fetched together; see [`Txn::gather`].
+    pub fn gather<T>(
+        &mut self,
+        work: impl FnOnce(&mut Context) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let Context { db, protocol, is_nested, in_script, .. } = *self;
+        self.txn.gather(|txn| {
+            let mut inner =
+                Context { txn, db, protocol, caller: self.caller, is_nested, in_script };
+            work(&mut inner).inspect(|_| self.db = inner.db)
+        })
+    }
+
     /// Runs `work` behind a savepoint: on `Err` its changes and its published messages are undone.
     pub fn nested<T>(
         &mut self,

@@ -164,7 +164,8 @@ impl Connection {
     /// output, the smaller it is, so nobody ever waits for another client to read.
     pub async fn refill(&mut self) -> io::Result<()> {
         let buffers = self.caller.server.clients.buffers();
-        let room = (buffers.limit_bytes() / 2).saturating_sub(buffers.used_bytes(Direction::Output));
+        let room =
+            (buffers.limit_bytes() / 2).saturating_sub(buffers.used_bytes(Direction::Output));
         let bytes = (room / tuning::REFILL_ROOM_DIVISOR)
             .clamp(tuning::SMALL_BATCH_OUTPUT_BYTES, tuning::BATCH_OUTPUT_BYTES);
         self.client().set_output_bytes(self.output.bytes() + bytes);

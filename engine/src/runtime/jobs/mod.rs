@@ -8,6 +8,7 @@ mod schedule;
 mod space;
 mod storage;
 mod timers;
+mod waiters;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -49,11 +50,13 @@ pub enum Job {
     Opener,
     /// Moves idle keys to disk.
     Evictor,
+    /// Serves the waiters whose data had to be fetched.
+    Waiters,
 }
 
 impl Job {
     /// Every job.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Journal,
         Self::Cold,
         Self::Storage,
@@ -61,6 +64,7 @@ impl Job {
         Self::Timers,
         Self::Opener,
         Self::Evictor,
+        Self::Waiters,
     ];
 }
 
@@ -120,6 +124,9 @@ impl Jobs {
         if state.take_timers_due() {
             self.wake(Job::Timers);
         }
+        if state.has_stalled_waiters() {
+            self.wake(Job::Waiters);
+        }
         if state.disk.take_stale() {
             self.wake(Job::Space);
         }
@@ -162,6 +169,7 @@ impl Runtime {
             Job::Space => space::step(self),
             Job::Timers => timers::step(self),
             Job::Evictor => evict::step(self),
+            Job::Waiters => waiters::step(self),
             Job::Opener => {
                 self.fetcher.open_segments();
                 Ok(UNTIL_WOKEN)
@@ -184,7 +192,7 @@ impl Runtime {
     /// any of them has more to do.
     pub(super) fn step_awaited_jobs(self: &Arc<Self>) -> bool {
         let has_more = |job| self.step(job).is_ok_and(|pause| pause.is_zero());
-        let jobs = [Job::Journal, Job::Cold, Job::Storage, Job::Evictor];
+        let jobs = [Job::Waiters, Job::Journal, Job::Cold, Job::Storage, Job::Evictor];
         jobs.into_iter().fold(false, |any, job| has_more(job) | any)
             || self.check_writable().is_ok() && jobs.into_iter().any(|job| self.is_due(job))
     }

@@ -99,8 +99,10 @@ impl Grant {
     /// for `bytes`. More than the limit is granted to one at a time.
     pub async fn wait_for(&mut self, bytes: usize) {
         *self = self.budget.grant();
-        poll_fn(|cx| if self.grow(bytes, Some(cx.waker())) { Poll::Ready(()) } else { Poll::Pending })
-            .await
+        poll_fn(
+            |cx| if self.grow(bytes, Some(cx.waker())) { Poll::Ready(()) } else { Poll::Pending },
+        )
+        .await
     }
 
     fn grow(&mut self, bytes: usize, waker: Option<&Waker>) -> bool {

@@ -84,13 +84,18 @@ impl Cursor {
                         Piece::Single(Ok(Item { tag, value: kept.slice_ref(value) }))
                     }
                     (Content::Offloaded(blob), Some(pin)) if entry.content.len() > bytes_max => {
-                        Piece::Referred(tag, Reference::new(reader.fetcher, blob, Some(pin.clone())))
+                        Piece::Referred(
+                            tag,
+                            Reference::new(reader.fetcher, blob, Some(pin.clone())),
+                        )
                     }
-                    (Content::Offloaded(blob), _) => match reader.read(blob.address).map(&mut *keep) {
-                        Err(Error::Retry) | Ok(None) => return,
-                        Ok(Some(value)) => Piece::Single(Ok(Item { tag, value })),
-                        Err(error) => Piece::Single(Err(error)),
-                    },
+                    (Content::Offloaded(blob), _) => {
+                        match reader.read(blob.address).map(&mut *keep) {
+                            Err(Error::Retry) | Ok(None) => return,
+                            Ok(Some(value)) => Piece::Single(Ok(Item { tag, value })),
+                            Err(error) => Piece::Single(Err(error)),
+                        }
+                    }
                 });
                 self.advance(1);
                 bytes += entry.content.len() + ITEM_BYTES;

@@ -1,5 +1,6 @@
 //! Those who wait for a key, or watch it. None of this is stored.
 
+mod serve;
 mod waiters;
 mod watch;
 
@@ -7,6 +8,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use serve::Stall;
 use waiters::Waiting;
 pub use waiters::{Interest, Served, Waiter, WaiterId};
 pub use watch::Watch;
@@ -21,6 +23,7 @@ struct Interested {
     /// How many of them want to hear of removal too.
     any_change: usize,
     watches: Vec<Arc<AtomicBool>>,
+    stall: Option<Stall>,
 }
 
 #[derive(Default)]
@@ -33,6 +36,8 @@ pub(super) struct Interests {
     alarms: BTreeMap<DbKey, u64>,
     /// The keys whose waiters are to be asked after this transaction, though no watch is told.
     woken: Vec<DbKey>,
+    /// The keys that have a [`Stall`], in the order in which their waiters are to be asked again.
+    stalled: VecDeque<DbKey>,
     last_waiter: WaiterId,
 }
 
@@ -57,6 +62,11 @@ impl Interests {
         {
             self.cancel(id);
         }
+    }
+
+    #[inline]
+    pub fn has_stalled(&self) -> bool {
+        !self.stalled.is_empty()
     }
 
     pub fn waiting(&self) -> usize {

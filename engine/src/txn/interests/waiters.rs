@@ -1,6 +1,7 @@
 //! Blocked operations, which are served in the order of their arrival.
 
 use super::Interests;
+use crate::error::{Error, Result};
 use crate::journal::Ticket;
 use crate::keyspace::{Db, Kind};
 use crate::txn::{Store, Txn};
@@ -26,12 +27,17 @@ pub enum Served {
 }
 
 /// A blocked operation. Waiters on a key are asked in the order of their arrival, after the
-/// transaction that changed the key and before any other.
+/// transaction that changed the key and before any other takes from it.
 pub trait Waiter: Send {
     /// Whether nobody is left to receive the outcome. What such a waiter did is undone.
     fn is_gone(&self) -> bool;
-    /// Tries the operation on the key that changed. It never meets [`Error::Retry`](crate::Error::Retry).
+    /// Tries the operation on the key that changed. If that meets data on disk it is undone,
+    /// whatever this returns, and the waiter is asked again once the data is there.
     fn serve(&mut self, txn: &mut Txn, key: &[u8]) -> Served;
+    /// Learns that what it has just done was undone for lack of room. By default it waits on.
+    fn refuse(&mut self, _error: Error) -> Served {
+        Served::NotYet
+    }
     /// Hands over the outcome, which may be shown once `ticket` is durable.
     fn finish(self: Box<Self>, ticket: Ticket);
 }
@@ -43,7 +49,7 @@ pub struct WaiterId(u64);
 pub(super) struct Waiting {
     db: Db,
     keys: Vec<Box<[u8]>>,
-    waiter: Box<dyn Waiter>,
+    pub waiter: Box<dyn Waiter>,
 }
 
 impl Interests {
@@ -70,7 +76,7 @@ impl Interests {
         self.waiting.remove(&id).inspect(|waiting| self.dismiss(id, waiting)).is_some()
     }
 
-    fn dismiss(&mut self, id: WaiterId, waiting: &Waiting) {
+    pub(super) fn dismiss(&mut self, id: WaiterId, waiting: &Waiting) {
         for key in &waiting.keys {
             self.leave(waiting.db, key, |interested| {
                 interested.any_change -=
@@ -79,19 +85,21 @@ impl Interests {
         }
     }
 
-    /// The first waiter after `after` that wants a key of this type.
-    fn next_waiter(
+    /// The first waiter after `after` that wants a key of this type. All want a key that cannot be
+    /// read, so that they get the error.
+    pub(super) fn next_waiter(
         &self,
         db: Db,
         key: &[u8],
-        kind: Option<Kind>,
+        kind: &Result<Option<Kind>>,
         after: WaiterId,
     ) -> Option<WaiterId> {
         let interested = self.keys[db.index()]
             .get(key)
-            .filter(|interested| kind.is_some() || interested.any_change > 0)?;
-        let wants = |interest: Interest| {
-            interest == Interest::AnyChange || Some(interest) == kind.map(Interest::Kind)
+            .filter(|interested| !matches!(kind, Ok(None)) || interested.any_change > 0)?;
+        let wants = |interest: Interest| match (interest, kind) {
+            (Interest::Kind(wanted), Ok(kind)) => Some(wanted) == *kind,
+            _ => true,
         };
         interested
             .waiters
@@ -156,53 +164,5 @@ impl Txn<'_> {
     #[inline]
     pub(super) fn interests(&mut self) -> &mut Interests {
         &mut self.store.state.interests
-    }
-
-    /// Tells the watches and waiters of the keys that the committed transaction changed.
-    #[inline]
-    pub(in crate::txn) fn notify(&mut self) {
-        while let Some((db, key)) = self.interests().woken.pop() {
-            self.serve_waiters(db, &key);
-        }
-        // Serving a waiter can change more keys, as a blocking move does.
-        while !self.interests().changed.is_empty() {
-            self.interests().tell_watches(0);
-            for (db, key) in std::mem::take(&mut self.interests().changed) {
-                self.serve_waiters(db, &key);
-            }
-        }
-    }
-
-    fn serve_waiters(&mut self, db: Db, key: &[u8]) {
-        self.never_retry();
-        let mut id = WaiterId::default();
-        loop {
-            let found = self.store.locate(db.into(), key).ok().flatten();
-            let kind = found.map(|handle| self.store.kind_of(handle));
-            let Some(next) = self.interests().next_waiter(db, key, kind, id) else {
-                return;
-            };
-            id = next;
-            let Some(mut waiting) = self.interests().waiting.remove(&id) else {
-                continue;
-            };
-
-            // Whether it is gone may take a system call, so that is asked only if it matters.
-            let mut is_gone = false;
-            let outcome = self.nested(|txn| {
-                let served = waiting.waiter.serve(txn, key);
-                is_gone = served != Served::NotYet && waiting.waiter.is_gone();
-                if served == Served::Done && !is_gone { Ok(()) } else { Err(served) }
-            });
-            self.store.commit();
-            if outcome == Err(Served::NotYet) {
-                self.interests().waiting.insert(id, waiting);
-                continue;
-            }
-            self.interests().dismiss(id, &waiting);
-            if !is_gone {
-                waiting.waiter.finish(self.store.state.journal.ticket());
-            }
-        }
     }
 }

@@ -5,10 +5,9 @@ mod search;
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::{batch, queue};
+use super::queue;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::sequence::{End, Packed};
@@ -80,11 +79,6 @@ impl List {
     #[inline]
     pub(super) fn len(self, store: &Store) -> u64 {
         store.part(self.handle, ELEMENTS).len()
-    }
-
-    /// The element at a position that exists.
-    pub(super) fn get(self, store: &mut Store, position: u64) -> Result<Bytes> {
-        batch::value_at(store, self.handle, ELEMENTS, position)
     }
 
     /// Adds an element at an end. The caller has checked space and bounds.

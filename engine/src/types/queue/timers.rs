@@ -6,7 +6,7 @@ use super::{
     FAR, HeldJob, Holding, ID_ENDS, IDS, LEASE_ENDS, NEAR, PARKED, Policy, Queue, STRANDED,
     TIME_BYTES,
 };
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
 use crate::txn::{OwnedEntry, Store};
@@ -40,7 +40,6 @@ impl Queue<'_> {
             let OwnedEntry { tag, value } = self.take_first(store, NEAR)?;
             self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
         }
-        self.fetch_for_waiters(store)?;
 
         for (part, obstacle) in
             [(STRANDED, Some(self.key)), (PARKED, policy.dead_letter.as_deref())]
@@ -60,20 +59,6 @@ impl Queue<'_> {
         }
         store.postpone(handle, next_ms);
         store.destroy_if_empty(handle)
-    }
-
-    /// A blocked client is served at commit, where a miss would read the disk under the lock. So
-    /// the jobs that waiters are about to take are fetched here, where a miss can be retried.
-    fn fetch_for_waiters(self, store: &mut Store) -> Result<()> {
-        let waiters = BATCH.min(store.waiters(self.db, self.key) as u64);
-        let Ok(Some(list)) = List::find(store, self.db, self.key) else {
-            return Ok(());
-        };
-        let (len, mut missed) = (list.len(store), false);
-        for position in (0..len.min(waiters)).flat_map(|distance| [distance, len - 1 - distance]) {
-            missed |= matches!(list.get(store, position), Err(Error::Retry));
-        }
-        if missed { Err(Error::Retry) } else { Ok(()) }
     }
 
     /// How many entries of a part that is sorted by time are due.

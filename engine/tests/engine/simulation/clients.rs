@@ -133,11 +133,13 @@ pub struct Blocked {
     step: Step,
     log: Log,
     served: Option<Serial>,
+    /// Shows that it is still waiting.
+    pub alive: Arc<()>,
 }
 
 impl Blocked {
     pub fn new(step: Step, log: Log) -> Box<Self> {
-        Box::new(Self { step, log, served: None })
+        Box::new(Self { step, log, served: None, alive: Arc::default() })
     }
 }
 
@@ -147,7 +149,14 @@ impl Waiter for Blocked {
     }
 
     fn serve(&mut self, txn: &mut Txn, _: &[u8]) -> Served {
+        let blocking_reads = |txn: &Txn| txn.stats().figure("blocking_reads_total");
+        let before = blocking_reads(txn);
         let outcome = self.log.run(txn, &self.step, false);
+        assert_eq!(blocking_reads(txn), before, "a waiter has read the disk");
+        if matches!(outcome, Err(Error::Retry) | Ok(Serial::MAX)) {
+            // The engine must keep it waiting, whatever it says.
+            return Served::Done;
+        }
         self.served = outcome.map_err(|error| self.log.report(Event::Failed(error))).ok();
         if self.served.is_some() { Served::Done } else { Served::Failed }
     }

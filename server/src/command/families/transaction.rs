@@ -69,11 +69,35 @@ fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
         return Ok(Reply::NilArray);
     }
     if queue.entries.iter().any(|entry| entry.is(Flags::NO_RETRY)) {
+        rehearse(cx, queue)?;
         cx.txn.never_retry();
     }
+    cx.gather(|cx| run_commands(cx, queue))
+}
+
+/// A transaction that cannot be run twice reads in place. So that it need not, those of its
+/// commands that can are first run and undone, until they lack nothing.
+fn rehearse(cx: &mut Context, queue: &Queue) -> Result<(), Failure> {
+    let undone = cx.nested(|cx| {
+        cx.gather(|cx| {
+            for (entry, args) in queue.entries.iter().zip(queue.requests.iter()) {
+                if !entry.is(Flags::NO_RETRY | Flags::NOSCRIPT) {
+                    _ = cx.call(entry, args);
+                }
+            }
+            Err::<(), _>(Failure::line(""))
+        })
+    });
+    cx.caller.effects.forget_try();
+    undone.or_else(|failure| if failure.is_retry() { Err(failure) } else { Ok(()) })
+}
+
+fn run_commands(cx: &mut Context, queue: &Queue) -> Outcome {
     let mut replies = Vec::with_capacity(queue.entries.len());
     for (entry, args) in queue.entries.iter().zip(queue.requests.iter()) {
         replies.push(match cx.call(entry, args) {
+            // This try will be undone. It goes on so that one fetch serves all of the commands.
+            _ if cx.txn.has_missed() => continue,
             Err(failure) if failure.is_retry() => return Err(failure),
             // SHUTDOWN NOSAVE has discarded a script, and the unit that it is part of goes with it.
             Err(failure) if cx.caller.server.busy.is_shutting_down() => return Err(failure),

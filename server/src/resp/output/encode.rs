@@ -53,7 +53,9 @@ impl Output {
             Reply::Streamed(stream) => {
                 let len = stream.entries.len();
                 match stream.layout {
-                    Layout::Array(_) | Layout::Values | Layout::StreamEntries => self.number(b'*', len),
+                    Layout::Array(_) | Layout::Values | Layout::StreamEntries => {
+                        self.number(b'*', len)
+                    }
                     Layout::Set(_) => self.number(marker(b'~'), len),
                     Layout::Fields => self.pairs_header(b'%', len, protocol),
                     Layout::Pairs(_) => self.pairs_header(b'*', len, protocol),

@@ -37,10 +37,12 @@ impl Output {
     /// has become unreadable when a part of it had been sent.
     pub async fn refill(&mut self, bytes_max: usize) -> Result<(), Error> {
         // Each value has at most two other pieces beside it.
-        Reference::prefetch(self.pieces.iter().take(3 * PREFETCHED_VALUES_MAX).filter_map(|piece| {
-            let Piece::Referred(Referred { value, progress }) = piece else { return None };
-            matches!(progress, Progress::Bulk).then_some(&**value)
-        }));
+        Reference::prefetch(self.pieces.iter().take(3 * PREFETCHED_VALUES_MAX).filter_map(
+            |piece| {
+                let Piece::Referred(Referred { value, progress }) = piece else { return None };
+                matches!(progress, Progress::Bulk).then_some(&**value)
+            },
+        ));
         let mut batch = Output::default();
         while !batch.holds_snapshot()
             && batch.bytes() < bytes_max
@@ -48,7 +50,9 @@ impl Output {
         {
             match piece {
                 Piece::Encoded(bytes) => batch.push_encoded(bytes),
-                Piece::Unread(stream, protocol) => batch.read_stream(stream, protocol, bytes_max).await,
+                Piece::Unread(stream, protocol) => {
+                    batch.read_stream(stream, protocol, bytes_max).await
+                }
                 Piece::Referred(referred) => batch.read_referred(referred, bytes_max).await?,
             }
         }

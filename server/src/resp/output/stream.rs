@@ -74,9 +74,8 @@ impl Output {
                     false,
                     protocol,
                 ),
-                Layout::StreamEntries => {
-                    self.push(item.map(StreamEntry::from).map_or_else(damaged, Reply::from), protocol)
-                }
+                Layout::StreamEntries => self
+                    .push(item.map(StreamEntry::from).map_or_else(damaged, Reply::from), protocol),
                 Layout::Array(convert) | Layout::Set(convert) => {
                     self.push(item.map_or_else(damaged, convert), protocol)
                 }

@@ -7,6 +7,7 @@ mod withholding;
 mod work;
 
 use std::pin::pin;
+use std::sync::Weak;
 use std::sync::mpsc::Receiver;
 use std::task::{Context, Poll, Waker};
 
@@ -14,6 +15,7 @@ use forebay_engine::batch::Ticket;
 use forebay_engine::{Engine, Fsync, Result};
 
 use super::clients::{Event, Log, Snapshot};
+use super::command::Key;
 use super::history::Serial;
 use super::task::Task;
 use super::world::World;
@@ -25,6 +27,8 @@ pub struct Life<'a> {
     engine: Engine,
     tasks: Vec<Task>,
     snapshots: Vec<Snapshot>,
+    /// The keys of the waiters that found their lists empty.
+    blocked: Vec<(Key, Weak<()>)>,
     log: Log,
     events: Receiver<Event>,
     /// The replies that wait for their tickets.
@@ -38,7 +42,7 @@ pub struct Life<'a> {
 
 impl<'a> Life<'a> {
     /// Each with its usual weight.
-    const ACTIONS: [(usize, Action<'a>); 18] = [
+    const ACTIONS: [(usize, Action<'a>); 19] = [
         (100, Self::start_client),
         (80, Self::poll_task),
         (40, Self::complete_reads),
@@ -46,7 +50,8 @@ impl<'a> Life<'a> {
         (25, Self::step_commit),
         (4, Self::finish_tasks),
         (1, Self::hang_up),
-        (4, Self::block),
+        (6, Self::block),
+        (6, Self::check_waiters),
         (2, Self::take_snapshot),
         (6, Self::read_snapshot),
         (4, Self::start_checkpoint),
@@ -68,6 +73,7 @@ impl<'a> Life<'a> {
             engine,
             tasks,
             snapshots,
+            blocked: Vec::new(),
             log,
             events,
             tickets,

@@ -1,11 +1,14 @@
 //! The actions that give the engine something to do.
 
+use std::sync::Arc;
+
 use forebay_engine::batch::{Attempt, Interest};
+use forebay_engine::simulation::Job;
 use forebay_engine::{Error, Kind, Result};
 
 use super::Life;
 use crate::simulation::clients::{self, Blocked, Snapshot};
-use crate::simulation::command::Step;
+use crate::simulation::command::{Key, Step};
 use crate::simulation::task::Task;
 use crate::simulation::verbs::{MOVE, POP, queues};
 use crate::simulation::workload::skewed;
@@ -67,10 +70,29 @@ impl Life<'_> {
         let step = Step::call(verb, args);
         trace!("block on {step:?}");
         let waiter = Blocked::new(step, self.log.clone());
+        let alive = Arc::downgrade(&waiter.alive);
+        if self.list_len(&key) == Some(0) {
+            self.blocked.push((key.clone(), alive));
+        }
         self.engine.lock().run(&mut Attempt::default(), |txn| {
             txn.wait(key.db, &[&key.name], Interest::Kind(Kind::List), waiter);
             Ok(())
         })
+    }
+
+    /// Nobody who began to wait on an empty list is left waiting on one that has elements.
+    pub(super) fn check_waiters(&mut self) -> Result<()> {
+        self.blocked.retain(|(_, alive)| alive.strong_count() > 0);
+        for (key, alive) in &self.blocked {
+            let is_owed = self.list_len(key).is_some_and(|len| len > 0) && alive.strong_count() > 0;
+            let is_running = self.check_alive().is_ok();
+            assert!(!(is_owed && is_running) || self.engine.is_due(Job::Waiters), "on {key:?}");
+        }
+        Ok(())
+    }
+
+    fn list_len(&self, key: &Key) -> Option<u64> {
+        self.engine.lock().run(&mut Attempt::default(), |txn| txn.list_len(key.db, &key.name)).ok()
     }
 
     pub(super) fn take_snapshot(&mut self) -> Result<()> {
