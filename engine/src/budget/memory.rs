@@ -3,7 +3,7 @@
 use crate::tuning::memory::{
     ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, EVICTION_BATCH, FOREIGN_DECAY_DIVISOR,
     FOREIGN_GUESS, FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, OPEN_KEYS, SPILL_STEP,
-    UNWRITTEN,
+    TRANSACTION, UNWRITTEN,
 };
 
 pub(crate) struct MemoryBudget {
@@ -38,6 +38,18 @@ impl MemoryBudget {
     #[inline]
     pub fn unwritten_share(&self) -> usize {
         UNWRITTEN.of(self.budget)
+    }
+
+    /// What a transaction may hold for its undo and its journal before it moves them to disk.
+    #[inline]
+    pub fn transaction_share(&self) -> usize {
+        TRANSACTION.of(self.budget)
+    }
+
+    /// Whether the keys and what they have spilled are so far over their shares that a transaction
+    /// must make room itself. Between transactions, writers are held back well before this.
+    pub fn is_far_behind(&self, bytes: usize) -> bool {
+        bytes > self.keyspace_share() + 2 * self.unwritten_share() + self.transaction_share()
     }
 
     /// What the keys and their contents may take.

@@ -4,14 +4,19 @@
 //! is captured before anything changes it, so the picture is that of the start. Capturing writes
 //! chunks, which are added to the picture's accounts.
 
+use std::collections::VecDeque;
+
 use super::Changes;
+use crate::error::Result;
 use crate::keyspace::{Keyspace, Place, Slot, Table};
-use crate::segment::Pager;
 use crate::segment::liveness::Liveness;
+use crate::segment::{Address, Pager};
 
 #[derive(Default)]
 pub(crate) struct Capture {
     changes: Changes,
+    /// What was captured before `changes`, in cold records.
+    spilled: VecDeque<Address>,
     next: Place,
 }
 
@@ -27,16 +32,33 @@ impl Capture {
         capture
     }
 
-    /// Captures up to `slots` more, and says whether that was all.
-    pub fn advance(&mut self, keyspace: &mut Keyspace, pager: &mut Pager, slots: usize) -> bool {
+    /// Captures up to `slots` more, appends the encoding of what has been captured to `out`, and
+    /// says whether that was all.
+    pub fn advance(
+        &mut self,
+        keyspace: &mut Keyspace,
+        pager: &mut Pager,
+        slots: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<bool> {
+        if let Some(address) = self.spilled.pop_front() {
+            out.extend_from_slice(
+                &pager
+                    .reader
+                    .at_hand(address)
+                    .unwrap_or_else(|| pager.reader.fetcher.read_now(address))?,
+            );
+            return Ok(false);
+        }
+        let mut next = None;
         for _ in 0..slots {
-            let Some(place) = keyspace.next_marked(self.next, |marks| marks.pending) else {
-                return true;
-            };
+            next = keyspace.next_marked(self.next, |marks| marks.pending);
+            let Some(place) = next else { break };
             self.next = place;
             self.slot(keyspace, pager, place);
         }
-        false
+        out.append(&mut self.changes.bytes);
+        Ok(next.is_none())
     }
 
     /// Captures a pending slot.
@@ -53,14 +75,19 @@ impl Capture {
         self.changes.slot(keyspace, place);
     }
 
-    /// The memory that waits for [`Capture::drain_into`].
+    /// The memory that waits for [`Capture::advance`].
     #[inline]
     pub fn buffered_bytes(&self) -> usize {
         self.changes.bytes.len()
     }
 
-    /// Hands over the encoding of what has been captured since the last call.
-    pub fn drain_into(&mut self, out: &mut Vec<u8>) {
-        out.append(&mut self.changes.bytes);
+    /// Moves that memory to a cold record. The record needs no owner, since no file is freed before
+    /// this checkpoint has ended.
+    pub fn spill(&mut self, pager: &mut Pager) {
+        if !self.changes.bytes.is_empty() {
+            let address = pager.write_node(std::mem::take(&mut self.changes.bytes).into());
+            pager.release(address);
+            self.spilled.push_back(address);
+        }
     }
 }

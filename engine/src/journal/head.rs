@@ -27,6 +27,7 @@ pub(super) struct Batch {
     /// Where each segment that the pieces leave or end in stops.
     pub(super) segment_ends: Vec<Position>,
     pub(super) last_value: Option<RecordId>,
+    /// The end of its last commit, or of an earlier batch's. Values may follow.
     pub(super) end: Position,
     pub(super) sync: bool,
 }
@@ -212,7 +213,13 @@ impl JournalHead {
         will_sync: bool,
         liveness: &mut Liveness,
     ) -> Batch {
-        self.batch.end = self.seal(synced, will_sync, liveness);
+        self.seal(synced, will_sync, liveness);
+        self.cut_records()
+    }
+
+    /// Takes the records that are pending, but leaves the operations for a later commit.
+    pub(super) fn cut_records(&mut self) -> Batch {
+        self.batch.end = self.sealed;
         self.batch.segment_ends.push(self.cursor);
         self.batch_start_bytes = self.appended_bytes;
         std::mem::take(&mut self.batch)

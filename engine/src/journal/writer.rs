@@ -1,6 +1,7 @@
 //! Takes the journal's batches through their steps, and keeps its watermarks.
 //!
-//! Any thread may be the writer; the lock on [`JournalWriter`] is taken before the engine's.
+//! Any thread may be the writer, a large transaction even while it holds the engine's lock. So
+//! nobody may wait for that lock while holding the one on [`JournalWriter`].
 //! A position counts as synced only after a sync that began once all before it was written.
 
 use std::collections::VecDeque;
@@ -134,6 +135,16 @@ impl Journal {
         Ok(())
     }
 
+    /// Writes the pending values in the middle of a transaction, whose commit will follow them.
+    pub fn submit_ahead(&self, writer: &mut JournalWriter, head: &mut JournalHead) -> Result<()> {
+        self.submit(writer)?;
+        writer.prepared = Some(head.cut_records());
+        self.submit(writer)?;
+        // Full files are synced on the way, so that they do not all stay open and in the page cache.
+        let is_due = self.unsynced.lock().files.len() > UNSYNCED_SEGMENTS_MAX;
+        if is_due { self.sync() } else { Ok(()) }
+    }
+
     /// Syncs what was submitted, if it must be. An error is final.
     pub fn complete(&self, Submitted { end, must_sync }: Submitted) -> Result<()> {
         if must_sync {
@@ -168,7 +179,8 @@ impl Journal {
         }
         let records = writer.records.as_mut().expect("a journal opens with a start");
         records.flush()?;
-        assert_eq!(records.offset(), u64::from(batch.end.offset()), "the layout was not kept");
+        let laid_out = batch.segment_ends.last().map(|end| u64::from(end.offset()));
+        assert_eq!(Some(records.offset()), laid_out, "the layout was not kept");
         files.push(records.file.clone());
         if let Some(last) = batch.last_value {
             self.fetcher.cache.lock().mark_written(last);
@@ -218,7 +230,7 @@ impl Journal {
             let unsynced = self.unsynced.lock();
             (unsynced.files.clone(), unsynced.end, unsynced.padded_end)
         };
-        if end <= outcome.clone()? {
+        if end <= outcome.clone()? && files.len() <= 1 {
             return Ok(());
         }
         let started = Instant::now();

@@ -10,6 +10,10 @@ pub(crate) struct Marks {
     pub dirty: u64,
     /// Still to be captured by the checkpoint in progress.
     pub pending: u64,
+    /// Saved for the undo of a large transaction since its latest snapshot.
+    pub saved: u64,
+    /// Holds an open key.
+    pub open: u64,
     /// Still to be visited by the spiller.
     pub spillable: u64,
     /// Used since the spiller last came by.

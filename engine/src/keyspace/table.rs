@@ -190,8 +190,9 @@ impl Table {
 
     pub fn remove(&mut self, slot: u32) -> Slot {
         self.count::<false>(slot);
-        let content = self.pages.remove(slot);
-        if self.index.take_if(|index| *index == slot).is_none() {
+        let (flags, content) = (self.flags(slot), self.pages.remove(slot));
+        self.index.take_if(|index| *index == slot);
+        if !flags.contains(Flags::INDEX) {
             self.by_name.remove(&self.pages, slot, content.key());
         }
         content
@@ -229,7 +230,7 @@ impl Table {
         let (content, flags) = (self.pages.slot(slot), self.pages.flags(slot));
         let (is_tombstone, deadline) = (content.is_tombstone(), content.deadline());
         let is_hidden = is_tombstone || flags.contains(Flags::INDEX);
-        let totals = &mut self.totals;
+        let (is_open, totals) = (matches!(content, Slot::Open(_)), &mut self.totals);
         let bytes =
             content.heap_bytes() + NAME_ENTRY_BYTES + deadline.map_or(0, |_| DEADLINE_BYTES);
         for (total, amount) in [
@@ -249,6 +250,7 @@ impl Table {
         }
         let (marks, bit) = self.marks_of(slot);
         marks.hidden = marks.hidden & !bit | if ENTERS && is_hidden { bit } else { 0 };
+        marks.open = marks.open & !bit | if ENTERS && is_open { bit } else { 0 };
     }
 
     /// Opens a key, and says whether it was closed.
@@ -278,6 +280,8 @@ impl Table {
         self.totals.bytes -= content.heap_bytes();
         *content = convert(std::mem::take(content));
         self.totals.bytes += content.heap_bytes();
+        let (marks, bit) = self.pages.marks_of(slot);
+        marks.open ^= bit;
     }
 
     /// Changes an open key, but for its name and deadline, and accounts for its memory.

@@ -157,6 +157,10 @@ fn describe(operation: Operation<'_>) -> Option<(String, Option<&[u8]>)> {
             let end = if end == End::Left { "left" } else { "right" };
             format!("remove {count} from the {end}{}", within(part))
         }
+        Operation::Include(address) => {
+            let file = FileName::Segment(address.segment);
+            format!("apply the operations in slot {} of {file}", address.slot)
+        }
         Operation::Clear(space) => format!("flush {}", place(space)),
         Operation::Swap(first, second) => format!("swap {} and {}", place(first), place(second)),
     };

@@ -83,23 +83,24 @@ impl Runtime {
     /// Takes all that is pending through every step. With `sync` it is synced even under
     /// `everysec`.
     pub(super) fn flush(&self, sync: bool) -> Result<()> {
-        let mut writer = self.journal.writer.lock();
-        if writer.has_prepared() {
-            // A full disk has held it up.
+        loop {
+            let (mut writer, state) = self.lock_with(&self.journal.writer);
+            if !writer.has_prepared() {
+                return self.flush_locked(writer, state, sync);
+            }
+            // A full disk has held a batch up.
+            drop(state);
             let _guard = self.fetcher.abort_on_panic();
             self.submit(&mut writer)?;
             self.complete(&mut writer)?;
             self.commit_if_alone();
         }
-        let state = self.state();
-        self.flush_locked(writer, state, sync)
     }
 
     /// Commits all that is pending, and stops the engine before another transaction can run. So a
     /// transaction that gets [`Error::Closed`] has not happened.
     pub(super) fn flush_and_stop(&self) -> Result<()> {
-        let mut writer = self.journal.writer.lock();
-        let mut state = self.state();
+        let (mut writer, mut state) = self.lock_with(&self.journal.writer);
         // A full disk may have held up an earlier batch.
         self.submit(&mut writer)?;
         self.prepare(&mut writer, &mut state, true)?;
@@ -149,11 +150,16 @@ impl Runtime {
     /// Runs one step by itself.
     pub fn step_commit(&self, step: CommitStep) -> Result<()> {
         self.check_writable()?;
-        let mut writer = self.journal.writer.lock();
+        let writer = &self.journal.writer;
         match step {
-            CommitStep::Prepare => self.prepare(&mut writer, &mut self.state(), false),
-            CommitStep::Submit => self.submit(&mut writer),
-            CommitStep::Complete => self.complete(&mut writer).map(|()| self.fetcher.resume()),
+            CommitStep::Prepare => {
+                let (mut writer, mut state) = self.lock_with(writer);
+                self.prepare(&mut writer, &mut state, false)
+            }
+            CommitStep::Submit => self.submit(&mut writer.lock()),
+            CommitStep::Complete => {
+                self.complete(&mut writer.lock()).map(|()| self.fetcher.resume())
+            }
             CommitStep::Commit => {
                 self.commit();
                 Ok(())

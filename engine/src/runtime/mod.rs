@@ -13,7 +13,7 @@ mod transact;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 pub use commit::CommitStep;
 pub use environment::Environment;
@@ -51,8 +51,16 @@ pub(crate) struct Runtime {
 }
 
 impl Outlet for Runtime {
-    fn drain(&self, _: &mut State) -> Result<()> {
-        Ok(())
+    fn drain(&self, state: &mut State) -> Result<()> {
+        if self.access == Access::ReadOnly {
+            return Ok(());
+        }
+        let mut writer = self.journal.writer.lock();
+        self.health().check()?;
+        self.health()
+            .stop_on_failure(self.journal.submit_ahead(&mut writer, &mut state.journal))?;
+        drop(writer);
+        self.write_cold_now(state)
     }
 }
 
@@ -72,6 +80,18 @@ impl Runtime {
     #[inline]
     pub fn state(&self) -> StateGuard<'_> {
         self.state.lock(&self.fetcher)
+    }
+
+    /// Locks one of the writers together with the state. It never waits for the state while it
+    /// holds the writer, which a large transaction may be waiting for.
+    fn lock_with<'a, T>(&'a self, writer: &'a Mutex<T>) -> (MutexGuard<'a, T>, StateGuard<'a>) {
+        loop {
+            drop(writer.lock());
+            let state = self.state();
+            if let Some(writer) = writer.try_lock() {
+                return (writer, state);
+            }
+        }
     }
 
     /// Changes the state outside of a transaction, and then reviews it.

@@ -92,7 +92,8 @@ fn replay(
     let start = state.checkpoint.manifest.journal_start;
     let tail = tail::read(&fetcher.directory, start, |commit| {
         let mut attempt = Attempt::default();
-        Store::new(state, fetcher, &mut attempt, now_ms).replay(commit.operations, &commit.at)?;
+        Store::new(state, fetcher, &mut attempt, now_ms, Some(outlet))
+            .replay(commit.operations, &commit.at)?;
         state.make_room(&[], outlet)?;
         fetcher.prefetch(&mut attempt.reads.hints);
         fetcher.open_segments();

@@ -61,8 +61,8 @@ impl<'a> Session<'a> {
 
     #[inline]
     fn begin<'t>(&'t mut self, attempt: &'t mut Attempt) -> Txn<'t> {
-        let (fetcher, now_ms) = (&self.runtime.fetcher, self.now_ms);
-        Txn::new(Store::new(self.state(), fetcher, attempt, now_ms))
+        let (runtime, now_ms) = (self.runtime, self.now_ms);
+        Txn::new(Store::new(self.state(), &runtime.fetcher, attempt, now_ms, Some(runtime)))
     }
 
     /// Runs one transaction. If it fails it is undone; otherwise the waiters on its keys are

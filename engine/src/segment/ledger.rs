@@ -44,7 +44,6 @@ impl Ledger {
 
     /// A running total of what has been brought into RAM to stay there.
     #[inline]
-    #[expect(dead_code)]
     pub fn loaded_bytes(&self) -> u64 {
         self.loaded_bytes + self.thawed.bytes
     }

@@ -114,6 +114,8 @@ pub(crate) struct Liveness {
     changed: BTreeSet<SegmentId>,
     /// A segment of which more was released than its account held.
     contradicted: Option<SegmentId>,
+    /// For each snapshot of a large transaction, the accounts that have changed since, as they were.
+    snapshots: Vec<BTreeMap<SegmentId, Account>>,
 }
 
 impl Liveness {
@@ -130,10 +132,37 @@ impl Liveness {
     /// The account of a segment, made if need be, for a change.
     pub fn account(&mut self, id: SegmentId) -> &mut Account {
         let account = self.accounts.entry(id).or_default();
+        if let Some(snapshot) = self.snapshots.last_mut() {
+            snapshot.entry(id).or_insert_with(|| account.clone());
+        }
         if !std::mem::replace(&mut account.changed, true) {
             self.changed.insert(id);
         }
         account
+    }
+
+    /// Starts to keep what it takes to give every record the owners that it has now.
+    pub fn begin_snapshot(&mut self) {
+        self.snapshots.push(BTreeMap::new());
+    }
+
+    /// Ends the latest snapshot, and keeps the changes since.
+    pub fn drop_snapshot(&mut self) {
+        let ended = self.snapshots.pop().unwrap_or_default();
+        if let Some(outer) = self.snapshots.last_mut() {
+            ended.into_iter().for_each(|(id, account)| _ = outer.entry(id).or_insert(account));
+        }
+    }
+
+    /// Goes back to the latest snapshot, and ends it. What has been written since stays in the
+    /// files, as dead records.
+    pub fn restore_snapshot(&mut self) {
+        for (id, old) in self.snapshots.pop().unwrap_or_default() {
+            if let Some(account) = self.accounts.get_mut(&id) {
+                let Account { held_bytes, file_bytes, changed, .. } = *account;
+                *account = Account { held_bytes, file_bytes, changed, ..old };
+            }
+        }
     }
 
     /// Adds an owner to a record. The first brings it to life.

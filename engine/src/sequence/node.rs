@@ -159,7 +159,13 @@ impl Node {
         self.address = Some(pager.write_node(record));
     }
 
-    pub(super) fn evict(&mut self, pager: &mut Pager) {
+    /// The RAM that the body and all below it take.
+    pub fn heap_bytes(&self) -> usize {
+        self.heap_bytes
+    }
+
+    /// Leaves only the address in RAM.
+    pub fn evict(&mut self, pager: &mut Pager) {
         self.flush(pager);
         (self.notes, self.body) = (self.notes_for_disk(), None);
         self.heap_bytes = self.notes_bytes();

@@ -24,6 +24,9 @@ pub const UNWRITTEN: Share = Share { divisor: 16, bytes_max: 16 * MIB };
 /// Records that transactions have fetched; and as much again, values that replies hold. Both are
 /// mostly in the cache as well.
 pub const READS: Share = Share { divisor: 16, bytes_max: 256 * MIB };
+/// A transaction's undo and journal. Beyond it the transaction writes while it holds the lock, so
+/// it is more than ordinary ones need; and it is small enough to fit in the allocator's slack.
+pub const TRANSACTION: Share = Share { divisor: 32, bytes_max: 16 * MIB };
 /// What the application is taken to hold when it has no probe to say so.
 pub const FOREIGN_GUESS: Share = Share { divisor: 4, bytes_max: 8 * MIB };
 /// How much of the keys' share is spilled at a time: little enough to keep a turn short.

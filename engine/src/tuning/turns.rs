@@ -41,6 +41,12 @@ pub mod transaction {
     /// A batch of operations may have this fraction of a reply's limit fetched in chunks. One that
     /// needs more cannot keep them between tries, and reads in place.
     pub const GATHERED_DIVISOR: u64 = 4;
+    /// A transaction looks at memory this many times while it grows by its share.
+    pub const OVERFLOW_CHECKS: usize = 4;
+    /// About what opening a small key adds to it.
+    pub const OPEN_KEY_BYTES: usize = 512;
+    /// The slots that a large transaction has saved for its undo are spilled beyond this.
+    pub const SAVED_SLOTS_BYTES_MAX: usize = 256 << 10;
     /// Buffers that grew past this in one transaction are not kept for the next.
     pub const KEPT_BUFFER_BYTES_MAX: usize = 256 << 10;
     /// A reply may take half of the memory budget. A smaller budget counts as this much, so that

@@ -1,13 +1,16 @@
 //! The keys together with the records that they own.
 //!
 //! Nothing here is journaled or can be undone. It keeps one rule: a slot is touched before it
-//! changes in any way, so that a checkpoint in progress gets the slot as it was.
+//! changes in any way, so that a checkpoint in progress and the undo of a large transaction get the
+//! slot as it was.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::pinned::Pinned;
+use super::snapshot::SavedSlots;
 use crate::checkpoint::Capture;
+use crate::error::Result;
 use crate::keyspace::{Flags, Keyspace, Open, Place, Slot};
 use crate::segment::{Fetcher, Ledger, Pager, Reader, Reads};
 use crate::sequence::Shape;
@@ -18,6 +21,8 @@ pub(crate) struct Dataset {
     pub(super) fetcher: Arc<Fetcher>,
     pub(super) shape: Shape,
     capture: Option<Capture>,
+    /// While a large transaction has a snapshot.
+    pub(super) saved: Option<SavedSlots>,
     /// Keys in the order in which they were opened.
     opened: VecDeque<Place>,
 }
@@ -29,7 +34,15 @@ impl Dataset {
         fetcher: Arc<Fetcher>,
         shape: Shape,
     ) -> Self {
-        Self { keyspace, ledger, fetcher, shape, capture: None, opened: VecDeque::new() }
+        Self {
+            keyspace,
+            ledger,
+            fetcher,
+            shape,
+            capture: None,
+            saved: None,
+            opened: VecDeque::new(),
+        }
     }
 
     #[inline]
@@ -78,12 +91,21 @@ impl Dataset {
 
     /// Gives a slot as it is now to those who still need it so.
     #[inline]
-    fn preserve(&mut self, place: Place) {
+    pub(super) fn preserve(&mut self, place: Place) {
         let (marks, bit) = self.keyspace.table_mut(place.table).marks_of(place.slot);
         marks.dirty |= bit;
         marks.spillable |= bit & marks.occupied;
         if marks.pending & bit != 0 {
             self.with_capture(|capture, keyspace, pager| capture.slot(keyspace, pager, place));
+        }
+        if let Some(saved) = &mut self.saved {
+            let (marks, bit) = self.keyspace.table_mut(place.table).marks_of(place.slot);
+            if marks.saved & bit == 0 {
+                marks.saved |= bit;
+                let reader = Reader { fetcher: &self.fetcher, reads: &mut Reads::default() };
+                let pager = &mut Pager { reader, ledger: &mut self.ledger };
+                saved.save(&self.keyspace, place, self.shape, pager);
+            }
         }
     }
 
@@ -152,13 +174,21 @@ impl Dataset {
 
     /// Captures up to `slots` more, appends all that has been captured to `out`, and says whether
     /// the picture is whole.
-    pub fn advance_capture(&mut self, slots: usize, out: &mut Vec<u8>) -> bool {
-        let advanced = self.with_capture(|capture, keyspace, pager| {
-            let is_whole = capture.advance(keyspace, pager, slots);
-            capture.drain_into(out);
-            is_whole
-        });
-        advanced.unwrap_or(true)
+    pub fn advance_capture(&mut self, slots: usize, out: &mut Vec<u8>) -> Result<bool> {
+        let advanced = self
+            .with_capture(|capture, keyspace, pager| capture.advance(keyspace, pager, slots, out));
+        advanced.unwrap_or(Ok(true))
+    }
+
+    /// Moves what has been captured out of memory, for one who keeps the checkpoint waiting.
+    pub(super) fn spill_capture(&mut self) {
+        self.with_capture(|capture, _, pager| capture.spill(pager));
+    }
+
+    /// How many keys have been opened since they were last looked at for closing.
+    #[inline]
+    pub(super) fn opened_len(&self) -> usize {
+        self.opened.len()
     }
 
     /// Ends the checkpoint whose picture is whole.

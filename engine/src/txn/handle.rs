@@ -51,12 +51,14 @@ impl<'a> Txn<'a> {
         &mut self,
         operation: impl FnOnce(&mut Store<'a>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let outcome = self.store.nested(|store| {
-            let outcome = operation(store);
-            store.check_output()?;
-            let outcome = outcome?;
-            store.check_writable()?;
-            Ok(outcome)
+        let outcome = self.store.begin_operation().map_err(E::from).and_then(|()| {
+            self.store.nested(|store| {
+                let outcome = operation(store);
+                store.check_output()?;
+                let outcome = outcome?;
+                store.check_writable()?;
+                Ok(outcome)
+            })
         });
         outcome.inspect_err(|_| self.note_failure())
     }
@@ -83,8 +85,10 @@ impl<'a> Txn<'a> {
         &mut self,
         operation: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        let savepoint = self.store.savepoint();
-        operation(self).inspect_err(|_| self.store.roll_back(savepoint))
+        self.store.open_savepoint();
+        let outcome = operation(self);
+        self.store.close_savepoint(outcome.is_ok());
+        outcome
     }
 
     /// From here on cold data is read in place, holding up all other work, and

@@ -78,7 +78,8 @@ impl Store<'_> {
             }
         }
         let first = self.keyspace().table(table).first_deadline();
-        Ok(first.map(|(deadline, slot)| (deadline, self.keyspace().handle(space, slot))))
+        let first = first.map(|(deadline, slot)| (deadline, self.keyspace().handle(space, slot)));
+        Ok(first.inspect(|(_, handle)| self.overflow.note_use(handle.place)))
     }
 
     /// The name of a key.

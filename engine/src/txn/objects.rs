@@ -31,6 +31,7 @@ impl Store<'_> {
             dataset.mark_used(place);
             return Ok(None);
         }
+        self.overflow.note_use(place);
         Ok(Some(Handle { space, place }))
     }
 
@@ -103,7 +104,8 @@ impl Store<'_> {
         if due {
             let written = self.written;
             self.state.holds.break_off(handle.space, Some(handle.place));
-            self.destroy(handle).expect("no hold is left to wait for");
+            self.note_change(handle);
+            self.destroy_noted(handle);
             self.written = written;
             self.state.expired_keys += 1;
         }
@@ -134,15 +136,20 @@ impl Store<'_> {
         let place = self.state.undo.just_vacated(vacancy.table, &open.key).unwrap_or(vacancy);
         self.state.interests.note_change(space, &open.key);
         self.written = true;
-        Handle { space, place: self.state.dataset.insert(place, open) }
+        let place = self.state.dataset.insert(place, open);
+        self.overflow.note_use(place);
+        Handle { space, place }
     }
 
     /// Removes a key at once, whatever its size. It need not be open.
     pub(crate) fn destroy(&mut self, handle: Handle) -> Result<()> {
         self.measure_removal(handle);
-        let content = self.take_out(handle, Operation::Destroy)?;
+        self.begin_change(handle).map(|()| self.destroy_noted(handle))
+    }
+
+    fn destroy_noted(&mut self, handle: Handle) {
+        let content = self.take_out(handle, Operation::Destroy);
         self.state.undo.push(Undo::Destroyed(handle.place, content));
-        Ok(())
     }
 
     /// Removes a key whose parts have all become empty.
@@ -159,11 +166,10 @@ impl Store<'_> {
         if empty { self.destroy(handle) } else { Ok(()) }
     }
 
-    fn take_out(&mut self, handle: Handle, operation: Operation) -> Result<Slot> {
-        self.begin_change(handle)?;
+    fn take_out(&mut self, handle: Handle, operation: Operation) -> Slot {
         self.journal(Some(handle), operation);
         self.state.redo.select(None);
-        Ok(self.state.dataset.remove(handle.place))
+        self.state.dataset.remove(handle.place)
     }
 
     /// Moves an object to a name that is free.
@@ -173,7 +179,8 @@ impl Store<'_> {
         space: Space,
         key: &[u8],
     ) -> Result<Handle> {
-        let mut open = self.take_out(handle, Operation::Rename { space, key })?.into_open();
+        self.begin_change(handle)?;
+        let mut open = self.take_out(handle, Operation::Rename { space, key }).into_open();
         let old_key = std::mem::replace(&mut open.key, key.into());
         self.effect.grow(key.len() as i64 - old_key.len() as i64);
         self.state.redo.count_key(key.len());
@@ -184,6 +191,7 @@ impl Store<'_> {
 
     /// Copies a key to a name that is free. Both share their chunks and values on disk.
     pub(crate) fn copy_object(&mut self, handle: Handle, space: Space, key: &[u8]) -> Handle {
+        self.overflow.note_use(handle.place);
         self.state.dataset.open(handle.place);
         self.state.dataset.touch(handle.place);
         self.journal(Some(handle), Operation::Copy { space, key });

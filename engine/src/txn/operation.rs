@@ -3,22 +3,49 @@
 
 use crate::codec::{Decoder, Encode};
 use crate::keyspace::{Kind, PARTS_MAX, Space};
+use crate::segment::Address;
 use crate::sequence::{End, Entry};
 
 /// One change. Those without a space are to the key that was last selected or created.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Operation<'a> {
-    Select { space: Space, key: &'a [u8] },
-    Create { space: Space, key: &'a [u8], kind: Kind },
+    Select {
+        space: Space,
+        key: &'a [u8],
+    },
+    Create {
+        space: Space,
+        key: &'a [u8],
+        kind: Kind,
+    },
     Destroy,
-    Rename { space: Space, key: &'a [u8] },
-    Copy { space: Space, key: &'a [u8] },
+    Rename {
+        space: Space,
+        key: &'a [u8],
+    },
+    Copy {
+        space: Space,
+        key: &'a [u8],
+    },
     Deadline(Option<u64>),
-    Insert { part: u8, position: u64, entry: &'a [u8] },
-    Remove { part: u8, position: u64 },
-    Trim { part: u8, end: End, count: u64 },
+    Insert {
+        part: u8,
+        position: u64,
+        entry: &'a [u8],
+    },
+    Remove {
+        part: u8,
+        position: u64,
+    },
+    Trim {
+        part: u8,
+        end: End,
+        count: u64,
+    },
     Clear(Space),
     Swap(Space, Space),
+    /// Stands for the operations in an earlier record of the journal, which includes no other.
+    Include(Address),
 }
 
 impl<'a> Operation<'a> {
@@ -51,6 +78,10 @@ impl<'a> Operation<'a> {
             }
             Self::Remove { part, position } => numbered(out, 8, part, position),
             Self::Trim { part, end, count } => numbered(out, 9 + end as u8, part, count),
+            Self::Include(address) => {
+                out.push(13);
+                address.encode(out);
+            }
             Self::Clear(space) => out.extend([11, space.index() as u8]),
             Self::Swap(first, second) => {
                 out.extend([12, first.index() as u8, second.index() as u8])
@@ -85,6 +116,7 @@ impl<'a> Operation<'a> {
             10 => Self::Trim { part, end: End::Right, count: input.varint()? },
             11 => Self::Clear(space(input)?),
             12 => Self::Swap(space(input)?, space(input)?),
+            13 => Self::Include(Address::decode(input)?),
             _ => return None,
         })
     }

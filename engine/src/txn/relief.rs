@@ -81,6 +81,8 @@ impl State {
             self.evictor.choose_idle(&mut self.dataset, count);
         }
         let pinned = self.pinned(in_use);
+        // The slot that the journal has selected may go to another key.
+        self.redo.select(None);
         self.evictor.evict(&mut self.dataset, &pinned, reads)
     }
 
@@ -97,6 +99,7 @@ impl State {
             }
             let backlog = self.dataset.backlog_bytes();
             if self.memory.is_backlogged(2 * backlog) {
+                self.dataset.spill_capture();
                 outlet.drain(self)?;
             }
             if !has_spilled && !evicts && self.dataset.backlog_bytes() == backlog {

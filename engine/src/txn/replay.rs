@@ -4,19 +4,48 @@ use super::{Operation, Store, Value};
 use crate::codec::Decoder;
 use crate::error::{Location, Result};
 use crate::keyspace::Handle;
+use crate::segment::Fetcher;
 use crate::sequence::{End, Entry, Packed};
+
+/// Visits the operations of a commit, with those that it includes in their places. `None` stands
+/// for the rest of a record that is malformed.
+pub(crate) fn each_operation(
+    fetcher: &Fetcher,
+    operations: &[u8],
+    mut visit: impl FnMut(Option<Operation>) -> Result<()>,
+) -> Result<()> {
+    decode_all(operations).try_for_each(|operation| match operation {
+        Some(Operation::Include(address)) => {
+            let record =
+                fetcher.handles.open(&fetcher.directory, address.segment)?.read(address)?;
+            decode_all(&record).try_for_each(&mut visit)
+        }
+        operation => visit(operation),
+    })
+}
+
+fn decode_all(operations: &[u8]) -> impl Iterator<Item = Option<Operation<'_>>> {
+    let mut input = Decoder(operations);
+    std::iter::from_fn(move || {
+        (!input.is_empty()).then(|| {
+            Operation::decode(&mut input).or_else(|| {
+                input.0 = &[];
+                None
+            })
+        })
+    })
+}
 
 impl Store<'_> {
     /// Applies a commit that was read from the journal at `at`.
     pub(crate) fn replay(&mut self, operations: &[u8], at: &Location) -> Result<()> {
         self.never_retry();
-        let (mut input, mut selected) = (Decoder(operations), None);
-        while !input.is_empty() {
-            let applied = Operation::decode(&mut input)
-                .and_then(|operation| self.apply(operation, &mut selected));
-            applied
-                .ok_or_else(|| at.clone().damaged("a commit does not fit the state before it"))??;
-        }
+        let (fetcher, mut selected) = (self.reader.fetcher, None);
+        let misfit = || at.clone().damaged("a commit does not fit the state before it");
+        each_operation(fetcher, operations, |operation| {
+            self.begin_operation()?;
+            operation.and_then(|it| self.apply(it, &mut selected)).ok_or_else(misfit)?
+        })?;
         self.commit();
         Ok(())
     }
@@ -83,6 +112,7 @@ impl Store<'_> {
             }
             Operation::Clear(space) => self.clear_space(space),
             Operation::Swap(first, second) => self.swap_spaces(first, second),
+            Operation::Include(_) => return None,
         }
         Some(Ok(()))
     }

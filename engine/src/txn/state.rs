@@ -9,6 +9,7 @@ use super::interests::Interests;
 use super::meters::Meters;
 use super::obstacles::Obstacles;
 use super::redo::{Logging, RedoLog};
+use super::savepoint::Savepoints;
 use super::spill::Spiller;
 use super::trash::Trash;
 use super::undo::UndoLog;
@@ -37,6 +38,7 @@ pub(crate) struct State {
     pub obstacles: Obstacles,
     pub(super) redo: RedoLog,
     pub(super) undo: UndoLog,
+    pub(super) savepoints: Savepoints,
     /// Empty, and kept to encode the next entry in.
     pub(super) entry_buffer: Vec<u8>,
     pub(super) trash: Trash,
@@ -76,6 +78,7 @@ impl State {
             obstacles: Obstacles::default(),
             redo: RedoLog::default(),
             undo: UndoLog::default(),
+            savepoints: Savepoints::default(),
             entry_buffer: Vec::new(),
             trash: Trash::default(),
             interests: Interests::default(),

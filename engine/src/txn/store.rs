@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::meters::Meters;
-use super::{Attempt, Logging, Operation, RetryState, State, interests};
+use super::overflow::Overflow;
+use super::{Attempt, Logging, Operation, Outlet, RetryState, State};
 use crate::budget::Effect;
 use crate::checkpoint::Work;
 use crate::error::{Error, Result};
@@ -29,31 +30,24 @@ pub(crate) struct Store<'a> {
     pub(super) began: Work,
     /// Where its large values begin in the journal, and how many snapshots there were then.
     pub(super) first_value: Option<(Mark, usize)>,
-}
-
-/// A point in a transaction that it can go back to.
-#[derive(Clone, Copy)]
-pub(super) struct Savepoint {
-    undo: usize,
-    journal: usize,
-    interests: interests::Savepoint,
-    expired_keys: u64,
-    written: bool,
-    effect: Effect,
+    pub(super) overflow: Overflow<'a>,
 }
 
 impl<'a> Store<'a> {
-    /// Starts a transaction. It must end with [`Store::commit`], also after a failure.
+    /// Starts a transaction. It must end with [`Store::commit`], also after a failure. Without an
+    /// `outlet` all that it does stays in memory until then.
     #[inline]
     pub(crate) fn new(
         state: &'a mut State,
         fetcher: &'a Arc<Fetcher>,
         attempt: &'a mut Attempt,
         now_ms: u64,
+        outlet: Option<&'a dyn Outlet>,
     ) -> Self {
         let reader = Reader { fetcher, reads: &mut attempt.reads };
         Self {
             began: state.work(),
+            overflow: Overflow::new(state, outlet),
             state,
             reader,
             retry: &mut attempt.retry,
@@ -115,50 +109,10 @@ impl<'a> Store<'a> {
         !self.reader.reads.blocking
     }
 
-    /// Runs a part of the transaction that is undone by itself if it fails.
-    #[inline]
-    pub(crate) fn nested<T, E>(
-        &mut self,
-        operation: impl FnOnce(&mut Self) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let savepoint = self.savepoint();
-        operation(self).inspect_err(|_| self.roll_back(savepoint))
-    }
-
-    /// Makes the changes so far final, and releases what they removed.
-    #[inline]
-    pub(crate) fn commit(&mut self) {
-        let State { undo, dataset, trash, .. } = self.state;
-        undo.commit(dataset, trash, self.reader.reads);
-        (self.effect, self.began, self.first_value) = (Effect::default(), self.state.work(), None);
-    }
-
     /// Releases some of what was deleted, and says whether there is more. This is neither journaled
     /// nor undone, so it must be all that its transaction does.
     pub(crate) fn empty_trash(&mut self, steps: usize) -> Result<bool> {
         self.state.trash.release(&mut self.state.dataset, self.reader.reads, steps)
-    }
-
-    #[inline]
-    pub(super) fn savepoint(&mut self) -> Savepoint {
-        Savepoint {
-            undo: self.state.undo.len(),
-            journal: self.state.journal.operations().len(),
-            interests: self.state.interests.savepoint(),
-            expired_keys: self.state.expired_keys,
-            written: self.written,
-            effect: self.effect,
-        }
-    }
-
-    pub(super) fn roll_back(&mut self, savepoint: Savepoint) {
-        let State { undo, dataset, trash, journal, redo, interests, .. } = self.state;
-        undo.roll_back(savepoint.undo, dataset, trash, self.reader.reads);
-        journal.operations().truncate(savepoint.journal);
-        redo.select(None);
-        interests.roll_back(savepoint.interests);
-        self.state.expired_keys = savepoint.expired_keys;
-        (self.written, self.effect) = (savepoint.written, savepoint.effect);
     }
 
     /// Fails if the transaction has made a change that nothing would store.
@@ -194,6 +148,14 @@ impl<'a> Store<'a> {
     #[inline]
     pub(super) fn begin_addition(&mut self, handle: Handle) -> Result<()> {
         self.wait_for_holds(handle)?;
+        self.stay_within_memory(Some(handle.place))?;
+        self.note_change(handle);
+        Ok(())
+    }
+
+    /// The part of [`Store::begin_change`] that cannot fail.
+    #[inline]
+    pub(super) fn note_change(&mut self, handle: Handle) {
         let State { dataset, interests, obstacles, .. } = self.state;
         let key = dataset.keyspace.slot(handle.place).key();
         interests.note_change(handle.space, key);
@@ -202,7 +164,6 @@ impl<'a> Store<'a> {
         }
         dataset.touch(handle.place);
         self.written = true;
-        Ok(())
     }
 
     /// Changes an open key, which has been touched.

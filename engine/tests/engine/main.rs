@@ -9,6 +9,7 @@ mod expiry;
 mod full_disk;
 mod fuzz;
 mod ignored_errors;
+mod large_transactions;
 mod layers;
 mod lock;
 mod long_members;

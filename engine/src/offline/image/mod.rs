@@ -42,7 +42,7 @@ impl Image {
     /// Runs a change that is not journaled and cannot be undone afterwards.
     pub fn change<T>(&mut self, work: impl FnOnce(&mut Store) -> T) -> T {
         let mut attempt = Attempt::default();
-        let mut store = Store::new(&mut self.state, &self.fetcher, &mut attempt, self.now_ms);
+        let mut store = Store::new(&mut self.state, &self.fetcher, &mut attempt, self.now_ms, None);
         store.never_retry();
         let outcome = work(&mut store);
         store.commit();

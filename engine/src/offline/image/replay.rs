@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Image, References};
-use crate::codec::Decoder;
 use crate::error::{Error, Location, Result};
 use crate::journal::Position;
 use crate::journal::tail::{self, Commit};
@@ -16,7 +15,7 @@ use crate::offline::finding::{Effect, Finding, KeyName, Report, unless_damaged};
 use crate::segment::format::{FIRST_OFFSET, RecordKind};
 use crate::segment::{Directory, FileName, SegmentId};
 use crate::sequence::{End, Packed};
-use crate::txn::{Operation, OwnedEntry, Store};
+use crate::txn::{Operation, OwnedEntry, Store, each_operation};
 use crate::types::{ELEMENTS, stamped_ms};
 
 /// A list's elements are tagged with the time of their push. So where a key's type is lost, an
@@ -95,23 +94,18 @@ impl Image {
             self.account_for_references(report)?;
         }
         self.commits += 1;
-        self.change(|store| {
-            let (mut input, mut selected) = (Decoder(commit.operations), Selection::default());
-            while !input.is_empty() {
-                let Some(operation) = Operation::decode(&mut input) else {
-                    let at = commit.at.clone();
-                    report(Finding {
-                        at,
-                        problem: "a commit is malformed",
-                        effect: Effect::Transactions,
-                    });
-                    (taint.after_hole, taint.exceptions) = (true, BTreeSet::new());
-                    break;
-                };
-                taint.apply(store, operation, &mut selected, &commit.at)?;
-            }
-            Ok(())
-        })
+        let (fetcher, mut selected) = (self.fetcher.clone(), Selection::default());
+        let applied = self.change(|store| {
+            each_operation(&fetcher, commit.operations, |operation| {
+                let malformed = || commit.at.clone().damaged("a commit is malformed");
+                taint.apply(store, operation.ok_or_else(malformed)?, &mut selected, &commit.at)
+            })
+        });
+        if let Err(error) = applied {
+            report(Finding::of(error, Effect::Transactions)?);
+            (taint.after_hole, taint.exceptions) = (true, BTreeSet::new());
+        }
+        Ok(())
     }
 
     /// Adds every reference that the checkpoint's accounts lack. The replay would panic if it

@@ -203,7 +203,7 @@ impl Run {
             self.unwritten.clear();
         }
         self.is_captured = runtime
-            .update(|state| state.dataset.advance_capture(SLOTS_PER_STEP, &mut self.unwritten));
+            .update(|state| state.dataset.advance_capture(SLOTS_PER_STEP, &mut self.unwritten))?;
         // A lock that is taken again at once would starve the clients.
         std::thread::yield_now();
         Ok(())

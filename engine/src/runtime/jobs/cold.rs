@@ -3,12 +3,14 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::AT_ONCE;
 use crate::budget::DiskPressure;
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
-use crate::segment::RecordId;
 use crate::segment::write::ColdWriter;
+use crate::segment::{Address, RecordId};
 use crate::tuning::cold::{COMPRESSION_SAVED_MAX, COMPRESSION_TIME_DIVISOR};
 use crate::tuning::threads::TICK;
 use crate::txn::State;
@@ -16,6 +18,13 @@ use crate::txn::State;
 pub(super) struct Cold {
     writer: ColdWriter,
     compression: CpuBudget,
+    /// How many chunks at the front of the queue have been written already.
+    unaccounted: usize,
+}
+
+struct Batch {
+    chunks: Vec<(Address, Bytes)>,
+    level: i32,
 }
 
 /// Limits some work to a fraction of the time.
@@ -41,7 +50,7 @@ impl CpuBudget {
 
 impl Cold {
     pub fn new(writer: ColdWriter) -> Self {
-        Self { writer, compression: CpuBudget::default() }
+        Self { writer, compression: CpuBudget::default(), unaccounted: 0 }
     }
 
     /// Compression must not be what holds writers up.
@@ -55,37 +64,62 @@ impl Cold {
         runtime.fetcher.cache.lock().unwritten_bytes() <= memory.unwritten_share() * 3 / 4
     }
 
-    /// Says whether there was anything to write before `end`, or at all.
-    fn write_batch(&mut self, runtime: &Runtime, end: Option<RecordId>) -> Result<bool> {
+    /// Tells the state what has been written since the last call, which was done without its lock.
+    fn account(&mut self, state: &mut State) {
+        let ledger = &mut state.dataset.ledger;
+        ledger.cold.mark_written(std::mem::take(&mut self.unaccounted));
+        self.writer.account_finished(&mut ledger.liveness);
+    }
+
+    /// The next chunks before `end` or of all, and the level at which to compress them.
+    fn next_batch(&mut self, runtime: &Runtime, state: &mut State, end: Option<RecordId>) -> Batch {
+        self.account(state);
+        let compresses = self.has_time_to_compress(runtime, state);
+        let level = if compresses { state.options.compression } else { 0 };
+        let head = &state.dataset.ledger.cold;
+        Batch { chunks: head.peek(end.unwrap_or(head.end())), level }
+    }
+
+    /// Says whether there was anything to write.
+    fn write(&mut self, runtime: &Runtime, Batch { chunks, level }: Batch) -> Result<bool> {
         runtime.health().check()?;
-        let (batch, level) = {
-            let state = runtime.state();
-            let compresses = self.has_time_to_compress(runtime, &state);
-            let level = if compresses { state.options.compression } else { 0 };
-            let head = &state.dataset.ledger.cold;
-            (head.peek(end.unwrap_or(head.end())), level)
-        };
+        if chunks.is_empty() {
+            return Ok(false);
+        }
         let started = runtime.clock.monotonic();
-        let written = runtime.health().stop_on_failure(self.writer.write(&batch, level));
+        let written = runtime.health().stop_on_failure(self.writer.write(&chunks, level));
         if level != 0 {
             self.compression.spend(started, runtime.clock.monotonic());
         }
-        if !batch.is_empty() {
-            let is_full = matches!(written, Err(Error::DiskFull(_)));
-            runtime.jobs.lacks_space.store(is_full, Ordering::Relaxed);
-        }
-        // The review after this update spills more, or lets writers go on.
-        runtime.update(|state| {
-            let ledger = &mut state.dataset.ledger;
-            ledger.cold.mark_written(if written.is_ok() { batch.len() } else { 0 });
-            self.writer.account_finished(&mut ledger.liveness);
-        });
-        written.map(|()| !batch.is_empty())
+        let is_full = matches!(written, Err(Error::DiskFull(_)));
+        runtime.jobs.lacks_space.store(is_full, Ordering::Relaxed);
+        written?;
+        self.unaccounted = chunks.len();
+        Ok(true)
     }
 }
 
+/// Writes one batch off the lock, and says whether there was anything to write before `end`.
+fn write_batch(runtime: &Runtime, end: Option<RecordId>) -> Result<bool> {
+    let (mut cold, mut state) = runtime.lock_with(&runtime.jobs.cold);
+    let batch = cold.next_batch(runtime, &mut state, end);
+    drop(state);
+    let wrote = cold.write(runtime, batch);
+    drop(cold);
+    account(runtime);
+    wrote
+}
+
+/// The review that follows spills more, or lets writers go on.
+fn account(runtime: &Runtime) {
+    let (mut cold, mut state) = runtime.lock_with(&runtime.jobs.cold);
+    cold.account(&mut state);
+    drop(cold);
+    runtime.review(&mut state);
+}
+
 pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
-    let wrote = runtime.jobs.cold.lock().write_batch(runtime, None)?;
+    let wrote = write_batch(runtime, None)?;
     // While writers wait for spilling nobody else takes the lock, so this job's turns must do it.
     let state = runtime.state();
     let can_spill_more = state.is_behind_spilling()
@@ -112,9 +146,21 @@ pub(super) fn sync(runtime: &Runtime) -> Result<()> {
         seal(&mut state);
         state.dataset.ledger.cold.end()
     };
-    while runtime.jobs.cold.lock().write_batch(runtime, Some(end))? {}
-    let writer = &mut runtime.jobs.cold.lock().writer;
-    writer.sync_before(end)?;
-    writer.account_finished(&mut runtime.state().dataset.ledger.liveness);
+    while write_batch(runtime, Some(end))? {}
+    runtime.jobs.cold.lock().writer.sync_before(end)?;
+    account(runtime);
     Ok(())
+}
+
+impl Runtime {
+    /// Writes every chunk that waits, for one who holds the lock.
+    pub(in crate::runtime) fn write_cold_now(&self, state: &mut State) -> Result<()> {
+        let mut cold = self.jobs.cold.lock();
+        loop {
+            let batch = cold.next_batch(self, state, None);
+            if !cold.write(self, batch)? {
+                return Ok(());
+            }
+        }
+    }
 }
