@@ -121,29 +121,34 @@ impl Store<'_> {
     }
 
     fn roll_back(&mut self, savepoint: Savepoint) {
-        let State { savepoints, undo, dataset, trash, journal, redo, interests, .. } = self.state;
-        let depth = savepoints.open.len();
-        let mut undone = Ok(());
-        if let Some(level) = savepoints.levels.pop_if(|level| level.covered > depth) {
-            // The accounts are restored too, so what the current log keeps needs no releasing.
-            *undo = level.log;
-            undone = dataset.restore_snapshot(level.snapshot);
-            self.overflow.reopen_keys_in_use(dataset);
-        }
-        let reads = &mut *self.reader.reads;
-        if let Err(error) =
-            undone.and_then(|()| undo.roll_back(savepoint.undo, dataset, trash, reads))
-        {
-            // The journal still has the state before the transaction, and memory no longer does.
-            dataset.fetcher.health.stop(error);
+        if let Err(error) = self.undo_since(savepoint) {
+            // Only the journal now has the state before the transaction, so nothing more may run.
+            self.reader.fetcher.health.stop(error);
+            self.state.undo = UndoLog::default();
             self.overflow.check_at_once();
         }
+        let State { journal, redo, interests, .. } = self.state;
         journal.operations().truncate(savepoint.journal);
         self.overflow.note_truncation(savepoint.journal);
         redo.select(None);
         interests.roll_back(savepoint.interests);
         self.state.expired_keys = savepoint.expired_keys;
         (self.written, self.effect) = (savepoint.written, savepoint.effect);
+    }
+
+    fn undo_since(&mut self, savepoint: Savepoint) -> Result<()> {
+        let State { savepoints, undo, dataset, trash, .. } = self.state;
+        let depth = savepoints.open.len();
+        let level = savepoints.levels.pop_if(|level| level.covered > depth);
+        // An inner part may have failed to be undone.
+        dataset.fetcher.health.check()?;
+        if let Some(level) = level {
+            // The accounts are restored too, so what the current log keeps needs no releasing.
+            *undo = level.log;
+            dataset.restore_snapshot(level.snapshot)?;
+            self.overflow.reopen_keys_in_use(dataset);
+        }
+        undo.roll_back(savepoint.undo, dataset, trash, self.reader.reads)
     }
 
     /// Empties the undo log, so that the keys that it refers to may leave RAM.

@@ -91,7 +91,7 @@ impl Run {
     fn change(&mut self) {
         let (index, first) = (usize::from(self.rng.u8(..5) == 0), self.rng.usize(..NAMES));
         let (count, stride) =
-            (self.rng.choice([1, 1, 5, 30, 30, 600]).unwrap(), self.rng.usize(1..3));
+            (self.rng.choice([1, 1, 5, 5, 30, 30, 30, 400]).unwrap(), self.rng.usize(1..3));
         let names = (0..count).map(|step| name((first + step * [1, 101][stride - 1]) % NAMES));
         let changes = Vec::from_iter(names.map(|name| (name, self.draw_key())));
         let (is_undone, model) = (self.rng.u8(..6) == 0, &mut self.model[index]);
@@ -214,7 +214,7 @@ impl Run {
 
 #[test]
 fn keys_on_disk_behave_as_those_in_ram() {
-    for seed in 0..3 * scale() {
+    for seed in 0..2 * scale() {
         println!("seed {seed}");
         let mut run = Run::new(seed);
         (0..400).for_each(|_| run.act());

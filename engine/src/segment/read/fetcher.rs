@@ -105,9 +105,14 @@ impl Fetcher {
         PanicGuard((!std::thread::panicking()).then_some(self))
     }
 
-    /// Blocks on a future that waits only for reads.
-    pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        crate::blocking::block_on(future, || self.directory.disk.poll())
+    /// Blocks on a future that waits only for reads. It opens segments itself, since during a
+    /// recovery there is no thread for that yet.
+    pub fn block_on<F: Future>(self: &Arc<Self>, future: F) -> F::Output {
+        crate::blocking::block_on(future, || {
+            let has_unopened = !self.unopened.lock().is_empty();
+            self.open_segments();
+            has_unopened || self.directory.disk.poll()
+        })
     }
 
     pub fn is_in_flight(&self, address: Address) -> bool {
