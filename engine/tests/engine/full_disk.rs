@@ -131,5 +131,6 @@ fn the_checkpoint_shrinks_after_its_keys_have_gone() {
         .unwrap();
     assert!(checkpoint_bytes() > 300_000);
     engine.transact(|txn| keys().try_for_each(|key| txn.delete(db, &key).map(drop))).unwrap();
+    while engine.step(Job::Timers).unwrap() {}
     assert!(checkpoint_bytes() < 20_000);
 }
