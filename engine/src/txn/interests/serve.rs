@@ -81,8 +81,9 @@ impl Txn<'_> {
         }
         // Their misses are not those of the transaction that woke them.
         let mut attempt = Attempt::default();
-        let Store { state, reader, now_ms, .. } = &mut self.store;
-        let mut txn = Txn::new(Store::new(state, reader.fetcher, &mut attempt, *now_ms));
+        let Store { state, reader, now_ms, overflow, .. } = &mut self.store;
+        let store = Store::new(state, reader.fetcher, &mut attempt, *now_ms, overflow.outlet);
+        let mut txn = Txn::new(store);
         if txn.serve_waiters(db, &key) != Progress::Complete
             && let Some(stall) = txn.interests().stall_mut(db, &key)
         {

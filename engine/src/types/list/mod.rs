@@ -70,6 +70,18 @@ impl List {
         Ok(store.find_as(db, key, Kind::List)?.map(|handle| Self { handle }))
     }
 
+    /// Like [`List::find`], but `None` if the key holds another type.
+    pub(super) fn find_unless_other(
+        store: &mut Store,
+        db: Db,
+        key: &[u8],
+    ) -> Result<Option<Option<Self>>> {
+        match Self::find(store, db, key) {
+            Err(Error::WrongType) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
     /// The key to which about `bytes` are to be added, made if it is missing and there is room.
     #[inline]
     pub(super) fn find_or_create(store: &mut Store, db: Db, key: &[u8]) -> Result<Self> {

@@ -192,7 +192,7 @@ impl Queue<'_> {
         let Some(key) = &policy.dead_letter else {
             return Ok(false);
         };
-        let Ok(list) = List::find(store, self.db, key) else {
+        let Some(list) = List::find_unless_other(store, self.db, key)? else {
             return Ok(false);
         };
         match list::check_bounds(store, self.db, key, list, 1, bytes) {

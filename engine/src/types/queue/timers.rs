@@ -97,7 +97,9 @@ impl Queue<'_> {
     fn unpark(self, store: &mut Store, policy: &Policy) -> Result<Option<u64>> {
         for _ in 0..BATCH {
             let is_parked = |store: &Store, part| !store.part(self.handle, part).is_empty();
-            if is_parked(store, STRANDED) && List::find(store, self.db, self.key).is_ok() {
+            if is_parked(store, STRANDED)
+                && List::find_unless_other(store, self.db, self.key)?.is_some()
+            {
                 let OwnedEntry { tag, value } = self.take_first(store, STRANDED)?;
                 self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
                 continue;
