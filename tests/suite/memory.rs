@@ -115,35 +115,24 @@ fn a_range_larger_than_the_budget_is_streamed_from_a_snapshot() {
 }
 
 #[test]
-fn key_names_that_fill_the_budget_refuse_new_keys_but_not_draining() {
+fn key_names_beyond_the_budget_move_to_disk() {
+    const NAMES: usize = 100_000;
     let mut server = Server::with_flags(BUDGET);
     let mut client = server.client();
-    fill(&mut client, "todo", 0..10, 100);
-    fill(&mut client, "doing", 10..11, 100);
     let name = |n: usize| format!("{n:01000}");
-    let mut names = 0;
-    let refusal = loop {
-        assert!(names < 100_000, "100 MB of names were accepted");
-        let batch: Vec<_> = (names..names + 200).map(name).collect();
-        let replies = client.pipeline(batch.iter().map(|key| ["RPUSH", key, "x"]));
-        names += batch.len();
-        if let Some(error) = replies.into_iter().find(Reply::is_error) {
-            break error;
-        }
-    };
-    assert!(refusal.matches("-OOM ..maxmemory.."), "{refusal}");
-    assert!(names > 10_000, "only {names} names fit");
-    assert_eq!(number_of(&client.run("LPOP todo")), 0);
-    assert_eq!(number_of(&client.run("LMOVE todo doing LEFT LEFT")), 1);
-    assert_eq!(number_of(&client.run("LMOVE todo new LEFT LEFT")), 2);
+    for first in (0..NAMES).step_by(200) {
+        let pushes = (first..first + 200).map(|n| ["RPUSH".into(), name(n), n.to_string()]);
+        assert_eq!(client.pipeline(pushes), vec![Reply::Integer(1); 200]);
+    }
     assert_within_budget(&mut server);
 
     server.crash_and_restart();
     let mut client = server.client();
-    // How many names fitted varies with what else the process held, so few are left.
-    let deleted = client.pipeline((0..names - 5000).map(|n| ["DEL".into(), name(n)]));
-    assert_eq!(deleted, vec![Reply::Integer(1); names - 5000]);
-    assert_eq!(client.call(&["RPUSH", &name(0), "x"]), Reply::Integer(1));
+    assert_eq!(client.run("DBSIZE"), Reply::Integer(NAMES as i64));
+    for n in (0..NAMES).step_by(97) {
+        assert_eq!(client.call(&["LPOP", &name(n)]).text(), n.to_string());
+    }
+    assert_within_budget(&mut server);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::gate::tree_bytes;
 use super::operation::Operation;
 use super::undo::Undo;
+use super::value::Offload;
 use super::{Logging, OwnedEntry, State, Store, StoredValue, Value};
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
@@ -70,26 +71,6 @@ impl<'a> Store<'a> {
         self.write::<false>(handle, part, position, tag, value)
     }
 
-    /// Like [`Store::insert`], but the value goes to the value log whatever its size.
-    pub(crate) fn insert_offloaded(
-        &mut self,
-        handle: Handle,
-        part: u8,
-        position: u64,
-        tag: &[u8],
-        value: &[u8],
-    ) -> Result<()> {
-        if !self.logs_values() {
-            return self.insert(handle, part, position, tag, value.into());
-        }
-        self.begin_addition(handle)?;
-        let blob = self.offload(Bytes::copy_from_slice(value));
-        let stored = StoredValue::Offloaded(blob);
-        let inserted = self.insert(handle, part, position, tag, stored.as_value());
-        self.pager().release(blob.address);
-        inserted
-    }
-
     /// The size above which values go to the value log.
     #[inline]
     pub(crate) fn offload_bytes(&self) -> usize {
@@ -144,7 +125,7 @@ impl<'a> Store<'a> {
     #[inline]
     fn own<'v>(&mut self, value: Value<'v>) -> Content<'v> {
         match value.content {
-            Content::Inline(bytes) if value.may_offload && self.offloads(bytes) => {
+            Content::Inline(bytes) if self.offloads(bytes, value.offload) => {
                 let bytes = value.shared.cloned().unwrap_or_else(|| Bytes::copy_from_slice(bytes));
                 Content::Offloaded(self.offload(bytes))
             }
@@ -156,14 +137,14 @@ impl<'a> Store<'a> {
     }
 
     #[inline]
-    fn offloads(&self, value: &[u8]) -> bool {
-        value.len() > self.offload_bytes() && self.logs_values()
-    }
-
-    /// A prefetch is undone, so it keeps its values out of the journal.
-    #[inline]
-    fn logs_values(&self) -> bool {
-        self.state.logging() != Logging::Off && !self.retry.is_prefetch()
+    fn offloads(&self, value: &[u8], offload: Offload) -> bool {
+        let is_due = match offload {
+            Offload::Never => false,
+            Offload::IfLarge => value.len() > self.offload_bytes(),
+            Offload::Always => true,
+        };
+        // A prefetch is undone, so it keeps its values out of the journal.
+        is_due && self.state.logging() != Logging::Off && !self.retry.is_prefetch()
     }
 
     /// Puts a value in the journal as a record of its own. It can be read at once.
@@ -182,7 +163,9 @@ impl<'a> Store<'a> {
         part: u8,
         entries: &[(&[u8], &[u8])],
     ) -> Result<()> {
-        if self.state.logging() == Logging::All || entries.iter().any(|it| self.offloads(it.1)) {
+        if self.state.logging() == Logging::All
+            || entries.iter().any(|it| self.offloads(it.1, Offload::IfLarge))
+        {
             let push =
                 |&(tag, value): &(_, &[u8])| self.push(handle, part, End::Right, tag, value.into());
             return entries.iter().try_for_each(push);

@@ -1,5 +1,6 @@
 //! Applies the journal's operations again.
 
+use super::value::Offload;
 use super::{Operation, Store, Value};
 use crate::codec::Decoder;
 use crate::error::{Location, Result};
@@ -89,7 +90,7 @@ impl Store<'_> {
                     part,
                     position,
                     tag,
-                    Value { content, shared: None, may_offload: true },
+                    Value { content, shared: None, offload: Offload::IfLarge },
                 ));
             }
             Operation::Remove { part, position } => {

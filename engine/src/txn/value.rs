@@ -13,14 +13,27 @@ use crate::sequence::{Content, Entry, Tag};
 pub struct Value<'a> {
     pub(super) content: Content<'a>,
     pub(super) shared: Option<&'a Bytes>,
-    pub(super) may_offload: bool,
+    pub(super) offload: Offload,
+}
+
+/// When a value goes to the value log.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Offload {
+    Never,
+    IfLarge,
+    Always,
 }
 
 impl<'a> Value<'a> {
     /// Metadata, which stays in its chunk whatever the threshold for offloading.
     #[inline]
     pub(crate) fn inline(bytes: &'a [u8]) -> Self {
-        Self { may_offload: false, ..bytes.into() }
+        Self { offload: Offload::Never, ..bytes.into() }
+    }
+
+    /// Bytes that go to the value log whatever their size.
+    pub(crate) fn offloaded(bytes: &'a [u8]) -> Self {
+        Self { offload: Offload::Always, ..bytes.into() }
     }
 
     /// Its length in bytes.
@@ -36,7 +49,7 @@ impl<'a> Value<'a> {
 
 impl<'a> From<&'a [u8]> for Value<'a> {
     fn from(bytes: &'a [u8]) -> Self {
-        Self { content: Content::Inline(bytes), shared: None, may_offload: true }
+        Self { content: Content::Inline(bytes), shared: None, offload: Offload::IfLarge }
     }
 }
 
@@ -60,7 +73,7 @@ impl<'a> From<&'a str> for Value<'a> {
 
 impl<'a> From<&'a Bytes> for Value<'a> {
     fn from(bytes: &'a Bytes) -> Self {
-        Self { content: Content::Inline(bytes), shared: Some(bytes), may_offload: true }
+        Self { content: Content::Inline(bytes), shared: Some(bytes), offload: Offload::IfLarge }
     }
 }
 
@@ -76,9 +89,11 @@ impl StoredValue {
     pub fn as_value(&self) -> Value<'_> {
         match self {
             Self::Inline(bytes) => bytes.into(),
-            Self::Offloaded(blob) => {
-                Value { content: Content::Offloaded(*blob), shared: None, may_offload: true }
-            }
+            Self::Offloaded(blob) => Value {
+                content: Content::Offloaded(*blob),
+                shared: None,
+                offload: Offload::IfLarge,
+            },
         }
     }
 }

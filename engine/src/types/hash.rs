@@ -24,11 +24,11 @@ impl Txn<'_> {
     /// [`Txn::hash_get`], in any [`Form`].
     pub fn hash_get_as<F: Form>(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<F>> {
         self.operation(|store| {
-            let glance = store.look_up(db, key, Kind::Hash, |mut entries| {
+            let found = store.look_up(db, key, Kind::Hash, |mut entries| {
                 let entry = entries.find(|entry| is_same(entry.tag, field));
                 entry.map_or(Some(None), |entry| inline_value(entry).map(Some))
             });
-            match glance? {
+            match found? {
                 Lookup::Missing => Ok(None),
                 Lookup::Packed(value) => Ok(value.map(F::from)),
                 Lookup::Opened(hash) => {

@@ -146,10 +146,10 @@ impl Txn<'_> {
     /// [`Txn::string_get`], in any [`Form`].
     pub fn string_get_as<F: Form>(&mut self, db: Db, key: &[u8]) -> Result<Option<F>> {
         self.operation(|store| {
-            let glance = store.look_up(db, key, Kind::String, |mut pieces| {
+            let found = store.look_up(db, key, Kind::String, |mut pieces| {
                 pieces.next().filter(|_| pieces.0.is_empty()).and_then(inline_value)
             });
-            match glance? {
+            match found? {
                 Lookup::Missing => Ok(None),
                 Lookup::Packed(value) => Ok(Some(value.into())),
                 Lookup::Opened(handle) => Pieces { handle }.output(store).map(Some),

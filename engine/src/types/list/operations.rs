@@ -16,9 +16,9 @@ impl Txn<'_> {
     /// How many elements a list has. A missing key is an empty list, here and elsewhere.
     pub fn list_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
         self.operation(|store| {
-            let glance =
+            let found =
                 store.look_up(db, key, Kind::List, |elements| Some(elements.count() as u64));
-            Ok(match glance? {
+            Ok(match found? {
                 Lookup::Missing => 0,
                 Lookup::Packed(len) => len,
                 Lookup::Opened(handle) => List { handle }.len(store),

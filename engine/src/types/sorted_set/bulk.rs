@@ -38,12 +38,12 @@ pub(crate) fn append_sorted(
         return store.push(handle, part, End::Right, tag, Value::inline(value));
     };
     let (rank, member) = (store.part(handle, ORDERED).len(), &tag[SCORE_BYTES..]);
-    store.insert_offloaded(
+    store.insert(
         handle,
         ORDERED,
         rank,
         &long_tag(decode(tag), member, digest),
-        member,
+        Value::offloaded(member),
     )?;
     let entries = batch::inspect(store, handle, ORDERED, rank, index::index_entries)?;
     entries.filter(|(part, ..)| *part == ARRIVALS).try_for_each(|(part, tag, value)| {

@@ -19,7 +19,7 @@ pub use score::Scored;
 use super::dictionary::{Dictionary, HASHED, LISTED, outgrows_listing};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
-use crate::txn::{OwnedEntry, Store};
+use crate::txn::{OwnedEntry, Store, Value};
 use index::Place;
 use long::{Digest, digest, is_long, long_tag};
 use score::{encode, ordered};
@@ -109,7 +109,7 @@ impl SortedSet {
         digest: Option<&Digest>,
     ) -> Result<()> {
         match digest.map(|digest| long_tag(score, member, digest)) {
-            Some(tag) => store.insert_offloaded(self.handle, ORDERED, rank, &tag, member),
+            Some(tag) => store.insert(self.handle, ORDERED, rank, &tag, Value::offloaded(member)),
             None => store.insert(self.handle, ORDERED, rank, &ordered(score, member), b"".into()),
         }
     }
