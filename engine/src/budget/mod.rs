@@ -7,9 +7,9 @@ mod disk;
 mod expiry;
 mod memory;
 
-pub(crate) use disk::{DiskBudget, DiskPressure, DiskUsage};
+pub(crate) use disk::{
+    Demand, DiskBudget, DiskPressure, DiskUsage, Effect, Patience, Standing, Verdict,
+};
 pub(crate) use expiry::ExpiryDebt;
-mod effect;
 
-pub(crate) use effect::Effect;
 pub(crate) use memory::MemoryBudget;

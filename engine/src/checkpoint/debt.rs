@@ -15,6 +15,8 @@ pub(crate) struct Work {
     pub dirty_bytes: u64,
     /// The length of the journal.
     pub journal_bytes: u64,
+    /// The data that was added, less what was removed.
+    pub grown_bytes: i64,
 }
 
 impl Work {
@@ -25,6 +27,7 @@ impl Work {
             thawed_nodes: self.thawed_nodes - earlier.thawed_nodes,
             thawed_bytes: self.thawed_bytes - earlier.thawed_bytes,
             dirty_bytes: self.dirty_bytes - earlier.dirty_bytes,
+            grown_bytes: self.grown_bytes - earlier.grown_bytes,
             journal_bytes: self.journal_bytes - earlier.journal_bytes,
         }
     }

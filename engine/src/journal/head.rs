@@ -13,9 +13,14 @@ use crate::segment::{Address, RecordId, SegmentId};
 /// A commit starts with the position that was synced before it.
 const WATERMARK_BYTES: usize = size_of::<u64>();
 
+/// The most that is left unused at the end of a segment.
+pub(crate) fn slack_bytes(segment_bytes: u64) -> u64 {
+    (segment_bytes / 16).max(2 * BLOCK_BYTES as u64)
+}
+
 /// One step for the journal's writer.
 pub(super) enum Piece {
-    Start { number: u32, previous_end: Position, fsync: Fsync },
+    Start { number: u32, previous_end: Position, fsync: Fsync, file_bytes: u64 },
     Value { slot: u32, crc: u32, bytes: Bytes },
     Commit { padded: bool, bytes: Vec<u8> },
 }
@@ -88,6 +93,20 @@ impl JournalHead {
 
     pub fn segment_bytes(&self) -> u64 {
         self.segment_bytes
+    }
+
+    /// The present segment ends, so that one of the old size can be freed soon.
+    pub fn set_segment_bytes(&mut self, bytes: u64) {
+        self.must_roll |= bytes != self.segment_bytes;
+        self.segment_bytes = bytes;
+    }
+
+    /// What can still be added to the segments before the one of this number. It is negative if
+    /// that one has been begun.
+    pub(super) fn room_before(&self, number: u32) -> i64 {
+        let used_bytes = if self.must_roll { u64::MAX } else { self.cursor.offset().into() };
+        let later = i64::from(number) - 1 - i64::from(self.cursor.segment_number());
+        later * self.segment_bytes as i64 + self.segment_bytes.saturating_sub(used_bytes) as i64
     }
 
     /// A running total of the journal's length.
@@ -229,11 +248,15 @@ impl JournalHead {
     /// grows instead, so that large values do not leave large gaps.
     fn place(&mut self, bytes: usize, liveness: &mut Liveness) -> Position {
         let room = self.segment_bytes.saturating_sub(self.cursor.offset().into());
-        let full =
-            bytes as u64 > room && room <= (self.segment_bytes / 16).max(2 * BLOCK_BYTES as u64);
+        let full = bytes as u64 > room && room <= slack_bytes(self.segment_bytes);
         if self.must_roll || full || self.slots == SLOTS_MAX - 1 {
             let (number, previous_end) = (self.cursor.segment_number() + 1, self.cursor);
-            self.batch.pieces.push(Piece::Start { number, previous_end, fsync: self.fsync });
+            self.batch.pieces.push(Piece::Start {
+                number,
+                previous_end,
+                fsync: self.fsync,
+                file_bytes: self.segment_bytes,
+            });
             self.batch.segment_ends.push(previous_end);
             (self.cursor, self.slots, self.must_roll) =
                 (Position::new(number, FIRST_OFFSET), 0, false);

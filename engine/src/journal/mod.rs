@@ -16,7 +16,7 @@ mod spares;
 pub(crate) mod tail;
 mod writer;
 
-pub(crate) use head::{JournalHead, Mark};
+pub(crate) use head::{JournalHead, Mark, slack_bytes};
 pub(crate) use position::Position;
 pub use position::Ticket;
 pub(crate) use spares::Spares;

@@ -5,11 +5,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::error::Result;
+use super::JournalHead;
+use crate::error::{Error, Result};
 use crate::io::{AlignedBuf, Caching, Mode};
 use crate::segment::format::{FIRST_OFFSET, FileHeader, Role};
 use crate::segment::write::Reserve;
@@ -21,11 +22,14 @@ use crate::tuning::journal::{RECYCLED_MAX, SMALL_BATCH_BYTES, ZEROS_BYTES};
 pub(super) struct Spare {
     number: u32,
     pub salt: u64,
+    pub bytes: u64,
 }
 
 #[derive(Default)]
 struct Supply {
     ready: VecDeque<Spare>,
+    /// The next file to make.
+    next_number: u32,
     /// Dead segments, still under their old names.
     recycled: Vec<SegmentId>,
     /// The journal's count of batches when it last took a file.
@@ -36,10 +40,10 @@ struct Supply {
 pub(crate) struct Spares {
     directory: Arc<Directory>,
     pub reserve: Arc<Reserve>,
-    pub segment_bytes: u64,
+    segment_bytes: AtomicU64,
     supply: Mutex<Supply>,
-    /// The next file to make. Locked while one is being made.
-    next_number: Mutex<u32>,
+    /// Held while a file is being made.
+    making: Mutex<()>,
     taken: Arc<Signal>,
 }
 
@@ -51,14 +55,31 @@ impl Spares {
         next_number: u32,
         taken: Arc<Signal>,
     ) -> Self {
-        let next_number = Mutex::new(next_number);
-        Self { directory, reserve, segment_bytes, supply: Mutex::default(), next_number, taken }
+        let supply = Mutex::new(Supply { next_number, ..Supply::default() });
+        let (segment_bytes, making) = (segment_bytes.into(), Mutex::default());
+        Self { directory, reserve, segment_bytes, supply, making, taken }
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.segment_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Sets the size of the files that are made from now on.
+    pub fn set_segment_bytes(&self, bytes: u64) -> Result<()> {
+        let is_new = self.segment_bytes.swap(bytes, Ordering::Relaxed) != bytes;
+        if is_new { self.drop_recycled(0) } else { Ok(()) }
     }
 
     /// The space in files that hold nothing.
     pub fn bytes(&self) -> u64 {
         let supply = self.supply.lock();
-        (supply.ready.len() + supply.recycled.len()) as u64 * self.segment_bytes
+        let ready_bytes: u64 = supply.ready.iter().map(|spare| spare.bytes).sum();
+        ready_bytes + supply.recycled.len() as u64 * self.segment_bytes()
+    }
+
+    /// What the journal can still take without a new file. It is negative if it lacks one already.
+    pub fn supplied_bytes(&self, head: &JournalHead) -> i64 {
+        head.room_before(self.supply.lock().next_number)
     }
 
     /// The file of segment `number`, made now if it is not ready.
@@ -69,67 +90,73 @@ impl Spares {
             if let Some(spare) = supply.ready.pop_front() {
                 assert_eq!(spare.number, number, "segments are taken in order");
                 let since = batches - std::mem::replace(&mut supply.batches, batches);
-                supply.large_batches =
-                    batches > 0 && since * SMALL_BATCH_BYTES < self.segment_bytes;
+                supply.large_batches = batches > 0 && since * SMALL_BATCH_BYTES < spare.bytes;
                 self.taken.raise();
                 return Ok(spare);
             }
             drop(supply);
-            self.reserve.spend_on(|| self.prepare(false))?;
+            self.prepare(false)?;
         }
     }
 
     /// Makes the next file if none is ready.
     pub fn prepare(&self, may_zero_fill: bool) -> Result<()> {
-        let mut number = self.next_number.lock();
+        let _making = self.making.lock();
         let mut supply = self.supply.lock();
         if !supply.ready.is_empty() {
             return Ok(());
         }
         let (recycled, zero) = (supply.recycled.pop(), may_zero_fill && !supply.large_batches);
+        let (number, bytes) = (supply.next_number, self.segment_bytes());
         drop(supply);
 
-        let id = SegmentId::hot(*number);
+        let id = SegmentId::hot(number);
         let header = FileHeader::new(Role::Journal, id.0, self.directory.secret());
         self.directory.with_draft(|draft| {
-            let file = match recycled.map(|old| self.reuse(old, draft)).transpose()?.flatten() {
-                Some(file) => file,
-                None => self.create(draft, zero)?,
-            };
+            let file =
+                match recycled.map(|old| self.reuse(old, draft, bytes)).transpose()?.flatten() {
+                    Some(file) => file,
+                    None => self.create(draft, bytes, zero)?,
+                };
             header.write(&file)?;
             file.sync()?;
-            self.directory.rename(draft, FileName::Segment(id))
+            self.reserve.spend_on(|| self.directory.rename(draft, FileName::Segment(id)))
         })?;
         self.directory.sync()?;
-        self.supply.lock().ready.push_back(Spare { number: *number, salt: header.salt });
-        *number += 1;
+        let mut supply = self.supply.lock();
+        supply.ready.push_back(Spare { number, salt: header.salt, bytes });
+        supply.next_number += 1;
         Ok(())
     }
 
-    fn reuse(&self, old: SegmentId, draft: FileName) -> Result<Option<NamedFile>> {
+    fn reuse(&self, old: SegmentId, draft: FileName, bytes: u64) -> Result<Option<NamedFile>> {
         self.directory.rename(FileName::Segment(old), draft)?;
         let file = self.directory.open(draft, Mode::Write(Caching::Direct))?;
         let size = file.size()?;
         // Another link is a backup's. An overwrite that needs space would fail on a full disk.
-        if size < self.segment_bytes || file.is_linked()? || !file.file.prepare_overwrite() {
+        if size < bytes || file.is_linked()? || !file.file.prepare_overwrite() {
             return self.directory.remove(draft).map(|()| None);
         }
-        if size > self.segment_bytes {
-            file.truncate(self.segment_bytes)?;
+        if size > bytes {
+            file.truncate(bytes)?;
         }
         Ok(Some(file))
     }
 
-    fn create(&self, draft: FileName, zero: bool) -> Result<NamedFile> {
-        let file = self.directory.open(draft, Mode::Create(Caching::Direct))?;
-        file.allocate(self.segment_bytes)?;
+    fn create(&self, draft: FileName, bytes: u64, zero: bool) -> Result<NamedFile> {
+        let allocate = || {
+            self.directory.remove(draft)?;
+            let file = self.directory.open(draft, Mode::Create(Caching::Direct))?;
+            file.allocate(bytes).map(|()| file)
+        };
+        let file = match self.reserve.spend_down_to(bytes, allocate) {
+            Err(full @ Error::DiskFull(_)) => self.reserve.hand_over(draft, bytes)?.ok_or(full)?,
+            outcome => outcome?,
+        };
         if zero && file.file.prepare_overwrite() {
-            let zeros = AlignedBuf::new(ZEROS_BYTES.min(self.segment_bytes) as usize);
-            for offset in (u64::from(FIRST_OFFSET)..self.segment_bytes).step_by(zeros.len()) {
-                file.write(
-                    offset,
-                    &zeros[..ZEROS_BYTES.min(self.segment_bytes - offset) as usize],
-                )?;
+            let zeros = AlignedBuf::new(ZEROS_BYTES.min(bytes) as usize);
+            for offset in (u64::from(FIRST_OFFSET)..bytes).step_by(zeros.len()) {
+                file.write(offset, &zeros[..ZEROS_BYTES.min(bytes - offset) as usize])?;
             }
         }
         Ok(file)

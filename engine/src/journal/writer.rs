@@ -28,8 +28,17 @@ pub(crate) struct JournalWriter {
     records: Option<RecordWriter>,
     /// It stays here while the disk is too full for it, with the files that it has got so far.
     prepared: Option<Batch>,
-    claimed: VecDeque<(NamedFile, u64)>,
+    claimed: VecDeque<Claimed>,
+    /// The length that the file of `records` was given.
+    file_bytes: u64,
     submitted: Option<Submitted>,
+}
+
+/// The file for a segment that has not been written to yet.
+struct Claimed {
+    file: NamedFile,
+    salt: u64,
+    bytes: u64,
 }
 
 impl JournalWriter {
@@ -165,13 +174,15 @@ impl Journal {
         let mut files = Vec::new();
         for piece in &batch.pieces {
             if let Piece::Start { .. } = piece {
-                let (file, salt) = writer.claimed.pop_front().expect("a file was claimed");
+                let Claimed { file, salt, bytes } =
+                    writer.claimed.pop_front().expect("a file was claimed");
+                writer.file_bytes = bytes;
                 let staging = match writer.records.take() {
                     Some(previous) => {
                         files.push(previous.file.clone());
                         previous.finish()?
                     }
-                    None => AlignedBuf::new(STAGING_BYTES.min(self.spares.segment_bytes) as usize),
+                    None => AlignedBuf::new(STAGING_BYTES.min(bytes) as usize),
                 };
                 writer.records = Some(RecordWriter::new(file, salt, FIRST_OFFSET.into(), staging));
             }
@@ -200,23 +211,26 @@ impl Journal {
     /// Gets every file and byte that a batch needs, before any of it is written.
     fn claim_space(&self, writer: &mut JournalWriter, batch: &Batch) -> Result<()> {
         let starts = batch.pieces.iter().filter_map(|piece| match *piece {
-            Piece::Start { number, fsync, .. } => Some((number, fsync)),
+            Piece::Start { number, fsync, file_bytes, .. } => Some((number, fsync, file_bytes)),
             _ => None,
         });
-        for (number, fsync) in starts.skip(writer.claimed.len()) {
-            let Spare { salt, .. } = self.spares.take(number)?;
+        for (number, fsync, file_bytes) in starts.skip(writer.claimed.len()) {
+            let Spare { salt, bytes, .. } = self.spares.take(number)?;
             let caching = if fsync == Fsync::Always { Caching::Direct } else { Caching::Buffered };
             let name = FileName::Segment(SegmentId::hot(number));
-            writer
-                .claimed
-                .push_back((self.fetcher.directory.open(name, Mode::Write(caching))?, salt));
+            let file = self.fetcher.directory.open(name, Mode::Write(caching))?;
+            // The size of segments may have changed since the file was made.
+            if bytes > file_bytes {
+                file.truncate(file_bytes)?;
+            }
+            writer.claimed.push_back(Claimed { file, salt, bytes: bytes.min(file_bytes) });
         }
-        let current = writer.records.as_ref().map(|records| &records.file);
-        let files =
-            std::iter::once(current).chain(writer.claimed.iter().map(|(file, _)| Some(file)));
+        let current = writer.records.as_ref().map(|records| (&records.file, writer.file_bytes));
+        let claimed = writer.claimed.iter().map(|claimed| Some((&claimed.file, claimed.bytes)));
+        let files = std::iter::once(current).chain(claimed);
         for (file, end) in files.zip(&batch.segment_ends) {
             let len = u64::from(end.offset()).next_multiple_of(BLOCK_BYTES as u64);
-            if let Some(file) = file.filter(|_| len > self.spares.segment_bytes) {
+            if let Some((file, _)) = file.filter(|&(_, bytes)| len > bytes) {
                 self.spares.reserve.spend_on(|| file.allocate(len))?;
             }
         }

@@ -9,7 +9,7 @@ use crate::io::Access;
 use crate::options::Options;
 
 /// Drops all that is dead, and returns the size of the files before and after. With a zstd level
-/// every segment is compressed anew. It needs free space for a checkpoint and four segments.
+/// every segment is compressed anew. It needs free space for a checkpoint and a segment.
 pub fn compact(path: &Path, level: Option<i32>, progress: &dyn Progress) -> Result<(u64, u64)> {
     Options { compression: level.unwrap_or(0), ..Options::default() }.validate()?;
     let store = Store::open(path, Access::ReadWrite)?;

@@ -8,19 +8,18 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
-use super::jobs::{Job, Jobs, Schedule};
+use super::jobs::{Job, Jobs, Schedule, segment_bytes};
 use super::{Environment, Runtime, StateLock};
 use crate::checkpoint::{self, Manifest};
 use crate::error::{Error, Result};
-use crate::io::{Access, BLOCK_BYTES, Caching, Mode};
+use crate::io::{Access, Caching, Mode};
 use crate::journal::{Journal, Position, Spares, tail};
 use crate::keyspace::Keyspace;
-use crate::options::{Options, SEGMENT_BYTES_MIN};
+use crate::options::Options;
 use crate::segment::format::{FIRST_OFFSET, FileHeader, Role};
 use crate::segment::liveness::Liveness;
 use crate::segment::write::{ColdWriter, Reserve};
 use crate::segment::{Directory, Fetcher, FileName, SegmentId};
-use crate::tuning::disk::{RESERVE_FILE_SEGMENTS, SEGMENTS_PER_DISK_MIN};
 use crate::txn::{Attempt, Logging, Outlet, State, Store};
 
 pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Runtime>> {
@@ -38,7 +37,10 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     let schedule = Schedule::default();
     let opener = threads.then(|| schedule.signal(Job::Opener));
     let fetcher = Arc::new(Fetcher::new(directory.clone(), opener));
-    let reserve = Arc::new(Reserve::new(directory.clone(), RESERVE_FILE_SEGMENTS * segment_bytes));
+    let reserve = Arc::new(match writable {
+        true => Reserve::take_over(directory.clone())?,
+        false => Reserve::new(directory.clone()),
+    });
     let outlet = ReplayOutlet(RefCell::new(ColdWriter::new(fetcher.clone(), reserve.clone())));
     let first_cold = SegmentId::cold_after(liveness.accounts().keys());
     let loaded = (manifest, keyspace, liveness);
@@ -73,13 +75,6 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         runtime.measure_disk()?;
     }
     Ok(runtime)
-}
-
-/// The size that the options ask for, or a smaller one on a small disk.
-fn segment_bytes(directory: &Directory, options: &Options) -> Result<u64> {
-    let capacity = directory.space()?.total_bytes.min(options.disk_bytes.unwrap_or(u64::MAX));
-    let bytes = options.segment_bytes.min(capacity / SEGMENTS_PER_DISK_MIN).max(SEGMENT_BYTES_MIN);
-    Ok(bytes - bytes % BLOCK_BYTES as u64)
 }
 
 /// Applies the journal that follows the checkpoint, and returns its end.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Runtime;
+use super::{Job, Runtime};
 use crate::error::Result;
 use crate::journal::Ticket;
 use crate::txn::{Attempt, Txn, Wait};
@@ -54,8 +54,18 @@ impl Runtime {
         match attempt.take_wait() {
             // A blocked thread may be the one that those ahead in the line are waiting to run on.
             Wait::Reads => attempt.fetch(&self.fetcher, caller == Caller::Async).await,
+            Wait::Room(_) if caller == Caller::Blocking && !self.threads => self.make_room_here(),
+            Wait::Room(measurement) => self.measured_after(measurement).await,
             Wait::Hold(released) => self.health().unless_stopped(released).await,
             Wait::Scan(scan) => attempt.set_matches(self.scan(*scan, caller).await),
         }
+    }
+
+    /// Where there are no threads, a caller that blocks does the work that it would wait for.
+    fn make_room_here(self: &Arc<Self>) {
+        self.state().disk.stop_clock();
+        while self.directory.disk.poll() | self.step_awaited_jobs() {}
+        // If the engine has stopped, the next try says so.
+        _ = self.step(Job::Space);
     }
 }

@@ -7,7 +7,7 @@ pub(crate) mod read;
 mod storage;
 mod turns;
 
-pub(crate) use storage::{checkpoint, cold, disk, journal, reclaim};
+pub(crate) use storage::{admission, checkpoint, cold, disk, journal, reclaim};
 pub(crate) use turns::{commit, threads, timers, transaction};
 
 const KIB: usize = 1 << 10;

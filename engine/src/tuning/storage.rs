@@ -93,19 +93,65 @@ pub mod reclaim {
 
 /// What is kept free.
 pub mod disk {
-    /// A disk holds at least this many segments, so that the margin and the files in use are a
-    /// small part of it.
-    pub const SEGMENTS_PER_DISK_MIN: u64 = 32;
+    /// A disk holds at least this many segments, so that what is kept free and the files in use are
+    /// a small part of it.
+    pub const SEGMENTS_PER_DISK_MIN: u64 = 64;
     /// The size of the reserve file: enough for a checkpoint and the journal of pops.
     pub const RESERVE_FILE_SEGMENTS: u64 = 3;
     /// It is made again only with this much room beside it, or it would come and go.
     pub const RESERVE_HEADROOM_SEGMENTS: u64 = 2;
-    /// Kept free beside what a checkpoint will write: for the journal of pops, for one compaction,
-    /// and for what workers write.
-    pub const MARGIN_SEGMENTS: u64 = 3;
-    /// A pop from a spilled list rewrites a chunk, so draining many lists at once first adds to the
-    /// disk. This fraction of the cold segments is kept free, until they are worth compacting.
-    pub const CHURN_DIVISOR: u64 = 12;
+    /// It gives way in this many pieces.
+    pub const RESERVE_PIECES: u64 = 24;
+    /// Kept free beside the next checkpoint: one for a compaction, and one for what is written
+    /// between two rounds of reclaiming.
+    pub const KEPT_SEGMENTS: i64 = 2;
+    /// Room for garbage in a store that is at its second limit: the journal's present file, which
+    /// cannot be freed yet, and one more so that writers need not wait for each round.
+    pub const SLACK_SEGMENTS: i64 = 2;
+    /// This fraction of a full checkpoint is added, so that the journal between two is not tiny
+    /// beside them.
+    pub const CHECKPOINT_SLACK_DIVISOR: i64 = 4;
+    /// The workers' zone is this many segments and this fraction of the live data. Workers that leave
+    /// that fraction of each job behind can drain a full store.
+    pub const WORKER_SEGMENTS: i64 = 2;
+    pub const WORKER_DIVISOR: i64 = 16;
     /// With room for fewer segments than this, space is freed eagerly.
-    pub const TIGHT_SEGMENTS: u64 = 4;
+    pub const TIGHT_SEGMENTS: i64 = 4;
+}
+
+/// Who may write to a full disk.
+pub mod admission {
+    use std::time::Duration;
+
+    /// A job counts this much beside its bytes, when it is taken and when it is added. That pays for
+    /// a worker's bookkeeping, however small its jobs are.
+    pub const JOB_BYTES: i64 = 1024;
+    /// Growth up to this is bookkeeping: a heartbeat, an entry in a registry, the error of a retry.
+    pub const SMALL_BYTES: i64 = 4096;
+    /// What a job may grow by when it is moved, to a lease or to a list that is new.
+    pub const MOVE_BYTES: i64 = 512;
+    /// Results and other writes that add no job cost this fraction of their size in credit, so they
+    /// may be larger than the jobs.
+    pub const NOTE_DIVISOR: i64 = 4;
+    /// The credit that they may use before anything is consumed.
+    pub const NOTE_OVERDRAFT_BYTES: i64 = 16 << 10;
+    /// A caller counts as a worker for this many writes after it has taken a job.
+    pub const GRACE_WRITES: u8 = 32;
+    /// One caller's credit is at most this fraction of the workers' zone.
+    pub const CREDIT_DIVISOR: i64 = 2;
+    /// Past this fraction of the zone, each new job waits for [`PACE`].
+    pub const UNPACED_DIVISOR: i64 = 4;
+    /// Long beside a worker's step, and short beside the timeouts of clients.
+    pub const PACE: Duration = Duration::from_millis(400);
+    /// How long a write waits for consumers to make room, for the same reasons.
+    pub const PATIENCE: Duration = Duration::from_millis(700);
+    /// Consumers count as at work for this long after they took a job.
+    pub const ACTIVE: Duration = Duration::from_secs(2);
+    /// How long a caller counts as a producer. A worker that was taken for one soon recovers.
+    pub const PRODUCER_MARK: Duration = Duration::from_secs(10);
+    /// A write that does not fit waits for the running round of reclaiming, and for one of its own.
+    pub const ROUNDS_MAX: u64 = 2;
+    /// Beyond the second limit the store may still grow by this fraction of a segment, so that a
+    /// worker can start and claim its first job.
+    pub const BAND_DIVISOR: i64 = 4;
 }

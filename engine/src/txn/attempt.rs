@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use event_listener::EventListener;
 
+use super::gate::Admission;
 use super::read_ahead::Demands;
 use super::{Hold, LongScan, Matches};
 use crate::error::{Error, Result};
@@ -13,7 +14,8 @@ use crate::tuning::transaction::{TRIES_MAX, WAITER_TRIES_MAX};
 /// The progress of a transaction that may have to wait for the disk.
 ///
 /// After [`Error::Retry`](crate::Error::Retry), await [`Attempt::ready`] and run the same
-/// transaction with the same attempt. One attempt serves any number of transactions in turn.
+/// transaction with the same attempt. One attempt serves any number of transactions in turn. Keep
+/// one for each client: on a full disk, what it has seen tells a worker from a producer.
 #[derive(Default)]
 pub struct Attempt {
     pub(crate) reads: Reads,
@@ -48,6 +50,7 @@ pub(crate) struct RetryState {
     pub(super) hold: Option<Arc<Hold>>,
     pub(super) scan: Option<Box<LongScan>>,
     pub(super) matches: Option<Result<Matches>>,
+    pub(super) admission: Admission,
 }
 
 /// What must happen before the next try.
@@ -55,6 +58,8 @@ pub(crate) enum Wait {
     /// Its outcome goes to [`Attempt::set_matches`].
     Scan(Box<LongScan>),
     Hold(EventListener),
+    /// A later measurement of the disk than the one of this number.
+    Room(u64),
     Reads,
 }
 
@@ -91,7 +96,10 @@ impl RetryState {
     }
 
     pub(super) fn must_wait(&self, reads: &Reads) -> bool {
-        reads.missed || self.scan.is_some() || self.awaited_hold.is_some()
+        reads.missed
+            || self.scan.is_some()
+            || self.awaited_hold.is_some()
+            || self.admission.awaited.is_some()
     }
 }
 
@@ -123,6 +131,11 @@ impl Attempt {
         self.is_waiting
     }
 
+    /// Whether that is for lack of room on the disk.
+    pub(crate) fn awaits_room(&self) -> bool {
+        self.retry.admission.awaited.is_some()
+    }
+
     #[inline]
     pub(crate) fn begin(&mut self) {
         // A run that was not preceded by a wait is of another transaction.
@@ -139,8 +152,9 @@ impl Attempt {
         self.is_waiting = failed && self.retry.must_wait(&self.reads);
         if self.is_waiting {
             self.retry.demands = Demands::default();
-            // Waiting for a hold does not count as a try, since reading in place would not help.
-            self.retry.tries += u32::from(self.retry.awaited_hold.is_none());
+            // Waiting for a hold or for room is no try, since reading in place would not help.
+            let RetryState { awaited_hold, admission, .. } = &self.retry;
+            self.retry.tries += u32::from(awaited_hold.is_none() && admission.awaited.is_none());
         } else {
             self.reset();
         }
@@ -149,9 +163,13 @@ impl Attempt {
     /// Says what to wait for. The next run is then the retry.
     pub(crate) fn take_wait(&mut self) -> Wait {
         self.is_resumed = true;
-        if self.retry.awaited_hold.is_some() || self.retry.scan.is_some() {
+        let room = self.retry.admission.awaited.take();
+        if self.retry.awaited_hold.is_some() || self.retry.scan.is_some() || room.is_some() {
             // Whoever it waits for may need the grant.
             self.reads.clear();
+        }
+        if let Some(measurement) = room {
+            return Wait::Room(measurement);
         }
         match (self.retry.awaited_hold.take(), self.retry.scan.take()) {
             (Some(released), _) => Wait::Hold(released),
@@ -167,6 +185,6 @@ impl Attempt {
     #[inline]
     fn reset(&mut self) {
         self.reads.clear();
-        self.retry = RetryState::default();
+        self.retry = RetryState { admission: self.retry.admission.next(), ..RetryState::default() };
     }
 }

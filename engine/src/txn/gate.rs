@@ -1,7 +1,9 @@
 //! The one place where the disk budget admits or refuses a transaction, by what it has done.
 
 use super::{State, Store};
-use crate::error::Result;
+use crate::budget::{Demand, Effect, Patience, Standing, Verdict};
+use crate::checkpoint::Work;
+use crate::error::{Error, Result};
 use crate::keyspace::{Handle, Open, Slot};
 use crate::sequence::{Sequence, Summary};
 
@@ -10,12 +12,104 @@ const KEY_BYTES: u64 = 16;
 /// The least that an entry takes beside its value. The index of a tree does not know of tags.
 const ENTRY_BYTES: u64 = 3;
 
+/// What the gate keeps for a caller.
+#[derive(Default)]
+pub(super) struct Admission {
+    /// This outlasts a transaction.
+    pub standing: Standing,
+    patience: Patience,
+    /// The number of the measurement of the disk that left the last try without room.
+    pub awaited: Option<u64>,
+}
+
+/// What becomes of a transaction for which room may be on its way.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnShortage {
+    /// It waits and is run again.
+    Retry,
+    /// It cannot be run again, so it is admitted if that is safe.
+    Decide,
+    /// It is refused, and its caller comes back later.
+    Refuse,
+}
+
+impl Admission {
+    /// For the caller's next transaction.
+    #[inline]
+    pub fn next(&self) -> Self {
+        Self { standing: self.standing, ..Self::default() }
+    }
+}
+
 impl Store<'_> {
     /// Checks that the disk has room for all that the transaction has done so far. It is called
-    /// before every commit, and may be called earlier too. After an error the transaction must fail.
+    /// before every commit, and may be called earlier too. After an error the transaction must fail:
+    /// [`Error::Retry`] if room is on its way, and otherwise [`Error::DiskFull`].
     #[inline]
     pub(crate) fn check_room(&mut self) -> Result<()> {
-        self.state.disk.admit(self.state.work(), &self.effect)
+        if !self.written && self.effect.grown_bytes() == 0 {
+            return Ok(());
+        }
+        let (work, batch_bytes) = (self.state.work(), self.state.journal.pending_bytes());
+        match self.state.disk.has_ample_room(&self.effect, work, batch_bytes) {
+            true => Ok(()),
+            false => self.ask_for_room(work, batch_bytes),
+        }
+    }
+
+    /// The check before a commit, inside the transaction's outermost savepoint.
+    #[inline]
+    pub(super) fn admit(&mut self) -> Result<()> {
+        if self.written {
+            return self.check_room();
+        }
+        // A read removes the expired keys that it meets, but its answer is as true without that.
+        self.never_wait_for_room();
+        if self.check_room().is_err() {
+            self.roll_back_keys();
+            self.withdraw();
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn ask_for_room(&mut self, work: Work, batch_bytes: u64) -> Result<()> {
+        // Operations join the journal's length only when their batch is sealed.
+        let unsealed_bytes = self.state.journal.operations().len() as u64;
+        let with = |work: Work, bytes| Work { journal_bytes: work.journal_bytes + bytes, ..work };
+        let demand = Demand {
+            effect: self.effect,
+            before: with(self.began, self.earlier_bytes.min(unsealed_bytes)),
+            after: with(work, unsealed_bytes),
+            batch_bytes,
+            can_wait: self.on_shortage != OnShortage::Decide,
+        };
+        let Admission { standing, patience, awaited } = &mut self.retry.admission;
+        let disk = &mut self.state.disk;
+        match disk.judge(&demand, standing, patience) {
+            Verdict::Admit => Ok(()),
+            Verdict::Wait if self.on_shortage == OnShortage::Retry => {
+                *awaited = Some(disk.measurements());
+                Err(Error::Retry)
+            }
+            Verdict::Wait | Verdict::Refuse => Err(Error::DiskFull(disk.limit())),
+        }
+    }
+
+    /// Has a lack of room refuse the transaction at once. For work that is tried again anyway.
+    pub(crate) fn never_wait_for_room(&mut self) {
+        self.on_shortage = OnShortage::Refuse;
+    }
+
+    /// Accounts for what has been committed, and starts measuring anew.
+    #[inline]
+    pub(super) fn record_effect(&mut self) {
+        let effect = std::mem::take(&mut self.effect);
+        if effect != Effect::default() {
+            self.state.disk.record(&effect, &mut self.retry.admission.standing);
+        }
+        (self.began, self.first_value) = (self.state.work(), None);
+        self.earlier_bytes = self.state.journal.operations().len() as u64;
     }
 
     /// Notes that a consumer was given entries of a stream.

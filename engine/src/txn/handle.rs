@@ -1,5 +1,6 @@
 //! A transaction as a program sees it: changes that all happen, or none.
 
+use super::gate::OnShortage;
 use super::{Stats, Store};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -12,6 +13,9 @@ use crate::tuning::transaction::IGNORED_MISSES_MAX;
 ///
 /// An operation that meets data on disk fails with [`Error::Retry`]. The transaction is then undone
 /// and run again, whatever it does with that error.
+///
+/// A full disk fails no operation. It is the commit that is refused, with [`Error::DiskFull`], or
+/// that waits for room and has the transaction run again.
 pub struct Txn<'a> {
     /// Reached from outside this folder only through [`Txn::operation`].
     pub(super) store: Store<'a>,
@@ -34,7 +38,7 @@ impl<'a> Txn<'a> {
         let outcome = self.nested(|txn| match transaction(txn) {
             // What it did after the miss rests on an answer that it never got.
             _ if txn.misses > 0 => Err(Error::Retry.into()),
-            Ok(outcome) => txn.check_room().map(|()| outcome).map_err(E::from),
+            Ok(outcome) => txn.store.admit().map(|()| outcome).map_err(E::from),
             failure => failure,
         });
         if outcome.is_err() {
@@ -92,8 +96,16 @@ impl<'a> Txn<'a> {
     }
 
     /// From here on cold data is read in place, holding up all other work, and
-    /// [`Error::Retry`] does not occur. For what cannot be run twice.
+    /// [`Error::Retry`] does not occur. For what cannot be run twice. It cannot wait for room either,
+    /// so a disk that is nearly full may refuse it where another would go through.
     pub fn never_retry(&mut self) {
+        self.store.never_retry();
+        self.store.on_shortage = OnShortage::Decide;
+    }
+
+    /// From here on cold data is read in place, but the transaction may still be run again to wait
+    /// for room on a full disk. For what is costly to run twice.
+    pub fn read_in_place(&mut self) {
         self.store.never_retry();
     }
 
@@ -101,7 +113,7 @@ impl<'a> Txn<'a> {
     /// will. A transaction that does what cannot be undone calls this first, and passes an error up.
     #[inline]
     pub fn check_room(&mut self) -> Result<()> {
-        self.store.check_room()
+        if self.store.written { self.store.check_room() } else { Ok(()) }
     }
 
     /// Whether anything has been changed, other than by expiry.

@@ -75,7 +75,7 @@ impl Store<'_> {
         let State { undo, dataset, trash, .. } = self.state;
         undo.commit(dataset, trash, self.reader.reads);
         self.overflow.note_truncation(0);
-        (self.effect, self.began, self.first_value) = (Effect::default(), self.state.work(), None);
+        self.record_effect();
     }
 
     #[inline]
@@ -100,6 +100,15 @@ impl Store<'_> {
         } else if self.state.savepoints.covered() > self.state.savepoints.open.len() {
             self.uncover();
         }
+    }
+
+    /// Undoes the changes to keys since the innermost savepoint, which stays open. The waiters and
+    /// watches that came meanwhile are kept.
+    #[cold]
+    pub(super) fn roll_back_keys(&mut self) {
+        let savepoint = self.state.savepoints.open.pop().expect("a savepoint is open");
+        self.roll_back(Savepoint { interests: self.state.interests.savepoint(), ..savepoint });
+        self.open_savepoint();
     }
 
     /// Takes a savepoint that has been closed out of its level, which may then be needless.

@@ -102,7 +102,7 @@ impl State {
         self.redo.logging = logging;
     }
 
-    /// Applies new options. The segment size, chunk size and back end stay as they were.
+    /// Applies new options. The largest segment size, chunk size and back end stay as they were.
     pub fn reconfigure(&mut self, options: &Options) -> Result<()> {
         options.validate()?;
         let Options { segment_bytes, chunk_bytes, backend, .. } = self.options;
@@ -124,6 +124,7 @@ impl State {
             thawed_bytes: thawed.bytes,
             dirty_bytes: self.redo.inserted_bytes() + thawed.bytes,
             journal_bytes: self.journal.appended_bytes(),
+            grown_bytes: self.disk.grown_bytes(),
         }
     }
 

@@ -42,6 +42,13 @@ impl Stats {
 }
 
 impl State {
+    /// How many deleted keys have space that is still to be released.
+    pub fn release_backlog_keys(&self) -> u64 {
+        let keyspace = &self.dataset.keyspace;
+        let flushed_keys: usize = keyspace.unnamed().map(|(_, table)| table.len()).sum();
+        (flushed_keys + keyspace.table_of(Space::TRASH).len()) as u64
+    }
+
     pub fn stats(&self) -> Stats {
         let (keyspace, ledger) = (&self.dataset.keyspace, &self.dataset.ledger);
         let (fetcher, manifest) = (&self.dataset.fetcher, &self.checkpoint.manifest);
@@ -55,8 +62,8 @@ impl State {
                 .map(|(_, account)| account.live_bytes)
                 .sum()
         };
-        let flushed_keys: usize = keyspace.unnamed().map(|(_, table)| table.len()).sum();
-        let room = self.disk.room_bytes(self.work());
+        let (room, is_full) = (self.disk.jobs_bytes(), self.disk.is_full());
+        let is_full = is_full || room <= 0;
         let cache = fetcher.cache.lock();
         let figures = vec![
             ("format_version", FORMAT_VERSION.into()),
@@ -75,9 +82,9 @@ impl State {
             ("disk_bytes", self.disk.used_bytes()),
             ("disk_dead_bytes", accounts.values().map(|account| account.wasted_bytes()).sum()),
             ("disk_room_bytes", room.max(0) as u64),
-            ("disk_full", u64::from(room <= 0)),
+            ("disk_full", u64::from(is_full)),
             ("checkpoint_bytes", manifest.checkpoint_bytes),
-            ("release_backlog_keys", (flushed_keys + keyspace.table_of(Space::TRASH).len()) as u64),
+            ("release_backlog_keys", self.release_backlog_keys()),
             ("cache_hits_total", cache.hits),
             ("cache_misses_total", read(&counters.misses)),
             ("blocking_reads_total", read(&counters.blocking_reads)),
@@ -101,7 +108,7 @@ impl State {
             last_checkpoint_ms: manifest.time_ms,
             checkpointing: self.dataset.is_capturing(),
             backend: fetcher.directory.disk.backend(),
-            under_pressure: room <= 0 || self.memory.is_overrun(),
+            under_pressure: is_full || self.memory.is_overrun(),
             figures,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::gate::OnShortage;
 use super::meters::Meters;
 use super::overflow::Overflow;
 use super::{Attempt, Logging, Operation, Outlet, RetryState, State};
@@ -28,6 +29,9 @@ pub(crate) struct Store<'a> {
     pub(super) effect: Effect,
     /// The work that had been done when it began.
     pub(super) began: Work,
+    /// The length of the operations that earlier transactions have in the same batch.
+    pub(super) earlier_bytes: u64,
+    pub(super) on_shortage: OnShortage,
     /// Where its large values begin in the journal, and how many snapshots there were then.
     pub(super) first_value: Option<(Mark, usize)>,
     pub(super) overflow: Overflow<'a>,
@@ -48,6 +52,8 @@ impl<'a> Store<'a> {
         Self {
             began: state.work(),
             overflow: Overflow::new(state, outlet),
+            earlier_bytes: state.journal.operations().len() as u64,
+            on_shortage: OnShortage::Retry,
             state,
             reader,
             retry: &mut attempt.retry,

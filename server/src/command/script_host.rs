@@ -139,7 +139,7 @@ impl ScriptHost<'_, '_> {
     fn note_work(&mut self, steps: u64) {
         self.steps += steps;
         if self.steps > tuning::SHORT_SCRIPT_STEPS {
-            self.cx.txn.never_retry();
+            self.cx.txn.read_in_place();
             self.cx.caller.effects.nested().write_log();
         }
     }

@@ -65,7 +65,7 @@ impl Image {
         let (segment_bytes, loaded) = (options.segment_bytes, (manifest, keyspace, liveness));
         let mut image = Self {
             state: State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold),
-            cold: ColdWriter::new(fetcher.clone(), Arc::new(Reserve::new(directory.clone(), 0))),
+            cold: ColdWriter::new(fetcher.clone(), Arc::new(Reserve::new(directory.clone()))),
             first_unwritten: first_cold,
             commits: 0,
             directory,

@@ -11,8 +11,8 @@ use crate::segment::write::{Compacted, Compaction};
 use crate::segment::{FileName, SegmentId};
 
 const WRITE_BYTES: usize = 256 << 10;
-/// How many segments are rewritten at once, and so need free space.
-const REWRITES_MAX: usize = 4;
+/// How many segments are rewritten at once, if there is free space for that many.
+const REWRITES_MAX: u64 = 4;
 
 impl Image {
     /// Replaces the accounts with what the keys' references give.
@@ -143,7 +143,9 @@ impl Image {
         }
         progress.begin("compacting", Some(ids.iter().map(|id| accounts[id].file_bytes).sum()));
         let usual_level = self.state.options.compression;
-        let outcomes = in_parallel(&ids, REWRITES_MAX, |id| {
+        let largest_bytes = ids.iter().map(|id| accounts[id].file_bytes).max().unwrap_or(0);
+        let fitting = self.directory.space()?.free_bytes / (2 * largest_bytes).max(1);
+        let outcomes = in_parallel(&ids, fitting.clamp(1, REWRITES_MAX) as usize, |id| {
             let mut compaction = Compaction::begin(fetcher, *id, accounts[id].clone())?;
             compaction.recompresses = level.is_some();
             loop {

@@ -13,17 +13,12 @@ use crate::checkpoint::{CheckpointWriter, LastCheckpoint, Manifest, Work};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 use crate::segment::{FileName, count};
-use crate::tuning::checkpoint::{DEAD_SEGMENTS, DEBT_MAX, REST, SLOTS_PER_STEP, WRITE_BYTES};
+use crate::tuning::checkpoint::{DEAD_SEGMENTS, REST, SLOTS_PER_STEP, WRITE_BYTES};
 use crate::txn::{Logging, State};
 
 /// How many times over a checkpoint is due.
 #[inline]
 pub(super) fn debt(state: &State) -> u64 {
-    // On a disk that is about to run out, each full segment of journal must be given back before
-    // the next is filled.
-    if has_filled_a_segment(state) && state.disk_pressure() == DiskPressure::Critical {
-        return DEBT_MAX;
-    }
     state.checkpoint.debt(state.work(), state.journal.segment_bytes())
 }
 
@@ -128,6 +123,7 @@ impl Checkpointer {
         if old.checkpoint_number != number {
             runtime.directory.remove(FileName::Checkpoint(old.checkpoint_number))?;
         }
+        runtime.jobs.gauge.next_checkpoint_bytes.store(0, Ordering::Relaxed);
         count(&runtime.directory.counters.checkpoints, 1);
         // An import shares its segments with the store that it will replace.
         if logging == Logging::All {
@@ -165,13 +161,17 @@ impl Checkpointer {
 impl Run {
     fn begin(runtime: &Runtime, reclaimer: &Reclaimer, request: u64) -> Result<Self> {
         let (directory, reserve) = (&runtime.directory, &runtime.journal.spares.reserve);
-        let (last, segment_bytes, is_bloated) = {
+        let (last, segment_bytes, wants_full) = {
             let state = runtime.state();
-            (state.checkpoint.manifest.clone(), state.journal.segment_bytes(), is_bloated(&state))
+            (
+                state.checkpoint.manifest.clone(),
+                state.journal.segment_bytes(),
+                is_bloated(&state) || state.disk.wants_full_checkpoint(state.work()),
+            )
         };
         // Changes are appended to the last file until it has about doubled.
         let may_extend = last.checkpoint_number > 0
-            && !is_bloated
+            && !wants_full
             && last.checkpoint_bytes < 2 * last.full_bytes + segment_bytes / 4;
         let resumed = if may_extend { CheckpointWriter::resume(directory, &last)? } else { None };
         let full = resumed.is_none();
@@ -200,6 +200,8 @@ impl Run {
     fn capture(&mut self, runtime: &Runtime) -> Result<()> {
         if self.unwritten.len() >= WRITE_BYTES {
             runtime.journal.spares.reserve.spend_on(|| self.writer.append(&self.unwritten))?;
+            let written = &runtime.jobs.gauge.next_checkpoint_bytes;
+            written.fetch_add(self.unwritten.len() as u64, Ordering::Relaxed);
             self.unwritten.clear();
         }
         self.is_captured = runtime

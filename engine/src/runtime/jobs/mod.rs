@@ -18,9 +18,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub(super) use schedule::Schedule;
+pub(super) use space::segment_bytes;
 
 use super::Runtime;
-use crate::budget::DiskPressure;
 use crate::error::{Error, Result};
 use crate::segment::write::ColdWriter;
 use crate::tuning::checkpoint::DEBT_MAX;
@@ -84,7 +84,7 @@ pub(super) struct Jobs {
     is_checkpointing: AtomicBool,
     /// Whether a checkpoint is ready but for the commit of its last transactions.
     awaits_commit: AtomicBool,
-    is_compacting: AtomicBool,
+    gauge: space::Gauge,
 }
 
 impl Jobs {
@@ -100,7 +100,7 @@ impl Jobs {
             lacks_space: AtomicBool::new(false),
             is_checkpointing: AtomicBool::new(false),
             awaits_commit: AtomicBool::new(false),
-            is_compacting: AtomicBool::new(false),
+            gauge: space::Gauge::default(),
         }
     }
 
@@ -138,7 +138,9 @@ impl Jobs {
             self.wake(Job::Cold);
         }
         let debt = checkpoint::debt(state);
-        if debt >= 1 && has_space && !self.is_checkpointing.load(Ordering::Relaxed) {
+        if debt >= 1 && has_space && !self.is_checkpointing.load(Ordering::Relaxed)
+            || state.disk.wants_round(state.work())
+        {
             self.wake(Job::Storage);
         }
         let is_backlogged = memory.is_backlogged(dataset.backlog_bytes());
@@ -150,8 +152,6 @@ impl Jobs {
             || is_backlogged
             || state.is_behind_spilling();
         is_behind && has_space
-            || self.is_compacting.load(Ordering::Relaxed)
-                && state.disk_pressure() == DiskPressure::Critical
     }
 }
 

@@ -14,6 +14,7 @@ use crate::runtime::Runtime;
 use crate::segment::liveness::Account;
 use crate::segment::write::{Compacted, Compaction};
 use crate::segment::{FileName, Pin, SegmentId, count};
+use crate::tuning::disk::TIGHT_SEGMENTS;
 use crate::tuning::journal::RECYCLED_LIFETIME;
 use crate::tuning::reclaim::{
     CRITICAL_SPARSE_DIVISOR, FULL_DISK_PAUSE, REST_FACTOR, SPARSE_DIVISOR, SPARSE_MAX,
@@ -75,6 +76,39 @@ pub(super) fn dead_bytes(state: &State) -> u64 {
         .sum()
 }
 
+fn is_worth_compacting(account: &Account, divisor: u64) -> bool {
+    account.wasted_bytes() > account.file_bytes / divisor + WASTE_BYTES_MIN
+}
+
+/// What checkpoints and compaction would free of the segments' files, if space were short.
+pub(super) fn reclaimable_bytes(state: &State) -> u64 {
+    let of = |account: &Account| match account.live_slots {
+        0 => account.file_bytes,
+        _ if is_worth_compacting(account, CRITICAL_SPARSE_DIVISOR) => {
+            account.wasted_bytes() - WASTE_BYTES_MIN
+        }
+        _ => 0,
+    };
+    state.dataset.ledger.unfreed_bytes + accounts(state).map(|(_, it)| of(it)).sum::<u64>()
+}
+
+/// Takes what the copy of a segment needs from idle journal files and from the reserve, if the
+/// filesystem does not have it. The copy will give back more.
+fn make_room(runtime: &Runtime, account: &Account) -> Result<()> {
+    let copy_bytes = account.file_bytes - account.wasted_bytes();
+    let check = || match runtime.directory.space()?.free_bytes
+        >= copy_bytes + copy_bytes / 8 + WASTE_BYTES_MIN
+    {
+        true => Ok(()),
+        false => Err(Error::DiskFull(DiskLimit::Filesystem)),
+    };
+    let spares = &runtime.journal.spares;
+    check().or_else(|_| {
+        spares.drop_recycled(0)?;
+        spares.reserve.spend_down_to(spares.segment_bytes(), check)
+    })
+}
+
 impl Reclaimer {
     /// The segments worth compacting, the sparsest first. A queue that is being drained has
     /// only one or two that are partly dead, so it causes none.
@@ -94,15 +128,17 @@ impl Reclaimer {
         let (tolerated, divisor) = match state.disk_pressure() {
             DiskPressure::Ordinary => (share + state.journal.segment_bytes(), SPARSE_DIVISOR),
             DiskPressure::Tight => (share, SPARSE_DIVISOR),
-            DiskPressure::Critical => (0, CRITICAL_SPARSE_DIVISOR),
+            DiskPressure::Critical => {
+                let ample = TIGHT_SEGMENTS * state.journal.segment_bytes() as i64;
+                let lacking = (ample - state.disk.flow_bytes(state.work())) as u64;
+                (share.min(waste.saturating_sub(lacking)), CRITICAL_SPARSE_DIVISOR)
+            }
         };
         if is_busy || waste <= tolerated {
             return Vec::new();
         }
-        let is_worth_it = |account: &Account| {
-            account.wasted_bytes() > account.file_bytes / divisor + WASTE_BYTES_MIN
-        };
-        let mut sparse: Vec<_> = in_use().filter(|(_, account)| is_worth_it(account)).collect();
+        let mut sparse: Vec<_> =
+            in_use().filter(|(_, account)| is_worth_compacting(account, divisor)).collect();
         sparse.sort_by_key(|(_, account)| {
             u128::from(account.live_bytes) * 1024 / u128::from(account.held_bytes.max(1))
         });
@@ -164,7 +200,7 @@ impl Reclaimer {
             compaction.abandon(&runtime.fetcher)?;
         }
         let spares = &runtime.journal.spares;
-        if id.is_cold() || bytes < spares.segment_bytes || !spares.offer(id) {
+        if id.is_cold() || bytes < spares.segment_bytes() || !spares.offer(id) {
             runtime.directory.remove(FileName::Segment(id))?;
         }
         runtime.fetcher.handles.close(id);
@@ -173,6 +209,11 @@ impl Reclaimer {
         self.last_freed = runtime.clock.monotonic();
         runtime.jobs.wake(Job::Space);
         Ok(())
+    }
+
+    /// Ends the pause after a compaction that found no room.
+    pub fn resume(&mut self) {
+        self.paused_until = None;
     }
 
     pub fn is_compacting(&self) -> bool {
@@ -213,7 +254,7 @@ impl Reclaimer {
         if self.compaction.is_none() {
             self.written_before += written;
         }
-        if written == 0 || critical_limit(&state).is_some() {
+        if written == 0 || critical_limit(&state).is_some() || state.disk.rounds.is_running() {
             AT_ONCE
         } else if self.compaction.is_none() && written < state.journal.segment_bytes() / 8 {
             // Replacing a file delays a sync or two of the journal. Writers this slow cannot get
@@ -234,6 +275,7 @@ impl Reclaimer {
             // A reply may refer to a record that the account has as dead.
             let is_wanted = is_live && !runtime.fetcher.pins.contains(id);
             if let Some((_, account)) = self.sparse.pop_front().filter(|_| is_wanted) {
+                make_room(runtime, &account)?;
                 self.compaction = Some(Compaction::begin(&runtime.fetcher, id, account)?);
             }
             return Ok(());

@@ -1,13 +1,37 @@
 //! Keeps the journal supplied with files, measures the disk, and syncs under `everysec`.
 
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::budget::DiskUsage;
+use parking_lot::Mutex;
+
+use super::reclaim;
+use crate::budget::{DiskBudget, DiskUsage};
 use crate::error::{Error, Result};
+use crate::io::BLOCK_BYTES;
+use crate::options::{Options, SEGMENT_BYTES_MIN};
 use crate::runtime::Runtime;
-use crate::tuning::disk::RESERVE_HEADROOM_SEGMENTS;
+use crate::segment::Directory;
+use crate::tuning::disk::{
+    RESERVE_FILE_SEGMENTS, RESERVE_HEADROOM_SEGMENTS, SEGMENTS_PER_DISK_MIN,
+};
 use crate::tuning::journal::SYNC_INTERVAL;
 use crate::tuning::threads::TICK;
+use crate::txn::State;
+
+/// What measuring the disk shares with other work.
+#[derive(Default)]
+pub(super) struct Gauge {
+    /// Held during a measurement, so that an older one cannot replace a newer.
+    measuring: Mutex<()>,
+    /// The number of the last one.
+    measurements: AtomicU64,
+    /// What the checkpoint in progress has written.
+    pub next_checkpoint_bytes: AtomicU64,
+    /// What the log last said.
+    is_disk_full: AtomicBool,
+    is_memory_full: AtomicBool,
+}
 
 pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
     let prepared = runtime.journal.spares.prepare(true);
@@ -25,41 +49,123 @@ pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
     Ok(TICK)
 }
 
+/// The size that the options ask for, or a smaller one on a small disk.
+pub(in crate::runtime) fn segment_bytes(directory: &Directory, options: &Options) -> Result<u64> {
+    let capacity = directory.space()?.total_bytes.min(options.disk_bytes.unwrap_or(u64::MAX));
+    let bytes = options.segment_bytes.min(capacity / SEGMENTS_PER_DISK_MIN).max(SEGMENT_BYTES_MIN);
+    Ok(bytes - bytes % BLOCK_BYTES as u64)
+}
+
 impl Runtime {
-    /// Tells the disk budget what the disk holds now.
+    /// Tells the disk budget what the disk holds now, and has those who wait for room look again.
     pub(in crate::runtime) fn measure_disk(&self) -> Result<()> {
-        let (spares, reserve) = (&self.journal.spares, &self.journal.spares.reserve);
-        if !reserve.is_held() {
-            reserve.restore(RESERVE_HEADROOM_SEGMENTS * spares.segment_bytes)?;
-        }
+        self.measure_disk_and(|_| {})
+    }
+
+    /// The same, with a change to the budget that takes effect together with the measurement.
+    pub(super) fn measure_disk_and(&self, change: impl FnOnce(&mut DiskBudget)) -> Result<()> {
+        let (gauge, spares) = (&self.jobs.gauge, &self.journal.spares);
+        let _measuring = gauge.measuring.lock();
+        let budget_bytes = self.follow_budget()?;
+        let segment_bytes = spares.segment_bytes();
+        let full_reserve_bytes = RESERVE_FILE_SEGMENTS * segment_bytes;
+        let is_honest = spares
+            .reserve
+            .restore(full_reserve_bytes, RESERVE_HEADROOM_SEGMENTS * segment_bytes)?;
         // These come before the free space, so that a write in between is counted twice and not
         // missed.
-        let work = self.state().work();
-        let unwritten_bytes = self.fetcher.cache.lock().unwritten_bytes() as u64;
-        let (free_bytes, spare_bytes) = (self.directory.space()?.free_bytes, spares.bytes());
+        let (work, unwritten_bytes) = {
+            let state = self.state();
+            (state.work(), self.fetcher.cache.lock().unwritten_bytes() as u64)
+        };
+        let next_checkpoint_bytes = gauge.next_checkpoint_bytes.load(Ordering::Relaxed);
+        let free_bytes = if is_honest { self.directory.space()?.free_bytes } else { 0 };
+        let (spare_bytes, reserve_bytes) = (spares.bytes(), spares.reserve.held_bytes());
 
         let mut state = self.state();
-        let (ledger, manifest) = (&state.dataset.ledger, &state.checkpoint.manifest);
-        let file_bytes = |cold| -> u64 {
-            let accounts = ledger.liveness.accounts().iter();
-            accounts.filter(|(id, _)| id.is_cold() == cold).map(|(_, it)| it.file_bytes).sum()
-        };
-        let (hot_bytes, cold_bytes) = (file_bytes(false), file_bytes(true));
+        change(&mut state.disk);
+        if state.options.disk_bytes != budget_bytes {
+            // It has changed again, and another measurement follows at once.
+            return Ok(());
+        }
+        let (dataset, ledger) = (&state.dataset, &state.dataset.ledger);
+        let file_bytes: u64 = ledger.liveness.accounts().values().map(|it| it.file_bytes).sum();
+        let resident_bytes = dataset.keyspace.heap_bytes();
+        let lacks_space = self.jobs.lacks_space.load(Ordering::Relaxed);
+        let since = state.work().since(work);
         let usage = DiskUsage {
             work,
+            unsaved: state.unsaved_work(),
             free_bytes,
             spare_bytes,
-            reserve_bytes: reserve.bytes,
-            has_reserve: reserve.is_held(),
+            supplied_bytes: spares.supplied_bytes(&state.journal) + since.journal_bytes as i64,
+            reserve_bytes,
+            full_reserve_bytes,
             unwritten_bytes,
-            stored_bytes: hot_bytes + cold_bytes + ledger.unfreed_bytes + manifest.checkpoint_bytes,
-            cold_bytes,
-            next_checkpoint_bytes: state.unsaved_work().dirty_bytes + manifest.full_bytes,
+            segments_bytes: file_bytes + ledger.unfreed_bytes,
+            reclaimable_bytes: reclaim::reclaimable_bytes(&state),
+            checkpoint_bytes: state.checkpoint.manifest.checkpoint_bytes,
+            next_checkpoint_bytes,
+            resident_bytes: (resident_bytes + ledger.liveness.encoded_bytes()) as u64,
+            is_changing: state.release_backlog_keys() > 0 || dataset.is_capturing() && !lacks_space,
+            cannot_spill: lacks_space
+                && (state.is_behind_spilling()
+                    || state.memory.is_backlogged(dataset.backlog_bytes())),
         };
-        state.disk.measure(&usage);
+        let number = state.disk.measure(&usage, segment_bytes, self.clock.monotonic());
+        gauge.log_changes(&state);
         // Recycled files count as free, but only the journal can use them.
-        let is_tight = state.disk.room_bytes(work) < spare_bytes as i64;
+        let is_tight = state.disk.flow_bytes(work) < spare_bytes as i64;
+        if state.disk.wants_round(state.work()) {
+            self.jobs.wake(super::Job::Storage);
+        }
         drop(state);
+        gauge.measurements.store(number, Ordering::SeqCst);
+        self.health().notify_progress();
         if is_tight { spares.drop_recycled(1) } else { Ok(()) }
+    }
+
+    /// Gives new segments the size that a start with the present budget would, and returns that.
+    fn follow_budget(&self) -> Result<Option<u64>> {
+        let (options, is_outdated) = {
+            let state = self.state();
+            (state.options.clone(), state.disk.is_outdated())
+        };
+        if is_outdated {
+            let bytes = segment_bytes(&self.directory, &options)?;
+            self.journal.spares.set_segment_bytes(bytes)?;
+            let mut state = self.state();
+            state.journal.set_segment_bytes(bytes);
+            state.dataset.ledger.cold.set_segment_bytes(bytes);
+        }
+        Ok(options.disk_bytes)
+    }
+
+    /// Waits for a measurement after the one of this number.
+    pub(in crate::runtime) async fn measured_after(&self, number: u64) {
+        let measurements = &self.jobs.gauge.measurements;
+        // If the engine has stopped, the next try says so.
+        _ = self.health().wait_until(|| measurements.load(Ordering::SeqCst) > number).await;
+    }
+}
+
+impl Gauge {
+    fn log_changes(&self, state: &State) {
+        let has_changed = |flag: &AtomicBool, now| flag.swap(now, Ordering::Relaxed) != now;
+        match state.disk.is_full() {
+            is_full if !has_changed(&self.is_disk_full, is_full) => {}
+            true => tracing::warn!(
+                "{}: new data is refused until some is consumed or deleted",
+                state.disk.limit()
+            ),
+            false => tracing::info!("the disk has room again: new data is accepted"),
+        }
+        match state.memory.is_overrun() {
+            is_full if !has_changed(&self.is_memory_full, is_full) => {}
+            true => tracing::warn!(
+                "memory is full: what cannot go to disk leaves the data too little of maxmemory"
+            ),
+            false => tracing::info!("memory has room again"),
+        }
     }
 }

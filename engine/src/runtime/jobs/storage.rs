@@ -14,25 +14,41 @@ use crate::runtime::Runtime;
 pub(super) struct Storage {
     checkpointer: Checkpointer,
     reclaimer: Reclaimer,
+    /// During a round of reclaiming, the number of the request for its checkpoint.
+    round: Option<u64>,
 }
 
 impl Storage {
     pub fn new(now: Duration) -> Self {
-        Self { checkpointer: Checkpointer::new(now), reclaimer: Reclaimer::default() }
+        Self { checkpointer: Checkpointer::new(now), reclaimer: Reclaimer::default(), round: None }
     }
 
     pub fn step(&mut self, runtime: &Runtime) -> Result<Duration> {
         runtime.health().check()?;
+        self.begin_round_if_wanted(runtime);
         let pause = match self.checkpointer.step(runtime, &mut self.reclaimer)? {
             true => AT_ONCE,
             false => self.reclaimer.step(runtime)?,
         };
-        let is_compacting = self.reclaimer.is_compacting();
-        if runtime.jobs.is_compacting.swap(is_compacting, Ordering::Relaxed) != is_compacting {
-            // On a full disk writers wait while this is set.
-            runtime.review(&mut runtime.state());
+        let is_over = |request: &mut u64| {
+            runtime.jobs.requests.is_answered(*request) && !self.reclaimer.is_compacting()
+        };
+        if self.round.take_if(is_over).is_some() {
+            // Those who wait must not see the round's end before they see what it has freed.
+            runtime.measure_disk_and(|disk| disk.rounds.end())?;
+            return Ok(AT_ONCE);
         }
         Ok(pause)
+    }
+
+    fn begin_round_if_wanted(&mut self, runtime: &Runtime) {
+        let mut state = runtime.state();
+        let work = state.work();
+        if state.disk.wants_round(work) {
+            state.disk.rounds.begin(work);
+            self.reclaimer.resume();
+            self.round = Some(runtime.request_checkpoint());
+        }
     }
 }
 

@@ -25,14 +25,21 @@ pub(super) fn step(runtime: &Arc<Runtime>) -> Result<Duration> {
     };
     // A lock that is taken again at once would starve the clients.
     std::thread::yield_now();
-    let until_next_ms = next.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
+    // What found no room on the disk is tried again after the usual pause.
+    let next = next.into_iter().filter(|outcome| !matches!(outcome, Err(Error::DiskFull(_))));
+    let until_next_ms = next.collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
     let pause = until_next_ms.map_or(longest, Duration::from_millis).min(longest);
     Ok(if more_trash { AT_ONCE } else { pause })
 }
 
 /// Runs a transaction, and leaves writing it to the journal's thread.
 fn run<T>(runtime: &Arc<Runtime>, work: impl Fn(&mut Store) -> Result<T>) -> Result<T> {
-    let running = runtime.run(Caller::Blocking, |txn: &mut Txn| txn.operation(&work));
+    let admitted = |store: &mut Store| {
+        // This thread must not wait for room, since it is what releases deleted data.
+        store.never_wait_for_room();
+        work(store).and_then(|outcome| store.check_room().map(|()| outcome))
+    };
+    let running = runtime.run(Caller::Blocking, |txn: &mut Txn| txn.operation(admitted));
     let (outcome, ticket) = runtime.fetcher.block_on(running);
     if !runtime.is_committed(ticket) {
         runtime.jobs.wake(Job::Journal);
@@ -55,7 +62,10 @@ fn run_queue(store: &mut Store) -> Result<Option<u64>> {
     if let Some((_, db, handle)) = first_queue(store)?.filter(|(due_ms, ..)| *due_ms <= now_ms) {
         let key = store.name_of(handle).to_vec();
         // One queue's trouble must not hold up the timers of the others.
-        let pause_ms = match store.nested(|store| run_queue_timer(store, db, &key)) {
+        let pause_ms = match store
+            .nested(|store| run_queue_timer(store, db, &key).and_then(|()| store.check_room()))
+        {
+            Err(Error::DiskFull(_)) => TICK.as_millis() as u64,
             Err(Error::Retry) if store.give_up_waiting_for_hold() => HELD_PAUSE_MS,
             Err(error @ (Error::Damaged(_) | Error::Io(_) | Error::Invalid(_))) => {
                 tracing::warn!("cannot return the due jobs of \"{}\": {error}", key.escape_ascii());

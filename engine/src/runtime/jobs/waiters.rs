@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{AT_ONCE, Job, UNTIL_WOKEN};
 use crate::error::Result;
 use crate::runtime::{Caller, Runtime};
+use crate::tuning::threads::TICK;
 use crate::txn::Attempt;
 
 /// Serves at least one waiter, if any has stalled.
@@ -21,6 +22,10 @@ pub(super) fn step(runtime: &Arc<Runtime>) -> Result<Duration> {
         }
         if !attempt.is_waiting() {
             return Ok(if has_more { AT_ONCE } else { UNTIL_WOKEN });
+        }
+        // Without threads, the jobs that make room run only between the steps of this one.
+        if attempt.awaits_room() && !runtime.threads {
+            return Ok(TICK);
         }
         runtime.fetcher.block_on(runtime.wait(&mut attempt, Caller::Blocking));
     }

@@ -48,6 +48,10 @@ impl ColdHead {
         }
     }
 
+    pub fn set_segment_bytes(&mut self, bytes: u64) {
+        self.segment_bytes = bytes;
+    }
+
     pub fn segment(&self) -> SegmentId {
         SegmentId::cold(self.number)
     }

@@ -79,7 +79,9 @@ impl Compaction {
             };
             let bytes = span(payload.len());
             if reserved < bytes {
-                reserved = bytes.max(self.account.live_bytes.min(STEP_BYTES) as usize);
+                // On a full disk there may be room for little more than the copy.
+                let ahead_bytes = self.account.live_bytes.min(self.account.file_bytes) / 8;
+                reserved = bytes.max(ahead_bytes.min(STEP_BYTES) as usize);
                 self.writer.reserve(reserved)?;
             }
             reserved -= bytes;

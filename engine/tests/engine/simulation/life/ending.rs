@@ -59,7 +59,13 @@ impl Life<'_> {
         assert!(disk.used_bytes() <= limit, "space has leaked: {:?}", disk.list());
     }
 
-    fn call(&self, verb: &'static Verb, args: Args) {
-        self.log.run_now(&self.engine, &Step::call(verb, args)).unwrap();
+    /// It cannot be run again by the engine, so it is refused where another would wait for room.
+    fn call(&mut self, verb: &'static Verb, args: Args) {
+        let step = Step::call(verb, args);
+        if let Err(error) = self.log.run_now(&self.engine, &step) {
+            self.world.excuse(&error);
+            self.rest().unwrap();
+            self.log.run_now(&self.engine, &step).unwrap();
+        }
     }
 }

@@ -27,6 +27,10 @@ impl<'a> Life<'a> {
         }
         // Earlier work has every right to be checkpointed and freed, so it is finished first.
         self.tasks.clear();
+        if self.world.scenario.small_disk {
+            // What these keep from being freed, a full disk could free at any moment.
+            self.snapshots.clear();
+        }
         self.checkpoint_now()?;
         self.rest()?;
         self.observe();

@@ -1,13 +1,14 @@
 //! What a transaction has done to the stored data, measured as it goes.
 
 use crate::keyspace::Kind;
+use crate::tuning::admission::SMALL_BYTES;
 
 /// The sum of a transaction's changes so far.
 ///
 /// Bytes are those of names and entries, before compression. Lists, queues, streams and sorted
 /// sets can all hold jobs, so their entries are counted too: that tells a consumer from a producer,
 /// whatever commands and key names they use.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Effect {
     /// What was added, less what was removed.
     grown_bytes: i64,
@@ -53,15 +54,27 @@ impl Effect {
         self.grown_bytes
     }
 
-    /// Whether it has taken a job from somewhere, as only a consumer does.
+    /// How many jobs it has taken from somewhere.
+    #[inline]
+    pub fn taken(&self) -> i64 {
+        (self.taken as i64).max(-self.queued).max(-self.ranked)
+    }
+
+    /// Whether it has taken any, as only a consumer does.
     #[inline]
     pub fn takes(&self) -> bool {
-        self.taken > 0 || self.ranked < 0
+        self.taken() > 0
     }
 
     /// Whether it has added a job without taking one.
     #[inline]
     pub fn is_new_work(&self) -> bool {
         (self.queued > 0 || self.ranked > 0) && !self.takes()
+    }
+
+    /// Whether it may be a worker's bookkeeping: a heartbeat, a lock, an entry in a registry.
+    #[inline]
+    pub fn is_bookkeeping(&self) -> bool {
+        self.grown_bytes <= SMALL_BYTES && self.queued <= 0
     }
 }

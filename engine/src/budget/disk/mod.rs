@@ -1,0 +1,253 @@
+//! Admits transactions so that a full store still answers, restarts and can be drained.
+//!
+//! The disk is measured now and then. In between, what transactions have done since is subtracted.
+
+mod admission;
+mod effect;
+mod room;
+mod rounds;
+mod standing;
+
+use std::time::Duration;
+
+pub(crate) use admission::{Demand, Patience, Verdict};
+pub(crate) use effect::Effect;
+pub(crate) use room::DiskUsage;
+pub(crate) use standing::Standing;
+
+use self::room::Room;
+use self::rounds::Rounds;
+use self::standing::Consumption;
+use crate::checkpoint::Work;
+use crate::error::DiskLimit;
+use crate::tuning::admission::{BAND_DIVISOR, CREDIT_DIVISOR};
+use crate::tuning::disk::TIGHT_SEGMENTS;
+
+/// How badly space is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DiskPressure {
+    Ordinary,
+    /// New data will soon be refused, or is.
+    Tight,
+    /// Garbage is about to take the room for a checkpoint, so all of it that can go must go.
+    Critical,
+}
+
+pub(crate) struct DiskBudget {
+    pub rounds: Rounds,
+    budget_bytes: Option<u64>,
+    segment_bytes: i64,
+    /// From the last measurement, which is also this budget's clock.
+    room: Room,
+    measured_at: Work,
+    now: Duration,
+    measurements: u64,
+    used_bytes: u64,
+    is_changing: bool,
+    cannot_spill: bool,
+    /// A running total of the effects of the transactions that have committed.
+    grown_bytes: i64,
+    /// What the store may grow by beyond the second limit: a little, and what it has shrunk by.
+    allowance_bytes: i64,
+    /// The most live data that the disk was last known to have room for.
+    live_bytes_max: i64,
+    consumption: Consumption,
+    /// False where time does not pass while a transaction waits.
+    has_clock: bool,
+    is_full: bool,
+    /// Whether a measurement should not wait for its usual time, and whether the last one is void.
+    is_stale: bool,
+    is_outdated: bool,
+}
+
+/// What some work may take of the disk: its journal, and its changes in two checkpoints.
+#[inline]
+fn cost(work: Work) -> i64 {
+    (work.journal_bytes + 2 * work.dirty_bytes) as i64
+}
+
+impl DiskBudget {
+    /// It admits everything until the first [`DiskBudget::measure`].
+    pub fn new(budget_bytes: Option<u64>, segment_bytes: u64) -> Self {
+        Self {
+            rounds: Rounds::default(),
+            budget_bytes,
+            segment_bytes: segment_bytes as i64,
+            room: Room::UNLIMITED,
+            measured_at: Work::default(),
+            now: Duration::ZERO,
+            measurements: 0,
+            used_bytes: 0,
+            is_changing: false,
+            cannot_spill: false,
+            grown_bytes: 0,
+            allowance_bytes: 0,
+            live_bytes_max: 0,
+            consumption: Consumption::default(),
+            has_clock: true,
+            is_full: false,
+            is_stale: false,
+            is_outdated: false,
+        }
+    }
+
+    /// Writes then wait for the next measurement.
+    pub fn set_budget(&mut self, budget_bytes: Option<u64>) {
+        if budget_bytes != self.budget_bytes {
+            (self.budget_bytes, self.is_stale, self.is_outdated) = (budget_bytes, true, true);
+            self.room.flow_bytes = self.room.flow_bytes.min(0);
+        }
+    }
+
+    /// Whether the budget has changed since the last measurement.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    /// From now on transactions wait only for background work, and not for time to pass.
+    pub fn stop_clock(&mut self) {
+        self.has_clock = false;
+    }
+
+    /// Says, once, that a new measurement should not wait for its usual time.
+    #[inline]
+    pub fn take_stale(&mut self) -> bool {
+        std::mem::take(&mut self.is_stale)
+    }
+
+    /// Takes a measurement that was made at a monotonic time, and returns its number.
+    pub fn measure(&mut self, usage: &DiskUsage, segment_bytes: u64, now: Duration) -> u64 {
+        self.segment_bytes = segment_bytes as i64;
+        let room = Room::new(usage, self.budget_bytes, self.segment_bytes);
+        let is_fresh = self.measurements == 0 || self.is_outdated;
+        if is_fresh || room.jobs_bytes + room.zone_bytes >= self.band_bytes() {
+            self.allowance_bytes = self.band_bytes();
+        }
+        // What another program takes does not lower this, so that a drain goes on meanwhile.
+        if room.beside_live_bytes >= 0 {
+            self.live_bytes_max = room.live_bytes + room.beside_live_bytes + self.band_bytes();
+        } else if is_fresh {
+            self.live_bytes_max = room.live_bytes + self.band_bytes();
+        }
+        self.is_full = match self.is_full {
+            true => room.jobs_bytes < self.segment_bytes,
+            false => room.jobs_bytes <= 0 && !self.is_ration_used(usage.work),
+        };
+        (self.room, self.measured_at, self.now) = (room, usage.work, now);
+        (self.is_changing, self.cannot_spill) = (usage.is_changing, usage.cannot_spill);
+        self.used_bytes =
+            usage.segments_bytes + usage.checkpoint_bytes + usage.spare_bytes + usage.reserve_bytes;
+        self.is_outdated = false;
+        self.measurements += 1;
+        self.measurements
+    }
+
+    /// The number of the last measurement.
+    pub fn measurements(&self) -> u64 {
+        self.measurements
+    }
+
+    /// Accounts for a transaction that has committed.
+    #[inline]
+    pub fn record(&mut self, effect: &Effect, standing: &mut Standing) {
+        let (grown, room) = (effect.grown_bytes(), self.jobs_bytes());
+        if room - grown.max(0) < self.band_bytes() - self.room.zone_bytes {
+            self.allowance_bytes = (self.allowance_bytes - grown).min(self.room.zone_bytes);
+        }
+        standing.earn(&self.consumption, self.credit_bytes_max());
+        standing.record(
+            effect,
+            &mut self.consumption,
+            (room - grown, self.room.zone_bytes),
+            self.now,
+        );
+        self.grown_bytes += grown;
+    }
+
+    /// A running total of what committed transactions have added, less what they have removed.
+    #[inline]
+    pub fn grown_bytes(&self) -> i64 {
+        self.grown_bytes
+    }
+
+    /// What new jobs may still take. It is negative beyond the first limit.
+    ///
+    /// Growth since the measurement counts twice, as keys do, and shrinking only a little, since
+    /// what was removed may have been compressed. The next measurement corrects both.
+    #[inline]
+    pub fn jobs_bytes(&self) -> i64 {
+        let grown = self.grown_bytes - self.measured_at.grown_bytes;
+        self.room.jobs_bytes - if grown > 0 { 2 * grown } else { grown.max(-self.segment_bytes) }
+    }
+
+    #[inline]
+    fn band_bytes(&self) -> i64 {
+        self.segment_bytes / BAND_DIVISOR
+    }
+
+    #[inline]
+    fn credit_bytes_max(&self) -> i64 {
+        self.room.zone_bytes / CREDIT_DIVISOR
+    }
+
+    /// What can be written before garbage must be freed.
+    #[inline]
+    pub fn flow_bytes(&self, work: Work) -> i64 {
+        self.room.flow_bytes - cost(work.since(self.measured_at))
+    }
+
+    /// What has been written since the last round began. Transactions that were undone may have
+    /// changed chunks too, but by themselves call for no round, or their retries would never end.
+    fn written_since_round(&self, work: Work) -> i64 {
+        let since = work.since(self.rounds.covered());
+        if since.operations > 0 || since.journal_bytes > 0 { cost(since) } else { 0 }
+    }
+
+    /// Whether that is as much as one round allows.
+    fn is_ration_used(&self, work: Work) -> bool {
+        self.written_since_round(work) >= self.segment_bytes
+    }
+
+    /// Whether a round of reclaiming should begin. That is before writers have to wait for one.
+    #[inline]
+    pub fn wants_round(&self, work: Work) -> bool {
+        let is_due = || 2 * self.written_since_round(work) >= self.segment_bytes;
+        self.rounds.is_wanted()
+            || self.pressure(work) == DiskPressure::Critical
+                && !self.rounds.is_running()
+                && is_due()
+    }
+
+    /// Whether the next checkpoint must be a full one. Adding to the last one's file could double
+    /// it, and must leave room for a full one later. If even that has no room, adding is the best hope.
+    pub fn wants_full_checkpoint(&self, work: Work) -> bool {
+        let is_short = self.flow_bytes(work) < self.room.full_checkpoint_bytes;
+        (is_short || self.rounds.is_running()) && self.room.safe_bytes + self.segment_bytes >= 0
+    }
+
+    /// The size of all the store's files when they were last measured.
+    pub fn used_bytes(&self) -> u64 {
+        self.used_bytes
+    }
+
+    /// Whether new jobs have met their limit, and there has not been room for a segment since.
+    pub fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    /// The limit that is nearer.
+    pub fn limit(&self) -> DiskLimit {
+        self.room.limit
+    }
+
+    #[inline]
+    pub fn pressure(&self, work: Work) -> DiskPressure {
+        match self.flow_bytes(work) {
+            flow if flow < self.segment_bytes => DiskPressure::Critical,
+            flow if flow.min(self.jobs_bytes()) < TIGHT_SEGMENTS * self.segment_bytes => {
+                DiskPressure::Tight
+            }
+            _ => DiskPressure::Ordinary,
+        }
+    }
+}
