@@ -76,31 +76,32 @@ const SIDEKIQ: Framework = Framework {
     ],
 };
 
-impl Framework {
-    fn command(&self, verb: &str, server: &Server, folder: &TempDir) -> Command {
-        let mut command = match self.application.rsplit_once('.') {
-            Some((_, "py")) => Command::new(peer("python/bin/python")),
-            Some((_, "js")) => Command::new("node"),
-            _ => Command::new("ruby"),
-        };
-        command
-            .arg(repository().join("tests/frameworks").join(self.application))
-            .arg(verb)
-            .current_dir(folder)
-            .env("REDIS_URL", server.url())
-            .env("NODE_PATH", peer("node/node_modules"))
-            // The colon keeps the system's gems on the path.
-            .env("GEM_PATH", format!("{}:", peer("gems").display()));
-        command
-    }
+/// Runs an application in `folder`.
+pub fn command(application: &str, verb: &str, server: &Server, folder: &TempDir) -> Command {
+    let mut command = match application.rsplit_once('.') {
+        Some((_, "py")) => Command::new(peer("python/bin/python")),
+        Some((_, "js")) => Command::new("node"),
+        _ => Command::new("ruby"),
+    };
+    command
+        .arg(repository().join("tests/frameworks").join(application))
+        .arg(verb)
+        .current_dir(folder)
+        .env("REDIS_URL", server.url())
+        .env("NODE_PATH", peer("node/node_modules"))
+        // The colon keeps the system's gems on the path.
+        .env("GEM_PATH", format!("{}:", peer("gems").display()));
+    command
+}
 
+impl Framework {
     fn submit(&self, server: &Server) {
-        stdout_of(&mut self.command("submit", server, &TempDir::new().unwrap()));
+        stdout_of(&mut command(self.application, "submit", server, &TempDir::new().unwrap()));
     }
 
     fn finish(&self, server: &mut Server, at_the_gate: fn(&mut Server)) {
         let folder = TempDir::new().unwrap();
-        let mut worker = Process::spawn(&mut self.command("work", server, &folder));
+        let mut worker = Process::spawn(&mut command(self.application, "work", server, &folder));
         wait_until("the worker to reach the gate", || {
             assert_eq!(worker.exit_status(), None);
             folder.path().join("gate-reached").exists()
@@ -108,7 +109,7 @@ impl Framework {
         at_the_gate(server);
         fs::write(folder.path().join("gate-open"), "").unwrap();
 
-        let mut report = Process::spawn(&mut self.command("report", server, &folder));
+        let mut report = Process::spawn(&mut command(self.application, "report", server, &folder));
         assert!(report.wait().success());
         assert_eq!(report.log().lines().collect::<Vec<_>>(), self.report);
     }

@@ -12,6 +12,7 @@ mod crashes;
 mod disk;
 mod examples;
 mod frameworks;
+mod full_frameworks;
 mod harness;
 mod jobs;
 mod keys;
