@@ -221,7 +221,9 @@ fn home_in_cold(
     reader: &mut Reader,
 ) -> Result<Option<Home<'static>>> {
     let Some(address) = node.address.filter(|_| node.height > 0) else {
-        return Ok(Some(match node.sketch().and_then(|sketch| sketch.gap_for(tag)) {
+        let follows_all = node.summary.count == 1 && !tag.starts_with(&node.first_tag);
+        let gap = if follows_all { Some(1) } else { node.sketch().and_then(|it| it.gap_for(tag)) };
+        return Ok(Some(match gap {
             Some(index) => Home::Gap(start + index),
             None => Home::Run(Run::of_leaf(Cow::Owned(node.entries(reader)?), node, start)),
         }));

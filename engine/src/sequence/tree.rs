@@ -150,7 +150,14 @@ fn edit_holder(
         // Between two nodes an entry joins the first, which is where a search for it has been. An
         // undo must not read, so it makes a leaf of its own rather than enter a stored node.
         let is_changed = |index: usize| nodes.get(index).is_some_and(|node| node.address.is_none());
-        if index > 0 && (!edit.is_undo || is_changed(index - 1)) {
+        // Nor is a stored leaf read if the entry could not share it.
+        let stays_apart = |leaf: &Node| {
+            let stored_bytes = leaf.address.map_or(0, |address| address.len as usize);
+            let lone_bytes = if leaf.summary.count == 1 { stored_bytes } else { 0 };
+            leaf.height == 0 && !shape.fits(2, lone_bytes + entry.len())
+        };
+        if index > 0 && (is_changed(index - 1) || !edit.is_undo && !stays_apart(&nodes[index - 1]))
+        {
             index -= 1;
             within = nodes[index].summary.count;
         } else if !is_changed(index) {

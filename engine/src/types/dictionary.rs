@@ -26,6 +26,8 @@ pub(super) const HASH_BYTES: usize = 4;
 pub(super) const LISTED_MAX: u64 = 128;
 const LISTED_LONG_MAX: u64 = 32;
 const SHORT_BYTES_MAX: u64 = 64;
+/// The small form is copied whole when it is outgrown, so it takes no name longer than this.
+pub(super) const LISTED_NAME_BYTES_MAX: usize = 16 << 10;
 /// A page of a scan ends early at about this size.
 pub(super) const PAGE_BYTES: u64 = 4 << 20;
 const PAGE_ITEM_BYTES: u64 = 16;
@@ -168,7 +170,11 @@ impl Dictionary {
             Err(position) => store.insert(handle, part, position, tag, value)?,
         }
         let len = self.len + u64::from(spot.is_err());
-        if part == LISTED && outgrows_listing(len, value.len().max(name.len() as u64)) {
+        let outgrows = || {
+            name.len() > LISTED_NAME_BYTES_MAX
+                || outgrows_listing(len, value.len().max(name.len() as u64))
+        };
+        if part == LISTED && outgrows() {
             let listed = batch::collect(store, handle, LISTED, 0..len, End::Left, |entry| {
                 Ok(OwnedEntry::from(entry))
             })?;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::dictionary::{LISTED, is_same, outgrows_listing};
+use super::dictionary::{LISTED, LISTED_NAME_BYTES_MAX, is_same, outgrows_listing};
 use super::hash;
 use crate::error::Result;
 use crate::keyspace::{Db, Kind};
@@ -20,6 +20,7 @@ impl Txn<'_> {
             let pairs: SmallVec<[_; 32]> = pairs.into_iter().collect();
             let is_plain = |(index, &(field, value)): (usize, &(&[u8], &[u8]))| {
                 !outgrows_listing(index as u64 + 1, field.len().max(value.len()) as u64)
+                    && field.len() <= LISTED_NAME_BYTES_MAX
                     && !pairs[..index].iter().any(|(earlier, _)| is_same(earlier, field))
             };
             let is_quick = !pairs.is_empty()

@@ -40,7 +40,7 @@ fn member(rng: &mut Rng) -> Bytes {
 }
 
 #[track_caller]
-fn assert_holds(engine: &Engine, model: &Model) {
+pub fn assert_holds(engine: &Engine, model: &Model) {
     let (db, scored) = (Db::default(), |(member, &score): (&Bytes, _)| (score, member.clone()));
     let mut ranked: Vec<_> = model.iter().map(scored).collect();
     ranked.sort_by(|a, b| a.partial_cmp(b).unwrap());

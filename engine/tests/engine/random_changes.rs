@@ -71,3 +71,13 @@ fn acknowledgements_in_one_call_wait_for_the_disk_together() {
     assert!((2..20).contains(&tries), "{tries} tries");
     assert_eq!(figure(&engine, "blocking_reads_total"), 0);
 }
+
+#[test]
+fn adding_huge_members_reads_and_rewrites_no_others() {
+    const LEN: usize = 100_000;
+    let engine = spilling_engine(1 << 20);
+    add_members(&engine, 0..60, LEN);
+    assert!(figure(&engine, "spilled_bytes") > 40 * LEN as u64);
+    let read = figure(&engine, "disk_read_bytes_total");
+    assert!(read < 5 * LEN as u64, "{read} bytes read");
+}

@@ -134,6 +134,23 @@ fn a_damaged_value_is_named_in_every_key_that_shares_it() {
     assert_sound(store.path(), &expected);
 }
 
+#[test]
+fn a_sorted_set_loses_only_its_damaged_long_member() {
+    let (store, db) = (TempDir::new().unwrap(), Db::default());
+    let engine = open_repeatably(&store, tiny());
+    let mut members = elements("member", 300, 2);
+    let scored = || members.iter().map(|member| (1.0, &member[..]));
+    engine.transact(|txn| txn.sorted_set_add(db, b"set", Default::default(), scored())).unwrap();
+    engine.close().unwrap();
+    drop(engine);
+
+    overwrite(store.path(), &members.remove(201), b"?");
+    assert_eq!(repair(store.path()).len(), 1);
+    assert_eq!(faults(store.path()), []);
+    let model = members.into_iter().map(|member| (member.into(), 1.0)).collect();
+    crate::long_members::assert_holds(&Engine::open(store.path(), tiny()).unwrap(), &model);
+}
+
 /// No background work runs, so no checkpoint is taken.
 fn journal_only(commands: impl FnOnce(&Engine)) -> TempDir {
     let folder = TempDir::new().unwrap();
