@@ -14,7 +14,7 @@ use crate::keyspace::{Marks, Place};
 use crate::tuning::transaction::{OPEN_KEY_BYTES, OVERFLOW_CHECKS};
 
 pub(super) struct Overflow<'a> {
-    pub outlet: Option<&'a dyn Outlet>,
+    outlet: Option<&'a dyn Outlet>,
     /// The [`State::growth`] at which to look at memory again.
     next_check: u64,
     /// Whether memory was short at the last look, in the middle of an operation.

@@ -81,9 +81,9 @@ impl Txn<'_> {
         }
         // Their misses are not those of the transaction that woke them.
         let mut attempt = Attempt::default();
-        let Store { state, reader, now_ms, overflow, .. } = &mut self.store;
-        let store = Store::new(state, reader.fetcher, &mut attempt, *now_ms, overflow.outlet);
-        let mut txn = Txn::new(store);
+        let Store { state, reader, now_ms, .. } = &mut self.store;
+        // No outlet, since spilling may read, and a waiter takes no more than fits in its reply.
+        let mut txn = Txn::new(Store::new(state, reader.fetcher, &mut attempt, *now_ms, None));
         if txn.serve_waiters(db, &key) != Progress::Complete
             && let Some(stall) = txn.interests().stall_mut(db, &key)
         {
