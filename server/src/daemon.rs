@@ -12,7 +12,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::command::table;
 use crate::config::{Config, Loaded};
-use crate::net::{Listeners, busy_poll};
+use crate::net::{Listeners, busy_poll, standby};
 use crate::redis_files;
 use crate::state::{Server, Signals};
 use crate::tuning;
@@ -30,6 +30,7 @@ pub fn run(loaded: Loaded) -> Result<()> {
     prepare_descriptors();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.io_threads)
+        .max_blocking_threads(standby::SPARE_THREADS)
         .thread_name("forebay-net")
         .thread_stack_size(crate::script::STACK_BYTES)
         .on_thread_park(busy_poll::before_sleep)

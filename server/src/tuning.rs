@@ -24,6 +24,11 @@ pub const BUSY_POLL_TIME: Duration = Duration::from_micros(60);
 /// While polls find nothing, up to this many are skipped between two, so that a lightly loaded
 /// server spends next to no CPU on them.
 pub const BUSY_POLL_SKIPS_MAX: u32 = 127;
+/// When a connection's own write of the journal has lasted from one to two times this long, another
+/// thread takes over the other connections. It is far beyond a write that a connection would try.
+pub const SLOW_WRITE_TIME: Duration = Duration::from_millis(5);
+/// Each such write leaves an entry in the spare thread's queue, which is emptied after this many.
+pub const WATCHED_WRITES_MAX: u64 = 1024;
 
 // Pipelines.
 

@@ -54,6 +54,13 @@ impl Engine {
     pub async fn durable(&self, ticket: Ticket) -> Result<()> {
         self.runtime.durable(ticket, Caller::Async).await
     }
+
+    /// Like [`Engine::durable`], but a write that the caller makes itself is passed to `cover`,
+    /// which must call it. A disk can turn slow without warning, and `cover` can see to it that the
+    /// executor's other tasks then go on.
+    pub async fn durable_with(&self, ticket: Ticket, cover: fn(&mut dyn FnMut())) -> Result<()> {
+        self.runtime.durable_with(ticket, Caller::Async, cover).await
+    }
 }
 
 impl Attempt {

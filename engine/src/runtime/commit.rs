@@ -22,6 +22,9 @@ pub enum CommitStep {
     Commit,
 }
 
+/// Calls the write that it is given, once.
+type Cover = fn(&mut dyn FnMut());
+
 impl Runtime {
     /// Notes a turn with the lock that has added to the journal.
     pub(super) fn gather(&self, state: &State, transactions: u32) {
@@ -56,10 +59,15 @@ impl Runtime {
     /// Has the ticket's batch written, by this caller or the journal's thread, and waits until
     /// its reply may leave.
     pub async fn durable(&self, ticket: Ticket, caller: Caller) -> Result<()> {
+        self.durable_with(ticket, caller, |write| write()).await
+    }
+
+    /// Like [`Runtime::durable`]. An async caller's own write runs within `cover`.
+    pub async fn durable_with(&self, ticket: Ticket, caller: Caller, cover: Cover) -> Result<()> {
         if !self.is_committed(ticket) && self.health().check().is_ok() {
             let flushed = match caller {
                 Caller::Blocking => (!self.journal.writer.is_locked()).then(|| self.flush(false)),
-                Caller::Async => self.flush_if_quick(),
+                Caller::Async => self.flush_if_quick(cover),
             };
             // On a full disk the journal's thread keeps trying. Other errors have stopped the engine.
             if !matches!(flushed, Some(Ok(()))) {
@@ -112,11 +120,15 @@ impl Runtime {
     }
 
     /// Writes the pending batch if nobody else is at it and it will be quick.
-    fn flush_if_quick(&self) -> Option<Result<()>> {
+    fn flush_if_quick(&self, cover: Cover) -> Option<Result<()>> {
         let writer = self.journal.writer.try_lock().filter(|writer| !writer.has_prepared())?;
         let state = self.state.try_lock(&self.fetcher)?;
         let is_quick = self.gathering.lock().suits_a_caller(state.journal.pending_bytes());
-        is_quick.then(|| self.flush_locked(writer, state, false))
+        let (mut locks, mut outcome) = (Some(is_quick.then_some((writer, state))?), None);
+        cover(&mut || {
+            outcome = locks.take().map(|(writer, state)| self.flush_locked(writer, state, false));
+        });
+        outcome
     }
 
     fn flush_locked(

@@ -3,7 +3,7 @@
 //! It has no socket, timer or task. A *driver* moves its bytes with [`Connection::send`] and
 //! [`Connection::receive`], asks [`Connection::next_event`] what to do, and does all the waiting.
 //!
-//! Invariant: [`Connection::ticket`] covers every reply and message in the output. After it has
+//! Invariant: [`Connection::take_ticket`] covers every new reply and message in the output. After it has
 //! handled an event, the driver sends nothing until that ticket is durable.
 
 mod execute;
@@ -106,9 +106,9 @@ impl Connection {
         &self.caller.client
     }
 
-    /// What must be durable before the output may be sent.
-    pub fn ticket(&self) -> Ticket {
-        self.ticket
+    /// What must be durable before the output that was added since the last call may be sent.
+    pub fn take_ticket(&mut self) -> Ticket {
+        std::mem::take(&mut self.ticket)
     }
 
     /// Whether its input was refused, so that the client may still be sending the rest.

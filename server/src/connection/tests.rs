@@ -66,9 +66,9 @@ fn a_request_runs_once_it_is_whole_and_its_reply_carries_a_ticket() {
     let (server, _dir) = start();
     let mut connection = Connection::open(&server);
     assert_eq!(connection.exchange(&server, "PING\r\nRPUSH q"), "+PONG\r\n");
-    assert!(connection.ticket() == Ticket::default());
+    assert!(connection.take_ticket() == Ticket::default());
     assert_eq!(connection.exchange(&server, " job\r\nLLEN q\r\n"), ":1\r\n:1\r\n");
-    assert!(connection.ticket() > Ticket::default());
+    assert!(connection.take_ticket() > Ticket::default());
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_blocked_command_holds_back_the_next_until_it_is_served() {
     producer.exchange(&server, "RPUSH q a\r\n");
     assert_eq!(worker.event(false), Some(Event::Answer));
     worker.take_answer();
-    assert!(worker.ticket() >= producer.ticket());
+    assert!(worker.take_ticket() >= producer.take_ticket());
     assert_eq!(worker.drain(), "*2\r\n$1\r\nq\r\n$1\r\na\r\n");
     assert_eq!(worker.event(false), Some(Event::Requests));
 }

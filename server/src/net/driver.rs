@@ -8,9 +8,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use forebay_engine::batch::Ticket;
 use tokio::task::yield_now;
 use tokio::time::{Sleep, sleep_until};
 
+use super::standby;
 use super::transport::Transport;
 use crate::connection::{Connection, Event, Received, Sent, Wait};
 use crate::state::{Server, Signals};
@@ -129,14 +131,15 @@ impl<'s> Driver<'s> {
     }
 
     async fn wait_until_durable(&mut self) -> io::Result<()> {
-        let (engine, ticket) = (&self.server.engine, self.connection.ticket());
-        if !engine.is_durable(ticket) {
+        let (engine, ticket) = (&self.server.engine, self.connection.take_ticket());
+        // Replies that show no data are not held back with those of writers.
+        if ticket != Ticket::default() && !engine.is_durable(ticket) {
             // Other connections that are ready run first, so that one sync covers them all.
             self.yield_turn().await;
             while !engine.is_durable(ticket) && engine.expects_more() {
                 self.yield_turn().await;
             }
-            engine.durable(ticket).await.map_err(io::Error::other)?;
+            engine.durable_with(ticket, standby::cover).await.map_err(io::Error::other)?;
         } else if self.worked >= tuning::YIELD_AFTER {
             self.yield_turn().await;
         }

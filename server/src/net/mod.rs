@@ -4,6 +4,7 @@ mod accept;
 pub mod busy_poll;
 mod driver;
 mod socket;
+pub mod standby;
 mod tls;
 mod transport;
 
