@@ -26,6 +26,7 @@
 //! # Ok::<_, Box<dyn std::error::Error>>(())
 //! ```
 
+mod dump;
 mod error;
 mod event;
 mod format;
@@ -35,6 +36,7 @@ mod read;
 mod unload;
 mod write;
 
+pub use dump::{Dump, DumpStep};
 pub use error::{Cause, Error};
 pub use event::{Event, Key};
 pub use load::{Destination, Loader, Tally};

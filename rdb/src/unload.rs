@@ -1,7 +1,10 @@
 //! Turns a store's keys into events. Events cannot be taken back, so the transaction waits for data
 //! that is on disk and is never retried.
 
-use forebay_engine::{Db, Error, HeldJob, Holding, Kind, Policy, Scored, Span, Txn};
+use forebay_engine::{
+    Db, Entries, Error, HeldJob, Holding, Item, Kind, Policy, Scored, Span, StreamEntry,
+    StreamPiece, Txn,
+};
 
 use crate::{Event, Key};
 
@@ -21,10 +24,6 @@ pub fn unload<E: From<Error>>(
         Event::Begin(Key { db: db.index() as u64, name, kind, deadline_ms, len, bytes })
     };
     let items = match kind {
-        Kind::List => txn.list_range(db, name, 0, -1)?,
-        Kind::Hash => txn.hash_entries(db, name, true)?,
-        Kind::Set => txn.set_members(db, name)?,
-        Kind::SortedSet => txn.sorted_set_range(db, name, Span::Ranks(0, -1).into())?,
         Kind::Stream => {
             let mut stream = txn.stream_or_create(db, name)?;
             let info = stream.info()?;
@@ -39,24 +38,43 @@ pub fn unload<E: From<Error>>(
                 .try_for_each(emit)
                 .map(|()| true);
         }
+        _ => items_of(txn, db, name, kind)?,
     };
     emit(begin(items.len(), 0))?;
     for item in items {
-        let item = item?;
-        match kind {
-            Kind::Hash => emit(Event::Field(&item.tag, &item.value)),
-            Kind::Set => emit(Event::Element(&item.tag)),
-            Kind::SortedSet => {
-                let Scored { member, score } = item.into();
-                emit(Event::Scored(&member, score))
-            }
-            _ => emit(match item.attempts() {
-                0 => Event::Element(&item.value),
-                attempts => Event::Retried { element: &item.value, attempts },
-            }),
-        }?;
+        emit_item(kind, item?, &mut emit)?;
     }
     emit(Event::End).map(|()| true)
+}
+
+/// All of a list, hash, set or sorted set.
+pub(crate) fn items_of(txn: &mut Txn, db: Db, name: &[u8], kind: Kind) -> Result<Entries, Error> {
+    match kind {
+        Kind::Hash => txn.hash_entries(db, name, true),
+        Kind::Set => txn.set_members(db, name),
+        Kind::SortedSet => txn.sorted_set_range(db, name, Span::Ranks(0, -1).into()),
+        _ => txn.list_range(db, name, 0, -1),
+    }
+}
+
+/// Emits what an item means in a key of this type.
+pub(crate) fn emit_item<T>(kind: Kind, item: Item, emit: impl FnOnce(Event<'_>) -> T) -> T {
+    match kind {
+        Kind::Hash => emit(Event::Field(&item.tag, &item.value)),
+        Kind::Set => emit(Event::Element(&item.tag)),
+        Kind::SortedSet => {
+            let Scored { member, score } = item.into();
+            emit(Event::Scored(&member, score))
+        }
+        Kind::Stream => {
+            let StreamEntry { id, fields } = item.into();
+            emit(Event::Stream(StreamPiece::Entry(id, &fields)))
+        }
+        _ => emit(match item.attempts() {
+            0 => Event::Element(&item.value),
+            attempts => Event::Retried { element: &item.value, attempts },
+        }),
+    }
 }
 
 /// Emits the policy and the held jobs of a name, and says whether it has any.

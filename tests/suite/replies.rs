@@ -160,3 +160,26 @@ fn deep_pipelines_of_many_workers_share_the_budget() {
     }
     assert_frugal(&mut server);
 }
+
+#[test]
+fn a_dump_is_made_from_a_snapshot_as_it_is_sent() {
+    let keys = ["list", "hash", "string", "stream"];
+    let mut expected = Vec::new();
+    let mut server = cold_server(|client| {
+        fill(client, "list", 0..20_000, 100);
+        fill(client, "list", 0..10, 3 * MB);
+        client.call(&[b"HSET", &b"hash"[..], b"small", b"1", b"large", &job(1, 3 * MB)]);
+        client.call(&[b"SET", &b"string"[..], &job(2, 3 * MB)]);
+        let add =
+            |number| [b"XADD".into(), "stream".into(), "*".into(), "f".into(), job(number, 900)];
+        client.pipeline((0..1000).map(add));
+        client.check("XGROUP CREATE stream group 0", "OK");
+        client.run("XREADGROUP GROUP group worker COUNT 700 STREAMS stream >");
+        let in_place = |key| client.run(&format!("EVAL \"return redis.call('DUMP', '{key}')\" 0"));
+        expected.extend(keys.map(in_place));
+    });
+    let mut client = server.client();
+    let lines = keys.iter().map(|key| format!("DUMP {key}")).chain(["FLUSHALL".into()]);
+    assert!(client.pipeline(lines.map(|line| words(&line)))[..keys.len()] == expected);
+    assert_frugal(&mut server);
+}

@@ -7,7 +7,7 @@ mod stream;
 
 use std::io::{self, Write};
 
-use forebay_engine::{Kind, StreamPiece};
+use forebay_engine::{Kind, StreamId, StreamPiece};
 
 use self::output::Output;
 use self::stream::StreamWriter;
@@ -169,6 +169,38 @@ impl<W: Write> Writer<W> {
             self.output.bytes(&self.target.version().to_le_bytes());
         }
         self.output.finish()
+    }
+}
+
+/// For a payload that is taken out in parts.
+impl Writer<Vec<u8>> {
+    /// Starts what follows the entries of a stream, for [`Writer::end_stream_with`].
+    pub(crate) fn stream_state(target: Target, len: u64, first_id: Option<StreamId>) -> Self {
+        let stream = Some(StreamWriter::after_entries(target, len, first_id));
+        Self { stream, ..Self::payload(Vec::new(), target) }
+    }
+
+    /// Follows the entries of a stream with the rest of it.
+    pub(crate) fn end_stream_with(&mut self, state: &[u8]) {
+        let is_disputed = self.stream.take().is_some_and(|stream| stream.has_padded());
+        self.concessions.disputed_streams += u64::from(is_disputed);
+        self.append(state);
+    }
+
+    /// Starts an element, or a field's value, whose `len` bytes follow by [`Writer::append`].
+    pub(crate) fn begin_value(&mut self, field: Option<&[u8]>, len: usize) {
+        self.owed -= 1;
+        field.into_iter().for_each(|field| self.output.string(field));
+        self.output.length(len as u64);
+    }
+
+    pub(crate) fn append(&mut self, bytes: &[u8]) {
+        self.output.bytes(bytes);
+    }
+
+    /// All that has been written since the last call.
+    pub(crate) fn take(&mut self) -> Vec<u8> {
+        self.output.take()
     }
 }
 

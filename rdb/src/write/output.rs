@@ -79,3 +79,12 @@ impl<W: Write> Output<W> {
         Ok(self.sink)
     }
 }
+
+impl Output<Vec<u8>> {
+    /// All that has been written since the last call.
+    pub fn take(&mut self) -> Vec<u8> {
+        self.digest.update(&self.buffer);
+        self.sink.extend(std::mem::take(&mut self.buffer));
+        std::mem::take(&mut self.sink)
+    }
+}

@@ -43,12 +43,21 @@ impl StreamWriter {
         let nodes = key.len.min(key.len / NODE_LEN + key.bytes / NODE_BYTES + 1);
         output.length(nodes);
         Self {
-            target,
-            len: key.len,
-            first_id: None,
-            node: Node::new(target),
             nodes_left: nodes,
             entries_left: key.len,
+            ..Self::after_entries(target, key.len, None)
+        }
+    }
+
+    /// For the pieces that follow the entries.
+    pub fn after_entries(target: Target, len: u64, first_id: Option<StreamId>) -> Self {
+        Self {
+            target,
+            len,
+            first_id,
+            node: Node::new(target),
+            nodes_left: 0,
+            entries_left: 0,
             group: None,
             idempotence: None,
         }

@@ -21,6 +21,8 @@ pub enum Reply {
     Bulk(Bytes),
     /// A binary string that is read from disk as the socket takes it.
     Referred(Box<Reference>),
+    /// A binary string that is made from a snapshot as the socket takes it.
+    Dump(Box<forebay_rdb::Dump>),
     /// A nil bulk string in RESP2.
     Nil,
     /// A nil array in RESP2.

@@ -217,6 +217,15 @@ impl<'t, 'e> Stream<'t, 'e> {
         self.operation(|stream| stream.export(emit))
     }
 
+    /// Gives `emit` the pieces that follow the entries. Unlike [`Stream::export`] it may ask for a
+    /// retry, after which they come again.
+    pub fn export_state<E: From<Error>>(
+        &mut self,
+        emit: impl FnMut(StreamPiece) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.operation(|stream| stream.export_state(emit))
+    }
+
     /// Adds the next piece to a stream that started empty. One that contradicts the earlier
     /// pieces is [`Error::Invalid`].
     pub fn restore(&mut self, piece: StreamPiece) -> Result<()> {

@@ -62,6 +62,16 @@ impl StreamParts<'_, '_> {
             let entry = StreamEntry::from(item?);
             emit(StreamPiece::Entry(entry.id, &entry.fields))?;
         }
+        self.export_state(emit)
+    }
+
+    pub(super) fn export_state<E: From<Error>>(
+        &mut self,
+        mut emit: impl FnMut(StreamPiece) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for part in [PENDING, OWNED, IDLE, ADDS_BY_PRODUCER] {
+            self.store.expect(self.handle, part, 0..self.count(part), false);
+        }
         let info = self.info()?;
         emit(StreamPiece::Header {
             last_id: info.last_id,

@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use forebay_rdb::{Cause, Concessions, Event, Key, Loader, Payload, Target, Writer, unload};
+use forebay_rdb::{Cause, Concessions, Dump, Event, Key, Loader, Payload, Target, Writer, unload};
 
 use crate::command::prelude::*;
 use crate::state::unix_time;
@@ -11,7 +11,7 @@ use crate::state::unix_time;
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "generic", title: "Moving data", commands: &[
     Command::read("dump", 2, Keys::FIRST, dump)
-        .doc("key", "Returns a value in Redis's serialised form. It must fit max-pop-reply."),
+        .doc("key", "Returns a value in Redis's serialised form."),
     Command::grow("restore", -4, Keys::FIRST, restore)
         .doc("key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", "Makes a key of what DUMP gave in forebay, Redis or Valkey. No access times are kept."),
     Command::grow("restore-asking", -4, Keys::FIRST, restore)
@@ -35,8 +35,19 @@ impl From<forebay_rdb::Error> for Failure {
     }
 }
 
-/// The oldest form that holds the value exactly, so that as many servers as possible take it.
 fn dump(cx: &mut Context, args: Args) -> Outcome {
+    let Some(mut dump) = Dump::new(cx.txn, cx.db, &args[1])? else {
+        return Ok(Reply::Nil);
+    };
+    match dump.at_hand()? {
+        Some(payload) => Ok(payload.into()),
+        None if cx.in_script => dump_in_place(cx, args),
+        None => Ok(Reply::Dump(Box::new(dump))),
+    }
+}
+
+/// A script needs the payload at once. It is in the oldest form that holds the value exactly.
+fn dump_in_place(cx: &mut Context, args: Args) -> Outcome {
     match serialise(cx, &args[1], Target::Redis7_2)? {
         Some((_, concessions)) if concessions != Concessions::default() => {
             serialise(cx, &args[1], Target::Redis8_8)
@@ -134,9 +145,11 @@ fn backup(caller: &mut Caller, args: Args) -> Outcome {
     };
     caller.defer(async move |server| {
         let engine = server.engine.clone();
-        let path = tokio::task::spawn_blocking(move || engine.backup(&name))
-            .await
-            .map_err(Failure::err)??;
+        // The runtime's one spare thread must stay free for the other connections.
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        let thread = std::thread::Builder::new().name("forebay-backup".into());
+        thread.spawn(move || _ = sender.send(engine.backup(&name))).map_err(Failure::err)?;
+        let path = receiver.await.map_err(Failure::err)??;
         let path = std::path::absolute(&path).unwrap_or(path);
         Ok(Bytes::from(path.into_os_string().into_encoded_bytes()).into())
     });

@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::Output;
+use super::{Output, Piece};
 use crate::resp::number::DoubleText;
 use crate::resp::{Layout, Protocol, Reply};
 use crate::tuning::{OUTPUT_FIRST_BYTES, SHARED_VALUE_BYTES_MIN};
@@ -38,6 +38,7 @@ impl Output {
                 self.bulk(bytes)
             }
             Reply::Referred(value) => self.referred_bulk(value),
+            Reply::Dump(dump) => self.push_piece(Piece::Dump(dump)),
             Reply::Array(items) => self.collection(b'*', items, protocol),
             Reply::Set(items) => self.collection(marker(b'~'), items, protocol),
             Reply::Push(items) => self.collection(marker(b'>'), items, protocol),

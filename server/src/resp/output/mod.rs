@@ -13,6 +13,7 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use bytes::{Buf, Bytes, BytesMut};
+use forebay_rdb::Dump;
 use smallvec::SmallVec;
 
 use self::refill::Referred;
@@ -23,6 +24,7 @@ enum Piece {
     Encoded(Bytes),
     Unread(Box<Streamed>, Protocol),
     Referred(Referred),
+    Dump(Box<Dump>),
 }
 
 /// The replies of one connection that have not been sent. It holds no memory while empty.
@@ -31,7 +33,7 @@ pub struct Output {
     pieces: VecDeque<Piece>,
     /// The encoded bytes in `pieces`.
     piece_bytes: usize,
-    /// The unread streams in `pieces`.
+    /// The unread streams and dumps in `pieces`.
     streams: usize,
     /// The length of the values that `pieces` refer to.
     referred_bytes: usize,
@@ -108,7 +110,7 @@ impl Output {
         self.seal();
         match &piece {
             Piece::Encoded(bytes) => self.piece_bytes += bytes.len(),
-            Piece::Unread(..) => self.streams += 1,
+            Piece::Unread(..) | Piece::Dump(_) => self.streams += 1,
             Piece::Referred(referred) => self.referred_bytes += referred.value.len(),
         }
         self.pieces.push_back(piece);
@@ -117,7 +119,7 @@ impl Output {
     fn pop_piece(&mut self) -> Option<Piece> {
         self.pieces.pop_front().inspect(|piece| match piece {
             Piece::Encoded(bytes) => self.piece_bytes -= bytes.len(),
-            Piece::Unread(..) => self.streams -= 1,
+            Piece::Unread(..) | Piece::Dump(_) => self.streams -= 1,
             Piece::Referred(referred) => self.referred_bytes -= referred.value.len(),
         })
     }

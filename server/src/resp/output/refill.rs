@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use forebay_engine::{Error, FieldPart, FieldSplitter, Item, Reference, StreamEntry};
+use forebay_rdb::{Dump, DumpStep};
 
 use super::{Output, Piece};
 use crate::resp::{Failure, Protocol, Reply};
@@ -53,6 +54,7 @@ impl Output {
                 Piece::Unread(stream, protocol) => {
                     batch.read_stream(stream, protocol, bytes_max).await
                 }
+                Piece::Dump(dump) => batch.read_dump(dump, bytes_max).await?,
                 Piece::Referred(referred) => batch.read_referred(referred, bytes_max).await?,
             }
         }
@@ -103,7 +105,27 @@ impl Output {
         Ok(())
     }
 
-    /// The length of its array has been announced, so an error takes the element's place.
+    /// Appends what the next step of a dump gives, and then the rest of it.
+    async fn read_dump(&mut self, mut dump: Box<Dump>, bytes_max: usize) -> Result<(), Error> {
+        match dump.step(bytes_max).await {
+            Ok(DumpStep::Measuring) => {}
+            Ok(DumpStep::Length(len)) => self.bulk_header(len),
+            Ok(DumpStep::Part(part)) => self.push_encoded(part),
+            Ok(DumpStep::End) => {
+                self.tail.extend_from_slice(b"\r\n");
+                return Ok(());
+            }
+            Err(error) if dump.is_measured() => return Err(error),
+            Err(error) => {
+                self.unreadable(error);
+                return Ok(());
+            }
+        }
+        self.push_piece(Piece::Dump(dump));
+        Ok(())
+    }
+
+    /// Puts an error in the place of a value of which nothing has been sent.
     fn unreadable(&mut self, error: Error) {
         self.push(Reply::from(Failure::from(error)), Protocol::Resp2);
     }

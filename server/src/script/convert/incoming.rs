@@ -79,7 +79,7 @@ impl IntoLua for Incoming<'_> {
                 }
                 Ok(Value::Table(table))
             }
-            (Reply::Referred(_) | Reply::Streamed(_) | Reply::Block(_), _) => {
+            (Reply::Referred(_) | Reply::Dump(_) | Reply::Streamed(_) | Reply::Block(_), _) => {
                 Err(mlua::Error::runtime("the reply is not complete"))
             }
         }
