@@ -9,6 +9,7 @@ use event_listener::Event;
 use super::{DbKey, Interests, Served, WaiterId};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle};
+use crate::txn::overflow::Overflow;
 use crate::txn::{Attempt, Store, Txn};
 
 /// Lasts while a key's waiters have something to get and have not got it.
@@ -82,7 +83,6 @@ impl Txn<'_> {
         // Their misses are not those of the transaction that woke them.
         let mut attempt = Attempt::default();
         let Store { state, reader, now_ms, .. } = &mut self.store;
-        // No outlet, since spilling may read, and a waiter takes no more than fits in its reply.
         let mut txn = Txn::new(Store::new(state, reader.fetcher, &mut attempt, *now_ms, None));
         if txn.serve_waiters(db, &key) != Progress::Complete
             && let Some(stall) = txn.interests().stall_mut(db, &key)
@@ -117,6 +117,8 @@ impl Txn<'_> {
 
     fn serve_waiters(&mut self, db: Db, key: &[u8]) -> Progress {
         self.store.retry.breaks_holds = true;
+        // Spilling may read, and a waiter takes no more than fits in its reply.
+        self.store.overflow = Overflow::new(self.store.state, None);
         let (mut id, mut progress) = (WaiterId::default(), Progress::None);
         loop {
             let found = self.store.locate(db.into(), key);
