@@ -1,4 +1,4 @@
-//! The keys that someone has a handle on while memory is being freed.
+//! The keys that must stay in RAM while memory is being freed.
 
 use crate::keyspace::Place;
 

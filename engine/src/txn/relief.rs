@@ -45,7 +45,12 @@ impl State {
     }
 
     fn pinned(&mut self, in_use: &[Place]) -> Pinned {
-        self.holds.places().chain(in_use.iter().copied()).collect()
+        // The timers would only load a table's next key to expire again.
+        let tables = (0..).zip(&self.dataset.keyspace.tables);
+        let next_to_expire = tables.filter_map(|(table, slots)| {
+            slots.index_slot().and(slots.first_deadline()).map(|(_, slot)| Place { table, slot })
+        });
+        self.holds.places().chain(in_use.iter().copied()).chain(next_to_expire).collect()
     }
 
     /// Whether idle keys should leave RAM now.
