@@ -18,7 +18,7 @@ mod connection;
 pub mod daemon;
 mod http;
 pub mod log;
-mod memory;
+pub mod memory;
 mod net;
 mod redis_files;
 pub mod resp;

@@ -20,6 +20,7 @@ static ALLOCATOR_OPTIONS: &[u8; 89] =
     b"narenas:1,dirty_decay_ms:40,muzzy_decay_ms:0,background_thread:true,oversize_threshold:0\0";
 
 fn main() -> ExitCode {
+    forebay::memory::refuse_huge_pages();
     // Whatever the daemon creates is private to its user.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     // Unwinding would release the engine's lock in the middle of a change. The workspace's release

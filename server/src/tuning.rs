@@ -41,6 +41,16 @@ pub const PREFETCHED_REQUESTS_MAX: usize = 128;
 /// A larger request is not tried, since it would be copied twice.
 pub const PREFETCHED_REQUEST_BYTES_MAX: usize = 4 << 10;
 
+// Making room in memory.
+
+/// How far requests may grow before the engine is made to give way. The margin of 16 MB holds this
+/// easily, and asking costs little beside receiving as much.
+pub const MEMORY_STEP_BYTES: usize = 2 * MIB;
+/// How often the engine is asked again while its spilling waits for the disk.
+pub const MEMORY_INTERVAL: Duration = Duration::from_millis(1);
+/// How long it may give up nothing before the request goes ahead anyway. A slow write ends sooner.
+pub const MEMORY_STALL_TIME: Duration = Duration::from_millis(200);
+
 // Input.
 
 /// The size of each thread's read buffer, which takes a deep pipeline in one system call.
@@ -53,6 +63,9 @@ pub const DIRECT_READ_BYTES_MIN: usize = 64 * KIB;
 /// Arguments from this size get an allocation of their own, which the engine can keep instead of
 /// copying. Smaller ones share one, which saves allocations.
 pub const OWN_ARGUMENT_BYTES_MIN: usize = KIB;
+/// The allocation of such an argument grows by this factor, up to its announced length. Pages that
+/// nothing has been read into are not resident, and the last step copies only this fraction.
+pub const ARGUMENT_GROWTH: usize = 8;
 /// Input is reserved in these steps, so that small requests never touch the shared total.
 pub const INPUT_STEP_BYTES: usize = 4 * KIB;
 /// A connection with less input than this is never throttled, so that small commands always run.

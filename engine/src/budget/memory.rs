@@ -1,9 +1,9 @@
 //! Divides the memory budget among keys, cached records, unwritten chunks and the application.
 
 use crate::tuning::memory::{
-    ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, EVICTION_BATCH, FOREIGN_DECAY_DIVISOR,
-    FOREIGN_GUESS, FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, OPEN_KEYS, SPILL_STEP,
-    TRANSACTION, UNWRITTEN,
+    ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, CACHE_SQUEEZE_DIVISOR, EVICTION_BATCH,
+    FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS, FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR,
+    OPEN_KEYS, SPILL_STEP, TRANSACTION, UNWRITTEN,
 };
 
 pub(crate) struct MemoryBudget {
@@ -34,6 +34,11 @@ impl MemoryBudget {
         bytes.abs_diff(before) > FOREIGN_NOISE_BYTES
     }
 
+    /// Like [`MemoryBudget::observe_foreign`], for a measurement out of turn, which lowers nothing.
+    pub fn raise_foreign(&mut self, bytes: usize) {
+        self.foreign_bytes = self.foreign_bytes.max(Some(bytes));
+    }
+
     /// The most that may wait to be written to cold segments.
     #[inline]
     pub fn unwritten_share(&self) -> usize {
@@ -55,10 +60,16 @@ impl MemoryBudget {
     /// What the keys and their contents may take.
     #[inline]
     pub fn keyspace_share(&self) -> usize {
+        let share = self.data_share().saturating_sub(CACHE.of(self.budget));
+        share.max(self.budget / KEYSPACE_MIN_DIVISOR)
+    }
+
+    /// What is left for the keys and the cache together.
+    #[inline]
+    fn data_share(&self) -> usize {
         let foreign = self.foreign_bytes.unwrap_or(FOREIGN_GUESS.of(self.budget));
         let slack = self.budget / ALLOCATOR_SLACK_DIVISOR;
-        let others = foreign + CACHE.of(self.budget) + self.unwritten_share() + slack;
-        self.budget.saturating_sub(others).max(self.budget / KEYSPACE_MIN_DIVISOR)
+        self.budget.saturating_sub(foreign + self.unwritten_share() + slack)
     }
 
     /// How many keys are kept in their open form, which is quicker and larger.
@@ -126,7 +137,9 @@ impl MemoryBudget {
         // A large cache turns over quickly, so the allocator needs more slack beside it.
         let slack = self.budget / ALLOCATOR_SLACK_DIVISOR / 2;
         let unused = self.keyspace_share().saturating_sub(resident_bytes + slack);
-        let limit = CACHE.of(self.budget) + unused;
+        // Once the keys are down to their least, the application's memory comes out of the cache.
+        let own = self.data_share().saturating_sub(self.keyspace_share());
+        let limit = own.max(CACHE.of(self.budget) / CACHE_SQUEEZE_DIVISOR) + unused;
         (limit.abs_diff(self.cache_limit) > self.spill_step()).then(|| {
             self.cache_limit = limit;
             limit

@@ -19,6 +19,8 @@ impl Share {
 
 /// The least that the cache gets, so that read-ahead works however many keys there are.
 pub const CACHE: Share = Share { divisor: 8, bytes_max: 256 * MIB };
+/// It is divided by up to this while a large request or script needs the memory.
+pub const CACHE_SQUEEZE_DIVISOR: usize = 4;
 /// Chunks on their way to disk: enough to keep the writer busy while the next are spilled.
 pub const UNWRITTEN: Share = Share { divisor: 16, bytes_max: 16 * MIB };
 /// Records that transactions have fetched; and as much again, values that replies hold. Both are

@@ -9,6 +9,7 @@ mod attempt;
 mod dataset;
 mod entries;
 mod evict;
+mod foreign;
 mod gate;
 mod handle;
 mod hold;

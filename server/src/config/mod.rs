@@ -107,7 +107,7 @@ impl Config {
             segment_bytes: self.segment_bytes,
             chunk_bytes: self.chunk_bytes as usize,
             backend: self.backend,
-            memory_probe: Some(crate::memory::active_bytes),
+            memory_probe: Some(crate::memory::probe),
         }
     }
 }

@@ -74,11 +74,6 @@ impl Input {
         self.spool.as_deref()
     }
 
-    /// Whether [`Input::turn_spool`] has work to do.
-    pub(super) fn is_spool_due(&self) -> bool {
-        self.spool().is_some_and(|spool| spool.has_whole_block() || !self.has_work())
-    }
-
     /// Parses the spool's oldest bytes if there is nothing to run, or else stores its newest.
     pub(super) async fn turn_spool(
         &mut self,

@@ -44,6 +44,8 @@ pub enum Event {
     Refill,
     /// Await [`Connection::turn_spool`].
     Spool,
+    /// Input has grown by much. Await [`Server::make_room`] in turn with other connections.
+    MakeRoom,
     /// Call [`Connection::refuse_requests`].
     Refuse,
     /// Call [`Connection::close`].
@@ -132,6 +134,7 @@ impl Connection {
         if is_sent {
             self.input.restart_count();
         }
+        let is_drained = is_sent && self.input.spool().is_none();
         let messages = (is_sent && signals.contains(Signals::MESSAGES)).then_some(Event::Messages);
         if sent == Sent::UpToStream && !signals.contains(Signals::KILL) {
             Some(Event::Refill)
@@ -139,17 +142,15 @@ impl Connection {
             Some(Event::Answer)
         } else if signals.contains(Signals::KILL) {
             Some(Event::Close)
-        } else if self.input.is_spool_due() {
-            Some(Event::Spool)
         } else if let Some(blocked) = &self.blocked {
             let is_over = self.input.has_ended() || blocked.deadline.is_some_and(has_passed);
             is_over.then_some(Event::Unblock).or(messages)
         } else if let Some(refused) = self.refused {
             let has_more = self.input.has_work() || is_sent && refused > 0;
-            has_more.then_some(Event::Refuse).or(is_sent.then_some(Event::Close))
+            has_more.then_some(Event::Refuse).or(is_drained.then_some(Event::Close))
         } else if self.input.has_work() && (is_sent || self.may_run_ahead()) {
             Some(Event::Requests)
-        } else if is_sent && self.input.has_ended() {
+        } else if is_drained && self.input.has_ended() {
             Some(Event::Close)
         } else {
             messages

@@ -29,6 +29,11 @@ impl Connection {
                 Poll::Ready(Ok(taken))
             });
             match received.unwrap() {
+                Received::After(Event::MakeRoom) => {
+                    let fitting = self.caller.server.clients.buffers().fit_input(async {});
+                    let cx = &mut std::task::Context::from_waker(Waker::noop());
+                    assert!(std::pin::pin!(fitting).poll(cx).is_ready());
+                }
                 Received::Input if !bytes.is_empty() => {}
                 received => return received,
             }

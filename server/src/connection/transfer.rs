@@ -3,8 +3,8 @@
 use std::io::{self, IoSlice};
 use std::task::Poll;
 
-use super::Connection;
 use super::spool::Spool;
+use super::{Connection, Event};
 use crate::state::Direction;
 use crate::tuning;
 
@@ -26,6 +26,8 @@ pub enum Received {
     Input,
     /// Nothing has arrived, or the connection must first get on with what it has.
     Nothing,
+    /// This must be handled first.
+    After(Event),
     /// Memory is too short to read. Try again after [`tuning::READ_BACKOFF`].
     Throttled {
         /// Whether the connection has nothing to do until it may read.
@@ -74,10 +76,9 @@ impl Connection {
         let (used, limit) = (buffers.used_bytes(Direction::Input), buffers.limit_bytes());
         // Whole requests that have not run are waiting for a key. That will bring the next event,
         // so reading can stop without a timer.
-        if self.input.spool().is_some()
-            || !self.input.wants_bytes()
-            || (has_work && held_bytes > limit)
-        {
+        let is_spooled = self.input.spool().is_some();
+        let wants_bytes = if is_spooled { !has_work } else { self.input.wants_bytes() };
+        if !wants_bytes || (has_work && held_bytes > limit) {
             return Ok(Received::Nothing);
         }
         if reservation.bytes() >= input_allowance(used, limit) {
@@ -85,15 +86,24 @@ impl Connection {
                 reservation.try_overdraft();
             }
             if !reservation.has_overdraft() {
+                if is_spooled {
+                    self.note_progress();
+                }
                 return Ok(Received::Throttled { is_starved: !has_work });
             }
+        }
+        if reservation.bytes() >= tuning::SMALL_REQUEST_BYTES && buffers.has_input_outgrown() {
+            return Ok(Received::After(Event::MakeRoom));
+        }
+        if is_spooled {
+            return Ok(Received::After(Event::Spool));
         }
         let limits = self.caller.config.limits(self.caller.is_authenticated());
         let reads_little = used > limit && !reservation.has_overdraft();
         let Poll::Ready(bytes) = self.input.receive(&limits, reads_little, read)? else {
             // This client has paused in mid-request. Unless memory is very short, another may use
             // the overdraft meanwhile.
-            if used < 2 * limit {
+            if used < limit + limit / 2 {
                 reservation.release_overdraft();
             }
             return Ok(Received::Nothing);
@@ -119,6 +129,8 @@ impl Connection {
             discarded
         } else if self.input.spool().is_some_and(is_full) {
             return Ok(self.wait_for_spool());
+        } else if self.input.spool().is_some_and(Spool::has_whole_block) {
+            return Ok(Received::After(Event::Spool));
         } else {
             self.input.receive_ahead(used > limit, read)
         };

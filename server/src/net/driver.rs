@@ -95,6 +95,9 @@ impl<'s> Driver<'s> {
                     Box::pin(self.connection.refill()).await?;
                 }
                 Event::Spool => Box::pin(self.connection.turn_spool()).await?,
+                Event::MakeRoom => {
+                    Box::pin(self.server.clients.buffers().fit_input(self.server.make_room())).await
+                }
                 Event::Refuse => {
                     self.connection.refuse_requests();
                     self.yield_turn().await;
@@ -166,8 +169,13 @@ impl<'s> Driver<'s> {
             if let Some(event) = self.connection.next_event(signals, sent, has_passed) {
                 return Poll::Ready(Ok(event));
             }
-            if self.receive(cx)? {
-                continue;
+            match self.connection.receive(|buffer| self.transport.poll_read(cx, buffer))? {
+                Received::Input => continue,
+                Received::After(event) => return Poll::Ready(Ok(event)),
+                Received::Throttled { is_starved } if self.has_backed_off(cx, is_starved) => {
+                    continue;
+                }
+                Received::Throttled { .. } | Received::Nothing => {}
             }
             if signals.contains(Signals::EVICT) && self.connection.confirm_eviction() {
                 return Poll::Ready(Ok(Event::Close));
@@ -187,18 +195,12 @@ impl<'s> Driver<'s> {
         })
     }
 
-    /// Reads once. Returns whether the connection may now have something to do.
-    fn receive(&mut self, cx: &mut Context) -> io::Result<bool> {
-        Ok(match self.connection.receive(|buffer| self.transport.poll_read(cx, buffer))? {
-            Received::Input => true,
-            Received::Nothing => false,
-            Received::Throttled { is_starved } => {
-                // A client whose bytes wait unread has not stalled, and must not be evicted.
-                if is_starved && self.transport.may_have_input() {
-                    self.connection.note_progress();
-                }
-                self.backoff.has_expired(cx, || Instant::now() + tuning::READ_BACKOFF)
-            }
-        })
+    /// Whether a throttled connection should look for memory again.
+    fn has_backed_off(&mut self, cx: &mut Context, is_starved: bool) -> bool {
+        // A client whose bytes wait unread has not stalled, and must not be evicted.
+        if is_starved && self.transport.may_have_input() {
+            self.connection.note_progress();
+        }
+        self.backoff.has_expired(cx, || Instant::now() + tuning::READ_BACKOFF)
     }
 }

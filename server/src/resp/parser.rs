@@ -61,11 +61,16 @@ impl Partial {
         self.len - self.bytes.len()
     }
 
-    /// Grows by doubling, but never past the announced length, so that nothing is wasted at the
-    /// end.
+    /// Grows in steps that are counted down from the announced length, so that nothing is wasted at
+    /// the end and little is copied on the way.
     fn reserve(&mut self, bytes: usize) {
-        if self.bytes.capacity() - self.bytes.len() < bytes {
-            self.bytes.reserve_exact(bytes.max(self.bytes.len()).min(self.missing()));
+        let needed = self.len.min(self.bytes.len() + bytes);
+        if self.bytes.capacity() < needed {
+            let mut capacity = self.len;
+            while capacity / tuning::ARGUMENT_GROWTH >= needed {
+                capacity /= tuning::ARGUMENT_GROWTH;
+            }
+            self.bytes.reserve_exact(capacity - self.bytes.len());
         }
     }
 }

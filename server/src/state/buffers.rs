@@ -30,6 +30,10 @@ struct Account {
 pub struct BufferBudget {
     limit_bytes: AtomicUsize,
     accounts: [Account; 2],
+    /// How much input the engine has made room for.
+    fitted_bytes: AtomicUsize,
+    /// Held while it makes more.
+    fitting: tokio::sync::Mutex<()>,
 }
 
 impl BufferBudget {
@@ -56,6 +60,27 @@ impl BufferBudget {
     /// Whether they hold more than the limit.
     pub fn is_exceeded(&self, direction: Direction) -> bool {
         self.used_bytes(direction) > self.limit_bytes()
+    }
+
+    /// Whether input has grown by more than the engine can be left to notice by itself.
+    pub fn has_input_outgrown(&self) -> bool {
+        let fitted_bytes = self.fitted_bytes.load(Relaxed);
+        self.used_bytes(Direction::Input) > fitted_bytes + tuning::MEMORY_STEP_BYTES
+    }
+
+    /// Awaits `make_room` for the present input, unless another connection does so first.
+    pub async fn fit_input(&self, make_room: impl Future<Output = ()>) {
+        let _turn = self.fitting.lock().await;
+        if self.has_input_outgrown() {
+            let used_bytes = self.used_bytes(Direction::Input);
+            make_room.await;
+            self.fitted_bytes.store(used_bytes, Relaxed);
+        }
+    }
+
+    /// Notes that the engine is taking back the room that input no longer uses.
+    pub(super) fn forget_room(&self) {
+        self.fitted_bytes.fetch_min(self.used_bytes(Direction::Input), Relaxed);
     }
 
     /// An empty reservation for one connection.

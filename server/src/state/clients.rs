@@ -76,6 +76,7 @@ impl Clients {
     /// every tick while requests exceed their budget.
     pub fn tick(&self, now_ms: u64, idle_seconds: u64, is_space_short: impl FnOnce() -> bool) {
         let is_new_second = self.now_ms.swap(now_ms, Relaxed) / 1000 != now_ms / 1000;
+        self.buffers.forget_room();
         if is_new_second || self.buffers.is_exceeded(Direction::Input) {
             super::eviction::evict(self, idle_seconds, is_space_short);
         }

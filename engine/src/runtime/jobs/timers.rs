@@ -149,9 +149,8 @@ fn probe_memory(runtime: &Runtime) -> bool {
     let Some(probe) = runtime.state().options.memory_probe else {
         return false;
     };
-    let process_bytes = probe() as usize;
+    let process_bytes = probe();
     let mut state = runtime.state();
-    let cache = runtime.fetcher.cache.lock();
-    let own_bytes = state.dataset.keyspace.heap_bytes() + cache.bytes() + cache.unwritten_bytes();
-    state.memory.observe_foreign(process_bytes.saturating_sub(own_bytes))
+    let foreign_bytes = state.foreign_bytes(process_bytes);
+    state.memory.observe_foreign(foreign_bytes)
 }
