@@ -49,6 +49,15 @@ pub enum Error {
         /// The budget in force.
         limit_bytes: u64,
     },
+    /// Any other result would take too much memory.
+    #[error(
+        "the result would take more than {limit_bytes} bytes of memory; ask for less, or raise \
+         max-pop-reply and maxmemory"
+    )]
+    ResultTooLarge {
+        /// The budget in force.
+        limit_bytes: u64,
+    },
     /// An option, argument or directory cannot be used.
     #[error("{0}")]
     Invalid(Arc<str>),

@@ -63,9 +63,9 @@ pub const DIRECT_READ_BYTES_MIN: usize = 64 * KIB;
 /// Arguments from this size get an allocation of their own, which the engine can keep instead of
 /// copying. Smaller ones share one, which saves allocations.
 pub const OWN_ARGUMENT_BYTES_MIN: usize = KIB;
-/// The allocation of such an argument grows by this factor, up to its announced length. Pages that
-/// nothing has been read into are not resident, and the last step copies only this fraction.
-pub const ARGUMENT_GROWTH: usize = 8;
+/// The allocation of such an argument grows by this factor, up to its announced length. The last
+/// step then copies only this fraction, and a client must send as much to hold the whole.
+pub const ARGUMENT_GROWTH: usize = 4;
 /// Input is reserved in these steps, so that small requests never touch the shared total.
 pub const INPUT_STEP_BYTES: usize = 4 * KIB;
 /// A connection with less input than this is never throttled, so that small commands always run.
@@ -172,6 +172,20 @@ pub const SCRIPT_POLL_STEPS: u64 = 16;
 pub const SCRIPT_PREFETCHED_KEYS_MAX: usize = SHORT_SCRIPT_STEPS as usize;
 /// How many lines of `redis.log` wait for their script to end, which takes at most a megabyte.
 pub const SCRIPT_LOG_LINES_MAX: usize = 256;
+/// By how much Lua's heap may grow before the engine makes room for it. The scripts of job
+/// frameworks need less, and the margin of 16 MB holds it.
+pub const SCRIPT_FIRST_GRANT_BYTES: usize = 4 * MIB;
+/// A script that runs out of memory gets this many times as much in its next try. More would send
+/// keys to disk for nothing, and less would repeat more work.
+pub const SCRIPT_GRANT_GROWTH: usize = 4;
+/// A string of this size that a script passes to a command is looked for among its arguments, to
+/// save a copy. They can be only few, so the search is short.
+pub const SCRIPT_SHARED_BYTES_MIN: usize = MIB;
+/// A reply with this many items is freed as it goes into Lua, which is slower for each.
+pub const SCRIPT_LONG_REPLY_ITEMS: usize = 64;
+/// The threads' compiled scripts together stay within one cache's limit, but each counts as having
+/// this much memory, which keeps those of a job framework.
+pub const SCRIPT_THREAD_SHARE_MIN: usize = 8 * MIB;
 /// The garbage that may stay between scripts, beyond as much as is in use. A full collection after
 /// every script would cost more than most scripts do.
 pub const SCRIPT_GARBAGE_BYTES_MAX: usize = MIB;

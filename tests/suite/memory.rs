@@ -145,3 +145,34 @@ fn lowering_the_budget_of_a_running_server_moves_data_to_disk() {
     wait_until("memory to be freed", || server.process().resident_bytes() <= RESIDENT_BYTES_MAX);
     drain(&mut client, "q", 0..300_000, 200);
 }
+
+/// A server at 32mb whose keys or cache take all that they may.
+pub fn full_of_data(job_bytes: usize) -> Server {
+    let server = Server::with_flags(BUDGET);
+    fill(&mut server.client(), "backlog", 0..(36 << 20) / job_bytes as u64, job_bytes);
+    server
+}
+
+#[test]
+fn the_engine_gives_way_to_elements_of_nearly_half_the_budget() {
+    for job_bytes in [900, 20_000] {
+        let (mut server, request) = (full_of_data(job_bytes), push("q", 0..1, 15 << 20));
+        std::thread::scope(|scope| {
+            for mut client in [(); 3].map(|()| server.client()) {
+                let request = &request;
+                scope.spawn(move || {
+                    (0..2).for_each(|_| assert!(client.call(request).integer() > 0))
+                });
+            }
+        });
+        assert_within_budget(&mut server);
+        assert_eq!(number_of(&server.client().run("LINDEX q 5")), 0);
+    }
+}
+
+#[test]
+fn the_daemon_has_no_huge_pages() {
+    let mut server = Server::start();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process().id()));
+    assert!(status.unwrap().contains("THP_enabled:\t0"));
+}

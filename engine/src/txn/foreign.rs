@@ -14,6 +14,13 @@ impl State {
 }
 
 impl Txn<'_> {
+    /// Replaces [`Options::reply_bytes`](crate::Options::reply_bytes) for the operations that
+    /// follow, for an application that accounts for their results itself. `None` ends that.
+    #[inline]
+    pub fn limit_replies(&mut self, bytes: Option<u64>) {
+        self.store.reply_bytes = bytes;
+    }
+
     /// Calls [`Options::memory_probe`](crate::Options::memory_probe) now, for an application that
     /// is about to use much memory. The cache shrinks at once. Returns how much the keys must still
     /// give up, which they do a step at the end of each batch. This is not undone.

@@ -26,6 +26,8 @@ pub(crate) struct Store<'a> {
     pub(super) now_ms: u64,
     /// Whether anything has been changed, other than by expiry.
     pub(super) written: bool,
+    /// See [`Txn::limit_replies`](super::Txn::limit_replies).
+    pub(super) reply_bytes: Option<u64>,
     pub(super) effect: Effect,
     /// The work that had been done when it began.
     pub(super) began: Work,
@@ -59,6 +61,7 @@ impl<'a> Store<'a> {
             retry: &mut attempt.retry,
             now_ms,
             written: false,
+            reply_bytes: None,
             effect: Effect::default(),
             first_value: None,
         }
@@ -98,7 +101,8 @@ impl<'a> Store<'a> {
     /// The most bytes that an operation may hold for its reply.
     pub(crate) fn reply_limit(&self) -> u64 {
         let options = &self.state.options;
-        options.reply_bytes.min(options.memory_bytes.max(REPLY_BASIS_BYTES_MIN) / 2)
+        let usual = options.reply_bytes.min(options.memory_bytes.max(REPLY_BASIS_BYTES_MIN) / 2);
+        self.reply_bytes.unwrap_or(usual)
     }
 
     /// How far one consumer may read ahead.

@@ -52,11 +52,7 @@ impl Allowance {
     }
 
     pub(super) fn refusal(&self) -> Error {
-        Error::invalid(format!(
-            "the result would take more than {} bytes of memory; ask for less, or raise \
-             max-pop-reply and maxmemory",
-            self.limit_bytes
-        ))
+        Error::ResultTooLarge { limit_bytes: self.limit_bytes }
     }
 }
 

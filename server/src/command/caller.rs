@@ -125,6 +125,13 @@ impl Caller {
         self.deferred = Some(Box::pin(work(Arc::clone(&self.server))));
     }
 
+    /// Makes room in memory for the next try of its request, if the last one lacked that.
+    pub async fn make_room(&mut self) {
+        if self.effects.take_need_for_room() {
+            Box::pin(self.server.make_room()).await;
+        }
+    }
+
     /// The memory held by the open transaction.
     pub fn queued_bytes(&self) -> usize {
         self.queue.as_ref().map_or(0, |queue| queue.requests.bytes())

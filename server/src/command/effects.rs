@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use forebay_engine::batch::Ticket;
 
+use super::script_memory::ScriptMemory;
 use crate::config::Config;
 use crate::script::LogLine;
 use crate::state::{BacklogLimits, Client, Direction, Message, Server, SlowEntry, Tally};
@@ -38,6 +39,7 @@ pub(super) struct Nested {
     seeds_drawn: u64,
     /// Whether SCRIPT KILL was accepted during a try that was then undone.
     pub is_killed: bool,
+    pub memory: ScriptMemory,
 }
 
 impl Effects {
@@ -57,9 +59,15 @@ impl Effects {
     pub fn forget_try(&mut self) {
         self.outbox.clear();
         if let Some(nested) = &mut self.nested {
-            let Nested { lines_written, seed, is_killed, .. } = **nested;
-            **nested = Nested { lines_written, seed, is_killed, ..Nested::default() };
+            let Nested { lines_written, seed, is_killed, memory, .. } =
+                std::mem::take(&mut **nested);
+            **nested = Nested { lines_written, seed, is_killed, memory, ..Nested::default() };
         }
+    }
+
+    /// Says, once, that a script needs room in memory before it runs again.
+    pub fn take_need_for_room(&mut self) -> bool {
+        self.nested.as_mut().is_some_and(|nested| nested.memory.take_pending())
     }
 
     /// Whether [`Effects::release`] has work to do.

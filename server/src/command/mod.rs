@@ -16,6 +16,7 @@ mod observe;
 #[cfg(test)]
 mod reference;
 mod script_host;
+mod script_memory;
 mod spec;
 pub mod table;
 

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use forebay_engine::Txn;
+use forebay_engine::{Error, Txn};
 
 use super::table::{self, Mismatch};
 use super::{Context, Flags, Outcome};
@@ -43,6 +43,7 @@ pub(super) fn run(cx: &mut Context, invocation: &Invocation, may_write: bool) ->
     };
     let outcome = server.scripts.run(invocation, &mut host);
     let is_killed = server.busy.end();
+    cx.txn.limit_replies(None);
     if outcome.as_ref().is_err_and(Failure::is_retry) {
         cx.caller.effects.nested().is_killed = is_killed;
         // The script stopped at its first miss. The keys that it declares come with the same fetch.
@@ -74,7 +75,7 @@ impl Host for ScriptHost<'_, '_> {
         Ok(())
     }
 
-    fn call(&mut self, args: Args, protocol: Protocol) -> Outcome {
+    fn call(&mut self, args: Args, protocol: Protocol, reply_bytes: usize) -> Outcome {
         let refusal = |line| Ok(Failure::line(line).into());
         let entry = match table::resolve(args) {
             Ok(entry) if entry.is(Flags::NOSCRIPT) => {
@@ -102,10 +103,11 @@ impl Host for ScriptHost<'_, '_> {
             self.cx.txn.never_retry();
         }
         self.cx.protocol = protocol;
+        self.cx.txn.limit_replies(Some(reply_bytes as u64));
         let outcome = self.cx.call(entry, args);
         match outcome.and_then(|mut reply| complete(&mut reply, self.cx.txn).map(|()| reply)) {
-            // The script must not see this one, or `pcall` could act on it.
-            Err(failure) if failure.is_retry() => Err(failure),
+            // The script must not see these as errors of the command, or `pcall` could act on them.
+            Err(failure) if failure.is_retry() || failure.is_too_large() => Err(failure),
             outcome => Ok(outcome.unwrap_or_else(Reply::from)),
         }
     }
@@ -122,6 +124,19 @@ impl Host for ScriptHost<'_, '_> {
 
     fn seed(&mut self) -> u64 {
         self.cx.caller.effects.nested().draw_seed()
+    }
+
+    fn granted_bytes(&mut self) -> usize {
+        self.cx.caller.effects.nested().memory.granted_bytes()
+    }
+
+    fn try_grow(&mut self, bytes_max: usize) -> bool {
+        self.cx.caller.effects.nested().memory.try_grow(self.cx.txn, bytes_max)
+    }
+
+    fn outgrow(&mut self, bytes_max: usize) -> Failure {
+        self.cx.caller.effects.nested().memory.grow_for_next_try(bytes_max);
+        Error::Retry.into()
     }
 }
 

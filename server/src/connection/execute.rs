@@ -92,8 +92,9 @@ impl Connection {
         }
     }
 
-    /// Brings what the current request lacks from disk.
+    /// Brings what the current request lacks: data from disk, or room in memory.
     pub async fn fetch(&mut self) {
+        self.caller.make_room().await;
         self.attempt.ready(&self.caller.server.engine).await;
     }
 

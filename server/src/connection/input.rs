@@ -153,6 +153,11 @@ impl Input {
         self.parser.bytes() + self.unparsed.len() + self.running.bytes() + spooled_bytes
     }
 
+    /// How much the next read may add to that beyond its own bytes.
+    pub(super) fn growth(&self) -> usize {
+        self.parser.growth(READ_BYTES)
+    }
+
     /// The request to run next.
     pub(super) fn current(&mut self, limits: impl FnOnce() -> Limits) -> Option<Args<'_>> {
         if self.running.is_empty() {

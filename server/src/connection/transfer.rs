@@ -81,7 +81,8 @@ impl Connection {
         if !wants_bytes || (has_work && held_bytes > limit) {
             return Ok(Received::Nothing);
         }
-        if reservation.bytes() >= input_allowance(used, limit) {
+        let growth = self.input.growth();
+        if reservation.bytes() + growth >= input_allowance(used + growth, limit) {
             if !has_work {
                 reservation.try_overdraft();
             }
@@ -103,7 +104,8 @@ impl Connection {
         let Poll::Ready(bytes) = self.input.receive(&limits, reads_little, read)? else {
             // This client has paused in mid-request. Unless memory is very short, another may use
             // the overdraft meanwhile.
-            if used < limit + limit / 2 {
+            reservation.resize(self.input.bytes() + self.caller.queued_bytes());
+            if buffers.used_bytes(Direction::Input) < limit + limit / 2 {
                 reservation.release_overdraft();
             }
             return Ok(Received::Nothing);

@@ -49,6 +49,11 @@ impl Failure {
         matches!(self, Failure::Engine(Error::OutOfMemory | Error::DiskFull(_)))
     }
 
+    /// Whether the command's result would have taken too much memory.
+    pub fn is_too_large(&self) -> bool {
+        matches!(self, Failure::Engine(Error::ReplyTooLarge { .. } | Error::ResultTooLarge { .. }))
+    }
+
     /// The error line, code included.
     pub fn into_line(self) -> Bytes {
         match self {

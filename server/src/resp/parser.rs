@@ -1,6 +1,6 @@
 //! Turns a stream of bytes, cut anywhere, into requests.
 //!
-//! Memory is taken as bytes arrive and never from a length that was only announced.
+//! Memory is taken in proportion to the bytes that arrive, whatever length is announced.
 
 use super::number::parse_integer;
 use super::requests::Requests;
@@ -61,17 +61,21 @@ impl Partial {
         self.len - self.bytes.len()
     }
 
-    /// Grows in steps that are counted down from the announced length, so that nothing is wasted at
-    /// the end and little is copied on the way.
-    fn reserve(&mut self, bytes: usize) {
-        let needed = self.len.min(self.bytes.len() + bytes);
-        if self.bytes.capacity() < needed {
-            let mut capacity = self.len;
-            while capacity / tuning::ARGUMENT_GROWTH >= needed {
-                capacity /= tuning::ARGUMENT_GROWTH;
-            }
-            self.bytes.reserve_exact(capacity - self.bytes.len());
+    /// By how much the allocation must grow to take `bytes` more. Its steps are counted down from
+    /// the announced length, so that nothing is wasted at the end and little is copied on the way.
+    fn growth(&self, bytes: usize) -> usize {
+        let (needed, mut capacity) = (self.len.min(self.bytes.len() + bytes), self.len);
+        if needed <= self.bytes.capacity() {
+            return 0;
         }
+        while capacity / tuning::ARGUMENT_GROWTH >= needed {
+            capacity /= tuning::ARGUMENT_GROWTH;
+        }
+        capacity - self.bytes.capacity()
+    }
+
+    fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(self.bytes.capacity() - self.bytes.len() + self.growth(bytes));
     }
 }
 
@@ -117,10 +121,13 @@ impl Parser {
         Ok(input)
     }
 
-    /// A buffer to read into directly, if at least `bytes` of one argument are yet to come.
-    /// Its spare capacity ends no later than the argument.
+    /// A buffer to read into directly, if at least `bytes` of one argument are yet to come and
+    /// some have come. Its spare capacity ends no later than the argument.
     pub fn direct_buffer(&mut self, bytes: usize) -> Option<&mut Vec<u8>> {
-        let partial = self.partial.as_mut().filter(|partial| partial.missing() >= bytes)?;
+        let partial = self.partial.as_mut()?;
+        if partial.missing() < bytes || partial.bytes.len() < bytes / tuning::ARGUMENT_GROWTH {
+            return None;
+        }
         partial.reserve(bytes);
         Some(&mut partial.bytes)
     }
@@ -137,7 +144,13 @@ impl Parser {
 
     /// The memory held by whole and unfinished requests.
     pub fn bytes(&self) -> usize {
-        self.requests.bytes() + self.partial.as_ref().map_or(0, |partial| partial.bytes.len())
+        self.requests.bytes() + self.partial.as_ref().map_or(0, |partial| partial.bytes.capacity())
+    }
+
+    /// By how much the allocation of a large argument would grow if `bytes` more came.
+    #[inline]
+    pub fn growth(&self, bytes: usize) -> usize {
+        self.partial.as_ref().map_or(0, |partial| partial.growth(bytes))
     }
 
     fn array_header<'a>(&mut self, input: &'a [u8], limits: &Limits) -> Step<'a> {

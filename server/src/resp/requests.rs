@@ -70,7 +70,7 @@ impl Requests {
     }
 
     /// Adds an argument that has an allocation to itself.
-    pub(super) fn push_own(&mut self, argument: Bytes) {
+    pub fn push_own(&mut self, argument: Bytes) {
         self.spans.push(Span { start: self.own.len() as u32, len: Span::OWN });
         self.own_bytes += argument.len() + size_of::<Bytes>();
         self.own.push(argument);

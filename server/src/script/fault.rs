@@ -65,6 +65,14 @@ impl Fault {
         }
     }
 
+    fn is_out_of_memory(&self, lua: &Lua) -> bool {
+        const STACK_GROWTH_BYTES_MAX: usize = 256 << 10;
+        match self {
+            Fault::StackFull => running::room().in_heap(lua) < STACK_GROWTH_BYTES_MAX,
+            fault => matches!(fault, Fault::OutOfMemory),
+        }
+    }
+
     /// The error for the running library function to return.
     #[cold]
     pub fn raise(self, lua: &Lua) -> Error {
@@ -84,12 +92,26 @@ impl Fault {
 
 /// An error as the script that catches it sees it.
 pub(super) fn caught(lua: &Lua, error: Value) -> mlua::Result<Value> {
+    if may_be_out_of_memory(lua, &error) {
+        running::note_out_of_memory();
+        running::poll(lua).map_err(|fault| fault.raise(lua))?;
+    }
     match &error {
         Value::Error(error) => match Fault::of(error) {
             Fault::Reply(line) => convert::error_table(lua, &line),
             fault => fault.to_string().into_lua(lua),
         },
         _ => Ok(error),
+    }
+}
+
+/// Whether an error is one that a refused allocation leads to.
+fn may_be_out_of_memory(lua: &Lua, error: &Value) -> bool {
+    match error {
+        Value::Error(error) => Fault::of(error).is_out_of_memory(lua),
+        // A coroutine's wrapper puts its position before the message.
+        Value::String(text) => text.as_bytes().ends_with(NO_MEMORY.as_bytes()),
+        _ => false,
     }
 }
 
@@ -125,8 +147,6 @@ impl Report {
     /// Describes `error` while the stack that raised it still stands.
     pub fn new(lua: &Lua, error: &Value) -> mlua::Result<Report> {
         const LIBRARY_FRAMES_MAX: usize = 8;
-        const STACK_GROWTH_BYTES_MAX: usize = 256 << 10;
-        let room_bytes = running::room_bytes(lua);
         let position = (1..=LIBRARY_FRAMES_MAX).find_map(|level| Position::at(lua, level));
         let generic = |text: &[u8]| {
             // An error that Lua places in a sandbox wrapper is reported at the wrapper's caller.
@@ -139,17 +159,15 @@ impl Report {
             Some([b"ERR ", prefix.as_bytes(), rest.unwrap_or(text)].concat())
         };
         let line = match error {
+            error if may_be_out_of_memory(lua, error) => None,
             Value::Error(error) => match Fault::of(error) {
                 Fault::Reply(line) => Some(line.to_vec()),
-                Fault::OutOfMemory => None,
-                Fault::StackFull if room_bytes < STACK_GROWTH_BYTES_MAX => None,
                 fault => generic(fault.to_string().as_bytes()),
             },
             Value::Table(table) => match lua.coerce_string(table.raw_get("err")?)? {
                 Some(line) => Some(line.as_bytes().to_vec()),
                 None => generic(b"unknown error"),
             },
-            Value::String(text) if *text == NO_MEMORY => None,
             Value::String(text) => generic(&text.as_bytes()),
             other => generic(other.to_string()?.as_bytes()),
         };

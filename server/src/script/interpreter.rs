@@ -9,13 +9,17 @@ use super::cache::{Cache, Origin};
 use super::convert::{self, Outgoing};
 use super::fault::{self, Fault, NO_MEMORY, Report, SANDBOX};
 use super::library::{self, json};
+use super::room::Room;
 use super::running::{self, State};
 use super::{Digest, Host, Invocation};
-use crate::resp::{Args, Failure, Reply};
+use crate::resp::{Args, Failure, Protocol, Reply};
 use crate::tuning;
 
 /// Far below the gigabyte at which Lua's lexer overflows on a long bracket (CVE-2025-46819).
 const SOURCE_BYTES_MAX: usize = 64 << 20;
+
+/// What a string in a table takes beside its bytes.
+const STRING_OVERHEAD_BYTES: usize = 48;
 
 pub(super) struct Interpreter {
     lua: Lua,
@@ -29,12 +33,14 @@ pub(super) struct Interpreter {
     functions: Cache<RegistryKey>,
     json: json::Shared,
     memory_bytes: usize,
+    threads: usize,
     /// The memory in use after the last full collection.
     live_bytes: usize,
 }
 
 impl Interpreter {
-    pub fn new() -> mlua::Result<Interpreter> {
+    /// One of `threads` interpreters.
+    pub fn new(threads: usize) -> mlua::Result<Interpreter> {
         let standard = StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::OS;
         let lua = Lua::new_with(standard, LuaOptions::default())?;
         let json = json::Shared::default();
@@ -44,12 +50,13 @@ impl Interpreter {
         let (environment, run, forget) = sandbox.call(arguments)?;
         let triggers = HookTriggers::new().every_nth_instruction(tuning::SCRIPT_POLL_INSTRUCTIONS);
         lua.set_global_hook(triggers, |lua, _| {
-            running::poll().map_err(|fault| fault.raise(lua))?;
+            running::poll(lua).map_err(|fault| fault.raise(lua))?;
             Ok(VmState::Continue)
         })?;
         Ok(Interpreter {
             live_bytes: lua.used_memory(),
             memory_bytes: 0,
+            threads,
             functions: Cache::default(),
             lua,
             environment,
@@ -64,11 +71,8 @@ impl Interpreter {
     }
 
     pub fn set_memory_limit(&mut self, bytes: usize) -> Result<(), Failure> {
-        if bytes != self.memory_bytes {
-            self.lua.set_memory_limit(bytes).map_err(Failure::err)?;
-            self.memory_bytes = bytes;
-        }
-        Ok(())
+        self.memory_bytes = bytes;
+        self.lua.set_memory_limit(bytes).map(drop).map_err(Failure::err)
     }
 
     /// A script's function, which is compiled unless it is at hand.
@@ -101,7 +105,8 @@ impl Interpreter {
         // Lua's memory does not grow for strings that it already had, so count at least the text.
         let bytes = self.lua.used_memory().saturating_sub(before).max(body.len());
         let key = self.lua.create_registry_value(&function)?;
-        self.functions.insert(digest, key, bytes, origin, self.memory_bytes);
+        let share_bytes = (self.memory_bytes / self.threads).max(tuning::SCRIPT_THREAD_SHARE_MIN);
+        self.functions.insert(digest, key, bytes, origin, share_bytes.min(self.memory_bytes));
         self.lua.expire_registry_values();
         Ok(function)
     }
@@ -115,31 +120,51 @@ impl Interpreter {
         host: &mut dyn Host,
     ) -> Result<Reply, Failure> {
         self.json.reset();
-        let call = || self.call(script, invocation);
-        let (result, state) = running::enter(host, self.memory_bytes, call);
-        let State { stop, report, .. } = state;
-        match (stop, report, result) {
-            (Some(stop @ Failure::Engine(_)), ..) | (Some(stop), None, _) => Err(stop),
+        let Invocation { keys, arguments, .. } = *invocation;
+        let request_bytes = keys.iter().chain(arguments.iter()).map(<[u8]>::len).sum();
+        let mut room = Room::new(&self.lua, self.memory_bytes, request_bytes);
+        room.follow(&self.lua, host).map_err(|fault| self.failure(fault))?;
+        let is_large = |&index: &usize| arguments[index].len() >= tuning::SCRIPT_SHARED_BYTES_MIN;
+        let large_arguments = (0..arguments.len()).filter(is_large).map(|at| arguments.bytes(at));
+        let state = State { room, large_arguments: large_arguments.collect(), ..State::default() };
+        let call = || self.call(script, invocation, request_bytes);
+        let (result, state) = running::enter(host, state, call);
+
+        let State { stop, report, room, protocol, has_outgrown, .. } = state;
+        let reply = match (stop, report, result) {
+            _ if has_outgrown => Err(Fault::OutOfMemory),
+            (Some(stop @ Failure::Engine(_)), ..) | (Some(stop), None, _) => return Err(stop),
             (Some(stop), Some(report), _) => {
-                Err(Failure::Line(report.locate(&stop.into_line(), digest)))
+                return Err(Failure::Line(report.locate(&stop.into_line(), digest)));
             }
-            (None, _, Ok((true, value))) => {
-                let mut outgoing =
-                    Outgoing { protocol: state.protocol, room_bytes: self.memory_bytes };
-                let reply = running::unmetered(&self.lua, || outgoing.reply(&value, 0));
-                reply.map_err(|fault| self.failure(fault))
-            }
+            (None, _, Ok((true, value))) => self.reply(&value, protocol, room),
             (None, Some(report), Ok(_)) => match &report.line {
                 Some(line) => Ok(Reply::Error(report.locate(line, digest))),
-                None => Err(self.failure(Fault::OutOfMemory)),
+                None => Err(Fault::OutOfMemory),
             },
             // Lua reports neither a refused allocation nor an error while it reports one.
-            (None, None, Ok((false, error))) => Err(self.failure(match error.as_string() {
+            (None, None, Ok((false, error))) => Err(match error.as_string() {
                 Some(text) if *text != NO_MEMORY => Fault::Plain(text.to_string_lossy()),
                 _ => Fault::OutOfMemory,
-            })),
-            (None, _, Err(fault)) => Err(self.failure(fault)),
-        }
+            }),
+            (None, _, Err(fault)) => Err(fault),
+        };
+        reply.map_err(|fault| match fault {
+            Fault::OutOfMemory if room.may_grow() => host.outgrow(self.memory_bytes),
+            fault => self.failure(fault),
+        })
+    }
+
+    fn reply(&self, value: &Value, protocol: Protocol, room: Room) -> Result<Reply, Fault> {
+        let lua = &self.lua;
+        let convert = || Outgoing { protocol, room_bytes: room.beside_heap(lua) }.reply(value, 0);
+        running::unmetered(lua, || match convert() {
+            // The room may only be taken by garbage.
+            Err(Fault::OutOfMemory) => {
+                lua.gc_collect().map_err(Fault::from).and_then(|()| convert())
+            }
+            reply => reply,
+        })
     }
 
     /// Collects what a large script left, which Lua would keep until more is allocated. Returns
@@ -161,7 +186,16 @@ impl Interpreter {
     }
 
     /// Whether the script came to its end, and its result or error.
-    fn call(&self, script: Function, invocation: &Invocation) -> Result<(bool, Value), Fault> {
+    fn call(
+        &self,
+        script: Function,
+        invocation: &Invocation,
+        request_bytes: usize,
+    ) -> Result<(bool, Value), Fault> {
+        let count = invocation.keys.len() + invocation.arguments.len();
+        if request_bytes + count * STRING_OVERHEAD_BYTES > running::room().in_heap(&self.lua) {
+            return Err(Fault::OutOfMemory);
+        }
         let strings = |args: Args| self.lua.create_sequence_from(args.iter().map(convert::string));
         let (keys, arguments) = running::unmetered(&self.lua, || {
             Ok((strings(invocation.keys)?, strings(invocation.arguments)?))
@@ -221,7 +255,7 @@ fn sandbox_support(lua: &Lua) -> mlua::Result<Table> {
         running::state(|state| state.report = Some(report));
         Ok(())
     };
-    let poll = |lua: &Lua, ()| running::poll().map_err(|fault| fault.raise(lua));
+    let poll = |lua: &Lua, ()| running::poll(lua).map_err(|fault| fault.raise(lua));
     let is_stopped = |_: &Lua, ()| Ok(running::state(|state| state.stop.is_some()));
     lua.create_table_from([
         ("compile", lua.create_function(load)?),

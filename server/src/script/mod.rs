@@ -11,6 +11,7 @@ mod header;
 mod interpreter;
 mod library;
 mod log;
+mod room;
 mod running;
 
 use std::cell::RefCell;
@@ -23,6 +24,7 @@ pub use self::digest::Digest;
 pub use self::header::Access;
 use self::interpreter::Interpreter;
 pub use self::log::LogLine;
+pub use self::room::with_copies;
 use crate::resp::{Args, Failure, Protocol, Reply};
 
 /// The stack that a thread needs to run scripts at the deepest nesting that the sandbox allows.
@@ -39,8 +41,14 @@ pub trait Host {
     /// Learns what the script declares about itself, before it starts.
     fn admit(&mut self, access: Access) -> Result<(), Failure>;
 
-    /// Runs a command. One that fails gives [`Reply::Error`], and no reply is streamed.
-    fn call(&mut self, args: Args, protocol: Protocol) -> Result<Reply, Failure>;
+    /// Runs a command. One that fails gives [`Reply::Error`], and no reply is streamed. If the
+    /// reply would pass `reply_bytes`, the `Err` says so and stands for a lack of memory in Lua.
+    fn call(
+        &mut self,
+        args: Args,
+        protocol: Protocol,
+        reply_bytes: usize,
+    ) -> Result<Reply, Failure>;
 
     /// Says whether the script may go on. It is called every few microseconds.
     fn poll(&mut self) -> Result<(), Failure>;
@@ -50,6 +58,15 @@ pub trait Host {
 
     /// What `math.random` starts from if the script gives no seed.
     fn seed(&mut self) -> u64;
+
+    /// By how much Lua's heap may grow for now.
+    fn granted_bytes(&mut self) -> usize;
+
+    /// Raises that, to at most `bytes_max`, if it can be done at once.
+    fn try_grow(&mut self, bytes_max: usize) -> bool;
+
+    /// Raises it for another try, and returns the failure that asks for one.
+    fn outgrow(&mut self, bytes_max: usize) -> Failure;
 }
 
 /// How a request names its script.
@@ -80,8 +97,9 @@ struct Script {
 }
 
 /// The daemon's scripts. Only the holder of the engine's lock uses them, so none waits for another.
-#[derive(Default)]
 pub struct Scripts {
+    /// How many threads have an interpreter.
+    threads: usize,
     cache: Mutex<Cache<Script>>,
     cached: AtomicUsize,
     evicted: AtomicUsize,
@@ -95,6 +113,12 @@ thread_local! {
 }
 
 impl Scripts {
+    /// An empty cache, for scripts that run on this many threads.
+    pub fn new(threads: usize) -> Scripts {
+        let (cache, [cached, evicted, used_bytes]) = Default::default();
+        Scripts { threads: threads.max(1), cache, cached, evicted, used_bytes }
+    }
+
     /// Runs a script. One that raises an error gives [`Reply::Error`] and keeps its writes, as in
     /// Redis. `Err` means that it was refused or cut short, and that its writes must be undone.
     pub fn run(&self, invocation: &Invocation, host: &mut dyn Host) -> Result<Reply, Failure> {
@@ -154,7 +178,7 @@ impl Scripts {
         INTERPRETER.with_borrow_mut(|slot| {
             let interpreter = match slot {
                 Some(interpreter) => interpreter,
-                None => slot.insert(Interpreter::new().map_err(Failure::err)?),
+                None => slot.insert(Interpreter::new(self.threads).map_err(Failure::err)?),
             };
             interpreter.set_memory_limit(memory_bytes)?;
             let mut cache = self.cache.lock();

@@ -4,11 +4,14 @@
 
 use std::cell::RefCell;
 
+use bytes::Bytes;
+use forebay_engine::Error;
 use mlua::Lua;
 use scoped_tls_hkt::scoped_thread_local;
 
 use super::Host;
 use super::fault::{Fault, Report};
+use super::room::Room;
 use crate::resp::{Failure, Protocol, Reply, Requests};
 use crate::tuning;
 
@@ -19,8 +22,11 @@ const NO_ARGUMENTS: &str = "ERR Please specify at least one argument for this re
 pub(super) struct State {
     /// The protocol in which the script sees replies.
     pub protocol: Protocol,
-    /// The most memory that the interpreter, a command, a reply or an encoded value may take.
-    pub memory_bytes: usize,
+    pub room: Room,
+    /// The large ones of ARGV, which a command that is given one shares instead of copying it.
+    pub large_arguments: Vec<Bytes>,
+    /// Whether it has run out of memory where another try could have more.
+    pub has_outgrown: bool,
     /// The state of `math.random`, once it has been used.
     pub random: Option<u64>,
     /// Why the script must end. Once this is set, nothing catches an error.
@@ -36,13 +42,13 @@ thread_local! {
     static REQUEST: RefCell<Requests> = RefCell::default();
 }
 
-/// Runs `script` with this host and a fresh state, and returns what became of the state.
+/// Runs `script` with this host and state, and returns what became of the state.
 pub(super) fn enter<T>(
     host: &mut dyn Host,
-    memory_bytes: usize,
+    state: State,
     script: impl FnOnce() -> T,
 ) -> (T, State) {
-    STATE.set(State { memory_bytes, ..State::default() });
+    STATE.set(state);
     let result = HOST.set(host, script);
     (result, STATE.take())
 }
@@ -51,27 +57,56 @@ pub(super) fn state<T>(work: impl FnOnce(&mut State) -> T) -> T {
     STATE.with_borrow_mut(work)
 }
 
-/// How much more memory the interpreter may take.
-pub(super) fn room_bytes(lua: &Lua) -> usize {
-    state(|state| state.memory_bytes).saturating_sub(lua.used_memory())
+pub(super) fn room() -> Room {
+    state(|state| state.room)
 }
 
-/// Fails if the script must end.
-pub(super) fn poll() -> Result<(), Fault> {
-    with_host(|host| host.poll())
+/// Ends a script that has run out of memory, whatever catches the error, if it can be run again
+/// with more.
+pub(super) fn note_out_of_memory() {
+    state(|state| {
+        if state.room.may_grow() && state.stop.is_none() {
+            (state.stop, state.has_outgrown) = (Some(Error::Retry.into()), true);
+        }
+    });
+}
+
+/// Fails if the script must end, and gives it more memory if it will need that soon.
+pub(super) fn poll(lua: &Lua) -> Result<(), Fault> {
+    // Lua counts instructions across runs, so its hook can also fire between two scripts.
+    if !HOST.is_set() {
+        return Ok(());
+    }
+    with_host(|host| host.poll())?;
+    grow_if_due(lua)
+}
+
+#[inline]
+fn grow_if_due(lua: &Lua) -> Result<(), Fault> {
+    state(|state| match state.room.should_grow(lua) {
+        true => HOST.with(|host| state.room.grow(lua, host)),
+        false => Ok(()),
+    })
 }
 
 /// Runs the command whose arguments `fill` gives.
 pub(super) fn call(
+    lua: &Lua,
     protocol: Protocol,
     fill: impl FnOnce(&mut Requests) -> Result<(), Fault>,
 ) -> Result<Reply, Fault> {
+    grow_if_due(lua)?;
     REQUEST.with_borrow_mut(|request| {
         let reply = fill(request).and_then(|()| {
             request.end_request();
             let args = request.get(0).filter(|args| !args.is_empty());
             let args = args.ok_or_else(|| Fault::reply(NO_ARGUMENTS))?;
-            with_host(|host| host.call(args, protocol))
+            let reply_bytes = room().for_reply(lua);
+            let call = |host: &mut dyn Host| match host.call(args, protocol, reply_bytes) {
+                Err(failure) if failure.is_too_large() => Ok(None),
+                outcome => outcome.map(Some),
+            };
+            with_host(call)?.ok_or(Fault::OutOfMemory)
         });
         if request.bytes() > tuning::SCRIPT_REQUEST_KEPT_BYTES_MAX {
             *request = Requests::default();

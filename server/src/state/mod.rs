@@ -78,7 +78,7 @@ impl Server {
             engine,
             clients: Clients::new(config.client_buffer_bytes()),
             pubsub: PubSub::default(),
-            scripts: Scripts::default(),
+            scripts: Scripts::new(config.io_threads),
             busy: Busy::default(),
             stats: Stats::new(commands),
             slowlog: SlowLog::default(),

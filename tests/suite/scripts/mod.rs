@@ -3,6 +3,7 @@
 mod codecs;
 mod commands;
 mod language;
+mod memory;
 mod retries;
 mod runaway;
 mod sandbox;

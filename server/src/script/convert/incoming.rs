@@ -5,6 +5,9 @@ use mlua::{Either, IntoLua, Lua, LuaString, Value};
 use super::string;
 use crate::resp::number::format_double;
 use crate::resp::{Protocol, Reply};
+use crate::script::fault::Fault;
+use crate::script::running;
+use crate::tuning;
 
 /// A table of one field, such as `{ok = "OK"}`.
 pub fn tagged(lua: &Lua, tag: &str, value: impl IntoLua) -> mlua::Result<Value> {
@@ -18,8 +21,41 @@ pub fn error_table(lua: &Lua, line: &[u8]) -> mlua::Result<Value> {
     Ok(Value::Table(table))
 }
 
-/// A reply as a script that speaks `protocol` gets it.
-pub struct Incoming<'r>(pub &'r Reply, pub Protocol);
+/// A reply as a script that speaks `protocol` gets it. A long one is freed as it is converted, so
+/// that it is not in memory twice.
+pub fn incoming(lua: &Lua, reply: Reply, protocol: Protocol) -> Result<Value, Fault> {
+    let is_long = |len| len >= tuning::SCRIPT_LONG_REPLY_ITEMS;
+    match (reply, protocol) {
+        (Reply::Array(items), _) | (Reply::Set(items), Protocol::Resp2) if is_long(items.len()) => {
+            consume(lua, items.len(), items.into_iter(), protocol)
+        }
+        (Reply::Map(pairs) | Reply::Pairs(pairs), Protocol::Resp2) if is_long(pairs.len()) => {
+            consume(lua, 2 * pairs.len(), pairs.into_iter().flat_map(<[Reply; 2]>::from), protocol)
+        }
+        (Reply::Bulk(bytes), _) if 2 * bytes.len() > running::room().beside_heap(lua) => {
+            Err(Fault::OutOfMemory)
+        }
+        (reply, _) => Ok(Incoming(&reply, protocol).into_lua(lua)?),
+    }
+}
+
+fn consume(
+    lua: &Lua,
+    len: usize,
+    items: impl Iterator<Item = Reply>,
+    protocol: Protocol,
+) -> Result<Value, Fault> {
+    let (table, room) = (lua.create_table_with_capacity(len, 0)?, running::room());
+    for (index, item) in (1_usize..).zip(items) {
+        table.raw_seti(index, element(&item, protocol))?;
+        if room.in_heap(lua) == 0 {
+            return Err(Fault::OutOfMemory);
+        }
+    }
+    Ok(Value::Table(table))
+}
+
+struct Incoming<'r>(&'r Reply, Protocol);
 
 /// A part of a reply, whose strings take the short way into their table.
 fn element(reply: &Reply, protocol: Protocol) -> impl IntoLua {

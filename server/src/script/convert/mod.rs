@@ -7,7 +7,7 @@ use mlua::{Either, IntoLua, LuaString, Value};
 
 use crate::tuning;
 
-pub(super) use self::incoming::{Incoming, error_table, tagged};
+pub(super) use self::incoming::{error_table, incoming, tagged};
 pub(super) use self::outgoing::Outgoing;
 
 /// The value of a number of either of mlua's kinds.

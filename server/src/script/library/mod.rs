@@ -111,7 +111,7 @@ fn bounded<T>(
     bytes_max: usize,
     make: impl FnOnce() -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    let fits = bytes_max < running::room_bytes(lua);
+    let fits = bytes_max < running::room().in_heap(lua);
     if fits { running::unmetered(lua, make) } else { make() }
 }
 
@@ -132,11 +132,8 @@ struct Encoded {
 }
 
 impl Encoded {
-    fn new() -> Encoded {
-        Encoded {
-            bytes: Vec::with_capacity(256),
-            bytes_max: running::state(|state| state.memory_bytes),
-        }
+    fn new(lua: &Lua) -> Encoded {
+        Encoded { bytes: Vec::with_capacity(256), bytes_max: running::room().beside_heap(lua) }
     }
 
     #[inline]

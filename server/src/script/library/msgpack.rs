@@ -42,7 +42,7 @@ fn pack(call: Call) -> Result<LuaString, Fault> {
     if call.count() == 0 {
         return Err(Fault::Argument(0, "MessagePack pack needs input.".into()));
     }
-    let mut packer = Packer(Encoded::new());
+    let mut packer = Packer(Encoded::new(call.lua));
     for value in call.values {
         packer.value(&value, 0)?;
     }

@@ -141,7 +141,7 @@ fn pack(mut call: Call) -> Result<LuaString, Fault> {
     let text = call.string(1)?.as_bytes();
     // As in Redis, the first missing value is reported as nil.
     call.values.push_back(Value::Nil);
-    let (mut format, mut out, mut position) = (Format::new(&text), Encoded::new(), 1);
+    let (mut format, mut out, mut position) = (Format::new(&text), Encoded::new(call.lua), 1);
     while let Some(Field { kind, size, gap }) = format.next(out.bytes.len())? {
         out.put(&[0; INTEGER_BYTES_MAX][..gap])?;
         position += usize::from(kind != Kind::Padding);

@@ -1,16 +1,16 @@
 //! The `redis` table.
 
 use bytes::Bytes;
-use mlua::{IntoLua, Lua, Table, Value};
+use mlua::{Lua, Table, Value};
 
 use super::{Call, Library};
-use crate::REDIS_VERSION;
 use crate::resp::number::format_double;
 use crate::resp::{Protocol, Reply, Requests};
-use crate::script::convert::{Incoming, tagged};
+use crate::script::convert::{self, tagged};
 use crate::script::fault::Fault;
 use crate::script::running;
 use crate::script::{Digest, LogLine};
+use crate::{REDIS_VERSION, tuning};
 
 const CONSTANTS: [(&str, u8); 9] = [
     ("LOG_DEBUG", 0),
@@ -55,16 +55,11 @@ pub(super) fn open(lua: &Lua) -> mlua::Result<Table> {
 
 /// `redis.call`, or with `is_protected` `redis.pcall`.
 fn command(Call { lua, values }: Call, is_protected: bool) -> Result<Value, Fault> {
-    let (protocol, bytes_max) = running::state(|state| (state.protocol, state.memory_bytes));
-    let reply = running::call(protocol, |request| {
-        for value in &values {
-            push_argument(request, value)?;
-            // Lua holds a string once, however often it is passed.
-            if request.bytes() > bytes_max {
-                return Err(Fault::OutOfMemory);
-            }
-        }
-        Ok(())
+    let protocol = running::state(|state| state.protocol);
+    let reply = running::call(lua, protocol, |request| {
+        // Lua holds a string once, however often it is passed.
+        let mut room_bytes = running::room().beside_heap(lua);
+        values.iter().try_for_each(|value| push_argument(request, value, &mut room_bytes))
     });
     let reply = match reply {
         Err(Fault::Reply(line)) => Reply::Error(line),
@@ -73,15 +68,25 @@ fn command(Call { lua, values }: Call, is_protected: bool) -> Result<Value, Faul
     match reply {
         Reply::Integer(integer) => Ok(Value::Integer(integer)),
         Reply::Error(line) if !is_protected => Err(Fault::Reply(line)),
-        reply => running::unmetered(lua, || Ok(Incoming(&reply, protocol).into_lua(lua)?)),
+        reply => running::unmetered(lua, || convert::incoming(lua, reply, protocol)),
     }
 }
 
-fn push_argument(request: &mut Requests, value: &Value) -> Result<(), Fault> {
+fn push_argument(
+    request: &mut Requests,
+    value: &Value,
+    room_bytes: &mut usize,
+) -> Result<(), Fault> {
     const EXACT_MAX: u64 = 1 << 53;
     let text = match *value {
         Value::String(ref text) => {
-            request.push_argument(&text.as_bytes());
+            let text = text.as_bytes();
+            if let Some(shared) = large_argument(&text) {
+                request.push_own(shared);
+            } else {
+                *room_bytes = room_bytes.checked_sub(text.len()).ok_or(Fault::OutOfMemory)?;
+                request.push_argument(&text);
+            }
             return Ok(());
         }
         Value::Integer(integer) if integer.unsigned_abs() <= EXACT_MAX => {
@@ -96,6 +101,15 @@ fn push_argument(request: &mut Requests, value: &Value) -> Result<(), Fault> {
     };
     request.push_argument(text.as_bytes());
     Ok(())
+}
+
+/// The argument of the script that has these bytes, if they are many.
+#[inline]
+fn large_argument(bytes: &[u8]) -> Option<Bytes> {
+    if bytes.len() < tuning::SCRIPT_SHARED_BYTES_MIN {
+        return None;
+    }
+    running::state(|state| state.large_arguments.iter().find(|&it| it == bytes).cloned())
 }
 
 /// The table that stands for a status or an error. Misuse gives an error table, and raises nothing.

@@ -1,13 +1,13 @@
 //! Lua values as JSON.
 
-use mlua::{Table, Value};
+use mlua::{Lua, Table, Value};
 
 use super::{ARRAY_MARK, OFF, ON, Settings};
 use crate::script::fault::Fault;
 use crate::script::library::{Encoded, type_name};
 
-pub(super) fn encode(value: &Value, settings: Settings) -> Result<Encoded, Fault> {
-    let out = Encoded::new();
+pub(super) fn encode(lua: &Lua, value: &Value, settings: Settings) -> Result<Encoded, Fault> {
+    let out = Encoded::new(lua);
     let mut encoder = Encoder { out, settings };
     encoder.value(value, 0)?;
     Ok(encoder.out)

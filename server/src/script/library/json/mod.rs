@@ -100,7 +100,7 @@ pub(super) fn open(lua: &Lua, shared: &Shared) -> mlua::Result<Table> {
     let library = Library::new(lua)?;
     let settings = shared.clone();
     library.function("encode", move |call| {
-        encode::encode(sole(&call)?, settings.get())?.finish(call.lua)
+        encode::encode(call.lua, sole(&call)?, settings.get())?.finish(call.lua)
     })?;
     let settings = shared.clone();
     library.function("decode", move |call| {
