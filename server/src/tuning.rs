@@ -110,6 +110,8 @@ pub const SMALL_BATCH_OUTPUT_BYTES: usize = 16 * KIB;
 pub const REFILL_ROOM_DIVISOR: usize = 8;
 /// How many of the values that a reply refers to are read ahead: enough to fill a long read.
 pub const PREFETCHED_VALUES_MAX: usize = 128;
+/// What a message costs for each receiver beside its bytes, while it waits for its transaction.
+pub const MESSAGE_OVERHEAD_BYTES: usize = 192;
 
 // Closing connections.
 

@@ -6,12 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use forebay_engine::batch::Ticket;
 
 use super::script_memory::ScriptMemory;
 use crate::config::Config;
 use crate::script::LogLine;
-use crate::state::{BacklogLimits, Client, Direction, Message, Server, SlowEntry, Tally};
+use crate::state::{BacklogLimits, Client, Direction, Message, Server, Signals, SlowEntry, Tally};
 use crate::tuning;
 
 /// The effects of the request that a connection is running.
@@ -28,6 +29,8 @@ pub(super) struct Effects {
 pub(super) struct Nested {
     tally: Tally,
     slow: Vec<SlowEntry>,
+    /// What the lines for monitors take, or would if all had been kept.
+    monitored_bytes: usize,
     log: Vec<LogLine>,
     /// How many lines this try has logged.
     lines_logged: usize,
@@ -45,6 +48,21 @@ pub(super) struct Nested {
 impl Effects {
     pub fn nested(&mut self) -> &mut Nested {
         self.nested.get_or_insert_default()
+    }
+
+    /// Queues a line for each monitor. A long script's lines are kept only up to the backlog at
+    /// which a monitor is closed.
+    pub fn monitor(&mut self, line: Bytes, server: &Server, config: &Config) {
+        let monitors = server.pubsub.monitors();
+        if let Some(nested) = &mut self.nested {
+            let is_over = nested.monitored_bytes > backlog_limit(server, config);
+            nested.monitored_bytes += line.len() + tuning::MESSAGE_OVERHEAD_BYTES;
+            if is_over {
+                return monitors.iter().for_each(|monitor| monitor.signal(Signals::KILL));
+            }
+        }
+        let lines = monitors.into_iter().map(|monitor| (monitor, Message::Monitored(line.clone())));
+        self.outbox.extend(lines);
     }
 
     /// Takes back what was published since the outbox had `len` messages. Monitors still see the
@@ -92,7 +110,7 @@ impl Effects {
 
     fn deliver(&mut self, server: &Server, config: &Config, ticket: Ticket) {
         let buffers = server.clients.buffers();
-        let limit = (config.subscriber_bytes as usize).min(buffers.limit_bytes());
+        let limit = backlog_limit(server, config);
         // Messages cannot wait on disk. So the further all output is over its budget, the sooner a
         // subscriber that does not read is closed.
         let excess = buffers.used_bytes(Direction::Output) / buffers.limit_bytes();
@@ -111,6 +129,11 @@ impl Effects {
         }
         self.outbox.shrink_to(4);
     }
+}
+
+/// How far a subscriber or monitor may fall behind.
+fn backlog_limit(server: &Server, config: &Config) -> usize {
+    (config.subscriber_bytes as usize).min(server.clients.buffers().limit_bytes())
 }
 
 impl Nested {

@@ -9,18 +9,14 @@ use super::table::Entry;
 use super::{Caller, Flags, Outcome};
 use crate::config::{FIXED, Setting};
 use crate::resp::{Args, Reply, words};
-use crate::state::{Message, SlowEntry, unix_time};
+use crate::state::{SlowEntry, unix_time};
 
 /// Queues a line about a command for each monitor.
 #[inline]
 pub(super) fn announce(caller: &mut Caller, db: Db, in_script: bool, entry: &Entry, args: Args) {
     if caller.server.pubsub.is_monitored() && !entry.is(Flags::ADMIN) {
         let line = monitor_line(caller, db, in_script, entry, args);
-        let monitors = caller.server.pubsub.monitors().into_iter();
-        caller
-            .effects
-            .outbox
-            .extend(monitors.map(|monitor| (monitor, Message::Monitored(line.clone()))));
+        caller.effects.monitor(line, &caller.server, &caller.config);
     }
 }
 

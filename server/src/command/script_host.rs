@@ -39,7 +39,8 @@ pub(super) fn run(cx: &mut Context, invocation: &Invocation, may_write: bool) ->
         may_write,
         calls: 0,
         steps: 0,
-        written_bytes: 0,
+        has_written: false,
+        published_bytes: 0,
     };
     let outcome = server.scripts.run(invocation, &mut host);
     let is_killed = server.busy.end();
@@ -60,8 +61,8 @@ struct ScriptHost<'a, 'e> {
     calls: u64,
     /// The work that another try would repeat; see [`tuning::SHORT_SCRIPT_STEPS`].
     steps: u64,
-    /// The size of the commands that it has called to write.
-    written_bytes: usize,
+    has_written: bool,
+    published_bytes: usize,
 }
 
 impl Host for ScriptHost<'_, '_> {
@@ -92,7 +93,7 @@ impl Host for ScriptHost<'_, '_> {
             if !self.may_write {
                 return refusal("ERR Write commands are not allowed from read-only scripts.");
             }
-            self.note_write(args)?;
+            self.note_write()?;
         }
         self.calls += 1;
         if self.calls.is_multiple_of(tuning::SCRIPT_POLL_CALLS) {
@@ -105,6 +106,9 @@ impl Host for ScriptHost<'_, '_> {
         self.cx.protocol = protocol;
         self.cx.txn.limit_replies(Some(reply_bytes as u64));
         let outcome = self.cx.call(entry, args);
+        if let (true, Ok(Reply::Integer(receivers))) = (publishes, &outcome) {
+            self.note_published(args, *receivers as usize)?;
+        }
         match outcome.and_then(|mut reply| complete(&mut reply, self.cx.txn).map(|()| reply)) {
             // The script must not see these as errors of the command, or `pcall` could act on them.
             Err(failure) if failure.is_retry() || failure.is_too_large() => Err(failure),
@@ -159,18 +163,25 @@ impl ScriptHost<'_, '_> {
         }
     }
 
-    /// A script's writes stay in memory until it ends, so they have the limit of a transaction.
-    fn note_write(&mut self, args: Args) -> Result<(), Failure> {
-        if self.written_bytes == 0 {
-            self.cx.caller.server.busy.note_write();
-            // A SCRIPT KILL that was accepted until now must still take effect.
-            self.check()?;
+    fn note_write(&mut self) -> Result<(), Failure> {
+        if std::mem::replace(&mut self.has_written, true) {
+            return Ok(());
         }
-        self.written_bytes += args.iter().map(<[u8]>::len).sum::<usize>();
+        self.cx.caller.server.busy.note_write();
+        // A SCRIPT KILL that was accepted until now must still take effect.
+        self.check()
+    }
+
+    /// Messages wait in memory until the script ends, so they have the limit of a transaction.
+    fn note_published(&mut self, args: Args, receivers: usize) -> Result<(), Failure> {
+        if receivers > 0 {
+            self.published_bytes += args.iter().map(<[u8]>::len).sum::<usize>()
+                + receivers * (tuning::MESSAGE_OVERHEAD_BYTES + args[1].len());
+        }
         let limits = self.cx.caller.config.limits(true);
-        if self.written_bytes > limits.request_bytes {
+        if self.published_bytes > limits.request_bytes {
             return Err(Failure::err(format_args!(
-                "script writes more than {} bytes and has changed nothing; raise {} to accept it.",
+                "script publishes more than {} bytes and has changed nothing; raise {} to accept it.",
                 limits.request_bytes, limits.request_setting
             )));
         }

@@ -70,3 +70,31 @@ fn what_a_command_returns_to_a_script_is_not_bounded_by_max_pop_reply() {
     check(&mut client, script, "250");
     client.check("LPOP ready 250", "-..raise max-pop-reply..");
 }
+
+#[test]
+fn a_script_may_write_more_than_the_budget() {
+    let mut server = Server::with_flags("--maxmemory 32mb");
+    let mut client = server.client();
+    let script = "for n = 1, 3000 do redis.call('RPUSH', 'q', n .. ('x'):rep(20000)) end";
+    check(&mut client, script, "nil");
+    client.check("LLEN q", "3000");
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn what_a_script_says_to_subscribers_and_monitors_is_bounded() {
+    let mut server = Server::with_flags("--maxmemory 32mb");
+    let [mut client, mut listener, mut monitor] = [(); 3].map(|()| server.client());
+    listener.run("SUBSCRIBE news");
+    let script =
+        |call| format!("local s = ('x'):rep(20000) for _ = 1, 3000 do redis.call({call}) end");
+    check(&mut client, &script("'PUBLISH', 'nobody', s"), "nil");
+    check(&mut client, &script("'PUBLISH', 'news', s"), "-ERR script publishes more than..");
+    client.check("PUBLISH news only", "1");
+    assert!(listener.read().matches(r#"["message", "news", "only"]"#));
+
+    monitor.check("MONITOR", "OK");
+    check(&mut client, &script("'EXISTS', s"), "nil");
+    while monitor.try_read().is_ok() {}
+    assert_within_budget(&mut server);
+}

@@ -124,16 +124,3 @@ fn a_large_argument_is_freed_after_its_script() {
     assert_eq!(reply.integer(), 3 << 20);
     assert!(client.info_number("used_memory_lua") < 1 << 20);
 }
-
-#[test]
-fn a_script_may_write_as_much_as_a_transaction() {
-    let server = Server::with_flags("--client-query-buffer-limit 1mb");
-    let mut client = server.client();
-    let push = |count| {
-        format!("for _ = 1, {count} do pcall(redis.call, 'RPUSH', 'q', ('x'):rep(1000)) end")
-    };
-    check(&mut client, &push(2000), "-ERR .. raise client-query-buffer-limit ..");
-    client.check("LLEN q", "0");
-    check(&mut client, &push(1000), "nil");
-    client.check("LLEN q", "1000");
-}
