@@ -57,6 +57,12 @@ impl MemoryBudget {
         bytes > self.keyspace_share() + 2 * self.unwritten_share() + self.transaction_share()
     }
 
+    /// What a checkpoint's keys may take as they are loaded, while the cache is still empty. It is
+    /// more than their share, so that all fits that was written under the same budget.
+    pub fn loading_share(&self) -> usize {
+        self.budget - CACHE.of(self.budget)
+    }
+
     /// What the keys and their contents may take.
     #[inline]
     pub fn keyspace_share(&self) -> usize {

@@ -57,7 +57,7 @@ impl Changes {
 }
 
 /// One decoded change.
-enum Change<'a> {
+pub(super) enum Change<'a> {
     Slot(Place, Flags, &'a [u8]),
     Account(SegmentId, &'a [u8]),
     NewNode(Address),
@@ -103,32 +103,48 @@ pub(crate) fn guess_keys(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Applies encoded changes. `None` means that they are malformed.
-pub(super) fn apply(
-    changes: &[u8],
-    keyspace: &mut Keyspace,
-    liveness: &mut Liveness,
+/// Visits encoded changes. `None` means that they are malformed.
+#[inline]
+pub(super) fn for_each<'a>(
+    changes: &'a [u8],
+    mut visit: impl FnMut(Change<'a>) -> Option<()>,
 ) -> Option<()> {
     let mut input = Decoder(changes);
     while !input.is_empty() {
-        match Change::decode(&mut input)? {
-            Change::Slot(Place { table, slot }, flags, encoding) => {
-                let table = keyspace.table_mut(table);
-                if table.is_occupied(slot) {
-                    table.remove(slot);
-                }
-                if !encoding.is_empty() {
-                    let is_whole =
-                        |slot: &Slot| !(flags.contains(Flags::INDEX) && slot.is_tombstone());
-                    table.insert(slot, Slot::decode(encoding.into()).filter(is_whole)?, flags);
-                }
+        visit(Change::decode(&mut input)?)?;
+    }
+    Some(())
+}
+
+/// What a slot that is not vacant holds. `None` means that it is malformed.
+#[inline]
+pub(super) fn decode_slot(flags: Flags, encoding: &[u8]) -> Option<Slot> {
+    let is_whole = |slot: &Slot| !(flags.contains(Flags::INDEX) && slot.is_tombstone());
+    Slot::decode(encoding.into()).filter(is_whole)
+}
+
+/// Applies a change. `None` means that it is malformed.
+#[inline]
+pub(super) fn apply(
+    change: Change,
+    keyspace: &mut Keyspace,
+    liveness: &mut Liveness,
+) -> Option<()> {
+    match change {
+        Change::Slot(Place { table, slot }, flags, encoding) => {
+            let table = keyspace.table_mut(table);
+            if table.is_occupied(slot) {
+                table.remove(slot);
             }
-            Change::Account(id, []) => liveness.replace(id, None),
-            Change::Account(id, encoding) => {
-                liveness.replace(id, Some(Account::decode(&mut Decoder(encoding))?));
+            if !encoding.is_empty() {
+                table.insert(slot, decode_slot(flags, encoding)?, flags);
             }
-            Change::NewNode(address) => liveness.retain(address),
         }
+        Change::Account(id, []) => liveness.replace(id, None),
+        Change::Account(id, encoding) => {
+            liveness.replace(id, Some(Account::decode(&mut Decoder(encoding))?));
+        }
+        Change::NewNode(address) => liveness.retain(address),
     }
     Some(())
 }

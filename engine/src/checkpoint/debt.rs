@@ -50,6 +50,9 @@ pub(crate) struct LastCheckpoint {
     pub manifest: Manifest,
     /// The work that had been done when it began.
     pub work: Work,
+    /// Whether the keys have been given other slots than its file has, so that the next checkpoint
+    /// cannot be added to that file.
+    pub is_renumbered: bool,
 }
 
 impl LastCheckpoint {

@@ -1,6 +1,7 @@
 //! Writes and loads checkpoint files.
 
-use super::{Manifest, changes};
+use super::Manifest;
+use super::changes::{self, Change};
 use crate::error::{Error, Result};
 use crate::io::{AlignedBuf, Caching, Mode};
 use crate::keyspace::Keyspace;
@@ -11,6 +12,7 @@ use crate::segment::liveness::Liveness;
 use crate::segment::{Directory, FileName};
 
 const STAGING_BYTES: usize = 256 << 10;
+pub(super) const MALFORMED: &str = "a checkpoint record is malformed";
 
 pub(crate) struct CheckpointWriter {
     pub number: u64,
@@ -94,25 +96,48 @@ pub(crate) fn load(
     liveness: &mut Liveness,
     mut on_damage: impl FnMut(Error, &mut Scanner) -> Result<()>,
 ) -> Result<()> {
-    keyspace.map = manifest.spaces;
-    keyspace.table_mut(manifest.spaces.into_iter().max().unwrap_or_default());
-    if manifest.checkpoint_number == 0 {
+    let Some(mut scanner) = begin_loading(directory, manifest, keyspace)? else {
         return Ok(());
-    }
-    let mut scanner = scanner(directory, manifest.checkpoint_number)?;
+    };
     while scanner.offset < manifest.checkpoint_bytes {
-        let offset = scanner.offset;
-        let problem = match scanner.next()? {
-            None => "a checkpoint record fails its checksum",
-            Some(copy) if copy.header.kind == RecordKind::PaddedCommit => continue,
-            Some(record) => match changes::apply(record.payload, keyspace, liveness) {
-                Some(()) => continue,
-                None => "a checkpoint record is malformed",
-            },
-        };
-        scanner.offset = offset;
-        on_damage(scanner.file.at(offset).damaged(problem), &mut scanner)?;
+        let apply = |change: Change| changes::apply(change, keyspace, liveness);
+        if let Err(damage) = read_record(&mut scanner, |payload| changes::for_each(payload, apply))?
+        {
+            on_damage(damage, &mut scanner)?;
+        }
     }
     liveness.take_changes(false, |_, _| {});
     Ok(())
+}
+
+/// Gives an empty keyspace the manifest's tables, and opens the checkpoint if there is one.
+pub(super) fn begin_loading(
+    directory: &Directory,
+    manifest: &Manifest,
+    keyspace: &mut Keyspace,
+) -> Result<Option<Scanner>> {
+    keyspace.map = manifest.spaces;
+    keyspace.table_mut(manifest.spaces.into_iter().max().unwrap_or_default());
+    let number = manifest.checkpoint_number;
+    (number > 0).then(|| scanner(directory, number)).transpose()
+}
+
+/// Gives `visit` the changes in the next record, if it has any. The inner error is damage, at which
+/// the scanner stays.
+#[inline]
+pub(super) fn read_record(
+    scanner: &mut Scanner,
+    visit: impl FnOnce(&[u8]) -> Option<()>,
+) -> Result<Result<()>> {
+    let offset = scanner.offset;
+    let problem = match scanner.next()? {
+        None => "a checkpoint record fails its checksum",
+        Some(copy) if copy.header.kind == RecordKind::PaddedCommit => return Ok(Ok(())),
+        Some(record) => match visit(record.payload) {
+            Some(()) => return Ok(Ok(())),
+            None => MALFORMED,
+        },
+    };
+    scanner.offset = offset;
+    Ok(Err(scanner.file.at(offset).damaged(problem)))
 }

@@ -4,12 +4,14 @@
 //! each later checkpoint. The manifest says how much of which file counts, and where the journal
 //! takes over. Replacing the manifest is what makes a checkpoint happen.
 
+mod bounded;
 mod capture;
 mod changes;
 mod debt;
 mod file;
 mod manifest;
 
+pub(crate) use bounded::{Unloaded, load_within};
 pub(crate) use capture::Capture;
 pub(crate) use changes::{Changes, guess_keys};
 pub(crate) use debt::{LastCheckpoint, Work};

@@ -82,7 +82,7 @@ impl ByName {
             entry.remove();
             self.len -= 1;
         }
-        if shard.capacity() > 8 * shard.len().max(8) {
+        if shard.capacity() > 4 * shard.len().max(8) {
             shard.shrink_to_fit(|&slot| self.hasher.hash(pages.slot(slot).key()));
         }
     }

@@ -1,7 +1,7 @@
 //! What a table notes about its slots.
 
 /// A bit of each kind for every slot of a page, so that marked slots are quick to find.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
     pub occupied: u64,
     /// Holds no key that clients see: a tombstone, or the index.
@@ -27,6 +27,11 @@ pub(crate) struct Marks {
 impl Marks {
     pub fn visible(&self) -> u64 {
         self.occupied & !self.hidden
+    }
+
+    /// Whether any bit matters. The spiller's say nothing about a vacant slot.
+    pub(super) fn are_needed(&self) -> bool {
+        Self { spillable: 0, referenced: 0, ..*self } != Self::default()
     }
 
     /// The hidden slots that are not idle yet.

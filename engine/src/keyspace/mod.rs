@@ -52,6 +52,11 @@ impl Keyspace {
         Self { tables, map: std::array::from_fn(|space| space as u16), hash_keys }
     }
 
+    /// Drops the keys of every table, without regard for the records that they own.
+    pub fn clear(&mut self) {
+        self.tables.fill_with(|| Table::new(self.hash_keys));
+    }
+
     pub fn table_of(&self, space: Space) -> &Table {
         &self.tables[usize::from(self.map[space.index()])]
     }

@@ -28,10 +28,21 @@ impl Pages {
     /// Without what the slots point to.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.allocated * size_of::<Page>()
+        let entry_bytes = size_of::<Marks>() + size_of::<Option<Box<Page>>>();
+        self.allocated * size_of::<Page>() + self.marks.len() * entry_bytes
     }
 
-    /// One past the highest slot that was ever used.
+    /// Gives back what the highest pages take, if there is nothing left to note about them.
+    pub fn trim(&mut self) {
+        let len = self.marks.iter().rposition(Marks::are_needed).map_or(1, |last| last + 1);
+        self.with_room.split_off(&(len as u32));
+        self.marks.truncate(len);
+        self.pages.truncate(len);
+        self.marks.shrink_to(2 * len);
+        self.pages.shrink_to(2 * len);
+    }
+
+    /// Above every slot that is in use.
     pub fn limit(&self) -> u32 {
         self.marks.len() as u32 * PAGE_SLOTS
     }

@@ -109,7 +109,12 @@ impl Table {
         self.idle_bytes
     }
 
-    /// One past the highest slot that was ever used.
+    /// Gives back the memory for slots above the highest that is in use.
+    pub fn trim(&mut self) {
+        self.pages.trim();
+    }
+
+    /// Above every slot that is in use.
     pub fn slot_limit(&self) -> u32 {
         self.pages.limit()
     }

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::jobs::{Job, Jobs, Schedule, segment_bytes};
 use super::{Environment, Runtime, StateLock};
-use crate::checkpoint::{self, Manifest};
+use crate::budget::MemoryBudget;
+use crate::checkpoint::{self, Manifest, Unloaded};
 use crate::error::{Error, Result};
 use crate::io::{Access, Caching, Mode};
 use crate::journal::{Journal, Position, Spares, tail};
@@ -31,7 +32,11 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
     let manifest = open_manifest(&directory, writable, &keyspace, now_ms)?;
     let mut liveness = Liveness::default();
-    checkpoint::load(&directory, &manifest, &mut keyspace, &mut liveness, |damage, _| Err(damage))?;
+    // Without the right to write, keys that do not fit have nowhere else to go.
+    let share = MemoryBudget::new(options.memory_bytes).loading_share();
+    let bytes_max = if writable { share } else { usize::MAX };
+    let unloaded =
+        checkpoint::load_within(&directory, &manifest, &mut keyspace, &mut liveness, bytes_max)?;
     let files = check_files(&directory, &manifest, &mut liveness, writable)?;
 
     let schedule = Schedule::default();
@@ -51,6 +56,8 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     } else {
         state.set_read_only();
     }
+    let needs_checkpoint = unloaded.is_some();
+    unloaded.map_or(Ok(()), |keys| load_keys(&mut state, keys, &outlet))?;
     let end = replay(&mut state, &fetcher, &outlet, now_ms)?;
     resume_journal(&mut state, &directory, &files, end, writable)?;
     if writable {
@@ -74,7 +81,29 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     if writable {
         runtime.measure_disk()?;
     }
+    if needs_checkpoint {
+        // It spares the next start from moving the same keys to disk again.
+        runtime.request_checkpoint();
+    }
     Ok(runtime)
+}
+
+/// Loads more keys than fit, and moves them to disk as they come. They take the lowest free slots,
+/// so that the tables stay as small as the budget.
+fn load_keys(state: &mut State, keys: Unloaded, outlet: &ReplayOutlet) -> Result<()> {
+    tracing::info!("the checkpoint holds more keys than fit in memory: moving them to disk");
+    state.checkpoint.is_renumbered = true;
+    let mut added_bytes = 0;
+    keys.for_each(|table, content, flags| {
+        added_bytes += content.heap_bytes();
+        let table = state.dataset.keyspace.table_mut(table);
+        table.insert(table.vacancy(), content, flags);
+        if added_bytes >= state.memory.spill_step() / 4 {
+            added_bytes = 0;
+            state.make_room(&[], outlet)?;
+        }
+        Ok(())
+    })
 }
 
 /// Applies the journal that follows the checkpoint, and returns its end.

@@ -33,6 +33,8 @@ pub const TRANSACTION: Share = Share { divisor: 32, bytes_max: 16 * MIB };
 pub const FOREIGN_GUESS: Share = Share { divisor: 4, bytes_max: 8 * MIB };
 /// How much of the keys' share is spilled at a time: little enough to keep a turn short.
 pub const SPILL_STEP: Share = Share { divisor: 16, bytes_max: 256 * KIB };
+/// How much of a checkpoint is loaded between two looks at the memory that its keys take.
+pub const LOAD_WINDOW: Share = Share { divisor: 64, bytes_max: 256 * KIB };
 /// This fraction is left for what the allocator has freed but not yet returned.
 pub const ALLOCATOR_SLACK_DIVISOR: usize = 16;
 /// The keys keep this fraction whatever the application takes, or every command would spill.

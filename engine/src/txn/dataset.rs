@@ -11,7 +11,7 @@ use super::pinned::Pinned;
 use super::snapshot::SavedSlots;
 use crate::checkpoint::Capture;
 use crate::error::Result;
-use crate::keyspace::{Flags, Keyspace, Open, Place, Slot};
+use crate::keyspace::{Flags, Keyspace, Open, Place, Slot, Table};
 use crate::segment::{Fetcher, Ledger, Pager, Reader, Reads};
 use crate::sequence::Shape;
 
@@ -194,6 +194,8 @@ impl Dataset {
     /// Ends the checkpoint whose picture is whole.
     pub fn end_capture(&mut self) {
         self.capture = None;
+        // The slots that were vacated are recorded now, so their marks can go.
+        self.keyspace.tables.iter_mut().for_each(Table::trim);
     }
 
     pub fn is_capturing(&self) -> bool {

@@ -87,6 +87,7 @@ impl Evictor {
         if self.is_busy() {
             return outcome.and(Err(Error::Retry));
         }
+        lower_index(dataset, table);
         shrink_index(dataset, table, reads);
         outcome
     }
@@ -137,6 +138,19 @@ fn ensure_index(dataset: &mut Dataset, table: u16) -> Place {
     }
     dataset.mark_used(place);
     place
+}
+
+/// Moves an index to a much lower slot if one is free. It was made when its table was at its
+/// largest, and would keep the table from shrinking when the budget does.
+fn lower_index(dataset: &mut Dataset, table: u16) {
+    let slots = dataset.keyspace.table(table);
+    let vacancy = Place { table, slot: slots.vacancy() };
+    if let Some(slot) = slots.index_slot().filter(|&slot| vacancy.slot < slot / 2) {
+        let index = dataset.vacate(Place { table, slot });
+        dataset.touch(vacancy);
+        dataset.keyspace.table_mut(table).insert(vacancy.slot, index, Flags::INDEX);
+        dataset.mark_used(vacancy);
+    }
 }
 
 /// Spills the chunks that the sweep has left behind, or drops an index that has become empty.

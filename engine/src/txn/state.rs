@@ -71,7 +71,7 @@ impl State {
             random: fastrand::Rng::with_seed(fetcher.directory.secret()),
             dataset: Dataset::new(keyspace, ledger, fetcher, Shape::new(options.chunk_bytes)),
             journal: JournalHead::new(manifest.journal_start, segment_bytes, options.fsync),
-            checkpoint: LastCheckpoint { manifest, work: Work::default() },
+            checkpoint: LastCheckpoint { manifest, work: Work::default(), is_renumbered: false },
             memory: MemoryBudget::new(options.memory_bytes),
             disk: DiskBudget::new(options.disk_bytes, segment_bytes),
             expiry: ExpiryDebt::default(),

@@ -19,6 +19,7 @@ mod panics;
 mod random_changes;
 mod references;
 mod simulation;
+mod smaller_budget;
 mod spilling;
 mod store;
 mod streams;

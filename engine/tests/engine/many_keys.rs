@@ -123,10 +123,10 @@ impl Run {
         while Job::ALL.into_iter().fold(false, |busy, job| self.engine.step(job).unwrap() | busy) {}
     }
 
-    fn crash(&mut self) {
+    fn crash(&mut self, options: Options) {
         self.disk = self.disk.after_power_loss();
         let environment = self.time.environment(self.disk.clone(), self.rng.u64(..));
-        self.engine = Engine::open_on(environment, options()).unwrap();
+        self.engine = Engine::open_on(environment, options).unwrap();
     }
 
     /// Scans while other keys come and go, and while keys move between RAM and disk.
@@ -173,7 +173,8 @@ impl Run {
 
     fn act(&mut self) {
         match self.rng.u8(..200) {
-            0..6 => self.crash(),
+            0..4 => self.crash(options()),
+            4..6 => self.crash(Options { memory_bytes: 2 << 20, ..options() }),
             6..9 => self.check_counts(),
             9..11 => self.scan(self.rng.clone().bool()),
             11..20 => self.pass_time(2000),
@@ -218,6 +219,7 @@ fn keys_on_disk_behave_as_those_in_ram() {
         println!("seed {seed}");
         let mut run = Run::new(seed);
         (0..400).for_each(|_| run.act());
+        run.crash(options());
         assert!(figure(&run.engine, "keys_on_disk") > 0);
         run.scan(false);
         run.scan(true);

@@ -117,7 +117,8 @@ impl Checkpointer {
         let number = manifest.checkpoint_number;
         let (old, logging) = runtime.update(|state| {
             state.dataset.end_capture();
-            let old = std::mem::replace(&mut state.checkpoint, LastCheckpoint { manifest, work });
+            let new = LastCheckpoint { manifest, work, is_renumbered: false };
+            let old = std::mem::replace(&mut state.checkpoint, new);
             (old.manifest, state.logging())
         });
         if old.checkpoint_number != number {
@@ -166,7 +167,9 @@ impl Run {
             (
                 state.checkpoint.manifest.clone(),
                 state.journal.segment_bytes(),
-                is_bloated(&state) || state.disk.wants_full_checkpoint(state.work()),
+                state.checkpoint.is_renumbered
+                    || is_bloated(&state)
+                    || state.disk.wants_full_checkpoint(state.work()),
             )
         };
         // Changes are appended to the last file until it has about doubled.
