@@ -2,6 +2,7 @@
 
 pub mod delivery;
 mod headline;
+pub mod jobs;
 pub mod lists;
 mod types;
 mod wide;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::ledger::Seen;
 use super::measurement::Latencies;
 use super::outbox::Outbox;
-use super::template::{Piece, Step};
+use super::template::{Blank, Piece, Step, uuid};
 use super::{Expect, Ledger, Payloads};
 use crate::resp::{Leaf, Parser, Reply, write_bulk};
 
@@ -140,14 +140,24 @@ impl<'a> Connection<'a> {
                         let (stamp, body) = tracking.payloads.parts(job.number);
                         outbox.push_payload(&stamp, body);
                     }
-                    Piece::Receipt => write_bulk(&mut outbox.encoded, &[&job.receipt]),
-                    Piece::Number { before, formula, after } => {
-                        let mut digits = itoa::Buffer::new();
-                        let digits = digits.format(formula.apply(job.number));
-                        write_bulk(
-                            &mut outbox.encoded,
-                            &[before, digits, after].map(str::as_bytes),
-                        );
+                    Piece::Word { before, blank, after } => {
+                        let mut write = |text: &[u8]| {
+                            write_bulk(
+                                &mut outbox.encoded,
+                                &[before.as_bytes(), text, after.as_bytes()],
+                            );
+                        };
+                        match blank {
+                            Blank::Receipt => write(&job.receipt),
+                            Blank::Uuid => write(&uuid(job.number)),
+                            Blank::Number(formula) => {
+                                write(
+                                    itoa::Buffer::new()
+                                        .format(formula.apply(job.number))
+                                        .as_bytes(),
+                                );
+                            }
+                        }
                     }
                 }
             }
@@ -218,6 +228,15 @@ fn verify(
             for position in 0..reply.leaves().len().max(1) {
                 tracking.payloads.verify(reply.data(position)?)?;
             }
+        }
+        Expect::Receipt => {
+            job.receipt.clear();
+            job.receipt.extend_from_slice(reply.data(0)?);
+        }
+        Expect::Record { receipt } => {
+            let field = reply.leaves().position(|leaf| leaf == Leaf::Data(b"data"));
+            let first = field.context("a job was lost: its record has no data")? + 1;
+            verify(reply, Expect::Take { first, count: 1, receipt }, job, seen, tracking, now)?;
         }
         Expect::Take { first, count, receipt } => {
             let is_empty = reply.leaves().all(|leaf| leaf == Leaf::Nil);

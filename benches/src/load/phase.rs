@@ -17,6 +17,12 @@ pub enum Expect {
     },
     /// Nothing but whole payloads, at least one.
     Payloads,
+    /// One value, which becomes the job's receipt.
+    Receipt,
+    /// The fields of a hash, whose `data` is taken as by [`Expect::Take`].
+    Record {
+        receipt: Option<usize>,
+    },
     /// `count` pushed jobs that nobody took before, from position `first`. The job's number
     /// becomes the last one's ID, and its receipt the value at position `receipt`.
     Take {
@@ -79,6 +85,7 @@ impl Crew {
     pub fn takes(&self) -> u64 {
         let counts = self.stages.iter().flatten().map(|(_, expect)| match expect {
             Expect::Take { count, .. } => *count as u64,
+            Expect::Record { .. } => 1,
             _ => 0,
         });
         counts.sum()

@@ -5,7 +5,8 @@
 //! | `@` | the session's key prefix |
 //! | `{new}` | the connection's next payload, entered in the ledger |
 //! | `{value}` | the payload of the job's number |
-//! | `{receipt}` | the receipt that the job's last take returned |
+//! | `{receipt}` | the receipt or ID that the job was last given |
+//! | `{uuid}` | a name that looks random, and follows from the job's number |
 //! | `{n}`, `{n%100+1}` | the job's number, after `%`, `/` and `+` from left to right |
 
 use anyhow::{Context, Result, ensure};
@@ -17,8 +18,26 @@ pub enum Piece {
     Encoded(Vec<u8>),
     New,
     Value,
+    Word { before: String, blank: Blank, after: String },
+}
+
+/// What can stand within a word.
+pub enum Blank {
     Receipt,
-    Number { before: String, formula: Formula, after: String },
+    Uuid,
+    Number(Formula),
+}
+
+/// The text of [`Blank::Uuid`].
+pub fn uuid(number: u64) -> [u8; 36] {
+    let mut digits = fastrand::Rng::with_seed(number).u128(..);
+    std::array::from_fn(|place| {
+        if [8, 13, 18, 23].contains(&place) {
+            return b'-';
+        }
+        digits = digits.rotate_left(4);
+        b"0123456789abcdef"[digits as usize & 15]
+    })
 }
 
 /// One command of a job.
@@ -55,11 +74,14 @@ fn parse_blank(word: &str) -> Result<Option<Piece>> {
     Ok(Some(match word {
         "{new}" => Piece::New,
         "{value}" => Piece::Value,
-        "{receipt}" => Piece::Receipt,
         _ => {
-            let (formula, after) = rest.split_once('}').context("no closing brace")?;
-            let formula = Formula::parse(formula)?;
-            Piece::Number { before: before.to_owned(), formula, after: after.to_owned() }
+            let (name, after) = rest.split_once('}').context("no closing brace")?;
+            let blank = match name {
+                "receipt" => Blank::Receipt,
+                "uuid" => Blank::Uuid,
+                formula => Blank::Number(Formula::parse(formula)?),
+            };
+            Piece::Word { before: before.to_owned(), blank, after: after.to_owned() }
         }
     }))
 }

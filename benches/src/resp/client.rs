@@ -19,6 +19,9 @@ pub struct Endpoint {
 
 pub struct Client {
     socket: TcpStream,
+    /// What has been read, of which the first `consumed` bytes were earlier replies.
+    input: Vec<u8>,
+    consumed: usize,
 }
 
 impl Client {
@@ -28,7 +31,7 @@ impl Client {
             .with_context(|| format!("cannot connect to {}", endpoint.address))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_secs(300)))?;
-        let mut client = Self { socket };
+        let mut client = Self { socket, input: Vec::new(), consumed: 0 };
         if let Some(password) = &endpoint.password {
             client.call(&["AUTH", password])?;
         }
@@ -53,13 +56,15 @@ impl Client {
     /// Runs a command and returns the values in its reply, without nesting or nils.
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> Result<Vec<Vec<u8>>> {
         self.send(words)?;
-        let (mut input, mut parser) = (Vec::new(), Parser::default());
-        let mut block = [0; 16 << 10];
+        self.receive()
+    }
+
+    /// The values in the reply to the oldest command that has not had one.
+    pub fn receive(&mut self) -> Result<Vec<Vec<u8>>> {
+        let mut parser = Parser::default();
         loop {
-            let count = self.socket.read(&mut block).context("no reply")?;
-            ensure!(count > 0, "the server closed the connection");
-            input.extend_from_slice(&block[..count]);
-            if let Some(reply) = parser.parse(&input)? {
+            if let Some(reply) = parser.parse(&self.input[self.consumed..])? {
+                self.consumed += reply.wire_bytes();
                 reply.check()?;
                 let values = reply.leaves().filter_map(|leaf| match leaf {
                     Leaf::Data(data) => Some(data.to_vec()),
@@ -67,6 +72,11 @@ impl Client {
                 });
                 return Ok(values.collect());
             }
+            let mut block = [0; 16 << 10];
+            let count = self.socket.read(&mut block).context("no reply")?;
+            ensure!(count > 0, "the server closed the connection");
+            self.input.drain(..std::mem::take(&mut self.consumed));
+            self.input.extend_from_slice(&block[..count]);
         }
     }
 

@@ -84,6 +84,11 @@ impl Server {
         Ok(())
     }
 
+    /// Has the stopped server start with other settings, and with no peak of RSS so far.
+    pub fn reconfigure(&mut self, settings: Settings) {
+        (self.settings, self.earlier_peak_bytes) = (settings, 0);
+    }
+
     /// Starts the stopped server with nothing in the page cache, and points `session` at it.
     /// Returns the time from that start to the answer to `first_command`.
     pub fn start_cold(&mut self, session: &mut Session, first_command: &str) -> Result<Duration> {

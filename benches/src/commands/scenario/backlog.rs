@@ -1,10 +1,8 @@
 //! Backlogs far larger than the memory budget.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 
-use super::stage::{BUDGET, Stage, await_shrinking, crash, peak_rss, perform, rate, session};
+use super::stage::{BUDGET, Stage, crash, disk_when_drained, peak_rss, perform, rate, session};
 use crate::catalog::delivery::{ADD_ENTRY, CREATE_GROUP, read_then_acknowledge};
 use crate::catalog::lists::{churn, drain, fill, single};
 use crate::load::{Expect, Jobs, Order, Pick};
@@ -47,12 +45,8 @@ fn fill_kill_drain(stage: &Stage, payload_bytes: usize, count: u64) -> Result<Cy
         figures.push(crash(server, &mut session, "LINDEX @queue 0")?);
         let popped = perform(&mut session, &drain(payload_bytes))?;
         session.check_length("LLEN @queue")?;
-        let left = await_shrinking(server, 128 * MIB, Duration::from_secs(10))?;
-        figures.extend([
-            rate("pop", &popped),
-            peak_rss(server)?,
-            Figure::mib("disk within 10 s of the drain", left).at_most(128.0),
-        ]);
+        let disk = disk_when_drained(server)?;
+        figures.extend([rate("pop", &popped), peak_rss(server)?, disk]);
         Ok(Cycle { figures, push_rate: pushed.rate(), pop_rate: popped.rate() })
     })
 }

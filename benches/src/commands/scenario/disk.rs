@@ -10,7 +10,7 @@ use crate::load::{Crew, Expect, Jobs, Order, Phase, Session};
 use crate::report::Figure;
 use crate::resp::{Client, ErrorReply};
 use crate::servers::{Server, Settings};
-use crate::system::{LoopMount, MIB, check_interrupt, wait_for};
+use crate::system::{MIB, check_interrupt, wait_for};
 
 /// A store in which every tenth job is in `@behind` and the others in `@queue`.
 pub struct Striped {
@@ -68,13 +68,11 @@ pub fn sparse(stage: &Stage) -> Result<Vec<Figure>> {
 }
 
 pub fn full(stage: &Stage) -> Result<Vec<Figure>> {
-    if !rustix::process::geteuid().is_root() {
-        eprintln!("  skipped: mounting a filesystem needs root");
-        return Ok(Vec::new());
-    }
     // Much smaller, and the store's fixed reserve would be all that is measured.
     let capacity = stage.scale.count(600).max(300) * MIB;
-    let mount = LoopMount::new(&stage.options.dir, capacity)?;
+    let Some(mount) = stage.mount(capacity)? else {
+        return Ok(Vec::new());
+    };
     let mut server =
         Server::start(stage.product, &Settings::new(stage.fsync, BUDGET), &mount.path)?;
     fill_up_and_drain(&mut server, capacity).map_err(|error| server.explain(error))

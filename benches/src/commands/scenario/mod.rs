@@ -3,7 +3,9 @@
 mod backlog;
 mod disk;
 mod frameworks;
+mod keys;
 mod library;
+mod memory;
 mod neighbour;
 mod redis_benchmark;
 mod stage;
@@ -30,8 +32,9 @@ pub struct Args {
 
 type Script = fn(&Stage) -> Result<Vec<Figure>>;
 
-/// All but `long`.
-const DEFAULT_GROUPS: [&str; 5] = ["backlog", "disk", "isolation", "frameworks", "programs"];
+/// All but `keys` and `long`.
+const DEFAULT_GROUPS: [&str; 6] =
+    ["backlog", "memory", "disk", "isolation", "frameworks", "programs"];
 
 #[rustfmt::skip]
 const SCENARIOS: &[(&str, &str, Script, &str)] = &[
@@ -40,6 +43,19 @@ const SCENARIOS: &[(&str, &str, Script, &str)] = &[
     ("backlog", "many-lists", backlog::many_lists, "100,000 lists of 200 x 100 B, pushed and popped at random"),
     ("backlog", "stream", backlog::stream, "a 4 GiB stream of 1 KiB entries, read by a group after a kill"),
     ("backlog", "delayed", backlog::delayed, "10 million delayed jobs, counted after a kill"),
+    ("memory", "script-moves", memory::script_moves, "a script moves a list of 300,000 x 700 B with LMOVE"),
+    ("memory", "script-counts", memory::script_counts, "a script of 3 million INCRs"),
+    ("memory", "bullmq-adds", memory::bullmq_adds, "2 million jobs added as BullMQ does"),
+    ("memory", "woken-workers", memory::woken_workers, "300 blocked workers woken onto cold jobs of 800 kB"),
+    ("memory", "exec-of-pops", memory::exec_of_pops, "EXEC of 3,000 cold pops of 80 kB"),
+    ("memory", "unread-pipeline", memory::unread_pipeline, "a million LPOPs, sent before any reply is read"),
+    ("memory", "delete-consumer", memory::delete_consumer, "XGROUP DELCONSUMER with 600,000 entries pending"),
+    ("memory", "remove-by-score", memory::remove_by_score, "ZREMRANGEBYSCORE of 300,000 x 400 B"),
+    ("memory", "huge-elements", memory::huge_elements, "pushes and pops of 20 MB"),
+    ("memory", "many-workers", memory::many_workers, "500 workers pop jobs of 500 kB, at 32mb"),
+    ("memory", "smaller-start", memory::smaller_start, "a start on 3 million keys that were written with 1gb"),
+    ("memory", "smaller-budget", memory::smaller_budget, "the same by CONFIG SET maxmemory"),
+    ("memory", "leases-full-disk", memory::leases_on_a_full_disk, "200,000 leases end while another program fills the disk, at 32mb (needs root)"),
     ("disk", "sparse", disk::sparse, "one job in ten of 100,000 x 32 KiB stays behind"),
     ("disk", "full-disk", disk::full, "a 600 MiB filesystem filled with 50 kB jobs, restarted and drained (needs root)"),
     ("isolation", "during-checkpoints", neighbour::checkpoints, "a second client's p99 during checkpoints"),
@@ -56,6 +72,10 @@ const SCENARIOS: &[(&str, &str, Script, &str)] = &[
     ("programs", "library", library::push_then_pop, "the engine in this process, as threads x jobs per transaction"),
     ("programs", "tool-import", tool::import, "forebay-tool import, beside Redis loading the same RDB file"),
     ("programs", "tool-store", tool::maintain, "forebay-tool inspect, verify, export and compact, beside the device"),
+    ("keys", "bullmq-20m", keys::bullmq, "20 million jobs with BullMQ's commands: fill, kill, restart cold, drain; beside Redis and Kvrocks"),
+    ("keys", "rq-20m", keys::rq, "the same with RQ's commands and random IDs"),
+    ("keys", "expiring-100m", keys::expiring, "100 million small keys with TTLs: fill, kill, restart cold, expire"),
+    ("keys", "random-names", keys::random_names, "the bytes written for 20 million x 100 B under random names"),
     ("long", "backlog-200m", backlog::huge, "200 million x 100 B, beside 20 million"),
     ("long", "soak", backlog::soak, "ten minutes of steady pushes and pops"),
 ];

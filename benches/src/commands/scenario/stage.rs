@@ -9,11 +9,13 @@ use crate::load::{Content, Ledger, Measurement, Order, Payloads, Phase, Session}
 use crate::options::Scale;
 use crate::report::Figure;
 use crate::servers::{Fsync, Product, Server, ServerOptions, Settings};
-use crate::system::{disk_bytes, wait_for};
+use crate::system::{LoopMount, MIB, disk_bytes, wait_for};
 
 pub const BUDGET: &str = "64mb";
 /// The budget and the 16 MiB by which the process may exceed it.
-const RSS_MIB_MAX: f64 = 80.0;
+pub const RSS_MIB_MAX: f64 = 80.0;
+/// What a store that holds nothing may take on disk.
+const EMPTY_DISK_MIB_MAX: u64 = 128;
 
 #[derive(Clone, Copy)]
 pub struct Stage<'a> {
@@ -39,6 +41,15 @@ impl Stage<'_> {
     pub fn beside_redis<T>(&self, script: impl Fn(&Stage) -> Result<T>) -> Result<(T, T)> {
         let redis = self.options.product("redis")?;
         Ok((script(self)?, script(&Stage { product: &redis, ..*self }).context("on Redis")?))
+    }
+
+    /// A filesystem of its own for a store, or `None` without the right to mount one.
+    pub fn mount(&self, bytes: u64) -> Result<Option<LoopMount>> {
+        if !rustix::process::geteuid().is_root() {
+            eprintln!("  skipped: mounting a filesystem needs root");
+            return Ok(None);
+        }
+        LoopMount::new(&self.options.dir, bytes).map(Some)
     }
 }
 
@@ -67,6 +78,12 @@ pub fn crash(server: &mut Server, session: &mut Session, first_command: &str) ->
     server.stop(Signal::KILL)?;
     let time = server.start_cold(session, first_command)?;
     Ok(Figure::new("first answer after kill -9", time.as_secs_f64(), "s").at_most(1.0))
+}
+
+/// The size of a store shortly after its last key has gone.
+pub fn disk_when_drained(server: &Server) -> Result<Figure> {
+    let left = await_shrinking(server, EMPTY_DISK_MIB_MAX * MIB, Duration::from_secs(10))?;
+    Ok(Figure::mib("disk within 10 s of the drain", left).at_most(EMPTY_DISK_MIB_MAX as f64))
 }
 
 /// Waits up to `limit` for the store to shrink to `bound_bytes`, and returns its size.

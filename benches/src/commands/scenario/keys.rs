@@ -1,0 +1,155 @@
+//! Far more keys than fit in the memory budget.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, ensure};
+
+use super::stage::{BUDGET, Stage, crash, disk_when_drained, peak_rss, perform, rate, session};
+use crate::catalog::jobs::{self, Framework};
+use crate::catalog::lists::single;
+use crate::load::{Expect, Jobs, Order, Phase, Session};
+use crate::report::Figure;
+use crate::resp::Client;
+use crate::servers::{Fsync, Server};
+use crate::system::{disk_bytes, wait_for, written_bytes};
+
+const JOB_BYTES: usize = 100;
+
+/// What became of a framework's backlog on one server.
+struct Cycle {
+    figures: Vec<Figure>,
+    /// Of adding jobs, and of working them off.
+    rates: [f64; 2],
+}
+
+pub fn bullmq(stage: &Stage) -> Result<Vec<Figure>> {
+    beside_peers(stage, &jobs::bullmq(), Some(1.0))
+}
+
+pub fn rq(stage: &Stage) -> Result<Vec<Figure>> {
+    beside_peers(stage, &jobs::rq(), None)
+}
+
+fn beside_peers(
+    stage: &Stage,
+    framework: &Framework,
+    to_redis: Option<f64>,
+) -> Result<Vec<Figure>> {
+    let Cycle { mut figures, rates } = fill_kill_drain(stage, framework)?;
+    // Under `everysec` Kvrocks does not sync at all.
+    let peers = [("redis", stage.fsync, to_redis), ("kvrocks", Fsync::Everysec, Some(2.0))];
+    for (name, fsync, target) in peers.into_iter().filter(|_| stage.product.is_forebay()) {
+        let cycle = stage.options.product(name).and_then(|product| {
+            eprintln!("  on {name}");
+            fill_kill_drain(&Stage { product: &product, fsync, ..*stage }, framework)
+        });
+        let Ok(peer) = cycle.inspect_err(|error| eprintln!("  leaving out {name}: {error:#}"))
+        else {
+            continue;
+        };
+        for (phase, (ours, theirs)) in ["add", "work"].iter().zip(rates.iter().zip(peer.rates)) {
+            let ratio = Figure::new(format!("{phase} rate to that of {name}"), ours / theirs, "x");
+            figures.push(target.into_iter().fold(ratio, Figure::at_least));
+        }
+    }
+    Ok(figures)
+}
+
+fn fill_kill_drain(stage: &Stage, framework: &Framework) -> Result<Cycle> {
+    stage.on_server(BUDGET, |server| {
+        let (mut session, add_rate) = add_jobs(stage, server, framework, 20_000_000)?;
+        let mut figures = vec![
+            Figure::new("add", add_rate, "jobs/s"),
+            Figure::mib("disk when full", disk_bytes(&server.data)?),
+            crash(server, &mut session, &format!("LINDEX {} 0", framework.waiting))?,
+        ];
+        let length = format!("LLEN {}", framework.waiting);
+        session.check_length(&length)?;
+        framework.script.map(|script| session.load_script(script)).transpose()?;
+        let work = Phase::new("work", framework.work.clone(), Jobs::Outstanding);
+        let worked = perform(&mut session, &work)?;
+        session.check_length(&length)?;
+        // A counter, a marker and a stream of events may stay.
+        let keys = Client::connect(&server.endpoint)?.count("DBSIZE")?;
+        ensure!(keys <= 3, "{keys} keys are left");
+        figures.extend([rate("work", &worked), disk_when_drained(server)?, peak_rss(server)?]);
+        Ok(Cycle { figures, rates: [add_rate, worked.rate()] })
+    })
+}
+
+/// Adds `count` jobs at scale 1, and returns their session and their rate.
+pub fn add_jobs(
+    stage: &Stage,
+    server: &Server,
+    framework: &Framework,
+    count: u64,
+) -> Result<(Session, f64)> {
+    let mut session = session(server, JOB_BYTES, Order::Any);
+    framework.script.map(|script| session.load_script(script)).transpose()?;
+    let add = Phase::new("add", framework.add.clone(), Jobs::Count(stage.scale.count(count)));
+    let rate = perform(&mut session, &add)?.rate();
+    Ok((session, rate))
+}
+
+pub fn expiring(stage: &Stage) -> Result<Vec<Figure>> {
+    stage.on_server(BUDGET, |server| {
+        let (mut session, tenth) = (session(server, 16, Order::Any), stage.scale.count(10_000_000));
+        let mut write = |first: u64, count: u64, deadline: Duration| {
+            let (spread_ms, first_ms) = (stage.scale.count(60_000), deadline.as_millis());
+            let set = format!("SET @key:{{n+{first}}} {{value}} PXAT {{n%{spread_ms}+{first_ms}}}");
+            let set = single((16, 32), &set, Expect::Success, Jobs::Count(count));
+            perform(&mut session, &set).map(|measurement| measurement.rate())
+        };
+        // The keys must outlive the fill and not much more, so a trial shows how long that takes.
+        let now = || SystemTime::UNIX_EPOCH.elapsed();
+        let trial_rate = write(0, tenth.div_ceil(3), now()? + Duration::from_secs(86_400))?;
+        let lifetime = Duration::from_secs_f64(3.0 * (10 * tenth) as f64 / trial_rate + 5.0);
+        let deadline = now()? + lifetime;
+        let rates = (0..10).map(|index| write(index * tenth, tenth, deadline));
+        let rates = rates.collect::<Result<Vec<_>>>()?;
+        let mut figures = vec![
+            Figure::new("SET in the second tenth", rates[1], "keys/s"),
+            Figure::new("last tenth's rate to the second's", rates[9] / rates[1], "x")
+                .at_least(0.5),
+            Figure::mib("disk when full", disk_bytes(&server.data)?),
+            crash(server, &mut session, "GET @key:0")?,
+        ];
+        let mut client = Client::connect(&server.endpoint)?;
+        let keys = client.count("DBSIZE")?;
+        ensure!(keys == 10 * tenth || now()? >= deadline, "{keys} of {} keys are left", 10 * tenth);
+
+        eprintln!("  waiting {:.0?} for the first to expire", deadline.saturating_sub(now()?));
+        let (patience, poll) =
+            (4 * lifetime + stage.scale.seconds(60.0), Duration::from_millis(200));
+        let have_expired = wait_for(patience, poll, || Ok(client.count("DBSIZE")? == 0))?;
+        ensure!(have_expired, "{} keys do not expire", client.count("DBSIZE")?);
+        let took = now()?.saturating_sub(deadline).as_secs_f64();
+        figures.extend([
+            Figure::new("from the first deadline until all had gone", took, "s"),
+            disk_when_drained(server)?,
+            peak_rss(server)?,
+        ]);
+        Ok(figures)
+    })
+}
+
+pub fn random_names(stage: &Stage) -> Result<Vec<Figure>> {
+    const UUID_BYTES: usize = 36;
+    stage.on_server(BUDGET, |server| {
+        let (mut session, keys) =
+            (session(server, JOB_BYTES, Order::Any), stage.scale.count(20_000_000));
+        let set = single((16, 32), "SET @{uuid} {value}", Expect::Success, Jobs::Count(keys));
+        let stored = perform(&mut session, &set)?;
+        server.settle()?;
+        let key_bytes = session.expand("@").len() + UUID_BYTES + JOB_BYTES;
+        let ratio = written_bytes(server.pid())? as f64 / (keys * key_bytes as u64) as f64;
+        let get = single((16, 32), "GET @{uuid}", Expect::VALUE, Jobs::Count(keys.div_ceil(20)));
+        let read = perform(&mut session, &get)?;
+        Ok(vec![
+            rate("SET", &stored),
+            rate("GET", &read),
+            Figure::new("bytes written for each byte stored", ratio, "x").at_most(10.0),
+            peak_rss(server)?,
+        ])
+    })
+}
