@@ -93,7 +93,9 @@ impl ColdHead {
     }
 
     fn is_small(&self, account: &Account) -> bool {
-        account.live_slots > 0 && account.held_bytes < self.segment_bytes / SMALL_DIVISOR
+        // The account does not count what a transaction wrote before it was undone.
+        let bytes = account.held_bytes.max(self.filled_bytes);
+        account.live_slots > 0 && bytes < self.segment_bytes / SMALL_DIVISOR
     }
 
     /// Before the first append: goes back to the store's last segment if that is small, and returns
