@@ -9,6 +9,7 @@ use event_listener::Event;
 use super::{DbKey, Interests, Served, WaiterId};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle};
+use crate::txn::gate::OnShortage;
 use crate::txn::overflow::Overflow;
 use crate::txn::{Attempt, Store, Txn};
 
@@ -117,6 +118,8 @@ impl Txn<'_> {
 
     fn serve_waiters(&mut self, db: Db, key: &[u8]) -> Progress {
         self.store.retry.breaks_holds = true;
+        // Waiting for room would hold up the waiters of other keys, and the pops that make room.
+        self.store.on_shortage = OnShortage::Decide;
         // Spilling may read, and a waiter takes no more than fits in its reply.
         self.store.overflow = Overflow::new(self.store.state, None);
         let (mut id, mut progress) = (WaiterId::default(), Progress::None);
