@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use forebay_engine::Txn;
 use forebay_engine::batch::{Attempt, Session, Ticket};
 
 use super::blocking::{Waiting, register_waiter};
@@ -80,11 +81,18 @@ impl<'s> Batch<'s> {
         for args in
             upcoming.take(PREFETCHED_REQUESTS_MAX).filter(|args| args.iter().ne(first.iter()))
         {
-            let entry = table::resolve(args).ok().filter(|entry| is_worth_prefetching(entry, args));
-            if let Some(Handler::Engine(run)) = entry.map(|entry| entry.handler)
-                && !session
-                    .prefetch_for(attempt, |txn| _ = run(&mut Context::new(txn, caller), args))
-            {
+            let Ok(entry) = table::resolve(args) else { continue };
+            let Handler::Engine(run) = entry.handler else { continue };
+            let trial = |txn: &mut Txn| {
+                if is_worth_prefetching(entry, args) {
+                    _ = run(&mut Context::new(txn, caller), args);
+                    return;
+                }
+                // Of any other request, at least the keys are looked up.
+                let keys = entry.keys.indexes(args).unwrap_or_default().into_iter();
+                keys.take(EXPECTED_KEYS_MAX).for_each(|at| _ = txn.kind(caller.db, args.at(at)));
+            };
+            if !session.prefetch_for(attempt, trial) {
                 return;
             }
         }
