@@ -183,3 +183,23 @@ fn a_dump_is_made_from_a_snapshot_as_it_is_sent() {
     assert!(client.pipeline(lines.map(|line| words(&line)))[..keys.len()] == expected);
     assert_frugal(&mut server);
 }
+
+#[test]
+fn the_names_of_keys_on_disk_are_listed_as_they_were() {
+    const COUNT: usize = 2000;
+    let name = |number: usize| format!("{number:01000}");
+    let server = Server::with_flags("--maxmemory 1mb");
+    let mut client = server.client();
+    for first in (0..COUNT).step_by(200) {
+        client.pipeline((first..first + 200).map(|n| ["SET".into(), name(n), "x".into()]));
+    }
+    let changes = [["DEL".into(), name(0)], ["INCR".into(), name(COUNT)], ["GET".into(), name(1)]];
+    client.pipeline(changes);
+    let blocking_reads = client.info_number("blocking_reads_total");
+    let replies = client.pipeline(["KEYS *", "FLUSHALL"].map(words));
+    let mut numbers =
+        Vec::from_iter(replies[0].items().iter().map(|it| it.text().parse::<usize>().unwrap()));
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(1..=COUNT));
+    assert_eq!(client.info_number("blocking_reads_total"), blocking_reads);
+}

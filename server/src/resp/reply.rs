@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forebay_engine::batch::Interest;
-use forebay_engine::{Entries, Error, Item, Payload, Reference, StreamEntry, Txn};
+use forebay_engine::{Entries, Error, Item, KeyList, Payload, Reference, StreamEntry, Txn};
 
 /// A command's answer. Where the protocols differ, each variant says what RESP2 gets.
 // With a narrow tag, moves of a reply are unaligned and stall the processor.
@@ -49,6 +49,8 @@ pub enum Reply {
     Several(Vec<Reply>),
     /// A collection of any size, produced as the socket takes it.
     Streamed(Box<Streamed>),
+    /// An array of the names of keys, likewise.
+    Keys(Box<KeyList>),
     /// No answer yet: the command waits for a key. Only a handler's outermost reply may be one.
     Block(Box<Block>),
 }

@@ -66,6 +66,28 @@ impl std::fmt::Debug for Entries {
 }
 
 impl Entries {
+    /// Takes what is at hand and a reply may keep, and a snapshot for the rest.
+    pub(super) fn new(
+        sequence: &Sequence,
+        positions: Range<u64>,
+        from: End,
+        values: bool,
+        pin: &Pin,
+        reader: &mut Reader,
+    ) -> Self {
+        let (len, mut ready) = (positions.end - positions.start, VecDeque::new());
+        let (mut cursor, fetcher) = (Cursor { positions, from, values }, reader.fetcher);
+        let keep = &mut |bytes| reader.keep(bytes);
+        let limits = Limits { bytes_max: RANGE_BATCH_BYTES, pin: None, keep };
+        let mut own_reader = Reader { fetcher, reads: &mut Reads::default() };
+        cursor.fill(sequence, &mut own_reader, limits, &mut ready);
+        let snapshot = (!cursor.positions.is_empty()).then(|| {
+            let (sequence, fetcher, pin) = (sequence.clone(), fetcher.clone(), pin.clone());
+            Box::new(Snapshot { sequence, fetcher, pin })
+        });
+        Self { len, ready, cursor, snapshot, hidden_bytes: 0 }
+    }
+
     /// All of some packed entries, unless a value would have to be read.
     pub(crate) fn of_packed(entries: Packed) -> Option<Self> {
         let total = entries.summary();
@@ -230,21 +252,8 @@ impl Store<'_> {
         from: End,
         values: bool,
     ) -> Entries {
-        let (len, mut ready) = (positions.end - positions.start, VecDeque::new());
-        let mut cursor = Cursor { positions, from, values };
-        let sequence = self.state.dataset.keyspace.slot(handle.place).as_open().object.part(part);
-        let fetcher = self.reader.fetcher;
-        let keep = &mut |bytes| self.reader.keep(bytes);
-        let limits = Limits { bytes_max: RANGE_BATCH_BYTES, pin: None, keep };
-        let mut reader = Reader { fetcher, reads: &mut Reads::default() };
-        cursor.fill(sequence, &mut reader, limits, &mut ready);
-        let snapshot = (!cursor.positions.is_empty()).then(|| {
-            Box::new(Snapshot {
-                sequence: sequence.clone(),
-                fetcher: fetcher.clone(),
-                pin: self.state.dataset.ledger.pin.clone(),
-            })
-        });
-        Entries { len, ready, cursor, snapshot, hidden_bytes: 0 }
+        let dataset = &self.state.dataset;
+        let sequence = dataset.keyspace.slot(handle.place).as_open().object.part(part);
+        Entries::new(sequence, positions, from, values, &dataset.ledger.pin, &mut self.reader)
     }
 }

@@ -107,13 +107,20 @@ fn move_to(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn keys(cx: &mut Context, args: Args) -> Outcome {
-    let (mut found, mut cursor) = (Vec::new(), 0);
+    if !cx.in_script {
+        return Ok(Reply::Keys(Box::new(cx.txn.keys(cx.db, &args[1]))));
+    }
+    // A script needs them all at once.
+    let (mut found, mut cursor, allowance) = (Vec::new(), 0, cx.txn.allowance());
+    let mut bytes = 0;
     loop {
         cursor = cx.txn.scan(cx.db, cursor, 1 << 16, |key, _| {
             if glob::matches(&args[1], key) {
+                bytes += key.len() + size_of::<Reply>();
                 found.push(Reply::copied(key));
             }
         })?;
+        allowance.check(bytes as u64)?;
         if cursor == 0 {
             return Ok(Reply::Array(found));
         }

@@ -39,6 +39,7 @@ impl Output {
             }
             Reply::Referred(value) => self.referred_bulk(value),
             Reply::Dump(dump) => self.push_piece(Piece::Dump(dump)),
+            Reply::Keys(keys) => self.push_piece(Piece::Keys { keys, counted: Some(0) }),
             Reply::Array(items) => self.collection(b'*', items, protocol),
             Reply::Set(items) => self.collection(marker(b'~'), items, protocol),
             Reply::Push(items) => self.collection(marker(b'>'), items, protocol),

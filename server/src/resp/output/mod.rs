@@ -13,6 +13,7 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use bytes::{Buf, Bytes, BytesMut};
+use forebay_engine::KeyList;
 use forebay_rdb::Dump;
 use smallvec::SmallVec;
 
@@ -25,6 +26,11 @@ enum Piece {
     Unread(Box<Streamed>, Protocol),
     Referred(Referred),
     Dump(Box<Dump>),
+    /// Until the array's length has been encoded, with how many have been counted.
+    Keys {
+        keys: Box<KeyList>,
+        counted: Option<u64>,
+    },
 }
 
 /// The replies of one connection that have not been sent. It holds no memory while empty.
@@ -33,7 +39,7 @@ pub struct Output {
     pieces: VecDeque<Piece>,
     /// The encoded bytes in `pieces`.
     piece_bytes: usize,
-    /// The unread streams and dumps in `pieces`.
+    /// The snapshots in `pieces`.
     streams: usize,
     /// The length of the values that `pieces` refer to.
     referred_bytes: usize,
@@ -110,7 +116,7 @@ impl Output {
         self.seal();
         match &piece {
             Piece::Encoded(bytes) => self.piece_bytes += bytes.len(),
-            Piece::Unread(..) | Piece::Dump(_) => self.streams += 1,
+            Piece::Unread(..) | Piece::Dump(_) | Piece::Keys { .. } => self.streams += 1,
             Piece::Referred(referred) => self.referred_bytes += referred.value.len(),
         }
         self.pieces.push_back(piece);
@@ -119,7 +125,7 @@ impl Output {
     fn pop_piece(&mut self) -> Option<Piece> {
         self.pieces.pop_front().inspect(|piece| match piece {
             Piece::Encoded(bytes) => self.piece_bytes -= bytes.len(),
-            Piece::Unread(..) | Piece::Dump(_) => self.streams -= 1,
+            Piece::Unread(..) | Piece::Dump(_) | Piece::Keys { .. } => self.streams -= 1,
             Piece::Referred(referred) => self.referred_bytes -= referred.value.len(),
         })
     }

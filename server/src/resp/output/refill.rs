@@ -1,7 +1,7 @@
 //! Reads what the front of the output has left on disk, one batch at a time as the socket drains.
 
 use bytes::Bytes;
-use forebay_engine::{Error, FieldPart, FieldSplitter, Item, Reference, StreamEntry};
+use forebay_engine::{Error, FieldPart, FieldSplitter, Item, KeyList, Reference, StreamEntry};
 use forebay_rdb::{Dump, DumpStep};
 
 use super::{Output, Piece};
@@ -55,6 +55,7 @@ impl Output {
                     batch.read_stream(stream, protocol, bytes_max).await
                 }
                 Piece::Dump(dump) => batch.read_dump(dump, bytes_max).await?,
+                Piece::Keys { keys, counted } => batch.read_keys(keys, counted, bytes_max).await?,
                 Piece::Referred(referred) => batch.read_referred(referred, bytes_max).await?,
             }
         }
@@ -122,6 +123,30 @@ impl Output {
             }
         }
         self.push_piece(Piece::Dump(dump));
+        Ok(())
+    }
+
+    /// Counts or else appends the next batch of names, and then appends the rest.
+    async fn read_keys(
+        &mut self,
+        mut keys: Box<KeyList>,
+        mut counted: Option<u64>,
+        bytes_max: usize,
+    ) -> Result<(), Error> {
+        let visit = |name: &[u8]| match &mut counted {
+            Some(count) => *count += 1,
+            None => self.copied_bulk(name),
+        };
+        match (keys.next_batch(bytes_max, visit).await, counted) {
+            (Ok(true), _) => self.push_piece(Piece::Keys { keys, counted }),
+            (Ok(false), Some(count)) => {
+                self.number(b'*', count);
+                keys.rewind();
+                self.push_piece(Piece::Keys { keys, counted: None });
+            }
+            (Err(error), Some(_)) => self.unreadable(error),
+            (end, None) => _ = end?,
+        }
         Ok(())
     }
 

@@ -115,9 +115,14 @@ impl IntoLua for Incoming<'_> {
                 }
                 Ok(Value::Table(table))
             }
-            (Reply::Referred(_) | Reply::Dump(_) | Reply::Streamed(_) | Reply::Block(_), _) => {
-                Err(mlua::Error::runtime("the reply is not complete"))
-            }
+            (
+                Reply::Referred(_)
+                | Reply::Dump(_)
+                | Reply::Keys(_)
+                | Reply::Streamed(_)
+                | Reply::Block(_),
+                _,
+            ) => Err(mlua::Error::runtime("the reply is not complete")),
         }
     }
 }
