@@ -196,7 +196,7 @@ fn the_names_of_keys_on_disk_are_listed_as_they_were() {
     let changes = [["DEL".into(), name(0)], ["INCR".into(), name(COUNT)], ["GET".into(), name(1)]];
     client.pipeline(changes);
     let blocking_reads = client.info_number("blocking_reads_total");
-    let replies = client.pipeline(["KEYS *", "FLUSHALL"].map(words));
+    let replies = client.pipeline(["KEYS *", "SET later x"].map(words));
     let mut numbers =
         Vec::from_iter(replies[0].items().iter().map(|it| it.text().parse::<usize>().unwrap()));
     numbers.sort_unstable();
