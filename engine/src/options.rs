@@ -36,7 +36,7 @@ pub struct Options {
     /// The most that one counted pop may return. Half of the memory budget caps it too.
     pub reply_bytes: u64,
     /// The size of a log file, and so the unit in which disk space returns. A disk or disk
-    /// budget under 32 times this gets smaller segments.
+    /// budget under 64 times this gets smaller segments.
     pub segment_bytes: u64,
     /// The size of the chunks in which small elements are packed, spilled and read.
     pub chunk_bytes: usize,

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use forebay_tests::{Client, Filesystem, Reply, Server, stdout_of, wait_for, wait_until};
+use forebay_tests::{Client, Filesystem, Reply, Server, binary, stdout_of, wait_for, wait_until};
 
 use crate::jobs::{drain, fill, number_of, numbers_in, push};
 
@@ -122,6 +122,29 @@ fn raising_maxdisk_lets_pushes_resume() {
     drain(&mut client, "q", 0..count + 1, JOB_LEN);
 }
 
+#[test]
+fn a_full_store_refuses_a_script_or_a_block_whole_and_logs_that_once() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.check("CONFIG SET maxdisk 8mb", "OK");
+    let refused = (0..200).find(|&n| client.call(&push("q", n..n + 1, JOB_LEN)).is_error());
+    assert!(refused.is_some_and(|count| count * JOB_LEN as u64 > 5 * MIB), "{refused:?}");
+    wait_for_disk_bytes(&server, 8 * MIB);
+
+    let add = "redis.call('INCR', 'id') return redis.call('RPUSH', 'q', string.rep('x', 500000))";
+    assert!(client.call(&["EVAL", add, "0"]).matches("-..maxdisk.."));
+    client.check("MULTI", "OK");
+    client.check("INCR id", "QUEUED");
+    client.call(&push("q", 0..10, JOB_LEN));
+    client.check("EXEC", "-EXECABORT..maxdisk..");
+    client.check("EXISTS id", "0");
+
+    client.check("FLUSHALL", "OK");
+    fill(&mut client, "q", 0..10, JOB_LEN);
+    wait_until("the log to say that there is room", || server.log().contains("has room again"));
+    assert_eq!(server.log().matches("is full").count(), 1);
+}
+
 const EXT4: &str = "mkfs.ext4 -q -b4096 -m0";
 const EXT4_BYTES: u64 = 160 * MIB;
 
@@ -129,6 +152,28 @@ const EXT4_BYTES: u64 = 160 * MIB;
 fn on_a_full_filesystem_pushes_are_refused_until_workers_make_room() {
     let Some(filesystem) = Filesystem::on_disk(EXT4, EXT4_BYTES) else { return };
     fill_up_and_drain(&mut filesystem.start_server("--maxmemory 32mb"), EXT4_BYTES, JOB_LEN);
+}
+
+#[test]
+fn a_filesystem_that_workers_have_filled_with_results_restarts_and_can_be_compacted() {
+    let Some(filesystem) = Filesystem::on_disk(EXT4, 48 * MIB) else { return };
+    let mut server = filesystem.start_server("--maxmemory 1gb");
+    let mut client = server.client();
+    fill(&mut client, "q", 0..20_000, 20);
+    let finish = "for _ = 1, 100 do \
+        redis.call('HSET', redis.call('LPOP', 'q'), 'result', string.rep(ARGV[1], 1000)) end";
+    let results = ["r", "results"].into_iter().cycle().take(200);
+    let mut replies = results.map(|result| client.call(&["EVAL", finish, "0", result]));
+    assert!(replies.any(|reply| reply.matches("-..disk is full..")));
+    let left = client.run("LLEN q").to_string();
+
+    server.kill();
+    stdout_of(Command::new(binary("forebay-tool")).arg("compact").arg(&server.dir));
+    server.launch();
+    let mut client = server.client();
+    client.check("LLEN q", &left);
+    client.check("FLUSHALL", "OK");
+    wait_until("pushes to resume", || !client.call(&push("q", 0..1, JOB_LEN)).is_error());
 }
 
 #[test]

@@ -85,7 +85,7 @@ impl Engine {
         self.runtime.state().stats()
     }
 
-    /// Applies new options. The segment size, chunk size and back end stay as they were.
+    /// Applies new options. The largest segment size, chunk size and back end stay as they were.
     pub fn reconfigure(&self, options: &Options) -> Result<()> {
         self.runtime.health().check()?;
         self.runtime.update(|state| state.reconfigure(options))

@@ -7,6 +7,8 @@ import plan
 from celery import Celery, Task
 
 app = Celery("celery_app", broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
+# A result takes more of the disk than a tiny job, which is stored compressed.
+app.conf.task_ignore_result = max(plan.SIZES) < 1000
 
 
 @app.task(name="job", bind=True)
