@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests are test code too")]
 
 mod access;
+mod accounts;
 mod bench;
 mod blocking;
 mod clients;
