@@ -17,6 +17,7 @@ mod full_frameworks;
 mod harness;
 mod jobs;
 mod keys;
+mod large_backlogs;
 mod lease_chaos;
 mod leases;
 mod lifecycle;
