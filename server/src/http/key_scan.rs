@@ -1,4 +1,5 @@
-//! Finds the largest queues and streams by walking all keys, a few per hold of the engine's lock.
+//! Finds the largest queues and streams by walking the keys in RAM and the list of the queues on
+//! disk, a few per hold of the engine's lock.
 //!
 //! One scrape walks for a limited time, and the next goes on from there. So a scrape stays quick
 //! however many keys there are, and only the choice of queues and the totals can be out of date.
@@ -129,17 +130,18 @@ impl KeyScan {
 
 fn lists_and_streams(txn: &mut Txn, db: Db, cursor: u64) -> Step {
     let (mut keys, mut found) = (Vec::new(), Vec::new());
-    let next = txn.scan(db, cursor, KEY_SCAN_STEP_KEYS, |key, kind| {
+    let next = txn.scan_queues(db, cursor, KEY_SCAN_STEP_KEYS, |key, kind| {
         if matches!(kind, Kind::List | Kind::Stream) {
             keys.push((key.to_vec(), kind));
         }
     })?;
     for (key, kind) in keys {
         let counts = match kind {
-            Kind::List => Found::List(txn.list_len(db, &key)?),
-            _ => Found::Stream(txn.stream(db, &key)?.map_or(0, |stream| stream.len())),
+            Kind::List => txn.list_len(db, &key).map(Found::List),
+            _ => txn.stream(db, &key).map(|it| Found::Stream(it.map_or(0, |stream| stream.len()))),
         };
-        found.push((key, counts));
+        // As with managed queues, a miss or a damaged key does not end the step.
+        found.extend(counts.ok().map(|counts| (key, counts)));
     }
     Ok((found, next))
 }

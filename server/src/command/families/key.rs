@@ -169,11 +169,18 @@ fn scan(cx: &mut Context, args: Args) -> Outcome {
         _ => Err(Failure::SYNTAX),
     })?;
     let mut found = Vec::new();
-    let cursor = cx.txn.scan(cx.db, cursor, scan.count, |key, kind| {
+    let visit = |key: &[u8], kind: Kind| {
         if kind_at.is_none_or(|at| args.is(at, kind.name())) && scan.matches(key) {
             found.push(Reply::copied(key));
         }
-    })?;
+    };
+    // The keys of these types are listed apart on disk, so the others need not be read.
+    let queues = [Kind::List, Kind::Stream, Kind::SortedSet];
+    let cursor = match kind_at.is_some_and(|at| queues.iter().any(|kind| args.is(at, kind.name())))
+    {
+        true => cx.txn.scan_queues(cx.db, cursor, scan.count, visit)?,
+        false => cx.txn.scan(cx.db, cursor, scan.count, visit)?,
+    };
     Ok(Reply::array([cursor.to_string().into(), Reply::Array(found)]))
 }
 
