@@ -50,6 +50,7 @@ impl<'a> Report<'a> {
             Effect::Nothing
                 | Effect::Mended
                 | Effect::Guessed
+                | Effect::Index
                 | Effect::Entries { has_copy: true, .. }
         ));
         let line = if self.is_json {
@@ -65,6 +66,10 @@ impl<'a> Report<'a> {
 
 pub fn key_text(key: &KeyName) -> String {
     show::key(key.db.index() as u64, &key.name)
+}
+
+fn list(names: &[Vec<u8>]) -> String {
+    Vec::from_iter(names.iter().map(|name| format!("\"{}\"", show::escaped(name)))).join(", ")
 }
 
 pub fn to_text(Finding { at, problem, effect }: &Finding, is_repair: bool) -> String {
@@ -94,12 +99,22 @@ pub fn to_text(Finding { at, problem, effect }: &Finding, is_repair: bool) -> St
             )
         }
         Effect::Keys { names } => {
-            let names: Vec<_> =
-                names.iter().map(|name| format!("\"{}\"", show::escaped(name))).collect();
             format!(
                 "{lost}: the latest state of the keys there, whose names read as {}",
-                names.join(", ")
+                list(names)
             )
+        }
+        Effect::StoredKeys { db, count, names } => {
+            let keys = format!("{lost}: {} of database {}", show::count(*count, "key"), db.index());
+            match names.len() as u64 {
+                0 => keys,
+                named if named == *count => format!("{keys}: {}", list(names)),
+                _ => format!("{keys}, among them {}", list(names)),
+            }
+        }
+        Effect::Index if is_repair => "the index of keys was rebuilt, and no key is lost".into(),
+        Effect::Index => {
+            "no key is lost, but some may not be listed or expire until a repair".into()
         }
         Effect::Transactions => {
             format!("{lost}: the transactions there, whichever keys they changed")
@@ -125,6 +140,11 @@ pub fn to_json(Finding { at, problem, effect }: &Finding) -> Value {
         Effect::Keys { names } => {
             json!({"effect": "keys", "keys": names.iter().map(|name| Data::of(name)).collect::<Vec<_>>()})
         }
+        Effect::StoredKeys { db, count, names } => json!({
+            "effect": "stored-keys", "db": db.index(), "count": count,
+            "keys": names.iter().map(|name| Data::of(name)).collect::<Vec<_>>(),
+        }),
+        Effect::Index => json!({"effect": "index"}),
         Effect::Transactions => json!({"effect": "transactions"}),
         Effect::LaterChanges { key, kept, dropped } => json!({
             "effect": "later-changes", "db": key.db.index(), "key": Data::of(&key.name),

@@ -94,11 +94,11 @@ pub(super) fn split(mut changes: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// The names of the keys in a damaged payload, as far as it can be followed.
-pub(crate) fn guess_keys(payload: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// The slots in a damaged payload, as far as it can be followed.
+pub(crate) fn guess_slots(payload: &[u8]) -> impl Iterator<Item = (Place, Flags, &[u8])> {
     let mut input = Decoder(payload);
     std::iter::from_fn(move || Change::decode(&mut input)).filter_map(|change| match change {
-        Change::Slot(_, _, encoding) => Decoder(encoding).counted(),
+        Change::Slot(place, flags, encoding) => Some((place, flags, encoding)),
         _ => None,
     })
 }

@@ -94,7 +94,7 @@ pub(crate) fn load(
     manifest: &Manifest,
     keyspace: &mut Keyspace,
     liveness: &mut Liveness,
-    mut on_damage: impl FnMut(Error, &mut Scanner) -> Result<()>,
+    mut on_damage: impl FnMut(Error, &mut Scanner, &mut Keyspace) -> Result<()>,
 ) -> Result<()> {
     let Some(mut scanner) = begin_loading(directory, manifest, keyspace)? else {
         return Ok(());
@@ -103,7 +103,7 @@ pub(crate) fn load(
         let apply = |change: Change| changes::apply(change, keyspace, liveness);
         if let Err(damage) = read_record(&mut scanner, |payload| changes::for_each(payload, apply))?
         {
-            on_damage(damage, &mut scanner)?;
+            on_damage(damage, &mut scanner, keyspace)?;
         }
     }
     liveness.take_changes(false, |_, _| {});

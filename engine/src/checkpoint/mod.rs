@@ -13,7 +13,7 @@ mod manifest;
 
 pub(crate) use bounded::{Unloaded, load_within};
 pub(crate) use capture::Capture;
-pub(crate) use changes::{Changes, guess_keys};
+pub(crate) use changes::{Changes, guess_slots};
 pub(crate) use debt::{LastCheckpoint, Work};
 pub(crate) use file::{CheckpointWriter, load, scanner};
 pub(crate) use manifest::Manifest;

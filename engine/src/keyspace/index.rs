@@ -34,6 +34,11 @@ pub(crate) fn key_tag(name: &[u8]) -> IndexTag {
     tag
 }
 
+/// The name in a tag of [`KEYS`] or [`QUEUES`].
+pub(crate) fn name_in(tag: &[u8]) -> Option<&[u8]> {
+    tag.get(ORDER_BYTES..)
+}
+
 pub(crate) fn deadline_tag(deadline: u64, name: &[u8]) -> IndexTag {
     deadline.to_be_bytes().iter().chain(name).copied().collect()
 }
@@ -77,6 +82,13 @@ impl<'a> StoredKey<'a> {
         encoding.counted(self.name);
         encoding.extend_from_slice(self.value);
         Slot::decode(encoding.into()).filter(|slot| !slot.is_tombstone())
+    }
+
+    /// The type and the deadline as they are stored, which is the value in [`QUEUES`].
+    pub fn head(self) -> &'a [u8] {
+        let mut rest = Decoder(self.value);
+        super::object::decode_kind_and_deadline(&mut rest);
+        &self.value[..self.value.len() - rest.0.len()]
     }
 
     /// The flags of a slot that has just been loaded from this entry.

@@ -9,7 +9,8 @@ use crate::io::Access;
 use crate::options::Options;
 
 /// Drops all that is dead, and returns the size of the files before and after. With a zstd level
-/// every segment is compressed anew. It needs free space for a checkpoint and a segment.
+/// every segment is compressed anew. It needs free space for a checkpoint, a segment, and the
+/// index of any database that has deleted or expired keys on disk.
 pub fn compact(path: &Path, level: Option<i32>, progress: &dyn Progress) -> Result<(u64, u64)> {
     Options { compression: level.unwrap_or(0), ..Options::default() }.validate()?;
     let store = Store::open(path, Access::ReadWrite)?;
@@ -26,6 +27,7 @@ pub fn compact(path: &Path, level: Option<i32>, progress: &dyn Progress) -> Resu
     import::discard_stage(path)?;
     image.remove_unwanted_files()?;
     image.drop_garbage();
+    image.drop_stored_garbage(progress)?;
     image.save(progress)?;
     let accounts = image.state.dataset.ledger.liveness.accounts().iter();
     let wasteful =

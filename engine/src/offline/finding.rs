@@ -44,6 +44,17 @@ pub enum Effect {
         /// Their names as far as the damaged bytes still show them.
         names: Vec<Vec<u8>>,
     },
+    /// Keys on disk are lost with a chunk of their index.
+    StoredKeys {
+        /// Their database.
+        db: Db,
+        /// How many they are.
+        count: u64,
+        /// The names of those that the rest of the index mentions, up to a thousand.
+        names: Vec<Vec<u8>>,
+    },
+    /// No key is lost, but the index of the keys on disk has to be rebuilt.
+    Index,
     /// Transactions are lost, and with them the knowledge of which keys they changed.
     Transactions,
     /// A key's later changes do not fit what is known of it. Pushes onto a list are kept and its

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::folder::{IMPORT_STAGE, ensure_store};
 use super::image::journal_numbers;
-use super::{Bulk, Progress, remove_folder};
+use super::{Bulk, KeySorter, Progress, remove_folder};
 use crate::api::Engine;
 use crate::checkpoint::Manifest;
 use crate::error::{Error, Result, failed};
@@ -107,6 +107,11 @@ impl Import {
     pub fn bulk(&self, kind: Kind) -> Bulk {
         let offload_bytes = self.engine.runtime.state().options.offload_bytes;
         Bulk::new(kind, offload_bytes, self.target.path.join(IMPORT_STAGE).join("sorting"))
+    }
+
+    /// Starts to gather keys that are to be added in the order that is quickest.
+    pub fn key_sorter(&self) -> KeySorter {
+        KeySorter::new(self.target.path.join(IMPORT_STAGE).join("sorting"))
     }
 
     /// Makes all that was added part of the store.

@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use super::image::{Image, Key, keys};
+use super::image::{Image, keys};
 use super::{Finding, KeyName, Progress, Store};
 use crate::error::Result;
 use crate::io::{Access, BLOCK_BYTES};
-use crate::keyspace::{Db, Kind};
+use crate::keyspace::{Db, Kind, Object};
 use crate::segment::FileName;
 use crate::segment::format::span;
 use crate::segment::liveness::Account;
-use crate::sequence::Summary;
+use crate::sequence::{Sequence, Summary};
 use crate::types::layout;
 
 /// The answer of [`inspect`]. Keys that were deleted or have expired count as dead.
@@ -68,7 +68,7 @@ pub struct KeySize {
 }
 
 /// Describes a store, with up to `keys_max` of the keys that `is_wanted` accepts. It reads no
-/// values, so `report` gets only the faults that would keep the store from starting.
+/// values, so `report` gets only the faults that would keep the store from starting or hide keys.
 pub fn inspect(
     path: &Path,
     keys_max: usize,
@@ -79,8 +79,12 @@ pub fn inspect(
     let store = Store::open(path, Access::ReadOnly)?;
     let directory = store.directory.clone();
     let mut image = Image::load(directory, store.now_ms, progress, &mut report)?;
-    if image.drop_garbage()
-        && let Err(error) = image.recount(progress)
+    let has_garbage = image.drop_garbage();
+    let KeyCounts { keyspace, largest, expired_bytes, has_gaps } =
+        count_keys(&image, keys_max, is_wanted, progress);
+    // An index that cannot be read makes the recount fail, which reports it.
+    if (has_garbage || expired_bytes > 0 || has_gaps)
+        && let Err(error) = image.recount(image.now_ms, progress)
     {
         report(Finding::of(error, super::Effect::Nothing)?);
     }
@@ -100,22 +104,20 @@ pub fn inspect(
     let (manifest, file_bytes) = (&image.state.checkpoint.manifest, image.file_bytes()?);
     let (number, start) = (manifest.checkpoint_number, manifest.journal_start);
     // Besides the segments, a compacted store has a checkpoint, the manifest and an empty journal.
-    let kept_bytes =
-        live_bytes + image.state.dataset.keyspace.heap_bytes() as u64 + 4 * BLOCK_BYTES as u64;
+    let kept_bytes = live_bytes.saturating_sub(expired_bytes)
+        + image.state.dataset.keyspace.heap_bytes() as u64
+        + 4 * BLOCK_BYTES as u64;
     Ok(Overview {
         checkpoint: (number > 0).then(|| FileName::Checkpoint(number).to_string()),
         checkpoint_bytes: manifest.checkpoint_bytes,
         checkpoint_ms: manifest.time_ms,
         journal_start: (FileName::Segment(start.segment()).to_string(), start.offset().into()),
         commits: image.commits,
-        keyspace: std::array::from_fn(|index| {
-            let table = Db::new(index).map(|db| image.state.dataset.keyspace.table_of(db.into()));
-            table.map_or((0, 0), |table| (table.len() as u64, table.expiring_len() as u64))
-        }),
+        keyspace,
         file_bytes,
         reclaimable_bytes: file_bytes.saturating_sub(kept_bytes),
         segments,
-        largest: largest(&image, keys_max, is_wanted, progress),
+        largest,
     })
 }
 
@@ -129,38 +131,60 @@ fn dead_bytes(account: &Account, file_bytes: u64) -> u64 {
     account.wasted_bytes().saturating_sub(frames).min(file_bytes)
 }
 
-fn largest(
+/// What a pass over all keys finds.
+#[derive(Default)]
+struct KeyCounts {
+    keyspace: [(u64, u64); Db::COUNT],
+    largest: Vec<KeySize>,
+    /// About what the expired keys take in the indexes.
+    expired_bytes: u64,
+    /// Whether keys are left out, since their part of an index is damaged.
+    has_gaps: bool,
+}
+
+fn count_keys(
     image: &Image,
     keys_max: usize,
     is_wanted: impl Fn(&KeyName) -> bool,
     progress: &dyn Progress,
-) -> Vec<KeySize> {
-    let keyspace = &image.state.dataset.keyspace;
-    let measure = |found: Key| {
-        let key = found.name(keyspace).filter(&is_wanted)?;
-        let object = &found.open.object;
-        let total =
-            object.parts().iter().fold(Summary::default(), |sum, part| sum + part.summary());
-        let deadline = object.deadline.filter(|_| object.kind != Kind::Queue);
-        Some(KeySize {
-            key,
-            len: layout::len(object),
-            bytes: total.bytes,
-            offloaded_bytes: total.offloaded_bytes,
-            ttl_ms: deadline.map(|deadline| deadline.saturating_sub(image.now_ms)),
-        })
-    };
+) -> KeyCounts {
+    progress.begin("counting keys", None);
+    let (keyspace, mut counts) = (&image.state.dataset.keyspace, KeyCounts::default());
     let keep_largest = |keys: &mut Vec<KeySize>| {
         keys.sort_by_key(|size| Reverse((size.bytes, size.len)));
         keys.truncate(keys_max);
     };
-    let (all, mut keys) = (keys(keyspace, &image.fetcher, progress), Vec::new());
-    for size in all.flatten().filter_map(measure) {
-        keys.push(size);
-        if keys.len() > keys_max.saturating_mul(2).max(1024) {
-            keep_largest(&mut keys);
+    for key in keys(keyspace, &image.fetcher, progress) {
+        counts.has_gaps |= key.is_err();
+        let Ok(key) = key else { continue };
+        let (Some(name), object) = (key.name(keyspace), &key.open.object) else { continue };
+        if key.has_expired(keyspace, image.now_ms) {
+            let packed_bytes: usize = object.parts().iter().map(Sequence::packed_bytes).sum();
+            counts.expired_bytes += (name.name.len() + packed_bytes + 1) as u64;
+            continue;
+        }
+        if object.kind != Kind::Queue {
+            let (all, expiring) = &mut counts.keyspace[name.db.index()];
+            *all += 1;
+            *expiring += u64::from(object.deadline.is_some());
+        }
+        counts.largest.extend(is_wanted(&name).then(|| measure(name, object, image.now_ms)));
+        if counts.largest.len() > keys_max.saturating_mul(2).max(1024) {
+            keep_largest(&mut counts.largest);
         }
     }
-    keep_largest(&mut keys);
-    keys
+    keep_largest(&mut counts.largest);
+    counts
+}
+
+fn measure(key: KeyName, object: &Object, now_ms: u64) -> KeySize {
+    let total = object.parts().iter().fold(Summary::default(), |sum, part| sum + part.summary());
+    let deadline = object.deadline.filter(|_| object.kind != Kind::Queue);
+    KeySize {
+        key,
+        len: layout::len(object),
+        bytes: total.bytes,
+        offloaded_bytes: total.offloaded_bytes,
+        ttl_ms: deadline.map(|deadline| deadline.saturating_sub(now_ms)),
+    }
 }

@@ -4,7 +4,7 @@
 //! lock and changes no byte. What writes takes the lock, never changes a file in place, and takes
 //! effect by one replacement of the manifest, so it can be killed at any moment.
 //!
-//! Memory follows the number of keys, and not what they hold.
+//! Memory follows the keys that the daemon had in RAM and the damage, and not the size of the store.
 
 mod bulk;
 mod check;
@@ -17,6 +17,7 @@ mod inspect;
 mod progress;
 mod records;
 mod repair;
+mod sorted_keys;
 mod sorter;
 
 use std::io::ErrorKind;
@@ -34,6 +35,7 @@ pub use inspect::{KeySize, Overview, SegmentUse, inspect};
 pub use progress::Progress;
 pub use records::{Change, RecordView, journal, segment_records};
 pub use repair::{LOST_AND_FOUND, RepairOptions, Repaired, repair};
+pub use sorted_keys::{KeySorter, SortedKey, SortedKeys};
 
 use crate::api::Engine;
 use crate::error::{Result, failed};

@@ -11,7 +11,7 @@ use crate::io::{Access, Mode};
 use crate::journal::Position;
 use crate::journal::tail::split_position;
 use crate::keyspace::Space;
-use crate::segment::format::{FIRST_OFFSET, FileHeader, Record, RecordKind, Role, Scanner};
+use crate::segment::format::{FIRST_OFFSET, FileHeader, RecordKind, Role, Scanner};
 use crate::segment::{Directory, FileName, SegmentId};
 use crate::sequence::{Content, End, Packed};
 use crate::txn::Operation;
@@ -23,13 +23,13 @@ pub struct RecordView<'a> {
     pub at: Location,
     /// The bytes before it that belong to no whole record.
     pub skipped_bytes: u64,
-    /// `value`, `chunk`, `commit`, `start` or `index`.
+    /// `value`, `operations`, `chunk`, `commit`, `start` or `index`.
     pub kind: &'static str,
     /// The size of its payload in the file.
     pub stored_bytes: u64,
     /// The slot of a value or chunk, and its bytes before compression.
     pub data: Option<(u32, Cow<'a, [u8]>)>,
-    /// What a commit changes.
+    /// What a commit changes, or operations that a large transaction wrote ahead of its commit.
     pub changes: Vec<Change<'a>>,
 }
 
@@ -54,7 +54,7 @@ pub fn segment_records<E: From<Error>>(
     let directory = &store.directory;
     let mut names = directory.list()?.into_iter().map(|(name, _)| name);
     match FileName::parse(name).filter(|name| names.any(|found| found == *name)) {
-        Some(FileName::Segment(id)) => each_record(directory, id, FIRST_OFFSET, visit),
+        Some(FileName::Segment(id)) => each_record(directory, id, FIRST_OFFSET, &mut None, visit),
         _ => {
             Err(Error::invalid(format!("{} has no segment named {name:?}", path.display())).into())
         }
@@ -69,27 +69,34 @@ pub fn journal<E: From<Error>>(
     let store = Store::open(path, Access::ReadOnly)?;
     let directory = store.directory.clone();
     let start = read_manifest(&directory, &mut drop)?.journal_start;
+    let mut selected = None;
     journal_numbers(&directory, start)?.into_iter().try_for_each(|number| {
         let from = start.max(Position::new(number, FIRST_OFFSET));
-        each_record(&directory, from.segment(), from.offset(), &mut visit)
+        each_record(&directory, from.segment(), from.offset(), &mut selected, &mut visit)
     })
 }
 
+/// `selected` is the key that the last operation was on, with which the next record may go on.
 fn each_record<E: From<Error>>(
     directory: &Directory,
     id: SegmentId,
     offset: u32,
+    selected: &mut Option<KeyName>,
     mut visit: impl FnMut(RecordView) -> Result<(), E>,
 ) -> Result<(), E> {
     let file = directory.open(FileName::Segment(id), Mode::Read)?;
     let header = FileHeader::read(&file, &[Role::Journal, Role::Packed], id.0)?;
     let mut expected = u64::from(offset);
     Scanner::new(file.clone(), header.salt, expected)?.for_each_intact(|record| {
+        let (data, commit) = (record.data(), split_position(&record));
+        let ahead = data.as_deref().filter(|data| !id.is_cold() && is_operations(data));
+        let operations = commit.filter(|_| record.header.kind.is_commit()).map(|it| it.1).or(ahead);
         let kind = match record.header.kind {
             RecordKind::Start => "start",
             RecordKind::Index => "index",
             RecordKind::Commit | RecordKind::PaddedCommit => "commit",
             _ if id.is_cold() => "chunk",
+            _ if ahead.is_some() => "operations",
             _ => "value",
         };
         visit(RecordView {
@@ -97,25 +104,50 @@ fn each_record<E: From<Error>>(
             skipped_bytes: record.offset - std::mem::replace(&mut expected, record.end()),
             kind,
             stored_bytes: record.header.len.into(),
-            data: record.data().map(|data| (record.header.slot, data)),
-            changes: changes(&record),
+            data: data.as_deref().map(|data| (record.header.slot, data.into())),
+            changes: changes(operations.unwrap_or_default(), selected),
         })
     })
 }
 
-fn changes<'a>(record: &Record<'a>) -> Vec<Change<'a>> {
-    let commit = split_position(record).filter(|_| record.header.kind.is_commit());
-    let mut input = Decoder(commit.map_or(&[], |(_, operations)| operations));
-    let mut key = None;
+/// Whether a record of the journal holds operations that were written ahead of their commit, and
+/// not a client's value. Nothing marks it if that commit is lost, so it is known by its form.
+pub(super) fn is_operations(data: &[u8]) -> bool {
+    let (mut input, mut encoding, mut has_contents) = (Decoder(data), Vec::new(), false);
+    let mut follows_select = false;
+    while !input.is_empty() {
+        let rest = input.0;
+        let Some(operation) = Operation::decode(&mut input) else { return false };
+        encoding.clear();
+        operation.encode(&mut encoding);
+        if !rest.starts_with(&encoding) {
+            return false;
+        }
+        // A run of one byte can pass for any single operation, but hardly for a change to a key.
+        has_contents |= match operation {
+            Operation::Insert { entry, .. } => Packed(entry).check().is_some(),
+            Operation::Select { .. } => false,
+            _ => follows_select,
+        };
+        follows_select = matches!(operation, Operation::Select { .. });
+    }
+    has_contents
+}
+
+fn changes<'a>(operations: &'a [u8], key: &mut Option<KeyName>) -> Vec<Change<'a>> {
+    let mut input = Decoder(operations);
     let operations = std::iter::from_fn(|| Operation::decode(&mut input));
     operations
         .filter_map(|operation| {
             if let Operation::Select { space, key: name }
             | Operation::Create { space, key: name, .. } = operation
             {
-                key = space.db().map(|db| KeyName { db, name: name.to_vec(), kind: None });
+                *key = space.db().map(|db| KeyName { db, name: name.to_vec(), kind: None });
             }
-            let has_key = !matches!(operation, Operation::Clear(_) | Operation::Swap(..));
+            let has_key = !matches!(
+                operation,
+                Operation::Clear(_) | Operation::Swap(..) | Operation::Include(_)
+            );
             let (action, bytes) = describe(operation)?;
             Some(Change { key: key.clone().filter(|_| has_key), action, bytes })
         })

@@ -1,4 +1,5 @@
 //! Sorts more records than memory holds: runs are sorted in memory, written out, and merged.
+//! Records with equal keys stay in the order in which they were added.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -52,7 +53,9 @@ impl Sorter {
             offset + LENGTH_BYTES..offset + LENGTH_BYTES + len as usize
         };
         let key = |offset| &records[field(offset)];
-        self.order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(key(b.1))));
+        self.order.sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0).then_with(|| (key(a.1), a.1).cmp(&(key(b.1), b.1)))
+        });
         for (_, offset) in self.order.drain(..) {
             output.write_all(&records[offset..field(field(offset).end).end])?;
         }
@@ -76,13 +79,14 @@ impl Sorter {
     pub fn finish(mut self) -> io::Result<Sorted> {
         let mut last_run = Vec::with_capacity(self.records.len());
         self.write_run(&mut last_run)?;
-        let mut runs: Vec<Box<dyn BufRead>> = vec![Box::new(Cursor::new(last_run))];
+        let mut runs: Vec<Box<dyn BufRead>> = Vec::new();
         if let Some(file) = self.file.map(Rc::new) {
             for offsets in self.runs {
                 let run = Spilled { file: file.clone(), offsets };
                 runs.push(Box::new(BufReader::with_capacity(BUFFER_BYTES, run)));
             }
         }
+        runs.push(Box::new(Cursor::new(last_run)));
         let mut sorted = Sorted { runs, heads: BinaryHeap::new() };
         (0..sorted.runs.len()).try_for_each(|run| sorted.read_head(run, Vec::new()))?;
         Ok(sorted)
@@ -98,6 +102,11 @@ pub(super) struct Sorted {
 impl Sorted {
     pub fn is_done(&self) -> bool {
         self.heads.is_empty()
+    }
+
+    /// The key of the next record.
+    pub fn peek(&self) -> Option<&Vec<u8>> {
+        self.heads.peek().map(|Reverse((key, _))| key)
     }
 
     /// Fills `key` and `value` with the next record, and says whether there was one.

@@ -38,6 +38,11 @@ impl Account {
         self.live_slots > 0 && slot < self.slots && !marked
     }
 
+    /// Whether a record is known to be dead. One that is newer than the account is not.
+    pub fn is_dead(&self, slot: u32) -> bool {
+        slot < self.slots && !self.is_live(slot)
+    }
+
     pub fn owners(&self, slot: u32) -> u32 {
         u32::from(self.is_live(slot)) + self.extra_owners.get(&slot).copied().unwrap_or(0)
     }
@@ -211,6 +216,10 @@ impl Liveness {
             let at = directory.locate(FileName::Segment(id), 0);
             Err(at.damaged("the account of its live records is not what the keys refer to"))
         })
+    }
+
+    pub fn is_live(&self, address: Address) -> bool {
+        self.accounts().get(&address.segment).is_some_and(|account| account.is_live(address.slot))
     }
 
     pub fn is_shared(&self, address: Address) -> bool {

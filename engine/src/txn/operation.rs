@@ -51,7 +51,7 @@ pub(crate) enum Operation<'a> {
 impl<'a> Operation<'a> {
     /// The low half of the first byte is the code, and the high half the part.
     #[inline]
-    pub(super) fn encode(self, out: &mut Vec<u8>) {
+    pub fn encode(self, out: &mut Vec<u8>) {
         let mut named = |code, space: Space, key| {
             out.extend([code, space.index() as u8]);
             out.counted(key);

@@ -28,7 +28,7 @@ pub fn find(
         LossFinder { image, suspects, observe, report, key: None, part: 0, runs, losses };
     if !suspects.is_empty() {
         progress.begin("finding the affected keys", None);
-        finder.walk(&image.state.dataset.keyspace, &image.fetcher, progress)?;
+        finder.walk(&image.state.dataset.keyspace, &image.fetcher, 0, progress)?;
         finder.end_key();
     }
     Ok(finder.losses)
@@ -99,13 +99,6 @@ impl Visitor for LossFinder<'_> {
             self.key = name.map(|name| (key.table, name, key.open.object.clone()));
         }
         self.part = part;
-    }
-
-    fn unreadable_keys(&mut self, error: Error) -> Result<()> {
-        let finding = Finding::of(error, Effect::Keys { names: Vec::new() })?;
-        (self.observe)(&finding.at);
-        (self.report)(finding);
-        Ok(())
     }
 
     fn value(&mut self, Blob { address, .. }: Blob, position: u64, tag: &[u8]) -> Result<()> {

@@ -3,7 +3,9 @@
 //! The references are followed first, and the files are then read once, in order. Only where the
 //! two disagree, or a file is damaged, are records read one by one to see whose they are.
 
+mod index;
 mod losses;
+mod lost_keys;
 mod scan;
 
 use std::collections::BTreeSet;
@@ -11,6 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(super) use losses::Losses;
+pub(super) use lost_keys::LostKeys;
 
 use super::finding::{Effect, Finding, Report};
 use super::image::{Image, References};
@@ -40,6 +43,7 @@ pub(super) struct Examined {
     /// The segments with any fault.
     pub suspects: BTreeSet<SegmentId>,
     pub losses: Losses,
+    pub has_faulty_index: bool,
 }
 
 pub(super) fn examine(
@@ -53,8 +57,27 @@ pub(super) fn examine(
         reported.push(finding.at.clone());
         report(finding);
     })?;
-    let references =
-        References::count(&image.state.dataset.keyspace, &image.fetcher, progress, &mut |_, _| {})?;
+    check(image, reported, progress, report)
+}
+
+/// Finds the faults of an image beyond those that were `reported` when it was loaded.
+pub(super) fn check(
+    image: Image,
+    mut reported: Vec<Location>,
+    progress: &dyn Progress,
+    report: Report,
+) -> Result<Examined> {
+    let has_faulty_index = index::all(&image, progress, &mut |finding| {
+        reported.push(finding.at.clone());
+        report(finding);
+    })?;
+    let references = References::count(
+        &image.state.dataset.keyspace,
+        &image.fetcher,
+        0,
+        progress,
+        &mut |_, _| {},
+    )?;
     let scan::Scanned { mut gaps, mut suspects } = scan::all(&image, &references, progress)?;
     suspects.extend(&references.unreadable);
 
@@ -64,7 +87,7 @@ pub(super) fn examine(
     if image.is_exact && references.first_damage.is_none() {
         compare_accounts(&image, &references.liveness, report);
     }
-    Ok(Examined { image, reached: references.liveness, suspects, losses })
+    Ok(Examined { image, reached: references.liveness, suspects, losses, has_faulty_index })
 }
 
 fn compare_accounts(image: &Image, counted: &Liveness, report: Report) {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::leaves::{Leaves, Piece};
+use super::leaves::{Leaves, Piece, stored_key};
 use super::places;
 use crate::error::Result;
-use crate::keyspace::index::{KEYS, StoredKey};
+use crate::keyspace::index::KEYS;
 use crate::keyspace::{Flags, Keyspace, Open, Slot, Space};
 use crate::offline::{KeyName, Progress};
 use crate::segment::Fetcher;
@@ -28,6 +28,12 @@ impl Key {
         Some(Self { table, is_index: flags.contains(Flags::INDEX), open })
     }
 
+    pub fn has_expired(&self, keyspace: &Keyspace, now_ms: u64) -> bool {
+        let deadline = self.open.object.deadline;
+        let space = deadline.and_then(|_| space_of(keyspace, self.table));
+        space.is_some_and(|space| has_expired(space, deadline, now_ms))
+    }
+
     /// `None` for an index, and for a key that no client can reach any more.
     pub fn name(&self, keyspace: &Keyspace) -> Option<KeyName> {
         let db = space_of(keyspace, self.table).filter(|_| !self.is_index)?.db()?;
@@ -35,10 +41,16 @@ impl Key {
     }
 }
 
+/// The spaces that clients can reach, in order, with their tables.
+pub fn spaces(keyspace: &Keyspace) -> impl Iterator<Item = (Space, u16)> + use<> {
+    let all =
+        (0..).zip(keyspace.map).filter_map(|(space, table)| Some((Space::new(space)?, table)));
+    all.filter(|(space, _)| space.db().is_some())
+}
+
 /// The space of a table whose keys clients can reach.
 pub fn space_of(keyspace: &Keyspace, table: u16) -> Option<Space> {
-    let space = Space::new(keyspace.map.iter().position(|&named| named == table)? as u8)?;
-    space.db().map(|_| space)
+    spaces(keyspace).find(|&(_, named)| named == table).map(|(space, _)| space)
 }
 
 /// Whether a key with this deadline is gone. A queue's deadline is a timer, and removes nothing.
@@ -60,13 +72,16 @@ pub fn keys<'a>(
     let indexes = (0..).zip(&keyspace.tables).filter_map(|(at, table)| Some((at, table.index()?)));
     let stored = indexes.flat_map(move |(table, index)| {
         Leaves::new(index.part(KEYS), fetcher, progress).flat_map(move |piece| match piece {
-            Piece::Entries(entries) => {
-                let stored = Packed(&entries).filter_map(StoredKey::decode);
-                let owners = stored.filter(|it| keyspace.table(table).find(it.name).is_none());
-                let keys = owners.filter_map(StoredKey::to_slot).map(Slot::into_open);
-                keys.map(|open| Ok(Key { table, is_index: false, open })).collect()
+            Piece::Entries(entries, home) => {
+                let stored = Packed(&entries).map(|it| stored_key(&fetcher.directory, it, home));
+                let is_owner = |name| keyspace.table(table).find(name).is_none();
+                let owners = stored.filter(|it| it.as_ref().map_or(true, |key| is_owner(key.name)));
+                let slots = owners.filter_map(|key| key.map(|key| key.to_slot()).transpose());
+                slots
+                    .map(|slot| Ok(Key { table, is_index: false, open: slot?.into_open() }))
+                    .collect()
             }
-            Piece::Unreadable(error) => vec![Err(error)],
+            Piece::Unreadable(error, _) => vec![Err(error)],
         })
     });
     in_slots.map(Ok).chain(stored)

@@ -4,15 +4,38 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
+use crate::keyspace::index::StoredKey;
 use crate::offline::Progress;
-use crate::segment::{Fetcher, Reader, Reads};
-use crate::sequence::{Body, Node, Sequence};
+use crate::segment::{Address, Directory, Fetcher, FileName, Reader, Reads};
+use crate::sequence::{Body, Entry, Node, Sequence};
 
 pub enum Piece {
-    /// The packed entries of a leaf or of an end.
-    Entries(Bytes),
-    Unreadable(Error),
+    /// The packed entries of an end or of a leaf, and the leaf's record if it has one.
+    Entries(Bytes, Option<Address>),
+    Unreadable(Error, Box<Node>),
+}
+
+impl Piece {
+    pub fn into_result(self) -> Result<(Bytes, Option<Address>)> {
+        match self {
+            Self::Entries(entries, home) => Ok((entries, home)),
+            Self::Unreadable(error, _) => Err(error),
+        }
+    }
+}
+
+/// Decodes and checks an entry of the keys of an index, which was found in the record `home`.
+pub fn stored_key<'a>(
+    directory: &Directory,
+    entry: Entry<'a>,
+    home: Option<Address>,
+) -> Result<StoredKey<'a>> {
+    StoredKey::decode(entry).filter(|key| key.to_slot().is_some()).ok_or_else(|| {
+        let (file, offset) =
+            home.map_or((FileName::Manifest, 0), |it| (FileName::Segment(it.segment), it.offset));
+        directory.locate(file, offset.into()).damaged("a key in the index is malformed")
+    })
 }
 
 pub struct Leaves<'a> {
@@ -44,7 +67,7 @@ impl Iterator for Leaves<'_> {
 
     fn next(&mut self) -> Option<Piece> {
         if let Some(front) = self.front.take() {
-            return Some(Piece::Entries(front));
+            return Some(Piece::Entries(front, None));
         }
         while let Some((nodes, reads)) = self.path.last_mut() {
             let Some(node) = nodes.next() else {
@@ -53,12 +76,12 @@ impl Iterator for Leaves<'_> {
             };
             self.progress.advance(node.address.map_or(0, |address| address.len.into()));
             match node.read(&mut Reader { fetcher: self.fetcher, reads }) {
-                Ok(Body::Leaf(entries)) => return Some(Piece::Entries(entries)),
+                Ok(Body::Leaf(entries)) => return Some(Piece::Entries(entries, node.address)),
                 Ok(Body::Inner(children)) => self.descend(children.to_vec()),
-                Err(error) => return Some(Piece::Unreadable(error)),
+                Err(error) => return Some(Piece::Unreadable(error, node.into())),
             }
         }
-        self.back.take().map(Piece::Entries)
+        self.back.take().map(|back| Piece::Entries(back, None))
     }
 }
 

@@ -1,8 +1,9 @@
 //! Loads a checkpoint as recovery does, but reports damage and goes on where recovery refuses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::guess::skip_damage;
 use super::{Image, places};
 use crate::checkpoint::{self, Manifest};
 use crate::codec::Decoder;
@@ -12,17 +13,25 @@ use crate::keyspace::{Flags, Keyspace};
 use crate::offline::finding::{Effect, Finding, Report, unless_damaged};
 use crate::offline::{Progress, READING_BYTES};
 use crate::options::Options;
-use crate::segment::format::{FIRST_OFFSET, RecordHeader, RecordKind, Scanner};
+use crate::segment::format::{FIRST_OFFSET, RecordKind, Scanner};
 use crate::segment::liveness::Liveness;
 use crate::segment::write::{ColdWriter, Reserve};
 use crate::segment::{Directory, Fetcher, FileName, SegmentId};
 use crate::txn::State;
 
-/// How much of a damaged record is searched for the names of its keys.
-const GUESSED_BYTES_MAX: u64 = 1 << 20;
-
 impl Image {
     pub fn load(
+        directory: Arc<Directory>,
+        now_ms: u64,
+        progress: &dyn Progress,
+        report: Report,
+    ) -> Result<Self> {
+        let mut image = Self::load_checkpoint(directory, now_ms, progress, report)?;
+        image.replay(report).map(|()| image)
+    }
+
+    /// The state before the journal, which has yet to be replayed.
+    pub fn load_checkpoint(
         directory: Arc<Directory>,
         now_ms: u64,
         progress: &dyn Progress,
@@ -37,8 +46,10 @@ impl Image {
         let manifest = read_manifest(&directory, &mut note)?;
         let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
         let mut liveness = Liveness::default();
-        let on_damage = |damage, scanner: &mut Scanner| {
-            note(Finding::of(damage, skip_damage(scanner, manifest.checkpoint_bytes)?)?);
+        let mut lost_roots = BTreeSet::new();
+        let on_damage = |damage, scanner: &mut Scanner, keyspace: &mut Keyspace| {
+            let effect = skip_damage(scanner, manifest.checkpoint_bytes, keyspace, &mut lost_roots);
+            note(Finding::of(damage, effect?)?);
             Ok(())
         };
         if let Err(error) =
@@ -63,7 +74,7 @@ impl Image {
         let fetcher = Arc::new(Fetcher::new(directory.clone(), None));
         fetcher.cache.lock().set_limit(READING_BYTES as usize / 4);
         let (segment_bytes, loaded) = (options.segment_bytes, (manifest, keyspace, liveness));
-        let mut image = Self {
+        Ok(Self {
             state: State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold),
             cold: ColdWriter::new(fetcher.clone(), Arc::new(Reserve::new(directory.clone()))),
             first_unwritten: first_cold,
@@ -72,10 +83,9 @@ impl Image {
             fetcher,
             segments,
             is_exact,
+            lost_roots,
             now_ms,
-        };
-        image.replay(report)?;
-        Ok(image)
+        })
     }
 }
 
@@ -121,31 +131,16 @@ fn last_manifest_copy(scanner: &mut Scanner) -> Result<Option<Manifest>> {
     Ok(last)
 }
 
-/// Moves past damage to the next record, and returns what was lost with the skipped bytes.
-fn skip_damage(scanner: &mut Scanner, end: u64) -> Result<Effect> {
-    let start = scanner.offset;
-    let kind = scanner.header()?.map(|header| header.kind);
-    if !scanner.resume()? {
-        scanner.offset = end;
-    }
-    if kind == Some(RecordKind::PaddedCommit) {
-        return Ok(Effect::Nothing);
-    }
-    let len = (scanner.offset - start).min(GUESSED_BYTES_MAX) as usize;
-    let payload = start + RecordHeader::BYTES as u64;
-    let names = |bytes: &[u8]| checkpoint::guess_keys(bytes).map(<[u8]>::to_vec).collect();
-    Ok(Effect::Keys {
-        names: scanner.file.read(payload, len.saturating_sub(RecordHeader::BYTES), names)?,
-    })
-}
-
-/// Removes the extra copy of any key that is in two slots. That happens if a key moved and the
+/// Removes the extra copy of any key or index that is in two slots. That happens if a key moved and the
 /// record that emptied its old slot is lost.
 fn drop_duplicates(keyspace: &mut Keyspace) {
     let shadowed = places(keyspace).filter(|&place| {
         let table = keyspace.table(place.table);
-        !table.flags(place.slot).contains(Flags::INDEX)
-            && table.find(keyspace.slot(place).key()) != Some(place.slot)
+        let found = match table.flags(place.slot).contains(Flags::INDEX) {
+            true => table.index_slot(),
+            false => table.find(keyspace.slot(place).key()),
+        };
+        found != Some(place.slot)
     });
     for place in shadowed.collect::<Vec<_>>() {
         keyspace.table_mut(place.table).remove(place.slot);

@@ -1,17 +1,21 @@
 //! A store's state in memory, loaded in spite of damage and with no engine around it.
 
+mod guess;
 mod keys;
 mod leaves;
 mod load;
+mod reindex;
 mod replay;
 mod save;
 mod walk;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(super) use keys::{Key, has_expired, keys, space_of};
+pub(super) use keys::{Key, has_expired, keys, space_of, spaces};
+pub(super) use leaves::{Leaves, Piece, stored_key};
 pub(super) use load::read_manifest;
+pub(super) use reindex::IndexWriter;
 pub(super) use replay::{journal_end, journal_numbers};
 pub(super) use walk::{Fingerprint, References, Visitor};
 
@@ -34,6 +38,8 @@ pub(super) struct Image {
     pub commits: u64,
     /// Whether the state is known to be what was stored, so that its accounts should add up.
     pub is_exact: bool,
+    /// The tables whose index had a root in a damaged record, as far as that can be read.
+    pub lost_roots: BTreeSet<u16>,
     pub now_ms: u64,
     cold: ColdWriter,
 }
@@ -73,7 +79,7 @@ impl Image {
         id.is_cold() && id >= self.first_unwritten
     }
 
-    /// Removes the keys that were deleted or have expired, and says whether there were any. Their
+    /// Removes the keys in RAM that were deleted or have expired, and says whether there were any. Their
     /// records stay in the accounts until the image is recounted.
     pub fn drop_garbage(&mut self) -> bool {
         let keyspace = &mut self.state.dataset.keyspace;

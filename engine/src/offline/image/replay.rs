@@ -42,7 +42,7 @@ struct ChangeCounts {
 
 impl Image {
     /// Brings the checkpoint's state up to date, and leaves only wanted files in `segments`.
-    pub(super) fn replay(&mut self, report: Report) -> Result<()> {
+    pub fn replay(&mut self, report: Report) -> Result<()> {
         if !self.is_exact {
             self.account_for_references(report)?;
         }
@@ -95,14 +95,20 @@ impl Image {
         }
         self.commits += 1;
         let (fetcher, mut selected) = (self.fetcher.clone(), Selection::default());
-        let applied = self.change(|store| {
-            each_operation(&fetcher, commit.operations, |operation| {
-                let malformed = || commit.at.clone().damaged("a commit is malformed");
-                taint.apply(store, operation.ok_or_else(malformed)?, &mut selected, &commit.at)
+        let malformed = || commit.at.clone().damaged("a commit is malformed");
+        // All its records are read once beforehand, so that no half of a transaction is applied.
+        let whole =
+            each_operation(&fetcher, commit.operations, |it| it.map(drop).ok_or_else(malformed));
+        let applied = whole.and_then(|()| {
+            self.change(|store| {
+                each_operation(&fetcher, commit.operations, |operation| {
+                    taint.apply(store, operation.ok_or_else(malformed)?, &mut selected, &commit.at)
+                })
             })
         });
         if let Err(error) = applied {
             report(Finding::of(error, Effect::Transactions)?);
+            self.is_exact = false;
             (taint.after_hole, taint.exceptions) = (true, BTreeSet::new());
         }
         Ok(())
@@ -116,6 +122,7 @@ impl Image {
         References::count(
             &self.state.dataset.keyspace,
             &self.fetcher,
+            0,
             &(),
             &mut |address, owners| {
                 let account = liveness.accounts().get(&address.segment);
@@ -164,7 +171,8 @@ impl Taint {
         use Operation::{Copy, Create, Insert, Remove, Rename, Select, Trim};
         if let Create { space, key, .. } | Rename { space, key } | Copy { space, key } = operation {
             // If a key of this name still exists, its removal was lost in a hole.
-            store.find_as_stored(space, key)?.map_or(Ok(()), |stale| store.destroy(stale))?;
+            let stale = unless_damaged(store.find_as_stored(space, key))?.flatten();
+            stale.map_or(Ok(()), |stale| store.destroy(stale))?;
             let is_clean = matches!(operation, Create { .. }) || self.is_clean(&selected.name);
             self.set_clean(&(space.index(), key.to_vec()), is_clean);
         }

@@ -15,11 +15,13 @@ const WRITE_BYTES: usize = 256 << 10;
 const REWRITES_MAX: u64 = 4;
 
 impl Image {
-    /// Replaces the accounts with what the keys' references give.
-    pub fn recount(&mut self, progress: &dyn Progress) -> Result<()> {
+    /// Replaces the accounts with what the keys' references give. The keys that have expired at
+    /// `now_ms` are left out, which is right only for an image that will not be saved.
+    pub fn recount(&mut self, now_ms: u64, progress: &dyn Progress) -> Result<()> {
         let references = References::count(
             &self.state.dataset.keyspace,
             &self.fetcher,
+            now_ms,
             progress,
             &mut |_, _| {},
         )?;
@@ -44,7 +46,7 @@ impl Image {
         self.write_chunks()
     }
 
-    fn write_chunks(&mut self) -> Result<()> {
+    pub(super) fn write_chunks(&mut self) -> Result<()> {
         let (head, level) = (&mut self.state.dataset.ledger.cold, self.state.options.compression);
         loop {
             let batch = head.peek(head.end());
@@ -69,7 +71,7 @@ impl Image {
         self.state.dataset.ledger.cold.roll();
         self.cold.sync_before(self.state.dataset.ledger.cold.end())?;
         self.segments.extend(self.cold.finished.drain(..));
-        self.recount(progress)?;
+        self.recount(0, progress)?;
 
         let last_hot = self.directory.list()?.into_iter().filter_map(|(name, _)| match name {
             FileName::Segment(id) if !id.is_cold() => Some(id.number() as u32),

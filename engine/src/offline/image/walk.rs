@@ -33,12 +33,16 @@ pub trait Visitor: Sized {
     fn value(&mut self, blob: Blob, position: u64, tag: &[u8]) -> Result<()>;
     fn unreadable(&mut self, error: Error, node: &Node, positions: Range<u64>) -> Result<()>;
     /// Some stored keys are left out, since their part of the index cannot be read.
-    fn unreadable_keys(&mut self, error: Error) -> Result<()>;
+    fn unreadable_keys(&mut self, error: Error) -> Result<()> {
+        unless_damaged::<()>(Err(error)).map(drop)
+    }
 
+    /// Leaves out the keys that have expired at `now_ms`.
     fn walk(
         &mut self,
         keyspace: &Keyspace,
         fetcher: &Arc<Fetcher>,
+        now_ms: u64,
         progress: &dyn Progress,
     ) -> Result<()> {
         let mut walk = Walk { visitor: self, fetcher, progress, position: 0 };
@@ -46,6 +50,7 @@ pub trait Visitor: Sized {
         let mut batch = Vec::new();
         for key in keys(keyspace, fetcher, progress) {
             match key {
+                Ok(key) if key.has_expired(keyspace, now_ms) => {}
                 Ok(key) => batch.extend(Some(key).filter(reaches_disk)),
                 Err(error) => walk.visitor.unreadable_keys(error)?,
             }
@@ -152,16 +157,18 @@ pub struct References {
 }
 
 impl References {
-    /// `observe` sees each reference, with the record's number of owners so far.
+    /// `observe` sees each reference, with the record's number of owners so far. The keys that
+    /// have expired at `now_ms` own nothing, so with 0 all count.
     pub fn count(
         keyspace: &Keyspace,
         fetcher: &Arc<Fetcher>,
+        now_ms: u64,
         progress: &dyn Progress,
         observe: &mut dyn FnMut(Address, u32),
     ) -> Result<Self> {
         progress.begin("following references", None);
         let mut counter = ReferenceCounter { references: Self::default(), observe };
-        counter.walk(keyspace, fetcher, progress)?;
+        counter.walk(keyspace, fetcher, now_ms, progress)?;
         Ok(counter.references)
     }
 }

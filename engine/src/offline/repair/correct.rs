@@ -84,7 +84,7 @@ fn unwind(difference: u32) -> u32 {
 
 /// The one byte, or in a long message the one bit, whose change gives `bytes` the CRC `stored`:
 /// its index and its right value.
-fn one_byte(bytes: &[u8], stored: u32) -> Option<(usize, u8)> {
+pub fn one_byte(bytes: &[u8], stored: u32) -> Option<(usize, u8)> {
     let bits_max = match bytes.len() {
         len if len <= CANDIDATES_MAX / 256 => 8,
         len if len <= CANDIDATES_MAX / 8 => 1,

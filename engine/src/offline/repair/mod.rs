@@ -1,12 +1,14 @@
 //! Makes a damaged store whole, keeping all of it that can be read.
 //!
 //! First the files are mended where their own checksums show how. Then the state is loaded as far
-//! as it goes, unreadable entries are cut out, records that have lost their key are gathered in a
-//! list, and the result is saved. The files as they were stay in a subfolder, as hard links.
+//! as it goes, a damaged index of keys is rebuilt, unreadable entries are cut out, records that have
+//! lost their key are gathered in a list, and the result is saved. The files as they were stay in a
+//! subfolder, as hard links.
 
 mod attempt;
 mod correct;
 mod header;
+mod index;
 mod mend;
 mod orphans;
 mod prune;
@@ -14,9 +16,12 @@ mod prune;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::check::{Examined, examine};
+pub(super) use correct::one_byte;
+
+use super::check::{Examined, check, examine};
 use super::folder::ORIGINALS_DRAFT;
-use super::{Finding, Progress, Store, remove_folder};
+use super::image::Image;
+use super::{Effect, Finding, Progress, Store, remove_folder};
 use crate::error::{Result, failed};
 use crate::io::Access;
 use crate::segment::copy::link_files;
@@ -59,7 +64,7 @@ pub fn repair(
     let directory = store.directory.clone();
     let (mut repaired, mut tried) = (Repaired::default(), BTreeSet::new());
     // Mending one file can bring faults of others into view.
-    let (examined, findings) = loop {
+    let (mut examined, mut findings) = loop {
         let mut findings = Vec::new();
         let examined = examine(directory.clone(), store.now_ms, progress, &mut |finding| {
             findings.push(finding)
@@ -83,9 +88,16 @@ pub fn repair(
             break (examined, findings);
         }
     };
+    let has_lost_slots = findings.iter().any(|it| matches!(it.effect, Effect::Keys { .. }));
+    if examined.has_faulty_index || has_lost_slots {
+        drop(examined);
+        // All else is found again. The faults of the old index cannot be, once it is replaced.
+        findings.retain(|finding| finding.effect == Effect::Index);
+        examined = examine_with_new_index(&store, progress, &mut findings)?;
+    }
     findings.into_iter().for_each(&mut report);
 
-    let Examined { mut image, reached, suspects, losses } = examined;
+    let Examined { mut image, reached, suspects, losses, .. } = examined;
     let first_own = attempt::begin(&image)?;
     repaired.orphans = orphans::gather(&mut image, &reached, first_own, progress)?;
     prune::all(&mut image, &losses)?;
@@ -94,6 +106,29 @@ pub fn repair(
     attempt::end(path)?;
     image.rewrite(&Vec::from_iter(suspects), None, progress)?;
     Ok(Some(repaired))
+}
+
+/// Rebuilds the indexes before the replay, so that the journal's changes find the keys that were
+/// saved.
+fn examine_with_new_index(
+    store: &Store,
+    progress: &dyn Progress,
+    findings: &mut Vec<Finding>,
+) -> Result<Examined> {
+    let (known, mut note) = (findings.clone(), |finding| findings.push(finding));
+    let mut image =
+        Image::load_checkpoint(store.directory.clone(), store.now_ms, progress, &mut note)?;
+    let first_own = attempt::begin(&image)?;
+    index::rebuild(&mut image, first_own, progress, &mut |finding| {
+        if !known.contains(&finding) {
+            note(finding);
+        }
+    })?;
+    image.replay(&mut note)?;
+    // The accounts still hold the old indexes.
+    image.is_exact = false;
+    let reported = findings.iter().map(|finding| finding.at.clone()).collect();
+    check(image, reported, progress, &mut |finding| findings.push(finding))
 }
 
 /// Makes hard links to the store's files in a new subfolder, if the options ask for that. It also

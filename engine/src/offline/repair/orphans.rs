@@ -1,11 +1,13 @@
 //! Gathers the values that are intact and were live, but that no key leads to any more.
 
 use super::LOST_AND_FOUND;
+use super::index::is_index_leaf;
 use crate::error::Result;
 use crate::keyspace::{Db, Kind};
 use crate::offline::Progress;
 use crate::offline::finding::unless_damaged;
 use crate::offline::image::Image;
+use crate::offline::records::is_operations;
 use crate::segment::format::{FIRST_OFFSET, Record, Scanner, Segment};
 use crate::segment::liveness::{Account, Liveness};
 use crate::segment::{Address, Blob, SegmentId};
@@ -67,7 +69,8 @@ fn adopt(image: &mut Image, address: Address, record: &Record) -> Result<u64> {
     };
     let contents: Vec<_> =
         if address.segment.is_cold() {
-            let leaf = Packed(&data).check().map_or(Packed(&[]), |_| Packed(&data));
+            let leaf = Some(Packed(&data)).filter(|&it| it.check().is_some() && !is_index_leaf(it));
+            let leaf = leaf.unwrap_or(Packed(&[]));
             let inline = leaf.filter(|entry| entry.content.address().is_none());
             // Members of sets are tags with no value.
             inline
@@ -75,6 +78,8 @@ fn adopt(image: &mut Image, address: Address, record: &Record) -> Result<u64> {
                     if entry.content.len() > 0 { entry.content } else { Content::Inline(entry.tag) }
                 })
                 .collect()
+        } else if is_operations(&data) {
+            Vec::new()
         } else {
             vec![Content::Offloaded(Blob { address, crc: crc32c::crc32c(&data) })]
         };

@@ -9,13 +9,13 @@ use crate::simulation::scale;
 
 const BLOCK: usize = 4096;
 
-fn copy_of(files: &BTreeMap<String, Vec<u8>>) -> TempDir {
+pub fn copy_of(files: &BTreeMap<String, Vec<u8>>) -> TempDir {
     let folder = TempDir::new().unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
     folder
 }
 
-fn repair(store: &Path) -> Vec<Finding> {
+pub fn repair(store: &Path) -> Vec<Finding> {
     repair_with(store, RepairOptions { keeps_originals: true, corrects: false })
 }
 
@@ -31,7 +31,7 @@ fn repair_with(store: &Path, options: RepairOptions) -> Vec<Finding> {
 }
 
 /// Changes the first place in some file where `text` is.
-fn overwrite(store: &Path, text: &[u8], with: &[u8]) {
+pub fn overwrite(store: &Path, text: &[u8], with: &[u8]) {
     let found = files(store).into_iter().find_map(|(name, bytes)| {
         bytes.windows(text.len()).position(|window| window == text).map(|at| (name, bytes, at))
     });
@@ -41,7 +41,7 @@ fn overwrite(store: &Path, text: &[u8], with: &[u8]) {
 }
 
 /// Damages a file where it holds something, and says whether that was a single byte.
-fn damage(files: &mut BTreeMap<String, Vec<u8>>, random: &mut fastrand::Rng) -> (String, bool) {
+pub fn damage(files: &mut BTreeMap<String, Vec<u8>>, random: &mut fastrand::Rng) -> (String, bool) {
     let names = files.keys().filter(|name| !["LOCK", "reserve"].contains(&&***name));
     let name = random.choice(names.cloned().collect::<Vec<_>>()).unwrap();
     let bytes = files.get_mut(&name).unwrap();
@@ -178,6 +178,45 @@ fn pushes_after_a_hole_in_the_journal_are_kept() {
     );
     let jobs = ["one", "two", "four", "five"].map(Vec::from).to_vec();
     assert_sound(store.path(), &[("jobs".into(), jobs), ("new".into(), vec!["b".into()])].into());
+}
+
+#[test]
+fn a_large_transaction_is_listed_and_is_lost_only_as_a_whole() {
+    let (folder, large) = (TempDir::new().unwrap(), elements("large", 8000, 1));
+    let engine =
+        open_repeatably(&folder, Options { memory_bytes: 256 << 10, ..Options::default() });
+    push(&engine, "before", &["kept".into()]);
+    let push_all =
+        |txn: &mut forebay_engine::Txn| txn.list_push(Db::default(), b"large", End::Right, &large);
+    engine.transact(push_all).unwrap();
+    drop(engine);
+    _ = fs::remove_file(folder.path().join("reserve"));
+    assert_eq!(faults(folder.path()), []);
+
+    let mut listed = Vec::new();
+    let visit = |record: offline::RecordView| {
+        let on_key = record
+            .changes
+            .iter()
+            .filter(|it| it.key.as_ref().is_some_and(|key| key.name == b"large"));
+        listed.extend(on_key.filter_map(|it| Some((record.kind, it.bytes?.to_vec()))));
+        Ok::<_, forebay_engine::Error>(())
+    };
+    offline::journal(folder.path(), visit).unwrap();
+    assert!(listed.iter().map(|(_, value)| value).eq(&large));
+    assert_eq!(listed[4000].0, "operations");
+
+    let journal = folder.path().join("hot-0000000001.seg");
+    let mut bytes = fs::read(&journal).unwrap();
+    let at = bytes.windows(11).position(|window| window == b"large-04000").unwrap();
+    bytes[at..at + 8].fill(b'x');
+    fs::write(journal, bytes).unwrap();
+    repair(folder.path());
+    let mut left = lists(folder.path());
+    assert_sound(folder.path(), &left);
+    let found = left.remove(LOST_AND_FOUND.as_bytes()).unwrap_or_default();
+    assert!(found.iter().all(|value| large.contains(value)));
+    assert_eq!(left, [("before".into(), vec!["kept".into()])].into());
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod damage;
 mod guessing;
 mod rewriting;
+mod stored_keys;
 
 use std::collections::BTreeMap;
 use std::fs;
