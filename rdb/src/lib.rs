@@ -26,6 +26,7 @@
 //! # Ok::<_, Box<dyn std::error::Error>>(())
 //! ```
 
+mod batch;
 mod dump;
 mod error;
 mod event;

@@ -3,14 +3,19 @@
 //! Elements are gathered into batches, so that a small key takes one transaction. A hash is written
 //! only once it ends or fills a batch, so an import can still skip one that turns out to be
 //! unsupported.
+//!
+//! An import of many keys puts the small ones aside, and adds them in the order of the store's
+//! index when it is finished, or before a queue that may refer to them.
 
-use forebay_engine::offline::{Bulk, Import};
-use forebay_engine::{Db, Error, Kind, Policy, Rescoring, Result, StreamPiece, Txn};
+use forebay_engine::offline::{Bulk, Import, KeySorter};
+use forebay_engine::{Db, Kind, Policy, Result, StreamPiece, Txn};
 
-use crate::parts::Parts;
+use crate::batch::{Batch, invalid};
 use crate::{Event, Key};
 
 const BATCH_BYTES: usize = 16 << 10;
+/// This many keys fit in an import's memory, so their order does not matter.
+const UNSORTED_KEYS_MAX: u64 = 20_000;
 
 /// Where keys go: into one transaction, or into an import.
 pub trait Destination {
@@ -55,7 +60,17 @@ pub struct Tally {
     pub empty: u64,
 }
 
-/// Builds keys from events. An event that does not fit its key is an [`Error::Invalid`].
+impl Tally {
+    fn replace(&mut self, is_allowed: bool) -> Result<()> {
+        self.replaced += 1;
+        is_allowed
+            .then_some(())
+            .ok_or_else(|| invalid("the key exists, and replacing it was not asked for"))
+    }
+}
+
+/// Builds keys from events. An event that does not fit its key is an
+/// [`Error::Invalid`](forebay_engine::Error::Invalid).
 pub struct Loader<'d, D> {
     destination: &'d mut D,
     replaces: bool,
@@ -63,8 +78,12 @@ pub struct Loader<'d, D> {
     pub tally: Tally,
     /// The key that events now add to, or `None` if it is being skipped.
     key: Option<OpenKey>,
+    db: u64,
     name: Vec<u8>,
     batch: Batch,
+    /// The keys that were put aside, and with no contents the names of those since added directly.
+    deferred: Option<KeySorter>,
+    encoding: Vec<u8>,
 }
 
 struct OpenKey {
@@ -78,22 +97,39 @@ struct OpenKey {
     unassigned: i64,
 }
 
-#[derive(Default)]
-struct Batch {
-    parts: Parts,
-    scores: Vec<f64>,
-    attempts: u32,
-}
-
-fn invalid(message: &str) -> Error {
-    Error::Invalid(message.into())
-}
-
 impl<'d, D: Destination> Loader<'d, D> {
     /// If `replaces` is false, loading a key that already exists is an error.
     pub fn new(destination: &'d mut D, replaces: bool) -> Self {
-        let (tally, name, batch) = Default::default();
-        Self { destination, replaces, tally, key: None, name, batch }
+        let (tally, db, name, batch, encoding) = Default::default();
+        Self { destination, replaces, tally, key: None, db, name, batch, deferred: None, encoding }
+    }
+
+    /// The database and name of the key that it worked on last, which an error is about.
+    pub fn last_key(&self) -> (u64, &[u8]) {
+        (self.db, &self.name)
+    }
+
+    /// Adds the keys that were put aside. An import must call this after its last event.
+    pub fn finish(&mut self) -> Result<()> {
+        let Some(mut keys) = self.deferred.take().map(KeySorter::finish).transpose()? else {
+            return Ok(());
+        };
+        while let Some(key) = keys.take()? {
+            // A key that was added directly has no contents here.
+            let Some((kind, deadline_ms)) = self.batch.decode(key.contents) else { continue };
+            self.open(key.db, key.name, kind, deadline_ms);
+            if key.is_repeated {
+                self.tally.keys += 1;
+                self.tally.replace(self.replaces)?;
+                continue;
+            }
+            self.write(|txn, db, name, batch| {
+                batch.add(txn, db, name, kind)?;
+                deadline_ms.map_or(Ok(()), |_| txn.set_deadline(db, name, deadline_ms).map(drop))
+            })?;
+        }
+        self.key = None;
+        Ok(())
     }
 
     /// Loads the next event. Unsupported keys are skipped.
@@ -110,8 +146,11 @@ impl<'d, D: Destination> Loader<'d, D> {
             (Kind::List, Event::Retried { element, attempts }) => {
                 self.add_element(element, attempts)?
             }
-            (Kind::String, Event::Element(_)) if key.is_started => {
+            (Kind::String, Event::Element(_)) if key.is_started || parts.bytes() > 0 => {
                 return Err(invalid("a string has only one value"));
+            }
+            (Kind::String, Event::Element(value)) if value.len() < BATCH_BYTES / 2 => {
+                parts.push(value)
             }
             (Kind::String, Event::Element(value)) => {
                 self.write(|txn, db, name, _| txn.string_set(db, name, value.into(), None))?;
@@ -146,12 +185,15 @@ impl<'d, D: Destination> Loader<'d, D> {
 
     fn begin(&mut self, Key { db, name, kind, deadline_ms, .. }: Key<'_>) -> Result<()> {
         let last = Db::COUNT - 1;
+        self.db = db;
+        name.clone_into(&mut self.name);
         let db = Db::new(db as usize)
             .ok_or_else(|| invalid(&format!("there is no database {db}, only 0 to {last}")))?;
-        name.clone_into(&mut self.name);
+        if kind == Kind::Queue {
+            self.finish()?;
+        }
         self.batch.clear();
-        self.key =
-            Some(OpenKey { db, kind, deadline_ms, is_started: false, bulk: None, unassigned: 0 });
+        self.open(db, name, kind, deadline_ms);
         if let Some(deadline_ms) = deadline_ms {
             if kind == Kind::Queue {
                 return Err(invalid("a queue's policy and held jobs cannot expire"));
@@ -161,6 +203,28 @@ impl<'d, D: Destination> Loader<'d, D> {
             }
         }
         Ok(())
+    }
+
+    fn open(&mut self, db: Db, name: &[u8], kind: Kind, deadline_ms: Option<u64>) {
+        self.db = db.index() as u64;
+        name.clone_into(&mut self.name);
+        self.key =
+            Some(OpenKey { db, kind, deadline_ms, is_started: false, bulk: None, unassigned: 0 });
+    }
+
+    /// Puts the current key aside if it is whole in the batch of a large import, and says so.
+    fn defer(&mut self) -> Result<bool> {
+        let is_whole = |key: &&OpenKey| !key.is_started && key.bulk.is_none();
+        let is_due = self.tally.keys >= UNSORTED_KEYS_MAX && self.batch.parts.bytes() > 0;
+        let (Some(key), Some(import), true) =
+            (self.key.as_ref().filter(is_whole), self.destination.import(), is_due)
+        else {
+            return Ok(false);
+        };
+        self.encoding.clear();
+        self.batch.encode(key.kind, key.deadline_ms, &mut self.encoding);
+        let deferred = self.deferred.get_or_insert_with(|| import.key_sorter());
+        deferred.add(key.db, &self.name, &self.encoding).map(|()| true)
     }
 
     fn add_element(&mut self, element: &[u8], attempts: u32) -> Result<()> {
@@ -181,14 +245,15 @@ impl<'d, D: Destination> Loader<'d, D> {
         let Some(key) = &mut self.key else {
             return Ok(());
         };
+        if let Some(deferred) = self.deferred.as_mut().filter(|_| !key.is_started) {
+            // An earlier key of this name that was put aside must not replace this one.
+            deferred.add(key.db, &self.name, &[])?;
+        }
         self.destination.run(|txn| {
             if !std::mem::replace(&mut key.is_started, true) {
                 self.tally.keys += 1;
                 if key.remove_old(txn, &self.name)? {
-                    self.tally.replaced += 1;
-                    if !self.replaces {
-                        return Err(invalid("the key exists, and replacing it was not asked for"));
-                    }
+                    self.tally.replace(self.replaces)?;
                 }
             }
             step(txn, key.db, &self.name, &self.batch)
@@ -212,6 +277,11 @@ impl<'d, D: Destination> Loader<'d, D> {
     }
 
     fn end(&mut self) -> Result<()> {
+        if self.defer()? {
+            self.key = None;
+            self.batch.clear();
+            return Ok(());
+        }
         self.flush(true)?;
         if let Some((db, bulk)) = self.key.as_mut().and_then(|key| Some((key.db, key.bulk.take()?)))
         {
@@ -261,46 +331,6 @@ impl OpenKey {
         match self.unassigned {
             0 => Ok(()),
             _ => Err(invalid("each pending entry of a group must be either owned or released")),
-        }
-    }
-}
-
-impl Batch {
-    fn clear(&mut self) {
-        self.parts.clear();
-        self.scores.clear();
-    }
-
-    fn add(&self, txn: &mut Txn, db: Db, name: &[u8], kind: Kind) -> Result<()> {
-        let (parts, count) = (self.parts.iter(), self.parts.iter().len() as u64);
-        let distinct = match kind {
-            Kind::List => return txn.list_restore(db, name, self.attempts, parts),
-            Kind::Hash => 2 * txn.hash_restore(db, name, self.parts.pairs())?,
-            Kind::Set => txn.set_add(db, name, parts)?,
-            _ => {
-                txn.sorted_set_add(
-                    db,
-                    name,
-                    Rescoring::default(),
-                    self.scores.iter().copied().zip(parts),
-                )?
-                .added
-            }
-        };
-        if distinct == count { Ok(()) } else { Err(invalid("a field or member is there twice")) }
-    }
-
-    fn gather(&self, kind: Kind, bulk: &mut Bulk) -> Result<()> {
-        match kind {
-            Kind::Hash => {
-                self.parts.pairs().try_for_each(|(field, value)| bulk.add_field(field, value))
-            }
-            Kind::Set => self.parts.iter().try_for_each(|member| bulk.add_field(member, b"")),
-            _ => self
-                .parts
-                .iter()
-                .zip(&self.scores)
-                .try_for_each(|(member, &score)| bulk.add_scored(member, score)),
         }
     }
 }

@@ -5,6 +5,7 @@ mod dump;
 mod export;
 mod formats;
 mod import;
+mod many_keys;
 mod owner;
 mod rdb;
 mod sample;

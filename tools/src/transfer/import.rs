@@ -44,8 +44,7 @@ struct Filter<'a> {
     options: &'a Import,
     loader: Loader<'a, offline::Import>,
     bar: &'a Bar,
-    /// The database and name of the current key, and whether it is chosen.
-    key: (u64, Vec<u8>),
+    /// Whether the current key is chosen.
     is_chosen: bool,
     skipped: u64,
     ignored: BTreeMap<&'static str, u64>,
@@ -82,7 +81,6 @@ impl Import {
             options: &self,
             loader: Loader::new(&mut import, self.replace),
             bar: &bar,
-            key: (0, Vec::new()),
             is_chosen: false,
             skipped: 0,
             ignored: BTreeMap::new(),
@@ -91,6 +89,7 @@ impl Import {
             Format::Rdb => forebay_rdb::read_file(source, source_bytes, |event| filter.take(event)),
             Format::Jsonl => jsonl::read(source, |event| filter.take(event)),
         }
+        .and_then(|()| filter.finish())
         .with_context(|| format!("nothing was imported from {name}"))?;
         let summary = filter.summary();
         import.commit(&bar)?;
@@ -116,8 +115,6 @@ impl Filter<'_> {
         match event {
             Event::Begin(key) => {
                 self.is_chosen = self.options.selection.has(key.db, key.name);
-                self.key.0 = key.db;
-                key.name.clone_into(&mut self.key.1);
             }
             Event::Unsupported { db, name, what } if self.options.selection.has(db, name) => {
                 self.skip(&format!("{} is {what}", show::key(db, name)))?;
@@ -129,6 +126,11 @@ impl Filter<'_> {
             return Ok(());
         }
         self.loader.load(event).map_err(|error| self.explain(error))
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.bar.begin("adding sorted keys", None);
+        self.loader.finish().map_err(|error| self.explain(error))
     }
 
     fn skip(&mut self, reason: &str) -> Result<()> {
@@ -145,7 +147,8 @@ impl Filter<'_> {
 
     #[cold]
     fn explain(&self, error: Error) -> anyhow::Error {
-        let key = show::key(self.key.0, &self.key.1);
+        let (db, name) = self.loader.last_key();
+        let key = show::key(db, name);
         if self.loader.tally.replaced > 0 && !self.options.replace {
             return anyhow::anyhow!(
                 "{key} exists in the store, or earlier in the file; --replace overwrites it"
