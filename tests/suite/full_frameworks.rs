@@ -30,8 +30,8 @@ fn await_jobs(folder: &TempDir, worker: &mut Process, jobs: &BTreeSet<u64>) {
     }
 }
 
-fn drain(application: &str, maxdisk: &str, job_bytes: &str) {
-    let server = Server::with_flags(&format!("--maxdisk {maxdisk} --maxmemory 64mb"));
+fn drain(application: &str, flags: &str, job_bytes: &str) {
+    let server = Server::with_flags(&format!("{flags} --maxmemory 64mb"));
     let folder = TempDir::new().unwrap();
     let start = |verb| {
         let mut command = command(&format!("full/{application}"), verb, &server, &folder);
@@ -60,12 +60,14 @@ macro_rules! test_framework {
         mod $name {
             #[test]
             fn drains_small_jobs() {
-                super::drain($application, "1500kb", "100");
+                // Syncs would pad segments this small until each held only a few jobs.
+                super::drain($application, "--maxdisk 1500kb --appendfsync everysec", "100");
             }
 
             #[test]
             fn drains_jobs_of_up_to_a_megabyte() {
-                super::drain($application, "48mb", "100,100000,4000,1000000,20000,100000");
+                let job_bytes = "100,100000,4000,1000000,20000,100000";
+                super::drain($application, "--maxdisk 48mb", job_bytes);
             }
         }
     };

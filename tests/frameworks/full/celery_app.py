@@ -7,7 +7,7 @@ import plan
 from celery import Celery, Task
 
 app = Celery("celery_app", broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
-# A result takes more of the disk than a tiny job, which is stored compressed.
+# A result is a key of its own, and can take as much of the disk as a tiny job.
 app.conf.task_ignore_result = max(plan.SIZES) < 1000
 
 
