@@ -58,7 +58,7 @@ pub use options::{Fsync, Options};
 pub use segment::format::FORMAT_VERSION;
 pub use segment::{Payload, Reference};
 pub use sequence::End;
-pub use txn::{Entries, Form, Item, KeyList, Search, Stats, Txn, Value, Watch};
+pub use txn::{Entries, Form, Item, KeyList, Stats, Txn, Value, Watch};
 pub use types::*;
 
 /// What a server needs to run many transactions under one hold of the lock, and to block on keys.

@@ -6,8 +6,8 @@ mod gathering;
 mod jobs;
 mod lock;
 pub(crate) mod recovery;
-mod scan;
 mod session;
+mod task;
 mod transact;
 
 use std::sync::Arc;

@@ -1,7 +1,6 @@
 //! Opens a store: loads its checkpoint, replays the journal after it, and clears away what a
 //! crash left behind.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -46,13 +45,13 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         true => Reserve::take_over(directory.clone())?,
         false => Reserve::new(directory.clone()),
     });
-    let outlet = ReplayOutlet(RefCell::new(ColdWriter::new(fetcher.clone(), reserve.clone())));
+    let outlet = ReplayOutlet(Mutex::new(ColdWriter::new(fetcher.clone(), reserve.clone())));
     let first_cold = SegmentId::cold_after(liveness.accounts().keys());
     let loaded = (manifest, keyspace, liveness);
     let mut state = State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold);
     if writable {
         let ledger = &mut state.dataset.ledger;
-        outlet.0.borrow_mut().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
+        outlet.0.lock().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
     } else {
         state.set_read_only();
     }
@@ -142,7 +141,7 @@ fn replay(
 }
 
 /// Writes what a replay has spilled. On a full disk that stays in RAM.
-struct ReplayOutlet(RefCell<ColdWriter>);
+struct ReplayOutlet(Mutex<ColdWriter>);
 
 impl Outlet for ReplayOutlet {
     fn drain(&self, state: &mut State) -> Result<()> {
@@ -151,7 +150,7 @@ impl Outlet for ReplayOutlet {
         let head = &mut state.dataset.ledger.cold;
         while may_write && head.spilled_bytes > 0 {
             let batch = head.peek(head.end());
-            match self.0.borrow_mut().write(&batch, 0) {
+            match self.0.lock().write(&batch, 0) {
                 Err(Error::DiskFull(_)) => break,
                 outcome => outcome?,
             }

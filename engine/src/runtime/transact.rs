@@ -57,7 +57,9 @@ impl Runtime {
             Wait::Room(_) if caller == Caller::Blocking && !self.threads => self.make_room_here(),
             Wait::Room(measurement) => self.measured_after(measurement).await,
             Wait::Hold(released) => self.health().unless_stopped(released).await,
-            Wait::Scan(scan) => attempt.set_matches(self.scan(*scan, caller).await),
+            Wait::Task(index, work) => {
+                attempt.finish_task(index, self.run_task(work, caller).await)
+            }
         }
     }
 

@@ -6,8 +6,8 @@ use super::{KIB, MIB};
 
 /// A fraction of a budget, up to the size beyond which more would not help.
 pub struct Share {
-    divisor: usize,
-    bytes_max: usize,
+    pub(super) divisor: usize,
+    pub(super) bytes_max: usize,
 }
 
 impl Share {

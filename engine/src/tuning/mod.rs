@@ -8,7 +8,7 @@ mod storage;
 mod turns;
 
 pub(crate) use storage::{admission, checkpoint, cold, disk, journal, reclaim};
-pub(crate) use turns::{commit, threads, timers, transaction};
+pub(crate) use turns::{commit, task, threads, timers, transaction};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

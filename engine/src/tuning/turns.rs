@@ -58,16 +58,46 @@ pub mod transaction {
     pub const TABLES_MAX: u16 = 128;
     /// One step of a scan reads at most this many keys from disk, whatever count it is given.
     pub const SCANNED_STORED_KEYS_MAX: u64 = 4096;
-    /// A search that looks at more entries than this leaves the lock. They take about 100 µs.
-    pub const QUICK_ENTRIES: u64 = 32_768;
-    /// So does one that has missed this often, since each retry starts from the beginning.
+}
+
+/// Operations on very many entries.
+pub mod task {
+    use std::ops::RangeInclusive;
+
+    use crate::tuning::memory::Share;
+    use crate::tuning::{KIB, MIB};
+
+    /// How many entries a step changes: at most what takes about 300 µs.
+    pub const STEP_ENTRIES: RangeInclusive<u64> = 1..=256;
+    /// Within that range it follows the size of a chunk, so that a step covers a few of them.
+    pub const CHUNK_BYTES_PER_STEP_ENTRY: u64 = 32;
+    /// A step reads or writes no more entries once they have this many bytes.
+    pub const STEP_BYTES: usize = 256 * KIB;
+    /// It collects misses until they would fetch this much.
+    pub const FETCH_BYTES: usize = 4 * STEP_BYTES;
+    /// Copying this many bytes takes about as long as changing a small entry.
+    pub const BYTES_PER_CHANGE: u64 = 1024;
+    /// Comparing this many elements takes about as long as changing one.
+    pub const COMPARISONS_PER_CHANGE: u64 = 32;
+    /// A step compares at least this many, since each step has to find its place in the tree.
+    pub const COMPARISONS_MIN: u64 = 256;
+    /// A step takes half as many entries after each so many misses.
+    pub const TRIES_PER_HALVING: u32 = 3;
+    /// Work of more steps than this leaves the lock.
+    pub const QUICK_STEPS: u64 = 4;
+    /// So does work that has missed this often, since each retry starts from the beginning.
     pub const QUICK_MISSES: u32 = 4;
-    /// So does one that has found more than this to remove.
-    pub const QUICK_REMOVALS: usize = 1024;
-    /// A long scan looks at this many entries between checks that it is still wanted.
-    pub const SCAN_SLICE_ENTRIES: u64 = 4096;
-    /// It removes this many matches in one turn with the lock.
-    pub const REMOVALS_PER_TRANSACTION: usize = 128;
+    /// A task waits for the journal after this many steps, which is a few megabytes at most.
+    pub const STEPS_PER_SYNC: u32 = 8;
+    /// Each task of a transaction makes it run again, so any beyond these run in place.
+    pub const TASKS_MAX: usize = 64;
+    /// What a task sorts or gathers in memory at a time. It has up to three such buffers.
+    pub const BUFFERS: Share = Share { divisor: 32, bytes_max: 16 * MIB };
+    /// A merge reads a block of each run at a time, so one pass sorts this many buffers' worth.
+    pub const BLOCKS_PER_BUFFER: usize = 128;
+    /// The most picks with repeats from a smaller collection. A stray count beyond it would only fill
+    /// the disk with a reply that nobody reads.
+    pub const REPEATS_MAX: u64 = 1 << 24;
 }
 
 /// Expiry, leases and the release of deleted data.
@@ -82,7 +112,7 @@ pub mod timers {
     pub const EXPIRY_DEBT_MAX: usize = 8 * KEYS_PER_STEP_MAX;
     /// A deadline nearer than this wakes the thread. It finds later ones on its usual rounds.
     pub const TIMER_HORIZON_MS: u64 = 200;
-    /// How long a queue's timer waits while a long scan holds its list.
+    /// How long a queue's timer waits while a task holds its list.
     pub const HELD_PAUSE_MS: u64 = 10;
     /// How long it waits after a fault, which would otherwise fill the log.
     pub const FAULT_PAUSE_MS: u64 = 5000;

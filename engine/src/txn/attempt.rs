@@ -6,8 +6,8 @@ use event_listener::EventListener;
 
 use super::gate::Admission;
 use super::read_ahead::Demands;
-use super::{Hold, LongScan, Matches};
-use crate::error::{Error, Result};
+use super::task::{Finished, Tasks, Work};
+use crate::error::Error;
 use crate::segment::{Fetcher, Reads};
 use crate::tuning::transaction::{TRIES_MAX, WAITER_TRIES_MAX};
 
@@ -46,17 +46,14 @@ pub(crate) struct RetryState {
     pub(super) resumes_waiters: bool,
     /// Another transaction's hold on a key that this one changes, or the stall of its waiters.
     pub(super) awaited_hold: Option<EventListener>,
-    /// This transaction's own hold, with the scan to run under it and then that scan's outcome.
-    pub(super) hold: Option<Arc<Hold>>,
-    pub(super) scan: Option<Box<LongScan>>,
-    pub(super) matches: Option<Result<Matches>>,
+    pub(super) tasks: Tasks,
     pub(super) admission: Admission,
 }
 
 /// What must happen before the next try.
 pub(crate) enum Wait {
-    /// Its outcome goes to [`Attempt::set_matches`].
-    Scan(Box<LongScan>),
+    /// Its outcome goes to [`Attempt::finish_task`], with the index.
+    Task(usize, Work),
     Hold(EventListener),
     /// A later measurement of the disk than the one of this number.
     Room(u64),
@@ -77,6 +74,11 @@ impl RetryState {
         self.tries == 0 && !self.is_prefetch
     }
 
+    /// Counts a task that has to start again, so that one which is always interrupted runs in place.
+    pub(super) fn count_try(&mut self) {
+        self.tries += 1;
+    }
+
     /// Has the next try read in place.
     pub(super) fn stop_retrying(&mut self) {
         self.tries = TRIES_MAX + self.excused_tries;
@@ -90,14 +92,14 @@ impl RetryState {
     /// Has the next try follow the end of what another is doing with a key.
     pub(super) fn await_other(&mut self, ended: EventListener) -> Error {
         // Waiting while holding another key could deadlock.
-        (self.hold, self.scan, self.matches) = (None, None, None);
+        self.tasks = Tasks::default();
         self.awaited_hold = Some(ended);
         Error::Retry
     }
 
     pub(super) fn must_wait(&self, reads: &Reads) -> bool {
         reads.missed
-            || self.scan.is_some()
+            || self.tasks.is_leaving()
             || self.awaited_hold.is_some()
             || self.admission.awaited.is_some()
     }
@@ -142,9 +144,10 @@ impl Attempt {
         if !std::mem::take(&mut self.is_resumed) && self.is_waiting {
             self.reset();
         }
-        // A try that missed may have gone on to wait for a scan or a hold, which fetches nothing.
+        // A try that missed may have gone on to wait for a task or a hold, which fetches nothing.
         self.reads.begin_try();
         self.reads.blocking = self.retry.is_out_of_tries();
+        self.retry.tasks.begin_try();
     }
 
     #[inline]
@@ -152,9 +155,9 @@ impl Attempt {
         self.is_waiting = failed && self.retry.must_wait(&self.reads);
         if self.is_waiting {
             self.retry.demands = Demands::default();
-            // Waiting for a hold or for room is no try, since reading in place would not help.
-            let RetryState { awaited_hold, admission, .. } = &self.retry;
-            self.retry.tries += u32::from(awaited_hold.is_none() && admission.awaited.is_none());
+            // Waiting for a hold, a task or room is no try, since reading in place would not help.
+            let RetryState { awaited_hold, admission, tasks, .. } = &self.retry;
+            self.retry.tries += u32::from(awaited_hold.is_none() && admission.awaited.is_none() && !tasks.is_leaving());
         } else {
             self.reset();
         }
@@ -164,22 +167,22 @@ impl Attempt {
     pub(crate) fn take_wait(&mut self) -> Wait {
         self.is_resumed = true;
         let room = self.retry.admission.awaited.take();
-        if self.retry.awaited_hold.is_some() || self.retry.scan.is_some() || room.is_some() {
+        if self.retry.awaited_hold.is_some() || self.retry.tasks.is_leaving() || room.is_some() {
             // Whoever it waits for may need the grant.
             self.reads.clear();
         }
         if let Some(measurement) = room {
             return Wait::Room(measurement);
         }
-        match (self.retry.awaited_hold.take(), self.retry.scan.take()) {
+        match (self.retry.awaited_hold.take(), self.retry.tasks.take_work()) {
             (Some(released), _) => Wait::Hold(released),
-            (None, Some(scan)) => Wait::Scan(scan),
+            (None, Some((index, work))) => Wait::Task(index, work),
             (None, None) => Wait::Reads,
         }
     }
 
-    pub(crate) fn set_matches(&mut self, matches: Result<Matches>) {
-        self.retry.matches = Some(matches);
+    pub(crate) fn finish_task(&mut self, index: usize, finished: Finished) {
+        self.retry.tasks.finish(index, finished);
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use super::{State, Store};
 use crate::budget::{Demand, Effect, Patience, Standing, Verdict};
 use crate::checkpoint::Work;
 use crate::error::{Error, Result};
-use crate::keyspace::{Handle, Open, Slot};
+use crate::keyspace::{Handle, Open, Slot, Space};
 use crate::sequence::{Sequence, Summary};
 
 /// What a key takes beside its name and entries.
@@ -121,7 +121,11 @@ impl Store<'_> {
     /// Measures entries that were added to a part or, if both figures are negative, removed.
     #[inline]
     pub(super) fn measure_entries(&mut self, handle: Handle, part: u8, count: i64, bytes: i64) {
-        self.effect.add_entries(self.kind_of(handle), part, count, bytes);
+        match handle.space {
+            // What a task keeps for itself takes room, but it is no job.
+            Space::SCRATCH => self.effect.grow(bytes),
+            _ => self.effect.add_entries(self.kind_of(handle), part, count, bytes),
+        }
     }
 
     /// Measures a key that is about to be removed.

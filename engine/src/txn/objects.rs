@@ -103,7 +103,7 @@ impl Store<'_> {
             && handle.space.is_db();
         if due {
             let written = self.written;
-            self.state.holds.break_off(handle.space, Some(handle.place));
+            self.break_holds_by_expiry(handle);
             self.note_change(handle);
             self.destroy_noted(handle);
             self.written = written;
@@ -135,7 +135,7 @@ impl Store<'_> {
         // A key that is overwritten keeps its slot, or a scan in progress could miss it.
         let place = self.state.undo.just_vacated(vacancy.table, &open.key).unwrap_or(vacancy);
         self.state.interests.note_change(space, &open.key);
-        self.written = true;
+        self.written |= space != Space::SCRATCH;
         let place = self.state.dataset.insert(place, open);
         self.overflow.note_use(place);
         Handle { space, place }
@@ -184,6 +184,7 @@ impl Store<'_> {
         let old_key = std::mem::replace(&mut open.key, key.into());
         self.effect.grow(key.len() as i64 - old_key.len() as i64);
         self.state.redo.count_key(key.len());
+        self.break_holds(space, key);
         let renamed = self.add(space, open);
         self.state.undo.push(Undo::Renamed { from: handle.place, key: old_key, to: renamed.place });
         Ok(renamed)
@@ -203,6 +204,7 @@ impl Store<'_> {
         });
         let open = Open::new(key, object);
         self.measure_addition(&open);
+        self.break_holds(space, key);
         let copy = self.add(space, open);
         self.state.undo.push(Undo::Created(copy.place));
         copy
@@ -263,7 +265,7 @@ impl Store<'_> {
 
     fn before_remap(&mut self, spaces: &[Space], operation: Operation) {
         for &space in spaces {
-            self.state.holds.break_off(space, None);
+            self.state.holds.break_space(space);
             let keyspace = &self.state.dataset.keyspace;
             let exists = |key: &[u8]| spaces.iter().any(|&space| keyspace.may_have(space, key));
             self.state.interests.note_changes(space, exists);

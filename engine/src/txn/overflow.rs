@@ -23,6 +23,8 @@ pub(super) struct Overflow<'a> {
     /// again without a lookup, as those of a stream do.
     in_use: SmallVec<[Place; 4]>,
     is_new_operation: bool,
+    /// Whether a task has written to the scratch space, which is no change that a client can see.
+    pub has_scratch: bool,
     /// How far the journal's pending operations have been sent ahead.
     sent_to: usize,
 }
@@ -32,7 +34,15 @@ impl<'a> Overflow<'a> {
     pub fn new(state: &State, outlet: Option<&'a dyn Outlet>) -> Self {
         let next_check = outlet.map_or(u64::MAX, |_| state.growth() + state.growth_per_check());
         let in_use = SmallVec::new();
-        Self { outlet, next_check, is_overdue: false, in_use, is_new_operation: false, sent_to: 0 }
+        Self {
+            outlet,
+            next_check,
+            is_overdue: false,
+            in_use,
+            is_new_operation: false,
+            has_scratch: false,
+            sent_to: 0,
+        }
     }
 
     /// Notes that there is a handle on a key.
@@ -98,6 +108,15 @@ impl Store<'_> {
         self.stay_within_memory(None)
     }
 
+    /// Runs a step of a task within an operation. The keys that it looks up are not kept in RAM
+    /// after it, since a task may go through any number.
+    pub(super) fn run_step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let kept = self.overflow.in_use.len();
+        let outcome = self.stay_within_memory(None).and_then(|()| step(self));
+        self.overflow.in_use.truncate(kept);
+        outcome
+    }
+
     /// Comes before each operation and each change, with the key that is about to be changed.
     #[inline]
     pub(super) fn stay_within_memory(&mut self, changing: Option<Place>) -> Result<()> {
@@ -129,7 +148,7 @@ impl Store<'_> {
         let Some(outlet) = self.overflow.outlet.filter(|_| !is_futile) else {
             return Ok(());
         };
-        if self.written && self.state.logging() != Logging::Off {
+        if (self.written || self.overflow.has_scratch) && self.state.logging() != Logging::Off {
             self.check_room()?;
             // A retry would write it all again.
             self.never_retry();

@@ -67,7 +67,7 @@ impl Store<'_> {
 
     /// Ends an operation, whose outcome does not count if it was given a stand-in.
     #[inline]
-    pub(super) fn check_output(&mut self) -> Result<()> {
+    pub(crate) fn check_output(&mut self) -> Result<()> {
         if std::mem::take(&mut self.retry.has_stand_in) { Err(Error::Retry) } else { Ok(()) }
     }
 }

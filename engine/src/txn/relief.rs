@@ -9,7 +9,7 @@ use crate::keyspace::Place;
 use crate::segment::Reads;
 
 /// Writes out what waits in memory, for one who holds the lock and cannot leave it to the threads.
-pub(crate) trait Outlet {
+pub(crate) trait Outlet: Sync {
     fn drain(&self, state: &mut State) -> Result<()>;
 }
 
@@ -18,7 +18,7 @@ impl State {
     /// transactions.
     #[inline]
     pub fn close_idle(&mut self) {
-        self.dataset.close_oldest(self.memory.open_keys_max(), &Pinned::default());
+        self.dataset.close_oldest(self.memory.open_keys_max(), &self.pinned(&[]));
     }
 
     /// Does a bounded amount of closing and spilling. Only between transactions.
@@ -44,13 +44,13 @@ impl State {
         has_spilled
     }
 
-    fn pinned(&mut self, in_use: &[Place]) -> Pinned {
+    fn pinned(&self, in_use: &[Place]) -> Pinned {
         // The timers would only load a table's next key to expire again.
         let tables = (0..).zip(&self.dataset.keyspace.tables);
         let next_to_expire = tables.filter_map(|(table, slots)| {
             slots.index_slot().and(slots.first_deadline()).map(|(_, slot)| Place { table, slot })
         });
-        self.holds.places().chain(in_use.iter().copied()).chain(next_to_expire).collect()
+        in_use.iter().copied().chain(next_to_expire).collect()
     }
 
     /// Whether idle keys should leave RAM now.

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::dataset::Dataset;
 use super::evict::Evictor;
-use super::hold::Holds;
 use super::interests::Interests;
 use super::meters::Meters;
 use super::obstacles::Obstacles;
 use super::redo::{Logging, RedoLog};
 use super::savepoint::Savepoints;
 use super::spill::Spiller;
+use super::task::Holds;
 use super::trash::Trash;
 use super::undo::UndoLog;
 use crate::budget::{DiskBudget, DiskPressure, ExpiryDebt, MemoryBudget};

@@ -88,6 +88,7 @@ impl State {
             ("cache_hits_total", cache.hits),
             ("cache_misses_total", read(&counters.misses)),
             ("blocking_reads_total", read(&counters.blocking_reads)),
+            ("tasks_total", self.holds.tasks_total()),
             ("disk_reads_total", read(&counters.disk_reads)),
             ("disk_read_bytes_total", read(&counters.read_bytes)),
             ("disk_written_bytes_total", read(&counters.written_bytes)),

@@ -10,7 +10,7 @@ use crate::budget::Effect;
 use crate::checkpoint::Work;
 use crate::error::{Error, Result};
 use crate::journal::Mark;
-use crate::keyspace::{Db, Handle, Keyspace, Open, Place};
+use crate::keyspace::{Db, Handle, Keyspace, Open, Place, Space};
 use crate::segment::{Fetcher, Pager, Reader};
 use crate::sequence::Shape;
 use crate::tuning::transaction::REPLY_BASIS_BYTES_MIN;
@@ -24,7 +24,7 @@ pub(crate) struct Store<'a> {
     pub(super) reader: Reader<'a>,
     pub(super) retry: &'a mut RetryState,
     pub(super) now_ms: u64,
-    /// Whether anything has been changed, other than by expiry.
+    /// Whether anything has been changed, other than by expiry or in the scratch space.
     pub(super) written: bool,
     /// See [`Txn::limit_replies`](super::Txn::limit_replies).
     pub(super) reply_bytes: Option<u64>,
@@ -173,7 +173,7 @@ impl<'a> Store<'a> {
             obstacles.note_change(key);
         }
         dataset.touch(handle.place);
-        self.written = true;
+        self.written |= handle.space != Space::SCRATCH;
     }
 
     /// Changes an open key, which has been touched.

@@ -12,7 +12,7 @@ use crate::txn::{Item, Store, StoredValue, Txn};
 /// The most records that one try asks for.
 const MISSES_MAX: u32 = 512;
 /// What an item of a result costs beside its bytes.
-const ITEM_BYTES: u64 = 80;
+pub(super) const ITEM_BYTES: u64 = 80;
 
 /// The memory that a result which cannot be streamed may still take.
 #[derive(Debug)]

@@ -23,20 +23,7 @@ impl Txn<'_> {
 
     /// [`Txn::hash_get`], in any [`Form`].
     pub fn hash_get_as<F: Form>(&mut self, db: Db, key: &[u8], field: &[u8]) -> Result<Option<F>> {
-        self.operation(|store| {
-            let found = store.look_up(db, key, Kind::Hash, |mut entries| {
-                let entry = entries.find(|entry| is_same(entry.tag, field));
-                entry.map_or(Some(None), |entry| inline_value(entry).map(Some))
-            });
-            match found? {
-                Lookup::Missing => Ok(None),
-                Lookup::Packed(value) => Ok(value.map(F::from)),
-                Lookup::Opened(hash) => {
-                    let (_, value) = Dictionary::of(store, hash).find(store, field, held_value)?;
-                    value.map(|value| store.output(value)).transpose()
-                }
-            }
-        })
+        self.operation(|store| get(store, db, key, field))
     }
 
     /// The length of a field's value, which is not read.
@@ -225,4 +212,25 @@ pub(super) fn set_fields<'v>(
         Ok(spot.is_err())
     })?;
     store.destroy_if_empty(hash).map(|()| added)
+}
+
+#[inline]
+pub(super) fn get<F: Form>(
+    store: &mut Store,
+    db: Db,
+    key: &[u8],
+    field: &[u8],
+) -> Result<Option<F>> {
+    let found = store.look_up(db, key, Kind::Hash, |mut entries| {
+        let entry = entries.find(|entry| is_same(entry.tag, field));
+        entry.map_or(Some(None), |entry| inline_value(entry).map(Some))
+    });
+    match found? {
+        Lookup::Missing => Ok(None),
+        Lookup::Packed(value) => Ok(value.map(F::from)),
+        Lookup::Opened(hash) => {
+            let (_, value) = Dictionary::of(store, hash).find(store, field, held_value)?;
+            value.map(|value| store.output(value)).transpose()
+        }
+    }
 }

@@ -5,9 +5,10 @@ use foldhash::HashMap;
 
 use super::batch::held_value;
 use super::dictionary::Dictionary;
-use super::{Allowance, batch};
+use super::{Allowance, batch, bulk};
 use crate::error::{Error, Result};
 use crate::sequence::Entry;
+use crate::tuning::task::REPEATS_MAX;
 use crate::txn::{Entries, Store};
 
 /// How many elements to pick at random.
@@ -26,8 +27,12 @@ impl Dictionary {
         if sample == Sample::Distinct(count) && count >= self.len {
             return Ok(self.entries(store, values));
         }
+        if count > self.len.max(REPEATS_MAX) {
+            return Err(Error::invalid(format!("at most {REPEATS_MAX} picks may repeat")));
+        } else if !bulk::is_quick(store, self.handle, self.part, count) {
+            return self.draw(store, sample, values, false);
+        }
         let mut allowance = Allowance::new(store);
-        allowance.check_count(count)?;
         let copy = |entry: Entry| {
             let name = Bytes::copy_from_slice(&entry.tag[self.prefix_bytes..]);
             let bytes = name.len() as u64 + if values { entry.content.len() } else { 0 };
@@ -45,6 +50,19 @@ impl Dictionary {
             })
         })?;
         Ok(items.into_iter().collect())
+    }
+
+    /// Picks, and with `removes` removes, more elements than one transaction should.
+    pub(super) fn draw(
+        self,
+        store: &mut Store,
+        sample: Sample,
+        values: bool,
+        removes: bool,
+    ) -> Result<Entries> {
+        let (name, Self { part, prefix_bytes, .. }) = (store.name(self.handle), self);
+        let task = bulk::Draw { name, part, prefix_bytes, sample, values, removes };
+        store.run_task(&task, u64::MAX)?.into_entries(store)
     }
 }
 

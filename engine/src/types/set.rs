@@ -11,7 +11,7 @@ use super::{Allowance, batch, dictionary};
 use crate::error::Result;
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Store, Txn};
+use crate::txn::{Entries, Item, Store, Txn};
 
 /// The number that a member spells in the usual way.
 pub(super) fn as_integer(member: &[u8]) -> Option<i64> {
@@ -108,24 +108,25 @@ impl Txn<'_> {
             let Some(names) = find_members(store, db, key)? else {
                 return Ok(Vec::new());
             };
-            let (Dictionary { handle, part, len, .. }, mut allowance) =
-                (names, Allowance::new(store));
-            allowance.check_count(count.min(len))?;
-            let mut copy = |tag: &[u8]| {
-                allowance.spend(tag.len() as u64)?;
-                Ok(Bytes::copy_from_slice(&tag[names.prefix_bytes..]))
-            };
-            if count >= len {
-                let members = batch::collect(store, handle, part, 0..len, End::Left, |entry| {
-                    copy(entry.tag)
-                })?;
-                return store.destroy(handle).map(|()| members);
+            pop(store, names, count)
+        })
+    }
+
+    /// Like [`Txn::set_pop`], for any number of members, which are the items' tags.
+    pub fn set_pop_many(&mut self, db: Db, key: &[u8], count: u64) -> Result<Entries> {
+        self.operation(|store| match find_members(store, db, key)? {
+            None => Ok(Entries::default()),
+            Some(names) if count.min(names.len) <= store.quick_len() => {
+                let item = |tag| Item { tag, value: Bytes::new() };
+                Ok(pop(store, names, count)?.into_iter().map(item).collect())
             }
-            with_rng(store, |store, random| {
-                batch::map_each(store, 0..count, |store, popped| {
-                    copy(store.remove(handle, part, random.u64(..len - popped))?.tag)
-                })
-            })
+            Some(names) if count < names.len => {
+                names.draw(store, Sample::Distinct(count), false, true)
+            }
+            Some(names) => {
+                let members = names.entries(store, false);
+                store.destroy(names.handle).map(|()| members)
+            }
         })
     }
 
@@ -162,6 +163,25 @@ impl Txn<'_> {
 fn find_members(store: &mut Store, db: Db, key: &[u8]) -> Result<Option<Dictionary>> {
     let set = store.find_as(db, key, Kind::Set)?;
     Ok(set.map(|set| Dictionary::of(store, set)))
+}
+
+fn pop(store: &mut Store, names: Dictionary, count: u64) -> Result<Vec<Bytes>> {
+    let (Dictionary { handle, part, len, .. }, mut allowance) = (names, Allowance::new(store));
+    allowance.check_count(count.min(len))?;
+    let mut copy = |tag: &[u8]| {
+        allowance.spend(tag.len() as u64)?;
+        Ok(Bytes::copy_from_slice(&tag[names.prefix_bytes..]))
+    };
+    if count >= len {
+        let members =
+            batch::collect(store, handle, part, 0..len, End::Left, |entry| copy(entry.tag))?;
+        return store.destroy(handle).map(|()| members);
+    }
+    with_rng(store, |store, random| {
+        batch::map_each(store, 0..count, |store, popped| {
+            copy(store.remove(handle, part, random.u64(..len - popped))?.tag)
+        })
+    })
 }
 
 fn add_member(store: &mut Store, set: Handle, member: &[u8]) -> Result<bool> {

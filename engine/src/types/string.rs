@@ -145,16 +145,7 @@ impl Txn<'_> {
 
     /// [`Txn::string_get`], in any [`Form`].
     pub fn string_get_as<F: Form>(&mut self, db: Db, key: &[u8]) -> Result<Option<F>> {
-        self.operation(|store| {
-            let found = store.look_up(db, key, Kind::String, |mut pieces| {
-                pieces.next().filter(|_| pieces.0.is_empty()).and_then(inline_value)
-            });
-            match found? {
-                Lookup::Missing => Ok(None),
-                Lookup::Packed(value) => Ok(Some(value.into())),
-                Lookup::Opened(handle) => Pieces { handle }.output(store).map(Some),
-            }
-        })
+        self.operation(|store| get(store, db, key))
     }
 
     /// The values of those keys that hold strings. They must fit
@@ -286,5 +277,17 @@ impl Txn<'_> {
             }
             Ok(len.max(end))
         })
+    }
+}
+
+#[inline]
+pub(super) fn get<F: Form>(store: &mut Store, db: Db, key: &[u8]) -> Result<Option<F>> {
+    let found = store.look_up(db, key, Kind::String, |mut pieces| {
+        pieces.next().filter(|_| pieces.0.is_empty()).and_then(inline_value)
+    });
+    match found? {
+        Lookup::Missing => Ok(None),
+        Lookup::Packed(value) => Ok(Some(value.into())),
+        Lookup::Opened(handle) => Pieces { handle }.output(store).map(Some),
     }
 }

@@ -77,7 +77,7 @@ fn work(engine: &Engine, acknowledged: &mut usize) -> Result<()> {
 
 #[test]
 fn a_panic_on_a_background_thread_fails_every_caller() {
-    let threads = ["journal", "cold", "storage", "space", "opener", "scan"];
+    let threads = ["journal", "cold", "storage", "space", "opener", "task"];
     for thread in threads.map(|job| &*format!("forebay-{job}").leak()) {
         let dir = tempfile::tempdir().unwrap();
         let real = Environment::system(dir.path(), Backend::Auto, Access::ReadWrite).unwrap();

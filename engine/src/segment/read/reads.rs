@@ -114,7 +114,7 @@ impl Reads {
     /// What it will hold after the next fetch, at most, beside values that a reply can refer to.
     pub fn kept_bytes(&self) -> usize {
         let fetched = self.fetched.values().flat_map(|fetched| &fetched.outcome).map(Bytes::len);
-        fetched.sum::<usize>() + total_bytes(self.needs.iter().copied())
+        fetched.sum::<usize>() + self.needed_bytes()
     }
 
     /// Drops the values that were fetched and that the last try did not ask for, since someone
@@ -168,11 +168,9 @@ impl Reads {
         self.checked.retain(|&id, _| stays(id));
     }
 
-    /// Bounds what a long walk keeps. It needs no more than one path through a tree.
-    pub fn forget_old(&mut self) {
-        if self.fetched.len() > 64 {
-            self.fetched.clear();
-        }
+    /// The size of the records that the next fetch must bring.
+    pub fn needed_bytes(&self) -> usize {
+        total_bytes(self.needs.iter().copied())
     }
 
     /// Forgets all but the hints, and gives back its grant.

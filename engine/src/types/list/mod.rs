@@ -1,11 +1,14 @@
 //! A list is one sequence. Each element's tag says when it was pushed.
 
+mod finder;
 mod operations;
 mod search;
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
+
+pub use finder::Search;
 
 use super::queue;
 use crate::error::{Error, Result};

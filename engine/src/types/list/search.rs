@@ -1,10 +1,11 @@
 //! The list operations that look for a value.
 
+use super::finder::{Finder, Search};
 use super::{ELEMENTS, List, check_bounds, stamp};
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Space};
+use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Search, Txn, Value};
+use crate::txn::{Txn, Value};
 
 /// What one position costs on its way to a client.
 const POSITION_BYTES: u64 = 64;
@@ -26,7 +27,8 @@ impl Txn<'_> {
             let positions_max = limit_bytes / POSITION_BYTES;
             let search =
                 Search { matches_max: search.matches_max.min(positions_max + 1), ..search };
-            let positions = store.search(list.handle, value, search, false)?.positions;
+            let positions = Finder::run(store, list.handle, value, search, false)?
+                .positions(store, list.handle);
             let fits = positions.len() as u64 <= positions_max.max(1);
             fits.then_some(positions).ok_or(Error::ReplyTooLarge { limit_bytes })
         })
@@ -44,8 +46,8 @@ impl Txn<'_> {
     ) -> Result<Option<u64>> {
         self.operation(|store| {
             let list = List::find(store, db, key)?.ok_or(Error::NoSuchKey)?;
-            let found = store.search(list.handle, pivot, Search::first(End::Left, 1), false)?;
-            let Some(&position) = found.positions.first() else {
+            let found = Finder::run(store, list.handle, pivot, Search::first(End::Left, 1), false)?;
+            let Some(&position) = found.positions(store, list.handle).first() else {
                 return Ok(None);
             };
             check_bounds(store, db, key, Some(list), 1, value.len())?;
@@ -59,21 +61,15 @@ impl Txn<'_> {
     /// it is 0. Returns how many there were.
     pub fn list_remove(&mut self, db: Db, key: &[u8], count: i64, value: &[u8]) -> Result<u64> {
         self.operation(|store| {
-            let Some(mut list) = List::find(store, db, key)? else {
+            let Some(list) = List::find(store, db, key)? else {
                 return Ok(0);
             };
             let from = if count < 0 { End::Right } else { End::Left };
             let search =
                 Search::first(from, if count == 0 { u64::MAX } else { count.unsigned_abs() });
-            let found = store.search(list.handle, value, search, true)?;
             let len = list.len(store);
-            match found.rewritten.map_or(Ok(None), |name| store.find(Space::SCRATCH, &name))? {
-                Some(rewritten) => {
-                    store.destroy(list.handle)?;
-                    list = List { handle: store.rename_object(rewritten, db.into(), key)? };
-                }
-                None => store.remove_found(list.handle, &found.positions, from, 0)?,
-            }
+            let mut found = Finder::run(store, list.handle, value, search, true)?;
+            found.remove(store, list.handle, usize::MAX)?;
             let removed = len - list.len(store);
             list.destroy_if_empty(store).map(|()| removed)
         })

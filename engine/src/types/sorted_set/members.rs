@@ -6,7 +6,7 @@ use super::{Rescored, Rescoring, Scored, SortedSet};
 use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Entries, Txn};
+use crate::txn::{Entries, Store, Txn};
 use crate::types::batch;
 use crate::types::dictionary::{HASHED, Page, Step};
 use crate::types::sample::Sample;
@@ -137,19 +137,25 @@ impl Txn<'_> {
             let Some(set) = SortedSet::find(store, db, key)? else {
                 return Ok(Page::default());
             };
-            let index = set.index(store);
-            let is_hashed = index.part == HASHED;
-            let mut page = index.scan(store, step, is_hashed, |prefix, item| Scored {
-                score: decode(if is_hashed { &item.value } else { prefix }),
-                member: item.tag,
-            })?;
-            if page.cursor == 0 && set.has_long(store) {
-                let cursor = step.cursor.max(FIRST_ARRIVAL);
-                let long = set.scan_long(store, Step { cursor, ..step })?;
-                page.cursor = long.cursor;
-                page.items.extend(long.items);
-            }
-            Ok(page)
+            set.scan(store, step)
         })
+    }
+}
+
+impl SortedSet {
+    pub(in crate::types) fn scan(self, store: &mut Store, step: Step) -> Result<Page<Scored>> {
+        let index = self.index(store);
+        let is_hashed = index.part == HASHED;
+        let mut page = index.scan(store, step, is_hashed, |prefix, item| Scored {
+            score: decode(if is_hashed { &item.value } else { prefix }),
+            member: item.tag,
+        })?;
+        if page.cursor == 0 && self.has_long(store) {
+            let cursor = step.cursor.max(FIRST_ARRIVAL);
+            let long = self.scan_long(store, Step { cursor, ..step })?;
+            page.cursor = long.cursor;
+            page.items.extend(long.items);
+        }
+        Ok(page)
     }
 }

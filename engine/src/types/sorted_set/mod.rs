@@ -2,6 +2,7 @@
 //! from members to scores. [`long`] members are stored in a form of their own.
 
 mod bulk;
+mod cut;
 mod index;
 mod long;
 mod members;
@@ -15,6 +16,7 @@ pub(crate) use bulk::{append_sorted, sorted_entries};
 pub use range::{Edge, Selection, Span};
 pub(super) use reconcile::describe;
 pub use score::Scored;
+pub(super) use score::ordinal;
 
 use super::dictionary::{Dictionary, HASHED, LISTED, outgrows_listing};
 use crate::error::{Error, Result};

@@ -4,16 +4,17 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::cut::{CopyRanks, RemoveRanks};
 use super::index::INDEX_PARTS;
 use super::score::{SCORE_BYTES, Scored, decode, ordinal};
 use super::{ORDERED, SortedSet};
 use crate::error::Result;
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Store, StoredValue, Txn};
+use crate::txn::{Entries, Item, Store, StoredValue, Txn};
 use crate::types::dictionary::HASHED;
 use crate::types::list::clamp_range;
-use crate::types::{Allowance, algebra, batch};
+use crate::types::{Allowance, algebra, batch, bulk};
 
 /// A place between members, where a span starts or stops.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -144,6 +145,8 @@ impl SortedSet {
         let (len, count) = (self.len(store), ranks.end - ranks.start);
         if count == len {
             return store.destroy(self.handle);
+        } else if count > store.full_step_len() {
+            return store.run_task(&RemoveRanks(store.name(self.handle), ranks), count);
         }
         let is_indexed = self.index(store).part == HASHED;
         // When most members go, it is less work to index the others anew.
@@ -153,19 +156,45 @@ impl SortedSet {
         } else if is_indexed {
             self.unindex(store, ranks.clone())?;
         }
-        if ranks.start == 0 {
-            store.trim(self.handle, ORDERED, End::Left, count)?;
-        } else if ranks.end == len {
-            store.trim(self.handle, ORDERED, End::Right, count)?;
-        } else {
-            batch::for_each(store, ranks.rev(), |store, rank| {
-                store.remove(self.handle, ORDERED, rank).map(drop)
-            })?;
-        }
+        self.remove_ordered(store, ranks)?;
         if reindexes {
             self.index_if_large(store, usize::MAX)?;
         }
         Ok(())
+    }
+
+    /// Removes members from the ordered part alone. At an end that takes O(log n).
+    pub(super) fn remove_ordered(self, store: &mut Store, ranks: Range<u64>) -> Result<()> {
+        let count = ranks.end - ranks.start;
+        if ranks.start == 0 {
+            store.trim(self.handle, ORDERED, End::Left, count)
+        } else if ranks.end == self.len(store) {
+            store.trim(self.handle, ORDERED, End::Right, count)
+        } else {
+            batch::for_each(store, ranks.rev(), |store, rank| {
+                store.remove(self.handle, ORDERED, rank).map(drop)
+            })
+        }
+    }
+
+    /// The outermost `count` ranks, unless there are none.
+    fn select_end(
+        store: &mut Store,
+        db: Db,
+        key: &[u8],
+        from: End,
+        count: u64,
+    ) -> Result<Option<(SortedSet, Range<u64>)>> {
+        Self::select(
+            store,
+            db,
+            key,
+            Selection { from, count_max: count, ..Span::Ranks(0, -1).into() },
+        )
+    }
+
+    fn is_quick(self, store: &Store, ranks: &Range<u64>) -> bool {
+        bulk::is_quick(store, self.handle, ORDERED, ranks.end - ranks.start)
     }
 }
 
@@ -193,8 +222,7 @@ impl Txn<'_> {
         })
     }
 
-    /// Replaces `destination` with the selected members, and returns how many they are. They must
-    /// fit [`Options::reply_bytes`](crate::Options::reply_bytes).
+    /// Replaces `destination` with the selected members, and returns how many they are.
     pub fn sorted_set_store_range(
         &mut self,
         db: Db,
@@ -204,7 +232,15 @@ impl Txn<'_> {
     ) -> Result<u64> {
         self.operation(|store| {
             let members = match SortedSet::select(store, db, key, selection)? {
-                Some((set, ranks)) => set.copy_ranks(store, ranks, End::Left)?,
+                Some((set, ranks)) if set.is_quick(store, &ranks) => {
+                    set.copy_ranks(store, ranks, End::Left)?
+                }
+                Some((set, ranks)) => {
+                    let count = ranks.end - ranks.start;
+                    let copy = store.run_task(&CopyRanks(store.name(set.handle), ranks), count)?;
+                    let copy = store.named(&copy)?;
+                    return store.replace_key(copy, db.into(), destination).map(|_| count);
+                }
                 None => Vec::new(),
             };
             algebra::store_members(store, db, destination, Kind::SortedSet, &members)
@@ -221,13 +257,35 @@ impl Txn<'_> {
         count: u64,
     ) -> Result<Vec<Scored>> {
         self.operation(|store| {
-            let selection = Selection { from, count_max: count, ..Span::Ranks(0, -1).into() };
-            let Some((set, ranks)) = SortedSet::select(store, db, key, selection)? else {
+            let Some((set, ranks)) = SortedSet::select_end(store, db, key, from, count)? else {
                 return Ok(Vec::new());
             };
             store.read_ahead(set.handle, ORDERED, from, 0, count, true);
             let members = set.copy_ranks(store, ranks.clone(), from)?;
             set.remove_ranks(store, ranks).map(|()| members)
+        })
+    }
+
+    /// Like [`Txn::sorted_set_pop`], for any number of members. The items convert to [`Scored`].
+    pub fn sorted_set_pop_many(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        from: End,
+        count: u64,
+    ) -> Result<Entries> {
+        self.operation(|store| {
+            let Some((set, ranks)) = SortedSet::select_end(store, db, key, from, count)? else {
+                return Ok(Entries::default());
+            };
+            store.read_ahead(set.handle, ORDERED, from, 0, count, true);
+            let mut popped = store.range(set.handle, ORDERED, ranks.clone(), from, true);
+            // A few are read before they are removed, so that a failed read loses none.
+            if popped.is_snapshot() && set.is_quick(store, &ranks) {
+                let members = set.copy_ranks(store, ranks.clone(), from)?;
+                popped = members.into_iter().map(Item::from).collect();
+            }
+            set.remove_ranks(store, ranks).map(|()| popped)
         })
     }
 

@@ -40,7 +40,7 @@ fn sortable(score: f64) -> u64 {
 }
 
 /// A number that sorts as the score does. Both zeros have the same.
-pub(super) fn ordinal(score: f64) -> u64 {
+pub(in crate::types) fn ordinal(score: f64) -> u64 {
     sortable(score + 0.0)
 }
 

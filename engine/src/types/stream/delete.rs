@@ -1,7 +1,6 @@
 //! Removes entries, singly or from the old end.
 
-use std::ops::Range;
-
+use super::bulk::{Dereference, TrimAcknowledged};
 use super::group::GroupParts;
 use super::layout::{ENTRIES, PENDING, Record};
 use super::{Header, StreamId, StreamParts};
@@ -89,7 +88,7 @@ impl StreamParts<'_, '_> {
             References::Delete => stream.trim_with_references(count),
             References::Acknowledged => {
                 let is_by_id = matches!(trim.bound, TrimBound::MinId(_));
-                stream.trim_acknowledged(0..if is_by_id { excess } else { len }, count)
+                stream.trim_acknowledged(if is_by_id { excess } else { len }, count)
             }
         })?;
         Ok(len - self.len())
@@ -111,46 +110,23 @@ impl StreamParts<'_, '_> {
             return Ok(());
         };
         let ids = self.id_at(0)?..=self.id_at(last)?;
-        self.each_group(|group| {
-            let positions = group.stream.id_span(PENDING, group.state.prefix(), ids.clone())?;
-            for id in group.stream.ids(PENDING, positions)? {
-                if group.stream.position_of(id)?.is_some() {
-                    group.remove_pending(id)?;
-                }
-            }
-            Ok::<_, crate::error::Error>(())
-        })?;
+        self.store.finish(self.handle, Dereference::new(ids))?;
         self.remove_all(ENTRIES, 0..count)
     }
 
-    /// Removes at most `count` of the entries at `positions`, passing over those still needed.
-    fn trim_acknowledged(&mut self, positions: Range<u64>, mut count: u64) -> Result<()> {
-        let Range { mut start, mut end } = positions;
+    /// Removes at most `count` of the first `end` entries, passing over those still needed.
+    fn trim_acknowledged(&mut self, end: u64, count: u64) -> Result<()> {
         let mut delivered = StreamId::MAX;
         self.each_group(|group| {
             delivered = delivered.min(group.state.progress.last_id);
             Ok::<_, crate::error::Error>(())
         })?;
-        end = end.min(self.end_of(ENTRIES, Record::default().id(delivered))?);
-        while count > 0 && start < end {
-            let first = self.id_at(start)?;
-            let stop = match self.next_pending(first)? {
-                Some(id) if id == first => {
-                    start += 1;
-                    continue;
-                }
-                Some(id) => self.start_of(ENTRIES, &id.to_bytes())?.min(end),
-                None => end,
-            };
-            let run = count.min(stop - start);
-            self.remove_all(ENTRIES, start..start + run)?;
-            (count, end) = (count - run, end - run);
-        }
-        Ok(())
+        let end = end.min(self.end_of(ENTRIES, Record::default().id(delivered))?);
+        self.store.finish(self.handle, TrimAcknowledged { positions: 0..end, count }).map(drop)
     }
 
     /// The lowest ID from `from` on that is pending in any group.
-    fn next_pending(&mut self, from: StreamId) -> Result<Option<StreamId>> {
+    pub(super) fn next_pending(&mut self, from: StreamId) -> Result<Option<StreamId>> {
         let mut lowest = None;
         self.each_group(|GroupParts { stream, state, .. }| {
             let positions = stream.id_span(PENDING, state.prefix(), from..=StreamId::MAX)?;

@@ -139,6 +139,8 @@ impl GroupParts<'_, '_> {
         count: u64,
         keep: bool,
     ) -> Result<Vec<Delivery>> {
+        // This comes before any change, so that it can leave the lock.
+        self.track_age()?;
         self.as_consumer(consumer, |group, owner| {
             let (mut batch, now_ms) =
                 (DeliveryBatch::new(&group.stream), group.stream.store.now_ms());

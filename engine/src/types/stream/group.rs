@@ -2,13 +2,14 @@
 
 use bytes::Bytes;
 
+use super::bulk::{ClearConsumer, ClearGroup};
 use super::lag::Progress;
 use super::layout::{
-    CONSUMERS, GROUPS, IDLE, Input, NAMES, OWNED, PENDING, Record, Serial, fixed, malformed,
-    optional,
+    CONSUMERS, GROUPS, Input, NAMES, OWNED, PENDING, Record, Serial, fixed, malformed, optional,
 };
 use super::{StreamId, StreamParts};
 use crate::error::{Error, Result};
+use crate::txn::Resumable;
 
 /// The size and position of a group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -194,6 +195,15 @@ impl GroupParts<'_, '_> {
         self.name
     }
 
+    /// Its place among the stream's groups.
+    pub(super) fn position(&self) -> u64 {
+        self.saved.position
+    }
+
+    pub(super) fn finish<R: Resumable>(&mut self, work: R) -> Result<R> {
+        self.stream.store.finish(self.stream.handle, work)
+    }
+
     pub(super) fn info(&mut self) -> Result<GroupInfo> {
         let (progress, pending) = (self.state.progress, self.count(PENDING)?);
         Ok(GroupInfo {
@@ -212,10 +222,7 @@ impl GroupParts<'_, '_> {
     }
 
     pub(super) fn destroy(&mut self) -> Result<()> {
-        for part in [CONSUMERS, NAMES, PENDING, OWNED, IDLE] {
-            let positions = self.stream.span(part, self.state.prefix())?;
-            self.stream.remove_all(part, positions)?;
-        }
+        self.finish(ClearGroup(self.state.serial))?;
         self.stream.unset(GROUPS, self.name)
     }
 
@@ -247,10 +254,10 @@ impl GroupParts<'_, '_> {
         };
         let prefix = self.owned_by(consumer.serial);
         let owned = self.stream.span(OWNED, prefix.clone())?;
-        let ids = self.stream.ids(OWNED, owned)?;
+        self.finish(ClearConsumer { group: self.position(), consumer: consumer.serial })?;
         self.stream.unset(NAMES, &prefix)?;
         self.stream.remove_all(CONSUMERS, position..position + 1)?;
-        self.acknowledge(ids)
+        Ok(owned.end - owned.start)
     }
 
     /// Runs `work` for a member, who is added if need be, and notes that it was seen. `work` says

@@ -4,6 +4,7 @@
 //! Adding an entry changes one sequence only: the last ID and the number of entries ever added
 //! are derived from the entries and a header that only removals rewrite.
 
+mod bulk;
 mod claim;
 mod delete;
 mod deliver;

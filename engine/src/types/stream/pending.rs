@@ -2,10 +2,11 @@
 //! one by age if the group tracks that. Only this module changes those records.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 
+use super::bulk::IndexAges;
 use super::group::GroupParts;
 use super::layout::{IDLE, Input, NAMES, OWNED, PENDING, Serial, fixed, malformed};
 use super::records::at_most;
@@ -212,12 +213,17 @@ impl GroupParts<'_, '_> {
             return Ok(());
         }
         let positions = self.stream.span(PENDING, self.state.prefix())?;
+        self.finish(IndexAges { group: self.position(), positions })?;
+        self.save()
+    }
+
+    pub(super) fn index_ages(&mut self, positions: Range<u64>) -> Result<()> {
         let decode =
             |tag: Input, value: Input| Some((tag.last_id()?, PendingOwner::decode(value)?));
-        for (id, (ownership, serial)) in self.stream.read_all(PENDING, positions, decode)? {
-            self.stream.set(IDLE, &self.age_tag(ownership, serial), &id.to_bytes())?;
-        }
-        self.save()
+        let records = self.stream.read_all(PENDING, positions, decode)?;
+        batch::gathering_misses(records, |(id, (ownership, serial))| {
+            self.stream.set(IDLE, &self.age_tag(ownership, serial), &id.to_bytes())
+        })
     }
 
     fn unindex(&mut self, id: StreamId, (ownership, serial): (PendingOwner, u64)) -> Result<()> {

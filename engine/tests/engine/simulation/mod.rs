@@ -120,7 +120,9 @@ fn a_full_disk_loses_nothing_and_can_be_drained() {
 #[test]
 fn every_type_survives_crashes_and_failures() {
     let scenario = Scenario { every_type: true, failures: true, ..crashing() };
-    run_batch(16, &scenario, |tally| tally.crashes > 0 && tally.ignored_errors > 0);
+    run_batch(16, &scenario, |tally| {
+        tally.crashes > 0 && tally.ignored_errors > 0 && tally.tasks > 0
+    });
 }
 
 #[test]

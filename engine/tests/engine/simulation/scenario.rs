@@ -38,6 +38,8 @@ pub struct Tally {
     pub failures: u64,
     pub checkpoints: u64,
     pub compactions: u64,
+    /// Operations that left the lock.
+    pub tasks: u64,
     pub disk_calls: u64,
     /// Reads that the seed completed.
     pub late_reads: u64,
@@ -60,6 +62,7 @@ impl AddAssign for Tally {
         self.failures += other.failures;
         self.checkpoints += other.checkpoints;
         self.compactions += other.compactions;
+        self.tasks += other.tasks;
         self.disk_calls += other.disk_calls;
         self.late_reads += other.late_reads;
         self.inline_batches += other.inline_batches;

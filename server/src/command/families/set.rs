@@ -63,8 +63,8 @@ fn spop(cx: &mut Context, args: Args) -> Outcome {
     match args.len() {
         2 => Ok(cx.txn.set_pop(cx.db, &args[1], 1)?.pop().into()),
         3 => {
-            let members = cx.txn.set_pop(cx.db, &args[1], args.count(2)?)?;
-            Ok(Reply::Set(members.into_iter().map(Reply::Bulk).collect()))
+            let members = cx.txn.set_pop_many(cx.db, &args[1], args.count(2)?)?;
+            Ok(Reply::streamed(members, Layout::Set(name)))
         }
         _ => Err(Failure::SYNTAX),
     }

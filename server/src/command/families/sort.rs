@@ -1,7 +1,6 @@
 //! SORT: the elements of a list, set or sorted set, ordered by themselves or by other keys.
 
-use bytes::Bytes;
-use forebay_engine::{Item, Scored, Selection, Span};
+use forebay_engine::{Order, Sorting};
 
 use crate::command::prelude::*;
 use crate::resp::number::parse_float_loosely;
@@ -52,11 +51,6 @@ impl<'a> Request<'a> {
         }
         Ok(request)
     }
-
-    fn limit<T>(&self, elements: Vec<T>) -> impl Iterator<Item = T> + use<T> {
-        let count = self.count_max.unwrap_or(u64::MAX) as usize;
-        elements.into_iter().skip(self.skip as usize).take(count)
-    }
 }
 
 fn keys(args: Args) -> Vec<usize> {
@@ -64,116 +58,29 @@ fn keys(args: Args) -> Vec<usize> {
     [1].into_iter().chain(destination).collect()
 }
 
-/// What a pattern names for an element: `#` the element, `name*` a string, `name*->field` a field.
-fn look_up(cx: &mut Context, pattern: &[u8], element: &Bytes) -> Result<Option<Bytes>, Error> {
-    let Some(star) = memchr::memchr(b'*', pattern) else {
-        return Ok((pattern == b"#").then(|| element.clone()));
-    };
-    let (prefix, rest) = (&pattern[..star], &pattern[star + 1..]);
-    let arrow = memchr::memmem::find(rest, b"->").filter(|at| at + 2 < rest.len());
-    let key = [prefix, element, &rest[..arrow.unwrap_or(rest.len())]].concat();
-    let found = match arrow {
-        Some(at) => cx.txn.hash_get(cx.db, &key, &rest[at + 2..]),
-        None => cx.txn.string_get(cx.db, &key),
-    };
-    if let Err(Error::WrongType) = found { Ok(None) } else { found }
-}
-
-/// The elements of a list or sorted set that LIMIT picks in the key's own order, or else all.
-fn elements(
-    cx: &mut Context,
-    key: &[u8],
-    kind: Option<Kind>,
-    picks: Option<&Request>,
-) -> Result<Vec<Bytes>, Error> {
-    let descends = picks.is_some_and(|request| request.descends);
-    let skip = picks.map_or(0, |request| request.skip);
-    let count_max = picks.and_then(|request| request.count_max).unwrap_or(u64::MAX);
-    let (entries, element): (_, fn(Item) -> Bytes) = match kind {
-        Some(Kind::SortedSet) => {
-            let selection = Selection {
-                span: Span::Ranks(0, -1),
-                from: if descends { End::Right } else { End::Left },
-                skip,
-                count_max,
-            };
-            (cx.txn.sorted_set_range(cx.db, key, selection)?, |item| Scored::from(item).member)
-        }
-        Some(Kind::Set) => (cx.txn.set_members(cx.db, key)?, |item| item.tag),
-        _ => {
-            let len = cx.txn.list_len(cx.db, key)?;
-            let (near, far) = (skip.min(len), skip.saturating_add(count_max).min(len));
-            let (start, end) = if descends { (len - far, len - near) } else { (near, far) };
-            if start == end {
-                return Ok(Vec::new());
-            }
-            (cx.txn.list_range(cx.db, key, start as i64, end as i64 - 1)?, |item| item.value)
-        }
-    };
-    let mut elements: Vec<_> = cx.txn.collect(entries)?.into_iter().map(element).collect();
-    if descends && kind == Some(Kind::List) {
-        elements.reverse();
-    }
-    Ok(elements)
-}
-
-/// Sorts elements and applies LIMIT. Equal numbers are ordered by their elements' bytes.
-fn order(cx: &mut Context, elements: Vec<Bytes>, request: &Request) -> Result<Vec<Bytes>, Failure> {
-    const NOT_NUMBER: Failure =
-        Failure::line("ERR One or more scores can't be converted into double");
-    let (mut weighed, mut allowance) = (Vec::with_capacity(elements.len()), cx.txn.allowance());
-    for element in elements {
-        let weight = match request.by {
-            Some(pattern) => look_up(cx, pattern, &element)?,
-            None => Some(element.clone()),
-        };
-        weighed.push(if request.is_textual {
-            allowance.spend(weight.as_ref().map_or(0, Bytes::len) as u64)?;
-            (0.0, weight, element)
-        } else {
-            let number = weight.map_or(Some(0.0), |text| parse_float_loosely(&text));
-            (number.ok_or(NOT_NUMBER)? + 0.0, Some(element.clone()), element)
-        });
-    }
-    weighed.sort_by(|a, b| {
-        let order = f64::total_cmp(&a.0, &b.0).then_with(|| a.1.cmp(&b.1));
-        if request.descends { order.reverse() } else { order }
-    });
-    Ok(request.limit(weighed).map(|(_, _, element)| element).collect())
-}
-
 fn sort(cx: &mut Context, args: Args, may_store: bool) -> Outcome {
-    let (mut request, kind) = (Request::parse(args, may_store)?, cx.txn.kind(cx.db, &args[1])?);
+    let (request, kind) = (Request::parse(args, may_store)?, cx.txn.kind(cx.db, &args[1])?);
     // A set has no order of its own that a stored result or a script could rely on.
-    if request.keeps_order && kind == Some(Kind::Set) && (request.store.is_some() || cx.in_script) {
-        (request.keeps_order, request.is_textual, request.by) = (false, true, None);
-    }
-    // Starting over for each cold key that a pattern names would take quadratic time.
-    cx.txn.never_retry();
-    let all = elements(cx, &args[1], kind, request.keeps_order.then_some(&request))?;
-    let chosen = match kind {
-        _ if !request.keeps_order => order(cx, all, &request)?,
-        Some(Kind::Set) => request.limit(all).collect(),
-        _ => all,
+    let needs_order = kind == Some(Kind::Set) && (request.store.is_some() || cx.in_script);
+    let (order, by) = match request {
+        Request { keeps_order: true, .. } if needs_order => (Order::Text, None),
+        Request { keeps_order: true, .. } => (Order::Stored, None),
+        Request { is_textual: true, by, .. } => (Order::Text, by),
+        Request { by, .. } => (Order::Numeric(parse_float_loosely), by),
     };
-    if request.gets.is_empty() {
-        request.gets.push(b"#");
-    }
-    let (mut values, mut allowance) = (Vec::new(), cx.txn.allowance());
-    for element in &chosen {
-        for pattern in &request.gets {
-            let value = look_up(cx, pattern, element)?;
-            allowance.spend(value.as_ref().map_or(0, Bytes::len) as u64)?;
-            values.push(value);
+    let sorting = Sorting {
+        order,
+        by,
+        from: if request.descends { End::Right } else { End::Left },
+        skip: request.skip,
+        count_max: request.count_max.unwrap_or(u64::MAX),
+        gets: request.gets,
+    };
+    Ok(match request.store {
+        Some(at) => cx.txn.store_sorted(cx.db, args.at(at), &args[1], &sorting)?.into(),
+        None => {
+            let values = cx.txn.sort(cx.db, &args[1], &sorting)?;
+            Reply::streamed(values, Layout::Array(|item| item.into_sorted().into()))
         }
-    }
-    let Some(destination) = request.store.map(|at| args.at(at)) else {
-        return Ok(Reply::array(values));
-    };
-    cx.txn.delete(cx.db, destination)?;
-    if !values.is_empty() {
-        let stored = values.iter().map(|value| value.as_deref().unwrap_or_default());
-        cx.txn.list_push(cx.db, destination, End::Right, stored)?;
-    }
-    Ok(values.len().into())
+    })
 }

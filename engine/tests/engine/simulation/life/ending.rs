@@ -12,6 +12,7 @@ impl Life<'_> {
     pub(super) fn end(&mut self) -> Result<()> {
         self.world.tally.checkpoints += self.figure("checkpoints_total");
         self.world.tally.compactions += self.figure("compactions_total");
+        self.world.tally.tasks += self.figure("tasks_total");
         if self.check_alive().is_err() {
             return self.finish_tasks();
         }

@@ -86,7 +86,7 @@ pub const FAMILY: Family = Family {
         Verb {
             name: "set-pop",
             weight: 2,
-            engine: |txn, a| reply(txn.set_pop(a.key.db, &a.key.name, a.count)),
+            engine: |txn, a| reply(members(txn.set_pop_many(a.key.db, &a.key.name, a.count)?)),
             model: |model, a, seen| {
                 model.edit(&a.key, |set: &mut Set| {
                     let popped = follow_sample(array(set.clone()), Sample::Distinct(a.count), seen);

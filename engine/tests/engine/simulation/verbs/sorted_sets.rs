@@ -111,7 +111,15 @@ pub const FAMILY: Family = Family {
         Verb {
             name: "sorted-pop",
             weight: 5,
-            engine: |txn, a| reply(txn.sorted_set_pop(a.key.db, &a.key.name, a.end, a.count)),
+            engine: |txn, a| match a.flag {
+                true => reply(txn.sorted_set_pop(a.key.db, &a.key.name, a.end, a.count)),
+                false => reply(items::<Scored>(txn.sorted_set_pop_many(
+                    a.key.db,
+                    &a.key.name,
+                    a.end,
+                    a.count,
+                )?)),
+            },
             model: |model, a, _| {
                 model.edit(&a.key, |set: &mut SortedSet| {
                     let outermost = ranked(set, a.end).into_iter().take(a.count as usize);

@@ -1,6 +1,6 @@
 //! The commands that take members from an end of a sorted set.
 
-use super::pair;
+use super::{listing, pair};
 use crate::command::arguments::MultiPop;
 use crate::command::blocking::{self, Taken};
 use crate::command::prelude::*;
@@ -22,8 +22,8 @@ pub fn pop(cx: &mut Context, args: Args, from: End) -> Outcome {
     match args.len() {
         2 => Ok(Reply::array(pop_one(cx.txn, cx.db, &args[1], from)?.into_iter().flatten())),
         3 => {
-            let popped = cx.txn.sorted_set_pop(cx.db, &args[1], from, args.count(2)?)?;
-            Ok(Reply::Pairs(popped.into_iter().map(pair).collect()))
+            let popped = cx.txn.sorted_set_pop_many(cx.db, &args[1], from, args.count(2)?)?;
+            Ok(listing(popped, true))
         }
         _ => Err(Failure::SYNTAX),
     }
@@ -40,9 +40,10 @@ pub fn blocking_pop(cx: &mut Context, args: Args, from: End) -> Outcome {
 
 fn pop_many(from: End, count: u64) -> impl FnMut(&mut Txn, Db, &[u8]) -> Taken {
     move |txn, db, key| {
-        let popped = txn.sorted_set_pop(db, key, from, count)?.into_iter();
-        let pairs = popped.map(|scored| Reply::array(<[Reply; 2]>::from(pair(scored))));
-        Ok((pairs.len() > 0).then(|| Reply::array([Reply::copied(key), Reply::array(pairs)])))
+        let popped = txn.sorted_set_pop_many(db, key, from, count)?;
+        let layout = Layout::Array(|item| Reply::array(<[Reply; 2]>::from(pair(item.into()))));
+        let reply = |popped| Reply::array([Reply::copied(key), Reply::streamed(popped, layout)]);
+        Ok((!popped.is_empty()).then(|| reply(popped)))
     }
 }
 
