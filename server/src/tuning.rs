@@ -219,3 +219,6 @@ pub const KEY_SCAN_TIME: Duration = Duration::from_secs(1);
 pub const KEY_SCAN_STEP_KEYS: usize = 500;
 /// How many groups of one stream get metrics, since a stream may have a group for each client.
 pub const METRICS_GROUPS_MAX: usize = 20;
+
+/// `LCS` compares this many pairs of bytes in about 2 ms. With more it leaves the lock.
+pub const QUICK_LCS_CELLS: u64 = 1 << 20;

@@ -87,6 +87,9 @@ pub mod task {
     pub const QUICK_STEPS: u64 = 4;
     /// So does work that has missed this often, since each retry starts from the beginning.
     pub const QUICK_MISSES: u32 = 4;
+    /// Workers read and claim up to this many entries of a stream in one go, in under 10 ms. They do
+    /// so all the time, and a task would keep the stream's other workers waiting for longer.
+    pub const QUICK_DELIVERIES: u64 = 8192;
     /// A task waits for the journal after this many steps, which is a few megabytes at most.
     pub const STEPS_PER_SYNC: u32 = 8;
     /// Each task of a transaction makes it run again, so any beyond these run in place.

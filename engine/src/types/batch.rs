@@ -15,7 +15,7 @@ const MISSES_MAX: u32 = 512;
 pub(super) const ITEM_BYTES: u64 = 80;
 
 /// The memory that a result which cannot be streamed may still take.
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Allowance {
     limit_bytes: u64,
     spent_bytes: u64,
@@ -39,6 +39,11 @@ impl Allowance {
         let is_first = self.spent_bytes == 0;
         self.spent_bytes += bytes + ITEM_BYTES;
         is_first || self.spent_bytes <= self.limit_bytes
+    }
+
+    /// How many items of this size fit.
+    pub(super) fn items_max(&self, bytes: u64) -> u64 {
+        (self.limit_bytes / (bytes + ITEM_BYTES)).max(1)
     }
 
     /// Refuses at once a number of items that cannot fit.

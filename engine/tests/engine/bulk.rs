@@ -6,8 +6,9 @@ use bytes::Bytes;
 use forebay_engine::batch::Attempt;
 use forebay_engine::simulation::{Job, SimDisk};
 use forebay_engine::{
-    Combination, Db, End, Engine, Entries, Error, Fields, Kind, NewId, Operator, Options, Order,
-    References, Rescoring, Result, Sample, Scored, Sorting, Span, StreamId, Trim, TrimBound, Txn,
+    AutoClaimed, Combination, Db, End, Engine, Entries, Error, Fields, Kind, NewId, Operator,
+    Options, Order, References, Rescoring, Result, Sample, Scored, Sorting, Span, StreamEntry,
+    StreamId, Takeover, Trim, TrimBound, Txn,
 };
 
 use crate::store::{elements, figure, open, small_options};
@@ -284,4 +285,27 @@ fn the_pending_entries_of_a_stream_are_changed_in_bulk() {
     assert_eq!(trim(0, References::Acknowledged), LEN / 2);
     assert_eq!(trim(100, References::Delete), LEN / 2 - 100);
     assert_eq!([pending(b"a"), pending(b"c")], [100, 100]);
+}
+
+#[test]
+fn very_many_entries_are_delivered_and_claimed() {
+    let (engine, id) =
+        (open(&SimDisk::new(1), &Options::default()).unwrap(), |seq| StreamId { ms: 1, seq });
+    fill(&engine, 0..9000, |txn, n| {
+        let mut stream = txn.stream_or_create(db(), b"x")?;
+        stream.create_group(b"g", StreamId::ZERO, None)?;
+        stream.add(NewId::Exactly(id(n)), &Fields::new([&b"f"[..], b"v"])).unwrap();
+        Ok(())
+    });
+    let (delivered, info) = off_the_lock(&engine, |txn| {
+        let mut group = txn.stream(db(), b"x")?.unwrap().into_group(b"g")?.unwrap();
+        Ok((group.read_new(b"first", 8900, true)?, group.info()?))
+    });
+    assert!(delivered.map(|item| StreamEntry::from(item.unwrap()).id).eq((0..8900).map(id)));
+    assert_eq!((info.pending, info.last_id), (8900, id(8899)));
+    let AutoClaimed { claimed, next, .. } = off_the_lock(&engine, |txn| {
+        let mut group = txn.stream(db(), b"x")?.unwrap().into_group(b"g")?.unwrap();
+        group.auto_claim(b"second", id(100), 1000, Takeover::default())
+    });
+    assert!(claimed.iter().map(|it| it.id).eq((100..1100).map(id)) && next == Some(id(1100)));
 }

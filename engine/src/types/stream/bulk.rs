@@ -15,7 +15,7 @@ use crate::types::batch;
 
 impl StreamParts<'_, '_> {
     /// Runs `work` on the group at a position that exists.
-    fn with_group<T>(
+    pub(super) fn with_group<T>(
         &mut self,
         position: u64,
         work: impl FnOnce(&mut GroupParts) -> Result<T>,

@@ -1,18 +1,23 @@
 //! Passes pending entries to another consumer, or to none.
 
+use bytes::Bytes;
+
 use super::deliver::DeliveryBatch;
 use super::group::GroupParts;
 use super::layout::{PENDING, Serial};
+use super::long_reads::AutoClaim;
 use super::pending::{DELIVERIES_MAX, NOBODY, PendingOwner};
 use super::{DELIVERY_BYTES, Delivery, StreamId};
 use crate::error::Result;
+use crate::tuning::task::QUICK_DELIVERIES;
 use crate::txn::StoredValue;
+use crate::types::Allowance;
 
 /// How many pending entries an automatic claim looks at for each that it may take, as in Redis.
 const LOOKS_PER_CLAIM: u64 = 10;
 
 /// The terms of a claim.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Takeover {
     /// Take only entries that were released or have been pending this long.
     pub idle_ms_min: u64,
@@ -52,6 +57,21 @@ pub enum Release {
     Exactly(u64),
 }
 
+/// How much more an automatic claim may do.
+#[derive(Clone, PartialEq)]
+pub(super) struct ClaimBounds {
+    /// Entries to claim or find deleted, and entries to look at.
+    count: u64,
+    looks: u64,
+    allowance: Allowance,
+}
+
+impl ClaimBounds {
+    pub fn is_used_up(&self) -> bool {
+        self.count == 0 || self.looks == 0
+    }
+}
+
 impl GroupParts<'_, '_> {
     pub(super) fn claim(
         &mut self,
@@ -81,16 +101,39 @@ impl GroupParts<'_, '_> {
         count: u64,
         terms: Takeover,
     ) -> Result<AutoClaimed> {
+        let (looks, allowance) =
+            (count.saturating_mul(LOOKS_PER_CLAIM), Allowance::new(self.stream.store));
+        let mut bounds = ClaimBounds { count, looks, allowance };
+        if looks <= QUICK_DELIVERIES || self.count(PENDING)? <= QUICK_DELIVERIES {
+            return self.claim_within(consumer, start, &mut bounds, looks, terms);
+        }
+        let (name, consumer) =
+            (self.stream.store.name(self.stream.handle), Bytes::copy_from_slice(consumer));
+        let task = AutoClaim { name, group: self.position(), consumer, start, bounds, terms };
+        let claimed = self.stream.store.run_task(&task, u64::MAX)?;
+        self.reload().map(|()| claimed)
+    }
+
+    /// Looks at up to `looks` pending entries, and takes what it does off `left`.
+    pub(super) fn claim_within(
+        &mut self,
+        consumer: &[u8],
+        start: StreamId,
+        left: &mut ClaimBounds,
+        looks: u64,
+        terms: Takeover,
+    ) -> Result<AutoClaimed> {
         let mut deleted = Vec::new();
         let (claimed, next) = self.claiming(consumer, terms, |group, claimant| {
             let (prefix, ids) = (group.state.prefix(), start..=StreamId::MAX);
             let positions = group.stream.id_span(PENDING, prefix, ids)?;
-            for (looks, position) in (0..).zip(positions) {
+            let count = left.count;
+            claimant.batch.allowance = left.allowance.clone();
+            for (looked, position) in (0..).zip(positions) {
                 let position = position - deleted.len() as u64;
                 let id = group.stream.read(PENDING, position, |tag, _| tag.last_id())?;
-                let is_done = claimant.batch.len() + deleted.len() as u64 == count
-                    || looks == count.saturating_mul(LOOKS_PER_CLAIM);
-                if is_done {
+                if looked == looks || left.is_used_up() {
+                    left.allowance = claimant.batch.allowance.clone();
                     return Ok(Some(id));
                 }
                 match group.stream.content(id)? {
@@ -99,8 +142,14 @@ impl GroupParts<'_, '_> {
                         group.remove_pending(id)?;
                         deleted.push(id);
                     }
-                    _ => return Ok(Some(id)),
+                    _ => {
+                        // The reply has no more room.
+                        left.count = 0;
+                        return Ok(Some(id));
+                    }
                 }
+                left.count = count - claimant.batch.len() - deleted.len() as u64;
+                left.looks -= 1;
             }
             Ok(None)
         })?;

@@ -5,16 +5,19 @@
 
 use std::ops::{ControlFlow, Range};
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::group::GroupParts;
 use super::lag::Progress;
 use super::layout::{ENTRIES, IDLE, Input, OWNED, Record, Serial, malformed};
+use super::long_reads::ReadNew;
 use super::pending::{PendingOwner, SCAN_BATCH};
 use super::records::at_most;
 use super::{DELIVERY_BYTES, Fields, StreamId, StreamParts};
 use crate::error::Result;
 use crate::sequence::{End, Entry};
+use crate::tuning::task::QUICK_DELIVERIES;
 use crate::txn::{Entries, StoredValue};
 use crate::types::{Allowance, batch};
 
@@ -123,13 +126,36 @@ impl GroupParts<'_, '_> {
     }
 
     pub(super) fn read_new(&mut self, consumer: &[u8], count: u64, keep: bool) -> Result<Entries> {
-        let positions = self.as_consumer(consumer, |group, owner| {
-            let mut allowance = Allowance::new(group.stream.store);
-            let positions = group
-                .advance(keep.then_some(owner), count, |_, _| allowance.take(DELIVERY_BYTES))?;
-            Ok((positions.clone(), keep && !positions.is_empty()))
-        })?;
+        let count = count.min(Allowance::new(self.stream.store).items_max(DELIVERY_BYTES));
+        let positions = if count > QUICK_DELIVERIES && self.new_count()? > QUICK_DELIVERIES {
+            let (group, consumer) = (self.position(), Bytes::copy_from_slice(consumer));
+            let read = ReadNew { group, consumer, count, keep, positions: 0..0 };
+            let positions = self.stream.store.finish_long(self.stream.handle, read)?.positions;
+            self.reload().map(|()| positions)?
+        } else {
+            self.deliver(consumer, count, keep)?
+        };
         Ok(self.stream.store.range(self.stream.handle, ENTRIES, positions, End::Left, true))
+    }
+
+    /// How many entries it has not delivered.
+    fn new_count(&mut self) -> Result<u64> {
+        let last = Record::default().id(self.state.progress.last_id);
+        Ok(self.stream.len() - self.stream.end_of(ENTRIES, last)?)
+    }
+
+    /// Delivers at most `count` new entries, and returns their positions.
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        consumer: &[u8],
+        count: u64,
+        keep: bool,
+    ) -> Result<Range<u64>> {
+        self.as_consumer(consumer, |group, owner| {
+            let positions = group.advance(keep.then_some(owner), count, |_, _| true)?;
+            Ok((positions.clone(), keep && !positions.is_empty()))
+        })
     }
 
     pub(super) fn read_idle_and_new(

@@ -204,6 +204,13 @@ impl GroupParts<'_, '_> {
         self.stream.store.finish(self.stream.handle, work)
     }
 
+    /// Reads the group's record again, after a task has changed it.
+    pub(super) fn reload(&mut self) -> Result<()> {
+        self.saved = self.stream.group_at(self.position())?.1;
+        self.state = self.saved.state;
+        Ok(())
+    }
+
     pub(super) fn info(&mut self) -> Result<GroupInfo> {
         let (progress, pending) = (self.state.progress, self.count(PENDING)?);
         Ok(GroupInfo {

@@ -15,6 +15,7 @@ mod handle;
 mod idempotence;
 mod lag;
 mod layout;
+mod long_reads;
 mod pending;
 mod reconcile;
 mod records;

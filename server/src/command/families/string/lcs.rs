@@ -1,6 +1,7 @@
 //! The longest common subsequence of two strings.
 
 use crate::command::prelude::*;
+use crate::tuning;
 
 /// Bounds the time, and the memory at a bit for each.
 const CELLS_MAX: u64 = 1 << 27;
@@ -74,17 +75,33 @@ pub fn lcs(cx: &mut Context, args: Args) -> Outcome {
     }
     let first = cx.txn.string_get(cx.db, &args[1])?.unwrap_or_default();
     let second = cx.txn.string_get(cx.db, &args[2])?.unwrap_or_default();
-    let runs = common_runs(&first, &second);
-    let len: usize = runs.iter().map(|run| run.len).sum();
-    if wants_len {
-        return Ok(len.into());
-    } else if !wants_runs {
-        let bytes = runs.iter().rev().flat_map(|run| &first[run.starts[0]..][..run.len]);
-        return Ok(bytes.copied().collect::<Vec<_>>().into());
+    let answer = move || {
+        let runs = common_runs(&first, &second);
+        let len: usize = runs.iter().map(|run| run.len).sum();
+        if wants_len {
+            return len.into();
+        } else if !wants_runs {
+            let bytes = runs.iter().rev().flat_map(|run| &first[run.starts[0]..][..run.len]);
+            return bytes.copied().collect::<Vec<_>>().into();
+        }
+        let matches = runs.iter().filter(|run| run.len >= len_min).map(|run| {
+            let ranges = run.starts.map(|start| Reply::array([start, start + run.len - 1]));
+            Reply::array(ranges.into_iter().chain(with_lengths.then(|| run.len.into())))
+        });
+        Reply::map([("matches", Reply::array(matches)), ("len", len.into())])
+    };
+    if cells <= tuning::QUICK_LCS_CELLS || cx.is_nested {
+        return Ok(answer());
     }
-    let matches = runs.iter().filter(|run| run.len >= len_min).map(|run| {
-        let ranges = run.starts.map(|start| Reply::array([start, start + run.len - 1]));
-        Reply::array(ranges.into_iter().chain(with_lengths.then(|| run.len.into())))
+    cx.caller.defer(async move |_| {
+        // One at a time, since each may take all the memory that `CELLS_MAX` allows.
+        static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let turn = TURN.lock().await;
+        let work = move || {
+            let _turn = turn;
+            answer()
+        };
+        tokio::task::spawn_blocking(work).await.map_err(Failure::err)
     });
-    Ok(Reply::map([("matches", Reply::array(matches)), ("len", len.into())]))
+    Ok(Reply::NOTHING)
 }
