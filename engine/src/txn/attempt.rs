@@ -157,7 +157,9 @@ impl Attempt {
             self.retry.demands = Demands::default();
             // Waiting for a hold, a task or room is no try, since reading in place would not help.
             let RetryState { awaited_hold, admission, tasks, .. } = &self.retry;
-            self.retry.tries += u32::from(awaited_hold.is_none() && admission.awaited.is_none() && !tasks.is_leaving());
+            self.retry.tries += u32::from(
+                awaited_hold.is_none() && admission.awaited.is_none() && !tasks.is_leaving(),
+            );
         } else {
             self.reset();
         }

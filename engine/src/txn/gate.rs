@@ -60,7 +60,7 @@ impl Store<'_> {
     /// The check before a commit, inside the transaction's outermost savepoint.
     #[inline]
     pub(super) fn admit(&mut self) -> Result<()> {
-        if self.written {
+        if self.written || self.overflow.has_scratch {
             return self.check_room();
         }
         // A read removes the expired keys that it meets, but its answer is as true without that.

@@ -135,7 +135,7 @@ impl Store<'_> {
         // A key that is overwritten keeps its slot, or a scan in progress could miss it.
         let place = self.state.undo.just_vacated(vacancy.table, &open.key).unwrap_or(vacancy);
         self.state.interests.note_change(space, &open.key);
-        self.written |= space != Space::SCRATCH;
+        self.note_write(space);
         let place = self.state.dataset.insert(place, open);
         self.overflow.note_use(place);
         Handle { space, place }

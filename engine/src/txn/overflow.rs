@@ -23,7 +23,7 @@ pub(super) struct Overflow<'a> {
     /// again without a lookup, as those of a stream do.
     in_use: SmallVec<[Place; 4]>,
     is_new_operation: bool,
-    /// Whether a task has written to the scratch space, which is no change that a client can see.
+    /// Whether the scratch space has been written to, which is no change that a client can see.
     pub has_scratch: bool,
     /// How far the journal's pending operations have been sent ahead.
     sent_to: usize,

@@ -18,7 +18,7 @@ impl State {
     /// transactions.
     #[inline]
     pub fn close_idle(&mut self) {
-        self.dataset.close_oldest(self.memory.open_keys_max(), &self.pinned(&[]));
+        self.dataset.close_oldest(self.memory.open_keys_max(), &Pinned::default());
     }
 
     /// Does a bounded amount of closing and spilling. Only between transactions.

@@ -173,7 +173,15 @@ impl<'a> Store<'a> {
             obstacles.note_change(key);
         }
         dataset.touch(handle.place);
-        self.written |= handle.space != Space::SCRATCH;
+        self.note_write(handle.space);
+    }
+
+    #[inline]
+    pub(super) fn note_write(&mut self, space: Space) {
+        match space {
+            Space::SCRATCH => self.overflow.has_scratch = true,
+            _ => self.written = true,
+        }
     }
 
     /// Changes an open key, which has been touched.

@@ -74,8 +74,6 @@ impl<'a> Steps<'a> {
             if hold.is_some_and(|hold| hold.is_broken() || Arc::strong_count(hold) == 1) {
                 return Err(Error::invalid("the task is no longer wanted"));
             }
-            // Any journal of a step off the lock is of the scratch space.
-            store.overflow.has_scratch |= hold.is_some();
             outcome = Some(step(store)?);
             Ok(())
         };
@@ -135,7 +133,7 @@ impl<'a> Steps<'a> {
                     break key;
                 }
             };
-            (store.state.holds.is_swept, store.overflow.has_scratch) = (false, true);
+            store.state.holds.is_swept = false;
             let name = make(store, &key).map(|handle| store.name(handle))?;
             hold.iter().filter_map(|hold| hold.upgrade()).for_each(|hold| hold.adopt(&name));
             Ok(name)
