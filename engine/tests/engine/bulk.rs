@@ -23,6 +23,11 @@ fn store() -> Engine {
     open(&SimDisk::new(1), &Options { segment_bytes: 1 << 20, ..small_options() }).unwrap()
 }
 
+/// For work that begins in the asking transaction, which a tiny budget would make spill.
+fn roomy_store() -> Engine {
+    open(&SimDisk::new(1), &Options { memory_bytes: 8 << 20, ..small_options() }).unwrap()
+}
+
 /// Some are long enough to be stored in the value log.
 fn member(number: u64) -> Bytes {
     format!("{number:0width$}", width = if number.is_multiple_of(7) { 250 } else { 20 }).into()
@@ -191,8 +196,7 @@ fn a_list_is_sorted_by_other_keys() {
 
 #[test]
 fn writers_wait_for_a_task_and_one_that_cannot_wait_restarts_it() {
-    let engine = open(&SimDisk::new(1), &Options { memory_bytes: 8 << 20, ..small_options() });
-    let (engine, mut attempt) = (engine.unwrap(), Attempt::default());
+    let (engine, mut attempt) = (roomy_store(), Attempt::default());
     fill_weighed_list(&engine);
     let heaviest = Sorting { skip: 0, count_max: 1, ..by_weight() };
     let sort =
@@ -222,7 +226,7 @@ fn writers_wait_for_a_task_and_one_that_cannot_wait_restarts_it() {
 
 #[test]
 fn a_transaction_leaves_the_lock_unless_it_has_changed_the_keys_itself() {
-    let engine = store();
+    let engine = roomy_store();
     let parity = |n: u64| member(n % 2 + 1);
     for key in [b"a", b"b", b"c"] {
         fill(&engine, 0..LEN, |txn, n| {
@@ -249,7 +253,7 @@ fn a_transaction_leaves_the_lock_unless_it_has_changed_the_keys_itself() {
 
 #[test]
 fn the_pending_entries_of_a_stream_are_changed_in_bulk() {
-    let engine = store();
+    let engine = roomy_store();
     let id = |seq| StreamId { ms: 1, seq };
     fill(&engine, 0..LEN, |txn, n| {
         let mut stream = txn.stream_or_create(db(), b"x")?;

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::keyspace::{Handle, Kind, Space};
 use crate::tuning::task::BUFFERS;
 use crate::txn::Store;
+use crate::txn::overflow::Overflow;
 
 pub(crate) type StepFuture<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
 
@@ -73,6 +74,10 @@ impl<'a> Steps<'a> {
             // The transaction that waits has the only other reference, until it is abandoned.
             if hold.is_some_and(|hold| hold.is_broken() || Arc::strong_count(hold) == 1) {
                 return Err(Error::invalid("the task is no longer wanted"));
+            }
+            // A step off the lock is short, and waits for the background work instead of doing it.
+            if hold.is_some() {
+                store.overflow = Overflow::new(store.state, None);
             }
             outcome = Some(step(store)?);
             Ok(())
