@@ -67,9 +67,12 @@ impl Disk for Mined {
 fn work(engine: &Engine, acknowledged: &mut usize) -> Result<()> {
     let db = Db::default();
     loop {
-        let jobs = Vec::from_iter((0..2000).map(|number| job(*acknowledged + number, 100)));
-        let pushing = engine.transact_async(|txn| txn.list_push(db, b"q", End::Right, &jobs));
-        *acknowledged = block_on(pushing)? as usize;
+        // A large transaction would do the threads' work itself.
+        for _ in 0..50 {
+            let jobs = Vec::from_iter((0..40).map(|number| job(*acknowledged + number, 100)));
+            let pushing = engine.transact_async(|txn| txn.list_push(db, b"q", End::Right, &jobs));
+            *acknowledged = block_on(pushing)? as usize;
+        }
         block_on(engine.checkpoint())?;
         block_on(engine.transact_async(|txn| txn.list_remove(db, b"q", 0, b"absent")))?;
     }
