@@ -54,9 +54,11 @@ fn a_scan_of_a_spilled_set_reads_ahead_also_in_place() {
 
 #[test]
 fn acknowledgements_in_one_call_wait_for_the_disk_together() {
-    let (engine, db) = (open(&SimDisk::new(1), &small_options()).unwrap(), Db::default());
+    // The budget is one in which these are not a large transaction, which would read in place.
+    let options = Options { memory_bytes: 2 << 20, ..small_options() };
+    let (engine, db) = (open(&SimDisk::new(1), &options).unwrap(), Db::default());
     let mut receipts = Vec::new();
-    for number in 0..3000 {
+    for number in 0..20_000 {
         push(&engine, b"jobs", &[job(number, 150)]).unwrap();
         let claims = engine.transact(|txn| txn.queue_claim(db, b"jobs", End::Left, 1, 60_000));
         receipts.push(claims.unwrap()[0].receipt);
