@@ -26,9 +26,6 @@ pub enum Error {
     /// The list has no such position.
     #[error("index out of range")]
     IndexOutOfRange,
-    /// What cannot leave RAM fills the memory budget.
-    #[error("key names fill the memory budget; delete keys or raise maxmemory")]
-    OutOfMemory,
     /// The disk budget or the filesystem is full. Removals still work.
     #[error("{0}; consume or delete data to make room")]
     DiskFull(DiskLimit),

@@ -227,7 +227,7 @@ fn random_picks_reach_every_member_and_repeat_only_when_asked() {
             assert!(halves.iter().all(|half| half.len() as u64 == len / 2));
             assert_eq!(BTreeSet::from_iter(halves.into_iter().flatten()), (0..len).collect());
         }
-        client.check(&format!("{} -1000000000000", kind.random), "-ERR ..maxmemory..");
+        client.check(&format!("{} -1000000000000", kind.random), "-ERR at most ..");
     }
 }
 

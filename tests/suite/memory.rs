@@ -120,6 +120,8 @@ fn key_names_beyond_the_budget_move_to_disk() {
     let mut server = Server::with_flags(BUDGET);
     let mut client = server.client();
     let name = |n: usize| format!("{n:01000}");
+    let strings = (0..NAMES).step_by(97).map(|n| format!("string:{n}")).collect::<Vec<_>>();
+    client.pipeline(strings.iter().map(|key| ["SET", key, key]));
     for first in (0..NAMES).step_by(200) {
         let pushes = (first..first + 200).map(|n| ["RPUSH".into(), name(n), n.to_string()]);
         assert_eq!(client.pipeline(pushes), vec![Reply::Integer(1); 200]);
@@ -128,7 +130,9 @@ fn key_names_beyond_the_budget_move_to_disk() {
 
     server.crash_and_restart();
     let mut client = server.client();
-    assert_eq!(client.run("DBSIZE"), Reply::Integer(NAMES as i64));
+    assert_eq!(client.run("DBSIZE"), Reply::Integer((NAMES + strings.len()) as i64));
+    let values = client.call(&[&["MGET".into()], &strings[..]].concat());
+    assert!(values.items().iter().map(Reply::text).eq(&strings));
     for n in (0..NAMES).step_by(97) {
         assert_eq!(client.call(&["LPOP", &name(n)]).text(), n.to_string());
     }

@@ -57,9 +57,14 @@ impl<'a> Txn<'a> {
     ) -> Result<T, E> {
         let outcome = self.store.begin_operation().map_err(E::from).and_then(|()| {
             self.store.nested(|store| {
+                let had_missed = store.reader.reads.missed;
                 let outcome = operation(store);
                 store.check_output()?;
                 let outcome = outcome?;
+                // A type that took a miss for an answer must not give a wrong result.
+                if store.reader.reads.missed && !had_missed {
+                    return Err(Error::Retry.into());
+                }
                 store.check_writable()?;
                 Ok(outcome)
             })

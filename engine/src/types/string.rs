@@ -171,7 +171,8 @@ impl Txn<'_> {
                     allowance.spend(string.resident_bytes::<F>(store))?;
                     string.output(store).map(Some)
                 }
-                Ok(None) | Err(_) => Ok(None),
+                Ok(None) | Err(Error::WrongType) => Ok(None),
+                Err(error) => Err(error),
             })
         })
     }

@@ -124,7 +124,8 @@ settings! {
     LIVE "maxmemory" memory_bytes: Option<u64> = None, SizeOrZero(Size(MB..=UNBOUNDED));
     /// The disk budget, at which pushes are refused. 0 leaves only the filesystem's limit.
     LIVE "maxdisk" disk_bytes: Option<u64> = None, SizeOrZero(Size(MB..=UNBOUNDED));
-    /// Values larger than this live in the value log instead of the index.
+    /// Values larger than this live in the value log instead of the index, as do members of sorted
+    /// sets above a quarter of it.
     LIVE "offload-threshold" offload_bytes: u64 = engine().offload_bytes as u64, Size(0..=MB);
     /// The zstd level for cold data. 0 turns compression off.
     LIVE "compression-level" compression: i32 = engine().compression, Integer(-7..=22);

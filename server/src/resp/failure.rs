@@ -44,9 +44,9 @@ impl Failure {
         matches!(self, Failure::Engine(Error::Retry))
     }
 
-    /// Whether the memory or disk budget refused the command.
+    /// Whether the disk budget refused the command.
     pub fn is_out_of_space(&self) -> bool {
-        matches!(self, Failure::Engine(Error::OutOfMemory | Error::DiskFull(_)))
+        matches!(self, Failure::Engine(Error::DiskFull(_)))
     }
 
     /// Whether the command's result would have taken too much memory.
@@ -64,7 +64,6 @@ impl Failure {
                 }
                 Error::NoSuchKey => "ERR no such key".into(),
                 Error::IndexOutOfRange => "ERR index out of range".into(),
-                Error::OutOfMemory => format!("OOM {error}").into(),
                 Error::QueueFull { .. } => format!("FULL {error}").into(),
                 Error::Damaged(damage) => {
                     let in_a_list = match damage.elements {

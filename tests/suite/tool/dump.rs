@@ -108,12 +108,12 @@ fn a_restored_list_wakes_its_waiter() {
 }
 
 #[test]
-fn only_a_script_is_refused_a_dump_past_the_reply_budget() {
+fn a_dump_may_pass_the_reply_budget() {
     let server = Server::with_flags("--max-pop-reply 1mb");
     let client = &mut server.client();
     send(client, "RPUSH big", vec![vec![0; 600_000]; 3]);
     assert!(client.run("DUMP big").bytes().len() > 1_800_000);
-    client.check(r#"EVAL "return redis.call('DUMP', 'big')" 0"#, "-ERR ..max-pop-reply..");
+    assert_eq!(client.run(r#"EVAL "return redis.call('DUMP', 'big')" 0"#), client.run("DUMP big"));
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn inspect_shows_keys_segments_and_the_journal() {
 
     inspect("").gives(
         0,
-        &["format version  1", "4 keys, 1 with a TTL", "hot-0000000001.seg", "2h 46m  \"jobs\""],
+        &["format version  2", "4 keys, 1 with a TTL", "hot-0000000001.seg", "2h 46m  \"jobs\""],
     );
     let overview = &inspect("--json --top 1").json_lines()[0];
     let [largest] = &overview["largest_keys"].as_array().unwrap()[..] else { panic!("{overview}") };

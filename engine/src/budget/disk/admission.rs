@@ -66,7 +66,9 @@ impl DiskBudget {
     pub fn has_ample_room(&self, effect: &Effect, work: Work, batch_bytes: u64) -> bool {
         let spent = cost(work.since(self.measured_at)) + batch_bytes as i64;
         let grown = effect.grown_bytes();
-        spent <= self.room.flow_bytes && (grown <= 0 || grown <= self.jobs_bytes())
+        !self.is_outdated
+            && spent <= self.room.flow_bytes
+            && (grown <= 0 || grown <= self.jobs_bytes())
     }
 
     /// Decides about any transaction, and asks for the background work that would help it.
@@ -85,7 +87,11 @@ impl DiskBudget {
             verdict => verdict,
         };
         // One value that is too large does not make the disk full.
-        self.is_full |= verdict == Verdict::Refuse && self.jobs_bytes() < self.segment_bytes / 2;
+        if verdict == Verdict::Refuse
+            && demand.effect.grown_bytes().min(2 * self.jobs_bytes()) < self.segment_bytes
+        {
+            (self.is_full, self.has_refused) = (true, true);
+        }
         verdict
     }
 

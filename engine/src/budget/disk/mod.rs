@@ -55,6 +55,8 @@ pub(crate) struct DiskBudget {
     /// False where time does not pass while a transaction waits.
     has_clock: bool,
     is_full: bool,
+    /// Whether an ordinary write has been refused since the last measurement.
+    has_refused: bool,
     /// Whether a measurement should not wait for its usual time, and whether the last one is void.
     is_stale: bool,
     is_outdated: bool,
@@ -86,6 +88,7 @@ impl DiskBudget {
             consumption: Consumption::default(),
             has_clock: true,
             is_full: false,
+            has_refused: false,
             is_stale: false,
             is_outdated: false,
         }
@@ -95,7 +98,6 @@ impl DiskBudget {
     pub fn set_budget(&mut self, budget_bytes: Option<u64>) {
         if budget_bytes != self.budget_bytes {
             (self.budget_bytes, self.is_stale, self.is_outdated) = (budget_bytes, true, true);
-            self.room.flow_bytes = self.room.flow_bytes.min(0);
         }
     }
 
@@ -130,6 +132,7 @@ impl DiskBudget {
             self.live_bytes_max = room.live_bytes + self.band_bytes();
         }
         self.is_full = match self.is_full {
+            _ if std::mem::take(&mut self.has_refused) => true,
             true => room.jobs_bytes < self.segment_bytes,
             false => room.jobs_bytes <= 0 && !self.is_ration_used(usage.work),
         };

@@ -25,7 +25,7 @@ use volume::Volume;
 /// A seeded [`Disk`] for tests. It keeps only the promises that the traits make.
 ///
 /// ```
-/// use forebay_engine::io::{Caching, Disk, Mode, SimDisk};
+/// use forebay_engine::simulation::{Caching, Disk, Mode, SimDisk};
 ///
 /// let disk = SimDisk::new(7);
 /// let file = disk.open("note", Mode::Create(Caching::Buffered))?;

@@ -152,12 +152,9 @@ impl Step {
 /// Turns an error that follows from the data into a reply.
 pub fn refusal(error: Error) -> Result<Reply> {
     match error {
-        Error::Retry
-        | Error::OutOfMemory
-        | Error::DiskFull(_)
-        | Error::Damaged(_)
-        | Error::Io(_)
-        | Error::Closed => Err(error),
+        Error::Retry | Error::DiskFull(_) | Error::Damaged(_) | Error::Io(_) | Error::Closed => {
+            Err(error)
+        }
         refusal => Ok(Reply::debug(refusal)),
     }
 }

@@ -233,7 +233,6 @@ impl World {
         let has_cause = match error {
             Error::Io(_) => self.disk.is_down() || self.disk.counts().failures > 0,
             Error::DiskFull(_) => self.scenario.small_disk,
-            Error::OutOfMemory => self.options.memory_bytes <= 128 << 10,
             _ => false,
         };
         self.tally.refusals += u64::from(!matches!(error, Error::Io(_)));
