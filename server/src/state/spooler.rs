@@ -24,7 +24,7 @@ const COMPRESSION_LEVEL: i32 = 1;
 
 type Job = Box<dyn FnOnce(&mut SpoolFile) + Send>;
 
-/// Up to [`SPOOL_BLOCK_BYTES`] of a connection's input. Dropping it frees its place.
+/// Up to `SPOOL_BLOCK_BYTES` of a connection's input. Dropping it frees its place.
 pub struct Block(Place);
 
 enum Place {

@@ -32,12 +32,17 @@ class Job
   end
 end
 
+# @param number [Integer]
+def submit(number)
+  payload = [Random.bytes(SIZES[number % SIZES.size] * 3 / 4)].pack('m0')
+  number % 11 == 5 ? Job.perform_in(1, number, payload) : Job.perform_async(number, payload)
+end
+
 def produce
   (0..).each do |number|
     break if File.exist?('stop')
 
-    payload = [Random.bytes(SIZES[number % SIZES.size] * 3 / 4)].pack('m0')
-    number % 11 == 5 ? Job.perform_in(1, number, payload) : Job.perform_async(number, payload)
+    submit(number)
     note('accepted', number)
   rescue Redis::CommandError => e
     raise unless e.message.include?('is full')
