@@ -76,6 +76,9 @@ pub const TOMBSTONES_PER_STEP: usize = 4096;
 /// A closed key up to this size may keep its contents in the index. A larger one would have a
 /// chunk almost to itself.
 pub const STORED_INLINE_BYTES_MAX: usize = 2 * KIB;
+/// How many of the next keys are read along with one, when they are used in order. It makes about
+/// one large read of small jobs.
+pub const NEIGHBOURS_AHEAD: usize = 128;
 /// How many groups of neighbouring names the spiller remembers: more than the queues that are
 /// commonly filled at once.
 pub const RECENT_GROUPS: usize = 256;

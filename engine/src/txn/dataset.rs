@@ -25,6 +25,8 @@ pub(crate) struct Dataset {
     pub(super) saved: Option<SavedSlots>,
     /// Keys in the order in which they were opened.
     opened: VecDeque<Place>,
+    /// The group of names of the last small key whose contents had to be read.
+    pub(super) missed_group: u32,
 }
 
 impl Dataset {
@@ -42,6 +44,7 @@ impl Dataset {
             capture: None,
             saved: None,
             opened: VecDeque::new(),
+            missed_group: 0,
         }
     }
 
@@ -57,13 +60,15 @@ impl Dataset {
         marks.referenced |= bit;
     }
 
-    /// Makes a key ready for use.
+    /// Makes a key ready for use, and says whether it was closed.
     #[inline]
-    pub fn open(&mut self, place: Place) {
+    pub fn open(&mut self, place: Place) -> bool {
         self.mark_used(place);
-        if self.keyspace.table_mut(place.table).open(place.slot) {
+        let was_closed = self.keyspace.table_mut(place.table).open(place.slot);
+        if was_closed {
             self.opened.push_back(place);
         }
+        was_closed
     }
 
     /// Closes keys until at most `open_max` are open, beside the pinned ones.

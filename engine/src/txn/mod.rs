@@ -18,6 +18,7 @@ mod keys;
 mod load;
 mod locator;
 mod meters;
+mod neighbours;
 mod objects;
 mod obstacles;
 mod operation;

@@ -44,14 +44,14 @@ impl Store<'_> {
     /// A key of any type, ready for use.
     #[inline]
     pub(crate) fn find(&mut self, space: Space, key: &[u8]) -> Result<Option<Handle>> {
-        Ok(self.peek(space, key)?.inspect(|handle| self.state.dataset.open(handle.place)))
+        Ok(self.peek(space, key)?.inspect(|&handle| self.open(handle)))
     }
 
     /// Like [`Store::find`], but even a key that has expired is found. For a replay, in which
     /// expiry is an operation like any other.
     #[inline]
     pub(crate) fn find_as_stored(&mut self, space: Space, key: &[u8]) -> Result<Option<Handle>> {
-        Ok(self.locate(space, key)?.inspect(|handle| self.state.dataset.open(handle.place)))
+        Ok(self.locate(space, key)?.inspect(|&handle| self.open(handle)))
     }
 
     /// A key that must be of this type if it exists.
@@ -80,7 +80,7 @@ impl Store<'_> {
             return Err(Error::WrongType);
         }
         let Some(answer) = self.keyspace().slot(handle.place).sole_pack().and_then(read) else {
-            self.state.dataset.open(handle.place);
+            self.open(handle);
             return Ok(Lookup::Opened(handle));
         };
         self.state.dataset.mark_used(handle.place);

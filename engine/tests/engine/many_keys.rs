@@ -8,7 +8,7 @@ use forebay_engine::simulation::{Disk, Job, SimDisk};
 use forebay_engine::{Db, End, Engine, Kind, Options, Result, Txn};
 
 use crate::simulation::{Time, scale};
-use crate::store::{figure, job, small_options};
+use crate::store::{figure, job, open, small_options};
 
 const NAMES: usize = 3000;
 
@@ -210,6 +210,30 @@ impl Run {
         }
         assert_eq!(["offloaded_bytes", "spilled_bytes"].map(|it| figure(&self.engine, it)), [0; 2]);
         assert!(!self.disk.list().unwrap().iter().any(|file| file.name.starts_with("cold")));
+    }
+}
+
+#[test]
+fn jobs_that_are_taken_in_order_share_their_waits_for_the_disk() {
+    const JOBS: usize = 20_000;
+    // In the smaller budget the names leave RAM too.
+    for memory_bytes in [1 << 20, 8 << 20] {
+        let options = Options { memory_bytes, segment_bytes: 1 << 20, ..Options::default() };
+        let engine = open(&SimDisk::new(1), &options).unwrap();
+        let name = |number: usize| format!("job:{}", 100_000 + number).into_bytes();
+        for number in 0..JOBS {
+            let (name, value) = (name(number), job(number, 500));
+            engine.transact(|txn| txn.list_push(db(0), &name, End::Right, [&value])).unwrap();
+        }
+        let mut tries = 0;
+        for number in 0..JOBS {
+            let taken = engine.transact(|txn| {
+                tries += 1;
+                txn.list_get(db(0), &name(number), 0)
+            });
+            assert_eq!(taken.unwrap().unwrap(), job(number, 500));
+        }
+        assert!(tries < JOBS + JOBS / 4, "{tries} tries in {memory_bytes} bytes");
     }
 }
 
