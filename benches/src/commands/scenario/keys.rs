@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::stage::{BUDGET, Stage, crash, disk_when_drained, peak_rss, perform, rate, session};
 use crate::catalog::jobs::{self, Framework};
 use crate::catalog::lists::single;
-use crate::load::{Expect, Jobs, Order, Phase, Session};
+use crate::load::{Expect, Jobs, Measurement, Order, Phase, Session};
 use crate::report::Figure;
 use crate::resp::Client;
 use crate::servers::{Fsync, Server};
@@ -19,7 +19,13 @@ const JOB_BYTES: usize = 100;
 struct Cycle {
     figures: Vec<Figure>,
     /// Of adding jobs, and of working them off.
-    rates: [f64; 2],
+    phases: [Measurement; 2],
+}
+
+/// The server's CPU time for each job. Unlike a rate, it changes little on a busy machine.
+fn cpu(name: &str, measurement: &Measurement) -> Figure {
+    let seconds = measurement.usage.server_cpu.unwrap_or_default() / measurement.jobs as f64;
+    Figure::new(format!("{name}, server CPU"), seconds * 1e6, "µs/job")
 }
 
 pub fn bullmq(stage: &Stage) -> Result<Vec<Figure>> {
@@ -35,7 +41,7 @@ fn beside_peers(
     framework: &Framework,
     to_redis: Option<f64>,
 ) -> Result<Vec<Figure>> {
-    let Cycle { mut figures, rates } = fill_kill_drain(stage, framework)?;
+    let Cycle { mut figures, phases } = fill_kill_drain(stage, framework)?;
     // Under `everysec` Kvrocks does not sync at all.
     let peers = [("redis", stage.fsync, to_redis), ("kvrocks", Fsync::Everysec, Some(2.0))];
     for (name, fsync, target) in peers.into_iter().filter(|_| stage.product.is_forebay()) {
@@ -47,9 +53,11 @@ fn beside_peers(
         else {
             continue;
         };
-        for (phase, (ours, theirs)) in ["add", "work"].iter().zip(rates.iter().zip(peer.rates)) {
-            let ratio = Figure::new(format!("{phase} rate to that of {name}"), ours / theirs, "x");
+        for (phase, (ours, theirs)) in ["add", "work"].iter().zip(phases.iter().zip(peer.phases)) {
+            let ratio = ours.rate() / theirs.rate();
+            let ratio = Figure::new(format!("{phase} rate to that of {name}"), ratio, "x");
             figures.push(target.into_iter().fold(ratio, Figure::at_least));
+            figures.push(cpu(&format!("{phase} on {name}"), &theirs));
         }
     }
     Ok(figures)
@@ -57,9 +65,10 @@ fn beside_peers(
 
 fn fill_kill_drain(stage: &Stage, framework: &Framework) -> Result<Cycle> {
     stage.on_server(BUDGET, |server| {
-        let (mut session, add_rate) = add_jobs(stage, server, framework, 20_000_000)?;
+        let (mut session, added) = add_jobs(stage, server, framework, 20_000_000)?;
         let mut figures = vec![
-            Figure::new("add", add_rate, "jobs/s"),
+            rate("add", &added),
+            cpu("add", &added),
             Figure::mib("disk when full", disk_bytes(&server.data)?),
             crash(server, &mut session, &format!("LINDEX {} 0", framework.waiting))?,
         ];
@@ -72,23 +81,24 @@ fn fill_kill_drain(stage: &Stage, framework: &Framework) -> Result<Cycle> {
         // A counter, a marker and a stream of events may stay.
         let keys = Client::connect(&server.endpoint)?.count("DBSIZE")?;
         ensure!(keys <= 3, "{keys} keys are left");
-        figures.extend([rate("work", &worked), disk_when_drained(server)?, peak_rss(server)?]);
-        Ok(Cycle { figures, rates: [add_rate, worked.rate()] })
+        figures.extend([rate("work", &worked), cpu("work", &worked)]);
+        figures.extend([disk_when_drained(server)?, peak_rss(server)?]);
+        Ok(Cycle { figures, phases: [added, worked] })
     })
 }
 
-/// Adds `count` jobs at scale 1, and returns their session and their rate.
+/// Adds `count` jobs at scale 1, and returns their session and what adding them took.
 pub fn add_jobs(
     stage: &Stage,
     server: &Server,
     framework: &Framework,
     count: u64,
-) -> Result<(Session, f64)> {
+) -> Result<(Session, Measurement)> {
     let mut session = session(server, JOB_BYTES, Order::Any);
     framework.script.map(|script| session.load_script(script)).transpose()?;
     let add = Phase::new("add", framework.add.clone(), Jobs::Count(stage.scale.count(count)));
-    let rate = perform(&mut session, &add)?.rate();
-    Ok((session, rate))
+    let added = perform(&mut session, &add)?;
+    Ok((session, added))
 }
 
 pub fn expiring(stage: &Stage) -> Result<Vec<Figure>> {
@@ -98,19 +108,22 @@ pub fn expiring(stage: &Stage) -> Result<Vec<Figure>> {
             let (spread_ms, first_ms) = (stage.scale.count(60_000), deadline.as_millis());
             let set = format!("SET @key:{{n+{first}}} {{value}} PXAT {{n%{spread_ms}+{first_ms}}}");
             let set = single((16, 32), &set, Expect::Success, Jobs::Count(count));
-            perform(&mut session, &set).map(|measurement| measurement.rate())
+            perform(&mut session, &set)
         };
         // The keys must outlive the fill and not much more, so a trial shows how long that takes.
         let now = || SystemTime::UNIX_EPOCH.elapsed();
-        let trial_rate = write(0, tenth.div_ceil(3), now()? + Duration::from_secs(86_400))?;
+        let trial_rate = write(0, tenth.div_ceil(3), now()? + Duration::from_secs(86_400))?.rate();
         let lifetime = Duration::from_secs_f64(3.0 * (10 * tenth) as f64 / trial_rate + 5.0);
         let deadline = now()? + lifetime;
-        let rates = (0..10).map(|index| write(index * tenth, tenth, deadline));
-        let rates = rates.collect::<Result<Vec<_>>>()?;
+        let tenths = (0..10).map(|index| write(index * tenth, tenth, deadline));
+        let tenths = tenths.collect::<Result<Vec<_>>>()?;
+        let (second, last) = (&tenths[1], &tenths[9]);
         let mut figures = vec![
-            Figure::new("SET in the second tenth", rates[1], "keys/s"),
-            Figure::new("last tenth's rate to the second's", rates[9] / rates[1], "x")
+            Figure::new("SET in the second tenth", second.rate(), "keys/s"),
+            Figure::new("last tenth's rate to the second's", last.rate() / second.rate(), "x")
                 .at_least(0.5),
+            cpu("the second tenth", second),
+            cpu("the last tenth", last),
             Figure::mib("disk when full", disk_bytes(&server.data)?),
             crash(server, &mut session, "GET @key:0")?,
         ];
@@ -147,6 +160,7 @@ pub fn random_names(stage: &Stage) -> Result<Vec<Figure>> {
         let read = perform(&mut session, &get)?;
         Ok(vec![
             rate("SET", &stored),
+            cpu("SET", &stored),
             rate("GET", &read),
             Figure::new("bytes written for each byte stored", ratio, "x").at_most(10.0),
             peak_rss(server)?,
