@@ -103,8 +103,10 @@ pub fn inspect(
     let live_bytes: u64 = segments.iter().map(|used| used.file_bytes - used.dead_bytes).sum();
     let (manifest, file_bytes) = (&image.state.checkpoint.manifest, image.file_bytes()?);
     let (number, start) = (manifest.checkpoint_number, manifest.journal_start);
+    let spilled = accounts.range(image.first_unwritten..).filter(|(id, _)| id.is_cold());
+    let spilled_bytes: u64 = spilled.map(|(_, account)| account.live_bytes).sum();
     // Besides the segments, a compacted store has a checkpoint, the manifest and an empty journal.
-    let kept_bytes = live_bytes.saturating_sub(expired_bytes)
+    let kept_bytes = (live_bytes + spilled_bytes).saturating_sub(expired_bytes)
         + image.state.dataset.keyspace.heap_bytes() as u64
         + 4 * BLOCK_BYTES as u64;
     Ok(Overview {

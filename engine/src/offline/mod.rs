@@ -4,7 +4,8 @@
 //! lock and changes no byte. What writes takes the lock, never changes a file in place, and takes
 //! effect by one replacement of the manifest, so it can be killed at any moment.
 //!
-//! Memory follows the keys that the daemon had in RAM and the damage, and not the size of the store.
+//! Keys that do not fit in memory move to disk as they do in the engine: to new segments of the
+//! store if that is being rewritten, and otherwise to temporary files.
 
 mod bulk;
 mod check;
@@ -39,17 +40,18 @@ pub use sorted_keys::{KeySorter, SortedKey, SortedKeys};
 
 use crate::api::Engine;
 use crate::error::{Result, failed};
-use crate::io::{Access, Backend};
+use crate::io::{Access, Backend, Scratch};
 use crate::options::Options;
 use crate::runtime::Environment;
 use crate::segment::Directory;
 
-/// The memory budget for reading a store, which is enough to read ahead well.
-const READING_BYTES: u64 = 32 << 20;
+/// The memory budget. With it most stores need no temporary files.
+const MEMORY_BYTES: u64 = 64 << 20;
 
-/// Opens a store for transactions that only read. One that was killed is recovered in memory.
+/// Opens a store for transactions that only read. One that was killed is recovered, but only in
+/// memory and in temporary files.
 pub fn open_read_only(path: &Path) -> Result<Engine> {
-    let options = Options { memory_bytes: READING_BYTES, ..Options::default() };
+    let options = Options { memory_bytes: MEMORY_BYTES, ..Options::default() };
     Engine::open_on(existing_store(path, Access::ReadOnly)?, options)
 }
 
@@ -64,6 +66,12 @@ impl Store {
         let Environment { disk, clock, seed, .. } = existing_store(path, access)?;
         Ok(Self { directory: Arc::new(Directory::new(disk, seed)), now_ms: clock.unix_ms() })
     }
+
+    /// The directory, with temporary files in place of any that are created in it.
+    fn with_scratch(&self) -> Arc<Directory> {
+        let disk = Scratch::over(self.directory.disk.clone());
+        Arc::new(Directory::new(disk, self.directory.secret()))
+    }
 }
 
 impl Drop for Store {
@@ -77,7 +85,11 @@ impl Drop for Store {
 /// it.
 fn existing_store(path: &Path, access: Access) -> Result<Environment> {
     folder::ensure_store(path)?;
-    Environment::system(path, Backend::Auto, access)
+    let mut system = Environment::system(path, Backend::Auto, access)?;
+    if access == Access::ReadOnly {
+        system.disk = Scratch::over(system.disk);
+    }
+    Ok(system)
 }
 
 /// Removes a folder with all that is in it, if it exists.

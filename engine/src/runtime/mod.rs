@@ -4,6 +4,7 @@ mod commit;
 mod environment;
 mod gathering;
 mod jobs;
+pub(crate) mod loading;
 mod lock;
 pub(crate) mod recovery;
 mod session;

@@ -8,9 +8,10 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 
 use super::jobs::{Job, Jobs, Schedule, segment_bytes};
+use super::loading::{Loader, OnFailure};
 use super::{Environment, Runtime, StateLock};
 use crate::budget::MemoryBudget;
-use crate::checkpoint::{self, Manifest, Unloaded};
+use crate::checkpoint::{self, Manifest};
 use crate::error::{Error, Result};
 use crate::io::{Access, Caching, Mode};
 use crate::journal::{Journal, Position, Spares, tail};
@@ -31,9 +32,7 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
     let manifest = open_manifest(&directory, writable, &keyspace, now_ms)?;
     let mut liveness = Liveness::default();
-    // Without the right to write, keys that do not fit have nowhere else to go.
-    let share = MemoryBudget::new(options.memory_bytes).loading_share();
-    let bytes_max = if writable { share } else { usize::MAX };
+    let bytes_max = MemoryBudget::new(options.memory_bytes).loading_share();
     let unloaded =
         checkpoint::load_within(&directory, &manifest, &mut keyspace, &mut liveness, bytes_max)?;
     let files = check_files(&directory, &manifest, &mut liveness, writable)?;
@@ -45,22 +44,25 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         true => Reserve::take_over(directory.clone())?,
         false => Reserve::new(directory.clone()),
     });
-    let outlet = ReplayOutlet(Mutex::new(ColdWriter::new(fetcher.clone(), reserve.clone())));
+    // A store that is open read-only spills only if its disk has temporary files to offer.
+    let on_failure = if writable { OnFailure::Wait } else { OnFailure::StopSpilling };
+    let mut loader = Loader::new(ColdWriter::new(fetcher.clone(), reserve.clone()), on_failure);
     let first_cold = SegmentId::cold_after(liveness.accounts().keys());
     let loaded = (manifest, keyspace, liveness);
     let mut state = State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold);
     if writable {
         let ledger = &mut state.dataset.ledger;
-        outlet.0.lock().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
-    } else {
-        state.set_read_only();
+        loader.writer().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
     }
-    let needs_checkpoint = unloaded.is_some();
-    unloaded.map_or(Ok(()), |keys| load_keys(&mut state, keys, &outlet))?;
-    let end = replay(&mut state, &fetcher, &outlet, now_ms)?;
+    let needs_checkpoint = writable && unloaded.is_some();
+    unloaded.map_or(Ok(()), |keys| loader.load_keys(&mut state, keys))?;
+    let end = replay(&mut state, &fetcher, &loader, now_ms)?;
     resume_journal(&mut state, &directory, &files, end, writable)?;
     if writable {
         state.set_logging(Logging::All);
+    } else {
+        loader.drain(&mut state)?;
+        state.set_read_only();
     }
     let (next_number, taken) = (end.segment_number() + 1, schedule.signal(Job::Space));
     let spares = Spares::new(directory.clone(), reserve, segment_bytes, next_number, taken);
@@ -68,7 +70,7 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         state: StateLock::new(state),
         journal: Journal::new(end, spares, fetcher.clone()),
         gathering: Mutex::default(),
-        jobs: Jobs::new(schedule, outlet.0.into_inner(), clock.monotonic()),
+        jobs: Jobs::new(schedule, loader.into_writer(), clock.monotonic()),
         directory,
         fetcher,
         clock,
@@ -87,29 +89,11 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     Ok(runtime)
 }
 
-/// Loads more keys than fit, and moves them to disk as they come. They take the lowest free slots,
-/// so that the tables stay as small as the budget.
-fn load_keys(state: &mut State, keys: Unloaded, outlet: &ReplayOutlet) -> Result<()> {
-    tracing::info!("the checkpoint holds more keys than fit in memory: moving them to disk");
-    state.checkpoint.is_renumbered = true;
-    let mut added_bytes = 0;
-    keys.for_each(|table, content, flags| {
-        added_bytes += content.heap_bytes();
-        let table = state.dataset.keyspace.table_mut(table);
-        table.insert(table.vacancy(), content, flags);
-        if added_bytes >= state.memory.spill_step() / 4 {
-            added_bytes = 0;
-            state.make_room(&[], outlet)?;
-        }
-        Ok(())
-    })
-}
-
 /// Applies the journal that follows the checkpoint, and returns its end.
 fn replay(
     state: &mut State,
     fetcher: &Arc<Fetcher>,
-    outlet: &ReplayOutlet,
+    outlet: &Loader,
     now_ms: u64,
 ) -> Result<Position> {
     let start = state.checkpoint.manifest.journal_start;
@@ -138,26 +122,6 @@ fn replay(
         );
     }
     Ok(tail.end)
-}
-
-/// Writes what a replay has spilled. On a full disk that stays in RAM.
-struct ReplayOutlet(Mutex<ColdWriter>);
-
-impl Outlet for ReplayOutlet {
-    fn drain(&self, state: &mut State) -> Result<()> {
-        // A store that is open read-only spills nothing, but a copy of a key flushes it.
-        let may_write = state.may_write();
-        let head = &mut state.dataset.ledger.cold;
-        while may_write && head.spilled_bytes > 0 {
-            let batch = head.peek(head.end());
-            match self.0.lock().write(&batch, 0) {
-                Err(Error::DiskFull(_)) => break,
-                outcome => outcome?,
-            }
-            head.mark_written(batch.len());
-        }
-        Ok(())
-    }
 }
 
 /// Accounts for the journal's files up to `end`, and removes those after it.

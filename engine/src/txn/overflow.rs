@@ -100,7 +100,7 @@ impl State {
 impl Store<'_> {
     /// Comes before each operation.
     #[inline]
-    pub(super) fn begin_operation(&mut self) -> Result<()> {
+    pub(crate) fn begin_operation(&mut self) -> Result<()> {
         self.overflow.is_new_operation = true;
         if self.overflow.is_overdue && !self.state.savepoints.needs(&self.state.undo) {
             return self.relieve(None);

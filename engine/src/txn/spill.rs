@@ -32,9 +32,10 @@ impl Spiller {
         pinned: &Pinned,
     ) -> bool {
         let (share, step) = (memory.keyspace_share(), memory.spill_step());
+        let may_write = self.may_write;
         let is_wanted = |dataset: &Dataset, memory: &MemoryBudget| {
             dataset.keyspace.heap_bytes() + step > share
-                && !memory.is_backlogged(dataset.backlog_bytes())
+                && !(may_write && memory.is_backlogged(dataset.backlog_bytes()))
         };
         let mut has_spilled = false;
         for place in pinned.iter().filter(|_| self.may_write) {

@@ -6,6 +6,7 @@ mod directory;
 mod file;
 mod request;
 mod ring;
+mod scratch;
 mod threads;
 
 use std::path::Path;
@@ -20,6 +21,7 @@ pub(crate) use create::{create_file, create_folder};
 use directory::Directory;
 use request::Request;
 use ring::Ring;
+pub(crate) use scratch::Scratch;
 use threads::Threads;
 
 /// What serves background reads.

@@ -21,10 +21,10 @@ pub(super) use walk::{Fingerprint, References, Visitor};
 
 use crate::error::Result;
 use crate::keyspace::{Flags, Keyspace, Object, Place, Slot};
-use crate::segment::write::ColdWriter;
+use crate::runtime::loading::Loader;
 use crate::segment::{Directory, Fetcher, FileName, Pager, Reads, SegmentId};
 use crate::sequence::Shape;
-use crate::txn::{Attempt, State, Store};
+use crate::txn::{Attempt, Outlet, State, Store};
 
 pub(super) struct Image {
     pub directory: Arc<Directory>,
@@ -32,7 +32,8 @@ pub(super) struct Image {
     pub state: State,
     /// The segments that the checkpoint or the journal has, with the lengths of their files.
     pub segments: BTreeMap<SegmentId, u64>,
-    /// The first cold segment that has no file yet. Its chunks, and later ones, are only in memory.
+    /// The first cold segment that the stored state has not. It and later ones hold what the image
+    /// has spilled.
     pub first_unwritten: SegmentId,
     /// How many commits were replayed after the checkpoint.
     pub commits: u64,
@@ -41,14 +42,18 @@ pub(super) struct Image {
     /// The tables whose index had a root in a damaged record, as far as that can be read.
     pub lost_roots: BTreeSet<u16>,
     pub now_ms: u64,
-    cold: ColdWriter,
+    loader: Loader,
+    /// Whether changes move keys to disk when memory is short.
+    may_spill: bool,
 }
 
 impl Image {
     /// Runs a change that is not journaled and cannot be undone afterwards.
     pub fn change<T>(&mut self, work: impl FnOnce(&mut Store) -> T) -> T {
         let mut attempt = Attempt::default();
-        let mut store = Store::new(&mut self.state, &self.fetcher, &mut attempt, self.now_ms, None);
+        let outlet = self.may_spill.then_some(&self.loader as &dyn Outlet);
+        let mut store =
+            Store::new(&mut self.state, &self.fetcher, &mut attempt, self.now_ms, outlet);
         store.never_retry();
         let outcome = work(&mut store);
         store.commit();
@@ -104,9 +109,11 @@ impl Image {
     /// The files that the state has no use for.
     pub fn unwanted_files(&self) -> Result<Vec<FileName>> {
         let manifest = &self.state.checkpoint.manifest;
+        let accounts = self.state.dataset.ledger.liveness.accounts();
         let is_wanted = |name: &FileName| match *name {
             FileName::Manifest => true,
             FileName::Checkpoint(number) => number == manifest.checkpoint_number,
+            FileName::Segment(id) if self.is_unwritten(id) => accounts.contains_key(&id),
             FileName::Segment(id) => self.segments.contains_key(&id),
             FileName::Reserve | FileName::Draft(_) => false,
         };

@@ -102,6 +102,7 @@ impl Image {
         let applied = whole.and_then(|()| {
             self.change(|store| {
                 each_operation(&fetcher, commit.operations, |operation| {
+                    store.begin_operation()?;
                     taint.apply(store, operation.ok_or_else(malformed)?, &mut selected, &commit.at)
                 })
             })
@@ -111,7 +112,11 @@ impl Image {
             self.is_exact = false;
             (taint.after_hole, taint.exceptions) = (true, BTreeSet::new());
         }
-        Ok(())
+        if self.may_spill && self.is_exact {
+            self.state.make_room(&[], &self.loader)
+        } else {
+            Ok(())
+        }
     }
 
     /// Adds every reference that the checkpoint's accounts lack. The replay would panic if it

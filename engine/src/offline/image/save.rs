@@ -53,7 +53,7 @@ impl Image {
             if batch.is_empty() {
                 return Ok(());
             }
-            self.cold.write(&batch, level)?;
+            self.loader.writer().write(&batch, level)?;
             head.mark_written(batch.len());
         }
     }
@@ -69,8 +69,8 @@ impl Image {
         }
         self.write_chunks()?;
         self.state.dataset.ledger.cold.roll();
-        self.cold.sync_before(self.state.dataset.ledger.cold.end())?;
-        self.segments.extend(self.cold.finished.drain(..));
+        self.loader.writer().sync_before(self.state.dataset.ledger.cold.end())?;
+        self.segments.extend(self.loader.writer().finished.drain(..));
         self.recount(0, progress)?;
 
         let last_hot = self.directory.list()?.into_iter().filter_map(|(name, _)| match name {

@@ -12,24 +12,24 @@ use crate::error::{Result, failed};
 use crate::io::create_file;
 use crate::offline::folder::REPAIR_NOTE;
 use crate::offline::image::Image;
-use crate::segment::SegmentId;
+use crate::segment::{Directory, SegmentId};
 
 /// Returns the first of the cold segments that only repairs have written.
-pub fn begin(image: &Image) -> Result<SegmentId> {
+pub fn begin(directory: &Directory, image: &Image) -> Result<SegmentId> {
     let (path, manifest) =
-        (image.directory.disk.path().join(REPAIR_NOTE), &image.state.checkpoint.manifest);
+        (directory.disk.path().join(REPAIR_NOTE), &image.state.checkpoint.manifest);
     let basis = format!("{} {} ", manifest.checkpoint_number, manifest.checkpoint_bytes);
     let note = fs::read_to_string(&path).unwrap_or_default();
     let noted = note.strip_prefix(&basis).and_then(|id| id.strip_suffix('\n')?.parse().ok());
     if let Some(first) = noted.map(SegmentId).filter(|&first| first <= image.first_unwritten) {
         return Ok(first);
     }
-    end(image.directory.disk.path())?;
+    end(directory.disk.path())?;
     let written = create_file(&path).and_then(|mut file| {
         writeln!(file, "{basis}{}", image.first_unwritten.0).and_then(|()| file.sync_all())
     });
     written.map_err(failed("write", &path))?;
-    image.directory.sync().map(|()| image.first_unwritten)
+    directory.sync().map(|()| image.first_unwritten)
 }
 
 /// Removes the note, if there is one.

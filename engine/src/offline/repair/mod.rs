@@ -62,19 +62,23 @@ pub fn repair(
 ) -> Result<Option<Repaired>> {
     let store = Store::open(path, Access::ReadWrite)?;
     let directory = store.directory.clone();
-    let (mut repaired, mut tried) = (Repaired::default(), BTreeSet::new());
+    let mut is_whole = true;
+    let first = examine(store.with_scratch(), store.now_ms, progress, &mut |_| is_whole = false)?;
+    if is_whole {
+        return attempt::end(path).map(|()| None);
+    }
+    let originals = keep_originals(&directory, options)?;
+    // From here on the keys that do not fit in memory go to the store's own folder.
+    attempt::begin(&directory, &first.image)?;
+    drop(first);
+    let (mut repaired, mut tried) =
+        (Repaired { originals, ..Repaired::default() }, BTreeSet::new());
     // Mending one file can bring faults of others into view.
     let (mut examined, mut findings) = loop {
         let mut findings = Vec::new();
         let examined = examine(directory.clone(), store.now_ms, progress, &mut |finding| {
             findings.push(finding)
         })?;
-        if tried.is_empty() {
-            if findings.is_empty() {
-                return attempt::end(path).map(|()| None);
-            }
-            repaired.originals = keep_originals(&directory, options)?;
-        }
         let mut is_changed = false;
         for finding in findings.iter().filter(|finding| tried.insert(finding.at.path.clone())) {
             let name = finding.at.path.file_name().and_then(|name| FileName::parse(name.to_str()?));
@@ -98,7 +102,7 @@ pub fn repair(
     findings.into_iter().for_each(&mut report);
 
     let Examined { mut image, reached, suspects, losses, .. } = examined;
-    let first_own = attempt::begin(&image)?;
+    let first_own = attempt::begin(&directory, &image)?;
     repaired.orphans = orphans::gather(&mut image, &reached, first_own, progress)?;
     prune::all(&mut image, &losses)?;
     image.drop_garbage();
@@ -118,7 +122,7 @@ fn examine_with_new_index(
     let (known, mut note) = (findings.clone(), |finding| findings.push(finding));
     let mut image =
         Image::load_checkpoint(store.directory.clone(), store.now_ms, progress, &mut note)?;
-    let first_own = attempt::begin(&image)?;
+    let first_own = attempt::begin(&store.directory, &image)?;
     index::rebuild(&mut image, first_own, progress, &mut |finding| {
         if !known.contains(&finding) {
             note(finding);
