@@ -1,7 +1,7 @@
 //! Edits the entries of a leaf that is in RAM.
 
 use super::pack::locate;
-use super::{Node, Packed, Summary};
+use super::{Body, Node, Packed, Summary};
 
 /// A change at one position: a removal, an insertion, or both.
 #[derive(Default)]
@@ -14,21 +14,28 @@ pub(super) struct Edit<'a> {
     pub is_undo: bool,
 }
 
-pub(super) fn edit_leaf(entries: &[u8], summary: Summary, index: u64, edit: &mut Edit) -> Node {
-    let (entry, added) = edit.added.unwrap_or_default();
-    let (gap, removed) = match &mut edit.removed {
-        Some(out) => {
-            let (range, removed) = locate(entries, index, summary.count);
-            out.extend_from_slice(&entries[range.clone()]);
-            (range, removed)
+impl Node {
+    /// Edits the body of a leaf. Its address and its notes are the caller's business.
+    pub(super) fn edit_leaf(&mut self, index: u64, edit: &mut Edit) {
+        let Some(Body::Leaf(entries)) = &mut self.body else { unreachable!("the leaf is in RAM") };
+        let (entry, added) = edit.added.unwrap_or_default();
+        let (gap, removed) = match &mut edit.removed {
+            Some(out) => {
+                let (range, removed) = locate(entries, index, self.summary.count);
+                out.extend_from_slice(&entries[range.clone()]);
+                (range, removed)
+            }
+            None => {
+                let at = Packed(entries).offset(index, self.summary.count);
+                (at..at, Summary::default())
+            }
+        };
+        *entries = [&entries[..gap.start], entry, &entries[gap.end..]].concat().into();
+        (self.summary, self.heap_bytes) = (self.summary + added - removed, entries.len());
+        if index == 0 {
+            *self = Self::leaf(std::mem::take(entries), self.summary);
         }
-        None => {
-            let at = Packed(entries).offset(index, summary.count);
-            (at..at, Summary::default())
-        }
-    };
-    let edited = [&entries[..gap.start], entry, &entries[gap.end..]].concat();
-    Node::leaf(edited.into(), summary + added - removed)
+    }
 }
 
 /// Both halves of `entries`, each with its totals.

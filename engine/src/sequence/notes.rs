@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::leaf::{Edit, edit_leaf};
+use super::leaf::Edit;
 use super::pack::locate;
 use super::patch::Patch;
 use super::sketch::Sketch;
@@ -119,26 +119,25 @@ impl Node {
             }
             _ => pending.map(|entry| (entry, Packed(entry).summary())),
         };
-        let is_read_in_replay = self.is_read_in_replay || removes && pending.is_none();
-        if is_read_in_replay && !self.is_read_in_replay {
-            pager.ledger.count_read_in_replay();
-        }
-
-        let mut edited = match &self.body {
-            Some(Body::Leaf(entries)) => edit_leaf(entries, self.summary, index, edit),
-            _ => {
-                let (entry, removed) = removed.unwrap_or_default();
-                edit.removed.iter_mut().for_each(|out| out.extend_from_slice(entry));
-                let summary = self.summary + edit.added.unwrap_or_default().1 - removed;
-                Self { summary, heap_bytes: 0, ..self.clone() }
-            }
-        };
+        let is_read = removes && pending.is_none();
         let tag = entry.and_then(|entry| Packed(entry).next()).map(|entry| entry.tag);
-        edited.notes = notes(Patch(&patch), |out| {
+        let notes = notes(Patch(&patch), |out| {
             self.sketch().into_iter().for_each(|it| it.edit_into(index, removes, tag, out));
         });
-        edited.heap_bytes += edited.notes_bytes();
-        *self = Self { address: self.address, is_read_in_replay, ..edited };
+
+        if self.body.is_some() {
+            self.edit_leaf(index, edit);
+        } else {
+            let (entry, removed) = removed.unwrap_or_default();
+            edit.removed.iter_mut().for_each(|out| out.extend_from_slice(entry));
+            self.summary = self.summary + edit.added.unwrap_or_default().1 - removed;
+            self.heap_bytes = 0;
+        }
+        self.notes = notes;
+        self.heap_bytes += self.notes_bytes();
+        if is_read && !std::mem::replace(&mut self.is_read_in_replay, true) {
+            pager.ledger.count_read_in_replay();
+        }
         Ok(true)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::leaf::{Edit, edit_leaf, halve};
+use super::leaf::{Edit, halve};
 use super::node::{Body, Node, Totals, totals};
 use super::{End, Shape, Summary};
 use crate::error::Result;
@@ -177,7 +177,7 @@ fn edit_holder(
     let fill = if is_cold_leaf || edit.is_undo { shape } else { shape.for_edits() };
     node.thaw(pager)?;
     match &mut node.body {
-        Some(Body::Leaf(entries)) => *node = edit_leaf(entries, before, within, &mut edit),
+        Some(Body::Leaf(_)) => node.edit_leaf(within, &mut edit),
         Some(Body::Inner(children)) => {
             let own_bytes = children.capacity() * size_of::<Node>();
             let mut all = match Arc::get_mut(children) {
