@@ -104,18 +104,17 @@ pub fn add_jobs(
 pub fn expiring(stage: &Stage) -> Result<Vec<Figure>> {
     stage.on_server(BUDGET, |server| {
         let (mut session, tenth) = (session(server, 16, Order::Any), stage.scale.count(10_000_000));
-        let mut write = |first: u64, count: u64, deadline: Duration| {
-            let (spread_ms, first_ms) = (stage.scale.count(60_000), deadline.as_millis());
-            let set = format!("SET @key:{{n+{first}}} {{value}} PXAT {{n%{spread_ms}+{first_ms}}}");
-            let set = single((16, 32), &set, Expect::Success, Jobs::Count(count));
-            perform(&mut session, &set)
+        let mut write = |first: u64, count: u64, ttl: Duration| {
+            let set = format!("SET @key:{{n+{first}}} {{value}} PX {}", ttl.as_millis());
+            perform(&mut session, &single((16, 128), &set, Expect::Success, Jobs::Count(count)))
         };
         // The keys must outlive the fill and not much more, so a trial shows how long that takes.
         let now = || SystemTime::UNIX_EPOCH.elapsed();
-        let trial_rate = write(0, tenth.div_ceil(3), now()? + Duration::from_secs(86_400))?.rate();
-        let lifetime = Duration::from_secs_f64(3.0 * (10 * tenth) as f64 / trial_rate + 5.0);
+        let trial_rate = write(0, tenth.div_ceil(3), Duration::from_secs(86_400))?.rate();
+        Client::connect(&server.endpoint)?.run("FLUSHDB")?;
+        let lifetime = Duration::from_secs_f64(2.0 * (10 * tenth) as f64 / trial_rate + 5.0);
         let deadline = now()? + lifetime;
-        let tenths = (0..10).map(|index| write(index * tenth, tenth, deadline));
+        let tenths = (0..10).map(|index| write(index * tenth, tenth, lifetime));
         let tenths = tenths.collect::<Result<Vec<_>>>()?;
         let (second, last) = (&tenths[1], &tenths[9]);
         let mut figures = vec![
