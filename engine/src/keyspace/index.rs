@@ -9,7 +9,7 @@ use super::order::order_of;
 use super::{Flags, Kind, Object, Slot};
 use crate::codec::{Decoder, Encode};
 use crate::error::Result;
-use crate::segment::{Pager, Reader};
+use crate::segment::{Address, Pager, Reader};
 use crate::sequence::{Content, Entry, Shape};
 
 /// Every stored key: its order and name, with the rest of its closed form as the value.
@@ -84,6 +84,11 @@ impl<'a> StoredKey<'a> {
         Slot::decode(encoding.into()).filter(|slot| !slot.is_tombstone())
     }
 
+    /// Like [`Slot::sole_chunk`].
+    pub fn sole_chunk(self) -> Option<Address> {
+        super::object::sole_chunk(self.value)
+    }
+
     /// The type and the deadline as they are stored, which is the value in [`QUEUES`].
     pub fn head(self) -> &'a [u8] {
         let mut rest = Decoder(self.value);
@@ -120,9 +125,10 @@ pub(crate) fn write_back(
     let deadline_found = expect(index, DEADLINES, new_deadline_tag.as_deref(), reader);
     let has_listing = is_queue || flags.contains(Flags::STORED_QUEUE);
     expect(index, QUEUES, has_listing.then_some(&tag), reader).and(deadline_found)?;
-    let old_deadline = old?.ok().and_then(|(_, deadline)| deadline);
+    let old = old?;
+    let (spot, old_deadline) = (old.map(|(at, _)| at), old.ok().and_then(|(_, deadline)| deadline));
 
-    let mut editor = Editor { index, shape, pager };
+    let mut editor = Editor { index, shape: shape.dense(), pager };
     if flags.contains(Flags::STORED_DEADLINE) && old_deadline != new_deadline {
         editor.set(DEADLINES, &deadline_tag(old_deadline.unwrap_or_default(), name), None)?;
         flags.remove(Flags::STORED_DEADLINE);
@@ -131,7 +137,7 @@ pub(crate) fn write_back(
         editor.set(QUEUES, &tag, None)?;
         flags.remove(Flags::STORED_QUEUE);
     }
-    editor.set(KEYS, &tag, new.map(|(value, _)| value))?;
+    editor.set_at(KEYS, spot, &tag, new.map(|(value, _)| value))?;
     flags.set(Flags::STORED, new.is_some());
     if let Some(tag) = new_deadline_tag.filter(|_| !flags.contains(Flags::STORED_DEADLINE)) {
         editor.set(DEADLINES, &tag, Some(&[]))?;
@@ -160,8 +166,20 @@ struct Editor<'a, 'p> {
 impl Editor<'_, '_> {
     /// Puts a value under a tag or, given `None`, removes the tag.
     fn set(&mut self, part: u8, tag: &[u8], value: Option<&[u8]>) -> Result<()> {
+        let found = self.index.part(part).seek(tag, &mut self.pager.reader)?;
+        self.set_at(part, found, tag, value)
+    }
+
+    /// The same, given what a search for the tag has `found`.
+    fn set_at(
+        &mut self,
+        part: u8,
+        found: Result<u64, u64>,
+        tag: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<()> {
         let (sequence, shape, pager) = (self.index.part_mut(part), self.shape, &mut *self.pager);
-        let (found, removed) = (sequence.seek(tag, &mut pager.reader)?, &mut Vec::new());
+        let removed = &mut Vec::new();
         let Some(value) = value else {
             return found.map_or(Ok(()), |at| sequence.remove(at, removed, shape, pager));
         };

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::Kind;
 use crate::codec::{Decoder, Encode};
-use crate::segment::Pager;
+use crate::segment::{Address, Pager};
 use crate::sequence::{End, Sequence, Shape};
 use crate::tuning::memory::CLOSED_BYTES_MAX;
 
@@ -128,6 +128,13 @@ impl Open {
         }
         input.is_empty().then(|| Self::new(key, object))
     }
+}
+
+/// The address of an encoded object's contents, if they are one chunk.
+pub(super) fn sole_chunk(encoding: &[u8]) -> Option<Address> {
+    let mut input = Decoder(encoding);
+    decode_kind_and_deadline(&mut input)?;
+    Sequence::sole_chunk(input)
 }
 
 pub(super) fn encode_kind_and_deadline(kind: Kind, deadline: Option<u64>, out: &mut Vec<u8>) {

@@ -7,6 +7,7 @@
 use super::object::decode_kind_and_deadline;
 use super::{Kind, Open};
 use crate::codec::{Decoder, Encode};
+use crate::segment::Address;
 use crate::sequence::{Packed, Sequence};
 
 /// A key with its object. An empty closed one is a vacancy.
@@ -106,6 +107,12 @@ impl Slot {
         let mut input = Decoder(self.after_name()?);
         decode_kind_and_deadline(&mut input)?;
         Sequence::sole_pack(input)
+    }
+
+    /// The address of a closed key's contents, if they are one chunk.
+    #[inline]
+    pub fn sole_chunk(&self) -> Option<Address> {
+        super::object::sole_chunk(self.after_name()?)
     }
 
     /// The type and the deadline.

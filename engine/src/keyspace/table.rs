@@ -10,6 +10,7 @@ use super::by_name::ByName;
 use super::elevator::Elevator;
 use super::pages::Pages;
 use super::{Flags, Marks, Object, Open, Slot, index, order_of};
+use crate::sequence::{Finger, Sequence};
 
 /// What a key costs in the hash table, and a deadline in the ordered set.
 const NAME_ENTRY_BYTES: usize = 8;
@@ -22,6 +23,8 @@ pub(crate) struct Table {
     deadlines: BTreeSet<(u64, u32)>,
     /// The slot of the index, which is always open.
     index: Option<u32>,
+    /// On the index's keys. Any change to the index's slot resets it.
+    finger: Finger,
     elevator: Elevator,
     totals: Totals,
     idle_bytes: usize,
@@ -46,6 +49,7 @@ impl Table {
             by_name: ByName::new(hash_keys),
             deadlines: BTreeSet::new(),
             index: None,
+            finger: Finger::default(),
             elevator: Elevator::default(),
             totals: Totals::default(),
             idle_bytes: 0,
@@ -92,6 +96,19 @@ impl Table {
     #[inline]
     pub fn index(&self) -> Option<&Object> {
         self.index.map(|slot| &self.slot(slot).as_open().object)
+    }
+
+    /// The index's keys, with the means to search them near the last search.
+    pub fn stored_keys(&mut self) -> Option<(&Sequence, &mut Finger)> {
+        let index = &self.pages.slot(self.index?).as_open().object;
+        Some((index.part(index::KEYS), &mut self.finger))
+    }
+
+    #[inline]
+    fn note_change(&mut self, slot: u32) {
+        if self.index == Some(slot) {
+            self.finger = Finger::default();
+        }
     }
 
     #[inline]
@@ -232,6 +249,7 @@ impl Table {
     #[inline]
     fn count<const ENTERS: bool>(&mut self, slot: u32) {
         self.wake(slot);
+        self.note_change(slot);
         let (content, flags) = (self.pages.slot(slot), self.pages.flags(slot));
         let (is_tombstone, deadline) = (content.is_tombstone(), content.deadline());
         let is_hidden = is_tombstone || flags.contains(Flags::INDEX);
@@ -292,6 +310,7 @@ impl Table {
     /// Changes an open key, but for its name and deadline, and accounts for its memory.
     #[inline]
     pub fn change<T>(&mut self, slot: u32, change: impl FnOnce(&mut Open) -> T) -> T {
+        self.note_change(slot);
         let Slot::Open(open) = self.pages.get_mut(slot).0 else {
             unreachable!("the key was opened")
         };

@@ -1,8 +1,9 @@
 //! A sequence's root as bytes: its packs, and the addresses of its tree.
 
-use super::record::{decode_all, encode_all};
+use super::record::{decode_all, decode_sole_leaf, encode_all};
 use super::{Packed, Sequence, Tree};
 use crate::codec::{Decoder, Encode};
+use crate::segment::Address;
 
 const FRONT: u8 = 1;
 const BACK: u8 = 2;
@@ -30,6 +31,13 @@ impl Sequence {
     pub fn sole_pack(mut input: Decoder<'_>) -> Option<Packed<'_>> {
         let entries = matches!(input.byte()?, FRONT | BACK).then(|| input.counted())??;
         input.is_empty().then_some(Packed(entries))
+    }
+
+    /// The address in encodings of which all are empty but one, which is nothing but a stored leaf.
+    pub fn sole_chunk(mut input: Decoder) -> Option<Address> {
+        let flags = std::iter::from_fn(|| input.byte()).find(|&flags| flags != 0)?;
+        let address = (flags == MIDDLE).then(|| decode_sole_leaf(&mut input))??;
+        input.0.iter().all(|&flags| flags == 0).then_some(address)
     }
 
     pub fn decode(input: &mut Decoder) -> Option<Self> {

@@ -47,6 +47,25 @@ impl<'a> Run<'a> {
         self.leaf.as_deref().map_or(self.packed, |leaf| leaf)
     }
 
+    /// `None` for a pack.
+    pub(super) fn leaf(&self) -> Option<&Bytes> {
+        self.leaf.as_deref()
+    }
+
+    /// Like [`Sequence::find`], for a tag that belongs in this run.
+    #[inline]
+    pub(super) fn seek<T>(
+        &self,
+        tag: &[u8],
+        take: impl FnOnce(Entry) -> T,
+    ) -> Result<(u64, T), u64> {
+        let Range { start, end } = self.positions;
+        match Packed(self.bytes()).seek(tag, end - start) {
+            Ok((index, entry)) => Ok((start + index, take(entry))),
+            Err(index) => Err(start + index),
+        }
+    }
+
     /// Those of its entries that are in `wanted`, and how many they are.
     pub fn clip(&self, wanted: &Range<u64>) -> (Packed<'_>, u64) {
         let Range { start, end } = self.positions;
@@ -66,7 +85,7 @@ impl<'a> Run<'a> {
 }
 
 /// Where a tag belongs.
-enum Home<'a> {
+pub(super) enum Home<'a> {
     Run(Run<'a>),
     /// It is absent, and would be at this position.
     Gap(u64),
@@ -135,18 +154,13 @@ impl Sequence {
         reader: &mut Reader,
         take: impl FnOnce(Entry) -> T,
     ) -> Result<Result<(u64, T), u64>> {
-        let run = match self.home_of(tag, reader)? {
-            Home::Run(run) => run,
-            Home::Gap(position) => return Ok(Err(position)),
-        };
-        let Range { start, end } = run.positions;
-        Ok(match Packed(run.bytes()).seek(tag, end - start) {
-            Ok((index, entry)) => Ok((start + index, take(entry))),
-            Err(index) => Err(start + index),
+        Ok(match self.home_of(tag, reader)? {
+            Home::Run(run) => run.seek(tag, take),
+            Home::Gap(position) => Err(position),
         })
     }
 
-    fn home_of(&self, tag: &[u8], reader: &mut Reader) -> Result<Home<'_>> {
+    pub(super) fn home_of(&self, tag: &[u8], reader: &mut Reader) -> Result<Home<'_>> {
         let last_pack = Packed(self.back.bytes()).next();
         if last_pack.is_some_and(|first| compare(first.tag, tag).is_le()) {
             return self.run_at(self.len() - 1, reader).map(Home::Run);
@@ -196,7 +210,11 @@ fn home_among<'a>(
     // The counts before the node are needed anyway, and memory is quickest when read in order.
     let lower = nodes.iter().take_while(|node| node.first_word < word);
     let mut low = lower.count();
-    let mut high = low + nodes[low..].iter().take_while(|node| node.first_word == word).count();
+    let mut high = match nodes.last() {
+        // Tags that start with a time or a group often agree in their first word.
+        Some(last) if last.first_word == word => nodes.len(),
+        _ => low + nodes[low..].iter().take_while(|node| node.first_word == word).count(),
+    };
     while low < high {
         let middle = (low + high) / 2;
         if starts_by(&nodes[middle], tag, reader)? { low = middle + 1 } else { high = middle }

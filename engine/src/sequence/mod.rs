@@ -13,6 +13,7 @@
 mod edit;
 mod encoding;
 mod entry;
+mod finger;
 mod fold;
 mod leaf;
 mod lookup;
@@ -29,6 +30,7 @@ mod tests;
 mod tree;
 
 pub(crate) use entry::{Content, Entry, Packed, Summary, Tag};
+pub(crate) use finger::Finger;
 pub(crate) use node::{Body, Node, WHOLE_TAG_BYTES};
 use pack::Pack;
 use patch::Patch;
@@ -71,6 +73,8 @@ pub(crate) struct Shape {
     /// Bounds the scan within a leaf.
     leaf_entries: u64,
     fanout: usize,
+    /// Whether leaves that are edited stay as large as others.
+    is_dense: bool,
 }
 
 impl Shape {
@@ -79,13 +83,28 @@ impl Shape {
             leaf_bytes: chunk_bytes,
             leaf_entries: 128,
             fanout: (chunk_bytes / 256).clamp(3, 32),
+            is_dense: false,
         }
+    }
+
+    /// For a sequence that is edited only on its way to disk. Small leaves would make each later
+    /// pass over it take several times the reads.
+    pub fn dense(self) -> Self {
+        Self { is_dense: true, ..self }
     }
 
     /// For nodes that are edited. Each edit searches them and copies a leaf, so they are smaller.
     fn for_edits(self) -> Self {
         let fanout = (self.fanout / 2).max(3);
-        Self { leaf_bytes: self.leaf_bytes / 2, leaf_entries: self.leaf_entries / 4, fanout }
+        if self.is_dense {
+            return Self { fanout, ..self };
+        }
+        Self {
+            leaf_bytes: self.leaf_bytes / 2,
+            leaf_entries: self.leaf_entries / 4,
+            fanout,
+            ..self
+        }
     }
 
     /// Whether a leaf that has `entries` with its patch can still do without a new record.

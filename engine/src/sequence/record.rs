@@ -122,6 +122,12 @@ pub(super) fn decode_all(input: &mut Decoder) -> Option<Vec<Node>> {
     Some(nodes)
 }
 
+/// The address of what [`encode_all`] wrote, if that is one leaf.
+pub(super) fn decode_sole_leaf(input: &mut Decoder) -> Option<Address> {
+    let only = (input.varint()? == 1).then(|| Child::decode(input))??;
+    Address::decode(&mut { only.address }).filter(|_| only.height == 0)
+}
+
 /// A node as its parent's record has it, decoded only as far as a search needs.
 pub(super) struct Child<'a> {
     height: u8,

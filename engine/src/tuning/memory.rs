@@ -35,6 +35,10 @@ pub const FOREIGN_GUESS: Share = Share { divisor: 4, bytes_max: 8 * MIB };
 pub const SPILL_STEP: Share = Share { divisor: 16, bytes_max: 256 * KIB };
 /// How much of a checkpoint is loaded between two looks at the memory that its keys take.
 pub const LOAD_WINDOW: Share = Share { divisor: 64, bytes_max: 256 * KIB };
+/// The buffers of the buckets into which the keys of a checkpoint that does not fit are sorted.
+pub const LOAD_BUFFERS: Share = Share { divisor: 8, bytes_max: 16 * MIB };
+/// With this many, each bucket of a hundred million keys fits in a budget of 64 MB.
+pub const LOAD_BUCKETS_MAX: usize = 512;
 /// This fraction is left for what the allocator has freed but not yet returned.
 pub const ALLOCATOR_SLACK_DIVISOR: usize = 16;
 /// The keys keep this fraction whatever the application takes, or every command would spill.
@@ -79,6 +83,10 @@ pub const STORED_INLINE_BYTES_MAX: usize = 2 * KIB;
 /// How many of the next keys are read along with one, when they are used in order. It makes about
 /// one large read of small jobs.
 pub const NEIGHBOURS_AHEAD: usize = 128;
+/// Replaying changes to this many neighbouring keys on disk takes about as long as one read.
+pub const NEIGHBOURS_PER_READ: u32 = 16;
+/// A table keeps the leaf of its index that it searched last, unless very long names make that larger.
+pub const FINGER_BYTES_MAX: usize = 64 * KIB;
 /// How many groups of neighbouring names the spiller remembers: more than the queues that are
 /// commonly filled at once.
 pub const RECENT_GROUPS: usize = 256;

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::neighbours::Neighbours;
 use super::pinned::Pinned;
 use super::snapshot::SavedSlots;
 use crate::checkpoint::Capture;
@@ -25,8 +26,7 @@ pub(crate) struct Dataset {
     pub(super) saved: Option<SavedSlots>,
     /// Keys in the order in which they were opened.
     opened: VecDeque<Place>,
-    /// The group of names of the last small key whose contents had to be read.
-    pub(super) missed_group: u32,
+    pub(super) neighbours: Neighbours,
 }
 
 impl Dataset {
@@ -44,7 +44,7 @@ impl Dataset {
             capture: None,
             saved: None,
             opened: VecDeque::new(),
-            missed_group: 0,
+            neighbours: Neighbours::default(),
         }
     }
 
@@ -89,7 +89,9 @@ impl Dataset {
     pub(super) fn touch(&mut self, place: Place) {
         self.preserve(place);
         let flags = self.keyspace.table_mut(place.table).mark_changed(place.slot);
-        if flags.contains(Flags::CLEAN | Flags::STORED) {
+        if flags.contains(Flags::CLEAN | Flags::STORED)
+            && self.neighbours.note_change(self.keyspace.slot(place).key())
+        {
             self.ledger.note_changed_key();
         }
     }

@@ -6,8 +6,9 @@
 use std::ops::ControlFlow;
 
 use super::dataset::Dataset;
+use super::neighbours;
 use crate::error::{Error, Result};
-use crate::keyspace::index::{self, DEADLINES, KEYS, StoredKey};
+use crate::keyspace::index::{self, DEADLINES, StoredKey};
 use crate::keyspace::{Flags, Place, Slot};
 use crate::segment::{Reader, Reads};
 use crate::sequence::{End, Entry};
@@ -17,8 +18,7 @@ pub(super) fn malformed() -> Error {
     Error::invalid("an entry of the stored index of keys is malformed")
 }
 
-/// The slot of a name, which holds a tombstone if there is no such key. `None` says the same of a
-/// table that has no index.
+/// The slot of a name. If there is no such key it is `None`, or holds a tombstone.
 #[inline]
 pub(super) fn locate(
     dataset: &mut Dataset,
@@ -29,27 +29,45 @@ pub(super) fn locate(
     let slots = dataset.keyspace.table(table);
     match (slots.find(name), slots.index_slot()) {
         (Some(slot), _) => Ok(Some(Place { table, slot })),
-        (None, Some(slot)) => load(dataset, Place { table, slot }, name, reads).map(Some),
+        (None, Some(slot)) => load(dataset, Place { table, slot }, name, reads),
         (None, None) => Ok(None),
     }
 }
 
-fn load(dataset: &mut Dataset, index: Place, name: &[u8], reads: &mut Reads) -> Result<Place> {
+fn load(
+    dataset: &mut Dataset,
+    index: Place,
+    name: &[u8],
+    reads: &mut Reads,
+) -> Result<Option<Place>> {
     dataset.mark_used(index);
-    let keys = dataset.keyspace.slot(index).as_open().object.part(KEYS);
-    let decode =
-        |entry: Entry| StoredKey::decode(entry).and_then(|it| Some((it.to_slot()?, it.flags())));
-    let reader = &mut Reader { fetcher: &dataset.fetcher, reads };
-    let (content, flags) = match keys.find(&index::key_tag(name), reader, decode)? {
-        Ok((_, found)) => found.ok_or_else(malformed)?,
-        Err(_) => (Slot::tombstone(name), Flags::CLEAN),
+    let Some((keys, finger)) = dataset.keyspace.table_mut(index.table).stored_keys() else {
+        return Ok(None);
+    };
+    let decode = |entry: Entry| {
+        StoredKey::decode(entry).and_then(|it| Some((it.to_slot()?, it.flags(), it.order)))
+    };
+    let (reader, old_leaf) = (&mut Reader { fetcher: &dataset.fetcher, reads }, finger.positions());
+    let (content, flags) = match keys.find_near(finger, &index::key_tag(name), reader, decode)? {
+        Some(found) => {
+            let (content, flags, order) = found.ok_or_else(malformed)?;
+            let leaf = finger.positions();
+            if dataset.neighbours.note_load(order, leaf != old_leaf) {
+                neighbours::hint_leaves(keys, leaf.end, reader);
+            }
+            (content, flags)
+        }
+        // A tombstone spares the next try the same fetch. Without a fetch, making and evicting one
+        // would cost more than searching again, and frameworks ask for many keys that never exist.
+        None if reads.has_fetched() => (Slot::tombstone(name), Flags::CLEAN),
+        None => return Ok(None),
     };
     let place = Place { slot: dataset.keyspace.table(index.table).vacancy(), ..index };
     dataset.ledger.note_loaded(content.heap_bytes());
     dataset.touch(place);
     dataset.keyspace.table_mut(place.table).insert(place.slot, content, flags);
     dataset.mark_used(place);
-    Ok(place)
+    Ok(Some(place))
 }
 
 /// Sees to it that a table's first deadline is that of a key in RAM. With that key come some of
@@ -68,7 +86,7 @@ pub(super) fn load_soonest(
         }
         let places: Vec<_> = names.iter().map(|name| locate(dataset, table, name, reads)).collect();
         for place in places {
-            take_first_deadline(dataset, index, place?.expect("the table has an index"), reads)?;
+            take_first_deadline(dataset, index, place?.ok_or_else(malformed)?, reads)?;
         }
     }
     Ok(())
@@ -95,6 +113,9 @@ fn first_deadlines(
         names.extend(is_wanted.then(|| name.to_vec()));
         Ok(if is_wanted { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
+    if names.len() > 1 {
+        neighbours::hint_leaves(deadlines, 0, reader);
+    }
     Ok(names)
 }
 

@@ -1,4 +1,4 @@
-//! Reads ahead the contents of the keys whose names follow one that is being opened.
+//! Reads ahead the keys whose names follow one that is being used, and their contents.
 //!
 //! Workers take jobs in the order of their IDs. Without this each job would wait for its own read,
 //! and all the workers of a queue with it.
@@ -7,54 +7,97 @@ use std::ops::ControlFlow;
 
 use super::Store;
 use crate::keyspace::index::{self, KEYS, StoredKey};
-use crate::keyspace::{Flags, Handle, Open, Place, Slot, Table, group_of, order_of};
+use crate::keyspace::{Flags, Handle, Place, Slot, Table, group_of, order_of};
 use crate::segment::{Address, Reader, Reads};
-use crate::sequence::End;
-use crate::tuning::memory::NEIGHBOURS_AHEAD;
+use crate::sequence::{End, ReadPlan, Sequence};
+use crate::tuning::memory::{NEIGHBOURS_AHEAD, NEIGHBOURS_PER_READ};
+use crate::tuning::read::INDEX_AHEAD_BYTES;
 
-/// The one chunk that a small key has left on disk.
-fn sole_chunk(open: &Open) -> Option<Address> {
-    let mut roots = open.object.parts().iter().flat_map(|part| part.pieces().1);
-    let first = roots.next().filter(|first| first.height == 0)?;
-    first.address.filter(|_| roots.next().is_none())
+/// Tells when keys are used in the order of their names: two in a row from the same group of
+/// neighbours are seldom chance.
+#[derive(Default)]
+pub(super) struct Neighbours {
+    /// The groups of the last key that came from an index, and of the last that was opened
+    /// with its contents on disk.
+    loaded_group: u32,
+    opened_group: u32,
+    /// The group of the last stored key that was changed, and how many in a row were of it.
+    changed: (u32, u32),
+    /// How many of the next keys of that group have had their contents asked for.
+    hinted_keys: usize,
+    /// Whether the search has come to another leaf since it last read ahead.
+    has_moved: bool,
 }
 
-/// The same for a closed key, if it is in this group of names.
+impl Neighbours {
+    /// Notes a key that came from an index, and says whether to read ahead from its leaf.
+    pub fn note_load(&mut self, order: u64, is_in_new_leaf: bool) -> bool {
+        self.has_moved |= is_in_new_leaf;
+        std::mem::replace(&mut self.loaded_group, group_of(order)) == group_of(order)
+            && std::mem::take(&mut self.has_moved)
+    }
+
+    /// Notes the first change to a key from an index, and says whether to count a read for its
+    /// replay. Neighbours share one.
+    pub fn note_change(&mut self, name: &[u8]) -> bool {
+        let (group, (last_group, count)) = (group_of(order_of(name)), self.changed);
+        self.changed = (group, if group == last_group { count.wrapping_add(1) } else { 0 });
+        self.changed.1.is_multiple_of(NEIGHBOURS_PER_READ)
+    }
+
+    /// Notes a key whose contents are on disk, and says whether to ask for those of the next ones.
+    /// That is done when half of the last lot is used, so that no worker has to wait.
+    fn note_opening(&mut self, group: u32) -> bool {
+        let is_in_order = std::mem::replace(&mut self.opened_group, group) == group;
+        let is_due = is_in_order && self.hinted_keys <= NEIGHBOURS_AHEAD / 2;
+        self.hinted_keys = match (is_in_order, is_due) {
+            (false, _) => 0,
+            (true, false) => self.hinted_keys - 1,
+            (true, true) => NEIGHBOURS_AHEAD,
+        };
+        is_due
+    }
+}
+
+/// Reads ahead the leaves of a part of an index from `position` on.
+pub(super) fn hint_leaves(part: &Sequence, position: u64, reader: &mut Reader) {
+    let (from, skip, bytes_max) = (End::Left, position, INDEX_AHEAD_BYTES);
+    let plan =
+        ReadPlan { from, skip, count_max: u64::MAX, bytes_max, values: false, needed: false };
+    part.plan_reads(plan, reader);
+}
+
+/// The one chunk that a closed key has left on disk, if it is in this group of names.
 fn chunk_in_group(content: &Slot, group: u32) -> Option<Address> {
-    let Slot::Closed(encoding) = content else { return None };
-    let is_wanted = !content.is_tombstone() && group_of(order_of(content.key())) == group;
-    sole_chunk(&*is_wanted.then(|| Open::decode(encoding))??)
+    content.sole_chunk().filter(|_| group_of(order_of(content.key())) == group)
 }
 
 impl Store<'_> {
     /// Makes a key ready for use.
     #[inline]
     pub(super) fn open(&mut self, Handle { place, .. }: Handle) {
-        if self.state.dataset.open(place)
-            && let Some(chunk) = sole_chunk(self.keyspace().slot(place).as_open())
-        {
-            self.hint_neighbours(place, chunk);
+        if self.keyspace().slot(place).sole_chunk().is_some() {
+            self.hint_neighbours(place);
         }
+        self.state.dataset.open(place);
     }
 
     #[cold]
-    fn hint_neighbours(&mut self, place: Place, chunk: Address) {
+    fn hint_neighbours(&mut self, place: Place) {
         let (dataset, fetcher) = (&mut self.state.dataset, self.reader.fetcher);
-        if fetcher.cache.lock().contains(chunk.id()) {
-            return;
-        }
         let table = dataset.keyspace.table(place.table);
         let name = table.slot(place.slot).key();
         let group = group_of(order_of(name));
-        // Two misses in a row among the same neighbours are seldom chance.
-        if std::mem::replace(&mut dataset.missed_group, group) != group {
+        if !dataset.neighbours.note_opening(group) {
             return;
         }
         let hints = &mut self.reader.reads.hints;
         if table.flags(place.slot).contains(Flags::STORED) {
             // A chunk of the index that is not at hand just ends the list.
             let reader = &mut Reader { fetcher, reads: &mut Reads::default() };
-            _ = stored_after(table, name, reader, |it| hints.extend(chunk_in_group(it, group)));
+            _ = stored_after(table, name, reader, |key| {
+                hints.extend(key.sole_chunk().filter(|_| group_of(key.order) == group));
+            });
         } else {
             let slots = (place.slot + 1..table.slot_limit()).take(NEIGHBOURS_AHEAD);
             let contents = slots.filter(|&slot| table.is_occupied(slot)).map(|it| table.slot(it));
@@ -68,7 +111,7 @@ fn stored_after(
     table: &Table,
     name: &[u8],
     reader: &mut Reader,
-    mut visit: impl FnMut(&Slot),
+    mut visit: impl FnMut(StoredKey),
 ) -> Option<()> {
     let keys = table.index()?.part(KEYS);
     let start = keys.seek(&index::key_tag(name), reader).ok()?.ok()? + 1;
@@ -76,7 +119,7 @@ fn stored_after(
     let visited = keys.visit(positions, End::Left, reader, |_, entry, _| {
         // The entry of a key that is in RAM may be outdated.
         let stored = StoredKey::decode(entry).filter(|key| table.find(key.name).is_none());
-        stored.and_then(StoredKey::to_slot).iter().for_each(&mut visit);
+        stored.into_iter().for_each(&mut visit);
         Ok(ControlFlow::Continue(()))
     });
     visited.ok()?

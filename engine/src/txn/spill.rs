@@ -77,6 +77,13 @@ impl Spiller {
         let (marks, bit) = table.marks_of(place.slot);
         let in_use = marks.referenced & bit != 0;
         marks.referenced &= !bit;
+        // Such a tombstone hides nothing, and need not wait in line for the index.
+        if table.slot(place.slot).is_tombstone()
+            && !table.flags(place.slot).contains(Flags::STORED)
+            && !in_use
+        {
+            return drop(dataset.vacate(place));
+        }
         let is_clean = table.flags(place.slot).contains(Flags::CLEAN);
         if self.may_write && !is_clean {
             if spill_middle(dataset, place, step) {

@@ -216,8 +216,8 @@ impl Run {
 #[test]
 fn jobs_that_are_taken_in_order_share_their_waits_for_the_disk() {
     const JOBS: usize = 20_000;
-    // In the smaller budget the names leave RAM too.
-    for memory_bytes in [1 << 20, 8 << 20] {
+    // In the smaller budget the names leave RAM too, and there is little room to read ahead.
+    for (memory_bytes, waits_max) in [(1 << 20, JOBS / 4), (8 << 20, JOBS / 150)] {
         let options = Options { memory_bytes, segment_bytes: 1 << 20, ..Options::default() };
         let engine = open(&SimDisk::new(1), &options).unwrap();
         let name = |number: usize| format!("job:{}", 100_000 + number).into_bytes();
@@ -233,7 +233,7 @@ fn jobs_that_are_taken_in_order_share_their_waits_for_the_disk() {
             });
             assert_eq!(taken.unwrap().unwrap(), job(number, 500));
         }
-        assert!(tries < JOBS + JOBS / 4, "{tries} tries in {memory_bytes} bytes");
+        assert!(tries < JOBS + waits_max, "{tries} tries in {memory_bytes} bytes");
     }
 }
 

@@ -136,6 +136,11 @@ impl Reads {
         self.needs.iter().copied().chain(self.checks.iter().map(|blob| blob.address))
     }
 
+    /// Whether an earlier try had to wait for records.
+    pub fn has_fetched(&self) -> bool {
+        !self.fetched.is_empty()
+    }
+
     /// Whether all that it lacks is being read already.
     pub fn is_under_way(&self, fetcher: &Fetcher) -> bool {
         self.lacking().next().is_some() && self.lacking().all(|at| fetcher.is_in_flight(at))
