@@ -5,6 +5,7 @@
 //! takes over. Replacing the manifest is what makes a checkpoint happen.
 
 mod bounded;
+mod buckets;
 mod capture;
 mod changes;
 mod debt;
@@ -12,6 +13,7 @@ mod file;
 mod manifest;
 
 pub(crate) use bounded::{Unloaded, load_within};
+pub(crate) use buckets::Buckets;
 pub(crate) use capture::Capture;
 pub(crate) use changes::{Changes, guess_slots};
 pub(crate) use debt::{LastCheckpoint, Work};

@@ -9,13 +9,15 @@ use crate::io::Access;
 use crate::options::Options;
 
 /// Drops all that is dead, and returns the size of the files before and after. With a zstd level
-/// every segment is compressed anew. It needs free space for a checkpoint, a segment, and the
-/// index of any database that has deleted or expired keys on disk.
+/// every segment is compressed anew. It needs free space for a checkpoint, a segment, the
+/// index of any database that has deleted or expired keys on disk, and the keys that do not fit in
+/// memory.
 pub fn compact(path: &Path, level: Option<i32>, progress: &dyn Progress) -> Result<(u64, u64)> {
     Options { compression: level.unwrap_or(0), ..Options::default() }.validate()?;
     let store = Store::open(path, Access::ReadWrite)?;
     let directory = store.directory.clone();
-    let mut fault = None;
+    // Loading may add files already.
+    let (before, mut fault) = (directory.file_bytes()?, None);
     let mut image = Image::load(directory, store.now_ms, progress, &mut |finding| {
         fault.get_or_insert(finding);
     })?;
@@ -23,7 +25,6 @@ pub fn compact(path: &Path, level: Option<i32>, progress: &dyn Progress) -> Resu
         return Err(fault.at.damaged(fault.problem));
     }
 
-    let before = image.file_bytes()?;
     import::discard_stage(path)?;
     image.remove_unwanted_files()?;
     image.drop_garbage();
@@ -34,5 +35,5 @@ pub fn compact(path: &Path, level: Option<i32>, progress: &dyn Progress) -> Resu
         accounts.filter(|(_, account)| level.is_some() || account.held_bytes > account.live_bytes);
     let ids: Vec<_> = wasteful.map(|(id, _)| *id).collect();
     image.rewrite(&ids, level, progress)?;
-    Ok((before, image.file_bytes()?))
+    Ok((before, store.directory.file_bytes()?))
 }

@@ -101,7 +101,7 @@ pub fn inspect(
     });
     let segments: Vec<_> = segments.collect();
     let live_bytes: u64 = segments.iter().map(|used| used.file_bytes - used.dead_bytes).sum();
-    let (manifest, file_bytes) = (&image.state.checkpoint.manifest, image.file_bytes()?);
+    let (manifest, file_bytes) = (&image.state.checkpoint.manifest, image.directory.file_bytes()?);
     let (number, start) = (manifest.checkpoint_number, manifest.journal_start);
     let spilled = accounts.range(image.first_unwritten..).filter(|(id, _)| id.is_cold());
     let spilled_bytes: u64 = spilled.map(|(_, account)| account.live_bytes).sum();

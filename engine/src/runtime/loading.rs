@@ -1,10 +1,15 @@
 //! Keeps a store within its memory while it is opened, when there are no threads to do that yet.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
-use crate::checkpoint::Unloaded;
+use crate::checkpoint::{Buckets, Unloaded};
 use crate::error::{Error, Result};
+use crate::keyspace::Slot;
+use crate::options::Options;
 use crate::segment::write::ColdWriter;
+use crate::segment::{Fetcher, Pager, Reader, Reads};
 use crate::txn::{Outlet, State};
 
 /// Writes what is spilled while a checkpoint is loaded and the journal is replayed.
@@ -37,20 +42,47 @@ impl Loader {
 
     /// Loads more keys than fit, and moves them to disk as they come. They take the lowest free
     /// slots, so that the tables stay as small as the budget.
-    pub fn load_keys(&self, state: &mut State, keys: Unloaded) -> Result<()> {
+    pub fn load_keys(
+        &self,
+        state: &mut State,
+        fetcher: &Arc<Fetcher>,
+        keys: Unloaded,
+    ) -> Result<()> {
         tracing::info!("the checkpoint holds more keys than fit in memory: moving them to disk");
         state.checkpoint.is_renumbered = true;
         let mut added_bytes = 0;
-        keys.for_each(|table, content, flags| {
-            added_bytes += content.heap_bytes();
+        let mut insert = |state: &mut State, table, key: Slot, flags| {
+            added_bytes += key.heap_bytes();
             let table = state.dataset.keyspace.table_mut(table);
-            table.insert(table.vacancy(), content, flags);
+            table.insert(table.vacancy(), key, flags);
             if added_bytes >= state.memory.spill_step() / 4 {
                 added_bytes = 0;
                 state.make_room(&[], self)?;
             }
             Ok(())
-        })
+        };
+        let Options { memory_bytes, chunk_bytes, .. } = state.options;
+        let (mut buckets, mut is_disk_full) =
+            (Buckets::new(memory_bytes as usize, chunk_bytes), false);
+        keys.for_each(|table, key, flags| {
+            // Buckets that cannot be written would only hold each key in memory a second time.
+            if is_disk_full {
+                return insert(state, table, key, flags);
+            }
+            let reader = Reader { fetcher, reads: &mut Reads::default() };
+            buckets.add(
+                table,
+                &key,
+                flags,
+                &mut Pager { reader, ledger: &mut state.dataset.ledger },
+            );
+            if state.memory.is_backlogged(2 * state.dataset.backlog_bytes()) {
+                self.drain(state)?;
+                is_disk_full = state.dataset.backlog_bytes() > 0;
+            }
+            Ok(())
+        })?;
+        buckets.for_each(fetcher, |table, key, flags| insert(state, table, key, flags))
     }
 }
 

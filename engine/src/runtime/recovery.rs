@@ -55,7 +55,7 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         loader.writer().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
     }
     let needs_checkpoint = writable && unloaded.is_some();
-    unloaded.map_or(Ok(()), |keys| loader.load_keys(&mut state, keys))?;
+    unloaded.map_or(Ok(()), |keys| loader.load_keys(&mut state, &fetcher, keys))?;
     let end = replay(&mut state, &fetcher, &loader, now_ms)?;
     resume_journal(&mut state, &directory, &files, end, writable)?;
     if writable {

@@ -96,6 +96,11 @@ impl Directory {
             .collect())
     }
 
+    /// The size of all those files.
+    pub fn file_bytes(&self) -> Result<u64> {
+        Ok(self.list()?.iter().map(|(_, bytes)| bytes).sum())
+    }
+
     pub fn open(&self, name: FileName, mode: Mode) -> Result<NamedFile> {
         let at = self.locate(name, 0);
         match self.disk.open(&name.to_string(), mode) {

@@ -17,7 +17,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use forebay_tests::{Server, TINY, binary};
 
@@ -27,6 +27,13 @@ struct Run {
     stdout: Vec<u8>,
     /// Standard output, then standard error.
     text: String,
+}
+
+impl From<Output> for Run {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        let text = String::from_utf8_lossy(&[&stdout[..], &stderr].concat()).into_owned();
+        Self { code: status.code(), stdout, text }
+    }
 }
 
 impl Run {
@@ -62,9 +69,7 @@ fn run(mut command: Command, input: &[u8]) -> Run {
     let mut child = piped.spawn().unwrap();
     // The tool may refuse its input before it has read all of it.
     _ = child.stdin.take().unwrap().write_all(input);
-    let output = child.wait_with_output().unwrap();
-    let text = String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
-    Run { code: output.status.code(), stdout: output.stdout, text }
+    child.wait_with_output().unwrap().into()
 }
 
 /// A running daemon that has keys of every type, much of them on disk.

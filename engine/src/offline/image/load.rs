@@ -55,7 +55,7 @@ impl Image {
         image.may_spill = true;
         let mut has_faults = false;
         let loaded = unloaded
-            .map_or(Ok(()), |keys| image.loader.load_keys(&mut image.state, keys))
+            .map_or(Ok(()), |keys| image.loader.load_keys(&mut image.state, &image.fetcher, keys))
             .and_then(|()| image.replay(&mut |_| has_faults = true))
             .and_then(|()| image.state.dataset.ledger.liveness.check(directory));
         if loaded.is_ok() && !has_faults && image.state.may_write() {

@@ -75,11 +75,6 @@ impl Image {
         })
     }
 
-    /// The size of all the store's files.
-    pub fn file_bytes(&self) -> Result<u64> {
-        Ok(self.directory.list()?.iter().map(|(_, bytes)| bytes).sum())
-    }
-
     pub fn is_unwritten(&self, id: SegmentId) -> bool {
         id.is_cold() && id >= self.first_unwritten
     }
