@@ -45,6 +45,9 @@ pub struct Options {
     /// Reports the bytes that the whole process has allocated. With it the budget also covers
     /// the application's memory, for which the engine makes room.
     pub memory_probe: Option<fn() -> u64>,
+    /// Has the allocator return freed pages to the kernel, if it holds more than the bytes given.
+    /// With [`Options::memory_probe`], it is called once the engine has made room.
+    pub memory_release: Option<fn(u64)>,
 }
 
 impl Default for Options {
@@ -60,6 +63,7 @@ impl Default for Options {
             chunk_bytes: 8192,
             backend: Backend::Auto,
             memory_probe: None,
+            memory_release: None,
         }
     }
 }

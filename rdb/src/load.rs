@@ -8,7 +8,7 @@
 //! index when it is finished, or before a queue that may refer to them.
 
 use forebay_engine::offline::{Bulk, Import, KeySorter};
-use forebay_engine::{Db, Kind, Policy, Result, StreamPiece, Txn};
+use forebay_engine::{Db, End, Kind, Policy, Result, StreamPiece, Txn};
 
 use crate::batch::{Batch, invalid};
 use crate::{Event, Key};
@@ -142,6 +142,19 @@ impl<'d, D: Destination> Loader<'d, D> {
         };
         let parts = &mut self.batch.parts;
         match (key.kind, event) {
+            // A large value is not copied into the batch first.
+            (Kind::List, Event::Element(element)) if element.len() >= BATCH_BYTES => {
+                self.flush(false)?;
+                self.write(|txn, db, name, _| {
+                    txn.list_push(db, name, End::Right, [element]).map(drop)
+                })?;
+            }
+            (Kind::Hash, Event::Field(field, value))
+                if value.len() >= BATCH_BYTES && self.destination.import().is_none() =>
+            {
+                self.flush(false)?;
+                self.write(|txn, db, name, _| txn.hash_set(db, name, [(field, value)]).map(drop))?;
+            }
             (Kind::List, Event::Element(element)) => self.add_element(element, 0)?,
             (Kind::List, Event::Retried { element, attempts }) => {
                 self.add_element(element, attempts)?

@@ -1,6 +1,7 @@
 //! Turns a store's keys into events. Events cannot be taken back, so the transaction waits for data
 //! that is on disk and is never retried.
 
+use bytes::Bytes;
 use forebay_engine::{
     Db, Entries, Error, HeldJob, Holding, Item, Kind, Policy, Scored, Span, StreamEntry,
     StreamPiece, Txn,
@@ -32,7 +33,7 @@ pub fn unload<E: From<Error>>(
             return emit(Event::End).map(|()| true);
         }
         Kind::String | Kind::Queue => {
-            let value = txn.string_get_range(db, name, 0..u64::MAX)?;
+            let value = whole_string(txn, db, name)?;
             return [begin(1, 0), Event::Element(&value), Event::End]
                 .into_iter()
                 .try_for_each(emit)
@@ -110,4 +111,18 @@ pub fn unload_queue<E: From<Error>>(
         }
     }
     emit(Event::End).map(|()| true)
+}
+
+/// A string that was appended to can be longer than the engine returns at once.
+fn whole_string(txn: &mut Txn, db: Db, name: &[u8]) -> Result<Bytes, Error> {
+    let step = match txn.string_get(db, name) {
+        Err(Error::ResultTooLarge { limit_bytes }) => limit_bytes,
+        outcome => return outcome.map(Option::unwrap_or_default),
+    };
+    let len = txn.string_len(db, name)?.unwrap_or(0);
+    let mut whole = Vec::with_capacity(len as usize);
+    for start in (0..len).step_by(step as usize) {
+        whole.extend_from_slice(&txn.string_get_range(db, name, start..start + step)?);
+    }
+    Ok(whole.into())
 }

@@ -118,8 +118,11 @@ async fn housekeeping(server: Arc<Server>) {
         if now_ms / 1000 != server.clients.now_ms() / 1000 {
             server.stats.sample();
         }
-        let is_space_short =
-            || server.try_session().is_some_and(|mut session| session.stats().under_pressure);
+        let stats = server.try_session().map(|mut session| session.stats());
+        if let Some(room_bytes) = stats.as_ref().and_then(|stats| stats.figure("disk_room_bytes")) {
+            server.spooler.set_disk_room(room_bytes);
+        }
+        let is_space_short = || stats.is_some_and(|stats| stats.under_pressure);
         server.clients.tick(now_ms, server.config().idle_seconds, is_space_short);
     }
 }

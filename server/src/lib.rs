@@ -10,6 +10,7 @@
 //! - [`script`] runs Lua.
 //! - [`config`] defines the settings.
 //! - [`resp`] parses requests and encodes replies.
+//! - [`spooler`] keeps in a file what connections have no memory for.
 //! - `tuning` has the times, sizes and thresholds that were chosen rather than given.
 
 pub mod command;
@@ -23,6 +24,7 @@ mod net;
 mod redis_files;
 pub mod resp;
 pub mod script;
+pub mod spooler;
 pub mod state;
 mod tuning;
 

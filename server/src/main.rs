@@ -11,13 +11,15 @@ use rustix::fs::Mode;
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// One arena, so that what one thread frees another can use, and freed pages go back to the kernel
-/// soon, so that the resident set follows the budget.
+/// soon, so that the resident set follows the budget. A thread keeps few of the large blocks that it
+/// frees, or a dozen threads would hold megabytes of them.
 // SAFETY: jemalloc declares this symbol weakly as a pointer to a C string, which a reference to a
 // byte array that ends in NUL is. Nothing else defines it.
 #[allow(unsafe_code)]
 #[unsafe(export_name = "_rjem_malloc_conf")]
-static ALLOCATOR_OPTIONS: &[u8; 89] =
-    b"narenas:1,dirty_decay_ms:40,muzzy_decay_ms:0,background_thread:true,oversize_threshold:0\0";
+static ALLOCATOR_OPTIONS: &[u8; 137] =
+    b"narenas:1,dirty_decay_ms:40,muzzy_decay_ms:0,background_thread:true,oversize_threshold:0,\
+      tcache_nslots_large:4,tcache_nslots_small_min:8\0";
 
 fn main() -> ExitCode {
     forebay::memory::refuse_huge_pages();

@@ -1,47 +1,21 @@
-//! How much memory the process holds, or is about to. This needs jemalloc as the global allocator.
-
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+//! How much memory the process holds. This needs jemalloc as the global allocator.
 
 use parking_lot::Mutex;
 use tikv_jemalloc_ctl::{Access, Name, epoch, stats};
 
-/// The sum of all [`Claim`]s.
-static CLAIMED_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-/// Memory that counts as used before it is allocated, so that the engine makes room for it.
-#[derive(Default)]
-pub struct Claim(usize);
-
-impl Claim {
-    /// Claims `bytes` until it is dropped.
-    pub fn new(bytes: usize) -> Claim {
-        CLAIMED_BYTES.fetch_add(bytes, Relaxed);
-        Claim(bytes)
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        if self.0 > 0 {
-            CLAIMED_BYTES.fetch_sub(self.0, Relaxed);
-        }
-    }
-}
-
-/// What the engine must fit into the budget: the pages in use, what the allocator keeps about them,
-/// and the claims.
+/// What the engine must fit into the budget: the pages in use, and what the allocator keeps about
+/// them.
 pub fn probe() -> u64 {
-    let used_bytes = epoch::advance()
+    epoch::advance()
         .and_then(|_| Ok(stats::active::read()? + stats::metadata::read()?))
-        .unwrap_or(0);
-    (used_bytes + CLAIMED_BYTES.load(Relaxed)) as u64
+        .unwrap_or(0) as u64
 }
 
-/// Gives freed pages back to the kernel now, if they could take the process past `budget_bytes`.
+/// Gives freed pages back to the kernel now, if with them the heap passes `bytes_max`.
 /// The allocator would keep them for a moment, and one large allocation cannot reuse them.
-pub fn release_freed(budget_bytes: u64) {
+pub fn release_freed(bytes_max: u64) {
     let resident_bytes = epoch::advance().and_then(|_| stats::resident::read()).unwrap_or(0);
-    if (resident_bytes + CLAIMED_BYTES.load(Relaxed)) as u64 > budget_bytes {
+    if resident_bytes as u64 > bytes_max {
         // SAFETY: this key is an `ssize_t`, and any thread may read and write it.
         #[allow(unsafe_code)]
         let decay = unsafe { Name::<isize>::new(b"arena.0.dirty_decay_ms\0") };

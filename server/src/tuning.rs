@@ -45,11 +45,10 @@ pub const PREFETCHED_REQUEST_BYTES_MAX: usize = 4 << 10;
 
 /// How far requests may grow before the engine is made to give way. The margin of 16 MB holds this
 /// easily, and asking costs little beside receiving as much.
-pub const MEMORY_STEP_BYTES: usize = 2 * MIB;
-/// How often the engine is asked again while its spilling waits for the disk.
-pub const MEMORY_INTERVAL: Duration = Duration::from_millis(1);
-/// How long it may give up nothing before the request goes ahead anyway. A slow write ends sooner.
-pub const MEMORY_STALL_TIME: Duration = Duration::from_millis(200);
+pub const MEMORY_STEP_BYTES: usize = MIB;
+/// How long a command that needs much memory waits for its turn. Whoever has the turn may be waiting
+/// for a key that this command holds, so it cannot wait for good.
+pub const MEMORY_TURN_TIME: Duration = Duration::from_secs(5);
 
 // Input.
 
@@ -76,12 +75,15 @@ pub const ORDINARY_REQUEST_BYTES: usize = 64 * KIB;
 /// How often a throttled connection looks for memory again: about the time that another takes to
 /// finish a large request.
 pub const READ_BACKOFF: Duration = Duration::from_millis(5);
-/// What a client sends ahead of what it reads is stored in blocks of this size: enough to compress
+/// What is spooled is stored in blocks of this size: enough to compress
 /// well and to make an efficient write, and little for each such connection to hold.
 pub const SPOOL_BLOCK_BYTES: usize = 64 * KIB;
-/// Those blocks stay in memory until input takes its budget divided by this, which leaves the rest
+/// What a client sends ahead stays in memory until input takes its budget divided by this, which leaves the rest
 /// to requests that can run.
 pub const SPOOL_MEMORY_DIVISOR: usize = 4;
+/// The commands after MULTI, and a reply, go to the spooler only from this size, so that ordinary
+/// ones never wait for a file.
+pub const SPOOLED_BYTES_MIN: usize = 256 * KIB;
 /// How long a client whose spool is full may read nothing before its pipeline is refused. That must
 /// come well before it counts as stalled, which would close the connection.
 pub const PIPELINE_STALL_MS: u64 = REPLY_STALL_MS * 3 / 5;
@@ -105,6 +107,8 @@ pub const OUTPUT_STEP_BYTES: usize = 16 * KIB;
 pub const BATCH_OUTPUT_BYTES: usize = 256 * KIB;
 /// The same once a quarter of the output budget is used, so that many pipelines fit into the rest.
 pub const SMALL_BATCH_OUTPUT_BYTES: usize = 16 * KIB;
+/// What each piece of the output costs beside its bytes, with the reference that it may be.
+pub const PIECE_OVERHEAD_BYTES: usize = 256;
 /// A batch that is read from disk takes this fraction of the room that is left for output, so that
 /// the sum of any number of them stays within it.
 pub const REFILL_ROOM_DIVISOR: usize = 8;
@@ -185,6 +189,8 @@ pub const SCRIPT_GRANT_GROWTH: usize = 4;
 pub const SCRIPT_SHARED_BYTES_MIN: usize = MIB;
 /// A reply with this many items is freed as it goes into Lua, which is slower for each.
 pub const SCRIPT_LONG_REPLY_ITEMS: usize = 64;
+/// So is one with an item of this size.
+pub const SCRIPT_LONG_REPLY_ITEM_BYTES: usize = 16 * KIB;
 /// The threads' compiled scripts together stay within one cache's limit, but each counts as having
 /// this much memory, which keeps those of a job framework.
 pub const SCRIPT_THREAD_SHARE_MIN: usize = 8 * MIB;

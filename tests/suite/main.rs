@@ -23,6 +23,7 @@ mod leases;
 mod lifecycle;
 mod limits;
 mod lists;
+mod long_commands;
 mod memory;
 mod operations;
 mod packaging;

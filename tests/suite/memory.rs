@@ -90,6 +90,20 @@ fn very_long_members_leave_memory_too() {
 }
 
 #[test]
+fn a_name_that_would_not_fit_with_its_copies_is_refused() {
+    let server = Server::with_flags(BUDGET);
+    let (mut client, name) = (server.client(), job(0, (2 << 20) + 1));
+    for request in [
+        &[b"SADD", &b"key"[..], &name][..],
+        &[b"HSET", b"key", &name, b"value"],
+        &[b"SET", &name, b"value"],
+    ] {
+        assert!(client.call(request).matches("-..at most 2097152 bytes.."));
+    }
+    client.check("DBSIZE", "0");
+}
+
+#[test]
 fn a_string_that_has_outgrown_the_budget_is_read_in_ranges() {
     let mut server = Server::with_flags(BUDGET);
     let mut client = server.client();
@@ -97,7 +111,11 @@ fn a_string_that_has_outgrown_the_budget_is_read_in_ranges() {
         client.call(&["APPEND".into(), "log".into(), job(number, 200_000)]);
     }
     client.check("GET log", "-..raise max-pop-reply and maxmemory");
+    client.check("GETRANGE log 0 -1", "-..raise max-pop-reply and maxmemory");
     assert_eq!(number_of(&client.run("GETRANGE log 200000 399999")), 1);
+    let joined = (3..78).flat_map(|number| job(number, 200_000)).skip(7).take(14_999_990);
+    assert!(client.run("GETRANGE log 600007 15599996").bytes().iter().copied().eq(joined));
+    assert_eq!(client.info_number("blocking_reads_total"), 0);
     assert_within_budget(&mut server);
 }
 
@@ -158,7 +176,6 @@ pub fn full_of_data(job_bytes: usize) -> Server {
 }
 
 #[test]
-#[ignore = "known fault: on a busy machine the resident size passes its bound by 1 or 2 MiB"]
 fn the_engine_gives_way_to_elements_of_nearly_half_the_budget() {
     for job_bytes in [900, 20_000] {
         let (mut server, request) = (full_of_data(job_bytes), push("q", 0..1, 15 << 20));

@@ -35,6 +35,11 @@ impl Engine {
         self.runtime.run(Caller::Async, transaction).await
     }
 
+    /// [`Txn::announce_memory`] outside of a transaction. It waits until the data has made way.
+    pub async fn announce_memory(&self, bytes: usize) {
+        self.runtime.make_room_in_memory(bytes, Caller::Async).await;
+    }
+
     /// Whether what was done before `ticket` may be shown, with no need to await
     /// [`Engine::durable`].
     pub fn is_durable(&self, ticket: Ticket) -> bool {

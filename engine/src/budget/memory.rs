@@ -2,14 +2,20 @@
 
 use crate::tuning::memory::{
     ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, CACHE_SQUEEZE_DIVISOR, EVICTION_BATCH,
-    FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS, FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR,
-    OPEN_KEYS, SPILL_STEP, TRANSACTION, UNWRITTEN,
+    FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS, FOREIGN_LASTING_MEASUREMENTS, FOREIGN_NOISE_BYTES,
+    IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, MUCH_DIVISOR, OPEN_KEYS, SPILL_STEP, TRANSACTION,
+    UNWRITTEN,
 };
 
 pub(crate) struct MemoryBudget {
     budget: usize,
     /// What the process holds beside keys and cached records, if that is measured.
     foreign_bytes: Option<usize>,
+    /// What it has announced that it will hold. The data makes way for that too, but writers are
+    /// not held back meanwhile.
+    expected_bytes: usize,
+    /// The part of the measured figure that is no passing request or reply.
+    lasting_bytes: usize,
     /// Set once all that can leave RAM has left while the keys are still over their share: the
     /// least that they have taken since.
     unspillable_bytes: Option<usize>,
@@ -18,8 +24,14 @@ pub(crate) struct MemoryBudget {
 
 impl MemoryBudget {
     pub fn new(budget: u64) -> Self {
-        let budget = budget as usize;
-        Self { budget, foreign_bytes: None, unspillable_bytes: None, cache_limit: 0 }
+        Self {
+            budget: budget as usize,
+            foreign_bytes: None,
+            expected_bytes: 0,
+            lasting_bytes: 0,
+            unspillable_bytes: None,
+            cache_limit: 0,
+        }
     }
 
     pub fn set_budget(&mut self, budget: u64) {
@@ -31,12 +43,19 @@ impl MemoryBudget {
         let before = self.foreign_bytes.unwrap_or(bytes);
         // The figure falls slowly, since what was needed once will be needed again.
         self.foreign_bytes = Some(bytes.max(before - before / FOREIGN_DECAY_DIVISOR));
-        bytes.abs_diff(before) > FOREIGN_NOISE_BYTES
+        self.expected_bytes -= self.expected_bytes / FOREIGN_DECAY_DIVISOR;
+        self.lasting_bytes = bytes.min(self.lasting_bytes + bytes / FOREIGN_LASTING_MEASUREMENTS);
+        bytes.abs_diff(before.max(self.expected_bytes)) > FOREIGN_NOISE_BYTES
     }
 
-    /// Like [`MemoryBudget::observe_foreign`], for a measurement out of turn, which lowers nothing.
-    pub fn raise_foreign(&mut self, bytes: usize) {
-        self.foreign_bytes = self.foreign_bytes.max(Some(bytes));
+    /// Notes what the process is about to hold beside the engine's data.
+    pub fn expect_foreign(&mut self, bytes: usize) {
+        self.expected_bytes = self.expected_bytes.max(bytes.min(self.budget));
+    }
+
+    /// Whether only one at a time should take so much beside the data.
+    pub fn is_much(&self, bytes: usize) -> bool {
+        bytes > self.budget / MUCH_DIVISOR
     }
 
     /// The most that may wait to be written to cold segments.
@@ -66,16 +85,30 @@ impl MemoryBudget {
     /// What the keys and their contents may take.
     #[inline]
     pub fn keyspace_share(&self) -> usize {
-        let share = self.data_share().saturating_sub(CACHE.of(self.budget));
+        self.keyspace_share_beside(self.wanted_bytes())
+    }
+
+    #[inline]
+    fn keyspace_share_beside(&self, foreign_bytes: usize) -> usize {
+        let share = self.data_share_beside(foreign_bytes).saturating_sub(CACHE.of(self.budget));
         share.max(self.budget / KEYSPACE_MIN_DIVISOR)
     }
 
     /// What is left for the keys and the cache together.
     #[inline]
-    fn data_share(&self) -> usize {
-        let foreign = self.foreign_bytes.unwrap_or(FOREIGN_GUESS.of(self.budget));
+    fn data_share_beside(&self, foreign_bytes: usize) -> usize {
         let slack = self.budget / ALLOCATOR_SLACK_DIVISOR;
-        self.budget.saturating_sub(foreign + self.unwritten_share() + slack)
+        self.budget.saturating_sub(foreign_bytes + self.unwritten_share() + slack)
+    }
+
+    #[inline]
+    fn measured_bytes(&self) -> usize {
+        self.foreign_bytes.unwrap_or(FOREIGN_GUESS.of(self.budget))
+    }
+
+    #[inline]
+    fn wanted_bytes(&self) -> usize {
+        self.measured_bytes().max(self.expected_bytes)
     }
 
     /// How many keys are kept in their open form, which is quicker and larger.
@@ -90,9 +123,14 @@ impl MemoryBudget {
         SPILL_STEP.of(self.keyspace_share())
     }
 
-    /// Whether memory outside the engine has taken so much that the budget cannot be kept.
-    pub fn is_overrun(&self) -> bool {
+    /// Whether the keys are down to their least, so that they can make no more room.
+    pub fn is_squeezed(&self) -> bool {
         self.keyspace_share() == self.budget / KEYSPACE_MIN_DIVISOR
+    }
+
+    /// Whether memory outside the engine has kept them there for a while.
+    pub fn is_overrun(&self) -> bool {
+        self.keyspace_share_beside(self.lasting_bytes) == self.budget / KEYSPACE_MIN_DIVISOR
     }
 
     /// Whether keys that take `resident_bytes` should be spilled now.
@@ -144,7 +182,7 @@ impl MemoryBudget {
         let slack = self.budget / ALLOCATOR_SLACK_DIVISOR / 2;
         let unused = self.keyspace_share().saturating_sub(resident_bytes + slack);
         // Once the keys are down to their least, the application's memory comes out of the cache.
-        let own = self.data_share().saturating_sub(self.keyspace_share());
+        let own = self.data_share_beside(self.wanted_bytes()).saturating_sub(self.keyspace_share());
         let limit = own.max(CACHE.of(self.budget) / CACHE_SQUEEZE_DIVISOR) + unused;
         (limit.abs_diff(self.cache_limit) > self.spill_step()).then(|| {
             self.cache_limit = limit;
@@ -165,7 +203,23 @@ impl MemoryBudget {
         resident_bytes: usize,
         idle_bytes: impl Fn() -> usize,
     ) -> bool {
-        resident_bytes > self.keyspace_share() + self.unwritten_share()
+        self.must_give_way(self.measured_bytes(), resident_bytes, idle_bytes)
+    }
+
+    /// The same, with the memory that has been announced.
+    #[inline]
+    pub fn lacks_room(&self, resident_bytes: usize, idle_bytes: impl Fn() -> usize) -> bool {
+        self.must_give_way(self.wanted_bytes(), resident_bytes, idle_bytes)
+    }
+
+    #[inline]
+    fn must_give_way(
+        &self,
+        foreign_bytes: usize,
+        resident_bytes: usize,
+        idle_bytes: impl Fn() -> usize,
+    ) -> bool {
+        resident_bytes > self.keyspace_share_beside(foreign_bytes) + self.unwritten_share()
             && (self.unspillable_bytes.is_none() || idle_bytes() > 0)
     }
 }

@@ -6,6 +6,7 @@ mod gathering;
 mod jobs;
 pub(crate) mod loading;
 mod lock;
+mod memory;
 pub(crate) mod recovery;
 mod session;
 mod task;
@@ -47,6 +48,8 @@ pub(crate) struct Runtime {
     access: Access,
     /// Whether writers are ahead of the background work, so that replies are held back.
     is_congested: AtomicBool,
+    /// Whether keys have yet to leave RAM for memory that has been announced.
+    lacks_room: AtomicBool,
     /// Whether the committed watermark moves only by [`CommitStep::Commit`].
     withholds_commits: AtomicBool,
 }
@@ -114,8 +117,12 @@ impl Runtime {
         state.relieve_memory();
         _ = self.health().stop_on_failure(state.dataset.ledger.liveness.check(&self.directory));
         let is_congested = self.jobs.review(state);
-        if is_congested != self.is_congested.load(Ordering::Relaxed) {
+        let lacks_room = state.lacks_room() && self.jobs.has_space();
+        if is_congested != self.is_congested.load(Ordering::Relaxed)
+            || lacks_room != self.lacks_room.load(Ordering::Relaxed)
+        {
             self.is_congested.store(is_congested, Ordering::SeqCst);
+            self.lacks_room.store(lacks_room, Ordering::SeqCst);
             self.jobs.wake(Job::Cold);
             self.health().notify_progress();
         }

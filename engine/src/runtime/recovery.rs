@@ -77,6 +77,7 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         threads,
         access,
         is_congested: AtomicBool::new(false),
+        lacks_room: AtomicBool::new(false),
         withholds_commits: AtomicBool::new(false),
     });
     if writable {

@@ -81,7 +81,7 @@ impl<'a> Session<'a> {
         attempt.begin();
         self.transactions = self.transactions.saturating_add(1);
         let outcome = self.begin(attempt).run(transaction);
-        attempt.end(outcome.is_err());
+        attempt.end(outcome.is_err(), self.state().held_bytes_max());
         if !attempt.is_waiting() {
             self.hints.append(&mut attempt.reads.hints);
         }
@@ -92,7 +92,7 @@ impl<'a> Session<'a> {
     pub(super) fn resume_waiters(&mut self, attempt: &mut Attempt) {
         attempt.begin();
         let outcome = self.begin(attempt).resume_waiters();
-        attempt.end(outcome.is_err());
+        attempt.end(outcome.is_err(), self.state().held_bytes_max());
         if !attempt.is_waiting() {
             self.hints.append(&mut attempt.reads.hints);
         }

@@ -27,6 +27,9 @@ impl Driver for Transactions {
             // Nobody is shown what a step did, so it waits only to keep the journal's buffer small
             // and to let the background work keep up.
             *steps += 1;
+            if steps.is_multiple_of(STEPS_PER_SYNC) {
+                runtime.make_room_in_memory(0, *caller).await;
+            }
             if steps.is_multiple_of(STEPS_PER_SYNC) || runtime.is_congested.load(Ordering::Relaxed)
             {
                 runtime.durable(ticket, *caller).await?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Job, Runtime};
+use super::{Job, Runtime, Session};
 use crate::error::Result;
 use crate::journal::Ticket;
 use crate::txn::{Attempt, Txn, Wait};
@@ -36,10 +36,7 @@ impl Runtime {
         let mut attempt = Attempt::default();
         loop {
             {
-                let mut session = match caller {
-                    Caller::Blocking => self.lock(),
-                    Caller::Async => self.lock_async().await,
-                };
+                let mut session = self.lock_as(caller).await;
                 let outcome = session.run(&mut attempt, &mut transaction);
                 if !attempt.is_waiting() || self.health().check().is_err() {
                     return (self.health().check().and(outcome), session.finish());
@@ -49,8 +46,18 @@ impl Runtime {
         }
     }
 
+    pub(super) async fn lock_as(&self, caller: Caller) -> Session<'_> {
+        match caller {
+            Caller::Blocking => self.lock(),
+            Caller::Async => self.lock_async().await,
+        }
+    }
+
     /// Waits for what the last try lacked. Errors come out of the next one.
     pub async fn wait(self: &Arc<Self>, attempt: &mut Attempt, caller: Caller) {
+        if attempt.wanted_memory_bytes() > 0 {
+            self.make_room_in_memory(attempt.wanted_memory_bytes(), caller).await;
+        }
         match attempt.take_wait() {
             // A blocked thread may be the one that those ahead in the line are waiting to run on.
             Wait::Reads => attempt.fetch(&self.fetcher, caller == Caller::Async).await,

@@ -42,11 +42,21 @@ pub const LOAD_BUCKETS_MAX: usize = 512;
 /// This fraction is left for what the allocator has freed but not yet returned.
 pub const ALLOCATOR_SLACK_DIVISOR: usize = 16;
 /// The keys keep this fraction whatever the application takes, or every command would spill.
-pub const KEYSPACE_MIN_DIVISOR: usize = 8;
+pub const KEYSPACE_MIN_DIVISOR: usize = 16;
 /// With each measurement the application's figure may fall by this fraction.
 pub const FOREIGN_DECAY_DIVISOR: usize = 16;
 /// A smaller change in the application's memory is no reason to measure more often.
 pub const FOREIGN_NOISE_BYTES: usize = 64 * KIB;
+/// Memory counts as full once the application has held it for about this many measurements, which
+/// is longer than a large request or script usually lasts.
+pub const FOREIGN_LASTING_MEASUREMENTS: usize = 32;
+/// How much a transaction may allocate between two measurements. The margin of 16 MB holds it, and
+/// measuring costs little beside filling as much.
+pub const UNANNOUNCED_BYTES: usize = MIB;
+/// A transaction that needs more than this fraction of the budget takes its turn for it.
+pub const MUCH_DIVISOR: usize = 8;
+/// How far pages that are free but not yet returned may take the process past the budget.
+pub const FREED_BYTES_MAX: u64 = MIB as u64;
 /// One key stays open for this much budget. An open key's two packs take up to half of it.
 pub const BYTES_PER_OPEN_KEY: usize = 32 * KIB;
 /// A command names a few keys, and few applications keep more than thousands busy.

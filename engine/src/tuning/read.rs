@@ -37,6 +37,8 @@ pub const UNINDEXED_AHEAD: u64 = 16;
 pub const SMALL_GRANT_BYTES: usize = 64 * KIB;
 /// This much of a reply needs no loan, so that small replies touch no shared total.
 pub const UNCOUNTED_REPLY_BYTES: usize = 16 * KIB;
+/// What a value that a reply refers to takes, from its check until it is sent.
+pub const REFERENCE_BYTES: usize = 384;
 /// What a zstd decoder takes beside its window.
 pub const DECODER_BYTES: usize = 512 * KIB;
 /// Its window at the usual levels of compression.

@@ -38,9 +38,13 @@ pub mod transaction {
     /// So does one that has ignored this many misses. Up to here it may be collecting them on
     /// purpose, to have them fetched together.
     pub const IGNORED_MISSES_MAX: u32 = 4096;
-    /// A batch of operations may have this fraction of a reply's limit fetched in chunks. One that
-    /// needs more cannot keep them between tries, and reads in place.
-    pub const GATHERED_DIVISOR: u64 = 4;
+    /// What is fetched for a transaction may pass the largest reply by this fraction, for the nodes
+    /// and tags around it. One that needs more cannot keep it between tries, and reads in place.
+    pub const FETCHED_EXCESS_DIVISOR: u64 = 8;
+    /// How often a long name is in memory at once: as it is sought, packed, journaled and spilled.
+    pub const NAME_COPIES: usize = 6;
+    /// A name may take this fraction of the largest reply, so that those copies fit too.
+    pub const NAME_DIVISOR: u64 = 8;
     /// A transaction looks at memory this many times while it grows by its share.
     pub const OVERFLOW_CHECKS: usize = 4;
     /// About what opening a small key adds to it.
@@ -87,10 +91,15 @@ pub mod task {
     pub const QUICK_STEPS: u64 = 4;
     /// So does work that has missed this often, since each retry starts from the beginning.
     pub const QUICK_MISSES: u32 = 4;
+    /// A command that names many members leaves the lock at its first miss if it is longer than
+    /// quick work, and even without one if it is this many times as long: about 10 ms.
+    pub const WARM_FACTOR: u64 = 8;
+    /// The size of a collection's members is looked at only for more than this many of them.
+    pub const UNSAMPLED_ENTRIES_MAX: u64 = 16;
     /// Workers read and claim up to this many entries of a stream in one go, in under 10 ms. They do
     /// so all the time, and a task would keep the stream's other workers waiting for longer.
     pub const QUICK_DELIVERIES: u64 = 8192;
-    /// A task waits for the journal after this many steps, which is a few megabytes at most.
+    /// A task waits for the journal, and has memory measured, after this many steps, which is a few megabytes at most.
     pub const STEPS_PER_SYNC: u32 = 8;
     /// Each task of a transaction makes it run again, so any beyond these run in place.
     pub const TASKS_MAX: usize = 64;

@@ -9,7 +9,8 @@ use super::read_ahead::Demands;
 use super::task::{Finished, Tasks, Work};
 use crate::error::Error;
 use crate::segment::{Fetcher, Reads};
-use crate::tuning::transaction::{TRIES_MAX, WAITER_TRIES_MAX};
+use crate::tuning::memory::UNANNOUNCED_BYTES;
+use crate::tuning::transaction::{FETCHED_EXCESS_DIVISOR, TRIES_MAX, WAITER_TRIES_MAX};
 
 /// The progress of a transaction that may have to wait for the disk.
 ///
@@ -34,8 +35,6 @@ pub(crate) struct RetryState {
     excused_tries: u32,
     /// Whether the run is within [`Txn::gather`](super::Txn::gather).
     pub(super) is_gathering: bool,
-    /// Whether the present operation has been given a stand-in for a value.
-    pub(super) has_stand_in: bool,
     /// How many entries have been asked of each end since the run's first miss.
     pub(super) demands: Demands,
     /// Whether the run is only to find out what a later one will read.
@@ -48,6 +47,32 @@ pub(crate) struct RetryState {
     pub(super) awaited_hold: Option<EventListener>,
     pub(super) tasks: Tasks,
     pub(super) admission: Admission,
+    pub(super) memory: MemoryWait,
+}
+
+/// The room in memory that a transaction waits for.
+#[derive(Default)]
+pub(super) struct MemoryWait {
+    /// What must be free before the next try.
+    wanted_bytes: usize,
+    /// The most that an earlier try has waited for.
+    awaited_bytes: usize,
+}
+
+impl MemoryWait {
+    pub fn want(&mut self, bytes: usize) {
+        self.wanted_bytes = self.wanted_bytes.max(bytes);
+        self.awaited_bytes = self.awaited_bytes.max(bytes);
+    }
+
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
+        self.wanted_bytes > 0
+    }
+
+    pub fn has_waited_for(&self, bytes: usize) -> bool {
+        bytes <= self.awaited_bytes
+    }
 }
 
 /// What must happen before the next try.
@@ -102,6 +127,7 @@ impl RetryState {
             || self.tasks.is_leaving()
             || self.awaited_hold.is_some()
             || self.admission.awaited.is_some()
+            || self.memory.is_wanted()
     }
 }
 
@@ -148,21 +174,41 @@ impl Attempt {
         self.reads.begin_try();
         self.reads.blocking = self.retry.is_out_of_tries();
         self.retry.tasks.begin_try();
+        self.retry.memory.wanted_bytes = 0;
     }
 
+    /// `held_bytes_max` is [`State::held_bytes_max`](super::State::held_bytes_max).
     #[inline]
-    pub(crate) fn end(&mut self, failed: bool) {
+    pub(crate) fn end(&mut self, failed: bool, held_bytes_max: u64) {
         self.is_waiting = failed && self.retry.must_wait(&self.reads);
-        if self.is_waiting {
-            self.retry.demands = Demands::default();
-            // Waiting for a hold, a task or room is no try, since reading in place would not help.
-            let RetryState { awaited_hold, admission, tasks, .. } = &self.retry;
-            self.retry.tries += u32::from(
-                awaited_hold.is_none() && admission.awaited.is_none() && !tasks.is_leaving(),
-            );
-        } else {
-            self.reset();
+        if self.is_waiting { self.prepare_retry(held_bytes_max) } else { self.reset() }
+    }
+
+    fn prepare_retry(&mut self, held_bytes_max: u64) {
+        let Self { reads, retry, .. } = self;
+        retry.demands = Demands::default();
+        // Waiting for a hold, a task or room is no try, since reading in place would not help.
+        let is_elsewhere = retry.awaited_hold.is_some()
+            || retry.admission.awaited.is_some()
+            || retry.tasks.is_leaving();
+        if is_elsewhere || !reads.missed {
+            return;
         }
+        retry.tries += 1;
+        reads.sort_wants();
+        let kept_bytes = reads.kept_bytes();
+        if kept_bytes as u64 > held_bytes_max + held_bytes_max / FETCHED_EXCESS_DIVISOR {
+            retry.stop_retrying();
+            reads.clear();
+        } else if kept_bytes > UNANNOUNCED_BYTES {
+            retry.memory.wanted_bytes += kept_bytes - reads.fetched_bytes();
+        }
+    }
+
+    /// The memory that the engine will make room for before the next try. An application whose
+    /// callers each may want much can have them take turns.
+    pub fn wanted_memory_bytes(&self) -> usize {
+        self.retry.memory.wanted_bytes
     }
 
     /// Says what to wait for. The next run is then the retry.

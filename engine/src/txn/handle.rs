@@ -57,14 +57,11 @@ impl<'a> Txn<'a> {
     ) -> Result<T, E> {
         let outcome = self.store.begin_operation().map_err(E::from).and_then(|()| {
             self.store.nested(|store| {
-                let had_missed = store.reader.reads.missed;
+                store.reader.reads.is_unanswered = false;
                 let outcome = operation(store);
-                store.check_output()?;
+                // A type may go on past a miss to find the next, but its outcome is then void.
+                store.check_answered()?;
                 let outcome = outcome?;
-                // A type that took a miss for an answer must not give a wrong result.
-                if store.reader.reads.missed && !had_missed {
-                    return Err(Error::Retry.into());
-                }
                 store.check_writable()?;
                 Ok(outcome)
             })

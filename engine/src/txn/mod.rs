@@ -9,7 +9,6 @@ mod attempt;
 mod dataset;
 mod entries;
 mod evict;
-mod foreign;
 mod gate;
 mod handle;
 mod interests;
@@ -40,6 +39,7 @@ mod task;
 mod trash;
 mod undo;
 mod value;
+mod working_memory;
 
 pub use attempt::Attempt;
 pub(crate) use attempt::{RetryState, Wait};

@@ -38,7 +38,11 @@ impl Store<'_> {
     /// A key, not opened. One that has expired is removed instead.
     #[inline]
     pub(crate) fn peek(&mut self, space: Space, key: &[u8]) -> Result<Option<Handle>> {
-        Ok(self.locate(space, key)?.filter(|&handle| !self.expire_if_due(handle)))
+        match self.locate(space, key)? {
+            Some(handle) => Ok(Some(handle).filter(|&handle| !self.expire_if_due(handle))),
+            // Whoever makes a key has first found it missing.
+            None => self.admit_name(key).map(|()| None),
+        }
     }
 
     /// A key of any type, ready for use.
@@ -155,15 +159,13 @@ impl Store<'_> {
     /// Removes a key whose parts have all become empty.
     #[inline]
     pub(crate) fn destroy_if_empty(&mut self, handle: Handle) -> Result<()> {
-        let empty = self
-            .keyspace()
-            .slot(handle.place)
-            .as_open()
-            .object
-            .parts()
-            .iter()
-            .all(|part| part.is_empty());
-        if empty { self.destroy(handle) } else { Ok(()) }
+        if self.is_empty(handle) { self.destroy(handle) } else { Ok(()) }
+    }
+
+    /// Whether no part of a key has an entry.
+    #[inline]
+    pub(crate) fn is_empty(&self, handle: Handle) -> bool {
+        self.keyspace().slot(handle.place).as_open().object.parts().iter().all(|it| it.is_empty())
     }
 
     fn take_out(&mut self, handle: Handle, operation: Operation) -> Slot {

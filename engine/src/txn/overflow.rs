@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::dataset::Dataset;
 use super::{Logging, Operation, Outlet, State, Store};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keyspace::{Marks, Place};
 use crate::tuning::transaction::{OPEN_KEY_BYTES, OVERFLOW_CHECKS};
 
@@ -141,8 +141,14 @@ impl Store<'_> {
         self.relieve(changing)
     }
 
-    fn relieve(&mut self, changing: Option<Place>) -> Result<()> {
+    /// Moves what it can out of memory, while it holds the lock.
+    pub(super) fn relieve(&mut self, changing: Option<Place>) -> Result<()> {
         self.overflow.is_overdue = false;
+        if self.reader.reads.missed && self.may_retry() && self.overflow.outlet.is_some() {
+            // This try will be undone, so it ends here instead of writing for nothing.
+            self.overflow.check_at_once();
+            return Err(Error::Retry);
+        }
         // In a store that is open read-only, changes are about to be undone anyway.
         let is_futile = !self.state.may_write() && self.state.savepoints.needs(&self.state.undo);
         let Some(outlet) = self.overflow.outlet.filter(|_| !is_futile) else {

@@ -53,8 +53,14 @@ impl<'a> Store<'a> {
     #[inline]
     pub(crate) fn load(&mut self, value: StoredValue) -> Result<Bytes> {
         match value {
-            StoredValue::Inline(bytes) => Ok(bytes),
-            StoredValue::Offloaded(blob) => self.reader.read(blob.address),
+            StoredValue::Inline(bytes) => self.announce_memory(bytes.len()).map(|()| bytes),
+            StoredValue::Offloaded(blob) => {
+                // What is fetched between two tries is announced then.
+                if !self.may_retry() {
+                    self.announce_memory(blob.address.len as usize)?;
+                }
+                self.reader.read_value(blob)
+            }
         }
     }
 
@@ -87,6 +93,11 @@ impl<'a> Store<'a> {
         value: Value,
     ) -> Result<()> {
         if REPLACES { self.begin_change(handle) } else { self.begin_addition(handle) }?;
+        if let (Content::Inline(bytes), None) = (value.content, value.shared)
+            && bytes.len() > KEPT_BUFFER_BYTES_MAX
+        {
+            self.announce_memory(bytes.len())?;
+        }
         let entry = Entry { tag, content: self.own(value) };
         let mut encoding = std::mem::take(&mut self.state.entry_buffer);
         entry.encode(&mut encoding);

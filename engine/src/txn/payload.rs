@@ -8,7 +8,6 @@ use bytes::Bytes;
 use super::{Store, StoredValue, Txn};
 use crate::error::{Error, Result};
 use crate::segment::Payload;
-use crate::tuning::transaction::GATHERED_DIVISOR;
 
 /// The form in which an operation returns values: [`Bytes`], or [`Payload`] to stay within the
 /// memory budget whatever their size.
@@ -38,21 +37,14 @@ impl Store<'_> {
     /// A value that the operation only passes on to its caller.
     #[inline]
     pub(crate) fn output<F: Form>(&mut self, value: StoredValue) -> Result<F> {
-        let blob = match value {
-            StoredValue::Inline(bytes) => return Ok(bytes.into()),
-            StoredValue::Offloaded(blob) => blob,
-        };
-        let found = match F::FROM_PAYLOAD.filter(|_| !self.reader.reads.wants_whole) {
-            Some(convert) => {
+        let found = match (value, F::FROM_PAYLOAD.filter(|_| !self.reader.reads.wants_whole)) {
+            (StoredValue::Offloaded(blob), Some(convert)) => {
                 let payload = self.reader.payload(blob)?;
-                self.retry.has_stand_in |= payload.is_none() && !self.retry.is_gathering;
+                self.reader.reads.is_unanswered |= payload.is_none() && !self.retry.is_gathering;
                 payload.map(convert)
             }
-            None => match self.reader.read(blob.address) {
-                Err(Error::Retry) => {
-                    self.retry.has_stand_in = true;
-                    None
-                }
+            (value, _) => match self.load(value) {
+                Err(Error::Retry) if self.reader.reads.is_unanswered => None,
                 outcome => Some(outcome?.into()),
             },
         };
@@ -65,10 +57,10 @@ impl Store<'_> {
         F::FROM_PAYLOAD.is_some() && !self.reader.reads.wants_whole
     }
 
-    /// Ends an operation, whose outcome does not count if it was given a stand-in.
+    /// Fails if the operation has been given a stand-in, or has gone on past any other miss.
     #[inline]
-    pub(crate) fn check_output(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.retry.has_stand_in) { Err(Error::Retry) } else { Ok(()) }
+    pub(crate) fn check_answered(&self) -> Result<()> {
+        if self.reader.reads.is_unanswered { Err(Error::Retry) } else { Ok(()) }
     }
 }
 
@@ -91,13 +83,6 @@ impl Txn<'_> {
         self.store.retry.is_gathering = was_gathering;
         if !self.store.must_wait() {
             return outcome;
-        }
-        let reads = &mut *self.store.reader.reads;
-        reads.sort_wants();
-        if reads.kept_bytes() as u64 > self.store.reply_limit() / GATHERED_DIVISOR {
-            self.store.retry.stop_retrying();
-            self.store.reader.reads.clear();
-            self.store.reader.reads.missed = true;
         }
         // However many misses there were, none was ignored.
         self.misses = 1;

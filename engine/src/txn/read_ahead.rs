@@ -85,8 +85,19 @@ impl Store<'_> {
 
     /// Has all that `positions` need fetched with the next miss, instead of one miss at a time.
     pub(crate) fn expect(&mut self, handle: Handle, part: u8, positions: Range<u64>, values: bool) {
+        self.expect_within(handle, part, positions, values, self.reply_limit());
+    }
+
+    /// The same, for about the first `bytes_max` of them.
+    pub(crate) fn expect_within(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        positions: Range<u64>,
+        values: bool,
+        bytes_max: u64,
+    ) {
         let (skip, count_max) = (positions.start, positions.end - positions.start);
-        let bytes_max = self.reply_limit();
         let (sequence, reader) = self.read_part(handle, part);
         sequence.plan_reads(
             ReadPlan { from: End::Left, skip, count_max, bytes_max, values, needed: true },

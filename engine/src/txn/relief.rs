@@ -38,10 +38,16 @@ impl State {
                 let pinned = self.pinned(in_use);
                 self.spiller.spill(&mut self.dataset, &mut self.memory, &pinned)
             };
-        if let Some(limit) = self.memory.resize_cache(resident) {
+        self.fit_cache();
+        has_spilled
+    }
+
+    /// Gives the cache what the keys and the application leave.
+    #[inline]
+    pub(super) fn fit_cache(&mut self) {
+        if let Some(limit) = self.memory.resize_cache(self.dataset.keyspace.heap_bytes()) {
             self.dataset.fetcher.cache.lock().set_limit(limit);
         }
-        has_spilled
     }
 
     fn pinned(&self, in_use: &[Place]) -> Pinned {
@@ -65,6 +71,13 @@ impl State {
     pub fn is_behind_spilling(&self) -> bool {
         let keyspace = &self.dataset.keyspace;
         self.memory.is_behind_spilling(keyspace.heap_bytes(), || keyspace.idle_bytes())
+    }
+
+    /// Whether keys have yet to leave RAM for memory that has been announced.
+    #[inline]
+    pub fn lacks_room(&self) -> bool {
+        let keyspace = &self.dataset.keyspace;
+        self.memory.lacks_room(keyspace.heap_bytes(), || keyspace.idle_bytes())
     }
 
     /// Evicts a batch of keys if memory or the disk wants that, and says whether it did. After

@@ -24,6 +24,7 @@ use crate::segment::write::ColdHead;
 use crate::segment::{Fetcher, Ledger, SegmentId};
 use crate::sequence::Shape;
 use crate::tuning::memory::READS;
+use crate::tuning::transaction::REPLY_BASIS_BYTES_MIN;
 
 /// The public parts are for the runtime and the offline tools. Types see only a
 /// [`Store`](super::Store).
@@ -112,6 +113,12 @@ impl State {
         self.disk.set_budget(options.disk_bytes);
         self.journal.set_fsync(options.fsync);
         Ok(())
+    }
+
+    /// The most that one transaction may hold in memory for any one purpose.
+    #[inline]
+    pub fn held_bytes_max(&self) -> u64 {
+        self.options.memory_bytes.max(REPLY_BASIS_BYTES_MIN) / 2
     }
 
     /// All that transactions have done so far.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::gate::OnShortage;
 use super::meters::Meters;
 use super::overflow::Overflow;
+use super::working_memory::WorkingMemory;
 use super::{Attempt, Logging, Operation, Outlet, RetryState, State};
 use crate::budget::Effect;
 use crate::checkpoint::Work;
@@ -13,7 +14,7 @@ use crate::journal::Mark;
 use crate::keyspace::{Db, Handle, Keyspace, Open, Place, Space};
 use crate::segment::{Fetcher, Pager, Reader};
 use crate::sequence::Shape;
-use crate::tuning::transaction::REPLY_BASIS_BYTES_MIN;
+use crate::tuning::task::QUICK_MISSES;
 
 /// The keys and their sequences, as one transaction sees them.
 ///
@@ -37,6 +38,7 @@ pub(crate) struct Store<'a> {
     /// Where its large values begin in the journal, and how many snapshots there were then.
     pub(super) first_value: Option<(Mark, usize)>,
     pub(super) overflow: Overflow<'a>,
+    pub(super) working: WorkingMemory,
 }
 
 impl<'a> Store<'a> {
@@ -64,6 +66,7 @@ impl<'a> Store<'a> {
             reply_bytes: None,
             effect: Effect::default(),
             first_value: None,
+            working: WorkingMemory::default(),
         }
     }
 
@@ -100,9 +103,7 @@ impl<'a> Store<'a> {
 
     /// The most bytes that an operation may hold for its reply.
     pub(crate) fn reply_limit(&self) -> u64 {
-        let options = &self.state.options;
-        let usual = options.reply_bytes.min(options.memory_bytes.max(REPLY_BASIS_BYTES_MIN) / 2);
-        self.reply_bytes.unwrap_or(usual)
+        self.reply_bytes.unwrap_or(self.state.options.reply_bytes.min(self.state.held_bytes_max()))
     }
 
     /// How far one consumer may read ahead.
@@ -122,7 +123,14 @@ impl<'a> Store<'a> {
     /// Releases some of what was deleted, and says whether there is more. This is neither journaled
     /// nor undone, so it must be all that its transaction does.
     pub(crate) fn empty_trash(&mut self, steps: usize) -> Result<bool> {
-        self.state.trash.release(&mut self.state.dataset, self.reader.reads, steps)
+        let release = |store: &mut Self| {
+            store.state.trash.release(&mut store.state.dataset, store.reader.reads, steps)
+        };
+        // Each try gets further, so after a few this one ends, and never has to read in place.
+        match self.retry.tries() < QUICK_MISSES {
+            true => release(self),
+            false => Ok(self.unless_missing(release)?.unwrap_or(true)),
+        }
     }
 
     /// Fails if the transaction has made a change that nothing would store.

@@ -41,6 +41,14 @@ impl<'a> Value<'a> {
         self.content.len()
     }
 
+    /// The bytes of a value that a program has given, which is never a reference.
+    pub(crate) fn given_bytes(&self) -> &'a [u8] {
+        match self.content {
+            Content::Inline(bytes) => bytes,
+            Content::Offloaded(_) => unreachable!("only the types make references"),
+        }
+    }
+
     /// Whether it has no bytes.
     pub fn is_empty(&self) -> bool {
         self.len() == 0

@@ -41,6 +41,11 @@ impl Allowance {
         is_first || self.spent_bytes <= self.limit_bytes
     }
 
+    /// The most that the result may take.
+    pub fn limit_bytes(&self) -> u64 {
+        self.limit_bytes
+    }
+
     /// How many items of this size fit.
     pub(super) fn items_max(&self, bytes: u64) -> u64 {
         (self.limit_bytes / (bytes + ITEM_BYTES)).max(1)

@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 
 use super::batch;
 use super::batch::held_value;
+use super::bulk::{self, Method};
 use crate::error::Result;
-use crate::keyspace::Handle;
+use crate::keyspace::{Handle, Kind};
 use crate::sequence::{End, Entry};
 use crate::txn::{Entries, Item, OwnedEntry, Store, Value};
 
@@ -29,7 +30,7 @@ const SHORT_BYTES_MAX: u64 = 64;
 /// The small form is copied whole when it is outgrown, so it takes no name longer than this.
 pub(super) const LISTED_NAME_BYTES_MAX: usize = 16 << 10;
 /// A page of a scan ends early at about this size.
-pub(super) const PAGE_BYTES: u64 = 4 << 20;
+pub(super) const PAGE_BYTES: u64 = 1 << 20;
 const PAGE_ITEM_BYTES: u64 = 16;
 
 /// A name behind what it is sorted by.
@@ -161,6 +162,9 @@ impl Dictionary {
         value: Value,
     ) -> Result<()> {
         let Dictionary { handle, part, .. } = self;
+        if spot.is_err() {
+            store.admit_name(name)?;
+        }
         let tag = match part {
             HASHED => &hashed(name),
             _ => name,
@@ -222,8 +226,8 @@ impl Dictionary {
         };
         let cursor = store.visit(self.handle, self.part, start..self.len, End::Left, look);
         if cursor.is_err() {
-            let count = step.count.min(PAGE_BYTES / PAGE_ITEM_BYTES);
-            store.expect(self.handle, self.part, start..start + count + 1, false);
+            let positions = start..start + step.count.min(PAGE_BYTES / PAGE_ITEM_BYTES) + 1;
+            store.expect_within(self.handle, self.part, positions, false, PAGE_BYTES);
         }
         Ok(Page {
             cursor: cursor?.map_or(0, u64::from),
@@ -246,6 +250,12 @@ impl Dictionary {
     }
 }
 
+/// Whether a key is a collection whose names are in [`HASHED`].
+pub(super) fn is_hashed(store: &Store, handle: Handle) -> bool {
+    matches!(store.kind_of(handle), Kind::Hash | Kind::Set | Kind::SortedSet)
+        && Dictionary::of(store, handle).part == HASHED
+}
+
 /// Fills an empty [`HASHED`] with distinct names.
 pub(super) fn fill_hashed<'v>(
     store: &mut Store,
@@ -261,11 +271,19 @@ pub(super) fn fill_hashed<'v>(
     })
 }
 
-/// Removes a name, and says whether it was there. The key may be left empty.
-pub(super) fn remove_name(store: &mut Store, handle: Handle, name: &[u8]) -> Result<bool> {
-    let names = Dictionary::of(store, handle);
-    let position = names.locate(store, name)?;
-    position.map_or(Ok(false), |position| store.remove(handle, names.part, position).map(|_| true))
+/// Removes a name, and says whether it was there.
+#[derive(Clone, PartialEq)]
+struct RemoveName;
+
+impl Method for RemoveName {
+    type Argument<'a> = &'a [u8];
+    type Outcome = bool;
+
+    fn apply(&self, store: &mut Store, handle: Handle, name: &[u8]) -> Result<bool> {
+        let names = Dictionary::of(store, handle);
+        let position = names.locate(store, name)?;
+        position.map_or(Ok(false), |at| store.remove(handle, names.part, at).map(|_| true))
+    }
 }
 
 /// Removes names, and the key with the last of them. Returns how many were there.
@@ -274,7 +292,7 @@ pub(super) fn remove_names<'n>(
     handle: Handle,
     names: impl IntoIterator<Item = &'n [u8]>,
 ) -> Result<u64> {
-    let removed = batch::count_each(store, names, |store, name| remove_name(store, handle, name))?;
+    let removed = bulk::count_each(store, handle, RemoveName, names)?;
     store.destroy_if_empty(handle).map(|()| removed)
 }
 

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 
 use super::batch::{held_value, inline_value};
+use super::bulk::{self, Method};
 use super::dictionary::{Dictionary, Page, Step, is_same};
 use super::sample::Sample;
 use super::{Allowance, batch, dictionary};
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Kind};
+use crate::keyspace::{Db, Handle, Kind};
 use crate::txn::{Entries, Form, Item, Lookup, Store, StoredValue, Txn, Value};
 
 impl Txn<'_> {
@@ -179,21 +180,61 @@ fn read_fields<'f, F: Form>(
     let Some(hash) = store.find_as(db, key, Kind::Hash)? else {
         return Ok(fields.into_iter().map(|_| None).collect());
     };
-    let mut allowance = Allowance::new(store);
-    let values = batch::map_each(store, fields, |store, field| {
-        let names = Dictionary::of(store, hash);
-        let found = names.find(store, field, |it| (held_value(it), it.content.len()))?;
-        let (Ok(position), Some((value, bytes))) = found else {
-            return Ok(None);
-        };
-        let is_referred = matches!(value, StoredValue::Offloaded(_)) && store.refers::<F>();
-        allowance.spend(if is_referred { 0 } else { bytes })?;
-        if removes {
-            store.remove(hash, names.part, position)?;
+    let (mut allowance, mut values) = (Allowance::new(store), Vec::new());
+    bulk::each(store, hash, Read { removes }, fields, |store, found| {
+        if let Some(value) = &found {
+            let is_referred = matches!(value, StoredValue::Offloaded(_)) && store.refers::<F>();
+            allowance.spend(if is_referred { 0 } else { value.as_value().len() })?;
         }
-        store.output(value).map(Some)
+        store.announce_memory(batch::ITEM_BYTES as usize)?;
+        values.push(found.map(|value| store.output(value)).transpose()?);
+        Ok(())
     })?;
     store.destroy_if_empty(hash).map(|()| values)
+}
+
+#[derive(Clone, PartialEq)]
+struct Read {
+    removes: bool,
+}
+
+impl Method for Read {
+    type Argument<'a> = &'a [u8];
+    type Outcome = Option<StoredValue>;
+
+    fn apply(&self, store: &mut Store, hash: Handle, field: &[u8]) -> Result<Self::Outcome> {
+        let names = Dictionary::of(store, hash);
+        let (spot, value) = names.find(store, field, held_value)?;
+        if let (Ok(position), true) = (spot, self.removes) {
+            store.remove(hash, names.part, position)?;
+        }
+        Ok(value)
+    }
+
+    fn edits(&self) -> bool {
+        self.removes
+    }
+
+    fn reply_bytes(value: &Self::Outcome) -> Option<u64> {
+        let Some(StoredValue::Inline(bytes)) = value else { return None };
+        Some(bytes.len() as u64)
+    }
+}
+
+/// Sets a field, and says whether it is new.
+#[derive(Clone, PartialEq)]
+struct Set;
+
+impl Method for Set {
+    type Argument<'a> = (&'a [u8], Value<'a>);
+    type Outcome = bool;
+
+    #[inline]
+    fn apply(&self, store: &mut Store, hash: Handle, pair: (&[u8], Value)) -> Result<bool> {
+        let names = Dictionary::of(store, hash);
+        let spot = names.locate(store, pair.0)?;
+        names.write(store, spot, pair.0, pair.1).map(|()| spot.is_err())
+    }
 }
 
 /// Sets fields of a hash, which may be new, and returns how many of them are new.
@@ -205,12 +246,8 @@ pub(super) fn set_fields<'v>(
     pairs: impl IntoIterator<Item = (&'v [u8], impl Into<Value<'v>>)>,
 ) -> Result<u64> {
     let hash = store.find_or_create(db, key, Kind::Hash)?;
-    let added = batch::count_each(store, pairs, |store, (field, value)| {
-        let (names, value) = (Dictionary::of(store, hash), value.into());
-        let spot = names.locate(store, field)?;
-        names.write(store, spot, field, value)?;
-        Ok(spot.is_err())
-    })?;
+    let pairs = pairs.into_iter().map(|(field, value)| (field, value.into()));
+    let added = bulk::count_each(store, hash, Set, pairs)?;
     store.destroy_if_empty(hash).map(|()| added)
 }
 

@@ -29,7 +29,7 @@ impl Dictionary {
         }
         if count > self.len.max(REPEATS_MAX) {
             return Err(Error::invalid(format!("at most {REPEATS_MAX} picks may repeat")));
-        } else if !bulk::is_quick(store, self.handle, self.part, count) {
+        } else if !bulk::is_quick(store, self.handle, self.part, count)? {
             return self.draw(store, sample, values, false);
         }
         let mut allowance = Allowance::new(store);

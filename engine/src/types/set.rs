@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 
+use super::bulk::{self, Method};
 use super::dictionary::{Dictionary, LISTED, LISTED_MAX, Page, Step};
 use super::sample::{Sample, with_rng};
 use super::{Allowance, batch, dictionary};
@@ -44,11 +45,9 @@ impl Txn<'_> {
         key: &[u8],
         members: impl IntoIterator<Item = &'m [u8]>,
     ) -> Result<Vec<bool>> {
-        self.operation(|store| {
-            let names = find_members(store, db, key)?;
-            batch::map_each(store, members, |store, member| {
-                names.map_or(Ok(false), |names| Ok(names.locate(store, member)?.is_ok()))
-            })
+        self.operation(|store| match store.find_as(db, key, Kind::Set)? {
+            Some(set) => bulk::map_each(store, set, Contains, members),
+            None => Ok(members.into_iter().map(|_| false).collect()),
         })
     }
 
@@ -61,8 +60,7 @@ impl Txn<'_> {
     ) -> Result<u64> {
         self.operation(|store| {
             let set = store.find_or_create(db, key, Kind::Set)?;
-            let added =
-                batch::count_each(store, members, |store, member| add_member(store, set, member))?;
+            let added = bulk::count_each(store, set, Add, members)?;
             store.destroy_if_empty(set).map(|()| added)
         })
     }
@@ -116,7 +114,9 @@ impl Txn<'_> {
     pub fn set_pop_many(&mut self, db: Db, key: &[u8], count: u64) -> Result<Entries> {
         self.operation(|store| match find_members(store, db, key)? {
             None => Ok(Entries::default()),
-            Some(names) if count.min(names.len) <= store.quick_len() => {
+            Some(names)
+                if bulk::is_quick(store, names.handle, names.part, count.min(names.len))? =>
+            {
                 let item = |tag| Item { tag, value: Bytes::new() };
                 Ok(pop(store, names, count)?.into_iter().map(item).collect())
             }
@@ -179,9 +179,38 @@ fn pop(store: &mut Store, names: Dictionary, count: u64) -> Result<Vec<Bytes>> {
     }
     with_rng(store, |store, random| {
         batch::map_each(store, 0..count, |store, popped| {
-            copy(store.remove(handle, part, random.u64(..len - popped))?.tag)
+            let member = copy(store.remove(handle, part, random.u64(..len - popped))?.tag)?;
+            store.announce_memory(member.len()).map(|()| member)
         })
     })
+}
+
+#[derive(Clone, PartialEq)]
+struct Contains;
+
+impl Method for Contains {
+    type Argument<'a> = &'a [u8];
+    type Outcome = bool;
+
+    fn apply(&self, store: &mut Store, set: Handle, member: &[u8]) -> Result<bool> {
+        Ok(Dictionary::of(store, set).locate(store, member)?.is_ok())
+    }
+
+    fn edits(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, PartialEq)]
+struct Add;
+
+impl Method for Add {
+    type Argument<'a> = &'a [u8];
+    type Outcome = bool;
+
+    fn apply(&self, store: &mut Store, set: Handle, member: &[u8]) -> Result<bool> {
+        add_member(store, set, member)
+    }
 }
 
 fn add_member(store: &mut Store, set: Handle, member: &[u8]) -> Result<bool> {

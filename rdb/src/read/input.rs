@@ -3,6 +3,7 @@
 //! The buffer grows only once it is full, so a damaged length cannot make it allocate much more
 //! than the input holds.
 
+use std::borrow::Cow;
 use std::io::{ErrorKind, Read};
 use std::ops::Range;
 
@@ -17,9 +18,10 @@ const BUFFER_BYTES: usize = 256 << 10;
 const STRING_BYTES_MAX: u64 = 1 << 30;
 
 pub struct Input<'r> {
-    source: &'r mut dyn Read,
+    /// `None` if the buffer has all of the input.
+    source: Option<&'r mut dyn Read>,
     source_bytes: Option<u64>,
-    buffer: Vec<u8>,
+    buffer: Cow<'r, [u8]>,
     unread: Range<usize>,
     /// The offset of the buffer's first byte. `digest` covers all before it.
     base: u64,
@@ -39,11 +41,17 @@ enum Prefix {
 impl<'r> Input<'r> {
     pub fn new(source: &'r mut dyn Read, source_bytes: Option<u64>) -> Self {
         let capacity = source_bytes.unwrap_or(u64::MAX).clamp(16, BUFFER_BYTES as u64);
+        let buffer = vec![0; capacity as usize].into();
+        Self { source: Some(source), source_bytes, buffer, ..Self::of_slice(&[]) }
+    }
+
+    /// An input that is in memory already, and is not copied.
+    pub fn of_slice(bytes: &'r [u8]) -> Self {
         Self {
-            source,
-            source_bytes,
-            buffer: vec![0; capacity as usize],
-            unread: 0..0,
+            source: None,
+            source_bytes: Some(bytes.len() as u64),
+            buffer: bytes.into(),
+            unread: 0..bytes.len(),
             base: 0,
             digest: crc64(),
             decoded: Vec::new(),
@@ -74,18 +82,21 @@ impl<'r> Input<'r> {
     fn discard_consumed(&mut self) {
         self.digest.update(&self.buffer[..self.unread.start]);
         self.base = self.offset();
-        self.buffer.copy_within(self.unread.clone(), 0);
+        self.buffer.to_mut().copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
     }
 
     #[cold]
     fn fill(&mut self, len: usize) -> Result<(), Error> {
-        self.discard_consumed();
-        while self.unread.end < len {
-            if self.unread.end == self.buffer.len() {
-                self.buffer.resize(len.min(self.buffer.len() * 2), 0);
+        if self.source.is_some() {
+            self.discard_consumed();
+        }
+        while let Some(source) = self.source.as_mut().filter(|_| self.unread.end < len) {
+            let buffer = self.buffer.to_mut();
+            if self.unread.end == buffer.len() {
+                buffer.resize(len.min(buffer.len() * 2), 0);
             }
-            match self.source.read(&mut self.buffer[self.unread.end..]) {
+            match source.read(&mut buffer[self.unread.end..]) {
                 Ok(0) => break,
                 Ok(read) => self.unread.end += read,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}

@@ -1,7 +1,7 @@
 //! LZF decompression, into a buffer that is reused.
 
 /// Three bytes of input repeat at most 264 of output.
-const EXPANSION_MAX: usize = 88;
+pub const EXPANSION_MAX: usize = 88;
 /// Short runs are copied as one block of this size, which needs no call and no loop. What is
 /// copied too much is overwritten by the next run, or lies in the slack behind the output.
 const BLOCK: usize = 32;

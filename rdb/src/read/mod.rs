@@ -188,8 +188,7 @@ impl<'a> Payload<'a> {
         bytes_max: u64,
         mut sink: impl FnMut(Event<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut source = self.value;
-        let input = &mut Input::new(&mut source, Some(self.value.len() as u64));
+        let input = &mut Input::of_slice(self.value);
         input.unpacked_bytes_max = bytes_max;
         let mut bytes = 0;
         let mut sink = |event: Event<'_>| {
@@ -200,12 +199,31 @@ impl<'a> Payload<'a> {
                 sink(event)
             }
         };
+        self.read_from(input, &mut sink)
+    }
+
+    /// The most that [`Payload::read`] allocates to unpack one string, if that passes `bytes_min`.
+    pub fn unpacked_bytes(&self, bytes_min: usize) -> usize {
+        let (bytes_max, input) =
+            (self.value.len() * lzf::EXPANSION_MAX, &mut Input::of_slice(self.value));
+        input.unpacked_bytes_max = bytes_min as u64;
+        let expands = |error: Error| matches!(error.cause, Cause::Expands(_));
+        let is_large =
+            bytes_max > bytes_min && self.read_from(input, &mut |_| Ok(())).is_err_and(expands);
+        if is_large { bytes_max } else { 0 }
+    }
+
+    fn read_from<E: From<Error>>(
+        &self,
+        input: &mut Input,
+        sink: &mut impl FnMut(Event<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut first = input.byte()?;
         if first == opcode::KEY_META_OR_SLOT_IMPORT {
             skip::annotation(input, self.family, first)?;
             first = input.byte()?;
         }
         let encoding = value::Encoding::new(input, self.family, first)?;
-        value::read(input, encoding, UNNAMED, &mut sink).map_err(Stop::into_error)
+        value::read(input, encoding, UNNAMED, sink).map_err(Stop::into_error)
     }
 }

@@ -9,13 +9,13 @@ use forebay_engine::{Db, Txn, Watch};
 
 use super::Outcome;
 use super::effects::Effects;
-use super::table::Entry;
+use super::queue::Queue;
 use crate::config::Config;
-use crate::resp::{Protocol, Requests};
-use crate::state::{Activity, Client, Scope, Server};
+use crate::resp::{Output, Protocol, Reply};
+use crate::state::{Activity, Client, Direction, Scope, Server};
 
 /// Work that a command leaves for after the engine's lock is released, and that makes its reply.
-/// The command itself returns [`Reply::NOTHING`](crate::resp::Reply::NOTHING), and must be refused
+/// The command itself returns [`Reply::NOTHING`], and must be refused
 /// in transactions and scripts.
 pub type Deferred = Pin<Box<dyn Future<Output = Outcome> + Send>>;
 
@@ -31,15 +31,6 @@ pub enum ReplyMode {
     SkipNext,
     /// Not this command's.
     Skip,
-}
-
-/// The commands since MULTI.
-#[derive(Default)]
-pub struct Queue {
-    pub(super) requests: Requests,
-    pub(super) entries: Vec<&'static Entry>,
-    /// Whether a command was refused, so that EXEC must fail.
-    pub(super) is_aborted: bool,
 }
 
 /// One connection's state.
@@ -125,16 +116,18 @@ impl Caller {
         self.deferred = Some(Box::pin(work(Arc::clone(&self.server))));
     }
 
-    /// Makes room in memory for the next try of its request, if the last one lacked that.
-    pub async fn make_room(&mut self) {
-        if self.effects.take_need_for_room() {
-            Box::pin(self.server.make_room()).await;
-        }
+    /// Appends a reply to an output. What is long goes to the spooler if memory is short.
+    #[inline]
+    pub fn encode(&self, reply: Reply, output: &mut Output) {
+        output.push_within(reply, self.protocol, &|bytes| {
+            let is_short = self.server.clients.buffers().is_short_for(Direction::Output, bytes);
+            is_short.then_some(&self.server.spooler)
+        });
     }
 
     /// The memory held by the open transaction.
     pub fn queued_bytes(&self) -> usize {
-        self.queue.as_ref().map_or(0, |queue| queue.requests.bytes())
+        self.queue.as_ref().map_or(0, |queue| queue.memory_bytes())
     }
 
     /// Its part of what CLIENT LIST shows.
@@ -145,7 +138,7 @@ impl Caller {
             command: self.last_command,
             subscriptions: self.subscriptions.each_ref().map(BTreeSet::len),
             is_monitor: self.is_monitor,
-            queued: self.queue.as_ref().map(|queue| queue.entries.len()),
+            queued: self.queue.as_ref().map(|queue| queue.len()),
             watched: self.watched,
             ..Activity::default()
         }

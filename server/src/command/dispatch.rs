@@ -9,8 +9,10 @@ use super::blocking::{Waiting, register_waiter};
 use super::table::{self, Entry, Mismatch};
 use super::{Caller, Context, Flags, Handler, Outcome, observe};
 use crate::resp::{Args, Failure, Reply};
-use crate::state::{Busy, Server, Signals};
-use crate::tuning::{EXPECTED_KEYS_MAX, PREFETCHED_REQUEST_BYTES_MAX, PREFETCHED_REQUESTS_MAX};
+use crate::state::{Busy, Direction, Server, Signals};
+use crate::tuning::{
+    EXPECTED_KEYS_MAX, PREFETCHED_REQUEST_BYTES_MAX, PREFETCHED_REQUESTS_MAX, SPOOLED_BYTES_MIN,
+};
 
 /// What came of a request.
 pub enum Step {
@@ -248,18 +250,23 @@ fn admit(caller: &mut Caller, args: Args) -> Result<&'static Entry, Reply> {
 }
 
 fn enqueue(caller: &mut Caller, entry: &'static Entry, args: Args) -> Reply {
-    let limits = caller.config.limits(true);
-    if let Some(queue) = caller.queue.as_mut().filter(|queue| !queue.is_aborted) {
-        queue.requests.push(args);
-        queue.entries.push(entry);
-    }
-    if caller.queued_bytes() > limits.request_bytes {
-        let (limit, setting) = (limits.request_bytes, limits.request_setting);
-        let message =
-            format!("transaction is larger than {limit} bytes; raise {setting} to accept it");
-        return reject(caller, Some(entry), Failure::err(message));
-    }
-    Reply::status("QUEUED")
+    let (server, config) = (&caller.server, &caller.config);
+    let (limits, queue) = (config.limits(true), caller.queue.get_or_insert_default());
+    queue.push(entry, args);
+    let is_long = queue.latest_bytes() >= SPOOLED_BYTES_MIN
+        && (queue.bytes() > queue.latest_bytes()
+            || server.clients.buffers().is_short_for(Direction::Input, queue.latest_bytes()));
+    let too_large = |limit, remedy| format!("transaction is larger than {limit} bytes; {remedy}");
+    let cause = if queue.bytes() as u64 > config.request_bytes {
+        too_large(config.request_bytes, "raise client-query-buffer-limit to accept it")
+    } else if let Some(Err(error)) = is_long.then(|| queue.spool(&server.spooler)) {
+        format!("transaction cannot be stored: {error}")
+    } else if queue.memory_bytes() > limits.request_bytes {
+        too_large(limits.request_bytes as u64, "free disk space or raise maxmemory to accept it")
+    } else {
+        return Reply::status("QUEUED");
+    };
+    reject(caller, Some(entry), Failure::err(cause))
 }
 
 /// Refuses a request without running it, which makes the EXEC of an open transaction fail.
@@ -271,8 +278,7 @@ fn reject(caller: &mut Caller, entry: Option<&Entry>, failure: Failure) -> Reply
         let reason = line.strip_prefix(b"ERR ").unwrap_or(&line);
         line = [b"EXECABORT Transaction discarded because of: ", reason].concat().into();
     } else if let Some(queue) = &mut caller.queue {
-        **queue = Default::default();
-        queue.is_aborted = true;
+        queue.abort();
     }
     if let Some(entry) = entry {
         caller.server.stats.commands[entry.index].rejected.add(1);

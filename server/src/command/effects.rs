@@ -83,11 +83,6 @@ impl Effects {
         }
     }
 
-    /// Says, once, that a script needs room in memory before it runs again.
-    pub fn take_need_for_room(&mut self) -> bool {
-        self.nested.as_mut().is_some_and(|nested| nested.memory.take_pending())
-    }
-
     /// Whether [`Effects::release`] has work to do.
     #[inline]
     pub fn is_empty(&self) -> bool {

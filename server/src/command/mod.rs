@@ -13,6 +13,7 @@ pub mod dispatch;
 mod effects;
 pub mod families;
 mod observe;
+mod queue;
 #[cfg(test)]
 mod reference;
 mod script_host;

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use forebay_engine::{Error, Txn};
+use forebay_engine::Txn;
 
 use super::table::{self, Mismatch};
 use super::{Context, Flags, Outcome};
@@ -21,6 +21,7 @@ pub(super) fn run(cx: &mut Context, invocation: &Invocation, may_write: bool) ->
     if std::mem::take(&mut cx.caller.effects.nested().is_killed) {
         return Err(KILLED);
     }
+    cx.caller.effects.nested().memory.begin(cx.txn);
     let server = cx.caller.server.clone();
     server.busy.begin(match cx.caller.config.busy_ms {
         0 => Duration::MAX,
@@ -139,8 +140,7 @@ impl Host for ScriptHost<'_, '_> {
     }
 
     fn outgrow(&mut self, bytes_max: usize) -> Failure {
-        self.cx.caller.effects.nested().memory.grow_for_next_try(bytes_max);
-        Error::Retry.into()
+        self.cx.caller.effects.nested().memory.outgrow(self.cx.txn, bytes_max).into()
     }
 }
 

@@ -5,23 +5,18 @@
 //! runs if the cache can give that up. Otherwise it is undone, and runs again with more once keys
 //! have gone to disk.
 
-use forebay_engine::Txn;
+use forebay_engine::{Error, Txn};
 
-use crate::memory::Claim;
 use crate::script::with_copies;
 use crate::tuning;
 
 pub(super) struct ScriptMemory {
     granted_bytes: usize,
-    claim: Claim,
-    /// Whether the engine has yet to make room for the grant.
-    is_pending: bool,
 }
 
 impl Default for ScriptMemory {
     fn default() -> ScriptMemory {
-        let granted_bytes = tuning::SCRIPT_FIRST_GRANT_BYTES;
-        ScriptMemory { granted_bytes, claim: Claim::default(), is_pending: false }
+        ScriptMemory { granted_bytes: tuning::SCRIPT_FIRST_GRANT_BYTES }
     }
 }
 
@@ -31,25 +26,27 @@ impl ScriptMemory {
         self.granted_bytes
     }
 
+    /// Comes before each try. The cache may have taken back some of the room for an earlier grant.
+    pub fn begin(&self, txn: &mut Txn) {
+        if self.granted_bytes > tuning::SCRIPT_FIRST_GRANT_BYTES {
+            txn.try_announce_memory(with_copies(self.granted_bytes));
+        }
+    }
+
     /// Doubles the grant of a running script that has nearly used it, if there is room at once.
     pub fn try_grow(&mut self, txn: &mut Txn, bytes_max: usize) -> bool {
         let wanted_bytes = (2 * self.granted_bytes).min(bytes_max);
-        self.claim = Claim::new(with_copies(wanted_bytes).saturating_sub(self.granted_bytes));
-        let has_room = txn.fit_memory() <= tuning::MEMORY_STEP_BYTES as u64;
+        let has_room =
+            txn.try_announce_memory(with_copies(wanted_bytes).saturating_sub(self.granted_bytes));
         if has_room {
             self.granted_bytes = wanted_bytes;
         }
         has_room
     }
 
-    /// Raises the grant for the next try.
-    pub fn grow_for_next_try(&mut self, bytes_max: usize) {
+    /// Raises the grant, and asks for another try once there is room for it.
+    pub fn outgrow(&mut self, txn: &mut Txn, bytes_max: usize) -> Error {
         self.granted_bytes = (tuning::SCRIPT_GRANT_GROWTH * self.granted_bytes).min(bytes_max);
-        (self.claim, self.is_pending) = (Claim::new(with_copies(self.granted_bytes)), true);
-    }
-
-    /// Says, once, that room must be made before the next try.
-    pub fn take_pending(&mut self) -> bool {
-        std::mem::take(&mut self.is_pending)
+        txn.retry_with_memory(with_copies(self.granted_bytes))
     }
 }

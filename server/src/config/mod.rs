@@ -108,6 +108,7 @@ impl Config {
             chunk_bytes: self.chunk_bytes as usize,
             backend: self.backend,
             memory_probe: Some(crate::memory::probe),
+            memory_release: Some(crate::memory::release_freed),
         }
     }
 }

@@ -94,7 +94,14 @@ impl Connection {
 
     /// Brings what the current request lacks: data from disk, or room in memory.
     pub async fn fetch(&mut self) {
-        self.caller.make_room().await;
+        let bytes = self.attempt.wanted_memory_bytes();
+        if bytes > self.caller.server.clients.buffers().limit_bytes() / 2 {
+            let reservation = &mut self.input_reservation;
+            // An earlier try may have taken the turn, which is then kept.
+            if !reservation.has_overdraft() {
+                reservation.take_turn(bytes).await;
+            }
+        }
         self.attempt.ready(&self.caller.server.engine).await;
     }
 
@@ -117,7 +124,7 @@ impl Connection {
         if self.caller.reply_mode == ReplyMode::On
             || matches!(reply, Reply::Push(_) | Reply::Several(_))
         {
-            self.output.push(reply, self.caller.protocol);
+            self.caller.encode(reply, &mut self.output);
         }
     }
 

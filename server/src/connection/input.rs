@@ -10,7 +10,7 @@ use std::task::{Poll, ready};
 
 use super::spool::Spool;
 use crate::resp::{Args, Limits, Parser, ProtocolError, Requests};
-use crate::state::Spooler;
+use crate::spooler::Spooler;
 use crate::tuning::{DIRECT_READ_BYTES_MIN, READ_BYTES, SMALL_READ_BYTES, SPOOL_BLOCK_BYTES};
 
 thread_local! {
@@ -87,7 +87,7 @@ impl Input {
             return spool.store(spooler, prefers_disk).await;
         }
         let mut bytes = std::mem::take(&mut self.unparsed);
-        bytes.append(&mut spool.take(spooler).await?);
+        bytes.append(&mut spool.take().await?);
         self.parsed_bytes += bytes.len();
         self.parse(&bytes, limits);
         self.spool.take_if(|spool| spool.is_empty() || self.error.is_some());

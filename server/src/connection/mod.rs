@@ -44,7 +44,7 @@ pub enum Event {
     Refill,
     /// Await [`Connection::turn_spool`].
     Spool,
-    /// Input has grown by much. Await [`Server::make_room`] in turn with other connections.
+    /// Input is about to grow by much. Await [`Connection::make_room`].
     MakeRoom,
     /// Call [`Connection::refuse_requests`].
     Refuse,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 
-use crate::state::{Block, Spooler};
+use crate::spooler::{Block, Spooler};
 
 /// Whole blocks, and after them the bytes that are gathered for the next.
 #[derive(Default)]
@@ -59,11 +59,11 @@ impl Spool {
     }
 
     /// Takes out the oldest bytes.
-    pub async fn take(&mut self, spooler: &Spooler) -> io::Result<Vec<u8>> {
+    pub async fn take(&mut self) -> io::Result<Vec<u8>> {
         let Some(block) = self.blocks.pop_front() else {
             return Ok(std::mem::take(&mut self.tail));
         };
         self.kept_bytes -= block.memory_bytes();
-        spooler.load(block).await.inspect(|bytes| self.sent_bytes -= bytes.len())
+        block.load().await.inspect(|bytes| self.sent_bytes -= bytes.len())
     }
 }

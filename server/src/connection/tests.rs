@@ -30,9 +30,8 @@ impl Connection {
             });
             match received.unwrap() {
                 Received::After(Event::MakeRoom) => {
-                    let fitting = self.caller.server.clients.buffers().fit_input(async {});
-                    let cx = &mut std::task::Context::from_waker(Waker::noop());
-                    assert!(std::pin::pin!(fitting).poll(cx).is_ready());
+                    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+                    runtime.block_on(self.make_room());
                 }
                 Received::Input if !bytes.is_empty() => {}
                 received => return received,

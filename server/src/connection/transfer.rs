@@ -93,7 +93,7 @@ impl Connection {
                 return Ok(Received::Throttled { is_starved: !has_work });
             }
         }
-        if reservation.bytes() >= tuning::SMALL_REQUEST_BYTES && buffers.has_input_outgrown() {
+        if reservation.bytes() >= tuning::SMALL_REQUEST_BYTES && buffers.outgrows_room(growth) {
             return Ok(Received::After(Event::MakeRoom));
         }
         if is_spooled {
@@ -163,6 +163,12 @@ impl Connection {
         Received::Input
     }
 
+    /// Has the engine make room for the next read.
+    pub async fn make_room(&mut self) {
+        let server = &self.caller.server;
+        server.clients.buffers().fit_input(&server.engine, self.input.growth()).await;
+    }
+
     /// Moves a block into or out of the spool, which may wait for the disk.
     pub async fn turn_spool(&mut self) -> io::Result<()> {
         let (server, buffers) = (&self.caller.server, self.caller.server.clients.buffers());
@@ -183,9 +189,8 @@ impl Connection {
         let bytes = (room / tuning::REFILL_ROOM_DIVISOR)
             .clamp(tuning::SMALL_BATCH_OUTPUT_BYTES, tuning::BATCH_OUTPUT_BYTES);
         self.client().set_output_bytes(self.output.bytes() + bytes);
-        self.output.refill(bytes).await.map_err(|error| {
+        self.output.refill(bytes).await.inspect_err(|error| {
             tracing::warn!(%error, "closing a connection whose reply cannot be read to its end");
-            io::Error::other(error)
         })
     }
 }

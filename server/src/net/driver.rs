@@ -95,9 +95,7 @@ impl<'s> Driver<'s> {
                     Box::pin(self.connection.refill()).await?;
                 }
                 Event::Spool => Box::pin(self.connection.turn_spool()).await?,
-                Event::MakeRoom => {
-                    Box::pin(self.server.clients.buffers().fit_input(self.server.make_room())).await
-                }
+                Event::MakeRoom => Box::pin(self.connection.make_room()).await,
                 Event::Refuse => {
                     self.connection.refuse_requests();
                     self.yield_turn().await;

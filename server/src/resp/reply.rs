@@ -51,6 +51,8 @@ pub enum Reply {
     Streamed(Box<Streamed>),
     /// An array of the names of keys, likewise.
     Keys(Box<KeyList>),
+    /// One that has been encoded already.
+    Encoded(Box<super::Output>),
     /// No answer yet: the command waits for a key. Only a handler's outermost reply may be one.
     Block(Box<Block>),
 }

@@ -1,5 +1,6 @@
 //! Parsed requests, stored without an allocation per small argument.
 
+use std::io::{self, Read};
 use std::ops::{Index, Range};
 
 use bytes::Bytes;
@@ -67,6 +68,16 @@ impl Requests {
         }
         self.spans.push(Span { start: self.packed.len() as u32, len: argument.len() as u32 });
         self.packed.extend_from_slice(argument);
+    }
+
+    /// [`Requests::push_argument`] for the next `len` bytes of a reader.
+    pub fn read_argument(&mut self, reader: &mut impl Read, len: usize) -> io::Result<()> {
+        let mut small = [0; tuning::OWN_ARGUMENT_BYTES_MIN];
+        if let Some(argument) = small.get_mut(..len) {
+            return reader.read_exact(argument).map(|()| self.push_argument(argument));
+        }
+        let mut own = vec![0; len];
+        reader.read_exact(&mut own).map(|()| self.push_own(own.into()))
     }
 
     /// Adds an argument that has an allocation to itself.

@@ -4,6 +4,7 @@ use mlua::Lua;
 
 use super::Host;
 use super::fault::Fault;
+use crate::tuning;
 
 /// What a script may take in all if Lua's heap may take `heap_bytes`. The rest is for the copies of
 /// values on their way into and out of Lua.
@@ -68,8 +69,10 @@ impl Room {
     }
 
     /// The most that a command may return. Some commands end early at that limit. While the heap can
-    /// still grow they must not, so they get enough that such a reply would not fit.
+    /// still grow they must not, so they get enough that such a reply would not fit. It is rounded,
+    /// so that another try asks a task for the same work.
     pub fn for_reply(&self, lua: &Lua) -> usize {
-        self.in_heap(lua) * if self.may_grow() { 2 } else { 1 }
+        self.in_heap(lua).next_multiple_of(tuning::MEMORY_STEP_BYTES)
+            * if self.may_grow() { 2 } else { 1 }
     }
 }

@@ -5,6 +5,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use forebay_engine::Engine;
 
 use crate::tuning;
 
@@ -62,19 +65,26 @@ impl BufferBudget {
         self.used_bytes(direction) > self.limit_bytes()
     }
 
-    /// Whether input has grown by more than the engine can be left to notice by itself.
-    pub fn has_input_outgrown(&self) -> bool {
-        let fitted_bytes = self.fitted_bytes.load(Relaxed);
-        self.used_bytes(Direction::Input) > fitted_bytes + tuning::MEMORY_STEP_BYTES
+    /// Whether `bytes` more should go to the spooler, which leaves half of the limit to those who
+    /// hold little.
+    pub fn is_short_for(&self, direction: Direction, bytes: usize) -> bool {
+        self.used_bytes(direction) + bytes > self.limit_bytes() / 2
     }
 
-    /// Awaits `make_room` for the present input, unless another connection does so first.
-    pub async fn fit_input(&self, make_room: impl Future<Output = ()>) {
+    /// Whether input, with `growth` more, is beyond what the engine can be left to notice by itself.
+    pub fn outgrows_room(&self, growth: usize) -> bool {
+        let fitted_bytes = self.fitted_bytes.load(Relaxed);
+        self.used_bytes(Direction::Input) + growth > fitted_bytes + tuning::MEMORY_STEP_BYTES
+    }
+
+    /// Has the engine make room for the present input and `growth` more, unless another connection
+    /// does so first.
+    pub async fn fit_input(&self, engine: &Engine, growth: usize) {
         let _turn = self.fitting.lock().await;
-        if self.has_input_outgrown() {
-            let used_bytes = self.used_bytes(Direction::Input);
-            make_room.await;
-            self.fitted_bytes.store(used_bytes, Relaxed);
+        if self.outgrows_room(growth) {
+            let wanted_bytes = self.used_bytes(Direction::Input) + growth;
+            engine.announce_memory(growth + tuning::MEMORY_STEP_BYTES).await;
+            self.fitted_bytes.store(wanted_bytes, Relaxed);
         }
     }
 
@@ -134,6 +144,24 @@ impl Reservation {
     pub fn try_overdraft(&mut self) {
         let is_taken = &self.budget.account(self.direction).is_overdraft_taken;
         self.has_overdraft = self.has_overdraft || !is_taken.swap(true, Relaxed);
+    }
+
+    /// Waits for the overdraft and adds `bytes`, which a command needs beside its request. So those
+    /// who need much memory take turns with each other and with large requests.
+    pub async fn take_turn(&mut self, bytes: usize) {
+        let (started, limit) = (Instant::now(), self.budget.limit_bytes());
+        while started.elapsed() < tuning::MEMORY_TURN_TIME {
+            // A script may need three times the limit, which leaves nothing for others' requests.
+            let used = self.budget.used_bytes(self.direction);
+            if used + bytes <= 3 * limit || used - self.bytes <= limit / 4 {
+                self.try_overdraft();
+                if self.has_overdraft {
+                    break;
+                }
+            }
+            tokio::time::sleep(tuning::READ_BACKOFF).await;
+        }
+        self.resize(self.bytes + bytes);
     }
 
     /// Lets another reservation take the overdraft, if this one has it.

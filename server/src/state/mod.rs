@@ -7,7 +7,6 @@ mod clients;
 mod eviction;
 mod pubsub;
 mod slowlog;
-mod spooler;
 mod stats;
 
 use std::path::PathBuf;
@@ -28,12 +27,12 @@ pub use client::{
 pub use clients::Clients;
 pub use pubsub::{PubSub, Scope};
 pub use slowlog::{SlowEntry, SlowLog};
-pub use spooler::{Block, Spooler};
 pub use stats::{CommandStats, Counter, LATENCY_BOUNDS_MICROS, Stats, Tally};
 
 use crate::config::Config;
 use crate::script::Scripts;
-use crate::{memory, tuning};
+use crate::spooler::Spooler;
+use crate::tuning;
 
 /// The running daemon.
 pub struct Server {
@@ -41,7 +40,7 @@ pub struct Server {
     pub engine: Engine,
     /// The open connections.
     pub clients: Clients,
-    /// What they have sent ahead of what they read.
+    /// What they have no memory for.
     pub spooler: Spooler,
     /// Subscribers and monitors.
     pub pubsub: PubSub,
@@ -74,7 +73,7 @@ impl Server {
         commands: usize,
     ) -> Server {
         Server {
-            spooler: Spooler::start(engine.clone(), config.dir.clone()),
+            spooler: Spooler::start(config.dir.clone()),
             engine,
             clients: Clients::new(config.client_buffer_bytes()),
             pubsub: PubSub::default(),
@@ -115,25 +114,6 @@ impl Server {
     /// After `None`, await [`Server::session_unless_busy`].
     pub fn try_session(&self) -> Option<Session<'_>> {
         if self.busy.is_long() { None } else { self.engine.try_lock_for(tuning::LOCK_TIMEOUT) }
-    }
-
-    /// Has the engine give up what the rest of the process has taken or claimed, without waiting
-    /// for its next probe. If keys cannot leave RAM, as on a full disk, this ends all the same.
-    pub async fn make_room(&self) {
-        let (mut least_bytes, mut progress) = (u64::MAX, Instant::now());
-        while progress.elapsed() < tuning::MEMORY_STALL_TIME {
-            let fit = |txn: &mut Txn| Ok::<_, Error>(txn.fit_memory());
-            let excess_bytes = self.engine.run_async(fit).await.0.unwrap_or(0);
-            if excess_bytes <= tuning::MEMORY_STEP_BYTES as u64 {
-                break;
-            } else if excess_bytes < least_bytes {
-                (least_bytes, progress) = (excess_bytes, Instant::now());
-                tokio::task::yield_now().await;
-            } else {
-                tokio::time::sleep(tuning::MEMORY_INTERVAL).await;
-            }
-        }
-        memory::release_freed(self.config().memory_budget());
     }
 
     /// Waits for the engine's lock. Gives `None` instead once the script that holds it is overdue,

@@ -1,4 +1,5 @@
-//! Drives the whole command table at large sizes under a small budget, and checks the accounts.
+//! Drives the whole command table at large sizes under a small budget, and checks the accounts
+//! and that only scripts read the disk under the lock.
 //!
 //! A command that is added to the table fails here until it has a recipe. The seed chooses the size
 //! of the items, the order of the commands, and which of them run in a transaction or a script.
@@ -15,10 +16,6 @@ use crate::jobs::job;
 const MB: u64 = 1 << 20;
 const BUDGET_BYTES: u64 = 32 * MB;
 const RESIDENT_BYTES_MAX: u64 = BUDGET_BYTES + 16 * MB;
-/// These are known to pass that: they build large values before the engine has given way.
-const UNANNOUNCED: [&str; 2] = ["SPOP", "RESTORE"];
-/// Scripts are known to pass it by a little, when they move megabytes at once.
-const SCRIPT_EXCESS_BYTES: u64 = 6 * MB;
 /// A command that held one key whole on top of a full budget would pass the margin of 16 MB.
 const KEY_BYTES: u64 = 24 * MB;
 const ARGUMENT_BYTES: u64 = 4 * MB;
@@ -100,6 +97,7 @@ impl Shape {
             "$all" => vec![text(self.count.to_string())],
             "$one" => vec![self.item(self.count / 2)],
             "$big" => vec![job(self.count, ARGUMENT_BYTES as usize)],
+            "$name" => vec![job(self.count, BUDGET_BYTES as usize / 16)],
             "$items" => spread.map(|n| self.item(n)).collect(),
             "$pairs" | "$scored" => {
                 spread.flat_map(|n| [text(n.to_string()), self.item(n)]).collect()
@@ -145,7 +143,6 @@ fn drive(client: &mut Client, recipe: &str, shape: Shape, way: u32) -> Reply {
 }
 
 #[test]
-#[ignore = "known fault: on a busy machine the resident size passes its bound by 1 or 2 MiB"]
 fn no_command_goes_round_the_accounts() {
     let seed = test_seed();
     let mut random = fastrand::Rng::with_seed(seed);
@@ -163,7 +160,7 @@ fn no_command_goes_round_the_accounts() {
         wait_until("memory to settle", || server.process().resident_bytes() <= RESIDENT_BYTES_MAX);
         // This has the kernel forget the peak, so that a fault is put down to its own command.
         std::fs::write(format!("/proc/{}/clear_refs", server.process().id()), "5").unwrap();
-        let way = random.u32(..4);
+        let (way, earlier_reads) = (random.u32(..4), observer.info_number("blocking_reads_total"));
         let reply = drive(&mut client, recipe, shape, way);
         let mut report = |fault: String| faults.push(format!("{recipe} (way {way}): {fault}"));
         if let Reply::Error(line) = &reply
@@ -172,10 +169,12 @@ fn no_command_goes_round_the_accounts() {
             report(line.clone());
         }
         let peak = server.process().peak_resident_bytes();
-        let is_unannounced = UNANNOUNCED.iter().any(|command| recipe.contains(command));
-        let excess = if way == 1 { SCRIPT_EXCESS_BYTES } else { 0 };
-        if peak > RESIDENT_BYTES_MAX + excess && !is_unannounced {
+        if peak > RESIDENT_BYTES_MAX {
             report(format!("{} MiB were resident", peak / MB));
+        }
+        let reads = observer.info_number("blocking_reads_total") - earlier_reads;
+        if reads > 0 && way != 1 && !recipe.contains("EVAL") {
+            report(format!("{reads} reads held up other clients"));
         }
         let accounts = ["keyspace_memory_bytes", "cache_bytes", "unwritten_bytes"];
         let held: u64 = accounts.iter().map(|name| observer.info_number(name)).sum();

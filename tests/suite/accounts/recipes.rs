@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `list`, `hash`, `set`, `zset`, `stream`, `text` | A fresh copy of a key that is nearly as large as the budget. `set2` and the like are further copies. |
 //! | `$all` | The number of items in each. |
-//! | `$one`, `$big` | An item that they have; a value of megabytes. |
+//! | `$one`, `$big`, `$name` | An item that they have; a value of megabytes; the longest member. |
 //! | `$items`, `$pairs`, `$scored` | Megabytes of items: alone, after their fields, or after scores. |
 //! | `$fields`, `$ids` | All fields of `hash`; all IDs of `stream`, which are pending in its group `g`. |
 //! | `$reply`, `$receipts` | The reply to the command before; the receipts in that. |
@@ -93,7 +93,7 @@ APPEND text $big
 GETRANGE text 1 -1
 SUBSTR text 1 -1
 SETRANGE text 1000 $big
-BITFIELD text SET u8 800000 1 INCRBY u8 0 1
+BITFIELD text GET u8 0 SET u8 800000 1
 BITFIELD_RO text GET u8 800000
 LCS text text2 LEN
 INCR new
@@ -119,7 +119,7 @@ HKEYS hash
 HVALS hash
 HRANDFIELD hash $all WITHVALUES
 HSCAN hash 0 COUNT $all
-SADD set $big $items
+SADD set $name $items
 SREM set $items
 SMOVE set set2 $one
 SPOP set $all

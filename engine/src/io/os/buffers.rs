@@ -60,12 +60,16 @@ impl Buffers {
             self.idle_bytes -= len;
             return Some(buffer);
         }
-        while self.idle_bytes + self.lent_bytes > BUDGET_BYTES
+        self.keep_idle(BUDGET_BYTES - self.lent_bytes);
+        Some(AlignedBuf::new(len))
+    }
+
+    fn keep_idle(&mut self, bytes_max: usize) {
+        while self.idle_bytes > bytes_max
             && let Some(oldest) = self.idle.pop_front()
         {
             self.idle_bytes -= oldest.len();
         }
-        Some(AlignedBuf::new(len))
     }
 
     pub(super) fn give_back(&mut self, buffer: AlignedBuf) {
@@ -73,6 +77,10 @@ impl Buffers {
         if buffer.len() <= KEPT_BUFFER_BYTES_MAX {
             self.idle_bytes += buffer.len();
             self.idle.push_back(buffer);
+        }
+        // Once a burst has ended, whoever asked for it needs the memory.
+        if self.lent_bytes == 0 {
+            self.keep_idle(KEPT_BUFFER_BYTES_MAX);
         }
     }
 }

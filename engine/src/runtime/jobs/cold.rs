@@ -122,7 +122,7 @@ pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
     let wrote = write_batch(runtime, None)?;
     // While writers wait for spilling nobody else takes the lock, so this job's turns must do it.
     let state = runtime.state();
-    let can_spill_more = state.is_behind_spilling()
+    let can_spill_more = state.lacks_room()
         && !state.needs_eviction()
         && !state.memory.is_backlogged(state.dataset.backlog_bytes());
     Ok(if wrote || can_spill_more { AT_ONCE } else { TICK })

@@ -109,6 +109,12 @@ impl Jobs {
         self.schedule.wake(job);
     }
 
+    /// Whether chunks and checkpoints can be written.
+    #[inline]
+    pub fn has_space(&self) -> bool {
+        !self.lacks_space.load(Ordering::Relaxed)
+    }
+
     /// Notes that the committed watermark has moved.
     #[inline]
     pub fn note_commit(&self) {
@@ -131,7 +137,7 @@ impl Jobs {
             self.wake(Job::Space);
         }
         // Waking a job that lacks disk space would only have it fail again, in a busy loop.
-        let has_space = !self.lacks_space.load(Ordering::Relaxed);
+        let has_space = self.has_space();
         let (dataset, memory) = (&state.dataset, &state.memory);
         let wake_bytes = (memory.unwritten_share() / 4).min(WAKE_BYTES);
         if has_space && dataset.ledger.cold.spilled_bytes as usize > wake_bytes {

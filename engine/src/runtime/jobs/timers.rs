@@ -13,7 +13,7 @@ use crate::txn::{Store, Txn};
 use crate::types::{Waking, run_queue_timer};
 
 pub(super) fn step(runtime: &Arc<Runtime>) -> Result<Duration> {
-    let longest = if probe_memory(runtime) { PROBE_INTERVAL } else { TICK };
+    let longest = if runtime.measure_memory() { PROBE_INTERVAL } else { TICK };
     // Each is a transaction of its own, so that a miss or a refusal of one does not undo the others.
     let next = [expire(runtime), wake_queues(runtime), run(runtime, run_due)];
     let more_trash = match run(runtime, |store| store.empty_trash(KEYS_PER_STEP)) {
@@ -142,15 +142,4 @@ fn wake_queues(runtime: &Arc<Runtime>) -> Result<Option<u64>> {
     waking.pop();
     waking.extend(rest);
     Ok((!waking.is_empty()).then_some(0))
-}
-
-/// Learns what the process holds beside the engine's data, and says whether that is changing.
-fn probe_memory(runtime: &Runtime) -> bool {
-    let Some(probe) = runtime.state().options.memory_probe else {
-        return false;
-    };
-    let process_bytes = probe();
-    let mut state = runtime.state();
-    let foreign_bytes = state.foreign_bytes(process_bytes);
-    state.memory.observe_foreign(foreign_bytes)
 }

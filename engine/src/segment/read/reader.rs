@@ -36,6 +36,11 @@ impl Reader<'_> {
     /// A record, or [`Error::Retry`] if it must be fetched first.
     pub fn read(&mut self, address: Address) -> Result<Bytes> {
         if let Some(outcome) = self.at_hand(address) {
+            if self.reads.wants_whole && self.reads.is_heavy && !address.segment.is_cold() {
+                // Whoever wants it whole copies it. That much is not kept for another try as well.
+                self.reads.blocking = true;
+                self.reads.fetched.remove(&address.id());
+            }
             return outcome;
         }
         if self.reads.blocking {
@@ -43,8 +48,21 @@ impl Reader<'_> {
             return self.fetcher.read_now(address);
         }
         self.reads.needs.push(address);
-        self.reads.missed = true;
+        (self.reads.missed, self.reads.is_unanswered) = (true, true);
         Err(Error::Retry)
+    }
+
+    /// [`Reader::read`] for a value, which is read in slices if two copies would be too much.
+    pub fn read_value(&mut self, blob: Blob) -> Result<Bytes> {
+        let (address, fetcher) = (blob.address, self.fetcher);
+        if address.len as usize > fetcher.budget.limit_bytes() && self.at_hand(address).is_none() {
+            if self.reads.blocking {
+                count(&fetcher.directory.counters.blocking_reads, 1);
+                return fetcher.block_on(Slices::join(blob, fetcher));
+            }
+            self.reads.sliced.push(blob);
+        }
+        self.read(address)
     }
 
     /// A value for a reply, or `None` if it must be fetched first.
@@ -71,7 +89,9 @@ impl Reader<'_> {
             return Ok(Some(kept.into()));
         }
         // It may have left the cache by the next try.
-        self.reads.checked.insert(address.id(), Ok(()));
+        if !self.reads.blocking {
+            self.reads.checked.insert(address.id(), Ok(()));
+        }
         self.reads.replied_bytes += address.len as usize;
         Ok(Some(Payload::Reference(Reference::new(fetcher, blob, None))))
     }

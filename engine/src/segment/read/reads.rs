@@ -10,7 +10,7 @@ use super::budget::Grant;
 use super::slices::Slices;
 use crate::error::Result;
 use crate::segment::{Address, Blob, RecordId};
-use crate::tuning::read::READ_BYTES_MAX;
+use crate::tuning::read::{READ_BYTES_MAX, REFERENCE_BYTES};
 
 pub(super) struct Fetched {
     pub outcome: Result<Bytes>,
@@ -23,6 +23,8 @@ pub(super) struct Fetched {
 pub(crate) struct Reads {
     /// Records that must be in memory.
     pub(super) needs: Vec<Address>,
+    /// Those of them that are read in slices.
+    pub(super) sliced: Vec<Blob>,
     /// Values that a reply can refer to, once they are known to be readable.
     pub(super) checks: Vec<Blob>,
     /// What will probably be wanted soon.
@@ -30,6 +32,8 @@ pub(crate) struct Reads {
     pub(super) fetched: HashMap<RecordId, Fetched>,
     /// Values that have been read and dropped again.
     pub(super) checked: HashMap<RecordId, Result<()>>,
+    /// Whether `fetched` is larger than any grant.
+    pub(super) is_heavy: bool,
     /// Covers `fetched`, for one who waits in turn.
     grant: Option<Grant>,
     /// Whether a miss is read on the spot, under the lock, instead of asking for a retry.
@@ -37,6 +41,8 @@ pub(crate) struct Reads {
     /// Whether a read has been answered with [`Error::Retry`](crate::Error::Retry), or with a
     /// stand-in, since the last fetch.
     pub missed: bool,
+    /// Whether the present operation has gone without something that its outcome depends on.
+    pub is_unanswered: bool,
     /// Whether replies need their values in memory, and cannot refer to them.
     pub wants_whole: bool,
     /// What this try has put into replies.
@@ -66,9 +72,16 @@ impl Reads {
         if self.sort_wants() <= batch_bytes {
             self.needs.extend(self.checks.drain(..).map(|blob| blob.address));
         }
-        let outcomes = fetcher.request(&mut self.needs, &mut self.hints).outcomes().await;
         let keep = |(id, outcome)| (id, Fetched { outcome, is_used: false });
+        for blob in std::mem::take(&mut self.sliced) {
+            if let Ok(index) = self.needs.binary_search(&blob.address) {
+                self.needs.remove(index);
+                self.fetched.extend([keep((blob.address.id(), Slices::join(blob, fetcher).await))]);
+            }
+        }
+        let outcomes = fetcher.request(&mut self.needs, &mut self.hints).outcomes().await;
         self.fetched.extend(outcomes.into_iter().map(keep));
+        self.is_heavy = self.fetched_bytes() > fetcher.budget.limit_bytes();
         let mut checks = std::mem::take(&mut self.checks).into_iter().peekable();
         while let Some(&first) = checks.peek() {
             let mut room_bytes = batch_bytes;
@@ -111,10 +124,16 @@ impl Reads {
         total_bytes(self.checks.iter().map(|blob| blob.address))
     }
 
-    /// What it will hold after the next fetch, at most, beside values that a reply can refer to.
+    /// What it will hold after the next fetch, at most. Of a value that a reply can refer to, only
+    /// the reference counts.
     pub fn kept_bytes(&self) -> usize {
-        let fetched = self.fetched.values().flat_map(|fetched| &fetched.outcome).map(Bytes::len);
-        fetched.sum::<usize>() + self.needed_bytes()
+        let references = self.checks.len() + self.checked.len();
+        self.fetched_bytes() + self.needed_bytes() + references * REFERENCE_BYTES
+    }
+
+    /// The size of the records that it holds now.
+    pub fn fetched_bytes(&self) -> usize {
+        self.fetched.values().flat_map(|fetched| &fetched.outcome).map(Bytes::len).sum()
     }
 
     /// Drops the values that were fetched and that the last try did not ask for, since someone
@@ -182,7 +201,8 @@ impl Reads {
     #[inline]
     pub fn clear(&mut self) {
         self.needs.clear();
-        self.missed = false;
+        self.sliced.clear();
+        (self.missed, self.is_heavy) = (false, false);
         if self.fetched.capacity() + self.checked.capacity() + self.checks.capacity() > 0 {
             (self.fetched, self.checked, self.checks) = Default::default();
         }

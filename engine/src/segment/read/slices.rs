@@ -10,7 +10,7 @@ use super::Fetcher;
 use crate::error::{Error, Result};
 use crate::segment::Blob;
 use crate::segment::format::{RecordHeader, Segment, span};
-use crate::tuning::read::{DECODER_BYTES, DECODER_WINDOW_BYTES};
+use crate::tuning::read::{DECODER_BYTES, DECODER_WINDOW_BYTES, READ_BYTES_MAX};
 
 /// The last slice is given only if the checksum of the whole value is right.
 pub(super) struct Slices {
@@ -39,6 +39,15 @@ struct Unpacker {
 impl Slices {
     pub fn new(blob: Blob) -> Self {
         Self { blob, done_bytes: 0, crc: 0, record: None, unpacker: None }
+    }
+    /// A whole value. Reading it in one piece would take a buffer of its size as well.
+    pub async fn join(blob: Blob, fetcher: &Arc<Fetcher>) -> Result<Bytes> {
+        let (mut slices, mut whole) =
+            (Self::new(blob), Vec::with_capacity(blob.address.len as usize));
+        while slices.left_bytes() > 0 {
+            whole.extend_from_slice(&slices.next(fetcher, READ_BYTES_MAX as usize).await?);
+        }
+        Ok(whole.into())
     }
 
     /// Reads a value only to see that it is whole.

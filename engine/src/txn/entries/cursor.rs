@@ -104,17 +104,28 @@ impl Cursor {
     }
 
     pub fn look_ahead(&self, sequence: &Sequence, reader: &mut Reader) {
-        let Range { start, end } = self.positions;
-        let skip = if self.from == End::Left { start } else { sequence.len() - end };
         let bytes_max =
             (4 * RANGE_BATCH_BYTES).min(reader.fetcher.cache.lock().window_bytes() as u64);
+        self.plan_reads(sequence, reader, bytes_max, false);
+    }
+
+    /// Asks for up to `bytes_max` of what remains: as hints, or as what the next try needs.
+    pub fn plan_reads(
+        &self,
+        sequence: &Sequence,
+        reader: &mut Reader,
+        bytes_max: u64,
+        needed: bool,
+    ) {
+        let Range { start, end } = self.positions;
+        let skip = if self.from == End::Left { start } else { sequence.len() - end };
         let plan = ReadPlan {
             from: self.from,
             skip,
             count_max: end - start,
             bytes_max,
             values: self.values,
-            needed: false,
+            needed,
         };
         sequence.plan_reads(plan, reader);
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use self::cursor::{Cursor, Limits, Piece};
 use super::Store;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::segment::{Fetcher, Pin, Reader, Reads, Reference};
 use crate::sequence::{Content, End, Packed, Sequence};
@@ -34,8 +34,8 @@ struct Snapshot {
 /// A range of elements. A short one is complete at once; a long one is read in batches by
 /// [`Entries::fetch`], and until it is finished or dropped no disk space is freed. If the disk
 /// is about to run out it is freed anyway, and the elements that are lost to the range come as
-/// [`Error::DiskFull`](crate::Error::DiskFull). It can be read after its engine has closed, but what a later engine has
-/// freed by then comes as [`Error::Closed`](crate::Error::Closed).
+/// [`Error::DiskFull`]. It can be read after its engine has closed, but what a later engine has
+/// freed by then comes as [`Error::Closed`].
 pub struct Entries {
     len: u64,
     ready: VecDeque<Piece>,
@@ -242,6 +242,28 @@ fn inline_bytes(content: Content<'_>) -> &[u8] {
 }
 
 impl Store<'_> {
+    /// [`Entries::fetch`] for one who holds the lock. A range that is small enough to keep between
+    /// tries asks for a retry, with all that it lacks. A longer one is read in place.
+    pub(crate) fn refill(&mut self, entries: &mut Entries) -> Result<()> {
+        let Entries { snapshot: Some(snapshot), cursor, ready, .. } = entries else {
+            return Ok(());
+        };
+        self.announce_memory(RANGE_BATCH_BYTES as usize)?;
+        let (sequence, kept_max) = (&snapshot.sequence, self.reader.fetcher.budget.limit_bytes());
+        if self.reader.reads.fetched_bytes() > kept_max {
+            self.never_retry();
+        }
+        let limits = Limits { bytes_max: RANGE_BATCH_BYTES, pin: None, keep: &mut Some };
+        cursor.fill(sequence, &mut self.reader, limits, ready);
+        if self.reader.reads.is_unanswered {
+            cursor.plan_reads(sequence, &mut self.reader, kept_max as u64, true);
+            return Err(Error::Retry);
+        }
+        cursor.look_ahead(sequence, &mut self.reader);
+        entries.snapshot.take_if(|_| entries.cursor.positions.is_empty());
+        Ok(())
+    }
+
     /// The entries at `positions`, starting from one end of them. Without `values`, offloaded
     /// values are not read and come out empty.
     pub(crate) fn range(

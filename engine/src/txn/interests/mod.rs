@@ -24,13 +24,15 @@ struct Interested {
     any_change: usize,
     watches: Vec<Arc<AtomicBool>>,
     stall: Option<Stall>,
+    /// Its place in `changed`, if it is still there.
+    last_change: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Interests {
     keys: [HashMap<Box<[u8]>, Interested>; Db::COUNT],
     waiting: BTreeMap<WaiterId, Waiting>,
-    /// The keys of interest that the transaction in progress has changed.
+    /// The keys of interest that the transaction in progress has changed, each about once.
     changed: VecDeque<DbKey>,
     /// When the waiters on a key are to be asked even if it has not changed.
     alarms: BTreeMap<DbKey, u64>,
@@ -77,8 +79,10 @@ impl Interests {
     pub(super) fn note_change(&mut self, space: Space, key: &[u8]) {
         if let Some(db) = space.db().filter(|db| !self.keys[db.index()].is_empty())
             && self.changed.back().is_none_or(|last| (last.0, &*last.1) != (db, key))
-            && self.keys[db.index()].contains_key(key)
+            && let Some(interested) = self.keys[db.index()].get_mut(key)
+            && self.changed.get(interested.last_change).is_none_or(|it| (it.0, &*it.1) != (db, key))
         {
+            interested.last_change = self.changed.len();
             self.changed.push_back((db, key.into()));
         }
     }

@@ -119,6 +119,10 @@ impl Store<'_> {
             self.retry.tasks.detached.remove(index);
             self.retry.count_try();
         }
+        // Tasks come in the same order in every try, so one that has been passed over is obsolete.
+        if self.retry.tasks.detached.extract_if(.., |it| !it.is_claimed).count() > 0 {
+            self.retry.count_try();
+        }
         let index = self.retry.tasks.detached.len();
         if !self.may_retry() || self.retry.breaks_holds || index >= TASKS_MAX {
             return Ok(Progress::InPlace);
@@ -138,13 +142,18 @@ impl Store<'_> {
 
     fn follow<T: Task>(&mut self, index: usize, task: &T) -> Result<Progress<T::Outcome>> {
         let (may_retry, buffer_bytes) = (self.may_retry(), self.buffer_bytes());
-        let tasks = &mut self.retry.tasks;
-        let Detached { hold, finished, is_outdated, .. } = &tasks.detached[index];
+        let Detached { hold, finished, is_outdated, .. } = &mut self.retry.tasks.detached[index];
         match finished {
             _ if *is_outdated => Ok(Progress::InPlace),
             Some(Finished { outcome: Ok(outcome), edited, .. }) => {
                 let outcome: &T::Outcome = outcome.downcast_ref().expect("it is of this task");
-                Ok(Progress::Done(outcome.clone(), edited.clone()))
+                let done = Progress::Done(outcome.clone(), edited.clone());
+                if self.reader.reads.wants_whole {
+                    // Whoever wants it whole copies it. It is not kept for another try as well.
+                    *finished = None;
+                    self.never_retry();
+                }
+                Ok(done)
             }
             // A removal must work on a full disk, even if a copy finds no room there.
             Some(Finished { outcome: Err(Error::DiskFull(_)), wanted_to_edit: true, .. }) => {
@@ -153,8 +162,10 @@ impl Store<'_> {
             Some(Finished { outcome: Err(error), .. }) => Err(error.clone()),
             None if !may_retry => Ok(Progress::InPlace),
             None => {
-                tasks.work = Some((index, work(task.clone(), hold.clone(), buffer_bytes)));
-                tasks.is_leaving = true;
+                let hold = hold.clone();
+                self.announce_memory(task.outcome_bytes())?;
+                self.retry.tasks.work = Some((index, work(task.clone(), hold, buffer_bytes)));
+                self.retry.tasks.is_leaving = true;
                 self.state.holds.count_task();
                 Err(Error::Retry)
             }

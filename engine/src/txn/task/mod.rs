@@ -32,6 +32,7 @@ use crate::error::{Error, Result};
 use crate::keyspace::{Handle, Space};
 use crate::tuning::task::{
     CHUNK_BYTES_PER_STEP_ENTRY, QUICK_MISSES, QUICK_STEPS, STEP_ENTRIES, TRIES_PER_HALVING,
+    WARM_FACTOR,
 };
 
 /// A key as a task knows it. A [`Handle`] is good for one step only.
@@ -47,6 +48,11 @@ pub(crate) trait Task: Clone + PartialEq + Send + Sync + 'static {
     type Outcome: Clone + Send + Sync + 'static;
 
     fn keys(&self) -> Vec<Held>;
+
+    /// About how much memory its outcome takes, if that can be more than its buffers.
+    fn outcome_bytes(&self) -> usize {
+        0
+    }
 
     /// It may edit one of its keys, and must await nothing but `steps`.
     fn run(&self, steps: &mut Steps) -> impl Future<Output = Result<Self::Outcome>> + Send;
@@ -82,6 +88,18 @@ impl Store<'_> {
         QUICK_STEPS * self.full_step_len()
     }
 
+    /// Whether work that could be done in one go should be a task instead: it is long, or it has
+    /// missed and is too long to be repeated until all that it needs is there.
+    #[inline]
+    pub(crate) fn should_leave(&self, entries: u64) -> bool {
+        entries > self.full_step_len()
+            && match self.retry.tries() {
+                0 => entries > WARM_FACTOR * self.quick_len(),
+                1..QUICK_MISSES => entries > self.quick_len(),
+                _ => true,
+            }
+    }
+
     /// How much the misses so far would fetch.
     pub(crate) fn wanted_bytes(&self) -> usize {
         self.reader.reads.needed_bytes()
@@ -97,10 +115,12 @@ impl Store<'_> {
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<Option<T>> {
-        let had_missed = self.reader.reads.missed;
+        let before = (self.reader.reads.missed, self.reader.reads.is_unanswered);
         match work(self) {
-            Err(Error::Retry) if self.retry.awaited_hold.is_none() => {
-                self.reader.reads.missed = had_missed;
+            Err(Error::Retry)
+                if self.retry.awaited_hold.is_none() && !self.retry.memory.is_wanted() =>
+            {
+                (self.reader.reads.missed, self.reader.reads.is_unanswered) = before;
                 Ok(None)
             }
             outcome => outcome.map(Some),
@@ -160,6 +180,7 @@ impl Store<'_> {
     }
 
     fn run_steps<T: Task>(&mut self, task: &T) -> Result<T::Outcome> {
+        self.announce_memory(task.outcome_bytes())?;
         let mut steps = Steps::within(self);
         let running = std::pin::pin!(task.run(&mut steps));
         match running.poll(&mut Context::from_waker(Waker::noop())) {

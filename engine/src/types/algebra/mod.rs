@@ -169,7 +169,7 @@ fn plan(
             }
             _ => return Err(Error::WrongType),
         };
-        let (name, effort) = (store.name(handle), effort(store, handle, part, len));
+        let (name, effort) = (store.name(handle), effort(store, handle, part, len)?);
         operands.push(Operand { name, is_scored, weight, len, effort });
     }
     match (operator, kind) {

@@ -1,7 +1,9 @@
 //! What tasks are made of: ways to go through, sort and produce any number of entries in bounded
 //! memory.
 
+mod arguments;
 mod draw;
+mod each;
 mod output;
 mod sorter;
 mod spool;
@@ -11,26 +13,38 @@ use std::ops::{ControlFlow, Range};
 use bytes::Bytes;
 
 pub(super) use draw::Draw;
-pub(super) use output::{Gathered, Output};
+pub(super) use each::{Method, count_each, each, in_steps, map_each};
+pub(super) use output::{Gathered, Output, Pages};
 pub(super) use sorter::Sorter;
 
 use super::batch;
 use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::sequence::{End, Entry};
-use crate::tuning::task::{BYTES_PER_CHANGE, FETCH_BYTES, STEP_BYTES};
+use crate::tuning::task::{BYTES_PER_CHANGE, FETCH_BYTES, STEP_BYTES, UNSAMPLED_ENTRIES_MAX};
 use crate::txn::{Item, Name, Steps, Store};
 
 /// What going through `count` entries of a part costs, in changes of small entries.
-pub(super) fn effort(store: &Store, handle: Handle, part: u8, count: u64) -> u64 {
+pub(super) fn effort(store: &mut Store, handle: Handle, part: u8, count: u64) -> Result<u64> {
     let total = store.part(handle, part).summary();
-    count.saturating_mul(1 + total.bytes / total.count.max(1) / BYTES_PER_CHANGE)
+    // The totals leave out the tags, so the first stands for them all.
+    let tag_bytes = match count > UNSAMPLED_ENTRIES_MAX && total.count > 0 {
+        true => batch::inspect(store, handle, part, 0, |entry| entry.tag.len() as u64)?,
+        false => 0,
+    };
+    Ok(count.saturating_mul(1 + (tag_bytes + total.bytes / total.count.max(1)) / BYTES_PER_CHANGE))
+}
+
+/// How many entries of a part one step should read, with their values.
+pub(super) fn step_entries(store: &Store, handle: Handle, part: u8) -> u64 {
+    let total = store.part(handle, part).summary();
+    (STEP_BYTES as u64 / (1 + total.bytes / total.count.max(1))).clamp(1, store.step_len())
 }
 
 /// Whether a reply of `count` entries of a part is so small that it needs no task.
 #[inline]
-pub(super) fn is_quick(store: &Store, handle: Handle, part: u8, count: u64) -> bool {
-    count <= 1 || effort(store, handle, part, count) <= store.quick_len()
+pub(super) fn is_quick(store: &mut Store, handle: Handle, part: u8, count: u64) -> Result<bool> {
+    Ok(count <= 1 || effort(store, handle, part, count)? <= store.quick_len())
 }
 
 /// What `look` finds for as many of the first inputs as one step takes, which is at least one.

@@ -1,5 +1,7 @@
 //! A task's result, which moves to the scratch space once it is too large for memory.
 
+use std::sync::Arc;
+
 use super::apply;
 use crate::error::Result;
 use crate::keyspace::{Handle, Kind};
@@ -67,5 +69,24 @@ impl Output {
 
     pub fn finish(self) -> Gathered {
         self.gathered
+    }
+}
+
+/// What the steps of a [`Resumable`](crate::txn::Resumable) have found. It is cheap to copy, as the
+/// progress of such work must be.
+#[derive(Clone, PartialEq)]
+pub(in crate::types) struct Pages<T>(Vec<Arc<Vec<T>>>);
+
+impl<T: Clone> Pages<T> {
+    pub fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn push(&mut self, page: Vec<T>) {
+        self.0.extend((!page.is_empty()).then(|| Arc::new(page)));
+    }
+
+    pub fn into_vec(self) -> Vec<T> {
+        self.0.into_iter().flat_map(Arc::unwrap_or_clone).collect()
     }
 }

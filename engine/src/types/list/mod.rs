@@ -133,9 +133,10 @@ impl List {
         }
         store.read_ahead(self.handle, ELEMENTS, end, 0, count, true);
         store.expect(self.handle, ELEMENTS, positions.clone(), !store.refers::<F>());
+        store.announce_memory(count as usize * size_of::<OwnedEntry>())?;
         let mut elements = Vec::with_capacity(count as usize);
-        let (sequence, reader) = store.read_part(self.handle, ELEMENTS);
         while elements.len() < count as usize {
+            let (sequence, reader) = store.read_part(self.handle, ELEMENTS);
             let run = sequence.run_at(end.position(elements.len() as u64, len), reader)?;
             // One allocation serves all the elements of a run.
             let kept = run.keep(run.clip(&positions).0.0);
@@ -147,6 +148,7 @@ impl List {
             if too_large(bytes) {
                 return Err(Error::ReplyTooLarge { limit_bytes });
             }
+            store.announce_memory(kept.len())?;
         }
         store.trim(self.handle, ELEMENTS, end, count).map(|()| elements)
     }

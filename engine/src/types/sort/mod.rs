@@ -117,7 +117,7 @@ fn sort(store: &mut Store, db: Db, key: &[u8], terms: &Sorting, stores: bool) ->
     };
     let picked = terms.skip.min(len)..terms.skip.saturating_add(terms.count_max).min(len);
     let count = picked.end - picked.start;
-    let entries = effort(store, handle, part, if order == Order::Stored { count } else { len })
+    let entries = effort(store, handle, part, if order == Order::Stored { count } else { len })?
         .saturating_add(count.saturating_mul(gets.len() as u64 - 1));
     // A set has no order of its own to reverse.
     let from = if (order, kind) == (Order::Stored, Kind::Set) { End::Left } else { terms.from };

@@ -49,7 +49,7 @@ impl Pattern {
             Some(field) => hash::get(store, db, &key, field),
             None => string::get(store, db, &key),
         };
-        store.check_output()?;
+        store.check_answered()?;
         if let Err(Error::WrongType) = found { Ok(None) } else { found }
     }
 }

@@ -4,10 +4,10 @@ use super::long::FIRST_ARRIVAL;
 use super::score::decode;
 use super::{Rescored, Rescoring, Scored, SortedSet};
 use crate::error::Result;
-use crate::keyspace::Db;
+use crate::keyspace::{Db, Handle};
 use crate::sequence::End;
 use crate::txn::{Entries, Store, Txn};
-use crate::types::batch;
+use crate::types::bulk::{self, Method};
 use crate::types::dictionary::{HASHED, Page, Step};
 use crate::types::sample::Sample;
 
@@ -25,12 +25,9 @@ impl Txn<'_> {
             let Some(set) = SortedSet::find_for(store, db, key, rule)? else {
                 return Ok(tally);
             };
-            batch::for_each(store, members, |store, (score, member)| {
-                match set.rescore(store, rule, member, |_| score)? {
-                    Some((None, _)) => tally.added += 1,
-                    Some((Some(old), new)) if old != new => tally.changed += 1,
-                    _ => {}
-                }
+            bulk::each(store, set.handle, rule, members, |_, (is_added, is_changed)| {
+                tally.added += u64::from(is_added);
+                tally.changed += u64::from(is_changed);
                 Ok(())
             })?;
             store.destroy_if_empty(set.handle).map(|()| tally)
@@ -66,7 +63,7 @@ impl Txn<'_> {
             let Some(set) = SortedSet::find(store, db, key)? else {
                 return Ok(0);
             };
-            let removed = batch::count_each(store, members, |store, it| set.remove(store, it))?;
+            let removed = bulk::count_each(store, set.handle, Remove, members)?;
             store.destroy_if_empty(set.handle).map(|()| removed)
         })
     }
@@ -93,11 +90,9 @@ impl Txn<'_> {
         key: &[u8],
         members: impl IntoIterator<Item = &'m [u8]>,
     ) -> Result<Vec<Option<f64>>> {
-        self.operation(|store| {
-            let set = SortedSet::find(store, db, key)?;
-            batch::map_each(store, members, |store, member| {
-                set.map_or(Ok(None), |set| set.score_of(store, member))
-            })
+        self.operation(|store| match SortedSet::find(store, db, key)? {
+            Some(set) => bulk::map_each(store, set.handle, ScoreOf, members),
+            None => Ok(members.into_iter().map(|_| None).collect()),
         })
     }
 
@@ -139,6 +134,48 @@ impl Txn<'_> {
             };
             set.scan(store, step)
         })
+    }
+}
+
+/// Gives a member a score, and says whether it is new, and whether it had another.
+impl Method for Rescoring {
+    type Argument<'a> = (f64, &'a [u8]);
+    type Outcome = (bool, bool);
+
+    #[inline]
+    fn apply(&self, store: &mut Store, set: Handle, scored: (f64, &[u8])) -> Result<(bool, bool)> {
+        Ok(match SortedSet::at(set).rescore(store, *self, scored.1, |_| scored.0)? {
+            Some((old, new)) => (old.is_none(), old.is_some_and(|old| old != new)),
+            None => (false, false),
+        })
+    }
+}
+
+#[derive(Clone, PartialEq)]
+struct Remove;
+
+impl Method for Remove {
+    type Argument<'a> = &'a [u8];
+    type Outcome = bool;
+
+    fn apply(&self, store: &mut Store, set: Handle, member: &[u8]) -> Result<bool> {
+        SortedSet::at(set).remove(store, member)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+struct ScoreOf;
+
+impl Method for ScoreOf {
+    type Argument<'a> = &'a [u8];
+    type Outcome = Option<f64>;
+
+    fn apply(&self, store: &mut Store, set: Handle, member: &[u8]) -> Result<Option<f64>> {
+        SortedSet::at(set).score_of(store, member)
+    }
+
+    fn edits(&self) -> bool {
+        false
     }
 }
 

@@ -193,7 +193,7 @@ impl SortedSet {
         )
     }
 
-    fn is_quick(self, store: &Store, ranks: &Range<u64>) -> bool {
+    fn is_quick(self, store: &mut Store, ranks: &Range<u64>) -> Result<bool> {
         bulk::is_quick(store, self.handle, ORDERED, ranks.end - ranks.start)
     }
 }
@@ -232,7 +232,7 @@ impl Txn<'_> {
     ) -> Result<u64> {
         self.operation(|store| {
             let members = match SortedSet::select(store, db, key, selection)? {
-                Some((set, ranks)) if set.is_quick(store, &ranks) => {
+                Some((set, ranks)) if set.is_quick(store, &ranks)? => {
                     set.copy_ranks(store, ranks, End::Left)?
                 }
                 Some((set, ranks)) => {
@@ -281,7 +281,7 @@ impl Txn<'_> {
             store.read_ahead(set.handle, ORDERED, from, 0, count, true);
             let mut popped = store.range(set.handle, ORDERED, ranks.clone(), from, true);
             // A few are read before they are removed, so that a failed read loses none.
-            if popped.is_snapshot() && set.is_quick(store, &ranks) {
+            if popped.is_snapshot() && set.is_quick(store, &ranks)? {
                 let members = set.copy_ranks(store, ranks.clone(), from)?;
                 popped = members.into_iter().map(Item::from).collect();
             }

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 
 use super::group::GroupParts;
 use super::lag::Progress;
-use super::layout::{ENTRIES, IDLE, Input, OWNED, Record, Serial, malformed};
-use super::long_reads::ReadNew;
+use super::layout::{ENTRIES, IDLE, Input, OWNED, PENDING, Record, Serial, malformed};
+use super::long_reads::{ReadNew, ReadOwn};
 use super::pending::{PendingOwner, SCAN_BATCH};
 use super::records::at_most;
 use super::{DELIVERY_BYTES, Fields, StreamId, StreamParts};
@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::sequence::{End, Entry};
 use crate::tuning::task::QUICK_DELIVERIES;
 use crate::txn::{Entries, StoredValue};
+use crate::types::bulk::Pages;
 use crate::types::{Allowance, batch};
 
 /// An entry that a consumer was given.
@@ -120,6 +121,11 @@ impl StreamParts<'_, '_> {
 }
 
 impl GroupParts<'_, '_> {
+    /// Makes room for the reply that a caller will build of some entries.
+    pub(super) fn announce<T>(&mut self, entries: Vec<T>) -> Result<Vec<T>> {
+        self.stream.store.announce_memory(entries.len() * DELIVERY_BYTES as usize).map(|()| entries)
+    }
+
     #[inline]
     pub(super) fn has_new(&mut self) -> Result<bool> {
         self.stream.has_entries_after(self.state.progress.last_id)
@@ -167,6 +173,16 @@ impl GroupParts<'_, '_> {
     ) -> Result<Vec<Delivery>> {
         // This comes before any change, so that it can leave the lock.
         self.track_age()?;
+        // The entries are copied as they are found, which is too late to make room for them.
+        let total = self.stream.store.part(self.stream.handle, ENTRIES).summary();
+        if count.min(total.count) > self.stream.store.full_step_len() {
+            let entry_bytes = DELIVERY_BYTES + total.bytes / total.count;
+            let most = self.count(PENDING)? + self.new_count()?;
+            let bytes = count.min(most).saturating_mul(entry_bytes);
+            self.stream
+                .store
+                .announce_memory(bytes.min(self.stream.store.reply_limit()) as usize)?;
+        }
         self.as_consumer(consumer, |group, owner| {
             let (mut batch, now_ms) =
                 (DeliveryBatch::new(&group.stream), group.stream.store.now_ms());
@@ -209,9 +225,29 @@ impl GroupParts<'_, '_> {
         id: StreamId,
         count: u64,
     ) -> Result<Vec<Delivery>> {
+        let (mut allowance, pending) =
+            (Allowance::new(self.stream.store), self.stream.count(OWNED));
+        if count.min(pending) <= self.stream.store.full_step_len() {
+            return self.read_own_within(consumer, id, count, &mut allowance);
+        }
+        let (group, consumer) = (self.position(), Bytes::copy_from_slice(consumer));
+        let read = ReadOwn { group, consumer, after: id, count, allowance, found: Pages::new() };
+        let found = self.stream.store.finish(self.stream.handle, read)?.found;
+        self.reload().map(|()| found.into_vec())
+    }
+
+    /// It ends early once `allowance` is spent.
+    pub(super) fn read_own_within(
+        &mut self,
+        consumer: &[u8],
+        id: StreamId,
+        count: u64,
+        allowance: &mut Allowance,
+    ) -> Result<Vec<Delivery>> {
         self.as_consumer(consumer, |group, owner| {
             let (mut batch, now_ms) =
                 (DeliveryBatch::new(&group.stream), group.stream.store.now_ms());
+            batch.allowance = allowance.clone();
             let prefix = group.owned_by(owner);
             let start = group.stream.end_of(OWNED, prefix.clone().id(id))?;
             // Delivering again leaves the consumer's records where they are.
@@ -227,6 +263,7 @@ impl GroupParts<'_, '_> {
                     group.assign(id, ownership.passed_to(owner, now_ms))?;
                 }
             }
+            *allowance = batch.allowance.clone();
             Ok((batch.load(&mut group.stream)?, false))
         })
     }

@@ -1,8 +1,11 @@
 //! The public face of a consumer group. Each method is one operation, so one that fails changes
 //! nothing.
 
+use bytes::Bytes;
+
 use super::group::{GroupParts, GroupRecord};
 use super::layout::Record;
+use super::many_ids::{Acknowledge, AcknowledgeAndDelete, GiveBack, TakeOver};
 use super::{
     AutoClaimed, ConsumerInfo, Deletion, Delivery, GroupInfo, PendingEntry, PendingQuery,
     References, Release, Stream, StreamId, Takeover,
@@ -93,7 +96,11 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
         count: u64,
         keep: bool,
     ) -> Result<Vec<Delivery>> {
-        self.operation(|group| group.read_idle_and_new(consumer, idle_ms, count, keep))
+        self.operation(|group| {
+            group
+                .read_idle_and_new(consumer, idle_ms, count, keep)
+                .and_then(|it| group.announce(it))
+        })
     }
 
     /// When [`ConsumerGroup::read_idle_and_new`] can next take over an entry, in Unix milliseconds.
@@ -104,13 +111,19 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
 
     /// Delivers again at most `count` of the entries above `id` that the consumer holds.
     pub fn read_own(&mut self, consumer: &[u8], id: StreamId, count: u64) -> Result<Vec<Delivery>> {
-        self.operation(|group| group.read_own(consumer, id, count))
+        self.operation(|group| {
+            group.read_own(consumer, id, count).and_then(|it| group.announce(it))
+        })
     }
 
     /// Removes entries from the pending ones, and says how many of them were there.
     #[inline]
     pub fn acknowledge(&mut self, ids: impl IntoIterator<Item = StreamId>) -> Result<u64> {
-        self.operation(|group| group.acknowledge(ids))
+        let ids = ids.into_iter();
+        self.operation(|group| match group.are_many(&ids) {
+            true => Ok(count_true(&group.in_steps(Acknowledge, ids)?)),
+            false => group.acknowledge(ids),
+        })
     }
 
     /// The lowest and the highest pending ID.
@@ -120,7 +133,7 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
 
     /// Lists pending entries. It fails if they would take more memory than a reply may.
     pub fn pending(&mut self, query: PendingQuery) -> Result<Vec<PendingEntry>> {
-        self.operation(|group| group.pending(query))
+        self.operation(|group| group.pending(query).and_then(|it| group.announce(it)))
     }
 
     /// Takes over those of `ids` that the terms allow. Deleted ones cease to be pending. It fails
@@ -131,7 +144,15 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
         ids: impl IntoIterator<Item = StreamId>,
         terms: Takeover,
     ) -> Result<Vec<Delivery>> {
-        self.operation(|group| group.claim(consumer, ids, terms))
+        let ids = ids.into_iter();
+        self.operation(|group| {
+            if !group.are_many(&ids) {
+                return group.claim(consumer, ids, terms).and_then(|it| group.announce(it));
+            }
+            let verb = TakeOver { consumer: Bytes::copy_from_slice(consumer), terms };
+            let claimed = group.in_steps(verb, ids)?.iter().flatten().cloned().collect();
+            group.announce(claimed)
+        })
     }
 
     /// Goes through the pending entries from `start` on and takes over those that the terms allow,
@@ -143,7 +164,10 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
         count: u64,
         terms: Takeover,
     ) -> Result<AutoClaimed> {
-        self.operation(|group| group.auto_claim(consumer, start, count, terms))
+        self.operation(|group| {
+            let outcome = group.auto_claim(consumer, start, count, terms)?;
+            Ok(AutoClaimed { claimed: group.announce(outcome.claimed)?, ..outcome })
+        })
     }
 
     /// Gives pending entries back, so that any consumer can claim them at once, and says how many.
@@ -154,7 +178,11 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
         release: Release,
         force: bool,
     ) -> Result<u64> {
-        self.operation(|group| group.release(ids, release, force))
+        let ids = ids.into_iter();
+        self.operation(|group| match group.are_many(&ids) {
+            true => Ok(count_true(&group.in_steps(GiveBack { release, force }, ids)?)),
+            false => group.release(ids, release, force),
+        })
     }
 
     /// Acknowledges an entry and deletes it. [`Deletion::Missing`] means that it was not pending.
@@ -165,6 +193,23 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
     ) -> Result<Deletion> {
         self.operation(|group| group.acknowledge_and_delete(id, references))
     }
+
+    /// [`ConsumerGroup::acknowledge_and_delete`] for each of any number of IDs.
+    pub fn acknowledge_and_delete_all(
+        &mut self,
+        ids: impl IntoIterator<Item = StreamId>,
+        references: References,
+    ) -> Result<Vec<Deletion>> {
+        let ids = ids.into_iter();
+        self.operation(|group| match group.are_many(&ids) {
+            true => Ok(group.in_steps(AcknowledgeAndDelete(references), ids)?.to_vec()),
+            false => ids.map(|id| group.acknowledge_and_delete(id, references)).collect(),
+        })
+    }
+}
+
+fn count_true(outcomes: &[bool]) -> u64 {
+    outcomes.iter().filter(|&&yes| yes).count() as u64
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
 use crate::txn::{Entries, Txn};
+use crate::types::bulk;
 
 /// A stream, within a transaction.
 ///
@@ -175,6 +176,15 @@ impl<'t, 'e> Stream<'t, 'e> {
     /// Deletes an entry. Its content is not read.
     pub fn delete(&mut self, id: StreamId, references: References) -> Result<Deletion> {
         self.operation(|stream| stream.delete(id, references))
+    }
+
+    /// [`Stream::delete`] for each of any number of IDs.
+    pub fn delete_all(
+        &mut self,
+        ids: impl IntoIterator<Item = StreamId>,
+        references: References,
+    ) -> Result<Vec<Deletion>> {
+        self.operation(|stream| bulk::map_each(stream.store, stream.handle, references, ids))
     }
 
     /// Removes the oldest entries and says how many. With [`References::Keep`] it takes O(log n).

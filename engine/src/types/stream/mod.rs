@@ -16,6 +16,7 @@ mod idempotence;
 mod lag;
 mod layout;
 mod long_reads;
+mod many_ids;
 mod pending;
 mod reconcile;
 mod records;

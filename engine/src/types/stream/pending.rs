@@ -9,10 +9,12 @@ use bytes::Bytes;
 use super::bulk::IndexAges;
 use super::group::GroupParts;
 use super::layout::{IDLE, Input, NAMES, OWNED, PENDING, Serial, fixed, malformed};
+use super::long_reads::ListPending;
 use super::records::at_most;
 use super::{DELIVERY_BYTES, StreamId};
 use crate::error::Result;
 use crate::txn::Value;
+use crate::types::bulk::Pages;
 use crate::types::{Allowance, batch};
 
 /// The owner of an entry that was released. Consumers' serials start at 1.
@@ -121,36 +123,49 @@ impl GroupParts<'_, '_> {
             Some(Some((_, consumer))) => (OWNED, self.owned_by(consumer.serial)),
             None => (PENDING, self.state.prefix()),
         };
-        let mut positions = self.stream.id_span(part, prefix, query.ids)?;
-        let (now_ms, mut allowance) =
-            (self.stream.store.now_ms(), Allowance::new(self.stream.store));
-        let (mut found, mut names) = (Vec::new(), BTreeMap::new());
-        while !positions.is_empty() && (found.len() as u64) < query.count {
-            let batch = at_most(positions.clone(), SCAN_BATCH);
-            positions.start = batch.end;
-            let records = self.stream.read_all(part, batch, |tag, value| {
-                Some((tag.last_id()?, PendingOwner::decode(value)))
-            })?;
-            for (id, record) in records {
-                if found.len() as u64 == query.count {
-                    break;
-                }
-                let ownership = match record {
-                    Some((ownership, _)) => ownership,
-                    None => self.owner_of(id)?.ok_or_else(malformed)?,
-                };
-                if ownership.is_idle_for(query.idle_ms_min, now_ms) {
-                    allowance.spend(DELIVERY_BYTES)?;
-                    found.push(PendingEntry {
-                        id,
-                        consumer: self.name_of(ownership.owner, &mut names)?,
-                        delivered_ms: ownership.delivered_ms,
-                        deliveries: ownership.deliveries,
-                    });
-                }
+        let listing = ListPending {
+            group: self.position(),
+            part,
+            positions: self.stream.id_span(part, prefix, query.ids)?,
+            idle_ms_min: query.idle_ms_min,
+            count: query.count,
+            allowance: Allowance::new(self.stream.store),
+            found: Pages::new(),
+        };
+        Ok(self.finish(listing)?.found.into_vec())
+    }
+
+    /// Takes a listing one step further.
+    pub(super) fn list_pending(&mut self, listing: &mut ListPending) -> Result<()> {
+        let looks = if listing.idle_ms_min == 0 { listing.count } else { u64::MAX };
+        let batch = at_most(listing.positions.clone(), self.stream.store.step_len().min(looks));
+        listing.positions.start = batch.end;
+        let records = self.stream.read_all(listing.part, batch, |tag, value| {
+            Some((tag.last_id()?, PendingOwner::decode(value)))
+        })?;
+        let (now_ms, mut page, mut names) = (self.stream.store.now_ms(), vec![], BTreeMap::new());
+        batch::gathering_misses(records, |(id, record)| {
+            if page.len() as u64 == listing.count {
+                return Ok(());
             }
-        }
-        Ok(found)
+            let ownership = match record {
+                Some((ownership, _)) => ownership,
+                None => self.owner_of(id)?.ok_or_else(malformed)?,
+            };
+            if ownership.is_idle_for(listing.idle_ms_min, now_ms) {
+                listing.allowance.spend(DELIVERY_BYTES)?;
+                page.push(PendingEntry {
+                    id,
+                    consumer: self.name_of(ownership.owner, &mut names)?,
+                    delivered_ms: ownership.delivered_ms,
+                    deliveries: ownership.deliveries,
+                });
+            }
+            Ok(())
+        })?;
+        listing.count -= page.len() as u64;
+        listing.found.push(page);
+        Ok(())
     }
 
     fn name_of(

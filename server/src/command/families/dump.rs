@@ -7,6 +7,7 @@ use forebay_rdb::{Cause, Concessions, Dump, Event, Key, Loader, Payload, Target,
 
 use crate::command::prelude::*;
 use crate::state::unix_time;
+use crate::tuning;
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "generic", title: "Moving data", commands: &[
@@ -62,7 +63,11 @@ fn serialise(
     key: &[u8],
     target: Target,
 ) -> Result<Option<(Bytes, Concessions)>, Failure> {
-    let (mut writer, allowance) = (Writer::payload(Vec::new(), target), cx.txn.allowance());
+    // A buffer that grew would be in memory twice while it was moved.
+    let allowance = cx.txn.allowance();
+    let capacity = allowance.limit_bytes() as usize + tuning::MEMORY_STEP_BYTES;
+    cx.txn.announce_memory(capacity)?;
+    let mut writer = Writer::payload(Vec::with_capacity(capacity), target);
     let failed = |error: io::Error| Failure::err(error);
     let exists = unload(cx.txn, cx.db, key, |event| {
         // Checked before each element, so that any one value can be read, as with GET.
@@ -78,16 +83,19 @@ fn serialise(
 fn restore(cx: &mut Context, args: Args) -> Outcome {
     let (replaces, is_absolute) = restore_options(args)?;
     let (db, name) = (cx.db, args.at(1));
-    if !replaces && cx.txn.kind(db, name)?.is_some() {
+    // The loader reads in place, so the key is looked up here even if it is to be replaced.
+    if cx.txn.kind(db, name)?.is_some() && !replaces {
         return Err(Failure::line("BUSYKEY Target key name already exists."));
     }
     let ttl_ms = u64::try_from(args.integer(2)?)
         .map_err(|_| Failure::line("ERR Invalid TTL value, must be >= 0"))?;
     let payload = Payload::new(&args[3]).map_err(|_| BAD_FOOTER)?;
 
-    let bytes_max = cx.caller.config.limits(true).request_bytes as u64;
+    let bytes_max = cx.caller.config.limits(true).request_bytes;
+    let unpacked_bytes = payload.unpacked_bytes(tuning::MEMORY_STEP_BYTES).min(bytes_max);
+    cx.txn.announce_memory(args[3].len() + unpacked_bytes)?;
     let mut loader = Loader::new(cx.txn, true);
-    payload.read(bytes_max, |event| {
+    payload.read(bytes_max as u64, |event| {
         let event = match event {
             Event::Begin(key) => Event::Begin(Key { db: db.index() as u64, name, ..key }),
             Event::Unsupported { what, .. } => {

@@ -1,7 +1,8 @@
 //! Transactions.
 
-use crate::command::caller::Queue;
 use crate::command::prelude::*;
+use crate::command::queue::Queue;
+use crate::resp::Output;
 
 const CONTROL: Flags = Flags::NOSCRIPT.union(Flags::UNQUEUED);
 
@@ -62,13 +63,13 @@ fn exec(cx: &mut Context, _: Args) -> Outcome {
 }
 
 fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
-    if queue.is_aborted {
+    if queue.is_aborted() {
         return Err(Failure::line("EXECABORT Transaction discarded because of previous errors."));
     }
     if cx.caller.watched > 0 && !cx.txn.is_intact(&cx.caller.watch) {
         return Ok(Reply::NilArray);
     }
-    if queue.entries.iter().any(|entry| entry.is(Flags::NO_RETRY)) {
+    if queue.has_lasting_effects() {
         rehearse(cx, queue)?;
         cx.txn.never_retry();
     }
@@ -80,11 +81,12 @@ fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
 fn rehearse(cx: &mut Context, queue: &Queue) -> Result<(), Failure> {
     let undone = cx.nested(|cx| {
         cx.gather(|cx| {
-            for (entry, args) in queue.entries.iter().zip(queue.requests.iter()) {
+            queue.for_each(cx, |cx, entry, args| {
                 if !entry.is(Flags::NO_RETRY | Flags::NOSCRIPT) {
                     _ = cx.call(entry, args);
                 }
-            }
+                Ok(())
+            })?;
             Err::<(), _>(Failure::line(""))
         })
     });
@@ -92,22 +94,36 @@ fn rehearse(cx: &mut Context, queue: &Queue) -> Result<(), Failure> {
     undone.or_else(|failure| if failure.is_retry() { Err(failure) } else { Ok(()) })
 }
 
+/// Each reply is encoded at once, so that it can go to the spooler.
 fn run_commands(cx: &mut Context, queue: &Queue) -> Outcome {
-    let mut replies = Vec::with_capacity(queue.entries.len());
-    for (entry, args) in queue.entries.iter().zip(queue.requests.iter()) {
-        replies.push(match cx.call(entry, args) {
+    let (mut replies, limit) = (Output::default(), cx.caller.config.limits(true).request_bytes);
+    replies.begin_array(queue.len());
+    queue.for_each(cx, |cx, entry, args| {
+        let reply = match cx.call(entry, args) {
             // This try will be undone. It goes on so that one fetch serves all of the commands.
-            _ if cx.txn.has_missed() => continue,
+            _ if cx.txn.has_missed() => return Ok(()),
             Err(failure) if failure.is_retry() => return Err(failure),
             // SHUTDOWN NOSAVE has discarded a script, and the unit that it is part of goes with it.
             Err(failure) if cx.caller.server.busy.is_shutting_down() => return Err(failure),
             // Half a transaction must not commit just because space ran out in the middle of it.
             Err(failure) if failure.is_out_of_space() => return Err(abort(failure)),
             outcome => outcome.unwrap_or_else(Reply::from),
-        });
-    }
+        };
+        let before = replies.memory_bytes();
+        cx.caller.encode(reply, &mut replies);
+        if replies.memory_bytes() > limit {
+            return Err(Failure::Line(
+                format!(
+                    "EXECABORT Transaction discarded because its replies need more than {limit} \
+                     bytes of memory; free disk space or raise maxmemory"
+                )
+                .into(),
+            ));
+        }
+        Ok(cx.txn.announce_memory(replies.memory_bytes().saturating_sub(before))?)
+    })?;
     cx.txn.check_room().map_err(|error| abort(error.into()))?;
-    Ok(Reply::Array(replies))
+    Ok(Reply::Encoded(Box::new(replies)))
 }
 
 /// Has a refusal for lack of space say that none of the commands took effect.

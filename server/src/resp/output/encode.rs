@@ -2,14 +2,35 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 
+use super::spool::Overflow;
 use super::{Output, Piece};
 use crate::resp::number::DoubleText;
 use crate::resp::{Layout, Protocol, Reply};
-use crate::tuning::{OUTPUT_FIRST_BYTES, SHARED_VALUE_BYTES_MIN};
+use crate::tuning::{OUTPUT_FIRST_BYTES, SHARED_VALUE_BYTES_MIN, SPOOL_BLOCK_BYTES};
 
 impl Output {
-    /// Appends a reply.
+    /// Appends a reply, and keeps it in memory.
     pub fn push(&mut self, reply: Reply, protocol: Protocol) {
+        self.push_within(reply, protocol, &|_| None);
+    }
+
+    /// Appends a reply. Each time that the output has grown by a block, `overflow` is asked whether
+    /// to spool it.
+    #[inline]
+    pub fn push_within(&mut self, reply: Reply, protocol: Protocol, overflow: Overflow) {
+        self.encode(reply, protocol, overflow);
+        if self.fresh_bytes + self.tail.len() >= SPOOL_BLOCK_BYTES - 2 * SHARED_VALUE_BYTES_MIN {
+            self.settle(overflow);
+        }
+    }
+
+    /// Announces an array whose items are the next replies.
+    pub fn begin_array(&mut self, len: usize) {
+        self.tail.reserve(OUTPUT_FIRST_BYTES);
+        self.number(b'*', len);
+    }
+
+    fn encode(&mut self, reply: Reply, protocol: Protocol, overflow: Overflow) {
         if self.tail.capacity() == 0 {
             self.tail = BytesMut::with_capacity(OUTPUT_FIRST_BYTES);
         }
@@ -40,17 +61,18 @@ impl Output {
             Reply::Referred(value) => self.referred_bulk(value),
             Reply::Dump(dump) => self.push_piece(Piece::Dump(dump)),
             Reply::Keys(keys) => self.push_piece(Piece::Keys { keys, counted: Some(0) }),
-            Reply::Array(items) => self.collection(b'*', items, protocol),
-            Reply::Set(items) => self.collection(marker(b'~'), items, protocol),
-            Reply::Push(items) => self.collection(marker(b'>'), items, protocol),
+            Reply::Encoded(output) => self.append(*output),
+            Reply::Array(items) => self.collection(b'*', items, protocol, overflow),
+            Reply::Set(items) => self.collection(marker(b'~'), items, protocol, overflow),
+            Reply::Push(items) => self.collection(marker(b'>'), items, protocol, overflow),
             Reply::Several(items) => items.into_iter().for_each(|item| self.push(item, protocol)),
             Reply::Map(pairs) => {
                 self.pairs_header(b'%', pairs.len() as u64, protocol);
-                pairs.into_iter().for_each(|pair| self.pair(pair, false, protocol));
+                pairs.into_iter().for_each(|pair| self.pair(pair, false, protocol, overflow));
             }
             Reply::Pairs(pairs) => {
                 self.pairs_header(b'*', pairs.len() as u64, protocol);
-                pairs.into_iter().for_each(|pair| self.pair(pair, resp3, protocol));
+                pairs.into_iter().for_each(|pair| self.pair(pair, resp3, protocol, overflow));
             }
             Reply::Streamed(stream) => {
                 let len = stream.entries.len();
@@ -126,9 +148,15 @@ impl Output {
         self.tail.extend_from_slice(b"\r\n");
     }
 
-    fn collection(&mut self, marker: u8, items: Vec<Reply>, protocol: Protocol) {
+    fn collection(
+        &mut self,
+        marker: u8,
+        items: Vec<Reply>,
+        protocol: Protocol,
+        overflow: Overflow,
+    ) {
         self.number(marker, items.len());
-        items.into_iter().for_each(|item| self.push(item, protocol));
+        items.into_iter().for_each(|item| self.push_within(item, protocol, overflow));
     }
 
     fn pairs_header(&mut self, resp3_marker: u8, pairs: u64, protocol: Protocol) {
@@ -143,11 +171,12 @@ impl Output {
         (first, second): (Reply, Reply),
         wrapped: bool,
         protocol: Protocol,
+        overflow: Overflow,
     ) {
         if wrapped {
             self.number(b'*', 2);
         }
-        self.push(first, protocol);
-        self.push(second, protocol);
+        self.encode(first, protocol, overflow);
+        self.push_within(second, protocol, overflow);
     }
 }

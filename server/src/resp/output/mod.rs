@@ -1,10 +1,11 @@
 //! Holds a connection's encoded replies until the socket takes them.
 //!
 //! Large values are shared instead of copied. Those that are on disk, and streamed replies, are
-//! read one bounded batch at a time, when all before them has been sent.
+//! read one bounded batch at a time, when all before them has been sent. So is what has been spooled.
 
 mod encode;
 mod refill;
+mod spool;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -19,10 +20,15 @@ use smallvec::SmallVec;
 
 use self::refill::Referred;
 use super::{Protocol, Streamed};
-use crate::tuning::{SHARED_VALUE_BYTES_MIN, STREAM_BATCH_BYTES, WRITE_SLICES_MAX};
+use crate::spooler::Block;
+use crate::tuning::{
+    PIECE_OVERHEAD_BYTES, SHARED_VALUE_BYTES_MIN, SPOOL_BLOCK_BYTES, STREAM_BATCH_BYTES,
+    WRITE_SLICES_MAX,
+};
 
 enum Piece {
     Encoded(Bytes),
+    Spooled(Block),
     Unread(Box<Streamed>, Protocol),
     Referred(Referred),
     Dump(Box<Dump>),
@@ -37,8 +43,13 @@ enum Piece {
 #[derive(Default)]
 pub struct Output {
     pieces: VecDeque<Piece>,
-    /// The encoded bytes in `pieces`.
+    /// The encoded bytes that `pieces` have in memory.
     piece_bytes: usize,
+    /// How many of them are spooled.
+    blocks: usize,
+    /// The pieces that have come since spooling was last considered, and their encoded bytes.
+    fresh_pieces: usize,
+    fresh_bytes: usize,
     /// The snapshots in `pieces`.
     streams: usize,
     /// The length of the values that `pieces` refer to.
@@ -60,7 +71,12 @@ impl Output {
 
     /// [`Output::bytes`] and the values that are still on disk.
     pub fn owed_bytes(&self) -> usize {
-        self.bytes() + self.referred_bytes
+        self.bytes() + self.referred_bytes + self.blocks * SPOOL_BLOCK_BYTES
+    }
+
+    /// What it takes of memory now.
+    pub fn memory_bytes(&self) -> usize {
+        self.piece_bytes + self.tail.len() + self.pieces.len() * PIECE_OVERHEAD_BYTES
     }
 
     /// Whether a reply still holds a snapshot or a reference, and with it disk space.
@@ -112,22 +128,50 @@ impl Output {
         self.push_piece(Piece::Encoded(bytes));
     }
 
+    /// Appends all of another output.
+    fn append(&mut self, other: Output) {
+        other.pieces.into_iter().for_each(|piece| self.push_piece(piece));
+        self.tail.extend_from_slice(&other.tail);
+        // It has been spooled as far as it should be.
+        (self.fresh_bytes, self.fresh_pieces) = (0, 0);
+    }
+
     fn push_piece(&mut self, piece: Piece) {
         self.seal();
+        self.enqueue(piece);
+    }
+
+    fn enqueue(&mut self, piece: Piece) {
         match &piece {
-            Piece::Encoded(bytes) => self.piece_bytes += bytes.len(),
+            Piece::Encoded(bytes) => {
+                self.piece_bytes += bytes.len();
+                self.fresh_bytes += bytes.len();
+            }
+            Piece::Spooled(block) => {
+                self.piece_bytes += block.memory_bytes();
+                self.blocks += 1;
+            }
             Piece::Unread(..) | Piece::Dump(_) | Piece::Keys { .. } => self.streams += 1,
             Piece::Referred(referred) => self.referred_bytes += referred.value.len(),
         }
+        self.fresh_pieces += 1;
         self.pieces.push_back(piece);
     }
 
     fn pop_piece(&mut self) -> Option<Piece> {
-        self.pieces.pop_front().inspect(|piece| match piece {
+        self.pieces.pop_front().inspect(|piece| self.uncount(piece))
+    }
+
+    fn uncount(&mut self, piece: &Piece) {
+        match piece {
             Piece::Encoded(bytes) => self.piece_bytes -= bytes.len(),
+            Piece::Spooled(block) => {
+                self.piece_bytes -= block.memory_bytes();
+                self.blocks -= 1;
+            }
             Piece::Unread(..) | Piece::Dump(_) | Piece::Keys { .. } => self.streams -= 1,
             Piece::Referred(referred) => self.referred_bytes -= referred.value.len(),
-        })
+        }
     }
 
     /// Puts all of `batch` in front.
@@ -142,8 +186,8 @@ impl Output {
     /// Turns the tail into a piece, so that another piece can follow it.
     fn seal(&mut self) {
         if !self.tail.is_empty() {
-            self.piece_bytes += self.tail.len();
-            self.pieces.push_back(Piece::Encoded(self.tail.split().freeze()));
+            let bytes = self.tail.split().freeze();
+            self.enqueue(Piece::Encoded(bytes));
         }
     }
 }

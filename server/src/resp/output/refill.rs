@@ -1,5 +1,7 @@
 //! Reads what the front of the output has left on disk, one batch at a time as the socket drains.
 
+use std::io;
+
 use bytes::Bytes;
 use forebay_engine::{Error, FieldPart, FieldSplitter, Item, KeyList, Reference, StreamEntry};
 use forebay_rdb::{Dump, DumpStep};
@@ -36,7 +38,7 @@ impl Output {
 
     /// Makes about `bytes_max` ready to send. After an error the connection must close: a value
     /// has become unreadable when a part of it had been sent.
-    pub async fn refill(&mut self, bytes_max: usize) -> Result<(), Error> {
+    pub async fn refill(&mut self, bytes_max: usize) -> io::Result<()> {
         // Each value has at most two other pieces beside it.
         Reference::prefetch(self.pieces.iter().take(3 * PREFETCHED_VALUES_MAX).filter_map(
             |piece| {
@@ -51,12 +53,19 @@ impl Output {
         {
             match piece {
                 Piece::Encoded(bytes) => batch.push_encoded(bytes),
+                Piece::Spooled(block) => batch.push_encoded(block.load().await?.into()),
                 Piece::Unread(stream, protocol) => {
                     batch.read_stream(stream, protocol, bytes_max).await
                 }
-                Piece::Dump(dump) => batch.read_dump(dump, bytes_max).await?,
-                Piece::Keys { keys, counted } => batch.read_keys(keys, counted, bytes_max).await?,
-                Piece::Referred(referred) => batch.read_referred(referred, bytes_max).await?,
+                Piece::Dump(dump) => {
+                    batch.read_dump(dump, bytes_max).await.map_err(io::Error::other)?
+                }
+                Piece::Keys { keys, counted } => {
+                    batch.read_keys(keys, counted, bytes_max).await.map_err(io::Error::other)?
+                }
+                Piece::Referred(referred) => {
+                    batch.read_referred(referred, bytes_max).await.map_err(io::Error::other)?
+                }
             }
         }
         self.prepend(batch);

@@ -31,14 +31,15 @@ impl Output {
         }
     }
 
-    /// Appends the items that need no read from disk, up to the size of a batch.
+    /// Appends the items that need no read from disk, up to the size of a batch. A range that
+    /// is all in memory is appended whole, since it would take more as it is.
     fn ready_items(&mut self, stream: &mut Streamed, protocol: Protocol) {
         // The length has been announced, so a damaged element becomes an error in its place.
         let damaged = |error: Error| Reply::from(Failure::from(error));
         let pair = |item: Result<Item, Error>, convert: fn(Item) -> (Reply, Reply)| {
             item.map_or_else(|error| (damaged(error.clone()), damaged(error)), convert)
         };
-        while self.bytes() < STREAM_BATCH_BYTES {
+        while self.bytes() < STREAM_BATCH_BYTES || !stream.entries.is_snapshot() {
             self.tail.reserve(stream.entries.packed_bytes());
             let was_packed = match stream.layout {
                 Layout::Values => stream.entries.visit_packed(|_, value| self.copied_bulk(value)),
@@ -73,6 +74,7 @@ impl Output {
                     pair(item, |item| (item.tag.into(), item.value.into())),
                     false,
                     protocol,
+                    &|_| None,
                 ),
                 Layout::StreamEntries => self
                     .push(item.map(StreamEntry::from).map_or_else(damaged, Reply::from), protocol),
@@ -80,7 +82,7 @@ impl Output {
                     self.push(item.map_or_else(damaged, convert), protocol)
                 }
                 Layout::Pairs(convert) => {
-                    self.pair(pair(item, convert), protocol == Protocol::Resp3, protocol)
+                    self.pair(pair(item, convert), protocol == Protocol::Resp3, protocol, &|_| None)
                 }
             }
         }

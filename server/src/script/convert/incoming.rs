@@ -1,6 +1,6 @@
 //! The reply of a command as a Lua value.
 
-use mlua::{Either, IntoLua, Lua, LuaString, Value};
+use mlua::{Either, IntoLua, Lua, LuaString, Table, Value};
 
 use super::string;
 use crate::resp::number::format_double;
@@ -24,18 +24,42 @@ pub fn error_table(lua: &Lua, line: &[u8]) -> mlua::Result<Value> {
 /// A reply as a script that speaks `protocol` gets it. A long one is freed as it is converted, so
 /// that it is not in memory twice.
 pub fn incoming(lua: &Lua, reply: Reply, protocol: Protocol) -> Result<Value, Fault> {
-    let is_long = |len| len >= tuning::SCRIPT_LONG_REPLY_ITEMS;
+    use Protocol::{Resp2, Resp3};
     match (reply, protocol) {
-        (Reply::Array(items), _) | (Reply::Set(items), Protocol::Resp2) if is_long(items.len()) => {
-            consume(lua, items.len(), items.into_iter(), protocol)
-        }
-        (Reply::Map(pairs) | Reply::Pairs(pairs), Protocol::Resp2) if is_long(pairs.len()) => {
-            consume(lua, 2 * pairs.len(), pairs.into_iter().flat_map(<[Reply; 2]>::from), protocol)
-        }
         (Reply::Bulk(bytes), _) if 2 * bytes.len() > running::room().beside_heap(lua) => {
             Err(Fault::OutOfMemory)
         }
+        (reply, _) if !is_long(&reply) => Ok(Incoming(&reply, protocol).into_lua(lua)?),
+        (Reply::Set(members), Resp3) => {
+            let pairs = members.into_iter().map(|member| (member, Reply::Boolean(true)));
+            Ok(tagged(lua, "set", consume_pairs(lua, pairs)?)?)
+        }
+        (Reply::Map(pairs), Resp3) => Ok(tagged(lua, "map", consume_pairs(lua, pairs)?)?),
+        (Reply::Pairs(pairs), Resp3) => {
+            consume(lua, pairs.len(), pairs.into_iter().map(|(a, b)| Reply::array([a, b])), Resp3)
+        }
+        (Reply::Map(pairs) | Reply::Pairs(pairs), Resp2) => {
+            consume(lua, 2 * pairs.len(), pairs.into_iter().flat_map(<[Reply; 2]>::from), Resp2)
+        }
+        (Reply::Array(items) | Reply::Set(items), _) => {
+            consume(lua, items.len(), items.into_iter(), protocol)
+        }
         (reply, _) => Ok(Incoming(&reply, protocol).into_lua(lua)?),
+    }
+}
+
+/// Whether a reply has many items or a large one, at any depth.
+fn is_long(reply: &Reply) -> bool {
+    let is_many = |len| len >= tuning::SCRIPT_LONG_REPLY_ITEMS;
+    match reply {
+        Reply::Bulk(bytes) => bytes.len() >= tuning::SCRIPT_LONG_REPLY_ITEM_BYTES,
+        Reply::Array(items) | Reply::Set(items) => {
+            is_many(items.len()) || items.iter().any(is_long)
+        }
+        Reply::Map(pairs) | Reply::Pairs(pairs) => {
+            is_many(pairs.len()) || pairs.iter().any(|pair| is_long(&pair.0) || is_long(&pair.1))
+        }
+        _ => false,
     }
 }
 
@@ -47,12 +71,30 @@ fn consume(
 ) -> Result<Value, Fault> {
     let (table, room) = (lua.create_table_with_capacity(len, 0)?, running::room());
     for (index, item) in (1_usize..).zip(items) {
-        table.raw_seti(index, element(&item, protocol))?;
+        match item {
+            Reply::Bulk(_) => table.raw_seti(index, element(&item, protocol))?,
+            _ => table.raw_seti(index, incoming(lua, item, protocol)?)?,
+        }
         if room.in_heap(lua) == 0 {
             return Err(Fault::OutOfMemory);
         }
     }
     Ok(Value::Table(table))
+}
+
+/// The table of a map or a set in RESP3.
+fn consume_pairs(
+    lua: &Lua,
+    pairs: impl IntoIterator<Item = (Reply, Reply)>,
+) -> Result<Table, Fault> {
+    let (table, room) = (lua.create_table()?, running::room());
+    for (key, value) in pairs {
+        table.raw_set(element(&key, Protocol::Resp3), incoming(lua, value, Protocol::Resp3)?)?;
+        if room.in_heap(lua) == 0 {
+            return Err(Fault::OutOfMemory);
+        }
+    }
+    Ok(table)
 }
 
 struct Incoming<'r>(&'r Reply, Protocol);
@@ -119,6 +161,7 @@ impl IntoLua for Incoming<'_> {
                 Reply::Referred(_)
                 | Reply::Dump(_)
                 | Reply::Keys(_)
+                | Reply::Encoded(_)
                 | Reply::Streamed(_)
                 | Reply::Block(_),
                 _,

@@ -178,19 +178,17 @@ pub fn xrange(cx: &mut Context, args: Args, from: End) -> Outcome {
 }
 
 pub fn xdel(cx: &mut Context, args: Args) -> Outcome {
-    let mut count = 0;
-    if let Some(mut stream) = cx.txn.stream(cx.db, &args[1])? {
-        for id in ids::all(args.skip(2))? {
-            count += u64::from(stream.delete(id, References::Keep)? == Deletion::Deleted);
-        }
-    }
-    Ok(count.into())
+    let Some(mut stream) = cx.txn.stream(cx.db, &args[1])? else {
+        return Ok(Reply::Integer(0));
+    };
+    let outcomes = stream.delete_all(ids::all(args.skip(2))?, References::Keep)?;
+    Ok(outcomes.into_iter().filter(|&outcome| outcome == Deletion::Deleted).count().into())
 }
 
 pub fn xdelex(cx: &mut Context, args: Args) -> Outcome {
     let stream = cx.txn.stream(cx.db, &args[1])?;
     let (references, ids) = ids::to_delete(args.skip(2))?;
-    replies::deletions(stream, ids, |stream, id| stream.delete(id, references))
+    replies::deletions(stream, ids, |stream, ids| stream.delete_all(ids, references))
 }
 
 pub fn xsetid(cx: &mut Context, args: Args) -> Outcome {

@@ -4,6 +4,9 @@ use forebay_engine::{NewId, References, StreamId};
 
 use crate::command::prelude::*;
 
+/// The IDs that a command names, which are mostly few.
+pub type Ids = smallvec::SmallVec<[StreamId; 4]>;
+
 const INVALID: Failure =
     Failure::line("ERR Invalid stream ID specified as stream command argument");
 const ID_BYTES_MAX: usize = 127;
@@ -18,7 +21,7 @@ pub fn exact(text: &[u8]) -> Result<StreamId, Failure> {
 }
 
 /// Each argument as an [`exact`] ID.
-pub fn all(args: Args) -> Result<smallvec::SmallVec<[StreamId; 4]>, Failure> {
+pub fn all(args: Args) -> Result<Ids, Failure> {
     args.iter().map(exact).collect()
 }
 

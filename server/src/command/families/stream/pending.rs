@@ -27,7 +27,7 @@ pub fn xack(cx: &mut Context, args: Args) -> Outcome {
 pub fn xackdel(cx: &mut Context, args: Args) -> Outcome {
     let group = find_group(cx.txn, cx.db, &args[1], &args[2])?;
     let (references, ids) = ids::to_delete(args.skip(3))?;
-    replies::deletions(group, ids, |group, id| group.acknowledge_and_delete(id, references))
+    replies::deletions(group, ids, |group, ids| group.acknowledge_and_delete_all(ids, references))
 }
 
 pub fn xnack(cx: &mut Context, args: Args) -> Outcome {

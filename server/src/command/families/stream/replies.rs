@@ -50,16 +50,14 @@ pub fn entries(entries: Entries) -> Reply {
     Reply::streamed(entries, Layout::StreamEntries)
 }
 
-/// Deletes each ID by `delete`. Without a target no ID is even read.
+/// Deletes the IDs by `delete`. Without a target no ID is even read.
 pub fn deletions<T>(
     target: Option<T>,
     ids: Args,
-    mut delete: impl FnMut(&mut T, StreamId) -> Result<Deletion, Error>,
+    delete: impl FnOnce(&mut T, super::ids::Ids) -> Result<Vec<Deletion>, Error>,
 ) -> Outcome {
     let Some(mut target) = target else {
         return Ok(Reply::array(ids.iter().map(|_| Deletion::Missing)));
     };
-    let ids = super::ids::all(ids)?.into_iter();
-    let outcomes = ids.map(|id| delete(&mut target, id).map(Reply::from));
-    Ok(Reply::Array(outcomes.collect::<Result<_, _>>()?))
+    Ok(Reply::array(delete(&mut target, super::ids::all(ids)?)?))
 }

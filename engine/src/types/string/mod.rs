@@ -1,115 +1,30 @@
-//! A string is a sequence of pieces, so that a change to part of it writes only that part. Most
-//! strings are one piece. The first has no tag, and that of any other is its offset, big-endian.
+//! The operations on strings.
+
+mod pieces;
 
 use std::ops::Range;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
-use super::batch::{held_value, inline_value};
+use self::pieces::{PIECES, Pieces};
+use super::batch::inline_value;
 use super::{Allowance, batch, keys};
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Handle, Kind};
+use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
 use crate::txn::{Form, Lookup, Store, Txn, Value};
-
-const PIECES: u8 = 0;
 
 /// The greatest length to which a string can be extended.
 /// It is Redis's default limit.
 pub const STRING_BYTES_MAX: u64 = 512 << 20;
 /// What is appended joins the last piece while the two are no longer than this.
 const JOINED_BYTES_MAX: u64 = 256;
-/// A range that is rewritten is stored as up to this many pieces of at least this size, so that the
-/// next change to it rewrites less.
-const CUTS_MAX: usize = 32;
-const CUT_BYTES_MIN: usize = 1024;
-
-fn offset_of(tag: &[u8]) -> u64 {
-    tag.first_chunk().map_or(0, |&tag| u32::from_be_bytes(tag).into())
-}
+/// The zeros that fill a gap are stored in pieces of at most this size.
+const GAP_PIECE_BYTES: usize = 64 << 10;
 
 fn check_len(len: u64) -> Result<u64> {
     let too_long = || Error::invalid("string exceeds maximum allowed size (proto-max-bulk-len)");
     (len <= STRING_BYTES_MAX).then_some(len).ok_or_else(too_long)
-}
-
-/// An open key that is a string.
-#[derive(Clone, Copy)]
-struct Pieces {
-    handle: Handle,
-}
-
-impl Pieces {
-    #[inline]
-    fn find(store: &mut Store, db: Db, key: &[u8]) -> Result<Option<Self>> {
-        Ok(store.find_as(db, key, Kind::String)?.map(|handle| Self { handle }))
-    }
-
-    /// The key to which about `bytes` are to be added, made if it is missing and there is room.
-    #[inline]
-    fn find_or_create(store: &mut Store, db: Db, key: &[u8]) -> Result<Self> {
-        store.find_or_create(db, key, Kind::String).map(|handle| Self { handle })
-    }
-
-    fn len_bytes(self, store: &Store) -> u64 {
-        store.part(self.handle, PIECES).summary().bytes
-    }
-
-    fn insert(self, store: &mut Store, at: u64, offset: u64, piece: Value) -> Result<()> {
-        let tag = (offset as u32).to_be_bytes();
-        store.insert(self.handle, PIECES, at, if at == 0 { &[] } else { &tag }, piece)
-    }
-
-    /// The pieces that hold some bytes, and the offset of the first. Bytes past the end count as
-    /// part of the last piece.
-    fn covering(self, store: &mut Store, bytes: Range<u64>) -> Result<(Range<u64>, u64)> {
-        let mut holder = |offset: u64| {
-            let spot = store.seek(self.handle, PIECES, &(offset as u32).to_be_bytes())?;
-            Ok::<_, Error>(spot.unwrap_or_else(|next| next - 1))
-        };
-        let pieces = holder(bytes.start)?..holder(bytes.end - 1)? + 1;
-        let offset =
-            batch::inspect(store, self.handle, PIECES, pieces.start, |piece| offset_of(piece.tag))?;
-        Ok((pieces, offset))
-    }
-
-    #[inline]
-    fn join(self, store: &mut Store, pieces: Range<u64>) -> Result<Bytes> {
-        if pieces.end - pieces.start == 1 {
-            return batch::value_at(store, self.handle, PIECES, pieces.start);
-        }
-        let held = batch::collect(store, self.handle, PIECES, pieces, End::Left, |piece| {
-            Ok(held_value(piece))
-        })?;
-        Ok(batch::map_each(store, held, |store, piece| store.load(piece))?.concat().into())
-    }
-
-    #[inline]
-    fn output<F: Form>(self, store: &mut Store) -> Result<F> {
-        if store.part(self.handle, PIECES).len() > 1 {
-            return self.whole(store).map(F::from);
-        }
-        let piece = batch::inspect(store, self.handle, PIECES, 0, held_value)?;
-        store.output(piece)
-    }
-
-    /// The memory that [`Pieces::output`] is sure to take.
-    fn resident_bytes<F: Form>(self, store: &Store) -> u64 {
-        let total = store.part(self.handle, PIECES).summary();
-        let is_referred = total.count == 1 && store.refers::<F>();
-        total.bytes - if is_referred { total.offloaded_bytes } else { 0 }
-    }
-
-    #[inline]
-    fn whole(self, store: &mut Store) -> Result<Bytes> {
-        let total = store.part(self.handle, PIECES).summary();
-        // A single piece arrived in one request, so it fits in memory. A string of several may have
-        // been appended to until it is far larger than the budget.
-        if total.count > 1 {
-            Allowance::new(store).check(total.bytes)?;
-        }
-        self.join(store, 0..total.count)
-    }
 }
 
 /// Adds bytes to the end of a string, which may be new, and returns its length.
@@ -185,7 +100,8 @@ impl Txn<'_> {
         })
     }
 
-    /// Those of the bytes at `offsets` that a string has.
+    /// Those of the bytes at `offsets` that a string has. Of one that has been changed in part,
+    /// they must fit [`Options::reply_bytes`](crate::Options::reply_bytes).
     pub fn string_get_range(&mut self, db: Db, key: &[u8], offsets: Range<u64>) -> Result<Bytes> {
         self.operation(|store| {
             let Some(string) = Pieces::find(store, db, key)? else {
@@ -195,9 +111,7 @@ impl Txn<'_> {
             if start >= end {
                 return Ok(Bytes::new());
             }
-            let (pieces, base) = string.covering(store, start..end)?;
-            let joined = string.join(store, pieces)?;
-            Ok(joined.slice((start - base) as usize..(end - base) as usize))
+            string.read(store, start..end)
         })
     }
 
@@ -259,23 +173,31 @@ impl Txn<'_> {
             let end = check_len(offset.saturating_add(patch.len() as u64))?;
             if offset >= len {
                 Allowance::new(store).check(offset - len)?;
-                let mut suffix = vec![0; (end - len) as usize];
-                suffix[(offset - len) as usize..].copy_from_slice(patch);
-                return append(store, db, key, &suffix);
+                // A long gap is added a bit at a time, so that it is never in memory whole.
+                let zeros = vec![0; ((offset - len) as usize).min(GAP_PIECE_BYTES)];
+                let mut gap = (offset - len) as usize;
+                while gap > 0 && gap + patch.len() > GAP_PIECE_BYTES {
+                    append(store, db, key, &zeros[..gap.min(GAP_PIECE_BYTES)])?;
+                    gap = gap.saturating_sub(GAP_PIECE_BYTES);
+                }
+                return match gap {
+                    0 => append(store, db, key, patch),
+                    _ => append(store, db, key, &[&zeros[..gap], patch].concat()),
+                };
             }
             let string = Pieces::find_or_create(store, db, key)?;
             let (pieces, base) = string.covering(store, offset..end)?;
-            let mut bytes = Vec::from(string.join(store, pieces.clone())?);
-            bytes.resize(bytes.len().max((end - base) as usize), 0);
-            bytes[(offset - base) as usize..][..patch.len()].copy_from_slice(patch);
+            // Only the pieces at the two edges have bytes that stay.
+            let last_base = string.covering(store, end - 1..end)?.1;
+            let mut piece = |position| batch::value_at(store, string.handle, PIECES, position);
+            let first = piece(pieces.start)?;
+            let last = if last_base == base { first.clone() } else { piece(pieces.end - 1)? };
+            let before = &first[..(offset - base) as usize];
+            let after = last.get((end - last_base) as usize..).unwrap_or_default();
             for position in pieces.clone().rev() {
                 store.remove(string.handle, PIECES, position)?;
             }
-            let step = bytes.len().div_ceil(CUTS_MAX).max(CUT_BYTES_MIN);
-            for (index, piece) in (0..).zip(bytes.chunks(step)) {
-                let offset = base + index * step as u64;
-                string.insert(store, pieces.start + index, offset, piece.into())?;
-            }
+            string.insert_cut(store, pieces.start, base, before.chain(patch).chain(after))?;
             Ok(len.max(end))
         })
     }

@@ -1,0 +1,129 @@
+//! The commands between MULTI and EXEC, of which there may be more than fit in memory.
+
+use std::io::{self, Read, Write};
+
+use super::table::{self, Entry};
+use super::{Context, Flags};
+use crate::resp::{Args, Failure, Requests};
+use crate::spooler::{Block, BlockReader, BlockWriter, Spooler};
+
+/// The commands since MULTI.
+#[derive(Default)]
+pub(super) struct Queue {
+    spooled: Vec<Spooled>,
+    /// What the blocks of those take in memory, and what their requests would.
+    block_bytes: usize,
+    spooled_bytes: usize,
+    /// The commands that came after them.
+    latest: Requests,
+    len: usize,
+    /// Whether any of the commands has [`Flags::NO_RETRY`].
+    has_lasting_effects: bool,
+    /// Whether a command was refused, so that EXEC must fail.
+    is_aborted: bool,
+}
+
+/// Some requests: for each the number of its arguments, and those behind their lengths.
+struct Spooled {
+    blocks: Vec<Block>,
+    len: usize,
+    bytes: usize,
+}
+
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn has_lasting_effects(&self) -> bool {
+        self.has_lasting_effects
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.is_aborted
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.block_bytes + self.latest.bytes()
+    }
+
+    /// The size of all the commands, wherever they are.
+    pub fn bytes(&self) -> usize {
+        self.spooled_bytes + self.latest.bytes()
+    }
+
+    /// What [`Queue::spool`] would move.
+    pub fn latest_bytes(&self) -> usize {
+        self.latest.bytes()
+    }
+
+    /// Drops the commands, and takes no more.
+    pub fn abort(&mut self) {
+        *self = Queue { is_aborted: true, ..Queue::default() };
+    }
+
+    pub fn push(&mut self, entry: &Entry, args: Args) {
+        if !self.is_aborted {
+            self.latest.push(args);
+            self.len += 1;
+            self.has_lasting_effects |= entry.is(Flags::NO_RETRY);
+        }
+    }
+
+    /// Moves the commands that are in memory to the spooler.
+    pub fn spool(&mut self, spooler: &Spooler) -> io::Result<()> {
+        let mut writer = BlockWriter::new(spooler);
+        for args in self.latest.iter() {
+            writer.write_all(&(args.len() as u32).to_le_bytes())?;
+            for argument in args.iter() {
+                writer.write_all(&(argument.len() as u32).to_le_bytes())?;
+                writer.write_all(argument)?;
+            }
+        }
+        let (blocks, requests) = (writer.finish()?, std::mem::take(&mut self.latest));
+        self.block_bytes += blocks.iter().map(Block::memory_bytes).sum::<usize>();
+        self.spooled_bytes += requests.bytes();
+        self.spooled.push(Spooled { blocks, len: requests.len(), bytes: requests.bytes() });
+        Ok(())
+    }
+
+    /// Calls `run` with each command, until it fails.
+    pub fn for_each(
+        &self,
+        cx: &mut Context,
+        mut run: impl FnMut(&mut Context, &'static Entry, Args) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let mut run_all = |cx: &mut Context, requests: &Requests| {
+            requests.iter().try_for_each(|args| {
+                let entry = table::resolve(args).map_err(|mismatch| mismatch.failure(args))?;
+                run(cx, entry, args)
+            })
+        };
+        for spooled in &self.spooled {
+            cx.txn.announce_memory(spooled.bytes)?;
+            let unreadable = |error| {
+                Failure::Line(format!("EXECABORT Transaction cannot be read back: {error}").into())
+            };
+            run_all(cx, &spooled.load().map_err(unreadable)?)?;
+        }
+        run_all(cx, &self.latest)
+    }
+}
+
+impl Spooled {
+    fn load(&self) -> io::Result<Requests> {
+        let (mut reader, mut requests) = (BlockReader::new(&self.blocks), Requests::default());
+        let number = |reader: &mut BlockReader| {
+            let mut bytes = [0; size_of::<u32>()];
+            reader.read_exact(&mut bytes).map(|()| u32::from_le_bytes(bytes) as usize)
+        };
+        for _ in 0..self.len {
+            for _ in 0..number(&mut reader)? {
+                let len = number(&mut reader)?;
+                requests.read_argument(&mut reader, len)?;
+            }
+            requests.end_request();
+        }
+        Ok(requests)
+    }
+}
