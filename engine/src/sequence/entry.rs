@@ -139,14 +139,14 @@ fn lead(tag: &[u8]) -> u128 {
     let (Some(&first), Some(&last)) = (tag.first_chunk(), tag.last_chunk()) else {
         return (0..).zip(tag).map(|(at, &byte)| u128::from(byte) << (120 - 8 * at)).sum();
     };
-    let [first, last] = [first, last].map(|word| u128::from(u64::from_be_bytes(word)));
-    first << 64 | last << (8 * (16 - tag.len()))
+    let word = |bytes| u128::from(u64::from_be_bytes(bytes));
+    word(first) << 64 | word(last) << (8 * (16 - tag.len()))
 }
 
 /// The first half of [`lead`].
 #[inline]
 pub(super) fn first_word(tag: &[u8]) -> u64 {
-    (lead(tag) >> 64) as u64
+    tag.first_chunk().map_or_else(|| (lead(tag) >> 64) as u64, |&word| u64::from_be_bytes(word))
 }
 
 /// The length of the prefix that two tags share.
@@ -172,7 +172,8 @@ pub(super) fn compare(mut first: &[u8], mut second: &[u8]) -> Ordering {
 /// Whether `tag` is nearer to `first` than to `last`, by the first bytes in which those differ.
 #[inline]
 fn is_nearer_first(tag: &[u8], first: &[u8], last: &[u8]) -> bool {
-    let leads = |start| [tag, first, last].map(|it| lead(it.get(start..).unwrap_or_default()));
+    let lead_at = |tag: &[u8], start| lead(tag.get(start..).unwrap_or_default());
+    let leads = |start| [lead_at(tag, start), lead_at(first, start), lead_at(last, start)];
     let mut leads = (0..last.len()).step_by(16).map(leads);
     let distinct = leads.find(|[tag, first, last]| tag != first || first != last);
     distinct.is_some_and(|[tag, first, last]| tag <= first.midpoint(last))
@@ -204,6 +205,17 @@ impl<'a> Packed<'a> {
     #[inline]
     pub fn first_len(self) -> Option<usize> {
         Entry::decode(self.0).map(|(_, len)| len)
+    }
+
+    /// The tags, which are quicker to go through than the entries. These must have been checked.
+    #[inline]
+    pub fn tags(self) -> impl Iterator<Item = &'a [u8]> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let (tag, len) = first_tag(rest)?;
+            rest = &rest[len..];
+            Some(tag)
+        })
     }
 
     /// The byte offset of entry `index` among `count`, found from the nearer end.

@@ -41,7 +41,9 @@ impl<'a> Sketch<'a> {
         let sketch =
             Sketch { origin, prefix_len, shift: width.saturating_sub(15) as u8, marks: &[] };
         out.extend_from_slice(&[prefix_len as u8, sketch.shift]);
-        entries.for_each(|entry| out.extend_from_slice(&sketch.mark(entry.tag)));
+        // Sorted tags all have the prefix, and the sketch of any others is never searched.
+        let word = |tag: &[u8]| first_word(tag.get(prefix_len..).unwrap_or_default());
+        entries.tags().for_each(|tag| out.extend(sketch.scale(word(tag).saturating_sub(low))));
         if !out[start + HEAD_BYTES..].as_chunks::<2>().0.is_sorted() {
             out.truncate(start);
         }
@@ -60,6 +62,11 @@ impl<'a> Sketch<'a> {
                 first_word(rest).saturating_sub(first_word(&self.origin[self.prefix_len..]))
             }
         };
+        self.scale(distance)
+    }
+
+    #[inline]
+    fn scale(self, distance: u64) -> [u8; 2] {
         u16::try_from(distance >> self.shift).unwrap_or(u16::MAX).to_be_bytes()
     }
 

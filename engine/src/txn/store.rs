@@ -116,6 +116,12 @@ impl<'a> Store<'a> {
         self.reader.reads.blocking = true;
     }
 
+    /// Whether this run will be undone, and is only to find out what a later one will read.
+    #[inline]
+    pub(crate) fn is_prefetch(&self) -> bool {
+        self.retry.is_prefetch()
+    }
+
     pub(crate) fn may_retry(&self) -> bool {
         !self.reader.reads.blocking
     }

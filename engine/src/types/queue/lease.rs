@@ -231,6 +231,10 @@ fn end_lease(
     let Some((position, job)) = lease else {
         return Ok(false);
     };
+    if store.is_prefetch() {
+        // Finding both entries reads all that removing them would, and leaves nothing to undo.
+        return store.seek(queue.handle, LEASE_ENDS, &sort_key(job.due_ms, receipt)).map(|_| true);
+    }
     let value = queue.remove_lease(store, position, job)?;
     then(store, queue, job, value.as_value())?;
     store.destroy_if_empty(queue.handle).map(|()| true)

@@ -103,6 +103,9 @@ impl PendingOwner {
 
 impl GroupParts<'_, '_> {
     pub(super) fn acknowledge(&mut self, ids: impl IntoIterator<Item = StreamId>) -> Result<u64> {
+        if self.stream.store.is_prefetch() {
+            return batch::gathering_misses(ids, |id| self.look_up_pending(id)).map(|()| 0);
+        }
         let mut count = 0;
         let remove = |id| self.remove_pending(id).map(|was_there| count += u64::from(was_there));
         batch::gathering_misses(ids, remove).map(|()| count)
@@ -210,6 +213,12 @@ impl GroupParts<'_, '_> {
             self.stream.set(IDLE, &self.age_tag(ownership, serial), &id.to_bytes())?;
         }
         Ok(())
+    }
+
+    /// Reads what removing a pending entry would, and leaves nothing to undo.
+    fn look_up_pending(&mut self, id: StreamId) -> Result<()> {
+        let Some(ownership) = self.owner_of(id)? else { return Ok(()) };
+        self.stream.find_uniform(OWNED, &self.owner_tag(ownership, id)).map(drop)
     }
 
     /// Removes an entry from the pending ones, and says whether it was there.
