@@ -45,7 +45,7 @@ impl Failure {
     }
 
     /// Whether the disk budget refused the command.
-    pub fn is_out_of_space(&self) -> bool {
+    pub fn is_disk_full(&self) -> bool {
         matches!(self, Failure::Engine(Error::DiskFull(_)))
     }
 

@@ -106,7 +106,7 @@ fn run_commands(cx: &mut Context, queue: &Queue) -> Outcome {
             // SHUTDOWN NOSAVE has discarded a script, and the unit that it is part of goes with it.
             Err(failure) if cx.caller.server.busy.is_shutting_down() => return Err(failure),
             // Half a transaction must not commit just because space ran out in the middle of it.
-            Err(failure) if failure.is_out_of_space() => return Err(abort(failure)),
+            Err(failure) if failure.is_disk_full() => return Err(abort(failure)),
             outcome => outcome.unwrap_or_else(Reply::from),
         };
         let before = replies.memory_bytes();
@@ -128,7 +128,7 @@ fn run_commands(cx: &mut Context, queue: &Queue) -> Outcome {
 
 /// Has a refusal for lack of space say that none of the commands took effect.
 fn abort(failure: Failure) -> Failure {
-    if !failure.is_out_of_space() {
+    if !failure.is_disk_full() {
         return failure;
     }
     let line = [b"EXECABORT Transaction discarded because of: ", &failure.into_line()[..]].concat();
