@@ -56,13 +56,11 @@ fn drain(application: &str, flags: &str, job_bytes: &str) {
 }
 
 macro_rules! test_framework {
-    ($name:ident, $application:literal $(, #[$small_jobs:meta])?) => {
+    ($name:ident, $application:literal, $small_store:literal) => {
         mod $name {
             #[test]
-            $(#[$small_jobs])?
             fn drains_small_jobs() {
-                // Syncs would pad segments this small until each held only a few jobs.
-                super::drain($application, "--maxdisk 1500kb --appendfsync everysec", "100");
+                super::drain($application, $small_store, "100");
             }
 
             #[test]
@@ -74,11 +72,9 @@ macro_rules! test_framework {
     };
 }
 
-test_framework!(celery, "celery_app.py");
-test_framework!(rq, "rq_app.py");
-test_framework!(
-    bullmq,
-    "bullmq_app.js",
-    #[ignore = "known fault: on a busy machine a worker of so small a store is at times refused"]
-);
-test_framework!(sidekiq, "sidekiq_app.rb");
+test_framework!(celery, "celery_app.py", "--maxdisk 1500kb");
+test_framework!(rq, "rq_app.py", "--maxdisk 1500kb");
+test_framework!(bullmq, "bullmq_app.js", "--maxdisk 1500kb");
+// A segment this small holds only 15 syncs. Each retry would keep a file of its own, of 8 KiB, which
+// is more than the jobs between two retries free.
+test_framework!(sidekiq, "sidekiq_app.rb", "--maxdisk 1500kb --appendfsync everysec");

@@ -19,5 +19,5 @@ mod writer;
 pub(crate) use head::{JournalHead, Mark, slack_bytes};
 pub(crate) use position::Position;
 pub use position::Ticket;
-pub(crate) use spares::Spares;
+pub(crate) use spares::{Spares, Urgency};
 pub(crate) use writer::{Journal, JournalWriter};

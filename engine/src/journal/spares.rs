@@ -16,6 +16,7 @@ use crate::segment::format::{FIRST_OFFSET, FileHeader, Role};
 use crate::segment::write::Reserve;
 use crate::segment::{Directory, FileName, NamedFile, SegmentId};
 use crate::signal::Signal;
+use crate::tuning::disk::RESERVE_MARGIN_DIVISOR;
 use crate::tuning::journal::{RECYCLED_MAX, SMALL_BATCH_BYTES, ZEROS_BYTES};
 
 /// A journal file whose header and name are durable.
@@ -23,6 +24,16 @@ pub(super) struct Spare {
     number: u32,
     pub salt: u64,
     pub bytes: u64,
+}
+
+/// How soon a file is needed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    /// There is time to fill it with zeros, and it is not worth the reserve.
+    Ahead,
+    Soon,
+    /// A batch waits for it.
+    Now,
 }
 
 #[derive(Default)]
@@ -95,18 +106,19 @@ impl Spares {
                 return Ok(spare);
             }
             drop(supply);
-            self.prepare(false)?;
+            self.prepare(Urgency::Now)?;
         }
     }
 
     /// Makes the next file if none is ready.
-    pub fn prepare(&self, may_zero_fill: bool) -> Result<()> {
+    pub fn prepare(&self, urgency: Urgency) -> Result<()> {
         let _making = self.making.lock();
         let mut supply = self.supply.lock();
         if !supply.ready.is_empty() {
             return Ok(());
         }
-        let (recycled, zero) = (supply.recycled.pop(), may_zero_fill && !supply.large_batches);
+        let recycled = supply.recycled.pop();
+        let zero = urgency == Urgency::Ahead && !supply.large_batches;
         let (number, bytes) = (supply.next_number, self.segment_bytes());
         drop(supply);
 
@@ -116,7 +128,7 @@ impl Spares {
             let file =
                 match recycled.map(|old| self.reuse(old, draft, bytes)).transpose()?.flatten() {
                     Some(file) => file,
-                    None => self.create(draft, bytes, zero)?,
+                    None => self.create(draft, bytes, urgency, zero)?,
                 };
             header.write(&file)?;
             file.sync()?;
@@ -143,14 +155,22 @@ impl Spares {
         Ok(Some(file))
     }
 
-    fn create(&self, draft: FileName, bytes: u64, zero: bool) -> Result<NamedFile> {
+    fn create(
+        &self,
+        draft: FileName,
+        bytes: u64,
+        urgency: Urgency,
+        zero: bool,
+    ) -> Result<NamedFile> {
         let allocate = || {
             self.directory.remove(draft)?;
             let file = self.directory.open(draft, Mode::Create(Caching::Direct))?;
             file.allocate(bytes).map(|()| file)
         };
-        let file = match self.reserve.spend_down_to(bytes, allocate) {
-            Err(full @ Error::DiskFull(_)) => self.reserve.hand_over(draft, bytes)?.ok_or(full)?,
+        let file = match allocate() {
+            Err(full @ Error::DiskFull(_)) if urgency != Urgency::Ahead => {
+                self.create_from_reserve(draft, bytes, urgency, allocate)?.ok_or(full)?
+            }
             outcome => outcome?,
         };
         if zero && file.file.prepare_overwrite() {
@@ -160,6 +180,36 @@ impl Spares {
             }
         }
         Ok(file)
+    }
+
+    /// Handing the reserve's file over cannot fail, but may leave nothing for the checkpoint that
+    /// would make room. So that is done only for a batch that waits, and is kept possible for one.
+    fn create_from_reserve(
+        &self,
+        draft: FileName,
+        bytes: u64,
+        urgency: Urgency,
+        allocate: impl Fn() -> Result<NamedFile>,
+    ) -> Result<Option<NamedFile>> {
+        let margin_bytes = bytes / RESERVE_MARGIN_DIVISOR;
+        let least_bytes = if urgency == Urgency::Now { bytes } else { margin_bytes };
+        // The filesystem's own records take some, and it may report more than it gives.
+        for extra_bytes in [0, margin_bytes, bytes] {
+            if !self.reserve.make_free(bytes + extra_bytes, least_bytes)? {
+                break;
+            }
+            match allocate() {
+                Err(Error::DiskFull(_)) => {}
+                outcome => return outcome.map(Some),
+            }
+        }
+        match urgency {
+            Urgency::Now => match self.reserve.hand_over(draft, bytes)? {
+                None => self.reserve.spend_on(allocate).map(Some),
+                file => Ok(file),
+            },
+            _ => Ok(None),
+        }
     }
 
     /// Takes a dead journal segment for reuse. False if there are enough.
@@ -178,6 +228,6 @@ impl Spares {
         let keep = keep.min(supply.recycled.len());
         let surplus = supply.recycled.split_off(keep);
         drop(supply);
-        surplus.into_iter().try_for_each(|id| self.directory.remove(FileName::Segment(id)))
+        surplus.into_iter().try_for_each(|id| self.reserve.discard(FileName::Segment(id)))
     }
 }

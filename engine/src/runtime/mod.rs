@@ -148,6 +148,7 @@ impl Runtime {
         }
         self.finish_reclaiming()?;
         self.journal.spares.drop_recycled(0)?;
+        self.journal.spares.reserve.drop_scraps()?;
         self.flush_and_stop()
     }
 

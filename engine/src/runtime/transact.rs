@@ -61,8 +61,11 @@ impl Runtime {
         match attempt.take_wait() {
             // A blocked thread may be the one that those ahead in the line are waiting to run on.
             Wait::Reads => attempt.fetch(&self.fetcher, caller == Caller::Async).await,
-            Wait::Room(_) if caller == Caller::Blocking && !self.threads => self.make_room_here(),
+            Wait::Room(_) | Wait::Round(_) if caller == Caller::Blocking && !self.threads => {
+                self.make_room_here()
+            }
             Wait::Room(measurement) => self.measured_after(measurement).await,
+            Wait::Round(journal_bytes) => self.reclaimed_up_to(journal_bytes).await,
             Wait::Hold(released) => self.health().unless_stopped(released).await,
             Wait::Task(index, work) => {
                 attempt.finish_task(index, self.run_task(work, caller).await)

@@ -100,8 +100,14 @@ pub mod disk {
     pub const RESERVE_FILE_SEGMENTS: u64 = 3;
     /// It is made again only with this much room beside it, or it would come and go.
     pub const RESERVE_HEADROOM_SEGMENTS: u64 = 2;
-    /// It gives way in this many pieces.
-    pub const RESERVE_PIECES: u64 = 24;
+    /// It gives way in pieces that double, since another program may take what is left of the last.
+    /// The first has this size, and none is more than this fraction of the reserve.
+    pub const RESERVE_PIECE_BYTES_MIN: u64 = 8192;
+    pub const RESERVE_PIECE_DIVISOR: u64 = 24;
+    /// What is kept of it for a checkpoint beside a journal file, as a fraction of a segment.
+    pub const RESERVE_MARGIN_DIVISOR: u64 = 4;
+    /// It is spent on the journal's next file once only this fraction of the present one is left.
+    pub const URGENT_SPARE_DIVISOR: u64 = 4;
     /// Kept free beside the next checkpoint: one for a compaction, and one for what is written
     /// between two rounds of reclaiming.
     pub const KEPT_SEGMENTS: i64 = 2;
@@ -137,20 +143,25 @@ pub mod admission {
     pub const NOTE_OVERDRAFT_BYTES: i64 = 16 << 10;
     /// A caller counts as a worker for this many writes after it has taken a job.
     pub const GRACE_WRITES: u8 = 32;
-    /// One caller's credit is at most this fraction of the workers' zone.
-    pub const CREDIT_DIVISOR: i64 = 2;
-    /// Past this fraction of the zone, each new job waits for [`PACE`].
-    pub const UNPACED_DIVISOR: i64 = 4;
-    /// Long beside a worker's step, and short beside the timeouts of clients.
-    pub const PACE: Duration = Duration::from_millis(400);
+    /// The longest that a caller's first job waits: long beside a worker's step, and short beside
+    /// the timeouts of clients.
+    pub const PACE_MAX: Duration = Duration::from_secs(2);
     /// How long a write waits for consumers to make room, for the same reasons.
     pub const PATIENCE: Duration = Duration::from_millis(700);
+    /// Producers leave room for this many of the largest jobs to come back, which is as many as the
+    /// workers of a large host have in hand, but for no more than this fraction of the live data.
+    pub const HELD_JOBS: i64 = 64;
+    pub const HELD_DIVISOR: i64 = 4;
+    /// That room is theirs again once nothing has been taken for this long.
+    pub const IN_HAND: Duration = Duration::from_secs(30);
     /// Consumers count as at work for this long after they took a job.
     pub const ACTIVE: Duration = Duration::from_secs(2);
     /// How long a caller counts as a producer. A worker that was taken for one soon recovers.
     pub const PRODUCER_MARK: Duration = Duration::from_secs(10);
     /// A write that does not fit waits for the running round of reclaiming, and for one of its own.
     pub const ROUNDS_MAX: u64 = 2;
+    /// It waits for this many if others keep using what they free, and so still gets an answer.
+    pub const OVERTAKEN_ROUNDS_MAX: u64 = 64;
     /// Beyond the second limit the store may still grow by this fraction of a segment, so that a
     /// worker can start and claim its first job.
     pub const BAND_DIVISOR: i64 = 4;

@@ -82,6 +82,9 @@ pub(crate) enum Wait {
     Hold(EventListener),
     /// A later measurement of the disk than the one of this number.
     Room(u64),
+    /// A round of reclaiming that frees what the try has left in a journal of this length. Trying
+    /// again sooner would use up each round's room anew, and so never end.
+    Round(u64),
     Reads,
 }
 
@@ -175,6 +178,7 @@ impl Attempt {
         self.reads.blocking = self.retry.is_out_of_tries();
         self.retry.tasks.begin_try();
         self.retry.memory.wanted_bytes = 0;
+        self.retry.admission.begin();
     }
 
     /// `held_bytes_max` is [`State::held_bytes_max`](super::State::held_bytes_max).
@@ -214,15 +218,21 @@ impl Attempt {
     /// Says what to wait for. The next run is then the retry.
     pub(crate) fn take_wait(&mut self) -> Wait {
         self.is_resumed = true;
-        let room = self.retry.admission.awaited.take();
-        if self.retry.awaited_hold.is_some() || self.retry.tasks.is_leaving() || room.is_some() {
+        // Both are taken, or the one that is not awaited would count against the next try.
+        let (room, hold) = (self.retry.admission.awaited.take(), self.retry.awaited_hold.take());
+        if hold.is_some() || self.retry.tasks.is_leaving() || room.is_some() {
             // Whoever it waits for may need the grant.
             self.reads.clear();
         }
         if let Some(measurement) = room {
-            return Wait::Room(measurement);
+            return self
+                .retry
+                .admission
+                .littered
+                .take()
+                .map_or(Wait::Room(measurement), Wait::Round);
         }
-        match (self.retry.awaited_hold.take(), self.retry.tasks.take_work()) {
+        match (hold, self.retry.tasks.take_work()) {
             (Some(released), _) => Wait::Hold(released),
             (None, Some((index, work))) => Wait::Task(index, work),
             (None, None) => Wait::Reads,

@@ -1,5 +1,9 @@
 //! The one place where the disk budget admits or refuses a transaction, by what it has done.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
 use super::{State, Store};
 use crate::budget::{Demand, Effect, Patience, Standing, Verdict};
 use crate::checkpoint::Work;
@@ -16,11 +20,19 @@ const ENTRY_BYTES: u64 = 3;
 #[derive(Default)]
 pub(super) struct Admission {
     /// This outlasts a transaction.
-    pub standing: Standing,
+    standing: Standing,
+    /// Its copy in the caller's waiter, which is served on another's attempt.
+    lent: Option<LentStanding>,
     patience: Patience,
     /// The number of the measurement of the disk that left the last try without room.
     pub awaited: Option<u64>,
+    /// The journal's length after that try, if it has left dead records there.
+    pub littered: Option<u64>,
 }
+
+/// A caller's standing while it is blocked. The waiter changes it, and the caller then takes it back.
+#[derive(Clone)]
+pub(super) struct LentStanding(Arc<Mutex<Standing>>);
 
 /// What becomes of a transaction for which room may be on its way.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +41,9 @@ pub(super) enum OnShortage {
     Retry,
     /// It cannot be run again, so it is admitted if that is safe.
     Decide,
+    /// It is a waiter, and is admitted if that is safe. Otherwise one that takes a job waits, which
+    /// stalls its key. Any other is refused, since it would hold up the pops that it waits for.
+    Stall,
     /// It is refused, and its caller comes back later.
     Refuse,
 }
@@ -36,8 +51,31 @@ pub(super) enum OnShortage {
 impl Admission {
     /// For the caller's next transaction.
     #[inline]
-    pub fn next(&self) -> Self {
-        Self { standing: self.standing, ..Self::default() }
+    pub fn next(&mut self) -> Self {
+        Self { standing: self.standing, lent: self.lent.take(), ..Self::default() }
+    }
+
+    /// Takes the standing back from a waiter that has ended.
+    #[inline]
+    pub fn begin(&mut self) {
+        if let Some(lent) = self.lent.take() {
+            self.standing = *lent.0.lock();
+        }
+    }
+
+    /// For a waiter that the caller adds.
+    pub fn lend(&mut self) -> LentStanding {
+        self.lent.insert(LentStanding(Arc::new(Mutex::new(self.standing)))).clone()
+    }
+
+    /// Exchanges this standing and a waiter's, before the waiter is served and again after.
+    pub fn swap(&mut self, lent: &LentStanding) {
+        std::mem::swap(&mut self.standing, &mut lent.0.lock());
+    }
+
+    /// For the next waiter, which has not waited for room yet.
+    pub fn renew_patience(&mut self) {
+        self.patience = Patience::default();
     }
 }
 
@@ -82,13 +120,15 @@ impl Store<'_> {
             before: with(self.began, self.earlier_bytes.min(unsealed_bytes)),
             after: with(work, unsealed_bytes),
             batch_bytes,
-            can_wait: self.on_shortage != OnShortage::Decide,
+            can_wait: matches!(self.on_shortage, OnShortage::Retry | OnShortage::Refuse),
         };
-        let Admission { standing, patience, awaited } = &mut self.retry.admission;
+        let may_retry = self.on_shortage == OnShortage::Retry
+            || self.on_shortage == OnShortage::Stall && self.effect.takes();
+        let Admission { standing, patience, awaited, .. } = &mut self.retry.admission;
         let disk = &mut self.state.disk;
         match disk.judge(&demand, standing, patience) {
             Verdict::Admit => Ok(()),
-            Verdict::Wait if self.on_shortage == OnShortage::Retry => {
+            Verdict::Wait if may_retry => {
                 *awaited = Some(disk.measurements());
                 Err(Error::Retry)
             }
@@ -114,8 +154,8 @@ impl Store<'_> {
 
     /// Notes that a consumer was given entries of a stream.
     #[inline]
-    pub(crate) fn note_delivery(&mut self, count: u64) {
-        self.effect.deliver(count);
+    pub(crate) fn note_delivery(&mut self, count: u64, bytes: u64) {
+        self.effect.deliver(count, bytes);
     }
 
     /// Measures entries that were added to a part or, if both figures are negative, removed.
@@ -163,6 +203,10 @@ impl Store<'_> {
         {
             self.reader.fetcher.cache.lock().withdraw(first);
             self.reader.reads.withdraw(first);
+        }
+        let (admission, length) = (&mut self.retry.admission, self.state.journal.appended_bytes());
+        if admission.awaited.is_some() && length > self.began.journal_bytes {
+            admission.littered = Some(length);
         }
     }
 }

@@ -18,9 +18,7 @@ use super::{DiskBudget, Effect, Standing, cost};
 use crate::checkpoint::Work;
 use crate::io::BLOCK_BYTES;
 use crate::journal::slack_bytes;
-use crate::tuning::admission::{
-    MOVE_BYTES, PACE, PATIENCE, ROUNDS_MAX, SMALL_BYTES, UNPACED_DIVISOR,
-};
+use crate::tuning::admission::{MOVE_BYTES, OVERTAKEN_ROUNDS_MAX, PATIENCE, ROUNDS_MAX};
 
 /// What a transaction asks of the disk.
 pub(crate) struct Demand {
@@ -45,18 +43,24 @@ pub(crate) enum Verdict {
 /// How long one transaction has waited.
 #[derive(Default)]
 pub(crate) struct Patience {
-    /// When it first had to, and how many rounds of reclaiming had ended by then.
-    since: Option<(Duration, u64)>,
+    /// Each test has its own count, so that waiting for one leaves the other its full time.
+    to_grow: Waited,
+    to_write: Waited,
 }
 
-impl Patience {
+/// When a wait began, and how many rounds of reclaiming had ended by then.
+#[derive(Default)]
+struct Waited(Option<(Duration, u64)>);
+
+impl Waited {
+    /// Returns the time and the rounds since the first call.
     fn begin(&mut self, disk: &DiskBudget) -> (Duration, u64) {
-        let (time, rounds) = *self.since.get_or_insert((disk.now, disk.rounds.ended()));
+        let (time, rounds) = *self.0.get_or_insert((disk.now, disk.rounds.ended()));
         (disk.now - time, disk.rounds.ended() - rounds)
     }
 
     fn has_begun(&self) -> bool {
-        self.since.is_some()
+        self.0.is_some()
     }
 }
 
@@ -68,7 +72,7 @@ impl DiskBudget {
         let grown = effect.grown_bytes();
         !self.is_outdated
             && spent <= self.room.flow_bytes
-            && (grown <= 0 || grown <= self.jobs_bytes())
+            && (grown <= 0 || grown <= self.jobs_bytes() - self.held_bytes())
     }
 
     /// Decides about any transaction, and asks for the background work that would help it.
@@ -82,8 +86,8 @@ impl DiskBudget {
         if self.is_outdated && demand.can_wait {
             return Verdict::Wait;
         }
-        let verdict = match self.judge_growth(demand, standing, patience) {
-            Verdict::Admit => self.judge_writing(demand, patience),
+        let verdict = match self.judge_growth(demand, standing, &mut patience.to_grow) {
+            Verdict::Admit => self.judge_writing(demand, &mut patience.to_write),
             verdict => verdict,
         };
         // One value that is too large does not make the disk full.
@@ -99,34 +103,53 @@ impl DiskBudget {
         &mut self,
         demand: &Demand,
         standing: &mut Standing,
-        patience: &mut Patience,
+        patience: &mut Waited,
     ) -> Verdict {
-        let (effect, room) = (&demand.effect, self.jobs_bytes());
+        let (effect, room, zone) = (&demand.effect, self.jobs_bytes(), self.zone());
         let grown = effect.grown_bytes();
-        if grown <= room.max(0) {
+        standing.earn(&self.consumption, zone);
+        let is_at_work = standing.is_at_work(effect);
+        let is_producing = !is_at_work && standing.is_producing(effect, self.now);
+        let lacks_credit = !is_at_work && !standing.affords(effect, zone);
+        let is_first_job = standing.adds_first_job(effect);
+        let is_held_back = is_producing || self.is_full && (lacks_credit || is_first_job);
+        if grown <= (room - if is_held_back { self.held_bytes() } else { 0 }).max(0) {
             return Verdict::Admit;
         }
-        let zone = self.room.zone_bytes;
-        if grown > (room + zone).max(self.allowance_for(effect)) {
-            return self.await_room(demand, standing, patience);
+        if is_producing || lacks_credit {
+            let is_first = !patience.has_begun();
+            let verdict = self.await_room(demand, patience);
+            if lacks_credit && is_first || verdict == Verdict::Refuse {
+                standing.mark_as_producer(self.now);
+            }
+            standing.forfeit_credit();
+            return verdict;
         }
-        if effect.takes() || standing.is_worker() && grown <= SMALL_BYTES {
-            return Verdict::Admit;
+        let is_shut_out = match is_first_job {
+            true => !zone.admits_first_job(grown) || !self.consumption.may_come_back(self.now),
+            false => !is_at_work && effect.is_new_work() && !zone.admits_later_job(),
+        };
+        if !is_at_work
+            && standing.is_newcomer(effect)
+            && self.is_paced(demand, is_shut_out, patience)
+        {
+            return Verdict::Wait;
         }
-        standing.earn(&self.consumption, self.credit_bytes_max());
-        // Callers that each stay within their credit can together outrun the consumers. So deep in
-        // the zone they add jobs slowly, and deeper still only while consumers are at work.
-        let depth = if standing.is_worker() || effect.is_bookkeeping() { 0 } else { -room };
-        let is_unawaited = depth >= zone / 2 && !self.is_consumed_meanwhile(patience);
-        if is_unawaited || !standing.affords(effect, self.now) {
-            return self.await_room(demand, standing, patience);
+        if is_shut_out || grown > (room + self.room.zone_bytes).max(self.allowance_for(effect)) {
+            return self.await_room(demand, patience);
         }
-        let is_paced = depth >= zone / UNPACED_DIVISOR && effect.is_new_work();
-        if is_paced && demand.can_wait && self.has_clock && patience.begin(self).0 < PACE {
-            Verdict::Wait
-        } else {
-            Verdict::Admit
+        Verdict::Admit
+    }
+
+    /// Whether a caller's first job must wait longer. That slows producers which connect anew for
+    /// each job until the workers keep up. One that is shut out waits only if some are at work.
+    fn is_paced(&self, demand: &Demand, is_shut_out: bool, patience: &mut Waited) -> bool {
+        let pace = self.zone().pace(demand.effect.is_new_work());
+        if pace.is_zero() || !demand.can_wait || !self.has_clock {
+            return false;
         }
+        let waited = patience.begin(self).0;
+        waited < pace && (!is_shut_out || self.consumption.is_active(self.now - waited))
     }
 
     /// What a transaction may grow the store by beyond the second limit.
@@ -134,23 +157,13 @@ impl DiskBudget {
         // Half of the band is for moves, without which nothing could be consumed.
         let is_move = effect.grown_bytes() <= effect.taken() * MOVE_BYTES;
         // A job is there twice between its retry and the acknowledgement of its first attempt.
-        let retry_bytes = self.consumption.largest_bytes().min(self.credit_bytes_max());
+        let retry_bytes = self.consumption.largest_bytes().min(self.room.zone_bytes / 2);
         self.allowance_bytes - if is_move { 0 } else { self.band_bytes() / 2 }
             + if effect.is_new_work() { retry_bytes } else { 0 }
     }
 
-    /// Whether consumers were at work when the transaction first came, or have been since.
-    fn is_consumed_meanwhile(&self, patience: &Patience) -> bool {
-        self.consumption.is_active(patience.since.map_or(self.now, |(time, _)| time))
-    }
-
     /// For growth that is not admitted as things stand.
-    fn await_room(
-        &mut self,
-        demand: &Demand,
-        standing: &mut Standing,
-        patience: &mut Patience,
-    ) -> Verdict {
+    fn await_room(&mut self, demand: &Demand, patience: &mut Waited) -> Verdict {
         let is_first = !patience.has_begun();
         let (waited, rounds) = patience.begin(self);
         let is_unmeasured = is_first && demand.before.operations != self.measured_at.operations;
@@ -160,24 +173,29 @@ impl DiskBudget {
         let waits = is_unmeasured
             || is_expected && self.has_clock && waited < PATIENCE
             || rounds < ROUNDS_MAX && self.rounds.await_one(self.is_ration_used(demand.before));
-        if demand.effect.is_new_work() && (!waits || standing.is_producer(self.now)) {
-            standing.mark_as_producer(self.now);
-        }
         if waits { Verdict::Wait } else { Verdict::Refuse }
     }
 
-    fn judge_writing(&mut self, demand: &Demand, patience: &mut Patience) -> Verdict {
+    fn judge_writing(&mut self, demand: &Demand, patience: &mut Waited) -> Verdict {
         let (room, own) = (self.room, demand.after.since(demand.before));
         let since = demand.after.since(self.measured_at);
         let spent = cost(since);
         if spent <= room.flow_bytes {
             return Verdict::Admit;
         }
+        let fits_in = |flow_bytes: i64| cost(own) <= flow_bytes.max(0) + self.segment_bytes;
+        let flow_bytes = room.flow_bytes - spent + cost(own);
         let fits = self.journal_takes(since.journal_bytes, demand.batch_bytes)
-            && cost(own) <= (room.flow_bytes - spent + cost(own)).max(0) + self.segment_bytes
+            && fits_in(flow_bytes)
             && (demand.effect.grown_bytes() <= 0 || spent <= room.safe_bytes)
             && (own.dirty_bytes == 0 || self.may_dirty(since));
-        let is_ration_used = self.is_ration_used(demand.before);
+        // Others may have been quicker to use what the last round freed. That is no lack of room.
+        let is_overtaken =
+            !fits_in(flow_bytes) && fits_in(flow_bytes + self.written_since_round(demand.before));
+        // A round may free a journal file for reuse, which is better than one from the reserve.
+        let spares_reserve = self.journal_needs(since.journal_bytes) > room.unreserved_bytes
+            && 4 * self.written_since_round(demand.before) >= self.segment_bytes;
+        let is_ration_used = spares_reserve || self.is_ration_used(demand.before);
         // One that cannot wait for the next round goes ahead of it, as far as that is safe.
         let goes_ahead = !demand.can_wait && spent <= room.flow_bytes + self.segment_bytes;
         if fits && (!is_ration_used || goes_ahead) {
@@ -185,8 +203,12 @@ impl DiskBudget {
         }
         let (waited, rounds) = patience.begin(self);
         let may_help = is_ration_used || self.rounds.has_missed(demand.before);
-        let waits = (fits || rounds < ROUNDS_MAX) && self.rounds.await_one(may_help)
-            || self.is_changing && self.has_clock && waited < PATIENCE;
+        let rounds_max = if is_overtaken { OVERTAKEN_ROUNDS_MAX } else { ROUNDS_MAX };
+        let awaits_round = (fits || rounds < rounds_max) && self.rounds.await_one(may_help);
+        if awaits_round {
+            self.rounds.ask_for(cost(own));
+        }
+        let waits = awaits_round || self.is_changing && self.has_clock && waited < PATIENCE;
         if waits { Verdict::Wait } else { Verdict::Refuse }
     }
 
@@ -194,10 +216,14 @@ impl DiskBudget {
     /// held up by a transaction that waits for space.
     fn journal_takes(&self, journal_bytes: u64, batch_bytes: u64) -> bool {
         let slack = slack_bytes(self.segment_bytes as u64);
-        let needed = (journal_bytes + slack) as i64 + 2 * BLOCK_BYTES as i64;
         // A large batch may make the present file grow instead of going to the next one.
-        needed <= self.room.journal_bytes
+        self.journal_needs(journal_bytes) <= self.room.journal_bytes
             && (batch_bytes <= slack || batch_bytes as i64 <= self.room.unallocated_bytes)
+    }
+
+    /// The room for some records, with their padding and the unused end of a file.
+    fn journal_needs(&self, bytes: u64) -> i64 {
+        (bytes + slack_bytes(self.segment_bytes as u64)) as i64 + 2 * BLOCK_BYTES as i64
     }
 
     /// A change can take space although it removes data: the chunk that it touches may have been

@@ -12,12 +12,14 @@ use crate::tuning::admission::SMALL_BYTES;
 pub(crate) struct Effect {
     /// What was added, less what was removed.
     grown_bytes: i64,
-    /// The same for the elements of lists, queues and streams.
+    /// The same for the elements of lists and queues, and the entries that were added to streams.
     queued: i64,
     /// The same for the entries of sorted sets, where a change of score removes one and adds one.
     ranked: i64,
     /// How many elements were removed from lists and queues, or delivered from streams.
     taken: u64,
+    /// The size of those, and of the entries that were removed from sorted sets.
+    taken_bytes: i64,
 }
 
 impl Effect {
@@ -35,18 +37,24 @@ impl Effect {
             Kind::List | Kind::Queue => {
                 self.queued += count;
                 self.taken += count.min(0).unsigned_abs();
+                self.taken_bytes -= bytes.min(0);
             }
-            // The other parts are about its groups.
-            Kind::Stream if part == 0 => self.queued += count,
-            Kind::SortedSet => self.ranked += count,
+            // The other parts are about its groups. A removal is no sign of a consumer, since it is
+            // mostly producers that trim a stream.
+            Kind::Stream if part == 0 => self.queued += count.max(0),
+            Kind::SortedSet => {
+                self.ranked += count;
+                self.taken_bytes -= bytes.min(0);
+            }
             _ => {}
         }
     }
 
     /// Counts jobs that a consumer was given although they stay where they are.
     #[inline]
-    pub fn deliver(&mut self, count: u64) {
+    pub fn deliver(&mut self, count: u64, bytes: u64) {
         self.taken += count;
+        self.taken_bytes += bytes as i64;
     }
 
     #[inline]
@@ -57,7 +65,13 @@ impl Effect {
     /// How many jobs it has taken from somewhere.
     #[inline]
     pub fn taken(&self) -> i64 {
-        (self.taken as i64).max(-self.queued).max(-self.ranked)
+        (self.taken as i64).max(-self.ranked)
+    }
+
+    /// The size of those jobs. If only their IDs were queued, it is all that was freed with them.
+    #[inline]
+    pub fn taken_bytes(&self) -> i64 {
+        self.taken_bytes.max(-self.grown_bytes)
     }
 
     /// Whether it has taken any, as only a consumer does.

@@ -3,10 +3,12 @@
 //! The disk is measured now and then. In between, what transactions have done since is subtracted.
 
 mod admission;
+mod consumption;
 mod effect;
 mod room;
 mod rounds;
 mod standing;
+mod zone;
 
 use std::time::Duration;
 
@@ -15,12 +17,13 @@ pub(crate) use effect::Effect;
 pub(crate) use room::DiskUsage;
 pub(crate) use standing::Standing;
 
+use self::consumption::Consumption;
 use self::room::Room;
 use self::rounds::Rounds;
-use self::standing::Consumption;
+use self::zone::Zone;
 use crate::checkpoint::Work;
 use crate::error::DiskLimit;
-use crate::tuning::admission::{BAND_DIVISOR, CREDIT_DIVISOR};
+use crate::tuning::admission::{BAND_DIVISOR, HELD_DIVISOR};
 use crate::tuning::disk::TIGHT_SEGMENTS;
 
 /// How badly space is wanted.
@@ -49,6 +52,8 @@ pub(crate) struct DiskBudget {
     grown_bytes: i64,
     /// What the store may grow by beyond the second limit: a little, and what it has shrunk by.
     allowance_bytes: i64,
+    /// See [`Zone`].
+    excess_bytes: i64,
     /// The most live data that the disk was last known to have room for.
     live_bytes_max: i64,
     consumption: Consumption,
@@ -84,6 +89,7 @@ impl DiskBudget {
             cannot_spill: false,
             grown_bytes: 0,
             allowance_bytes: 0,
+            excess_bytes: 0,
             live_bytes_max: 0,
             consumption: Consumption::default(),
             has_clock: true,
@@ -133,7 +139,7 @@ impl DiskBudget {
         }
         self.is_full = match self.is_full {
             _ if std::mem::take(&mut self.has_refused) => true,
-            true => room.jobs_bytes < self.segment_bytes,
+            true => room.jobs_bytes < self.segment_bytes + self.held_bytes(),
             false => room.jobs_bytes <= 0 && !self.is_ration_used(usage.work),
         };
         (self.room, self.measured_at, self.now) = (room, usage.work, now);
@@ -157,13 +163,9 @@ impl DiskBudget {
         if room - grown.max(0) < self.band_bytes() - self.room.zone_bytes {
             self.allowance_bytes = (self.allowance_bytes - grown).min(self.room.zone_bytes);
         }
-        standing.earn(&self.consumption, self.credit_bytes_max());
-        standing.record(
-            effect,
-            &mut self.consumption,
-            (room - grown, self.room.zone_bytes),
-            self.now,
-        );
+        let zone = self.zone();
+        self.excess_bytes = zone.excess_after(grown, standing.adds_first_job(effect));
+        standing.record(effect, &mut self.consumption, zone, self.now);
         self.grown_bytes += grown;
     }
 
@@ -189,14 +191,22 @@ impl DiskBudget {
     }
 
     #[inline]
-    fn credit_bytes_max(&self) -> i64 {
-        self.room.zone_bytes / CREDIT_DIVISOR
+    fn zone(&self) -> Zone {
+        let job_bytes = self.consumption.largest_bytes();
+        Zone::new(self.room.zone_bytes, -self.jobs_bytes(), self.excess_bytes, job_bytes)
     }
 
-    /// What can be written before garbage must be freed.
+    /// What producers must leave free below the first limit. The room that a job leaves when it is
+    /// taken is needed again if it is retried, and a few large jobs would fill the workers' zone.
+    #[inline]
+    fn held_bytes(&self) -> i64 {
+        self.consumption.in_hand_bytes(self.now).min(self.room.live_bytes / HELD_DIVISOR)
+    }
+
+    /// What can be written before garbage must be freed, after the largest write that waits for that.
     #[inline]
     pub fn flow_bytes(&self, work: Work) -> i64 {
-        self.room.flow_bytes - cost(work.since(self.measured_at))
+        self.room.flow_bytes - cost(work.since(self.measured_at)) - self.rounds.awaited_bytes()
     }
 
     /// What has been written since the last round began. Transactions that were undone may have

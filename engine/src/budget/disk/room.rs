@@ -55,6 +55,8 @@ pub(super) struct Room {
     /// What the journal can take at all, and how much of that is not in files that it has.
     pub journal_bytes: i64,
     pub unallocated_bytes: i64,
+    /// What it can take without the reserve.
+    pub unreserved_bytes: i64,
     /// What the store would need without its garbage, and what is there besides.
     pub live_bytes: i64,
     pub beside_live_bytes: i64,
@@ -75,6 +77,7 @@ impl Room {
         safe_bytes: Self::AMPLE,
         journal_bytes: Self::AMPLE,
         unallocated_bytes: Self::AMPLE,
+        unreserved_bytes: Self::AMPLE,
         live_bytes: 0,
         beside_live_bytes: Self::AMPLE,
         full_checkpoint_bytes: 0,
@@ -120,6 +123,7 @@ impl Room {
             safe_bytes: on_filesystem + full_reserve - worst,
             journal_bytes: usage.supplied_bytes + unallocated_bytes,
             unallocated_bytes,
+            unreserved_bytes: usage.supplied_bytes + free / segment * segment,
             live_bytes: live + likely,
             // The waste in the journal's present file cannot be freed yet.
             beside_live_bytes: available + reclaimable - likely - segment,

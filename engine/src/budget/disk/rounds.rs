@@ -13,6 +13,9 @@ pub(crate) struct Rounds {
     /// The work that had been done when the last one to end began, and when the running one did.
     covered: Work,
     covering: Work,
+    /// The largest write that the next one must make room for, and that the running one must.
+    asked_bytes: i64,
+    owed_bytes: i64,
 }
 
 impl Rounds {
@@ -36,6 +39,21 @@ impl Rounds {
         self.is_wanted || self.is_running
     }
 
+    /// Has the next one free enough for a write of this size.
+    pub(super) fn ask_for(&mut self, bytes: i64) {
+        self.asked_bytes = self.asked_bytes.max(bytes);
+    }
+
+    #[inline]
+    pub(super) fn awaited_bytes(&self) -> i64 {
+        self.asked_bytes.max(self.owed_bytes)
+    }
+
+    /// Whether one has ended that began once the journal had this length. If not, it asks for one.
+    pub fn have_covered(&mut self, journal_bytes: u64) -> bool {
+        self.covered.journal_bytes >= journal_bytes || !self.await_one(true)
+    }
+
     #[inline]
     pub(super) fn is_wanted(&self) -> bool {
         self.is_wanted
@@ -48,10 +66,11 @@ impl Rounds {
 
     pub fn begin(&mut self, work: Work) {
         (self.is_wanted, self.is_running, self.covering) = (false, true, work);
+        self.owed_bytes = std::mem::take(&mut self.asked_bytes);
     }
 
     pub fn end(&mut self) {
-        (self.is_running, self.covered) = (false, self.covering);
+        (self.is_running, self.covered, self.owed_bytes) = (false, self.covering, 0);
         self.ended += 1;
     }
 }

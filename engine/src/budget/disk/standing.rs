@@ -1,40 +1,17 @@
 //! Tells workers from producers on a full disk, by what has been consumed.
 //!
 //! A worker may pop a job on one connection and store or retry it on another, and that write looks
-//! like a producer's. So each caller may add as much as all consumers together have taken. A worker
-//! never adds more, while a producer that is ahead of the workers runs out. Callers do not share
-//! this credit, so a producer cannot use up a worker's.
-//!
-//! A caller that has been refused, or that keeps adding jobs while the store gets ever fuller, is
-//! marked as a producer for a while. It then has no credit, and gets only the room that is free.
+//! like a producer's. So each caller has credit for as much as all consumers together have taken. A
+//! worker takes a job before it puts it back, so it never runs out, however slow or fast it is. A
+//! producer that is ahead of the workers does, and is then marked as one. Callers do not share this
+//! credit, so a producer cannot use up a worker's.
 
 use std::time::Duration;
 
-use super::Effect;
+use super::{Consumption, Effect, Zone};
 use crate::tuning::admission::{
-    ACTIVE, GRACE_WRITES, JOB_BYTES, NOTE_DIVISOR, NOTE_OVERDRAFT_BYTES, PRODUCER_MARK, SMALL_BYTES,
+    GRACE_WRITES, JOB_BYTES, NOTE_DIVISOR, NOTE_OVERDRAFT_BYTES, PRODUCER_MARK, SMALL_BYTES,
 };
-
-/// What consumers have done.
-#[derive(Default)]
-pub(super) struct Consumption {
-    /// A running total of what they have taken.
-    earned_bytes: i64,
-    /// The most that one of their transactions has freed.
-    largest_bytes: i64,
-    /// The monotonic time at which they last took something.
-    last_taken: Option<Duration>,
-}
-
-impl Consumption {
-    pub fn largest_bytes(&self) -> i64 {
-        self.largest_bytes
-    }
-
-    pub fn is_active(&self, now: Duration) -> bool {
-        self.last_taken.is_some_and(|taken| now < taken + ACTIVE)
-    }
-}
 
 /// What is remembered of one caller from one transaction to the next.
 #[derive(Debug, Default, Clone, Copy)]
@@ -46,36 +23,58 @@ pub(crate) struct Standing {
     grace_writes: u8,
     /// The monotonic time until which it counts as a producer.
     producer_until: Duration,
-    /// The room that was left for jobs after it last added one.
-    room_left_bytes: i64,
+    /// Whether it has ever added more than bookkeeping.
+    is_known: bool,
 }
 
 impl Standing {
-    pub(super) fn is_worker(&self) -> bool {
-        self.grace_writes > 0
+    /// Whether a transaction is surely a worker's: it takes a job, or follows one that did. Of large
+    /// jobs only one may follow, or a producer that pops now and then could add any number.
+    pub(super) fn is_at_work(&self, effect: &Effect) -> bool {
+        let is_large_job = effect.is_new_work() && effect.grown_bytes() > SMALL_BYTES;
+        effect.takes() || self.grace_writes > 0 && (!is_large_job || self.credit_bytes > 0)
     }
 
-    pub(super) fn is_producer(&self, now: Duration) -> bool {
-        now < self.producer_until && !self.is_worker()
+    /// Whether a transaction is that of a caller which has lately run out of credit. Its bookkeeping
+    /// is not, since a program may go on to start a worker on the same connection.
+    pub(super) fn is_producing(&self, effect: &Effect, now: Duration) -> bool {
+        now < self.producer_until && (effect.is_new_work() || !effect.is_bookkeeping())
+    }
+
+    /// Whether a transaction is the first by which the caller could be judged. Its credit says
+    /// nothing then, since a producer may connect anew for each job.
+    pub(super) fn is_newcomer(&self, effect: &Effect) -> bool {
+        !self.is_known && !effect.is_bookkeeping()
+    }
+
+    /// Whether such a transaction adds a job, other than as a worker's.
+    #[inline]
+    pub(super) fn adds_first_job(&self, effect: &Effect) -> bool {
+        self.is_newcomer(effect) && effect.is_new_work() && !self.is_at_work(effect)
     }
 
     pub(super) fn mark_as_producer(&mut self, now: Duration) {
         self.producer_until = now + PRODUCER_MARK;
     }
 
-    /// Adds what was consumed since the last call, up to a credit of `bytes_max`.
-    #[inline]
-    pub(super) fn earn(&mut self, consumption: &Consumption, bytes_max: i64) {
-        let earned_bytes = consumption.earned_bytes - self.seen_bytes;
-        self.credit_bytes = (self.credit_bytes + earned_bytes).min(bytes_max);
-        self.seen_bytes = consumption.earned_bytes;
+    /// For a caller that has to wait. What is consumed meanwhile is no credit to it, or a producer
+    /// could always afford its next job.
+    pub(super) fn forfeit_credit(&mut self) {
+        self.credit_bytes = self.credit_bytes.min(0);
     }
 
-    /// Whether its credit covers a transaction that grows the store.
-    pub(super) fn affords(&self, effect: &Effect, now: Duration) -> bool {
-        let price = price(effect);
+    /// Adds what was consumed since the last call.
+    #[inline]
+    pub(super) fn earn(&mut self, consumption: &Consumption, zone: Zone) {
+        let earned_bytes = consumption.earned_bytes() - self.seen_bytes;
+        self.credit_bytes = (self.credit_bytes + earned_bytes).min(zone.credit_bytes_max());
+        self.seen_bytes = consumption.earned_bytes();
+    }
+
+    /// Whether its credit covers a transaction that grows the store. Full credit covers any.
+    pub(super) fn affords(&self, effect: &Effect, zone: Zone) -> bool {
+        let price = price(effect, zone).min(zone.credit_bytes_max());
         match effect.is_new_work() && !effect.is_bookkeeping() {
-            _ if effect.is_new_work() && self.is_producer(now) => false,
             // A retry is somewhat larger than the job was.
             true => self.credit_bytes > 0 && self.credit_bytes + SMALL_BYTES >= price - price / 4,
             // A worker registers itself and takes locks before it has taken any job.
@@ -83,40 +82,41 @@ impl Standing {
         }
     }
 
-    /// Accounts for a transaction that has committed, and has left this much room for jobs.
+    /// Accounts for a transaction that has committed.
     #[inline]
     pub(super) fn record(
         &mut self,
         effect: &Effect,
         consumption: &mut Consumption,
-        (room_bytes, zone_bytes): (i64, i64),
+        zone: Zone,
         now: Duration,
     ) {
+        let grown_bytes = effect.grown_bytes();
         if effect.takes() {
-            let freed_bytes = (-effect.grown_bytes()).max(0);
-            consumption.earned_bytes += freed_bytes + effect.taken() * JOB_BYTES;
-            consumption.largest_bytes = consumption.largest_bytes.max(freed_bytes);
-            consumption.last_taken = Some(now);
-            self.grace_writes = GRACE_WRITES;
-        } else if effect.grown_bytes() > 0 {
-            let least = if room_bytes < 0 { -NOTE_OVERDRAFT_BYTES } else { 0 };
-            self.credit_bytes = (self.credit_bytes - price(effect)).max(least);
-            self.grace_writes = self.grace_writes.saturating_sub(1);
-            if effect.is_new_work() {
-                let before = std::mem::replace(&mut self.room_left_bytes, room_bytes);
-                let is_in_last_half = (-zone_bytes..-zone_bytes / 2).contains(&room_bytes);
-                if is_in_last_half && before < 0 && room_bytes < before - effect.grown_bytes() / 2 {
-                    self.mark_as_producer(now);
+            consumption.take(effect.taken(), effect.taken_bytes(), now);
+            (self.grace_writes, self.producer_until) = (GRACE_WRITES, Duration::ZERO);
+        } else if grown_bytes > 0 {
+            self.earn(consumption, zone);
+            let least = if zone.is_entered() { -NOTE_OVERDRAFT_BYTES } else { 0 };
+            self.credit_bytes = (self.credit_bytes - price(effect, zone)).max(least);
+            if self.adds_first_job(effect) {
+                self.forfeit_credit();
+                if zone.is_entered() {
+                    consumption.count_first_job();
                 }
             }
+            self.grace_writes = self.grace_writes.saturating_sub(1);
+            self.is_known |= !effect.is_bookkeeping();
+        } else if self.grace_writes > 0 {
+            consumption.free(-grown_bytes);
         }
     }
 }
 
 #[inline]
-fn price(effect: &Effect) -> i64 {
+fn price(effect: &Effect, zone: Zone) -> i64 {
     match effect.is_new_work() {
-        true => effect.grown_bytes() + JOB_BYTES,
+        true => (effect.grown_bytes() + JOB_BYTES) << u8::from(zone.is_crowded()),
         false => effect.grown_bytes() / NOTE_DIVISOR,
     }
 }

@@ -122,7 +122,7 @@ impl Checkpointer {
             (old.manifest, state.logging())
         });
         if old.checkpoint_number != number {
-            runtime.directory.remove(FileName::Checkpoint(old.checkpoint_number))?;
+            runtime.journal.spares.reserve.discard(FileName::Checkpoint(old.checkpoint_number))?;
         }
         runtime.jobs.gauge.next_checkpoint_bytes.store(0, Ordering::Relaxed);
         count(&runtime.directory.counters.checkpoints, 1);

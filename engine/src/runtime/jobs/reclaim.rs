@@ -52,6 +52,8 @@ pub(super) struct Reclaimer {
     paused_until: Option<Duration>,
     /// The disk space that writers had taken when the last segment was done.
     written_before: u64,
+    /// Whether the last compaction took its space from the reserve.
+    has_spent_reserve: bool,
 }
 
 /// The limit that the disk is about to reach, if it is.
@@ -90,23 +92,6 @@ pub(super) fn reclaimable_bytes(state: &State) -> u64 {
         _ => 0,
     };
     state.dataset.ledger.unfreed_bytes + accounts(state).map(|(_, it)| of(it)).sum::<u64>()
-}
-
-/// Takes what the copy of a segment needs from idle journal files and from the reserve, if the
-/// filesystem does not have it. The copy will give back more.
-fn make_room(runtime: &Runtime, account: &Account) -> Result<()> {
-    let copy_bytes = account.file_bytes - account.wasted_bytes();
-    let check = || match runtime.directory.space()?.free_bytes
-        >= copy_bytes + copy_bytes / 8 + WASTE_BYTES_MIN
-    {
-        true => Ok(()),
-        false => Err(Error::DiskFull(DiskLimit::Filesystem)),
-    };
-    let spares = &runtime.journal.spares;
-    check().or_else(|_| {
-        spares.drop_recycled(0)?;
-        spares.reserve.spend_down_to(spares.segment_bytes(), check)
-    })
 }
 
 impl Reclaimer {
@@ -201,7 +186,7 @@ impl Reclaimer {
         }
         let spares = &runtime.journal.spares;
         if id.is_cold() || bytes < spares.segment_bytes() || !spares.offer(id) {
-            runtime.directory.remove(FileName::Segment(id))?;
+            spares.reserve.discard(FileName::Segment(id))?;
         }
         runtime.fetcher.handles.close(id);
         runtime.state().dataset.ledger.unfreed_bytes -= bytes;
@@ -275,7 +260,7 @@ impl Reclaimer {
             // A reply may refer to a record that the account has as dead.
             let is_wanted = is_live && !runtime.fetcher.pins.contains(id);
             if let Some((_, account)) = self.sparse.pop_front().filter(|_| is_wanted) {
-                make_room(runtime, &account)?;
+                self.make_room(runtime, &account)?;
                 self.compaction = Some(Compaction::begin(&runtime.fetcher, id, account)?);
             }
             return Ok(());
@@ -289,6 +274,29 @@ impl Reclaimer {
             runtime.jobs.wake(Job::Space);
         }
         Ok(())
+    }
+
+    /// Takes what the copy of a segment needs from idle journal files and from the reserve, if the
+    /// filesystem does not have it. The copy will give back more. If that is gone again by the next
+    /// time, another program is taking it, and the reserve is then kept for checkpoints.
+    fn make_room(&mut self, runtime: &Runtime, account: &Account) -> Result<()> {
+        let copy_bytes = account.file_bytes - account.wasted_bytes();
+        let needed_bytes = copy_bytes + copy_bytes / 8 + WASTE_BYTES_MIN;
+        if runtime.directory.space()?.free_bytes >= needed_bytes {
+            self.has_spent_reserve = false;
+            return Ok(());
+        }
+        let spares = &runtime.journal.spares;
+        if !self.has_spent_reserve || spares.reserve.is_whole() {
+            spares.drop_recycled(1)?;
+            // The rest is for the journal's next file, and for the checkpoints until that is full.
+            let least_bytes = spares.segment_bytes() * 3 / 2;
+            if spares.reserve.make_free(needed_bytes, least_bytes)? {
+                self.has_spent_reserve = true;
+                return Ok(());
+            }
+        }
+        Err(Error::DiskFull(DiskLimit::Filesystem))
     }
 
     fn abandon_compaction(&mut self, runtime: &Runtime) -> Result<()> {

@@ -9,11 +9,12 @@ use super::reclaim;
 use crate::budget::{DiskBudget, DiskUsage};
 use crate::error::{Error, Result};
 use crate::io::BLOCK_BYTES;
+use crate::journal::Urgency;
 use crate::options::{Options, SEGMENT_BYTES_MIN};
 use crate::runtime::Runtime;
 use crate::segment::Directory;
 use crate::tuning::disk::{
-    RESERVE_FILE_SEGMENTS, RESERVE_HEADROOM_SEGMENTS, SEGMENTS_PER_DISK_MIN,
+    RESERVE_FILE_SEGMENTS, RESERVE_HEADROOM_SEGMENTS, SEGMENTS_PER_DISK_MIN, URGENT_SPARE_DIVISOR,
 };
 use crate::tuning::journal::SYNC_INTERVAL;
 use crate::tuning::threads::TICK;
@@ -34,7 +35,7 @@ pub(super) struct Gauge {
 }
 
 pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
-    let prepared = runtime.journal.spares.prepare(true);
+    let prepared = prepare_journal(runtime);
     runtime.measure_disk()?;
     let (now, mut last_sync) = (runtime.clock.monotonic(), runtime.jobs.last_sync.lock());
     if now >= *last_sync + SYNC_INTERVAL || runtime.journal.has_dirty_segment() {
@@ -47,6 +48,21 @@ pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
         outcome => outcome?,
     }
     Ok(TICK)
+}
+
+/// On a disk without free space a checkpoint is about to free a file for reuse, so the reserve is
+/// spent on a new one only when the present one is nearly full.
+fn prepare_journal(runtime: &Runtime) -> Result<()> {
+    let spares = &runtime.journal.spares;
+    let is_urgent = || {
+        let left_bytes = spares.supplied_bytes(&runtime.state().journal);
+        left_bytes < (spares.segment_bytes() / URGENT_SPARE_DIVISOR) as i64
+    };
+    match spares.prepare(Urgency::Ahead) {
+        Err(Error::DiskFull(_)) if is_urgent() => spares.prepare(Urgency::Soon),
+        Err(Error::DiskFull(_)) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// The size that the options ask for, or a smaller one on a small disk.
@@ -146,6 +162,21 @@ impl Runtime {
         let measurements = &self.jobs.gauge.measurements;
         // If the engine has stopped, the next try says so.
         _ = self.health().wait_until(|| measurements.load(Ordering::SeqCst) > number).await;
+    }
+
+    /// Waits for the end of a round of reclaiming that began once the journal had this length.
+    pub(in crate::runtime) async fn reclaimed_up_to(&self, journal_bytes: u64) {
+        while self.health().check().is_ok() {
+            let number = {
+                let disk = &mut self.state.lock_async(&self.fetcher).await.disk;
+                if disk.rounds.have_covered(journal_bytes) {
+                    return;
+                }
+                disk.measurements()
+            };
+            self.jobs.wake(super::Job::Storage);
+            self.measured_after(number).await;
+        }
     }
 }
 

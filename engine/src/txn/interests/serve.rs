@@ -1,8 +1,9 @@
 //! Asks the waiters on the keys that a transaction has changed.
 //!
-//! A waiter never reads the disk. If it misses, it is undone and its key *stalls*: the waiters keep
-//! their places, a job fetches for them and asks them again, and until then whoever would take from
-//! the key waits. Additions go on, since they take nothing from a waiter.
+//! A waiter never reads the disk. If it misses, or must wait for room, it is undone and its key
+//! *stalls*: the waiters keep their places, a job waits for what they lack and asks them again, and
+//! until then whoever would take from the key waits. Additions go on, since they take nothing from a
+//! waiter.
 
 use event_listener::Event;
 
@@ -118,8 +119,7 @@ impl Txn<'_> {
 
     fn serve_waiters(&mut self, db: Db, key: &[u8]) -> Progress {
         self.store.retry.breaks_holds = true;
-        // Waiting for room would hold up the waiters of other keys, and the pops that make room.
-        self.store.on_shortage = OnShortage::Decide;
+        self.store.on_shortage = OnShortage::Stall;
         // Spilling may read, and a waiter takes no more than fits in its reply.
         self.store.overflow = Overflow::new(self.store.state, None);
         let (mut id, mut progress) = (WaiterId::default(), Progress::None);
@@ -146,6 +146,7 @@ impl Txn<'_> {
         };
         // Whether it is gone may take a system call, so that is asked only if it matters.
         let (waiter, mut is_gone) = (&mut waiting.waiter, false);
+        self.store.retry.admission.swap(&waiting.standing);
         let outcome = self.nested(|txn| {
             let served = waiter.serve(txn, key);
             let room = if served == Served::Done { txn.check_room() } else { Ok(()) };
@@ -163,10 +164,12 @@ impl Txn<'_> {
             self.store.withdraw();
         }
         self.store.commit();
+        self.store.retry.admission.swap(&waiting.standing);
         if outcome == Err(Served::NotYet) {
             self.interests().waiting.insert(id, waiting);
             return Served::NotYet;
         }
+        self.store.retry.admission.renew_patience();
         self.interests().dismiss(id, &waiting);
         if !is_gone {
             waiting.waiter.finish(self.store.state.journal.ticket());

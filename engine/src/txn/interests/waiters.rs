@@ -4,6 +4,7 @@ use super::Interests;
 use crate::error::{Error, Result};
 use crate::journal::Ticket;
 use crate::keyspace::{Db, Kind};
+use crate::txn::gate::LentStanding;
 use crate::txn::{Store, Txn};
 
 /// When a waiter is worth asking.
@@ -50,6 +51,7 @@ pub(super) struct Waiting {
     db: Db,
     keys: Vec<Box<[u8]>>,
     pub waiter: Box<dyn Waiter>,
+    pub standing: LentStanding,
 }
 
 impl Interests {
@@ -59,6 +61,7 @@ impl Interests {
         keys: &[&[u8]],
         interest: Interest,
         waiter: Box<dyn Waiter>,
+        standing: LentStanding,
     ) -> WaiterId {
         self.last_waiter.0 += 1;
         let id = self.last_waiter;
@@ -68,7 +71,7 @@ impl Interests {
             interested.any_change += usize::from(is_new && interest == Interest::AnyChange);
         }
         let keys = keys.iter().map(|&key| key.into()).collect();
-        self.waiting.insert(id, Waiting { db, keys, waiter });
+        self.waiting.insert(id, Waiting { db, keys, waiter, standing });
         id
     }
 
@@ -137,7 +140,8 @@ impl Txn<'_> {
         interest: Interest,
         waiter: Box<dyn Waiter>,
     ) -> WaiterId {
-        self.interests().add(db, keys, interest, waiter)
+        let standing = self.store.retry.admission.lend();
+        self.interests().add(db, keys, interest, waiter, standing)
     }
 
     /// Removes a waiter. False if it has been served or dropped already. This is not undone with

@@ -277,8 +277,15 @@ impl GroupParts<'_, '_> {
         mut accept: impl FnMut(StreamId, Entry) -> bool,
     ) -> Result<Range<u64>> {
         let Progress { last_id, entries_read } = self.state.progress;
-        let mut ids = SmallVec::<[_; 4]>::new();
-        let mut take = |id, entry: Entry| accept(id, entry).then(|| ids.push(id)).is_some();
+        let (mut ids, mut bytes) = (SmallVec::<[_; 4]>::new(), 0);
+        let mut take = |id, entry: Entry| {
+            let is_accepted = accept(id, entry);
+            if is_accepted {
+                ids.push(id);
+                bytes += entry.summary().bytes;
+            }
+            is_accepted
+        };
         // The group's count of reads gives the position of its last entry without a search, unless
         // entries were deleted from the middle. `follow` checks the guess by the ID.
         let entries_removed = self.stream.header()?.entries_removed;
@@ -294,7 +301,7 @@ impl GroupParts<'_, '_> {
         let (positions, delivered_ms) =
             (start..start + ids.len() as u64, self.stream.store.now_ms());
         self.stream.read_ahead(&positions)?;
-        self.stream.store.note_delivery(ids.len() as u64);
+        self.stream.store.note_delivery(ids.len() as u64, bytes);
         self.state.progress.advance(&ids, start > 0, &mut self.stream)?;
         if let Some(owner) = owner {
             let ownership = PendingOwner { owner, delivered_ms, deliveries: 1 };

@@ -114,7 +114,8 @@ fn compact_a_copy(rig: &Rig) {
     let mut kept_bytes = 0;
     for file in files.list().unwrap() {
         std::fs::write(copy.path().join(&file.name), files.contents(&file.name).unwrap()).unwrap();
-        kept_bytes += if file.name == "reserve" { 0 } else { file.bytes };
+        let is_dispensable = file.name == "reserve" || file.name.starts_with("draft");
+        kept_bytes += if is_dispensable { 0 } else { file.bytes };
     }
     let needed_bytes =
         figure(&rig.engine, "checkpoint_bytes") + 2 * figure(&rig.engine, "segment_bytes");

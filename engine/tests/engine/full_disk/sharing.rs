@@ -39,3 +39,19 @@ fn timers_stop_and_reads_go_on_while_nothing_can_be_written() {
     rig.rest(5000);
     assert_eq!(rig.len(), JOBS);
 }
+
+#[test]
+fn a_drain_pays_for_its_own_checkpoints() {
+    for jobs in 100..110 {
+        let mut worker = Attempt::default();
+        let mut rig = Rig::new(1, Options { memory_bytes: 8 << 20, ..small_options() });
+        rig.disk.set_capacity(1 << 30);
+        rig.rest(200);
+        assert!((0..jobs).all(|_| rig.push(&mut worker, 1, 9000)));
+        rig.is_squeezed = true;
+        rig.rest(200);
+        let mut pop =
+            || rig.run(&mut worker, |txn| txn.list_pop(Db::default(), b"jobs", End::Left));
+        assert_eq!((0..jobs).take_while(|_| pop().is_some()).count(), jobs);
+    }
+}

@@ -1,7 +1,7 @@
 //! On a full store a worker's writes go through, on whichever connection, and a producer's do not.
 
-use forebay_engine::batch::Attempt;
-use forebay_engine::{Db, End, Options};
+use forebay_engine::batch::{Attempt, Interest, Served, Ticket, Waiter};
+use forebay_engine::{Db, End, Fields, Kind, NewId, Options, References, Trim, TrimBound, Txn};
 
 use super::rig::{DISK_BYTES, Rig};
 use crate::store::{figure, job, small_options};
@@ -54,6 +54,98 @@ fn producers_that_keep_trying_take_no_room_from_a_worker() {
             while rig.push(&mut producers[turn % 3], 1, job_bytes) {}
         });
     }
+}
+
+#[test]
+fn more_jobs_than_the_workers_room_holds_can_be_in_hand_and_come_back() {
+    const JOB_BYTES: usize = 30_000;
+    let (mut producer, mut popper) = (Attempt::default(), Attempt::default());
+    let rig = full(&mut producer, JOB_BYTES);
+    let mut retriers = <[Attempt; 10]>::default();
+    for _ in &retriers {
+        rig.run(&mut popper, |txn| txn.list_pop(Db::default(), b"jobs", End::Left)).unwrap();
+        rig.fill(&mut producer, JOB_BYTES);
+    }
+    assert!(retriers.iter_mut().all(|retrier| rig.push(retrier, 1, JOB_BYTES)));
+}
+
+#[test]
+fn producers_that_connect_for_each_job_take_no_room_from_a_worker() {
+    for job_bytes in [3000, 10_000] {
+        let rig = full(&mut Attempt::default(), job_bytes);
+        let mut steps = 0;
+        work(&rig, 40, || {
+            // By then the worker has used each of its connections.
+            steps += 1;
+            while steps > 3 && rig.push(&mut Attempt::default(), 1, job_bytes) {}
+        });
+    }
+}
+
+#[test]
+fn producers_that_connect_for_each_job_are_refused_at_once_when_consumers_have_stopped() {
+    let rig = full(&mut Attempt::default(), 100);
+    work(&rig, 20, || {});
+    rig.rest(60_000);
+    rig.fill(&mut Attempt::default(), 100);
+    assert!((0..300).any(|_| !rig.push(&mut Attempt::default(), 1, 100)));
+    let before_ms = rig.time.now_ms();
+    assert!(!rig.push(&mut Attempt::default(), 1, 100));
+    assert_eq!(rig.time.now_ms(), before_ms);
+}
+
+#[test]
+fn a_producer_that_trims_a_stream_is_no_worker() {
+    let (db, mut producer) = (Db::default(), Attempt::default());
+    let rig = Rig::new(1, Options { disk_bytes: Some(DISK_BYTES), ..small_options() });
+    let event = Fields::new([&b"event"[..], b"added"]);
+    for _ in 0..10 {
+        rig.run(&mut producer, |txn| {
+            Ok(txn.stream_or_create(db, b"events")?.add(NewId::Auto, &event).unwrap())
+        });
+    }
+    rig.fill(&mut producer, 1000);
+    let trim = Trim {
+        bound: TrimBound::MaxLen(0),
+        approximate: false,
+        limit: u64::MAX,
+        references: References::Keep,
+    };
+    let pushed = rig.run(&mut producer, |txn| {
+        txn.stream_or_create(db, b"events")?.trim(trim)?;
+        txn.list_push(db, b"jobs", End::Right, [&job(0, 30_000)])
+    });
+    assert_eq!(pushed, None);
+}
+
+struct BlockedPop;
+
+impl Waiter for BlockedPop {
+    fn is_gone(&self) -> bool {
+        false
+    }
+
+    fn serve(&mut self, txn: &mut Txn, key: &[u8]) -> Served {
+        txn.list_pop(Db::default(), key, End::Left).map_or(Served::Failed, |_| Served::Done)
+    }
+
+    fn finish(self: Box<Self>, _: Ticket) {}
+}
+
+#[test]
+fn a_caller_that_was_blocked_when_it_got_its_job_is_a_worker() {
+    let (db, mut worker) = (Db::default(), Attempt::default());
+    let rig = full(&mut Attempt::default(), 1000);
+    let store_result = |worker: &mut Attempt| {
+        rig.run(worker, |txn| txn.string_set(db, b"result", (&job(0, 100_000)).into(), None))
+    };
+    assert_eq!(store_result(&mut worker), None);
+    let interest = Interest::Kind(Kind::List);
+    rig.run(&mut worker, |txn| Ok(txn.wait(db, &[b"due"], interest, Box::new(BlockedPop))));
+    rig.run(&mut Attempt::default(), |txn| {
+        txn.list_move(db, b"jobs", End::Left, b"due", End::Left)
+    });
+    assert_eq!(store_result(&mut worker), Some(()));
 }
 
 #[test]

@@ -65,6 +65,7 @@ impl Log {
             return reply.map(|_| Serial::MAX);
         }
         let reply = reply.and_then(|reply| txn.check_room().map(|()| reply))?;
+        assert!(!txn.has_missed(), "{step:?} will be run again, but met no miss");
         let serial = self.last.fetch_add(1, Ordering::SeqCst) + 1;
         let (step, now_ms, has_written) = (step.clone(), txn.now_ms(), txn.has_written());
         self.report(Event::Ran(Record { serial, step, now_ms, reply, has_written }));
@@ -93,7 +94,10 @@ pub async fn connection(engine: Engine, log: Log, steps: Vec<Step>, in_place: bo
     let ticket = loop {
         let mut session = engine.lock();
         while let Some(step) = steps.peek() {
-            match session.run(&mut attempt, |txn| log.run(txn, step, in_place)) {
+            let recorded = log.last();
+            let outcome = session.run(&mut attempt, |txn| log.run(txn, step, in_place));
+            assert!(outcome.is_ok() || log.last() == recorded, "recorded, and then {outcome:?}");
+            match outcome {
                 Err(Error::Retry) => break,
                 Err(error) => log.report(Event::Failed(error)),
                 Ok(serial) => {
