@@ -1,10 +1,10 @@
 //! Divides the memory budget among keys, cached records, unwritten chunks and the application.
 
 use crate::tuning::memory::{
-    ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, CACHE_SQUEEZE_DIVISOR, EVICTION_BATCH,
-    FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS, FOREIGN_LASTING_MEASUREMENTS, FOREIGN_NOISE_BYTES,
-    IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, MUCH_DIVISOR, OPEN_KEYS, SPILL_STEP, TRANSACTION,
-    UNWRITTEN,
+    ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, CACHE_SQUEEZE_DIVISOR, CHUNKS_PER_EVICTION,
+    EVICTION_BATCH, FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS, FOREIGN_LASTING_MEASUREMENTS,
+    FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, MUCH_DIVISOR, OPEN_KEYS, SPILL_STEP,
+    TRANSACTION, UNWRITTEN,
 };
 
 pub(crate) struct MemoryBudget {
@@ -170,7 +170,7 @@ impl MemoryBudget {
 
     /// How many keys are evicted at a time. The chunks that they belong in are in RAM together.
     pub fn eviction_batch(&self, chunk_bytes: usize) -> usize {
-        (self.unwritten_share() / 2 / chunk_bytes)
+        (self.unwritten_share() / 2 / (CHUNKS_PER_EVICTION * chunk_bytes))
             .clamp(*EVICTION_BATCH.start(), *EVICTION_BATCH.end())
     }
 

@@ -37,7 +37,9 @@ use patch::Patch;
 pub(crate) use plan::ReadPlan;
 use tree::Tree;
 
-use crate::tuning::memory::{PATCH_BYTES_DIVISOR, PATCH_CHANGES_DIVISOR};
+use crate::tuning::memory::{
+    DENSE_PATCH_BYTES_DIVISOR, PATCH_BYTES_DIVISOR, PATCH_CHANGES_DIVISOR,
+};
 
 /// An end of a list, or the direction from it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,8 +111,8 @@ impl Shape {
 
     /// Whether a leaf that has `entries` with its patch can still do without a new record.
     fn fits_patch(self, patch: Patch, entries: u64) -> bool {
-        patch.0.len() <= self.leaf_bytes / PATCH_BYTES_DIVISOR
-            && patch.len() <= entries / PATCH_CHANGES_DIVISOR
+        let divisor = if self.is_dense { DENSE_PATCH_BYTES_DIVISOR } else { PATCH_BYTES_DIVISOR };
+        patch.0.len() <= self.leaf_bytes / divisor && patch.len() <= entries / PATCH_CHANGES_DIVISOR
     }
 
     /// A single entry always fits.

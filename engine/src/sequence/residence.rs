@@ -55,6 +55,14 @@ impl Sequence {
         }
     }
 
+    /// Evicts all of the tree but its ends, however recently it was edited.
+    pub fn spill_edited(&mut self, pager: &mut Pager) {
+        let (from, left_bytes, edits) = (End::Left, usize::MAX, self.middle.edits);
+        let mut eviction = Eviction { from, left_bytes, edits, recent_edits: 0 };
+        eviction.among(&mut self.middle.roots, [true; 2], pager);
+        self.middle.refresh();
+    }
+
     /// Leaves only a few addresses in RAM.
     pub fn spill_all(&mut self, shape: Shape, pager: &mut Pager) {
         if self.packed_bytes() >= SPILL_BYTES_MIN {

@@ -83,6 +83,11 @@ pub const IDLE_EIGHTHS: RangeInclusive<usize> = 5..=6;
 /// How many keys are evicted in one turn with the lock: enough reads to keep a disk busy, in about
 /// half a millisecond of work.
 pub const EVICTION_BATCH: RangeInclusive<usize> = 4..=256;
+/// Evicting a key can bring this many chunks' worth into RAM: a leaf, and its parent with patches.
+pub const CHUNKS_PER_EVICTION: usize = 4;
+/// A part of an index keeps the chunks of its latest edits while they take less than this fraction of
+/// the keys' share. Idle keys make better use of more, since they then share more writes.
+pub const INDEX_RESIDENT_DIVISOR: usize = 8;
 /// Tombstones are evicted, even with memory to spare, once they hide this fraction of an index.
 pub const DELETED_DIVISOR: usize = 4;
 /// How many of them are put in line for that in one turn with the lock.
@@ -103,6 +108,8 @@ pub const RECENT_GROUPS: usize = 256;
 /// A leaf's patch takes at most this fraction of a chunk. A parent holds the patches of all its
 /// children, and is read and written whole.
 pub const PATCH_BYTES_DIVISOR: usize = 16;
+/// The same in the index of keys, where a parent is rewritten for many changes at once.
+pub const DENSE_PATCH_BYTES_DIVISOR: usize = 8;
 /// It has at most one change for this many entries, since what it removes still takes disk space.
 pub const PATCH_CHANGES_DIVISOR: u64 = 2;
 /// After an edit an inner node stays in RAM this many times as long as a leaf. Without it, none of

@@ -5,12 +5,13 @@
 
 use super::dataset::Dataset;
 use super::pinned::Pinned;
+use crate::budget::MemoryBudget;
 use crate::error::{Error, Result};
 use crate::keyspace::index::{self, KEYS};
 use crate::keyspace::{Flags, Kind, Marks, Object, Open, Place, Slot, Table};
 use crate::segment::Reads;
 use crate::sequence::End;
-use crate::tuning::memory::{DELETED_DIVISOR, TOMBSTONES_PER_STEP};
+use crate::tuning::memory::{DELETED_DIVISOR, INDEX_RESIDENT_DIVISOR, TOMBSTONES_PER_STEP};
 
 #[derive(Default)]
 pub(super) struct Evictor {
@@ -68,6 +69,7 @@ impl Evictor {
     pub fn evict(
         &mut self,
         dataset: &mut Dataset,
+        memory: &MemoryBudget,
         pinned: &Pinned,
         reads: &mut Reads,
     ) -> Result<()> {
@@ -88,7 +90,7 @@ impl Evictor {
             return outcome.and(Err(Error::Retry));
         }
         lower_index(dataset, table);
-        shrink_index(dataset, table, reads);
+        shrink_index(dataset, table, memory.keyspace_share() / INDEX_RESIDENT_DIVISOR, reads);
         outcome
     }
 }
@@ -154,7 +156,7 @@ fn lower_index(dataset: &mut Dataset, table: u16) {
 }
 
 /// Spills the chunks that the sweep has left behind, or drops an index that has become empty.
-fn shrink_index(dataset: &mut Dataset, table: u16, reads: &mut Reads) {
+fn shrink_index(dataset: &mut Dataset, table: u16, part_bytes_max: usize, reads: &mut Reads) {
     let slots = dataset.keyspace.table(table);
     let Some(index) = slots.index_slot().map(|slot| Place { table, slot }) else {
         return;
@@ -164,8 +166,12 @@ fn shrink_index(dataset: &mut Dataset, table: u16, reads: &mut Reads) {
     } else if slots.is_marked(index.slot, |marks| marks.dirty) {
         dataset.touch(index);
         dataset.change(index, reads, |open, shape, pager| {
-            let parts = open.object.parts_mut().iter_mut();
-            parts.for_each(|part| part.spill_middle(End::Left, usize::MAX, shape, pager));
+            for part in open.object.parts_mut() {
+                part.spill_middle(End::Left, usize::MAX, shape, pager);
+                if part.heap_bytes() > part_bytes_max {
+                    part.spill_edited(pager);
+                }
+            }
         });
     }
 }

@@ -101,7 +101,7 @@ impl State {
         let pinned = self.pinned(in_use);
         // The slot that the journal has selected may go to another key.
         self.redo.select(None);
-        self.evictor.evict(&mut self.dataset, &pinned, reads)
+        self.evictor.evict(&mut self.dataset, &self.memory, &pinned, reads)
     }
 
     /// Does all that the threads would do to bring the keys within their share, and waits for the

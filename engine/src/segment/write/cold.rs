@@ -14,6 +14,10 @@ use crate::segment::liveness::{Account, Liveness};
 use crate::segment::{Address, Directory, RecordId, SegmentId};
 use crate::tuning::cold::{BATCH_BYTES, SLOTS_PER_SEGMENT, SMALL_DIVISOR};
 
+/// What a chunk takes beside its bytes while it waits, here and in the cache. That is more than the
+/// contents of many a small key.
+const QUEUED_BYTES: u64 = 192;
+
 pub(crate) struct Queued {
     address: Address,
     bytes: Bytes,
@@ -26,7 +30,7 @@ pub(crate) struct ColdHead {
     slots: u32,
     filled_bytes: u64,
     queue: VecDeque<Queued>,
-    /// The queued bytes that have left their lists, and so hold memory of their own.
+    /// The memory of the queued chunks that have left their lists, and so hold memory of their own.
     pub spilled_bytes: u64,
     pub appended_bytes: u64,
     /// While a checkpoint captures a key, the addresses handed out.
@@ -71,7 +75,7 @@ impl ColdHead {
         self.appended_bytes += bytes.len() as u64;
         match &mut self.captured {
             Some(captured) => captured.push(address),
-            None => self.spilled_bytes += bytes.len() as u64,
+            None => self.spilled_bytes += bytes.len() as u64 + QUEUED_BYTES,
         }
         self.queue.push_back(Queued { address, bytes, for_checkpoint: self.captured.is_some() });
         address
@@ -143,7 +147,7 @@ impl ColdHead {
 
     pub fn mark_written(&mut self, count: usize) {
         for queued in self.queue.drain(..count).filter(|queued| !queued.for_checkpoint) {
-            self.spilled_bytes -= queued.bytes.len() as u64;
+            self.spilled_bytes -= queued.bytes.len() as u64 + QUEUED_BYTES;
         }
     }
 }
