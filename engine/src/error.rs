@@ -67,6 +67,9 @@ pub enum Error {
     /// The store was opened only for reading.
     #[error("the store is open read-only")]
     ReadOnly,
+    /// The store is a group's, and this node is not the one that runs its transactions.
+    #[error("this node is not the leader of its group")]
+    NotLeader,
     /// A transaction or one of the engine's threads panicked, so the engine has stopped. What was
     /// acknowledged is there when the store is opened again.
     #[error("the engine has stopped after a panic")]

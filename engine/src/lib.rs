@@ -72,6 +72,20 @@ pub mod batch {
     pub use crate::txn::{Attempt, Interest, Served, Waiter, WaiterId};
 }
 
+/// What a consensus protocol needs to keep a group of stores the same.
+///
+/// The journal is the log. The leader runs transactions first, and its batches become entries. The
+/// protocol [reads](replication::Replica::read) them, has the followers
+/// [append](replication::Replica::append) them, and says which are
+/// [committed](replication::Replica::commit). Only then does the leader reply, and a follower apply
+/// them. The engine holds no election and opens no socket.
+pub mod replication {
+    pub use crate::api::{FileId, Incoming, ReadCheck, Received, Replica, Snapshot, SnapshotFile};
+    pub use crate::journal::log::{Entry, LogId, Outline, Progress, Retention};
+    pub use crate::runtime::Room;
+    pub use crate::segment::{Identity, Vote};
+}
+
 /// What a test needs to run an engine on a disk, a clock and a schedule of its own.
 pub mod simulation {
     pub use crate::clock::Clock;

@@ -90,4 +90,15 @@ impl Options {
         }
         Ok(())
     }
+
+    /// Checks them for a member of a group.
+    pub(crate) fn validate_for_group(&self) -> Result<()> {
+        if self.fsync != Fsync::Always {
+            return Err(Error::invalid(
+                "appendfsync must be always in a group, since a node that forgets a write can make \
+                 the others lose it",
+            ));
+        }
+        self.validate()
+    }
 }

@@ -58,7 +58,8 @@ impl Engine {
             FileName::Manifest => true,
             FileName::Checkpoint(number) => number == manifest.checkpoint_number,
             FileName::Segment(id) => id.is_cold() || id < end.segment(),
-            FileName::Reserve | FileName::Draft(_) => false,
+            // A backup of a group's member is a single node's store.
+            FileName::Reserve | FileName::Draft(_) | FileName::Identity | FileName::Plan => false,
         };
         link_files(from, to, names.filter(is_whole))?;
         let name = FileName::Segment(end.segment()).to_string();

@@ -2,6 +2,7 @@
 
 mod backup;
 mod batch;
+mod replica;
 mod simulation;
 
 use std::path::Path;
@@ -9,6 +10,9 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
+
+pub use replica::{FileId, Incoming, ReadCheck, Received, Replica, Snapshot, SnapshotFile};
+pub(crate) use replica::{complete_install, discard_staged};
 
 use crate::error::{Error, Result};
 use crate::io::Access;

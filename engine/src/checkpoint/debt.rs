@@ -1,6 +1,6 @@
 //! Measures how much has happened since the last checkpoint.
 
-use super::Manifest;
+use super::{Basis, Manifest};
 use crate::tuning::checkpoint::{DIRTY_SEGMENTS, OPERATION_NANOS, REPLAY_NANOS, THAW_NANOS};
 
 /// Running totals of what transactions have done. Only the difference of two has a meaning.
@@ -53,6 +53,8 @@ pub(crate) struct LastCheckpoint {
     /// Whether the keys have been given other slots than its file has, so that the next checkpoint
     /// cannot be added to that file.
     pub is_renumbered: bool,
+    /// In a group.
+    pub basis: Option<Basis>,
 }
 
 impl LastCheckpoint {

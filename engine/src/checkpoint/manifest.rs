@@ -2,12 +2,10 @@
 
 use crate::codec::{Decoder, Encode};
 use crate::error::Result;
-use crate::io::{AlignedBuf, BLOCK_BYTES, Caching, Mode};
 use crate::journal::Position;
-use crate::keyspace::SpaceMap;
-use crate::segment::format::{
-    FIRST_OFFSET, FileHeader, RecordHeader, RecordKind, RecordWriter, Role, Scanner,
-};
+use crate::journal::log::Outline;
+use crate::keyspace::{Space, SpaceMap};
+use crate::segment::format::{Role, read_small, write_small};
 use crate::segment::{Directory, FileName};
 
 #[derive(Debug, Clone)]
@@ -23,16 +21,13 @@ pub(crate) struct Manifest {
     /// When the checkpoint began, in Unix milliseconds.
     pub time_ms: u64,
     pub spaces: SpaceMap,
+    /// In a group, the log up to `journal_start`.
+    pub log: Option<Outline>,
 }
 
 impl Manifest {
     pub fn read(directory: &Directory) -> Result<Self> {
-        let file = directory.open(FileName::Manifest, Mode::Read)?;
-        let header = FileHeader::read(&file, &[Role::Manifest], 0)?;
-        let at = file.at(FIRST_OFFSET.into());
-        let mut scanner = Scanner::new(file, header.salt, at.offset)?;
-        let manifest = scanner.next()?.and_then(|record| Self::decode(Decoder(record.payload)));
-        manifest.ok_or_else(|| at.damaged("the manifest fails its checksum"))
+        read_small(directory, FileName::Manifest, Role::Manifest, Self::decode)
     }
 
     pub fn decode(mut input: Decoder) -> Option<Self> {
@@ -42,11 +37,14 @@ impl Manifest {
             full_bytes: input.varint()?,
             journal_start: Position(input.varint()?),
             time_ms: input.varint()?,
-            spaces: std::iter::from_fn(|| input.number()).collect::<Vec<u16>>().try_into().ok()?,
+            spaces: Vec::from_iter((0..Space::COUNT).map_while(|_| input.number()))
+                .try_into()
+                .ok()?,
+            log: if input.is_empty() { None } else { Some(Outline::decode(input)?) },
         })
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut payload = Vec::new();
         let fields = [
             self.checkpoint_number,
@@ -59,30 +57,12 @@ impl Manifest {
             .into_iter()
             .chain(self.spaces.map(u64::from))
             .for_each(|field| payload.varint(field));
+        self.log.iter().for_each(|log| log.encode(&mut payload));
         payload
     }
 
     /// Replaces the manifest durably. All the files that it names must be synced.
     pub fn publish(&self, directory: &Directory) -> Result<()> {
-        let payload = self.encode();
-        directory.with_draft(|draft| {
-            let file = directory.open(draft, Mode::Create(Caching::Direct))?;
-            let header = FileHeader::new(Role::Manifest, 0, directory.secret());
-            let mut records = RecordWriter::new(
-                file,
-                header.salt,
-                FIRST_OFFSET.into(),
-                AlignedBuf::new(BLOCK_BYTES),
-            );
-            records.reserve(BLOCK_BYTES)?;
-            header.write(&records.file)?;
-            records.append(RecordHeader::new(RecordKind::Data, 0, &payload), &payload)?;
-            records.flush()?;
-            records.file.sync()?;
-            // The names of the files that it refers to must not be lost after it is in place.
-            directory.sync()?;
-            directory.rename(draft, FileName::Manifest)
-        })?;
-        directory.sync()
+        write_small(directory, FileName::Manifest, Role::Manifest, &self.encode())
     }
 }

@@ -4,6 +4,7 @@
 //! each later checkpoint. The manifest says how much of which file counts, and where the journal
 //! takes over. Replacing the manifest is what makes a checkpoint happen.
 
+mod basis;
 mod bounded;
 mod buckets;
 mod capture;
@@ -12,6 +13,7 @@ mod debt;
 mod file;
 mod manifest;
 
+pub(crate) use basis::Basis;
 pub(crate) use bounded::{Unloaded, load_within};
 pub(crate) use buckets::Buckets;
 pub(crate) use capture::Capture;

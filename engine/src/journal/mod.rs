@@ -8,10 +8,12 @@
 //! 3. *Complete* syncs it, if the options ask for that. The *synced* watermark says how far a power
 //!    cut cannot alter the journal on this disk.
 //! 4. *Commit* declares it final. Replies, checkpoints and the freeing of space wait for the
-//!    *committed* watermark, and for no other.
+//!    *committed* watermark, and for no other. In a group that waits for the other nodes too.
 
 mod head;
+pub(crate) mod log;
 mod position;
+mod read_checks;
 mod spares;
 pub(crate) mod tail;
 mod writer;

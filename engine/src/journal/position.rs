@@ -26,4 +26,9 @@ impl Position {
 
 /// A point in the order of transactions.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(pub(crate) Position);
+pub struct Ticket {
+    pub(crate) position: Position,
+    /// The check of a group's leader that a read waits for, unless a later entry commits first.
+    /// Zero if it needs none.
+    pub(crate) check: u64,
+}

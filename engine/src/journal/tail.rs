@@ -17,6 +17,7 @@ use crate::segment::{Directory, FileName, SegmentId};
 pub(crate) struct Commit<'a> {
     pub operations: &'a [u8],
     pub at: Location,
+    pub end: Position,
 }
 
 /// Where the journal ends.
@@ -73,11 +74,9 @@ pub(crate) fn read(
             if let Some((_, operations)) =
                 split_position(&record).filter(|_| record.header.kind.is_commit())
             {
-                apply(Commit {
-                    operations,
-                    at: Location { path: path.clone(), offset: record.offset },
-                })?;
                 end = Position::new(number, record.end() as u32);
+                let at = Location { path: path.clone(), offset: record.offset };
+                apply(Commit { operations, at, end })?;
             }
         }
         match next {

@@ -12,12 +12,15 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::head::{Batch, JournalHead, Piece};
+use super::log::Log;
 use super::spares::{Spare, Spares};
 use crate::error::Result;
 use crate::io::{AlignedBuf, BLOCK_BYTES, Caching, Mode};
 use crate::journal::Position;
 use crate::options::Fsync;
-use crate::segment::format::{FIRST_OFFSET, RecordHeader, RecordKind, RecordWriter};
+use crate::segment::format::{
+    FIRST_OFFSET, FileHeader, RecordHeader, RecordKind, RecordWriter, Role,
+};
 use crate::segment::liveness::Liveness;
 use crate::segment::{Fetcher, FileName, NamedFile, SegmentId, count};
 use crate::tuning::journal::{STAGING_BYTES, UNSYNCED_SEGMENTS_MAX};
@@ -82,6 +85,8 @@ pub(crate) struct Journal {
     committed: AtomicU64,
     /// How far no crash can alter the journal.
     synced: AtomicU64,
+    /// In a group.
+    log: Option<Arc<Log>>,
 }
 
 impl Journal {
@@ -96,7 +101,28 @@ impl Journal {
             completed: AtomicU64::new(end.0),
             committed: AtomicU64::new(end.0),
             synced: AtomicU64::new(end.0),
+            log: None,
         }
+    }
+
+    /// The journal of a follower, which goes on in the segment that its log ends in.
+    pub fn of_member(log: Arc<Log>, spares: Spares, fetcher: Arc<Fetcher>) -> Result<Self> {
+        let (tip, mut writer) = (log.tip(), JournalWriter::default());
+        if !tip.is_closed() {
+            let name = FileName::Segment(tip.end.segment());
+            let file = fetcher.directory.open(name, Mode::Write(Caching::Direct))?;
+            let salt = FileHeader::read(&file, &[Role::Journal], tip.end.segment().0)?.salt;
+            let staging = AlignedBuf::new(STAGING_BYTES.min(spares.segment_bytes()) as usize);
+            writer.file_bytes = file.size()?;
+            writer.records = Some(RecordWriter::new(file, salt, tip.end.offset().into(), staging));
+        }
+        let (writer, committed) = (Mutex::new(writer), AtomicU64::new(log.settle().0));
+        Ok(Self { writer, committed, log: Some(log), ..Self::new(tip.end, spares, fetcher) })
+    }
+
+    #[inline]
+    pub fn log(&self) -> Option<&Arc<Log>> {
+        self.log.as_ref()
     }
 
     #[inline]
@@ -125,6 +151,11 @@ impl Journal {
         writer.prepared.get_or_insert_with(|| head.cut(self.synced(), sync, liveness));
     }
 
+    /// Takes the entries that a follower has been given as a batch, unless one is prepared already.
+    pub fn prepare_entries(&self, writer: &mut JournalWriter, log: &Log) {
+        writer.prepared.get_or_insert_with(|| log.take_batch(self.synced()));
+    }
+
     /// Writes the prepared batch, if there is one. After a full disk it stays prepared; any other
     /// error is final.
     pub fn submit(&self, writer: &mut JournalWriter) -> Result<()> {
@@ -147,8 +178,12 @@ impl Journal {
     /// Writes the pending values in the middle of a transaction, whose commit will follow them.
     pub fn submit_ahead(&self, writer: &mut JournalWriter, head: &mut JournalHead) -> Result<()> {
         self.submit(writer)?;
-        writer.prepared = Some(head.cut_records());
+        writer.prepared = Some(head.cut_records(self.synced()));
         self.submit(writer)?;
+        if self.log.is_some() {
+            // Entries stay in memory until they are synced.
+            return writer.take_submitted().map_or(Ok(()), |batch| self.complete(batch));
+        }
         // Full files are synced on the way, so that they do not all stay open and in the page cache.
         let is_due = self.unsynced.lock().files.len() > UNSYNCED_SEGMENTS_MAX;
         if is_due { self.sync() } else { Ok(()) }
@@ -160,13 +195,16 @@ impl Journal {
             self.sync()?;
         }
         self.completed.fetch_max(end.0, Ordering::SeqCst);
+        self.log.as_ref().inspect(|log| log.note_synced(end));
         Ok(())
     }
 
-    /// Declares all that is complete final, and says whether the watermark moved.
+    /// Declares all that is complete final, as far as a group agrees, and says whether the
+    /// watermark moved.
     pub fn commit(&self) -> bool {
-        let completed = self.completed.load(Ordering::SeqCst);
-        self.committed.fetch_max(completed, Ordering::SeqCst) < completed
+        let completed = || self.completed.load(Ordering::SeqCst);
+        let end = self.log.as_ref().map_or_else(completed, |log| log.settle().0);
+        self.committed.fetch_max(end, Ordering::SeqCst) < end
     }
 
     /// Returns how many segments now hold unsynced records.
@@ -281,5 +319,14 @@ fn append(records: &mut RecordWriter, piece: &Piece) -> Result<()> {
             records.pad();
             Ok(())
         }
+        Piece::Stamped { prefix, operations } => {
+            let mut header = RecordHeader::new(RecordKind::PaddedCommit, 0, prefix);
+            header.len += operations.len() as u32;
+            header.payload_crc = crc32c::crc32c_append(header.payload_crc, operations);
+            records.append_slices(header, &[prefix, operations])?;
+            records.pad();
+            Ok(())
+        }
+        Piece::EntryEnd(_) => unreachable!("an entry is stamped before it is written"),
     }
 }

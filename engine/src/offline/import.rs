@@ -18,7 +18,7 @@ use crate::io::{Access, Backend};
 use crate::journal::{Position, Ticket};
 use crate::keyspace::{Keyspace, Kind};
 use crate::options::Options;
-use crate::runtime::{Caller, Environment, recovery};
+use crate::runtime::{Caller, Environment, ensure_single, recovery};
 use crate::segment::copy::link_files;
 use crate::segment::{Directory, FileName, SegmentId};
 use crate::txn::{Attempt, Logging, Txn};
@@ -57,6 +57,7 @@ impl Import {
         let made_folder = !path.exists();
         let environment = Environment::system(path, Backend::Threads, Access::ReadWrite)?;
         let directory = Directory::new(environment.disk, environment.seed);
+        ensure_single(&directory, Access::ReadWrite)?;
         let mut target = Target { directory, path: path.into(), made_folder, made_store: false };
         let had_files = !target.directory.list()?.is_empty();
         recovery::open_manifest(
@@ -76,7 +77,7 @@ impl Import {
         let old_end = {
             let mut state = runtime.state();
             state.set_logging(Logging::Values);
-            state.journal.sealed()
+            state.journal.first_kept()
         };
         let engine = Engine::start(runtime)?;
         Ok(Self { engine, writing: Ticket::default(), old_end, target })
@@ -96,7 +97,8 @@ impl Import {
         })?;
         let mut awaited = Ticket::default();
         if session.state().journal.pending_bytes() >= BATCH_BYTES {
-            awaited = std::mem::replace(&mut self.writing, runtime.seal_batch(session.state()));
+            let position = runtime.seal_batch(session.state());
+            awaited = std::mem::replace(&mut self.writing, Ticket { position, check: 0 });
         }
         session.finish();
         runtime.block_on(runtime.durable(awaited, Caller::Async))?;

@@ -10,6 +10,7 @@
 mod bulk;
 mod check;
 mod compact;
+mod detach;
 mod finding;
 mod folder;
 mod image;
@@ -29,6 +30,7 @@ pub use crate::io::inherit_owner;
 pub use bulk::Bulk;
 pub use check::verify;
 pub use compact::compact;
+pub use detach::detach;
 pub use finding::{Effect, Finding, KeyName};
 pub use folder::{belongs_to_store, holds_used_store};
 pub use import::Import;
@@ -42,7 +44,7 @@ use crate::api::Engine;
 use crate::error::{Result, failed};
 use crate::io::{Access, Backend, Scratch};
 use crate::options::Options;
-use crate::runtime::Environment;
+use crate::runtime::{Environment, ensure_single};
 use crate::segment::Directory;
 
 /// The memory budget. With it most stores need no temporary files.
@@ -64,7 +66,9 @@ struct Store {
 impl Store {
     fn open(path: &Path, access: Access) -> Result<Self> {
         let Environment { disk, clock, seed, .. } = existing_store(path, access)?;
-        Ok(Self { directory: Arc::new(Directory::new(disk, seed)), now_ms: clock.unix_ms() })
+        let store =
+            Self { directory: Arc::new(Directory::new(disk, seed)), now_ms: clock.unix_ms() };
+        ensure_single(&store.directory, access).map(|()| store)
     }
 
     /// The directory, with temporary files in place of any that are created in it.

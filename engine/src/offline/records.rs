@@ -9,6 +9,7 @@ use crate::codec::Decoder;
 use crate::error::{Error, Location, Result};
 use crate::io::{Access, Mode};
 use crate::journal::Position;
+use crate::journal::log::Stamp;
 use crate::journal::tail::split_position;
 use crate::keyspace::Space;
 use crate::segment::format::{FIRST_OFFSET, FileHeader, RecordKind, Role, Scanner};
@@ -135,7 +136,7 @@ pub(super) fn is_operations(data: &[u8]) -> bool {
 }
 
 fn changes<'a>(operations: &'a [u8], key: &mut Option<KeyName>) -> Vec<Change<'a>> {
-    let mut input = Decoder(operations);
+    let mut input = Decoder(Stamp::skip(operations));
     let operations = std::iter::from_fn(|| Operation::decode(&mut input));
     operations
         .filter_map(|operation| {

@@ -6,7 +6,8 @@ use parking_lot::MutexGuard;
 
 use super::{Caller, Job, Runtime, StateGuard};
 use crate::error::{Error, Result};
-use crate::journal::{JournalWriter, Ticket};
+use crate::journal::log::Log;
+use crate::journal::{JournalWriter, Position, Ticket};
 use crate::txn::State;
 
 /// One of the steps that a batch of transactions takes, in their order.
@@ -47,13 +48,22 @@ impl Runtime {
 
     #[inline]
     pub fn is_committed(&self, ticket: Ticket) -> bool {
-        ticket.0 <= self.journal.committed()
+        ticket.position <= self.journal.committed()
     }
 
-    /// Whether a ticket is committed, and no back-pressure holds its reply.
+    /// Whether nothing can take back or contradict what was done before a ticket.
+    #[inline]
+    fn is_final(&self, ticket: Ticket) -> bool {
+        let committed = self.journal.committed();
+        let is_checked =
+            || self.journal.log().is_none_or(|log| log.checks.has_passed(ticket.check));
+        ticket.position < committed || ticket.position == committed && is_checked()
+    }
+
+    /// Whether a ticket is final, and no back-pressure holds its reply.
     #[inline]
     pub fn may_reply(&self, ticket: Ticket) -> bool {
-        self.is_committed(ticket) && !self.is_congested.load(Ordering::SeqCst)
+        self.is_final(ticket) && !self.is_congested()
     }
 
     /// Has the ticket's batch written, by this caller or the journal's thread, and waits until
@@ -64,6 +74,12 @@ impl Runtime {
 
     /// Like [`Runtime::durable`]. An async caller's own write runs within `cover`.
     pub async fn durable_with(&self, ticket: Ticket, caller: Caller, cover: Cover) -> Result<()> {
+        if let Some(log) = self.journal.log()
+            && !self.is_final(ticket)
+            && log.checks.want(ticket.check)
+        {
+            log.notify();
+        }
         if !self.is_committed(ticket) && self.health().check().is_ok() {
             let flushed = match caller {
                 Caller::Blocking => (!self.journal.writer.is_locked()).then(|| self.flush(false)),
@@ -76,21 +92,24 @@ impl Runtime {
         }
         let waited = self.health().wait_until(|| self.may_reply(ticket)).await;
         // What was committed before the engine stopped has happened, and must not be called failed.
-        waited.or_else(|error| if self.is_committed(ticket) { Ok(()) } else { Err(error) })
+        waited.or_else(|error| if self.is_final(ticket) { Ok(()) } else { Err(error) })
     }
 
     /// Ends the pending batch with a record that will be synced, has the journal's thread write
     /// it, and returns its end.
-    pub fn seal_batch(&self, state: &mut State) -> Ticket {
+    pub fn seal_batch(&self, state: &mut State) -> Position {
         let liveness = &mut state.dataset.ledger.liveness;
         let end = state.journal.seal(self.journal.synced(), true, liveness);
         self.jobs.wake(Job::Journal);
-        Ticket(end)
+        end
     }
 
     /// Takes all that is pending through every step. With `sync` it is synced even under
     /// `everysec`.
     pub(super) fn flush(&self, sync: bool) -> Result<()> {
+        if let Some(log) = self.journal.log().filter(|_| !self.is_serving()) {
+            return self.flush_entries(log);
+        }
         loop {
             let (mut writer, state) = self.lock_with(&self.journal.writer);
             if !writer.has_prepared() {
@@ -101,8 +120,22 @@ impl Runtime {
             let _guard = self.fetcher.abort_on_panic();
             self.submit(&mut writer)?;
             self.complete(&mut writer)?;
-            self.commit_if_alone();
+            self.commit_unless_withheld();
         }
+    }
+
+    /// Writes the entries of a member that makes none. It needs no turn with the state's lock, which
+    /// a replay may hold for long.
+    fn flush_entries(&self, log: &Log) -> Result<()> {
+        let (mut writer, _guard) = (self.journal.writer.lock(), self.fetcher.abort_on_panic());
+        // A full disk may have held up an earlier batch.
+        self.submit(&mut writer)?;
+        self.journal.prepare_entries(&mut writer, log);
+        self.submit(&mut writer)?;
+        self.complete(&mut writer)?;
+        drop(writer);
+        self.commit();
+        Ok(())
     }
 
     /// Commits all that is pending, and stops the engine before another transaction can run. So a
@@ -114,7 +147,7 @@ impl Runtime {
         self.prepare(&mut writer, &mut state, true)?;
         self.submit(&mut writer)?;
         self.complete(&mut writer)?;
-        self.commit_if_alone();
+        self.commit_unless_withheld();
         self.health().stop(Error::Closed);
         Ok(())
     }
@@ -154,7 +187,7 @@ impl Runtime {
             self.gathering.lock().note_write(bytes, self.clock.monotonic() - started);
             drop(writer);
         }
-        self.commit_if_alone();
+        self.commit_unless_withheld();
         self.fetcher.resume();
         Ok(())
     }
@@ -182,7 +215,7 @@ impl Runtime {
     /// Leaves the last step to [`Runtime::step_commit`], or takes it back.
     pub fn withhold_commits(&self, withholds: bool) {
         self.withholds_commits.store(withholds, Ordering::SeqCst);
-        self.commit_if_alone();
+        self.commit_unless_withheld();
     }
 
     fn prepare(&self, writer: &mut JournalWriter, state: &mut State, sync: bool) -> Result<()> {
@@ -203,14 +236,16 @@ impl Runtime {
         self.health().stop_on_failure(completed.unwrap_or(Ok(())))
     }
 
-    /// A single node needs nobody's consent, so what is complete is final.
-    fn commit_if_alone(&self) {
+    fn commit_unless_withheld(&self) {
         if !self.withholds_commits.load(Ordering::SeqCst) {
             self.commit();
         }
     }
 
-    fn commit(&self) {
+    pub(super) fn commit(&self) {
+        if self.journal.log().is_some() && !self.is_serving() {
+            self.jobs.wake(Job::Replay);
+        }
         if self.journal.commit() {
             self.health().notify_progress();
             self.jobs.note_commit();

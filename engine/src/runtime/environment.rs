@@ -9,6 +9,7 @@ use crate::error::{Location, Result};
 use crate::io::{self, Access, Disk};
 
 /// All that an engine takes from its surroundings, so that a test can supply it.
+#[derive(Clone)]
 pub struct Environment {
     /// The store's directory.
     pub disk: Arc<dyn Disk>,

@@ -6,8 +6,10 @@ mod gathering;
 mod jobs;
 pub(crate) mod loading;
 mod lock;
+mod membership;
 mod memory;
 pub(crate) mod recovery;
+mod role;
 mod session;
 mod task;
 mod transact;
@@ -19,7 +21,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub use commit::CommitStep;
 pub use environment::Environment;
-pub use jobs::Job;
+pub use jobs::{Job, Room};
+pub(crate) use membership::ensure_single;
 pub use session::Session;
 pub(crate) use transact::Caller;
 
@@ -31,6 +34,7 @@ use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::io::Access;
 use crate::journal::Journal;
+use crate::journal::log::Progress;
 use crate::segment::{Directory, Fetcher};
 use crate::txn::{Outlet, State};
 
@@ -52,6 +56,10 @@ pub(crate) struct Runtime {
     lacks_room: AtomicBool,
     /// Whether the committed watermark moves only by [`CommitStep::Commit`].
     withholds_commits: AtomicBool,
+    /// Whether transactions may run. It changes under the state's lock.
+    is_serving: AtomicBool,
+    /// Whether the directory's lock is a replica's, which outlasts this engine.
+    is_lock_borrowed: bool,
 }
 
 impl Outlet for Runtime {
@@ -72,6 +80,14 @@ impl Runtime {
     #[inline]
     pub fn health(&self) -> &Health {
         &self.fetcher.health
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    fn is_congested(&self) -> bool {
+        self.is_congested.load(Ordering::SeqCst)
     }
 
     /// Fails if the store is open read-only or has stopped.
@@ -140,6 +156,15 @@ impl Runtime {
         if self.access == Access::ReadOnly {
             return Ok(());
         }
+        if let Some(log) = self.journal.log() {
+            self.pause();
+            self.flush(true)?;
+            // No checkpoint can be published before the group commits what the keys have.
+            let Progress { applied, committed, .. } = log.progress();
+            if applied > committed {
+                return Ok(());
+            }
+        }
         self.flush(true)?;
         match self.block_on(self.checkpoint()) {
             // All is in the journal, so the store is as good as after a crash.
@@ -164,6 +189,8 @@ impl Runtime {
         // once they hold one of these locks, so no write can follow this.
         self.with_files_at_rest(|| drop(self.journal.writer.lock()));
         self.fetcher.handles.freeze(&self.directory, self.has_snapshots());
-        self.directory.disk.unlock();
+        if !self.is_lock_borrowed {
+            self.directory.disk.unlock();
+        }
     }
 }

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use event_listener::Event;
 use parking_lot::Mutex;
 
 use super::jobs::{Job, Jobs, Schedule, segment_bytes};
 use super::loading::{Loader, OnFailure};
+use super::membership::{ensure_single, join};
 use super::{Environment, Runtime, StateLock};
 use crate::budget::MemoryBudget;
 use crate::checkpoint::{self, Manifest};
@@ -23,12 +25,34 @@ use crate::segment::write::{ColdWriter, Reserve};
 use crate::segment::{Directory, Fetcher, FileName, SegmentId};
 use crate::txn::{Attempt, Logging, Outlet, State, Store};
 
+/// Why a store is opened.
+pub(crate) enum Purpose {
+    /// To serve as a single node.
+    Single,
+    /// The same for a moment, by a replica that is in no group yet.
+    Settle,
+    /// To follow a group's leader, with the event that tells of changes to the log. Nothing is
+    /// replayed before the group says that it is committed.
+    Follow(Arc<Event>),
+}
+
 pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Runtime>> {
+    recover_for(Purpose::Single, environment, options)
+}
+
+pub(crate) fn recover_for(
+    purpose: Purpose,
+    environment: Environment,
+    options: Options,
+) -> Result<Arc<Runtime>> {
     let Environment { disk, clock, seed, threads, access } = environment;
     let directory = Arc::new(Directory::new(disk, seed));
     let (writable, now_ms) = (access == Access::ReadWrite, clock.unix_ms());
     let (threads, segment_bytes) = (threads && writable, segment_bytes(&directory, &options)?);
 
+    if matches!(purpose, Purpose::Single) {
+        ensure_single(&directory, access)?;
+    }
     let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
     let manifest = open_manifest(&directory, writable, &keyspace, now_ms)?;
     let mut liveness = Liveness::default();
@@ -54,13 +78,23 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         let ledger = &mut state.dataset.ledger;
         loader.writer().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
     }
+    let log = match &purpose {
+        Purpose::Follow(changed) => Some(join(&mut state, &directory, &files, changed.clone())?),
+        Purpose::Single | Purpose::Settle => None,
+    };
     let needs_checkpoint = writable && unloaded.is_some();
     unloaded.map_or(Ok(()), |keys| loader.load_keys(&mut state, &fetcher, keys))?;
-    let end = replay(&mut state, &fetcher, &loader, now_ms)?;
-    resume_journal(&mut state, &directory, &files, end, writable)?;
-    if writable {
+    let end = match &log {
+        Some(log) => log.tip().end,
+        None => {
+            let end = replay(&mut state, &fetcher, &loader, now_ms)?;
+            resume_journal(&mut state, &directory, &files, end, writable).map(|()| end)?
+        }
+    };
+    let is_serving = log.is_none();
+    if writable && is_serving {
         state.set_logging(Logging::All);
-    } else {
+    } else if !writable {
         loader.drain(&mut state)?;
         state.set_read_only();
     }
@@ -68,7 +102,10 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
     let spares = Spares::new(directory.clone(), reserve, segment_bytes, next_number, taken);
     let runtime = Arc::new(Runtime {
         state: StateLock::new(state),
-        journal: Journal::new(end, spares, fetcher.clone()),
+        journal: match log {
+            Some(log) => Journal::of_member(log, spares, fetcher.clone())?,
+            None => Journal::new(end, spares, fetcher.clone()),
+        },
         gathering: Mutex::default(),
         jobs: Jobs::new(schedule, loader.into_writer(), clock.monotonic()),
         directory,
@@ -79,6 +116,8 @@ pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<
         is_congested: AtomicBool::new(false),
         lacks_room: AtomicBool::new(false),
         withholds_commits: AtomicBool::new(false),
+        is_serving: AtomicBool::new(is_serving),
+        is_lock_borrowed: !matches!(purpose, Purpose::Single),
     });
     if writable {
         runtime.measure_disk()?;
@@ -198,6 +237,7 @@ pub(crate) fn open_manifest(
         journal_start,
         time_ms: now_ms,
         spaces: empty.map,
+        log: None,
     };
     manifest.publish(directory).map(|()| manifest)
 }
@@ -223,7 +263,7 @@ fn check_files(
                 _ = segments.insert(id, bytes)
             }
             FileName::Checkpoint(number) if number == manifest.checkpoint_number => {}
-            FileName::Manifest | FileName::Reserve => {}
+            FileName::Manifest | FileName::Reserve | FileName::Identity | FileName::Plan => {}
             _ => unwanted.push(name),
         }
     }

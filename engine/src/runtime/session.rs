@@ -42,10 +42,10 @@ impl Runtime {
 }
 
 impl<'a> Session<'a> {
-    fn new(runtime: &'a Runtime, state: StateGuard<'a>) -> Self {
+    fn new(runtime: &'a Runtime, mut state: StateGuard<'a>) -> Self {
         Self {
             runtime,
-            now_ms: runtime.clock.unix_ms(),
+            now_ms: state.journal.now_ms(&*runtime.clock),
             pending_bytes: state.journal.pending_bytes(),
             state: Some(state),
             transactions: 0,
@@ -76,6 +76,11 @@ impl<'a> Session<'a> {
         transaction: impl FnOnce(&mut Txn) -> Result<T, E>,
     ) -> Result<T, E> {
         self.runtime.health().check()?;
+        if !self.runtime.is_serving() {
+            attempt.begin();
+            attempt.end(false, 0);
+            return Err(Error::NotLeader.into());
+        }
         // The program may catch a panic before it reaches the lock's own guard.
         let _guard = self.runtime.fetcher.abort_on_panic();
         attempt.begin();
@@ -112,7 +117,7 @@ impl<'a> Session<'a> {
         transaction: impl FnOnce(&mut Txn),
     ) -> bool {
         // An earlier prefetch asked for what is awaited, and so for what those behind it need.
-        if waiting.reads.is_under_way(&self.runtime.fetcher) {
+        if !self.runtime.is_serving() || waiting.reads.is_under_way(&self.runtime.fetcher) {
             return false;
         }
         let (mut trial, _guard) = (Attempt::for_prefetch(), self.runtime.fetcher.abort_on_panic());

@@ -38,6 +38,9 @@ impl Runtime {
             {
                 let mut session = self.lock_as(caller).await;
                 let outcome = session.run(&mut attempt, &mut transaction);
+                if !self.is_serving() {
+                    return (outcome, Ticket::default());
+                }
                 if !attempt.is_waiting() || self.health().check().is_err() {
                     return (self.health().check().and(outcome), session.finish());
                 }

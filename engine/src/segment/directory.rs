@@ -18,6 +18,10 @@ use crate::io::{Disk, File, Mode};
 pub(crate) enum FileName {
     Manifest,
     Reserve,
+    /// Who the node is in its group.
+    Identity,
+    /// The snapshot that is replacing a member's store.
+    Plan,
     Checkpoint(u64),
     Segment(SegmentId),
     /// A file on its way to one of the other names.
@@ -29,6 +33,8 @@ impl fmt::Display for FileName {
         match *self {
             Self::Manifest => f.write_str("MANIFEST"),
             Self::Reserve => f.write_str("reserve"),
+            Self::Identity => f.write_str("group.member"),
+            Self::Plan => f.write_str("group.install"),
             Self::Checkpoint(number) => write!(f, "checkpoint-{number:010}.ckp"),
             Self::Segment(id) if id.is_cold() => write!(f, "cold-{:010}.seg", id.number()),
             Self::Segment(id) => write!(f, "hot-{:010}.seg", id.number()),
@@ -44,6 +50,8 @@ impl FileName {
         [
             Self::Manifest,
             Self::Reserve,
+            Self::Identity,
+            Self::Plan,
             Self::Checkpoint(number),
             Self::Segment(SegmentId::hot(number as u32)),
             Self::Segment(SegmentId::cold(number)),
@@ -79,11 +87,11 @@ impl Directory {
         FileName::Draft(self.serial.fetch_add(1, Ordering::Relaxed))
     }
 
-    pub fn locate(&self, name: FileName, offset: u64) -> Location {
+    pub fn locate(&self, name: impl fmt::Display, offset: u64) -> Location {
         Location { path: self.disk.path().join(name.to_string()).into(), offset }
     }
 
-    fn failed(&self, action: &'static str, cause: io::Error) -> Error {
+    pub fn failed(&self, action: &'static str, cause: io::Error) -> Error {
         Location { path: self.disk.path().into(), offset: 0 }.failed(action, cause)
     }
 
@@ -101,8 +109,8 @@ impl Directory {
         Ok(self.list()?.iter().map(|(_, bytes)| bytes).sum())
     }
 
-    pub fn open(&self, name: FileName, mode: Mode) -> Result<NamedFile> {
-        let at = self.locate(name, 0);
+    pub fn open(&self, name: impl fmt::Display, mode: Mode) -> Result<NamedFile> {
+        let at = self.locate(&name, 0);
         match self.disk.open(&name.to_string(), mode) {
             Ok(file) => Ok(NamedFile { file, path: at.path, counters: self.counters.clone() }),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
@@ -112,19 +120,26 @@ impl Directory {
         }
     }
 
-    pub fn rename(&self, from: FileName, to: FileName) -> Result<()> {
+    pub fn rename(&self, from: impl fmt::Display, to: impl fmt::Display) -> Result<()> {
         let renamed = self.disk.rename(&from.to_string(), &to.to_string());
         renamed.map_err(|cause| full_or_failed(self.locate(from, 0), "rename", cause))
     }
 
     /// Removes a file if it is there.
-    pub fn remove(&self, name: FileName) -> Result<()> {
+    pub fn remove(&self, name: impl fmt::Display) -> Result<()> {
         match self.disk.remove(&name.to_string()) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
                 Err(self.locate(name, 0).failed("remove", cause))
             }
             _ => Ok(()),
         }
+    }
+
+    /// Clears the way for drafts where no recovery has done so.
+    pub fn remove_drafts(&self) -> Result<()> {
+        let mut drafts =
+            self.list()?.into_iter().filter(|(it, _)| matches!(it, FileName::Draft(_)));
+        drafts.try_for_each(|(name, _)| self.remove(name))
     }
 
     /// Runs `fill` on a draft name, and removes the draft if that fails.

@@ -1,19 +1,39 @@
 //! Readers' claims on records that may have died since they were asked for.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
 use super::SegmentId;
-use crate::error::{DiskLimit, Error};
+use crate::error::{DiskLimit, Error, Result};
 
 /// Snapshots hold a clone. Each checkpoint starts a new pin, and what it finds dead stays on disk
 /// until the older pins are let go, or are revoked because the disk is about to run out.
 #[derive(Clone, Default)]
 pub(crate) struct Pin(Arc<OnceLock<DiskLimit>>);
 
+/// A way to a pin that holds nothing by itself.
+#[derive(Clone)]
+pub(crate) struct WeakPin(Weak<OnceLock<DiskLimit>>);
+
+impl WeakPin {
+    /// `None` once what the pin kept has been let go.
+    pub fn upgrade(&self) -> Option<Pin> {
+        self.0.upgrade().map(Pin)
+    }
+}
+
 impl Pin {
+    pub fn downgrade(&self) -> WeakPin {
+        WeakPin(Arc::downgrade(&self.0))
+    }
+
+    /// Fails once it has been revoked.
+    pub fn check(&self) -> Result<()> {
+        self.0.get().map_or(Ok(()), |&limit| Err(Error::DiskFull(limit)))
+    }
+
     pub fn is_held(&self) -> bool {
         Arc::strong_count(&self.0) > 1 && self.0.get().is_none()
     }

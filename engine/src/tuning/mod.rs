@@ -4,6 +4,7 @@
 
 pub(crate) mod memory;
 pub(crate) mod read;
+pub(crate) mod replication;
 mod storage;
 mod turns;
 

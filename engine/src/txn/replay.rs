@@ -4,6 +4,7 @@ use super::value::Offload;
 use super::{Operation, Store, Value};
 use crate::codec::Decoder;
 use crate::error::{Location, Result};
+use crate::journal::log::Stamp;
 use crate::keyspace::Handle;
 use crate::segment::Fetcher;
 use crate::sequence::{End, Entry, Packed};
@@ -15,7 +16,7 @@ pub(crate) fn each_operation(
     operations: &[u8],
     mut visit: impl FnMut(Option<Operation>) -> Result<()>,
 ) -> Result<()> {
-    decode_all(operations).try_for_each(|operation| match operation {
+    decode_all(Stamp::skip(operations)).try_for_each(|operation| match operation {
         Some(Operation::Include(address)) => {
             let record =
                 fetcher.handles.open(&fetcher.directory, address.segment)?.read(address)?;

@@ -17,7 +17,8 @@ use crate::budget::{DiskBudget, DiskPressure, ExpiryDebt, MemoryBudget};
 use crate::checkpoint::{LastCheckpoint, Manifest, Work};
 use crate::error::Result;
 use crate::journal::JournalHead;
-use crate::keyspace::{Keyspace, Space};
+use crate::journal::log::KeptFor;
+use crate::keyspace::{Db, Keyspace, Space};
 use crate::options::Options;
 use crate::segment::liveness::Liveness;
 use crate::segment::write::ColdHead;
@@ -37,6 +38,8 @@ pub(crate) struct State {
     pub disk: DiskBudget,
     pub expiry: ExpiryDebt,
     pub obstacles: Obstacles,
+    /// No lease runs out before this date.
+    pub lease_grace_end_ms: u64,
     pub(super) redo: RedoLog,
     pub(super) undo: UndoLog,
     pub(super) savepoints: Savepoints,
@@ -72,11 +75,17 @@ impl State {
             random: fastrand::Rng::with_seed(fetcher.directory.secret()),
             dataset: Dataset::new(keyspace, ledger, fetcher, Shape::new(options.chunk_bytes)),
             journal: JournalHead::new(manifest.journal_start, segment_bytes, options.fsync),
-            checkpoint: LastCheckpoint { manifest, work: Work::default(), is_renumbered: false },
+            checkpoint: LastCheckpoint {
+                manifest,
+                work: Work::default(),
+                is_renumbered: false,
+                basis: None,
+            },
             memory: MemoryBudget::new(options.memory_bytes),
             disk: DiskBudget::new(options.disk_bytes, segment_bytes),
             expiry: ExpiryDebt::default(),
             obstacles: Obstacles::default(),
+            lease_grace_end_ms: 0,
             redo: RedoLog::default(),
             undo: UndoLog::default(),
             savepoints: Savepoints::default(),
@@ -105,7 +114,10 @@ impl State {
 
     /// Applies new options. The largest segment size, chunk size and back end stay as they were.
     pub fn reconfigure(&mut self, options: &Options) -> Result<()> {
-        options.validate()?;
+        match self.journal.member() {
+            Some(_) => options.validate_for_group()?,
+            None => options.validate()?,
+        }
         let Options { segment_bytes, chunk_bytes, backend, .. } = self.options;
         self.options = Options { segment_bytes, chunk_bytes, backend, ..options.clone() };
         self.memory.set_budget(options.memory_bytes);
@@ -162,11 +174,27 @@ impl State {
         self.dataset.fetcher.pins.contains(id)
     }
 
-    /// Whether no more records will be added to a segment.
+    /// Whether any database has a key or a queue.
+    pub fn has_keys(&self) -> bool {
+        let mut spaces = Db::all().flat_map(|db| [db.into(), Space::queues(db)]);
+        spaces.any(|space| self.dataset.keyspace.table_of(space).len() > 0)
+    }
+
+    /// In a group, decides anew which of the log's segments a checkpoint may take.
+    pub fn review_log(&mut self) {
+        let kept_for = match self.disk_pressure() {
+            DiskPressure::Ordinary => KeptFor::All,
+            DiskPressure::Tight => KeptFor::Present,
+            DiskPressure::Critical => KeptFor::Nobody,
+        };
+        self.journal.member_mut().into_iter().for_each(|member| member.review_log(kept_for));
+    }
+
+    /// Whether no more records will be added to a segment, and it has no entry that a group keeps.
     pub fn is_sealed(&self, id: SegmentId) -> bool {
         match id.is_cold() {
             true => id < self.dataset.ledger.cold.segment(),
-            false => id < self.journal.sealed().segment(),
+            false => id < self.journal.first_kept().segment(),
         }
     }
 

@@ -76,6 +76,12 @@ impl<'a> Store<'a> {
         self.now_ms
     }
 
+    /// No lease runs out before this date.
+    #[inline]
+    pub(crate) fn lease_grace_end_ms(&self) -> u64 {
+        self.state.lease_grace_end_ms
+    }
+
     /// A number that this run of the engine has not used yet.
     pub(crate) fn next_serial(&mut self) -> u64 {
         self.state.serial += 1;

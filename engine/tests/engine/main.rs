@@ -19,6 +19,7 @@ mod offline;
 mod panics;
 mod random_changes;
 mod references;
+mod replica;
 mod simulation;
 mod smaller_budget;
 mod spilling;

@@ -65,6 +65,9 @@ pub(crate) struct DiskBudget {
     /// Whether a measurement should not wait for its usual time, and whether the last one is void.
     is_stale: bool,
     is_outdated: bool,
+    /// The live data at which new jobs are refused: by this disk, and by the smallest of a group.
+    own_capacity_bytes: i64,
+    peer_capacity_bytes: Option<u64>,
 }
 
 /// What some work may take of the disk: its journal, and its changes in two checkpoints.
@@ -97,6 +100,8 @@ impl DiskBudget {
             has_refused: false,
             is_stale: false,
             is_outdated: false,
+            own_capacity_bytes: 0,
+            peer_capacity_bytes: None,
         }
     }
 
@@ -126,7 +131,10 @@ impl DiskBudget {
     /// Takes a measurement that was made at a monotonic time, and returns its number.
     pub fn measure(&mut self, usage: &DiskUsage, segment_bytes: u64, now: Duration) -> u64 {
         self.segment_bytes = segment_bytes as i64;
-        let room = Room::new(usage, self.budget_bytes, self.segment_bytes);
+        let mut room = Room::new(usage, self.budget_bytes, self.segment_bytes);
+        self.own_capacity_bytes = room.live_bytes + room.jobs_bytes;
+        let peer = self.peer_capacity_bytes.map_or(i64::MAX, |it| it.min(i64::MAX as u64) as i64);
+        room.jobs_bytes = self.own_capacity_bytes.min(peer) - room.live_bytes;
         let is_fresh = self.measurements == 0 || self.is_outdated;
         if is_fresh || room.jobs_bytes + room.zone_bytes >= self.band_bytes() {
             self.allowance_bytes = self.band_bytes();
@@ -149,6 +157,17 @@ impl DiskBudget {
         self.is_outdated = false;
         self.measurements += 1;
         self.measurements
+    }
+
+    /// From the next measurement on, new jobs must fit on the other members' disks too.
+    pub fn set_peer_capacity(&mut self, bytes: Option<u64>) {
+        self.peer_capacity_bytes = bytes;
+    }
+
+    /// The live data that this disk has room for, and how much of that is unused.
+    pub fn own_room(&self) -> (u64, u64) {
+        let unused_bytes = self.own_capacity_bytes - self.room.live_bytes;
+        (self.own_capacity_bytes.max(0) as u64, unused_bytes.max(0) as u64)
     }
 
     /// The number of the last measurement.

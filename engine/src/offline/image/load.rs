@@ -165,6 +165,7 @@ pub fn read_manifest(directory: &Directory, report: Report) -> Result<Manifest> 
         journal_start: Position::new(0, FIRST_OFFSET),
         time_ms: 0,
         spaces: Keyspace::new((0, 0)).map,
+        log: None,
     })
 }
 

@@ -106,7 +106,7 @@ impl Image {
         let manifest = &self.state.checkpoint.manifest;
         let accounts = self.state.dataset.ledger.liveness.accounts();
         let is_wanted = |name: &FileName| match *name {
-            FileName::Manifest => true,
+            FileName::Manifest | FileName::Identity | FileName::Plan => true,
             FileName::Checkpoint(number) => number == manifest.checkpoint_number,
             FileName::Segment(id) if self.is_unwritten(id) => accounts.contains_key(&id),
             FileName::Segment(id) => self.segments.contains_key(&id),

@@ -284,7 +284,7 @@ fn each_commit(
             follows_hole |= before != expected;
             expected = Position::new(number, record.end() as u32);
             if let Some((_, operations)) = named.filter(|_| kind.is_commit()) {
-                let commit = Commit { operations, at: file.at(record.offset) };
+                let commit = Commit { operations, at: file.at(record.offset), end: expected };
                 visit(commit, std::mem::take(&mut follows_hole))?;
             }
             Ok::<_, Error>(())

@@ -94,6 +94,7 @@ impl Image {
         let mut manifest = Manifest {
             checkpoint_number: numbers.fold(old.checkpoint_number, u64::max) + 1,
             time_ms: self.now_ms,
+            log: None,
             ..old.clone()
         };
         let mut writer = CheckpointWriter::create(&self.directory, manifest.checkpoint_number)?;

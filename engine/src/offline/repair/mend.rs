@@ -37,7 +37,9 @@ pub fn file(
         FileName::Checkpoint(number) => (&[Role::Checkpoint], number),
         FileName::Segment(id) if id.is_cold() => (&[Role::Packed], id.0),
         FileName::Segment(id) => (&[Role::Journal, Role::Packed], id.0),
-        FileName::Reserve | FileName::Draft(_) => return Ok(Outcome::default()),
+        FileName::Reserve | FileName::Draft(_) | FileName::Identity | FileName::Plan => {
+            return Ok(Outcome::default());
+        }
     };
     let mut note =
         |offset, problem, effect| report(Finding { at: file.at(offset), problem, effect });

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::cold;
 use super::reclaim::{self, Garbage, Reclaimer};
 use crate::budget::DiskPressure;
-use crate::checkpoint::{CheckpointWriter, LastCheckpoint, Manifest, Work};
+use crate::checkpoint::{Basis, CheckpointWriter, LastCheckpoint, Manifest, Work};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 use crate::segment::{FileName, count};
@@ -41,6 +41,7 @@ struct Run {
     manifest: Manifest,
     work: Work,
     garbage: Garbage,
+    basis: Option<Basis>,
     is_captured: bool,
     /// Captured changes that are not in the file yet.
     unwritten: Vec<u8>,
@@ -109,7 +110,7 @@ impl Checkpointer {
 
     /// Frees what a published checkpoint has made unnecessary.
     fn finish(&mut self, run: Run, runtime: &Runtime, reclaimer: &mut Reclaimer) -> Result<()> {
-        let Run { manifest, work, garbage, request, began, .. } = run;
+        let Run { manifest, work, garbage, basis, request, began, .. } = run;
         runtime.jobs.lacks_space.store(false, Ordering::Relaxed);
         runtime.jobs.is_checkpointing.store(false, Ordering::Relaxed);
         self.last_ended = runtime.clock.monotonic();
@@ -117,7 +118,11 @@ impl Checkpointer {
         let number = manifest.checkpoint_number;
         let (old, logging) = runtime.update(|state| {
             state.dataset.end_capture();
-            let new = LastCheckpoint { manifest, work, is_renumbered: false };
+            if let Some((log, published)) = runtime.journal.log().zip(manifest.log.as_ref()) {
+                log.note_checkpoint(published);
+            }
+            state.review_log();
+            let new = LastCheckpoint { manifest, work, is_renumbered: false, basis };
             let old = std::mem::replace(&mut state.checkpoint, new);
             (old.manifest, state.logging())
         });
@@ -127,7 +132,7 @@ impl Checkpointer {
         runtime.jobs.gauge.next_checkpoint_bytes.store(0, Ordering::Relaxed);
         count(&runtime.directory.counters.checkpoints, 1);
         // An import shares its segments with the store that it will replace.
-        if logging == Logging::All {
+        if logging != Logging::Values {
             reclaimer.accept(garbage);
         }
         reclaimer.free(runtime)?;
@@ -136,7 +141,8 @@ impl Checkpointer {
     }
 
     fn is_due(&self, runtime: &Runtime, reclaimer: &Reclaimer) -> bool {
-        let state = runtime.state();
+        let mut state = runtime.state();
+        state.review_log();
         let (debt, rested) = (debt(&state), runtime.clock.monotonic() - self.last_ended);
         // Compaction shares this thread. It gets as much time as the last checkpoint took, or
         // checkpoints that are always due would starve it.
@@ -183,9 +189,12 @@ impl Run {
         runtime.jobs.is_checkpointing.store(true, Ordering::Relaxed);
 
         Ok(runtime.update(|state| {
-            let journal_start = runtime.seal_batch(state).0;
+            let journal_start = runtime.seal_batch(state);
+            state.review_log();
             cold::seal(state);
             let garbage = reclaimer.collect(state);
+            let log = state.journal.member().map(|member| member.outline());
+            let basis = log.is_some().then(|| Basis::new(&state.dataset.ledger));
             state.dataset.begin_capture(full);
             let manifest = Manifest {
                 checkpoint_number: writer.number,
@@ -194,9 +203,20 @@ impl Run {
                 time_ms: runtime.clock.unix_ms(),
                 spaces: state.dataset.keyspace.map,
                 checkpoint_bytes: 0,
+                log,
             };
             let (work, began, unwritten) = (state.work(), runtime.clock.monotonic(), Vec::new());
-            Self { writer, manifest, work, garbage, is_captured: false, unwritten, request, began }
+            Self {
+                writer,
+                manifest,
+                work,
+                garbage,
+                basis,
+                is_captured: false,
+                unwritten,
+                request,
+                began,
+            }
         }))
     }
 
@@ -218,6 +238,9 @@ impl Run {
     fn publish(&mut self, runtime: &Runtime) -> Result<bool> {
         let (journal, reserve) = (&runtime.journal, &runtime.journal.spares.reserve);
         if self.manifest.checkpoint_bytes == 0 {
+            if let Some(basis) = &mut self.basis {
+                basis.add_written(&runtime.state().dataset.ledger);
+            }
             cold::sync(runtime)?;
             self.manifest.checkpoint_bytes =
                 reserve.spend_on(|| self.writer.finish(&self.unwritten, &self.manifest))?;

@@ -4,6 +4,7 @@ mod checkpoint;
 mod cold;
 mod evict;
 mod reclaim;
+mod replay;
 mod schedule;
 mod space;
 mod storage;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub(super) use schedule::Schedule;
+pub use space::Room;
 pub(super) use space::segment_bytes;
 
 use super::Runtime;
@@ -52,11 +54,13 @@ pub enum Job {
     Evictor,
     /// Serves the waiters whose data had to be fetched.
     Waiters,
+    /// In a group, applies committed entries to a follower's keys.
+    Replay,
 }
 
 impl Job {
     /// Every job.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Journal,
         Self::Cold,
         Self::Storage,
@@ -65,6 +69,7 @@ impl Job {
         Self::Opener,
         Self::Evictor,
         Self::Waiters,
+        Self::Replay,
     ];
 }
 
@@ -176,6 +181,7 @@ impl Runtime {
             Job::Timers => timers::step(self),
             Job::Evictor => evict::step(self),
             Job::Waiters => waiters::step(self),
+            Job::Replay => replay::step(self),
             Job::Opener => {
                 self.fetcher.open_segments();
                 Ok(UNTIL_WOKEN)
@@ -206,7 +212,8 @@ impl Runtime {
     /// Starts a thread for each job, unless the environment says not to. Each handle goes to
     /// `keep` at once, so that the threads so far can be joined if the next cannot be started.
     pub fn spawn_jobs(self: &Arc<Self>, mut keep: impl FnMut(JoinHandle<()>)) -> Result<()> {
-        for job in Job::ALL.into_iter().filter(|_| self.threads) {
+        let is_needed = |job: &Job| *job != Job::Replay || self.journal.log().is_some();
+        for job in Job::ALL.into_iter().filter(|_| self.threads).filter(is_needed) {
             let (runtime, name) = (self.clone(), format!("forebay-{job:?}").to_lowercase());
             let spawned = std::thread::Builder::new().name(name).spawn(move || runtime.repeat(job));
             keep(

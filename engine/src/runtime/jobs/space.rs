@@ -32,6 +32,18 @@ pub(super) struct Gauge {
     /// What the log last said.
     is_disk_full: AtomicBool,
     is_memory_full: AtomicBool,
+    /// What the last measurement has found, and the least that the other members of a group have.
+    room: Mutex<Room>,
+    peer_capacity_bytes: Mutex<Option<u64>>,
+}
+
+/// What a node's disk can take before new jobs are refused.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Room {
+    /// The most live data. It changes little as data comes and goes.
+    pub capacity_bytes: u64,
+    /// What is left of that.
+    pub free_bytes: u64,
 }
 
 pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
@@ -128,7 +140,10 @@ impl Runtime {
                 && (state.is_behind_spilling()
                     || state.memory.is_backlogged(dataset.backlog_bytes())),
         };
+        state.disk.set_peer_capacity(*gauge.peer_capacity_bytes.lock());
         let number = state.disk.measure(&usage, segment_bytes, self.clock.monotonic());
+        let (capacity_bytes, free_bytes) = state.disk.own_room();
+        *gauge.room.lock() = Room { capacity_bytes, free_bytes };
         gauge.log_changes(&state);
         // Recycled files count as free, but only the journal can use them.
         let is_tight = state.disk.flow_bytes(work) < spare_bytes as i64;
@@ -155,6 +170,15 @@ impl Runtime {
             state.dataset.ledger.cold.set_segment_bytes(bytes);
         }
         Ok(options.disk_bytes)
+    }
+
+    pub fn room(&self) -> Room {
+        *self.jobs.gauge.room.lock()
+    }
+
+    /// Takes effect with the next measurement.
+    pub fn limit_capacity(&self, bytes: Option<u64>) {
+        *self.jobs.gauge.peer_capacity_bytes.lock() = bytes;
     }
 
     /// Waits for a measurement after the one of this number.

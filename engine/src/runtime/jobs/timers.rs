@@ -14,9 +14,15 @@ use crate::types::{Waking, run_queue_timer};
 
 pub(super) fn step(runtime: &Arc<Runtime>) -> Result<Duration> {
     let longest = if runtime.measure_memory() { PROBE_INTERVAL } else { TICK };
+    // Only a group's leader decides what is due, but each node releases what it has deleted.
+    let is_serving = runtime.is_serving();
     // Each is a transaction of its own, so that a miss or a refusal of one does not undo the others.
-    let next = [expire(runtime), wake_queues(runtime), run(runtime, run_due)];
-    let more_trash = match run(runtime, |store| store.empty_trash(KEYS_PER_STEP)) {
+    let next = is_serving.then(|| [expire(runtime), wake_queues(runtime), run(runtime, run_due)]);
+    let emptied = match run(runtime, |store| store.empty_trash(KEYS_PER_STEP)) {
+        Err(Error::NotLeader) => runtime.empty_trash_as_follower(KEYS_PER_STEP),
+        outcome => outcome,
+    };
+    let more_trash = match emptied {
         Err(error @ Error::Io(_)) => {
             tracing::warn!("cannot release deleted data yet: {error}");
             false
@@ -26,7 +32,8 @@ pub(super) fn step(runtime: &Arc<Runtime>) -> Result<Duration> {
     // A lock that is taken again at once would starve the clients.
     std::thread::yield_now();
     // What found no room on the disk is tried again after the usual pause.
-    let next = next.into_iter().filter(|outcome| !matches!(outcome, Err(Error::DiskFull(_))));
+    let next = (next.into_iter().flatten())
+        .filter(|outcome| !matches!(outcome, Err(Error::DiskFull(_) | Error::NotLeader)));
     let until_next_ms = next.collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
     let pause = until_next_ms.map_or(longest, Duration::from_millis).min(longest);
     Ok(if more_trash { AT_ONCE } else { pause })

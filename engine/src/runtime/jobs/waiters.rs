@@ -15,6 +15,9 @@ pub(super) fn step(runtime: &Arc<Runtime>) -> Result<Duration> {
     loop {
         let mut session = runtime.lock();
         runtime.health().check()?;
+        if !runtime.is_serving() {
+            return Ok(UNTIL_WOKEN);
+        }
         session.resume_waiters(&mut attempt);
         let (has_more, ticket) = (session.state().has_stalled_waiters(), session.finish());
         if !runtime.is_committed(ticket) {

@@ -22,6 +22,8 @@ pub(crate) enum Role {
     Packed = 2,
     Checkpoint = 3,
     Manifest = 4,
+    Identity = 5,
+    Plan = 6,
 }
 
 #[derive(Debug, Clone, Copy)]

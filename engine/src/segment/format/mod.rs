@@ -6,6 +6,7 @@ mod packed;
 mod packed_writer;
 mod record;
 mod scanner;
+mod small;
 mod writer;
 
 pub use header::FORMAT_VERSION;
@@ -14,4 +15,5 @@ pub(crate) use packed::{Compressor, Segment};
 pub(crate) use packed_writer::PackedWriter;
 pub(crate) use record::{Record, RecordHeader, RecordKind, SLOTS_MAX, salted_crc, span};
 pub(crate) use scanner::Scanner;
+pub(crate) use small::{read_small, write_small};
 pub(crate) use writer::RecordWriter;

@@ -40,9 +40,16 @@ impl RecordWriter {
     }
 
     pub fn append(&mut self, header: RecordHeader, payload: &[u8]) -> Result<()> {
-        let padding = span(payload.len()) - RecordHeader::BYTES - payload.len();
+        self.append_slices(header, &[payload])
+    }
+
+    /// Appends a record whose payload is these slices, one after another.
+    #[inline]
+    pub fn append_slices(&mut self, header: RecordHeader, payload: &[&[u8]]) -> Result<()> {
+        let len = payload.iter().map(|slice| slice.len()).sum();
+        let padding = span(len) - RecordHeader::BYTES - len;
         self.put(&header.encode(self.salt, self.offset()))?;
-        self.put(payload)?;
+        payload.iter().try_for_each(|slice| self.put(slice))?;
         self.put(&[0; RecordHeader::ALIGNMENT][..padding])
     }
 

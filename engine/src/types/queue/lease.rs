@@ -227,7 +227,9 @@ fn end_lease(
     let Some(queue) = Queue::find(store, db, key)? else {
         return Ok(false);
     };
-    let lease = queue.find_lease(store, receipt)?.filter(|(_, job)| job.due_ms > store.now_ms());
+    let is_running =
+        |job: &HeldJob, store: &Store| job.due_ms.max(store.lease_grace_end_ms()) > store.now_ms();
+    let lease = queue.find_lease(store, receipt)?.filter(|(_, job)| is_running(job, store));
     let Some((position, job)) = lease else {
         return Ok(false);
     };

@@ -31,7 +31,10 @@ impl Queue<'_> {
     pub(super) fn run_due(self, store: &mut Store) -> Result<()> {
         let (handle, policy, now_ms) = (self.handle, self.policy(store)?, store.now_ms());
         let parked_ms = self.unpark(store, &policy)?;
-        self.expire_leases(store, &policy)?;
+        let grace_end_ms = store.lease_grace_end_ms();
+        if now_ms >= grace_end_ms {
+            self.expire_leases(store, &policy)?;
+        }
         for _ in 0..self.due_count(store, FAR)?.min(BATCH) {
             let OwnedEntry { tag, value } = self.take_first(store, FAR)?;
             self.hold_job(store, Holding::Delayed, HeldJob::decode(&tag), value.as_value())?;
@@ -52,9 +55,10 @@ impl Queue<'_> {
         for (part, slack_ms) in [(LEASE_ENDS, 0), (NEAR, 0), (FAR, 0), (ID_ENDS, ID_SWEEP_MS)] {
             // The timer is never set in the past, or a queue with a backlog would always come first
             // and starve the timers of the others.
+            let least_ms = if part == LEASE_ENDS { now_ms.max(grace_end_ms) } else { now_ms };
             let due_ms = self
                 .outermost_time(store, part, End::Left)?
-                .map(|time_ms| now_ms.max(time_ms + slack_ms));
+                .map(|time_ms| least_ms.max(time_ms + slack_ms));
             next_ms = next_ms.into_iter().chain(due_ms).min();
         }
         store.postpone(handle, next_ms);

@@ -1,8 +1,11 @@
 //! Lays out the journal: values as they come, and after them one commit for all the
 //! transactions of a batch.
 
+mod member;
+
 use bytes::Bytes;
 
+use super::log::Member;
 use super::{Position, Ticket};
 use crate::io::BLOCK_BYTES;
 use crate::options::Fsync;
@@ -11,7 +14,7 @@ use crate::segment::liveness::Liveness;
 use crate::segment::{Address, RecordId, SegmentId};
 
 /// A commit starts with the position that was synced before it.
-const WATERMARK_BYTES: usize = size_of::<u64>();
+pub(super) const WATERMARK_BYTES: usize = size_of::<u64>();
 
 /// The most that is left unused at the end of a segment.
 pub(crate) fn slack_bytes(segment_bytes: u64) -> u64 {
@@ -20,9 +23,28 @@ pub(crate) fn slack_bytes(segment_bytes: u64) -> u64 {
 
 /// One step for the journal's writer.
 pub(super) enum Piece {
-    Start { number: u32, previous_end: Position, fsync: Fsync, file_bytes: u64 },
-    Value { slot: u32, crc: u32, bytes: Bytes },
-    Commit { padded: bool, bytes: Vec<u8> },
+    Start {
+        number: u32,
+        previous_end: Position,
+        fsync: Fsync,
+        file_bytes: u64,
+    },
+    Value {
+        slot: u32,
+        crc: u32,
+        bytes: Bytes,
+    },
+    Commit {
+        padded: bool,
+        bytes: Vec<u8>,
+    },
+    /// In a leader's head: the place of an entry's commit, with the operations if it is whole.
+    EntryEnd(Option<Bytes>),
+    /// That commit once the entry has its name. It is padded.
+    Stamped {
+        prefix: Vec<u8>,
+        operations: Bytes,
+    },
 }
 
 /// Pieces that are written together.
@@ -66,6 +88,9 @@ pub(crate) struct JournalHead {
     batch_start_bytes: u64,
     /// All that this run has appended, padding included, and what it replayed.
     appended_bytes: u64,
+    /// What that was when the last entry of a group's log ended.
+    entry_start_bytes: u64,
+    member: Option<Box<Member>>,
 }
 
 impl JournalHead {
@@ -82,6 +107,8 @@ impl JournalHead {
             batch: Batch::default(),
             batch_start_bytes: 0,
             appended_bytes: 0,
+            entry_start_bytes: 0,
+            member: None,
         }
     }
 
@@ -115,11 +142,6 @@ impl JournalHead {
         self.appended_bytes
     }
 
-    /// The end of the last commit record. Hot segments before its own take no more records.
-    pub fn sealed(&self) -> Position {
-        self.sealed
-    }
-
     /// The encoded transactions that the next commit will hold.
     pub fn operations(&mut self) -> &mut Vec<u8> {
         &mut self.operations
@@ -138,7 +160,11 @@ impl JournalHead {
     /// Stands for every transaction so far. The end of the next commit record is not known yet,
     /// but it is the first end beyond the cursor.
     pub fn ticket(&self) -> Ticket {
-        Ticket(if self.has_operations() { Position(self.cursor.0 + 1) } else { self.sealed })
+        if self.has_operations() {
+            return Ticket { position: Position(self.cursor.0 + 1), check: 0 };
+        }
+        let check = self.member.as_ref().map_or(0, |member| member.log.checks.next());
+        Ticket { position: self.sealed, check }
     }
 
     pub fn syncs_every_batch(&self) -> bool {
@@ -152,6 +178,9 @@ impl JournalHead {
     }
 
     pub fn append_value(&mut self, bytes: Bytes, crc: u32, liveness: &mut Liveness) -> Address {
+        if self.member.is_some() {
+            self.end_long_entry();
+        }
         let at = self.place(span(bytes.len()), liveness);
         let address = Address {
             segment: at.segment(),
@@ -185,6 +214,7 @@ impl JournalHead {
                 Piece::Value { slot, .. } if !liveness.account(segment).is_live(slot) => {
                     first.get_or_insert((segment, slot));
                 }
+                Piece::EntryEnd(None) => {}
                 _ => return None,
             }
         }
@@ -199,12 +229,16 @@ impl JournalHead {
         self.batch.segment_ends.truncate(mark.segment_ends);
         (self.cursor, self.slots, self.must_roll) = (mark.cursor, mark.slots, mark.must_roll);
         (self.appended_bytes, self.batch.last_value) = (mark.appended_bytes, mark.last_value);
+        self.entry_start_bytes = self.entry_start_bytes.min(self.appended_bytes);
         first
     }
 
     /// Ends the pending transactions with a commit. One that will be synced is padded, so that
     /// no later write touches its block.
     pub fn seal(&mut self, synced: Position, will_sync: bool, liveness: &mut Liveness) -> Position {
+        if self.member.is_some() {
+            return self.seal_entry(liveness);
+        }
         let padded = will_sync || self.syncs_every_batch();
         self.batch.sync |= padded;
         let exposed =
@@ -212,17 +246,21 @@ impl JournalHead {
         if !(self.has_operations() || self.cursor != self.sealed || padded && exposed) {
             return self.sealed;
         }
-        let mut next = Vec::with_capacity(self.operations.len().clamp(256, 256 << 10));
-        next.resize(WATERMARK_BYTES, 0);
-        let mut bytes = std::mem::replace(&mut self.operations, next);
+        let mut bytes = self.take_operations();
         bytes[..WATERMARK_BYTES].copy_from_slice(&synced.0.to_le_bytes());
         self.place(span(bytes.len()), liveness);
         self.batch.pieces.push(Piece::Commit { padded, bytes });
         if padded {
-            self.advance((self.cursor.offset() as usize).wrapping_neg() % BLOCK_BYTES);
+            self.pad();
         }
         self.sealed = self.cursor;
         self.sealed
+    }
+
+    fn take_operations(&mut self) -> Vec<u8> {
+        let mut next = Vec::with_capacity(self.operations.len().clamp(256, 256 << 10));
+        next.resize(WATERMARK_BYTES, 0);
+        std::mem::replace(&mut self.operations, next)
     }
 
     /// Seals, and takes all that is pending.
@@ -233,11 +271,14 @@ impl JournalHead {
         liveness: &mut Liveness,
     ) -> Batch {
         self.seal(synced, will_sync, liveness);
-        self.cut_records()
+        self.cut_records(synced)
     }
 
     /// Takes the records that are pending, but leaves the operations for a later commit.
-    pub(super) fn cut_records(&mut self) -> Batch {
+    pub(super) fn cut_records(&mut self, synced: Position) -> Batch {
+        if let Some(entries) = self.cut_entries(synced) {
+            return entries;
+        }
         self.batch.end = self.sealed;
         self.batch.segment_ends.push(self.cursor);
         self.batch_start_bytes = self.appended_bytes;
@@ -269,6 +310,10 @@ impl JournalHead {
             liveness.set_journal_bytes(at.segment(), self.cursor.offset().into());
         }
         at
+    }
+
+    fn pad(&mut self) {
+        self.advance((self.cursor.offset() as usize).wrapping_neg() % BLOCK_BYTES);
     }
 
     fn advance(&mut self, bytes: usize) {

@@ -1,0 +1,168 @@
+//! Collects the files of a snapshot beside a member's store, and puts them in its place.
+//!
+//! A file gets a name that says its contents only once it is whole and synced. So a copy that breaks
+//! off goes on with the files that it lacks, even after a restart or from a later checkpoint.
+//!
+//! The old store counts until the *plan* is durable, which lists the new one's files. From then on
+//! each start carries out the plan before anything else.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use super::FileId;
+use crate::checkpoint::Manifest;
+use crate::codec::{Decoder, Encode};
+use crate::error::{Error, Result};
+use crate::io::{Caching, Mode};
+use crate::journal::log::Outline;
+use crate::segment::format::{Role, read_small, write_small};
+use crate::segment::{Directory, FileName, NamedFile};
+
+/// A snapshot that is being received. There must be only one at a time. Its methods block on the disk.
+pub struct Incoming {
+    directory: Arc<Directory>,
+    /// The whole files of this and earlier copies.
+    present: BTreeSet<String>,
+    files: Vec<FileId>,
+    /// The last of `files` while it lacks bytes, with those that it has.
+    partial: Option<(NamedFile, u64)>,
+}
+
+/// A whole snapshot, for [`Replica::install`](super::Replica::install).
+pub struct Received {
+    manifest: Manifest,
+    outline: Outline,
+    files: Vec<FileId>,
+}
+
+const PREFIX: &str = "incoming-";
+const PARTIAL: &str = "incoming-partial.tmp";
+
+fn staged_name(id: &FileId) -> String {
+    format!("{PREFIX}{}-{:016x}-{}.tmp", id.name, id.salt, id.bytes)
+}
+
+/// The store's file that a staged one is to become.
+fn final_name(staged: &str) -> Option<&str> {
+    staged.strip_prefix(PREFIX)?.rsplitn(3, '-').nth(2)
+}
+
+fn malformed() -> Error {
+    Error::invalid("the snapshot is malformed")
+}
+
+impl Incoming {
+    /// Drops the files of earlier copies that are not among `names`.
+    pub(super) fn new(directory: Arc<Directory>, names: &[String]) -> Result<Self> {
+        let names = BTreeSet::from_iter(names.iter().map(String::as_str));
+        let present =
+            sweep(&directory, |staged| final_name(staged).is_some_and(|it| names.contains(it)))?;
+        Ok(Self { directory, present, files: Vec::new(), partial: None })
+    }
+
+    /// Takes the next file, and says whether its bytes are needed.
+    pub fn begin_file(&mut self, id: FileId) -> Result<bool> {
+        let name = FileName::parse(&id.name);
+        let is_of_store = matches!(name, Some(FileName::Segment(_) | FileName::Checkpoint(_)));
+        if !is_of_store || id.bytes == 0 || self.partial.is_some() {
+            return Err(malformed());
+        }
+        if !self.present.contains(&staged_name(&id)) {
+            let file = self.directory.open(PARTIAL, Mode::Create(Caching::Buffered))?;
+            file.allocate(id.bytes)?;
+            self.partial = Some((file, 0));
+        }
+        self.files.push(id);
+        Ok(self.partial.is_some())
+    }
+
+    /// Adds bytes to the file that was begun last.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let ((file, filled), id) =
+            self.partial.as_mut().zip(self.files.last()).ok_or_else(malformed)?;
+        if *filled + bytes.len() as u64 > id.bytes {
+            return Err(malformed());
+        }
+        file.write(*filled, bytes)?;
+        *filled += bytes.len() as u64;
+        if *filled == id.bytes {
+            file.sync()?;
+            file.file.drop_cache();
+            self.directory.rename(PARTIAL, staged_name(id))?;
+            self.partial = None;
+            // The next file has the same name at first, and must not be taken for this one.
+            self.directory.sync()?;
+        }
+        Ok(())
+    }
+
+    /// Takes what [`Snapshot::finish`](super::Snapshot::finish) has returned.
+    pub fn finish(self, manifest: &[u8]) -> Result<Received> {
+        let manifest = Manifest::decode(Decoder(manifest)).filter(|_| self.partial.is_none());
+        let (outline, manifest) =
+            manifest.and_then(|it| Some((it.log.clone()?, it))).ok_or_else(malformed)?;
+        Ok(Received { manifest, outline, files: self.files })
+    }
+}
+
+impl Received {
+    /// Says which entry the snapshot stands at, and has the note that was in force there.
+    pub fn outline(&self) -> &Outline {
+        &self.outline
+    }
+
+    /// Makes the snapshot count. No engine may be running in the directory.
+    pub(super) fn decide(&self, directory: &Directory) -> Result<()> {
+        let mut plan = Vec::new();
+        plan.counted(&self.manifest.encode());
+        self.files.iter().for_each(|id| plan.counted(staged_name(id).as_bytes()));
+        directory.remove_drafts()?;
+        // The engine makes it again, and its space may be needed here.
+        directory.remove(FileName::Reserve)?;
+        write_small(directory, FileName::Plan, Role::Plan, &plan)
+    }
+}
+
+/// Carries out the plan, if there is one. It can be repeated after a crash at any point.
+pub(crate) fn complete_install(directory: &Directory) -> Result<()> {
+    let old = directory.list()?;
+    if !old.iter().any(|(name, _)| *name == FileName::Plan) {
+        return Ok(());
+    }
+    // A killed process may have left the plan's name unsynced.
+    directory.sync()?;
+    let (manifest, staged) = read_small(directory, FileName::Plan, Role::Plan, |mut input| {
+        let manifest = Manifest::decode(Decoder(input.counted()?))?;
+        let names =
+            std::iter::from_fn(|| input.counted()).map(|it| String::from_utf8(it.into()).ok());
+        Some((manifest, names.collect::<Option<BTreeSet<String>>>()?))
+    })?;
+    let kept = BTreeSet::from_iter(staged.iter().filter_map(|name| final_name(name)));
+    for (name, _) in old {
+        let is_needed = matches!(name, FileName::Identity | FileName::Plan | FileName::Manifest);
+        if !is_needed && !kept.contains(name.to_string().as_str()) {
+            directory.remove(name)?;
+        }
+    }
+    for name in sweep(directory, |name| staged.contains(name))? {
+        directory.rename(&name, final_name(&name).ok_or_else(malformed)?)?;
+    }
+    manifest.publish(directory)?;
+    directory.remove(FileName::Plan)?;
+    directory.sync()
+}
+
+/// Removes what has been received of snapshots.
+pub(crate) fn discard_staged(directory: &Directory) -> Result<()> {
+    sweep(directory, |_| false).map(drop)
+}
+
+/// Removes the staged files but for those to `keep`, and returns these.
+fn sweep(directory: &Directory, keep: impl Fn(&str) -> bool) -> Result<BTreeSet<String>> {
+    let failed = |cause: io::Error| directory.failed("list", cause);
+    let names = directory.disk.list().map_err(failed)?.into_iter().map(|file| file.name);
+    let staged = names.filter(|name| name.starts_with(PREFIX) && name.ends_with(".tmp"));
+    let (kept, unwanted): (BTreeSet<_>, _) = staged.partition(|name| keep(name));
+    unwanted.iter().try_for_each(|name| directory.remove(name)).map(|()| kept)
+}

@@ -1,0 +1,115 @@
+//! Reads the files of a running member's last checkpoint, for a node that the log cannot help.
+//!
+//! A pin keeps the files, as it does for a long reply. Unlike hard links it is revoked when the
+//! disk is about to run out, so a slow copy fails instead of filling the disk.
+
+use std::sync::Arc;
+
+use crate::checkpoint::Manifest;
+use crate::error::{Error, Result};
+use crate::io::Mode;
+use crate::runtime::Runtime;
+use crate::segment::format::{FileHeader, Role};
+use crate::segment::{FileName, NamedFile, Pin, SegmentId};
+
+/// A checkpoint on its way to another node. Its methods block on the disk.
+pub struct Snapshot {
+    runtime: Arc<Runtime>,
+    pin: Pin,
+    manifest: Manifest,
+    /// It is opened at once, since no pin keeps it.
+    checkpoint: Option<SnapshotFile>,
+    segments: Vec<SegmentId>,
+}
+
+/// Names the contents of a file. Only the first `bytes` of it count, and those never change.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FileId {
+    /// Its name in the store.
+    pub name: String,
+    /// What tells it from other files of that name.
+    pub salt: u64,
+    /// Its length.
+    pub bytes: u64,
+}
+
+/// One file of a [`Snapshot`].
+pub struct SnapshotFile {
+    id: FileId,
+    file: NamedFile,
+}
+
+impl Snapshot {
+    pub(super) fn new(runtime: Arc<Runtime>) -> Result<Self> {
+        let (manifest, pinned, checkpoint) = runtime.with_files_at_rest(|| {
+            runtime.health().check()?;
+            let (manifest, pinned) = {
+                let last = &runtime.state().checkpoint;
+                (last.manifest.clone(), last.basis.as_ref().and_then(|basis| basis.pin()))
+            };
+            let Manifest { checkpoint_number: number, checkpoint_bytes, .. } = manifest;
+            let name = FileName::Checkpoint(number);
+            let file = SnapshotFile::open(&runtime, name, number, Some(checkpoint_bytes))?;
+            Ok::<_, Error>((manifest, pinned, Some(file)))
+        })?;
+        let (pin, mut segments) = pinned.ok_or(Error::Closed)?;
+        segments.insert(manifest.journal_start.segment());
+        Ok(Self { runtime, pin, manifest, checkpoint, segments: segments.into_iter().collect() })
+    }
+
+    /// The names of the files that are still to come.
+    pub fn names(&self) -> Vec<String> {
+        let segments = self.segments.iter().map(|&id| FileName::Segment(id).to_string());
+        self.checkpoint.iter().map(|file| file.id.name.clone()).chain(segments).collect()
+    }
+
+    /// Opens the next file. A segment may have been compacted or extended since the checkpoint, and
+    /// still has all that it refers to.
+    pub fn next_file(&mut self) -> Result<Option<SnapshotFile>> {
+        if let Some(checkpoint) = self.checkpoint.take() {
+            return Ok(Some(checkpoint));
+        }
+        let end = self.manifest.journal_start;
+        let opened = self.segments.pop().map(|id| {
+            let bytes = (id == end.segment()).then_some(end.offset().into());
+            SnapshotFile::open(&self.runtime, FileName::Segment(id), id.0, bytes)
+        });
+        opened.transpose().map_err(|error| self.pin.explain(error))
+    }
+
+    /// Returns what [`Incoming::finish`](super::Incoming::finish) needs, once all files are read.
+    /// It fails if any of them could have changed meanwhile.
+    pub fn finish(mut self) -> Result<Vec<u8>> {
+        self.runtime.health().check()?;
+        self.pin.check()?;
+        // The other node gets no entries from before the checkpoint.
+        self.manifest.log = self.manifest.log.map(|log| log.between(log.tip(), log.tip()));
+        Ok(self.manifest.encode())
+    }
+}
+
+impl SnapshotFile {
+    fn open(runtime: &Runtime, name: FileName, id: u64, bytes: Option<u64>) -> Result<Self> {
+        let file = runtime.directory.open(name, Mode::Read)?;
+        let roles = [Role::Checkpoint, Role::Journal, Role::Packed];
+        let salt = FileHeader::read(&file, &roles, id)?.salt;
+        let bytes = bytes.map_or_else(|| file.size(), Ok)?;
+        Ok(Self { id: FileId { name: name.to_string(), salt, bytes }, file })
+    }
+
+    /// Which file it is.
+    pub fn id(&self) -> &FileId {
+        &self.id
+    }
+
+    /// Reads `len` bytes, or those up to the end.
+    pub fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let len = len.min(self.id.bytes.saturating_sub(offset) as usize);
+        let bytes = self.file.read(offset, len, <[u8]>::to_vec)?;
+        if bytes.len() == len {
+            Ok(bytes)
+        } else {
+            Err(self.file.at(offset).damaged("the file is cut short"))
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The part of opening a store that depends on whether it is a group's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use event_listener::Event;
+
+use crate::checkpoint::Basis;
+use crate::error::{Error, Result};
+use crate::io::Access;
+use crate::journal::log::{Log, Member};
+use crate::segment::{Directory, FileName, Identity, SegmentId};
+use crate::tuning::replication::{RECENT_BYTES_MAX, RECENT_DIVISOR};
+use crate::txn::State;
+
+/// Refuses to change a member's store behind its group's back. It may be read, unless a snapshot has
+/// replaced only some of its files.
+pub(crate) fn ensure_single(directory: &Directory, access: Access) -> Result<()> {
+    let is_member = match access {
+        Access::ReadWrite => Identity::read(directory)?.is_some_and(|it| it.group.is_some()),
+        Access::ReadOnly => directory.list()?.iter().any(|(name, _)| *name == FileName::Plan),
+    };
+    if is_member {
+        let path = directory.disk.path().display();
+        return Err(Error::invalid(format!(
+            "{path} belongs to a member of a group; start it as that, or take it out of the group \
+             for good with `forebay-tool detach {path}`"
+        )));
+    }
+    Ok(())
+}
+
+/// Makes the state that a checkpoint held a follower's, and finds the entries after it. `files` are
+/// the segments' lengths.
+pub(super) fn join(
+    state: &mut State,
+    directory: &Arc<Directory>,
+    files: &BTreeMap<SegmentId, u64>,
+    changed: Arc<Event>,
+) -> Result<Arc<Log>> {
+    let outline = state.checkpoint.manifest.log.clone().expect("a follower's manifest has a log");
+    let (tip, ledger) = (outline.tip(), &mut state.dataset.ledger);
+    let recent_bytes_max = (state.options.memory_bytes / RECENT_DIVISOR).min(RECENT_BYTES_MAX);
+    let sizes = (state.journal.segment_bytes(), recent_bytes_max);
+    let log = Arc::new(Log::recover(directory.clone(), outline, sizes, changed)?);
+    let bytes = files.get(&tip.end.segment()).copied().unwrap_or_default();
+    ledger.liveness.set_journal_bytes(tip.end.segment(), bytes);
+    state.checkpoint.basis = Some(Basis::new(ledger));
+    state.journal.join(Member::new(log.clone(), tip));
+    Ok(log)
+}
