@@ -5,6 +5,7 @@
 //! - [`daemon`] starts and stops everything.
 //! - `net` serves sockets, and `http` metrics and health checks.
 //! - `connection` is the protocol state of one client, apart from its socket.
+//! - `sentinel` is the same for a group's `sentinel-port`.
 //! - [`command`] holds the command table and the handlers.
 //! - [`state`] is what connections share.
 //! - [`script`] runs Lua.
@@ -24,6 +25,7 @@ mod net;
 mod redis_files;
 pub mod resp;
 pub mod script;
+mod sentinel;
 pub mod spooler;
 pub mod state;
 mod tuning;

@@ -5,7 +5,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
+use tracing_subscriber::prelude::*;
 
 use crate::config::{Config, LogFormat};
 use crate::tuning;
@@ -29,9 +32,12 @@ pub fn init(config: &Config) -> Result<()> {
         .with_target(false)
         .log_internal_errors(false)
         .with_writer(writer);
+    // openraft reports each failed heartbeat as an error. The group says what matters of that, once.
+    let raft_level = (config.log_level >= Level::DEBUG).then_some(Level::INFO);
+    let targets = Targets::new().with_default(config.log_level).with_target("openraft", raft_level);
     match config.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.finish().with(targets).init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(targets).init(),
     }
     Ok(())
 }

@@ -228,3 +228,25 @@ pub const METRICS_GROUPS_MAX: usize = 20;
 
 /// `LCS` compares this many pairs of bytes in about 2 ms. With more it leaves the lock.
 pub const QUICK_LCS_CELLS: u64 = 1 << 20;
+
+/// How long a member holds a new connection while it knows of no leader. It allows for an election
+/// with a split vote, and is under the five seconds that many clients wait for a reply.
+pub const LEADER_WAIT: Duration = Duration::from_secs(3);
+/// The pause before a leader that has refused a connection is tried again.
+pub const LEADER_RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// How long the connections of a node that has stopped leading may wait for their last replies.
+pub const DEPOSED_GRACE: Duration = Duration::from_secs(3);
+/// How long another node waits for more of those. A leader that hands over has released them all by
+/// then, and one that is dead must not delay its clients' failover.
+pub const DEPOSED_SILENCE: Duration = Duration::from_millis(400);
+/// The silence after which a connection between members is probed. It is short, since the waiters of
+/// a dead member's clients are given jobs until their connections end.
+pub const PEER_KEEPALIVE: Duration = Duration::from_secs(2);
+/// What is read at once of a client's bytes on their way to the leader or back.
+pub const SPLICE_BYTES: usize = 64 << 10;
+/// How often WAIT looks whether its client is still there.
+pub const WAIT_INTERVAL: Duration = Duration::from_millis(100);
+/// What is read at once on `sentinel-port`, whose requests are short.
+pub const SENTINEL_READ_BYTES: usize = 1 << 10;
+/// What the names of one connection's subscriptions may take there. Sentinel has some forty channels.
+pub const SENTINEL_SUBSCRIPTION_BYTES: usize = 4 << 10;

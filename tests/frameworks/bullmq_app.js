@@ -7,7 +7,13 @@ const { FlowProducer, Queue, QueueEvents, Worker } = require("bullmq");
 const QUEUE = "jobs";
 const JOB_COUNT = 13;
 const LARGE = "0123456789".repeat(20_000);
-const options = { connection: { url: process.env.REDIS_URL } };
+const sentinels = process.env.SENTINEL_PORTS?.split(",").map((port) => ({
+  host: "127.0.0.1",
+  port: Number(port),
+}));
+const options = {
+  connection: sentinels ? { sentinels, name: "mymaster" } : { url: process.env.REDIS_URL },
+};
 
 /** @type {Record<string, (job: import("bullmq").Job) => Promise<unknown>>} */
 const handlers = {

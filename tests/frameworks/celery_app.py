@@ -9,8 +9,15 @@ from pathlib import Path
 import gate
 from celery import Celery, Task, chord
 
-app = Celery("celery_app", broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
+URL, TRANSPORT = os.environ["REDIS_URL"], {}
+if ports := os.environ.get("SENTINEL_PORTS"):
+    URL = ";".join(f"sentinel://127.0.0.1:{port}" for port in ports.split(","))
+    TRANSPORT = {"master_name": "mymaster"}
+
+app = Celery("celery_app", broker=URL, backend=URL)
 app.conf.update(
+    broker_transport_options=TRANSPORT,
+    result_backend_transport_options=TRANSPORT,
     task_acks_late=True,
     task_reject_on_worker_lost=True,
     worker_prefetch_multiplier=1,

@@ -12,9 +12,15 @@ from rq import Queue, Retry, Worker, get_current_job
 from rq.job import Job
 
 # Without retries, RQ's scheduler exits when it finds the server gone, whichever server that is.
-connection = redis.Redis.from_url(
-    os.environ["REDIS_URL"], retry=redis.retry.Retry(ConstantBackoff(0.1), retries=-1)
-)
+RETRY = redis.retry.Retry(ConstantBackoff(0.1), retries=-1)
+if ports := os.environ.get("SENTINEL_PORTS"):
+    sentinels = redis.Sentinel(
+        [("127.0.0.1", int(port)) for port in ports.split(",")],
+        sentinel_kwargs={"retry": redis.retry.Retry(ConstantBackoff(0), retries=0)},
+    )
+    connection = sentinels.master_for("mymaster", retry=RETRY)
+else:
+    connection = redis.Redis.from_url(os.environ["REDIS_URL"], retry=RETRY)
 queue = Queue(connection=connection)
 LARGE = os.urandom(100_000)
 

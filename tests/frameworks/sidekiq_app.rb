@@ -9,6 +9,10 @@ require 'sidekiq/api'
 
 Redis.silence_deprecations = true
 Sidekiq.options[:poll_interval_average] = 0.2
+if (ports = ENV.fetch('SENTINEL_PORTS', nil))
+  sentinels = ports.split(',').map { |port| { host: '127.0.0.1', port: port.to_i } }
+  Sidekiq.redis = { url: ENV.fetch('REDIS_URL'), sentinels:, role: :master }
+end
 
 # Sidekiq keeps no results, so jobs leave theirs in a hash.
 class Recording

@@ -10,6 +10,7 @@
 mod client;
 mod conversation;
 mod filesystem;
+mod group;
 mod process;
 mod programs;
 mod reply;
@@ -20,6 +21,7 @@ mod wait;
 pub use client::{Client, encode, words};
 pub use conversation::same_as_redis;
 pub use filesystem::Filesystem;
+pub use group::Group;
 pub use process::{Process, Signal, stdout_of};
 pub use programs::{binary, peer, repository};
 pub use reply::Reply;

@@ -137,8 +137,12 @@ impl Server {
 
     /// Like [`Self::launch`], by a command of the caller's.
     pub fn launch_with(&mut self, command: &mut Command) {
-        let port = self.port();
-        let process = self.process.insert(Process::spawn(command));
+        self.await_answer(Process::spawn(command), self.port());
+    }
+
+    /// Takes a process that has just been started, and waits until it answers on `port`.
+    pub(crate) fn await_answer(&mut self, process: Process, port: u16) {
+        let process = self.process.insert(process);
         wait_until("the server to answer", || {
             assert_eq!(process.exit_status(), None, "the server did not start");
             let reply = Client::connect(port).and_then(|mut client| client.try_call(&["PING"]));

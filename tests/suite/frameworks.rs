@@ -11,7 +11,9 @@
 use std::fs;
 use std::process::Command;
 
-use forebay_tests::{Process, Server, binary, peer, repository, stdout_of, wait_until, words};
+use forebay_tests::{
+    Group, Process, Server, binary, peer, repository, stdout_of, wait_until, words,
+};
 use tempfile::TempDir;
 
 struct Framework {
@@ -101,15 +103,26 @@ impl Framework {
 
     fn finish(&self, server: &mut Server, at_the_gate: fn(&mut Server)) {
         let folder = TempDir::new().unwrap();
-        let mut worker = Process::spawn(&mut command(self.application, "work", server, &folder));
+        let commands =
+            ["work", "report"].map(|verb| command(self.application, verb, server, &folder));
+        self.work_and_report(commands, &folder, || at_the_gate(server));
+    }
+
+    fn work_and_report(
+        &self,
+        [mut work, mut report]: [Command; 2],
+        folder: &TempDir,
+        at_the_gate: impl FnOnce(),
+    ) {
+        let mut worker = Process::spawn(&mut work);
         wait_until("the worker to reach the gate", || {
             assert_eq!(worker.exit_status(), None);
             folder.path().join("gate-reached").exists()
         });
-        at_the_gate(server);
+        at_the_gate();
         fs::write(folder.path().join("gate-open"), "").unwrap();
 
-        let mut report = Process::spawn(&mut command(self.application, "report", server, &folder));
+        let mut report = Process::spawn(&mut report);
         assert!(report.wait().success());
         assert_eq!(report.log().lines().collect::<Vec<_>>(), self.report);
     }
@@ -118,6 +131,27 @@ impl Framework {
         let mut server = Server::start();
         self.submit(&server);
         self.finish(&mut server, at_the_gate);
+    }
+
+    /// The leader is killed for good at the gate. The application knows the URL of one follower, or
+    /// else all members as Sentinels.
+    fn run_across_a_failover(&self, uses_sentinel: bool) {
+        let (mut group, folder) = (Group::start(""), TempDir::new().unwrap());
+        let leader = group.leader();
+        let ports =
+            Vec::from_iter((0..3).map(|it| group.sentinel_port((leader + it) % 3).to_string()));
+        let [mut submit, work, report] = ["submit", "work", "report"].map(|verb| {
+            let mut command = command(self.application, verb, &group[(leader + 1) % 3], &folder);
+            if uses_sentinel {
+                command.env("SENTINEL_PORTS", ports.join(",")).env("REDIS_URL", "redis://mymaster");
+            }
+            command
+        });
+        stdout_of(&mut submit);
+        self.work_and_report([work, report], &folder, || {
+            group[leader].kill();
+            group.leader();
+        });
     }
 
     fn run_after(&self, move_data: fn(&Server) -> Server) {
@@ -159,6 +193,16 @@ macro_rules! test_framework {
             #[test]
             fn runs_its_jobs_across_a_crash() {
                 $framework.run(Server::crash_and_restart);
+            }
+
+            #[test]
+            fn runs_its_jobs_across_a_failover() {
+                $framework.run_across_a_failover(false);
+            }
+
+            #[test]
+            fn runs_its_jobs_across_a_failover_through_sentinel() {
+                $framework.run_across_a_failover(true);
             }
 
             #[test]

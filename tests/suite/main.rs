@@ -14,6 +14,7 @@ mod disk;
 mod examples;
 mod frameworks;
 mod full_frameworks;
+mod group;
 mod harness;
 mod jobs;
 mod keys;

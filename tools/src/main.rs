@@ -44,6 +44,8 @@ enum Command {
     Compact(maintain::Compact),
     /// Make a damaged store whole, and say what is lost
     Repair(maintain::Repair),
+    /// Take a store out of its group for good, as after the loss of the other members
+    Detach(maintain::Detach),
     /// Write a store's keys to an RDB or JSON Lines file; changes nothing
     Export(transfer::Export),
     /// Add the keys of an RDB or JSON Lines file to a store, all or none
@@ -69,6 +71,7 @@ impl Command {
             Self::Verify(verify) => verify.run(),
             Self::Compact(compact) => compact.run(),
             Self::Repair(repair) => repair.run(),
+            Self::Detach(detach) => detach.run(),
             Self::Export(export) => export.run(),
             Self::Import(import) => import.run(),
             Self::Top(top) => top.run(),

@@ -1,4 +1,4 @@
-//! `verify`, `compact` and `repair`.
+//! `verify`, `compact`, `repair` and `detach`.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -136,5 +136,23 @@ impl Repair {
             }
         }
         Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Detach {
+    /// The store's directory
+    dir: PathBuf,
+}
+
+impl Detach {
+    pub fn run(self) -> Result<()> {
+        let dir = self.dir.display();
+        ensure!(offline::detach(&self.dir)?, "{dir} does not belong to a member of a group");
+        Ok(writeln!(
+            io::stdout(),
+            "{dir} is a single node's store now. Start it alone, or as the one member of a new group \
+             that brings data; the others need empty directories."
+        )?)
     }
 }

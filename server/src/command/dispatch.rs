@@ -142,6 +142,11 @@ impl<'s> Batch<'s> {
                 caller.effects.forget_try();
                 return Step::NeedsData;
             }
+            // Clients send a command again after a disconnect, but not after an error.
+            Err(failure) if failure.is_deposed() => {
+                (caller.effects, caller.is_closing) = (Default::default(), true);
+                return Step::Replied(Reply::NOTHING);
+            }
             Err(_) => caller.effects.retract_published(0),
             Ok(_) => {}
         }

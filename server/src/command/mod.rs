@@ -33,3 +33,10 @@ pub mod prelude {
     pub use super::{Caller, Command, Context, Family, Flags, Keys, Outcome};
     pub use crate::resp::{Args, Failure, Layout, Protocol, Reply};
 }
+
+/// The parts of some commands that need no engine, for a port that has none.
+pub(crate) mod node {
+    pub use super::families::config::{changed_settings, matching_settings};
+    pub use super::families::connection::{Hello, check_password, greeting};
+    pub use super::families::group::{describe, info_fields};
+}

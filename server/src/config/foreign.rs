@@ -20,8 +20,12 @@ pub const FIXED: &[(&str, &str)] = &[
 const PROTECTIVE: &[(&[&str], &str, &str)] = &[
     (&["user", "aclfile"], "", "there are no ACLs; use requirepass"),
     (&["rename-command"], "", "commands cannot be renamed or disabled"),
-    (&["replicaof", "slaveof"], "no one", "there is no replication"),
-    (&["min-replicas-to-write", "min-slaves-to-write"], "0", "there is no replication"),
+    (&["replicaof", "slaveof"], "no one", "nodes replicate as a group; see raft-members"),
+    (
+        &["min-replicas-to-write", "min-slaves-to-write"],
+        "0",
+        "a group always writes to a majority; see raft-members",
+    ),
     (&["cluster-enabled"], "no", "there is no cluster mode"),
     (
         &["tls-protocols", "tls-ciphers", "tls-ciphersuites"],

@@ -1,6 +1,7 @@
 //! Settings: their definitions, where their values come from, and what follows from them.
 
 mod foreign;
+mod group;
 mod machine;
 mod settings;
 mod sources;
@@ -11,7 +12,7 @@ use forebay_engine::Options;
 pub use foreign::{FIXED, RedisNames};
 pub use settings::{ClientAuth, Config, LogFormat, SETTINGS, Setting};
 pub use sources::{Loaded, command_line, join_lists, load, read_unmarked};
-pub use syntax::BindAddress;
+pub use syntax::{BindAddress, Endpoint};
 
 use crate::resp::Limits;
 use syntax::{Addresses, Secret, Size, Syntax};

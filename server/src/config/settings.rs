@@ -7,8 +7,8 @@ use forebay_engine::{Backend, Fsync, Options};
 use tracing::Level;
 
 use super::syntax::{
-    Addresses, BindAddress, Choice, Directory, Integer, Mode, Path, Secret, Size, SizeOrZero,
-    Syntax, YesNo,
+    Addresses, BindAddress, Choice, Directory, Endpoint, Endpoints, Integer, Mode,
+    OptionalEndpoint, OptionalWord, Path, Secret, Size, SizeOrZero, Syntax, Word, YesNo,
 };
 
 const KB: u64 = 1 << 10;
@@ -174,6 +174,24 @@ settings! {
     AT_START "tls-ca-cert-file" tls_ca_file: Option<PathBuf> = None, Path;
     /// Whether TLS clients need a certificate: `yes`, `optional` or `no`.
     AT_START "tls-auth-clients" tls_client_auth: ClientAuth = ClientAuth::Required, CLIENT_AUTHS;
+
+    /// Makes this node a member of a group, whose other members connect to it here.
+    AT_START "raft-listen" raft_listen: Option<Endpoint> = None, OptionalEndpoint;
+    /// The address at which the other members reach this node, if it is not `raft-listen`.
+    AT_START "raft-announce" raft_announce: Option<Endpoint> = None, OptionalEndpoint;
+    /// The addresses of all members, this node's too, with commas between them. They count until the
+    /// node has joined its group.
+    AT_START "raft-members" raft_members: Vec<Endpoint> = Vec::new(), Endpoints;
+    /// A file with the secret that members prove to each other: 16 bytes or more.
+    AT_START "raft-secret-file" raft_secret_file: Option<PathBuf> = None, Path;
+    /// A member's port for Sentinel's protocol, and for commands about this one node. 0 turns it off.
+    AT_START "sentinel-port" sentinel_port: u16 = 0, Integer(0..=u16::MAX);
+    /// The name under which Sentinel's clients ask for the leader.
+    AT_START "sentinel-name" sentinel_name: String = "mymaster".into(), Word;
+    /// The host at which those clients reach this node, if it is not that of its address in the group.
+    AT_START "sentinel-announce-host" sentinel_announce_host: Option<String> = None, OptionalWord;
+    /// The port at which they reach it. 0 stands for `port`, or for `tls-port` if that is the only one.
+    AT_START "sentinel-announce-port" sentinel_announce_port: u16 = 0, Integer(0..=u16::MAX);
 
     /// The most connections at once.
     LIVE "maxclients" clients_max: u32 = 20_000, Integer(1..=u32::MAX);

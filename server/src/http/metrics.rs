@@ -3,22 +3,34 @@
 use std::time::Instant;
 
 use forebay_engine::{Error, Stats};
+use forebay_group::Role;
 use tokio::sync::Mutex;
 
-use super::backlog;
 use super::key_scan::KeyScan;
 use super::page::{Page, label};
+use super::{backlog, group};
 use crate::command::table;
 use crate::memory;
-use crate::state::{LATENCY_BOUNDS_MICROS, Server};
+use crate::state::{LATENCY_BOUNDS_MICROS, Server, Shared};
 use crate::tuning::KEY_SCAN_TIME;
 
-pub(super) async fn render(server: &Server, key_scan: &Mutex<KeyScan>) -> Result<String, Error> {
-    let mut page = Page::default();
+/// A member of a group has no `server` before its first snapshot.
+pub(super) async fn render(
+    shared: &Shared,
+    server: Option<&Server>,
+    key_scan: &Mutex<KeyScan>,
+) -> Result<String, Error> {
+    let (mut page, status) = (Page::default(), shared.store.status());
+    status.iter().for_each(|status| group::render(&mut page, status));
+    let Some(server) = server else { return Ok(page.0) };
     let stats = server.engine.lock_async().await.stats();
     process(&mut page, server, &stats);
     storage(&mut page, &stats);
     commands(&mut page, server);
+    // Only the leader describes the queues, so that a sum over all members counts each once.
+    if status.is_some_and(|status| status.role != Role::Leader) {
+        return Ok(page.0);
+    }
     // Scrapes that come together take turns, and the wait counts against their time.
     let asked = Instant::now();
     let mut key_scan = key_scan.lock().await;

@@ -3,6 +3,7 @@
 //! Nothing here waits for the journal, so that a full or slow disk can still be monitored.
 
 mod backlog;
+mod group;
 mod key_scan;
 mod metrics;
 mod page;
@@ -15,14 +16,14 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
 use crate::net::{Listener, Socket, accept_forever};
-use crate::state::Server;
+use crate::state::{Server, Shared};
 use crate::tuning::{
     HTTP_CONNECTIONS_MAX, HTTP_REQUEST_BYTES_MAX, HTTP_REQUEST_TIMEOUT, HTTP_STORE_TIMEOUT,
 };
 use key_scan::KeyScan;
 
 /// Serves a listening socket until the future is dropped.
-pub async fn serve(listener: Listener, server: Arc<Server>) {
+pub async fn serve(listener: Listener, server: Arc<Shared>) {
     let slots = Arc::new(Semaphore::new(HTTP_CONNECTIONS_MAX));
     let key_scan = Arc::new(Mutex::default());
     accept_forever(&listener, |socket, _| {
@@ -40,7 +41,7 @@ pub async fn serve(listener: Listener, server: Arc<Server>) {
 
 async fn exchange(
     mut socket: Socket,
-    server: &Server,
+    server: &Arc<Shared>,
     key_scan: &Mutex<KeyScan>,
 ) -> io::Result<()> {
     let mut received = Vec::with_capacity(HTTP_REQUEST_BYTES_MAX);
@@ -72,14 +73,27 @@ async fn exchange(
     socket.shutdown().await
 }
 
-async fn respond(path: &str, server: &Server, key_scan: &Mutex<KeyScan>) -> (&'static str, String) {
+async fn respond(
+    path: &str,
+    shared: &Arc<Shared>,
+    key_scan: &Mutex<KeyScan>,
+) -> (&'static str, String) {
+    let server = shared.store.engine().map(|engine| Server::on(Arc::clone(shared), engine));
     let body = match path {
         "/healthz" => Ok(Ok("ok\n".into())),
-        "/readyz" => {
-            let reach = server.engine.run_async(|_| Ok("ready\n".into()));
-            timeout(HTTP_STORE_TIMEOUT, reach).await.map(|(body, _)| body)
+        "/readyz" => match (shared.store.status(), server) {
+            (None, Some(server)) => {
+                let reach = server.engine.run_async(|_| Ok("ready\n".into()));
+                timeout(HTTP_STORE_TIMEOUT, reach).await.map(|(body, _)| body)
+            }
+            (status, _) => match status.as_ref().map(group::readiness) {
+                Some(Err(reason)) => return ("503 Service Unavailable", format!("{reason}\n")),
+                _ => Ok(Ok("ready\n".into())),
+            },
+        },
+        "/metrics" => {
+            timeout(HTTP_STORE_TIMEOUT, metrics::render(shared, server.as_ref(), key_scan)).await
         }
-        "/metrics" => timeout(HTTP_STORE_TIMEOUT, metrics::render(server, key_scan)).await,
         _ => return ("404 Not Found", "try /metrics, /healthz or /readyz\n".into()),
     };
     match body {

@@ -11,23 +11,51 @@ use rustix::process::{Resource, getrlimit};
 use tokio_rustls::TlsAcceptor;
 
 use super::driver::Driver;
+use super::group::{Router, serve_sentinel};
+use super::socket::keep_alive;
 use super::transport::Transport;
 use super::{Listener, Socket, tls};
-use crate::config::{BindAddress, Config};
+use crate::config::{BindAddress, ClientAuth, Config};
 use crate::connection::Connection;
 use crate::log::Throttle;
-use crate::state::{Client, Server};
+use crate::state::{Client, Endpoints, Peer, Server, Shared};
 use crate::tuning;
 
 const DENIED: &str = "-DENIED forebay is running in protected mode: it has no password, so it \
     serves only its own machine. Set requirepass, or set protected-mode to no if the network is \
     trusted.\r\n";
 
-/// Every listening socket.
+/// What serves the clients that are admitted.
+#[derive(Clone)]
+pub enum Front {
+    /// A single node's engine.
+    Single(Arc<Server>),
+    /// The leader of a group.
+    Member(Arc<Router>),
+}
+
+impl Front {
+    /// What runs commands on this node, if anything does.
+    pub fn server(&self) -> Option<Arc<Server>> {
+        match self {
+            Front::Single(server) => Some(Arc::clone(server)),
+            Front::Member(router) => router.last_server(),
+        }
+    }
+}
+
+/// A socket that clients connect to.
+struct Port {
+    listener: Listener,
+    tls: Option<TlsAcceptor>,
+    is_sentinel: bool,
+}
+
+/// Every listening socket but the group's own.
 #[derive(Default)]
 pub struct Listeners {
-    /// Those for RESP, each with its TLS settings if it has any.
-    resp: Vec<(Listener, Option<TlsAcceptor>)>,
+    /// Those for RESP.
+    resp: Vec<Port>,
     /// Those for metrics and health checks.
     pub http: Vec<Listener>,
 }
@@ -35,21 +63,22 @@ pub struct Listeners {
 impl Listeners {
     /// Opens what the settings ask for.
     pub fn bind(config: &Config) -> Result<Listeners> {
-        let tls = (config.tls_port != 0).then(|| tls::acceptor(config)).transpose()?;
+        let acceptor = || tls::acceptor(config, config.tls_client_auth);
+        let tls = (config.tls_port != 0).then(acceptor).transpose()?;
         let mut resp = Vec::new();
-        for (port, protocol, tls) in [(config.port, "resp", None), (config.tls_port, "tls", tls)] {
-            resp.extend(
-                bind_tcp(&config.bind, port, protocol, config)?
-                    .into_iter()
-                    .map(|listener| (listener, tls.clone())),
-            );
+        // Sentinel's port is like the one that it sends clients to.
+        let sentinel = (config.sentinel_port, "sentinel", tls.clone().filter(|_| config.port == 0));
+        for (port, protocol, tls) in
+            [(config.port, "resp", None), (config.tls_port, "tls", tls), sentinel]
+        {
+            let is_sentinel = protocol == "sentinel";
+            let listeners = bind_tcp(&config.bind, port, protocol, config)?.into_iter();
+            resp.extend(listeners.map(|listener| Port { listener, tls: tls.clone(), is_sentinel }));
         }
         if let Some(path) = &config.unix_socket {
-            let listener = Listener::unix(path, config.unix_socket_mode, config.tcp_backlog);
-            resp.push((
-                listener.with_context(|| format!("cannot listen on {}", path.display()))?,
-                None,
-            ));
+            let listener = Listener::unix(path, config.unix_socket_mode, config.tcp_backlog)
+                .with_context(|| format!("cannot listen on {}", path.display()))?;
+            resp.push(Port { listener, tls: None, is_sentinel: false });
             tracing::info!(?path, "listening");
         }
         ensure!(
@@ -60,18 +89,35 @@ impl Listeners {
     }
 
     /// One future per RESP socket, which serves it until it is dropped.
-    pub fn take_resp(&mut self, server: &Arc<Server>) -> Vec<impl Future<Output = ()> + use<>> {
-        let serve = |(listener, tls): (Listener, Option<TlsAcceptor>)| {
-            let server = Arc::clone(server);
+    pub fn take_resp(
+        &mut self,
+        shared: &Arc<Shared>,
+        front: &Front,
+    ) -> Vec<impl Future<Output = ()> + use<>> {
+        let serve = |port: Port| {
+            let (shared, front) = (Arc::clone(shared), front.clone());
             async move {
-                accept_forever(&listener, |socket, peer| {
-                    admit(&server, &listener, socket, peer, &tls)
+                accept_forever(&port.listener, |socket, peer| {
+                    admit(&shared, &front, &port, socket, peer)
                 })
                 .await
             }
         };
         self.resp.drain(..).map(serve).collect()
     }
+}
+
+/// Opens `raft-listen`, with TLS if the node has a certificate.
+pub fn listen_for_peers(config: &Config) -> Result<(Listener, Option<TlsAcceptor>)> {
+    let endpoint = config.raft_listen.as_ref().context("raft-listen is not set")?;
+    let listen = || {
+        let address = endpoint.resolve()?.into_iter().min().ok_or(ErrorKind::AddrNotAvailable)?;
+        Listener::tcp(address, config.tcp_backlog)
+    };
+    let listener = listen().with_context(|| format!("cannot listen on {endpoint}"))?;
+    tracing::info!(address = %endpoint, protocol = "raft", "listening");
+    let tls = config.tls_cert_file.is_some().then(|| tls::acceptor(config, ClientAuth::Off));
+    Ok((listener, tls.transpose()?))
 }
 
 fn bind_tcp(
@@ -128,59 +174,78 @@ fn clients_max(config: &Config) -> usize {
 }
 
 fn admit(
-    server: &Arc<Server>,
-    listener: &Listener,
+    shared: &Arc<Shared>,
+    front: &Front,
+    port: &Port,
     socket: Socket,
     peer: Option<SocketAddr>,
-    tls: &Option<TlsAcceptor>,
 ) {
-    static WARNED: Throttle = Throttle::new();
-    let config = server.config();
-    let refuse = |socket: Socket, line: &str| {
-        server.stats.rejected_connections.add(1);
-        if WARNED.allows() {
-            tracing::warn!(?peer, reason = line.trim(), "refusing connections");
-        }
-        socket.refuse(if tls.is_some() { "" } else { line });
+    let (config, endpoints) = (shared.config(), port.listener.endpoints(&socket, peer));
+    let is_trusted = is_trusted(&config, peer, port.tls.is_some());
+    let client = match register(shared, socket.descriptor(), endpoints, is_trusted) {
+        Ok(client) => client,
+        Err(line) => return socket.refuse(if port.tls.is_some() { "" } else { line }),
     };
-    if is_denied(&config, peer, tls.is_some()) {
-        return refuse(socket, DENIED);
-    }
-    let endpoints = listener.endpoints(&socket, peer);
-    let Some(client) = server.clients.register(socket.peer(), endpoints, clients_max(&config))
-    else {
-        return refuse(socket, "-ERR max number of clients reached\r\n");
-    };
-    server.stats.connections.add(1);
     if peer.is_some() && config.keepalive_seconds > 0 {
-        _ = socket.keep_alive(Duration::from_secs(config.keepalive_seconds));
+        _ = keep_alive(&socket.descriptor(), Duration::from_secs(config.keepalive_seconds));
     }
-    tokio::spawn(serve(Arc::clone(server), client, socket, tls.clone()));
-}
-
-/// Protected mode. A client that must show a certificate is as well known as one with a password.
-fn is_denied(config: &Config, peer: Option<SocketAddr>, is_tls: bool) -> bool {
-    let is_certified = is_tls && config.tls_client_auth == crate::config::ClientAuth::Required;
-    let is_remote = peer.is_some_and(|peer| !peer.ip().to_canonical().is_loopback());
-    config.protected_mode && config.password.is_none() && is_remote && !is_certified
-}
-
-async fn serve(server: Arc<Server>, client: Arc<Client>, socket: Socket, tls: Option<TlsAcceptor>) {
-    let id = client.id;
-    let transport = match tls {
-        None => Ok(Transport::Plain(socket)),
-        // Boxed, so that its size is not part of every connection's task.
-        Some(tls) => Box::pin(handshake(tls, socket)).await,
-    };
-    match transport {
-        Ok(transport) => {
-            Driver::new(&server, Connection::new(Arc::clone(&server), client), transport)
-                .serve()
-                .await
+    let (shared, front, tls, is_sentinel) =
+        (Arc::clone(shared), front.clone(), port.tls.clone(), port.is_sentinel);
+    tokio::spawn(async move {
+        let id = client.id;
+        let transport = match tls {
+            None => Ok(Transport::Plain(socket)),
+            // The rare ways are boxed, so that their size is not part of every connection's task.
+            Some(tls) => Box::pin(handshake(tls, socket)).await,
+        };
+        match (transport, front) {
+            (Err(error), _) => log_failed_handshake(&client.endpoints.peer, &error),
+            (Ok(transport), Front::Single(server)) => {
+                let connection = Connection::new(Arc::clone(&server), client);
+                Driver::new(&server, connection, transport).serve().await;
+            }
+            (Ok(transport), Front::Member(router)) if is_sentinel => {
+                Box::pin(serve_sentinel(&router, id, transport)).await;
+            }
+            (Ok(transport), Front::Member(router)) => {
+                Box::pin(router.serve(client, is_trusted, transport)).await;
+            }
         }
-        Err(error) => log_failed_handshake(&client.endpoints.peer, &error),
-    }
-    server.clients.unregister(id);
+        shared.clients.unregister(id);
+    });
+}
+
+/// Adds a client, or returns the line that refuses it.
+pub(super) fn register(
+    shared: &Shared,
+    socket: Arc<dyn Peer>,
+    endpoints: Endpoints,
+    is_trusted: bool,
+) -> Result<Arc<Client>, &'static str> {
+    static WARNED: Throttle = Throttle::new();
+    let (config, peer) = (shared.config(), endpoints.peer.clone());
+    let client = match is_denied(&config, is_trusted) {
+        true => Err(DENIED),
+        false => (shared.clients.register(socket, endpoints, clients_max(&config)))
+            .ok_or("-ERR max number of clients reached\r\n"),
+    };
+    client.inspect(|_| shared.stats.connections.add(1)).inspect_err(|line| {
+        shared.stats.rejected_connections.add(1);
+        if WARNED.allows() {
+            tracing::warn!(peer, reason = line.trim(), "refusing connections");
+        }
+    })
+}
+
+/// A client that must show a certificate is as well known as one on this machine.
+fn is_trusted(config: &Config, peer: Option<SocketAddr>, is_tls: bool) -> bool {
+    let is_certified = is_tls && config.tls_client_auth == ClientAuth::Required;
+    is_certified || peer.is_none_or(|peer| peer.ip().to_canonical().is_loopback())
+}
+
+/// Protected mode.
+fn is_denied(config: &Config, is_trusted: bool) -> bool {
+    config.protected_mode && config.password.is_none() && !is_trusted
 }
 
 fn log_failed_handshake(peer: &str, error: &std::io::Error) {
@@ -205,16 +270,16 @@ mod tests {
 
     #[test]
     fn protected_mode_denies_only_unknown_clients_of_other_machines() {
-        let denied =
-            |config: &Config, peer: &str, is_tls| is_denied(config, peer.parse().ok(), is_tls);
+        let denied = |config: &Config, peer: &str, is_tls| {
+            is_denied(config, is_trusted(config, peer.parse().ok(), is_tls))
+        };
         let config = Config::default();
         assert!(denied(&config, "192.0.2.1:5", false));
         for local in ["127.0.0.1:5", "[::1]:5", "[::ffff:127.0.0.1]:5", "a Unix socket"] {
             assert!(!denied(&config, local, false), "{local}");
         }
         assert!(!denied(&config, "192.0.2.1:5", true));
-        let anonymous_tls =
-            Config { tls_client_auth: crate::config::ClientAuth::Optional, ..Config::default() };
+        let anonymous_tls = Config { tls_client_auth: ClientAuth::Optional, ..Config::default() };
         assert!(denied(&anonymous_tls, "192.0.2.1:5", true));
         assert!(!denied(
             &Config { password: Some("x".into()), ..Config::default() },

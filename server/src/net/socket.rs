@@ -6,7 +6,7 @@
 use std::fs::{self, Permissions};
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -114,28 +114,37 @@ impl Peer for OwnedFd {
     fn has_hung_up(&self) -> bool {
         poll(&mut [PollFd::new(self, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
     }
+
+    fn shut_down(&self) {
+        _ = net::shutdown(self, Shutdown::Write);
+    }
+}
+
+/// Whether the kernel holds bytes that have not been read.
+pub(super) fn has_unread_input(socket: &impl AsFd) -> bool {
+    rustix::io::ioctl_fionread(socket).is_ok_and(|bytes| bytes > 0)
+}
+
+/// Drops the connection after about twice `idle` without a sign of life from the peer.
+pub(super) fn keep_alive(socket: &impl AsFd, idle: Duration) -> io::Result<()> {
+    const PROBES: u32 = 3;
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, idle)?;
+    sockopt::set_tcp_keepintvl(socket, (idle / PROBES).max(Duration::from_secs(1)))?;
+    Ok(sockopt::set_tcp_keepcnt(socket, PROBES)?)
 }
 
 /// A connected socket.
 pub struct Socket(Registered);
 
 impl Socket {
-    pub(super) fn peer(&self) -> Arc<dyn Peer> {
+    pub(super) fn descriptor(&self) -> Arc<OwnedFd> {
         self.0.get_ref().clone()
     }
 
     /// Whether the kernel holds bytes that have not been read.
     pub(super) fn has_unread_input(&self) -> bool {
-        rustix::io::ioctl_fionread(&self.0).is_ok_and(|bytes| bytes > 0)
-    }
-
-    /// Drops the connection after about twice `idle` without a sign of life from the peer.
-    pub(super) fn keep_alive(&self, idle: Duration) -> io::Result<()> {
-        const PROBES: u32 = 3;
-        sockopt::set_socket_keepalive(&self.0, true)?;
-        sockopt::set_tcp_keepidle(&self.0, idle)?;
-        sockopt::set_tcp_keepintvl(&self.0, (idle / PROBES).max(Duration::from_secs(1)))?;
-        Ok(sockopt::set_tcp_keepcnt(&self.0, PROBES)?)
+        has_unread_input(&self.0)
     }
 
     /// Sends the reason for a refusal, if the socket takes it at once, and closes.

@@ -4,34 +4,50 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
-use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::config::{ClientAuth, Config, read_unmarked};
 
-pub(super) fn acceptor(config: &Config) -> Result<TlsAcceptor> {
+fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    Arc::new(ring::default_provider())
+}
+
+fn authorities(config: &Config) -> Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    for authority in read_pem("tls-ca-cert-file", &config.tls_ca_file)? {
+        roots.add(authority).context("tls-ca-cert-file")?;
+    }
+    Ok(roots)
+}
+
+/// For connections to the other members of a group. They show no certificate, but the secret.
+pub(super) fn peer_connector(config: &Config) -> Result<TlsConnector> {
+    let roots =
+        authorities(config).context("the members of a group check each other's certificates")?;
+    let client =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(client.with_root_certificates(roots).with_no_client_auth()).into())
+}
+
+pub(super) fn acceptor(config: &Config, client_auth: ClientAuth) -> Result<TlsAcceptor> {
     let chain: Vec<CertificateDer> = read_pem("tls-cert-file", &config.tls_cert_file)?;
     let key: PrivateKeyDer = read_pem("tls-key-file", &config.tls_key_file)?.swap_remove(0);
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    let provider = Arc::new(ring::default_provider());
-    let verifier = if config.tls_client_auth == ClientAuth::Off {
+    let provider = provider();
+    let verifier = if client_auth == ClientAuth::Off {
         WebPkiClientVerifier::no_client_auth()
     } else {
-        let authorities = read_pem("tls-ca-cert-file", &config.tls_ca_file)
+        let roots = authorities(config)
             .context("clients' certificates are checked unless tls-auth-clients is no")?;
-        let mut roots = RootCertStore::empty();
-        authorities
-            .into_iter()
-            .try_for_each(|authority| roots.add(authority))
-            .context("tls-ca-cert-file")?;
         let verifier =
             WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&provider));
-        match config.tls_client_auth {
+        match client_auth {
             ClientAuth::Optional => verifier.allow_unauthenticated().build()?,
             _ => verifier.build()?,
         }

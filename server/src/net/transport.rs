@@ -1,20 +1,24 @@
-//! A connection's bytes, in the clear or through TLS.
+//! A connection's bytes, in the clear, through TLS or from another member of the group.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
-use super::{Socket, busy_poll};
+use super::{Socket, busy_poll, socket};
 use crate::tuning;
 
 pub(super) enum Transport {
     Plain(Socket),
     Tls(Box<TlsStream<Socket>>),
+    /// With the socket that it comes through.
+    Forwarded(forebay_group::Connection, Arc<OwnedFd>),
 }
 
 impl Transport {
@@ -26,13 +30,8 @@ impl Transport {
     ) -> Poll<io::Result<usize>> {
         note_traffic(match self {
             Transport::Plain(socket) => socket.poll_read_spare(cx, buffer),
-            // Many clients close without saying so in TLS. RESP's own framing shows what is whole.
-            Transport::Tls(stream) => {
-                pin!(stream.read_buf(buffer)).poll(cx).map(|result| match result {
-                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
-                    result => result,
-                })
-            }
+            Transport::Tls(stream) => poll_read_stream(stream, cx, buffer),
+            Transport::Forwarded(stream, _) => poll_read_stream(stream, cx, buffer),
         })
     }
 
@@ -55,12 +54,13 @@ impl Transport {
         match self {
             Transport::Plain(socket) => socket.has_unread_input(),
             Transport::Tls(stream) => stream.get_ref().0.has_unread_input(),
+            Transport::Forwarded(_, socket) => socket::has_unread_input(socket),
         }
     }
 
     /// Whether a read might bring bytes. TLS may hold some that the kernel no longer has.
     pub(super) fn may_have_input(&self) -> bool {
-        matches!(self, Transport::Tls(_)) || self.has_unread_input()
+        !matches!(self, Transport::Plain(_)) || self.has_unread_input()
     }
 
     /// Ends the output, and discards what the peer sends until it closes or pauses.
@@ -76,12 +76,25 @@ impl Transport {
         }
     }
 
-    fn writer(&mut self) -> &mut (dyn AsyncWrite + Unpin + Send) {
+    pub(super) fn writer(&mut self) -> &mut (dyn AsyncWrite + Unpin + Send) {
         match self {
             Transport::Plain(socket) => socket,
             Transport::Tls(stream) => stream,
+            Transport::Forwarded(stream, _) => stream,
         }
     }
+}
+
+/// Many clients close without saying so in TLS. RESP's own framing shows what is whole.
+pub(super) fn poll_read_stream(
+    stream: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context,
+    buffer: &mut Vec<u8>,
+) -> Poll<io::Result<usize>> {
+    pin!(stream.read_buf(buffer)).poll(cx).map(|result| match result {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
+        result => result,
+    })
 }
 
 fn note_traffic<T>(transfer: Poll<T>) -> Poll<T> {

@@ -44,6 +44,11 @@ impl Failure {
         matches!(self, Failure::Engine(Error::Retry))
     }
 
+    /// Whether the command has not run because this node no longer leads its group.
+    pub fn is_deposed(&self) -> bool {
+        matches!(self, Failure::Engine(Error::NotLeader | Error::Closed))
+    }
+
     /// Whether the disk budget refused the command.
     pub fn is_disk_full(&self) -> bool {
         matches!(self, Failure::Engine(Error::DiskFull(_)))

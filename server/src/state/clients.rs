@@ -96,6 +96,8 @@ impl Clients {
             fn has_hung_up(&self) -> bool {
                 false
             }
+
+            fn shut_down(&self) {}
         }
         let endpoints = Endpoints { peer: String::new(), local: String::new(), is_unix: true };
         self.register(Arc::new(Detached), endpoints, usize::MAX).unwrap()

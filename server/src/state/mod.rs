@@ -8,7 +8,9 @@ mod eviction;
 mod pubsub;
 mod slowlog;
 mod stats;
+mod store;
 
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -28,26 +30,35 @@ pub use clients::Clients;
 pub use pubsub::{PubSub, Scope};
 pub use slowlog::{SlowEntry, SlowLog};
 pub use stats::{CommandStats, Counter, LATENCY_BOUNDS_MICROS, Stats, Tally};
+pub use store::{Contact, Member, Store};
 
 use crate::config::Config;
 use crate::script::Scripts;
 use crate::spooler::Spooler;
 use crate::tuning;
 
-/// The running daemon.
+/// The running daemon, with the engine that a connection's commands run on. A member of a group has
+/// one of these for each term that it leads.
 pub struct Server {
     /// The data.
     pub engine: Engine,
+    /// Subscribers and monitors.
+    pub pubsub: PubSub,
+    /// The script that holds the engine, if any.
+    pub busy: Busy,
+    shared: Arc<Shared>,
+}
+
+/// The part of the daemon that outlasts an engine.
+pub struct Shared {
+    /// Where engines come from.
+    pub store: Store,
     /// The open connections.
     pub clients: Clients,
     /// What they have no memory for.
     pub spooler: Spooler,
-    /// Subscribers and monitors.
-    pub pubsub: PubSub,
     /// The cached scripts and their interpreter.
     pub scripts: Scripts,
-    /// The script that holds the engine, if any.
-    pub busy: Busy,
     /// The counters of INFO and the metrics.
     pub stats: Stats,
     /// The latest slow commands.
@@ -64,21 +75,19 @@ pub struct Server {
     config_version: AtomicU64,
 }
 
-impl Server {
+impl Shared {
     /// `commands` is the size of the command table.
     pub fn new(
-        engine: Engine,
+        store: Store,
         config: Config,
         config_file: Option<PathBuf>,
         commands: usize,
-    ) -> Server {
-        Server {
+    ) -> Shared {
+        Shared {
             spooler: Spooler::start(config.dir.clone()),
-            engine,
+            store,
             clients: Clients::new(config.client_buffer_bytes()),
-            pubsub: PubSub::default(),
             scripts: Scripts::new(config.io_threads),
-            busy: Busy::default(),
             stats: Stats::new(commands),
             slowlog: SlowLog::default(),
             started: Instant::now(),
@@ -103,11 +112,51 @@ impl Server {
     /// Replaces the settings, the engine's among them. The transaction puts changes in one order.
     pub fn set_config(&self, txn: &mut Txn, mut config: Config) -> Result<(), Error> {
         config.resolve();
-        txn.reconfigure(&config.engine_options())?;
+        txn.reconfigure(&config.engine_options()).map(|()| self.adopt(config))
+    }
+
+    /// The same on a member of a group, which may have no engine that runs transactions.
+    pub async fn set_member_config(&self, mut config: Config) -> forebay_group::Result<()> {
+        config.resolve();
+        if let Some(member) = self.store.member() {
+            let options = config.engine_options();
+            member.run(async |group| group.reconfigure(options).await).await?;
+            self.adopt(config);
+        }
+        Ok(())
+    }
+
+    fn adopt(&self, config: Config) {
         self.clients.buffers().set_limit_bytes(config.client_buffer_bytes());
         *self.config.write() = Arc::new(config);
         self.config_version.fetch_add(1, Ordering::Release);
-        Ok(())
+    }
+}
+
+impl Deref for Server {
+    type Target = Shared;
+
+    #[inline]
+    fn deref(&self) -> &Shared {
+        &self.shared
+    }
+}
+
+impl Server {
+    /// A single node. `commands` is the size of the command table.
+    pub fn new(engine: Engine, config: Config, file: Option<PathBuf>, commands: usize) -> Server {
+        let shared = Shared::new(Store::Single(engine.clone()), config, file, commands);
+        Server::on(Arc::new(shared), engine)
+    }
+
+    /// For connections whose commands run on one of the store's engines.
+    pub fn on(shared: Arc<Shared>, engine: Engine) -> Server {
+        Server { engine, pubsub: PubSub::default(), busy: Busy::default(), shared }
+    }
+
+    /// What it has in common with the daemon's other servers.
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.shared
     }
 
     /// Locks the engine unless that would hold up this thread's other connections for long.

@@ -15,7 +15,7 @@
 /// Commands, or containers of them, that touch no stored data and take no large argument.
 pub const WITHOUT_DATA: &str = "acl auth bgrewriteaof client command config discard hello lastsave
     monitor multi psubscribe pubsub punsubscribe quit reset role script shutdown slowlog ssubscribe
-    subscribe sunsubscribe time unsubscribe unwatch wait";
+    subscribe sunsubscribe time unsubscribe unwatch wait waitaof raft";
 
 pub const RECIPES: &str = "
 LPUSH list $items

@@ -35,7 +35,6 @@ const COLUMNS: [Column; 9] = [
     Column { format: show::size, ..number("BYTES", 10, |queue| queue.bytes) },
 ];
 const NAME_WIDTH_MIN: u16 = 16;
-const SUMMARY_LINES: u16 = 4;
 const TEXT_WIDTH: u16 = 120;
 
 pub struct View {
@@ -81,7 +80,7 @@ impl View {
 
     /// All rows, without styles.
     pub fn to_text(&self) -> String {
-        let height = SUMMARY_LINES + 1 + self.sample.queues.len() as u16;
+        let height = self.summary().len() as u16 + 2 + self.sample.queues.len() as u16;
         let mut buffer = Buffer::empty(Rect::new(0, 0, TEXT_WIDTH, height));
         self.render_body(buffer.area, &mut buffer);
         let rows = buffer.content.chunks(TEXT_WIDTH.into());
@@ -91,8 +90,10 @@ impl View {
     }
 
     fn render_body(&self, area: Rect, buffer: &mut Buffer) {
-        let [top, rest] = Layout::vertical([SUMMARY_LINES.into(), Constraint::Fill(1)]).areas(area);
-        Paragraph::new(self.summary()).render(top, buffer);
+        let summary = self.summary();
+        let height = summary.len() as u16 + 1;
+        let [top, rest] = Layout::vertical([height.into(), Constraint::Fill(1)]).areas(area);
+        Paragraph::new(summary).render(top, buffer);
         self.table(area.width).render(rest, buffer);
     }
 
@@ -128,7 +129,15 @@ impl View {
             size("spilled_bytes"),
             size("disk_dead_bytes"),
         );
-        vec![server.bold().into(), memory.into(), disk.into()]
+        let mut lines = vec![server.bold().into(), memory.into(), disk.into()];
+        if let Some(members) = number("raft_members") {
+            lines.push(
+                format!("group  term {}, led by {}", text("raft_term"), text("raft_leader")).into(),
+            );
+            let described = (0..members).map_while(|rank| info.get(&format!("raft_member{rank}")));
+            lines.extend(described.map(|member| member_line(member)));
+        }
+        lines
     }
 
     /// A narrow terminal loses columns from the right.
@@ -158,4 +167,14 @@ impl View {
         Table::new(rows, [Constraint::Fill(1)].into_iter().chain(widths))
             .header(Row::new(["QUEUE".into()].into_iter().chain(titles)).reversed())
     }
+}
+
+/// Shows one of INFO's `raft_member` fields.
+fn member_line(fields: &str) -> Line<'static> {
+    let field = |name| fields.split(',').find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
+    let text = |name| show::printable(field(name).unwrap_or("-"));
+    let room = field("room").and_then(|bytes| bytes.parse().ok()).map_or("-".into(), show::size);
+    let (address, role, state, lag) = (text("address"), text("role"), text("state"), text("lag"));
+    let line = Line::from(format!("       {address}  {role:8}  {state:4}  lag {lag}  room {room}"));
+    if state == "ok" { line } else { line.red() }
 }

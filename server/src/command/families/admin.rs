@@ -1,9 +1,6 @@
-//! Checkpoints, the slow log, stopping, and what clients ask about the daemon's role.
-
-use forebay_engine::batch::Interest;
+//! Checkpoints, the slow log and stopping.
 
 use crate::command::prelude::*;
-use crate::resp::Block;
 use crate::state::{Busy, SlowEntry, unix_time};
 
 const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
@@ -22,10 +19,6 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Server", com
         .doc("[NOSAVE|SAVE] [NOW] [FORCE]", "Stops the daemon cleanly. NOSAVE also discards a running script's writes."),
     Command::query("time", 1, time).fast()
         .doc("", "Returns the Unix time in seconds and microseconds."),
-    Command::query("role", 1, role).with(Flags::NOSCRIPT).fast()
-        .doc("", "Answers that this is a master without replicas."),
-    Command::engine("wait", 3, Keys::None, wait).with(Flags::BLOCKING)
-        .doc("numreplicas milliseconds", "Answers 0, after the timeout if replicas were asked for."),
     Command::query("slowlog|get", -2, slowlog_get).with(Flags::ADMIN)
         .doc("[count]", "Returns the newest slow commands: 10 by default, all for -1."),
     Command::query("slowlog|len", 2, |caller, _| Ok(caller.server.slowlog.count().into())).with(Flags::ADMIN)
@@ -62,8 +55,8 @@ fn shutdown(caller: &mut Caller, args: Args) -> Outcome {
             b"save" => save = true,
             b"nosave" => nosave = true,
             b"abort" => abort = true,
-            // In Redis these skip the wait for replicas and ignore a failed snapshot. There are
-            // neither here, so they are accepted and do nothing.
+            // In Redis these skip the wait for replicas and ignore a failed snapshot. Neither can
+            // hold up a stop here, so they are accepted and do nothing.
             b"now" | b"force" => {}
             _ => return Err(Failure::SYNTAX),
         }
@@ -87,25 +80,6 @@ fn shutdown(caller: &mut Caller, args: Args) -> Outcome {
 fn time(_: &mut Caller, _: Args) -> Outcome {
     let now = unix_time();
     Ok(Reply::array([now.as_secs().to_string(), now.subsec_micros().to_string()]))
-}
-
-fn role(_: &mut Caller, _: Args) -> Outcome {
-    Ok(Reply::array(["master".into(), Reply::Integer(0), Reply::Array(Vec::new())]))
-}
-
-fn wait(cx: &mut Context, args: Args) -> Outcome {
-    let (replicas, timeout) = (args.integer(1)?, args.timeout_millis(2, cx.txn.now_ms())?);
-    if replicas <= 0 {
-        return Ok(Reply::Integer(0));
-    }
-    let (keys, interest, on_timeout) = (Vec::new(), Interest::AnyChange, Reply::Integer(0));
-    Ok(Reply::Block(Box::new(Block {
-        keys,
-        interest,
-        timeout,
-        on_timeout,
-        serve: Box::new(|_, _| Ok(None)),
-    })))
 }
 
 fn slowlog_get(caller: &mut Caller, args: Args) -> Outcome {

@@ -12,7 +12,7 @@ const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "server", title: "Server", commands: &[
-    Command::query("config|get", -3, get).with(ADMIN)
+    Command::query("config|get", -3, |caller, args| Ok(matching_settings(&caller.server.config(), args))).with(ADMIN)
         .doc("pattern [pattern ...]", "Returns the matching settings."),
     Command::engine("config|set", -4, Keys::None, set).with(ADMIN).with(Flags::NO_RETRY)
         .doc("name value [name value ...]", "Changes settings until the next start, all or none."),
@@ -20,23 +20,31 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Server", com
         .doc("", "Resets the counters of commands, errors and connections."),
 ]};
 
-fn get(caller: &mut Caller, args: Args) -> Outcome {
+/// The reply to CONFIG GET.
+pub fn matching_settings(config: &Config, args: Args) -> Reply {
     let patterns: Vec<_> = args.skip(2).iter().map(<[u8]>::to_ascii_lowercase).collect();
-    let config = caller.server.config();
     let names =
         SETTINGS.iter().map(|setting| setting.name).chain(ALIASES.iter().map(|(alias, _)| *alias));
-    let settings = names.filter_map(|name| Some((name, (Setting::find(name)?.get)(&config))));
+    let settings = names.filter_map(|name| Some((name, (Setting::find(name)?.get)(config))));
     let all = settings.chain(FIXED.iter().map(|(name, value)| (*name, (*value).to_owned())));
     let matching = all
         .filter(|(name, _)| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())));
-    Ok(Reply::map(matching.collect::<BTreeMap<_, _>>()))
+    Reply::map(matching.collect::<BTreeMap<_, _>>())
 }
 
 fn set(cx: &mut Context, args: Args) -> Outcome {
+    let config = changed_settings(&cx.caller.server.config(), args)?;
+    cx.caller.server.set_config(cx.txn, config)?;
+    cx.caller.refresh_config();
+    Ok(Reply::OK)
+}
+
+/// The settings that CONFIG SET asks for.
+pub fn changed_settings(config: &Config, args: Args) -> Result<Config, Failure> {
     if !args.len().is_multiple_of(2) {
         return Err(Failure::SYNTAX);
     }
-    let (mut config, mut seen) = (Config::clone(&cx.caller.server.config()), HashSet::new());
+    let (mut config, mut seen) = (config.clone(), HashSet::new());
     for pair in args.skip(2).chunks(2) {
         let name = excerpt(&pair[0]);
         let reason = match apply(&mut config, &name.to_lowercase(), &pair[1]) {
@@ -52,9 +60,7 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
             "CONFIG SET failed (possibly related to argument '{name}') - {reason}"
         )));
     }
-    cx.caller.server.set_config(cx.txn, config)?;
-    cx.caller.refresh_config();
-    Ok(Reply::OK)
+    Ok(config)
 }
 
 /// Returns `None` if there is no such setting.

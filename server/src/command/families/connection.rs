@@ -7,7 +7,8 @@ use subtle::ConstantTimeEq;
 use super::client::checked_name;
 use crate::command::ReplyMode;
 use crate::command::prelude::*;
-use crate::state::Label;
+use crate::config::Config;
+use crate::state::{Label, Shared};
 
 const OPEN: Flags = Flags::NO_AUTH.union(Flags::NOSCRIPT).union(Flags::FAST);
 const ENTRY: Flags = OPEN.union(Flags::ALLOW_BUSY);
@@ -38,32 +39,48 @@ fn ping(caller: &mut Caller, args: Args) -> Outcome {
     })
 }
 
-fn hello(caller: &mut Caller, args: Args) -> Outcome {
-    let protocol = match (args.len() > 1).then(|| args.integer(1)) {
-        None => caller.protocol,
-        Some(Ok(2)) => Protocol::Resp2,
-        Some(Ok(3)) => Protocol::Resp3,
-        Some(Ok(_)) => return Err(Failure::line("NOPROTO unsupported protocol version")),
-        Some(Err(_)) => {
-            return Err(Failure::line("ERR Protocol version is not an integer or out of range"));
-        }
-    };
-    let (mut credentials, mut name) = (None, None);
-    let mut options = args.options(2);
-    while let Some(word) = options.keyword() {
-        match (&*word, options.rest().len()) {
-            (b"auth", 2..) => {
-                credentials = Some((args.at(options.value()?), args.at(options.value()?)))
+/// The arguments of HELLO.
+pub struct Hello<'a> {
+    pub protocol: Protocol,
+    pub credentials: Option<(&'a [u8], &'a [u8])>,
+    name: Option<Bytes>,
+}
+
+impl<'a> Hello<'a> {
+    pub fn parse(args: Args<'a>, current: Protocol) -> Result<Hello<'a>, Failure> {
+        let protocol = match (args.len() > 1).then(|| args.integer(1)) {
+            None => current,
+            Some(Ok(2)) => Protocol::Resp2,
+            Some(Ok(3)) => Protocol::Resp3,
+            Some(Ok(_)) => return Err(Failure::line("NOPROTO unsupported protocol version")),
+            Some(Err(_)) => {
+                return Err(Failure::line(
+                    "ERR Protocol version is not an integer or out of range",
+                ));
             }
-            (b"setname", 1..) => name = Some(checked_name(args, options.value()?)?),
-            _ => {
-                return Err(Failure::err(format_args!(
-                    "Syntax error in HELLO option '{}'",
-                    options.last()
-                )));
+        };
+        let (mut credentials, mut name) = (None, None);
+        let mut options = args.options(2);
+        while let Some(word) = options.keyword() {
+            match (&*word, options.rest().len()) {
+                (b"auth", 2..) => {
+                    credentials = Some((args.at(options.value()?), args.at(options.value()?)))
+                }
+                (b"setname", 1..) => name = Some(checked_name(args, options.value()?)?),
+                _ => {
+                    return Err(Failure::err(format_args!(
+                        "Syntax error in HELLO option '{}'",
+                        options.last()
+                    )));
+                }
             }
         }
+        Ok(Hello { protocol, credentials, name })
     }
+}
+
+fn hello(caller: &mut Caller, args: Args) -> Outcome {
+    let Hello { protocol, credentials, name } = Hello::parse(args, caller.protocol)?;
     if let Some((username, password)) = credentials {
         authenticate(caller, username, password)?;
     }
@@ -78,15 +95,21 @@ fn hello(caller: &mut Caller, args: Args) -> Outcome {
         caller.client.set_label(Label::Name, name);
     }
     caller.protocol = protocol;
-    Ok(Reply::map([
+    Ok(greeting(protocol, caller.client.id, "standalone"))
+}
+
+/// The reply to HELLO.
+pub fn greeting(protocol: Protocol, client_id: u64, mode: &'static str) -> Reply {
+    let role = if mode == "standalone" { "master" } else { mode };
+    Reply::map([
         ("server", Reply::from("redis")),
         ("version", crate::REDIS_VERSION.into()),
         ("proto", Reply::Integer(protocol as i64)),
-        ("id", caller.client.id.into()),
-        ("mode", "standalone".into()),
-        ("role", "master".into()),
+        ("id", client_id.into()),
+        ("mode", mode.into()),
+        ("role", role.into()),
         ("modules", Reply::Array(Vec::new())),
-    ]))
+    ])
 }
 
 fn auth(caller: &mut Caller, args: Args) -> Outcome {
@@ -102,6 +125,18 @@ fn auth(caller: &mut Caller, args: Args) -> Outcome {
 }
 
 fn authenticate(caller: &mut Caller, username: &[u8], password: &[u8]) -> Outcome {
+    check_password(&caller.server, &caller.config, username, password)?;
+    caller.has_authenticated = true;
+    Ok(Reply::OK)
+}
+
+/// Counts a failure.
+pub fn check_password(
+    shared: &Shared,
+    config: &Config,
+    username: &[u8],
+    password: &[u8],
+) -> Result<(), Failure> {
     // Comparing digests hides the password's length as well as its bytes.
     let is_right = |expected: &String| {
         digest(&SHA256, expected.as_bytes())
@@ -109,12 +144,11 @@ fn authenticate(caller: &mut Caller, username: &[u8], password: &[u8]) -> Outcom
             .ct_eq(digest(&SHA256, password).as_ref())
             .into()
     };
-    if username != b"default" || !caller.config.password.as_ref().is_none_or(is_right) {
-        caller.server.stats.auth_failures.add(1);
+    if username != b"default" || !config.password.as_ref().is_none_or(is_right) {
+        shared.stats.auth_failures.add(1);
         return Err(Failure::line("WRONGPASS invalid username-password pair or user is disabled."));
     }
-    caller.has_authenticated = true;
-    Ok(Reply::OK)
+    Ok(())
 }
 
 fn reset(cx: &mut Context, _: Args) -> Outcome {

@@ -4,6 +4,7 @@ use std::fmt::{Display, Write};
 
 use forebay_engine::Stats;
 
+use super::group;
 use crate::command::prelude::*;
 use crate::command::table;
 use crate::config::Setting;
@@ -80,7 +81,7 @@ fn server(report: &mut Report, server: &Server, _: &Stats) {
     report.field("arch_bits", usize::BITS);
     report.field("process_id", std::process::id());
     report.field("run_id", &server.run_id);
-    report.field("tcp_port", if config.port == 0 { config.tls_port } else { config.port });
+    report.field("tcp_port", config.client_port());
     report.field("server_time_usec", unix_time().as_micros());
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
@@ -153,9 +154,11 @@ fn stats(report: &mut Report, server: &Server, engine: &Stats) {
     report.field("acl_access_denied_auth", stats.auth_failures.get());
 }
 
-fn replication(report: &mut Report, _: &Server, _: &Stats) {
+fn replication(report: &mut Report, server: &Server, _: &Stats) {
+    let status = server.store.status();
     report.field("role", "master");
-    report.field("connected_slaves", 0);
+    report.field("connected_slaves", status.iter().flat_map(group::replicas).count());
+    status.iter().flat_map(group::info_fields).for_each(|(name, value)| report.field(name, value));
 }
 
 fn cpu(report: &mut Report, _: &Server, _: &Stats) {

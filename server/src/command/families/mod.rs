@@ -5,11 +5,12 @@ use super::Family;
 mod admin;
 mod client;
 mod collection;
-mod config;
-mod connection;
+pub(super) mod config;
+pub(super) mod connection;
 mod counter;
 mod dump;
 mod expire;
+pub(super) mod group;
 mod hash;
 mod info;
 mod introspection;
@@ -48,4 +49,5 @@ pub static FAMILIES: &[Family] = &[
     config::FAMILY,
     info::FAMILY,
     introspection::FAMILY,
+    group::FAMILY,
 ];

@@ -72,6 +72,7 @@ pub fn load(matches: &ArgMatches) -> Result<Loaded> {
             .with_context(|| format!("{} has no password on its first line", file.display()))?;
         config.password = Some(password.into());
     }
+    config.check_group()?;
     config.resolve();
     Ok(loaded)
 }

@@ -40,6 +40,9 @@ pub trait Peer: Send + Sync {
 
     /// Whether the client has closed its end, even if the connection has not read that far.
     fn has_hung_up(&self) -> bool;
+
+    /// Closes this end, though others may still hold the socket.
+    fn shut_down(&self);
 }
 
 struct Shared {
@@ -100,6 +103,12 @@ impl Client {
     /// Whether it has hung up or been killed, which the connection itself may not have noticed yet.
     pub fn is_gone(&self) -> bool {
         self.signals().contains(Signals::KILL) || self.peer.has_hung_up()
+    }
+
+    /// Ends the connection for its client at once, whatever its task is waiting for.
+    pub fn disconnect(&self) {
+        self.signal(Signals::KILL);
+        self.peer.shut_down();
     }
 
     /// The signals that are raised.

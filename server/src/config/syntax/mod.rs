@@ -1,9 +1,14 @@
 //! How the value of a setting is read and shown. Errors are worded as Redis words them.
 
+mod endpoint;
+
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+
+pub use endpoint::Endpoint;
+pub(super) use endpoint::{Endpoints, OptionalEndpoint, OptionalWord, Word};
 
 /// The text form of settings of type `T`.
 pub(super) trait Syntax<T> {

@@ -1,20 +1,22 @@
 //! The daemon's life: start, housekeeping and stop.
 
+mod member;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use forebay_engine::{Engine, Error};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::command::table;
 use crate::config::{Config, Loaded};
-use crate::net::{Listeners, busy_poll, standby};
+use crate::net::{Front, Listeners, busy_poll, standby};
 use crate::redis_files;
-use crate::state::{Server, Signals};
+use crate::state::{self, Server, Shared};
 use crate::tuning;
 
 /// Serves until SIGTERM, SIGINT or SHUTDOWN, or until the store fails.
@@ -36,6 +38,14 @@ pub fn run(loaded: Loaded) -> Result<()> {
         .on_thread_park(busy_poll::before_sleep)
         .enable_all()
         .build()?;
+    if config.raft_listen.is_some() {
+        let group_runtime = member::runtime()?;
+        let served = runtime.block_on(member::serve(config, file, group_runtime.handle().clone()));
+        // Their tasks may be waiting for other nodes, or for a script that has outlasted the stop.
+        runtime.shutdown_background();
+        group_runtime.shutdown_background();
+        return served.inspect(|()| tracing::info!("stopped"));
+    }
     let server = match runtime.block_on(serve(config, file)) {
         Ok(server) => server,
         Err(error) => {
@@ -60,56 +70,85 @@ fn prepare_descriptors() {
 
 /// Returns once the connections have been drained.
 async fn serve(config: Config, file: Option<PathBuf>) -> Result<Arc<Server>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    // A closed terminal is no reason to stop.
-    let _hangup = signal(SignalKind::hangup())?;
-    let engine = open(&config)?;
+    let mut signals = Signals::new()?;
+    let engine = Engine::open(&config.dir, config.engine_options()).map_err(|error| {
+        let remedy =
+            format!("`forebay-tool repair {}` saves what can be read", config.dir.display());
+        cannot_open(&config, error, &remedy)
+    })?;
     let listeners = Listeners::bind(&config).inspect_err(|_| _ = engine.close())?;
+    announce(&config);
+
+    let server = Arc::new(Server::new(engine, config, file, table::rows().count()));
+    let mut accepting = start(listeners, server.shared(), Front::Single(Arc::clone(&server)));
+    tokio::select! {
+        () = signals.wait(&server) => {}
+        error = server.engine.failed() => bail!("the store can take no more writes: {error}"),
+    };
+    accepting.shutdown().await;
+    drain(&server).await;
+    // A script that has outlasted the grace period is rolled back.
+    server.busy.interrupt_for_shutdown();
+    Ok(server)
+}
+
+/// The signals that the daemon handles. Those that come during the start wait until it is over.
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    /// A closed terminal is no reason to stop.
+    _hangup: Signal,
+}
+
+impl Signals {
+    fn new() -> Result<Signals> {
+        Ok(Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            _hangup: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// Waits for a reason to stop.
+    async fn wait(&mut self, shared: &Shared) {
+        let cause = tokio::select! {
+            _ = self.terminate.recv() => "SIGTERM",
+            _ = self.interrupt.recv() => "SIGINT",
+            () = shared.shutdown.notified() => "SHUTDOWN",
+        };
+        tracing::info!(cause, "stopping");
+    }
+}
+
+/// `remedy` is for damage.
+fn cannot_open(config: &Config, error: Error, remedy: &str) -> anyhow::Error {
+    let remedy =
+        if matches!(error, Error::Damaged(_)) { format!("; {remedy}") } else { String::new() };
+    anyhow!("cannot open the store in {}: {error}{remedy}", config.dir.display())
+}
+
+fn announce(config: &Config) {
     let (version, maxmemory) = (env!("CARGO_PKG_VERSION"), config.memory_budget());
     tracing::info!(version, dir = ?config.dir, maxmemory, "ready to accept connections");
     // Under systemd, the services that depend on this one start now. Elsewhere it does nothing.
     if let Err(error) = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]) {
         tracing::warn!(%error, "cannot tell the service manager that the daemon is ready");
     }
+}
 
-    let server = Arc::new(Server::new(engine, config, file, table::rows().count()));
-    tokio::spawn(housekeeping(Arc::clone(&server)));
+/// Starts the daemon's tasks, and returns those that accept connections.
+fn start(mut listeners: Listeners, shared: &Arc<Shared>, front: Front) -> JoinSet<()> {
+    tokio::spawn(housekeeping(Arc::clone(shared), front.clone()));
     tokio::spawn(busy_poll::run());
-    let mut accepting = accept(listeners, &server);
-    let cause = tokio::select! {
-        _ = terminate.recv() => "SIGTERM",
-        _ = interrupt.recv() => "SIGINT",
-        () = server.shutdown.notified() => "SHUTDOWN",
-        error = server.engine.failed() => bail!("the store can take no more writes: {error}"),
-    };
-    tracing::info!(cause, "stopping");
-    accepting.shutdown().await;
-    drain(&server).await;
-    Ok(server)
-}
-
-fn open(config: &Config) -> Result<Engine> {
-    Engine::open(&config.dir, config.engine_options()).map_err(|error| {
-        let dir = config.dir.display();
-        let remedy = match error {
-            Error::Damaged(_) => format!("; `forebay-tool repair {dir}` saves what can be read"),
-            _ => String::new(),
-        };
-        anyhow!("cannot open the store in {dir}: {error}{remedy}")
-    })
-}
-
-fn accept(mut listeners: Listeners, server: &Arc<Server>) -> JoinSet<()> {
-    let mut tasks: JoinSet<()> = listeners.take_resp(server).into_iter().collect();
+    let mut tasks: JoinSet<()> = listeners.take_resp(shared, &front).into_iter().collect();
     for listener in listeners.http {
-        tasks.spawn(crate::http::serve(listener, Arc::clone(server)));
+        tasks.spawn(crate::http::serve(listener, Arc::clone(shared)));
     }
     tasks
 }
 
 /// Samples the rates of INFO, and closes idle and stalled connections.
-async fn housekeeping(server: Arc<Server>) {
+async fn housekeeping(server: Arc<Shared>, front: Front) {
     let mut ticks = interval(tuning::HOUSEKEEPING_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
@@ -118,7 +157,7 @@ async fn housekeeping(server: Arc<Server>) {
         if now_ms / 1000 != server.clients.now_ms() / 1000 {
             server.stats.sample();
         }
-        let stats = server.try_session().map(|mut session| session.stats());
+        let stats = front.server().and_then(|server| Some(server.try_session()?.stats()));
         if let Some(room_bytes) = stats.as_ref().and_then(|stats| stats.figure("disk_room_bytes")) {
             server.spooler.set_disk_room(room_bytes);
         }
@@ -127,10 +166,9 @@ async fn housekeeping(server: Arc<Server>) {
     }
 }
 
-/// Lets each connection finish the requests that have arrived. A script that outlasts the grace
-/// period is rolled back.
-async fn drain(server: &Server) {
-    server.clients.all().iter().for_each(|client| client.signal(Signals::DRAIN));
+/// Lets each connection finish the requests that have arrived.
+async fn drain(server: &Shared) {
+    server.clients.all().iter().for_each(|client| client.signal(state::Signals::DRAIN));
     let all_closed = async {
         while server.clients.count() > 0 {
             sleep(tuning::SHUTDOWN_INTERVAL).await;
@@ -142,5 +180,4 @@ async fn drain(server: &Server) {
             "closing connections that did not finish in time"
         );
     }
-    server.busy.interrupt_for_shutdown();
 }

@@ -1,0 +1,103 @@
+//! What a node knows of its group.
+
+use forebay_engine::Engine;
+use forebay_engine::replication::Room;
+
+/// Where transactions can run now.
+#[derive(Clone, Default)]
+pub enum Leadership {
+    /// Nowhere that this node knows of: during an election, or without a majority.
+    #[default]
+    Unknown,
+    /// On this node. The engine stops when another node takes over.
+    Here {
+        /// The term.
+        term: u64,
+        /// What runs them.
+        engine: Engine,
+    },
+    /// On another node.
+    There {
+        /// The term.
+        term: u64,
+        /// The leader's address in the group.
+        address: String,
+    },
+}
+
+impl PartialEq for Leadership {
+    /// A term has one leader.
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Unknown, Self::Unknown) => true,
+            (Self::Here { term, .. }, Self::Here { term: other, .. })
+            | (Self::There { term, .. }, Self::There { term: other, .. }) => term == other,
+            _ => false,
+        }
+    }
+}
+
+/// A node's part in its group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It waits for the group to form, or to be added to it.
+    Joining,
+    /// It gets the log, but has no vote.
+    Learner,
+    /// It votes, and may become the leader.
+    Follower,
+    /// It runs the transactions.
+    Leader,
+}
+
+impl Role {
+    /// In lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Joining => "joining",
+            Self::Learner => "learner",
+            Self::Follower => "follower",
+            Self::Leader => "leader",
+        }
+    }
+}
+
+/// The group as one node sees it.
+#[derive(Debug, Clone)]
+pub struct Status {
+    /// This node's ID.
+    pub node: u64,
+    /// The group's ID, once the node is in one.
+    pub group: Option<u64>,
+    /// This node's part.
+    pub role: Role,
+    /// The latest term that it knows of.
+    pub term: u64,
+    /// The leader's address, while it is in touch with a majority and with this node.
+    pub leader: Option<String>,
+    /// The index of the last entry that it knows to be committed.
+    pub committed: u64,
+    /// All members, this node among them, by address.
+    pub members: Vec<MemberStatus>,
+}
+
+/// One member. What it has said is a fraction of a second old, or older if it has a problem.
+#[derive(Debug, Clone)]
+pub struct MemberStatus {
+    /// Its address in the group.
+    pub address: String,
+    /// Its ID, unless it has neither joined nor answered.
+    pub node: Option<u64>,
+    /// Its part.
+    pub role: Role,
+    /// Why it is of no use now, if it is not.
+    pub problem: Option<String>,
+    /// Its [`Settings::contact`](crate::Settings::contact).
+    pub contact: Option<String>,
+    /// The index of the last entry that it has synced.
+    pub synced: Option<u64>,
+    /// How many of the entries that this node knew to be committed it had not applied.
+    pub lag: Option<u64>,
+    /// What its disk can take.
+    pub room: Option<Room>,
+}
