@@ -31,6 +31,7 @@ pub(crate) async fn run(node: &Arc<Node>) -> Result<Infallible> {
         tokio::select! {
             biased;
             never = node.storage.report_syncs() => Ok(never),
+            never = status::publish_elections(node, &raft) => Ok(never),
             ended = leader::follow_elections(node, &raft) => ended,
             ended = keep_house(node, &raft) => ended,
         }

@@ -1,5 +1,7 @@
 //! Says where the leader is, and how the members are.
 
+use std::convert::Infallible;
+
 use forebay_engine::replication::Room;
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
@@ -21,7 +23,15 @@ pub(super) fn publish(node: &Node, raft: &Raft) {
     node.leadership.send_if_modified(|known| {
         let metrics = raft.metrics().borrow_watched().clone();
         let term = metrics.current_term;
+        let is_news = |&(elected_term, id): &(u64, u64)| {
+            let is_known = elected_term < term || elected_term == term && metrics.vote.committed;
+            id != node.id && !is_known
+        };
+        let successor = node.storage.elected.borrow().filter(is_news).and_then(|(term, id)| {
+            Some(Leadership::There { term, address: node.roster().address_of(id)?.into() })
+        });
         let leadership = match (metrics.current_leader, &*node.service.lock()) {
+            _ if successor.is_some() => successor,
             (Some(id), Some(service)) if id == node.id && service.first.term == term => {
                 let is_backed =
                     metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < CONTACT_MAX);
@@ -38,6 +48,15 @@ pub(super) fn publish(node: &Node, raft: &Raft) {
         let leadership = leadership.unwrap_or_default();
         std::mem::replace(known, leadership.clone()) != leadership
     });
+}
+
+/// Publishes each new leader at once, whatever else the node is waiting for.
+pub(super) async fn publish_elections(node: &Node, raft: &Raft) -> Infallible {
+    let mut elected = node.storage.elected.subscribe();
+    loop {
+        elected.changed().await.expect("the node has the sender");
+        publish(node, raft);
+    }
 }
 
 /// Why openraft has stopped.

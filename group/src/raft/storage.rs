@@ -30,12 +30,15 @@ pub(crate) struct Storage {
     unsynced: Mutex<VecDeque<(LogId, IOFlushed<Types>)>>,
     /// The latest term in which the node has begun to vote.
     pub term: watch::Sender<u64>,
+    /// The last term whose leader it has heard from, with that leader's ID. openraft tells of it only
+    /// after appending, for which a node that has led must first open its store again.
+    pub elected: watch::Sender<Option<(u64, u64)>>,
 }
 
 impl Storage {
     pub fn new(replica: Replica) -> Self {
-        let (accepted, led_term, unsynced, term) = Default::default();
-        Self { replica: Arc::new(replica), accepted, led_term, unsynced, term }
+        let (accepted, led_term, unsynced, term, elected) = Default::default();
+        Self { replica: Arc::new(replica), accepted, led_term, unsynced, term, elected }
     }
 
     /// Takes the engine's whole log as accepted. A leader that died may not have proposed all of it,
@@ -208,6 +211,9 @@ impl RaftLogStorage<Types> for LogStore {
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         let vote = engine_vote(*vote);
         self.0.term.send_replace(vote.term);
+        if vote.has_won {
+            self.0.elected.send_replace(Some((vote.term, vote.node)));
+        }
         self.0.sync().await;
         self.0.blocking(move |replica| replica.save_vote(vote)).await.map_err(io::Error::other)
     }
