@@ -72,8 +72,8 @@ impl Site {
         let members = Vec::from_iter((0..3).map(|index| address(index) + ":7379")).join(",");
         let nodes = namespaces.iter().enumerate().map(|(index, namespace)| {
             let flags = format!(
-                "--dir {index} --port 0 --unixsocket {index}.sock --raft-secret-file secret \
-                 --raft-listen {}:7379 --raft-members {members}",
+                "--dir {index} --bind {0} --protected-mode no --unixsocket {index}.sock \
+                 --raft-secret-file secret --raft-listen {0}:7379 --raft-members {members}",
                 address(index)
             );
             let mut command = within(namespace);
@@ -146,4 +146,17 @@ fn a_leader_that_is_cut_off_in_either_direction_is_replaced_and_answers_nothing(
         assert_eq!(site.insist(old, &["GET", "key"]).text(), format!("new {round}"));
         assert_ne!(site.leader(old), old);
     }
+}
+
+#[test]
+fn the_leaders_protected_mode_judges_a_forwarded_client_by_its_own_address() {
+    let Some(site) = Site::start() else { return };
+    let follower = (site.leader(0) + 1) % 3;
+    let script =
+        format!("exec 3<>/dev/tcp/{}/6379 && echo PING >&3 && head -n 1 <&3", address(follower));
+    let ping = || stdout_of(within(&site.namespaces[follower]).args(["bash", "-c", &script]));
+    assert!(ping().starts_with("+PONG"));
+    site.insist(follower, &["CONFIG", "SET", "protected-mode", "yes"]);
+    assert!(ping().starts_with("-DENIED"));
+    assert_eq!(site.insist(follower, &["PING"]).to_string(), "PONG");
 }
