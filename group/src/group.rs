@@ -1,17 +1,19 @@
 //! The handle that programs hold.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use forebay_engine::Options;
 use forebay_engine::replication::Replica;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 
 use crate::duties;
 use crate::error::{Error, Result};
 use crate::node::Node;
-use crate::peer::{self, Connection, Purpose, Secret, Transport};
+use crate::peer::{self, Caller, Connection, Purpose, Suppliers, Transport};
 use crate::raft::{Storage, seeded};
 use crate::status::{Leadership, Status};
 
@@ -44,24 +46,25 @@ pub struct Forwarded {
 }
 
 impl Group {
-    /// Makes a node of a store. Nothing happens before [`Group::run`].
-    pub fn new(
-        replica: Replica,
+    /// Opens the store in a directory, or makes one there, as a node. Nothing more happens before
+    /// [`Group::run`], which must be on the same runtime.
+    pub async fn open(
+        directory: PathBuf,
+        options: Options,
         settings: Settings,
         transport: Arc<dyn Transport>,
     ) -> Result<Self> {
-        let Settings { address, members, secret, .. } = &settings;
-        if !members.contains(address) {
-            return Err(Error::refused(format!("the members do not include this node, {address}")));
-        }
-        if BTreeSet::from_iter(members).len() < members.len() {
-            return Err(Error::refused("an address is twice among the members"));
-        }
+        let caller = Caller::new(&settings, transport)?;
+        let peers = Arc::new(Suppliers { caller: caller.clone(), runtime: Handle::current() });
+        let opened = spawn_blocking(move || Replica::open(&directory, options, peers)).await;
+        Ok(Self::new(opened.map_err(Error::stopped)??, caller, settings))
+    }
+
+    pub(crate) fn new(replica: Replica, caller: Arc<Caller>, settings: Settings) -> Self {
         let node = Node {
             id: replica.identity().node,
-            secret: Secret::new(secret)?,
             settings,
-            transport,
+            caller,
             storage: Arc::new(Storage::new(replica)),
             raft: watch::Sender::new(None),
             peers: Default::default(),
@@ -73,7 +76,7 @@ impl Group {
             #[cfg(test)]
             sabotage: Default::default(),
         };
-        Ok(Self { node: Arc::new(node) })
+        Self { node: Arc::new(node) }
     }
 
     /// Does the node's work until it cannot go on, and says why. Call it once.

@@ -4,9 +4,8 @@
 //! engine's journal, so a value is written once on each node. The leader runs a transaction first,
 //! the group then agrees on its effects, and only after that may its outcome be shown.
 //!
-//! A program opens a [`Replica`](forebay_engine::replication::Replica), makes a [`Group`] of it, runs
-//! [`Group::run`], and passes the connections of other nodes to [`Group::serve`]. It sends its
-//! transactions where [`Group::leadership`] says.
+//! A program calls [`Group::open`], runs [`Group::run`], and passes the connections of other nodes to
+//! [`Group::serve`]. It sends its transactions where [`Group::leadership`] says.
 //!
 //! | Folder | Job |
 //! |---|---|

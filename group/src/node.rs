@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use crate::duties::{Peers, Service};
 use crate::error::Result;
 use crate::group::Settings;
-use crate::peer::{Secret, Transport};
+use crate::peer::Caller;
 use crate::raft::{Raft, Storage};
 use crate::roster::Roster;
 use crate::status::Leadership;
@@ -17,8 +17,7 @@ use crate::status::Leadership;
 pub(crate) struct Node {
     pub id: u64,
     pub settings: Settings,
-    pub secret: Secret,
-    pub transport: Arc<dyn Transport>,
+    pub caller: Arc<Caller>,
     pub storage: Arc<Storage>,
     /// Set once the node is in a group.
     pub raft: watch::Sender<Option<Raft>>,

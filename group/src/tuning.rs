@@ -25,6 +25,8 @@ pub const BACKOFF: &str = "100ms";
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// For the answer to entries, which waits for a sync, and for a follower that is behind.
 pub const APPEND_TIMEOUT: Duration = Duration::from_secs(2);
+/// For a peer to find its copy of a damaged record, which may take reading a segment.
+pub const COPY_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each timeout grows by the time that its bytes take at this rate.
 pub const BYTES_PER_SECOND_MIN: u64 = MIB as u64;
 /// For each step of a snapshot, which may sync a large file.

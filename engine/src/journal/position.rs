@@ -22,6 +22,11 @@ impl Position {
     pub fn offset(self) -> u32 {
         self.0 as u32
     }
+
+    /// How much of a hot segment comes before it.
+    pub fn offset_in(self, segment: SegmentId) -> u64 {
+        self.0.saturating_sub(Self::new(segment.number() as u32, 0).0)
+    }
 }
 
 /// A point in the order of transactions.

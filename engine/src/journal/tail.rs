@@ -11,7 +11,7 @@ use crate::error::{Error, Location, Result};
 use crate::io::Mode;
 use crate::journal::Position;
 use crate::segment::format::{FIRST_OFFSET, FileHeader, Record, RecordKind, Role, Scanner};
-use crate::segment::{Directory, FileName, SegmentId};
+use crate::segment::{Directory, FileName};
 
 /// One commit: whole transactions, encoded.
 pub(crate) struct Commit<'a> {
@@ -25,6 +25,7 @@ pub(crate) struct Tail {
     /// The end of the last whole commit.
     pub end: Position,
     /// Where reading stopped.
+    pub stop: Position,
     pub stopped_at: Location,
     /// Whether traces of an unfinished write follow the end.
     pub torn: bool,
@@ -87,25 +88,24 @@ pub(crate) fn read(
         }
     };
 
-    let mut stopped_at = current.file.at(current.offset);
-    let mut torn =
-        next_started || Position::new(number, current.offset as u32) != end && end != start;
+    let mut stop = Position::new(number, current.offset as u32);
+    let mut torn = next_started || stop != end && end != start;
     let mut synced = last_synced(&mut current)?;
     let stop_is_last = synced.is_none() && !next_started;
     for &later in numbers.range(number + 1..) {
         let found = last_synced(&mut scanner(directory, Position::new(later, FIRST_OFFSET))?)?;
         if stop_is_last && synced.is_none() && found.is_some() {
             // This segment was read to its end, so the fault is at the next one's start.
-            let next = FileName::Segment(SegmentId::hot(number + 1));
-            stopped_at = directory.locate(next, FIRST_OFFSET.into());
+            stop = Position::new(number + 1, FIRST_OFFSET);
         }
         synced = synced.max(found);
     }
     torn |= synced.is_some();
+    let stopped_at = directory.locate(FileName::Segment(stop.segment()), stop.offset().into());
     let damage = (synced > Some(end)).then(|| {
         stopped_at.clone().damaged("a journal record that was synced is missing or altered")
     });
-    Ok(Tail { end, stopped_at, torn, damage })
+    Ok(Tail { end, stop, stopped_at, torn, damage })
 }
 
 /// The furthest position that any commit in the rest of a file names as synced.

@@ -8,7 +8,7 @@ use event_listener::Event;
 use crate::checkpoint::Basis;
 use crate::error::{Error, Result};
 use crate::io::Access;
-use crate::journal::log::{Log, Member};
+use crate::journal::log::{Copies, Log, Member};
 use crate::segment::{Directory, FileName, Identity, SegmentId};
 use crate::tuning::replication::{RECENT_BYTES_MAX, RECENT_DIVISOR};
 use crate::txn::State;
@@ -36,13 +36,17 @@ pub(super) fn join(
     state: &mut State,
     directory: &Arc<Directory>,
     files: &BTreeMap<SegmentId, u64>,
-    changed: Arc<Event>,
+    (changed, copies): (Arc<Event>, Option<Copies>),
 ) -> Result<Arc<Log>> {
     let outline = state.checkpoint.manifest.log.clone().expect("a follower's manifest has a log");
     let (tip, ledger) = (outline.tip(), &mut state.dataset.ledger);
     let recent_bytes_max = (state.options.memory_bytes / RECENT_DIVISOR).min(RECENT_BYTES_MAX);
     let sizes = (state.journal.segment_bytes(), recent_bytes_max);
-    let log = Arc::new(Log::recover(directory.clone(), outline, sizes, changed)?);
+    let log =
+        Arc::new(Log::recover(directory.clone(), outline, sizes, (changed, copies.as_ref()))?);
+    if let Some(copies) = copies {
+        _ = directory.mender.set(copies.into_mender(Arc::downgrade(&log)));
+    }
     let bytes = files.get(&tip.end.segment()).copied().unwrap_or_default();
     ledger.liveness.set_journal_bytes(tip.end.segment(), bytes);
     state.checkpoint.basis = Some(Basis::new(ledger));

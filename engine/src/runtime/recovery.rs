@@ -16,6 +16,7 @@ use crate::budget::MemoryBudget;
 use crate::checkpoint::{self, Manifest};
 use crate::error::{Error, Result};
 use crate::io::{Access, Caching, Mode};
+use crate::journal::log::Copies;
 use crate::journal::{Journal, Position, Spares, tail};
 use crate::keyspace::Keyspace;
 use crate::options::Options;
@@ -33,7 +34,7 @@ pub(crate) enum Purpose {
     Settle,
     /// To follow a group's leader, with the event that tells of changes to the log. Nothing is
     /// replayed before the group says that it is committed.
-    Follow(Arc<Event>),
+    Follow(Arc<Event>, Option<Copies>),
 }
 
 pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Runtime>> {
@@ -79,7 +80,9 @@ pub(crate) fn recover_for(
         loader.writer().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
     }
     let log = match &purpose {
-        Purpose::Follow(changed) => Some(join(&mut state, &directory, &files, changed.clone())?),
+        Purpose::Follow(changed, copies) => {
+            Some(join(&mut state, &directory, &files, (changed.clone(), copies.clone()))?)
+        }
         Purpose::Single | Purpose::Settle => None,
     };
     let needs_checkpoint = writable && unloaded.is_some();

@@ -15,6 +15,7 @@ pub(crate) struct Counters {
     pub checkpoints: AtomicU64,
     pub compactions: AtomicU64,
     pub segments_freed: AtomicU64,
+    pub mended: AtomicU64,
 }
 
 pub(crate) fn count(counter: &AtomicU64, amount: u64) {

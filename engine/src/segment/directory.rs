@@ -4,11 +4,12 @@ use std::fmt;
 use std::hash::Hasher;
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use siphasher::sip::SipHasher13;
 
+use super::mend::Mender;
 use super::{Counters, SegmentId, count};
 use crate::error::{DiskLimit, Error, Location, Result};
 use crate::io::{Disk, File, Mode};
@@ -68,11 +69,14 @@ pub(crate) struct Directory {
     seed: u64,
     serial: AtomicU64,
     pub counters: Arc<Counters>,
+    /// Set in a group.
+    pub mender: OnceLock<Mender>,
 }
 
 impl Directory {
     pub fn new(disk: Arc<dyn Disk>, seed: u64) -> Self {
-        Self { disk, seed, serial: AtomicU64::new(0), counters: Arc::default() }
+        let (serial, counters, mender) = Default::default();
+        Self { disk, seed, serial, counters, mender }
     }
 
     /// A number that neither a client nor an earlier use of a file can know.
@@ -121,13 +125,17 @@ impl Directory {
     }
 
     pub fn rename(&self, from: impl fmt::Display, to: impl fmt::Display) -> Result<()> {
-        let renamed = self.disk.rename(&from.to_string(), &to.to_string());
+        let (from, to) = (from.to_string(), to.to_string());
+        let _unmended = self.mender.get().map(|mender| mender.release(&[&from, &to]));
+        let renamed = self.disk.rename(&from, &to);
         renamed.map_err(|cause| full_or_failed(self.locate(from, 0), "rename", cause))
     }
 
     /// Removes a file if it is there.
     pub fn remove(&self, name: impl fmt::Display) -> Result<()> {
-        match self.disk.remove(&name.to_string()) {
+        let name = name.to_string();
+        drop(self.mender.get().map(|mender| mender.release(&[&name])));
+        match self.disk.remove(&name) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
                 Err(self.locate(name, 0).failed("remove", cause))
             }

@@ -12,6 +12,7 @@ pub(crate) mod format;
 mod identity;
 mod ledger;
 pub(crate) mod liveness;
+pub(crate) mod mend;
 mod pin;
 pub(crate) mod read;
 pub(crate) mod write;

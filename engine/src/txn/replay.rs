@@ -18,9 +18,7 @@ pub(crate) fn each_operation(
 ) -> Result<()> {
     decode_all(Stamp::skip(operations)).try_for_each(|operation| match operation {
         Some(Operation::Include(address)) => {
-            let record =
-                fetcher.handles.open(&fetcher.directory, address.segment)?.read(address)?;
-            decode_all(&record).try_for_each(&mut visit)
+            decode_all(&fetcher.read_uncached(address)?).try_for_each(&mut visit)
         }
         operation => visit(operation),
     })

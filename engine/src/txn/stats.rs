@@ -97,6 +97,7 @@ impl State {
             ("journal_sync_microseconds_total", read(&counters.sync_nanos) / 1000),
             ("checkpoints_total", read(&counters.checkpoints)),
             ("compactions_total", read(&counters.compactions)),
+            ("records_mended_total", read(&counters.mended)),
             ("segments_freed_total", read(&counters.segments_freed)),
         ];
         let table = |index| Db::new(index).map(|db| keyspace.table_of(db.into()));

@@ -14,7 +14,8 @@ use super::{membership, status};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::raft::{self, Data, Payload, Raft, engine_id, raft_id};
-use crate::tuning::{ADMIN_TIMEOUT, HEARTBEAT, RETRY_PAUSE};
+use crate::roster::Seat;
+use crate::tuning::{ADMIN_TIMEOUT, HEARTBEAT, RETRY_PAUSE, TICK};
 
 /// A leader's engine, with the entry that began its term.
 #[derive(Clone)]
@@ -140,6 +141,29 @@ async fn check_reads(node: &Node, raft: &Raft, term: u64) -> Infallible {
                 check.pass()
             }
             _ => sleep(RETRY_PAUSE).await,
+        }
+    }
+}
+
+/// Hands over while this node has damage that cannot be mended, since another has the data whole.
+pub(super) async fn yield_if_damaged(node: &Node) -> Infallible {
+    loop {
+        sleep(TICK).await;
+        if node.service.lock().is_none() || !node.replica().is_damaged() {
+            continue;
+        }
+        let is_sound = |(id, seat): &(u64, &Seat)| {
+            let peers = node.peers.lock();
+            let peer = peers.get(&seat.address).filter(|peer| peer.has_caught_up());
+            peer.and_then(|it| it.report()).is_some_and(|it| it.node == *id && !it.is_damaged)
+        };
+        let roster = node.roster();
+        let successor = roster.voters().find(is_sound);
+        if let Some((_, Seat { address, .. })) = successor {
+            tracing::warn!(to = address, "handing over, since this node's store is damaged");
+            if let Err(error) = hand_over(node, Some(address)).await {
+                tracing::warn!(%error, "cannot hand over");
+            }
         }
     }
 }

@@ -33,6 +33,7 @@ pub(crate) async fn run(node: &Arc<Node>) -> Result<Infallible> {
             never = node.storage.report_syncs() => Ok(never),
             never = status::publish_elections(node, &raft) => Ok(never),
             ended = leader::follow_elections(node, &raft) => ended,
+            never = leader::yield_if_damaged(node) => Ok(never),
             ended = keep_house(node, &raft) => ended,
         }
     };

@@ -88,6 +88,10 @@ pub(super) async fn watch(node: &Node) -> Infallible {
             node.peers.lock().entry(address.clone()).or_default().note(address, answer, committed);
         }))
         .await;
+        let answers = |address: &&String| node.peers.lock()[*address].current().is_ok();
+        let live = Vec::from_iter(links.keys().filter(answers).cloned());
+        *node.caller.suppliers.lock() =
+            if live.is_empty() { links.keys().cloned().collect() } else { live };
         sleep(TICK).await;
     }
 }

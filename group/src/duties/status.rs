@@ -110,7 +110,8 @@ pub(crate) fn status(node: &Node) -> Status {
         let problem = match current {
             Err(failure) => Some(failure.into()),
             Ok(report) => objection(node, address, report)
-                .or_else(|| (!is_it(&report)).then(|| "it has been wiped".into())),
+                .or_else(|| (!is_it(&report)).then(|| "it has been wiped".into()))
+                .or_else(|| report.is_damaged.then(|| "its store is damaged".into())),
         };
         let report = report.filter(is_it);
         let log = report.and_then(|report| report.log);

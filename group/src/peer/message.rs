@@ -37,6 +37,9 @@ pub(crate) enum Purpose {
     Forward {
         origin: String,
     },
+    /// It is answered with the length of a record's copy, if the node has one. An empty message then
+    /// asks for that.
+    Copy(Vec<u8>),
 }
 
 /// What a node says of itself.
@@ -45,6 +48,7 @@ pub(crate) struct Report {
     pub node: u64,
     pub group: Option<u64>,
     pub brings_data: bool,
+    pub is_damaged: bool,
     /// Its settings, with the members sorted.
     pub address: String,
     pub members: Vec<String>,

@@ -4,6 +4,7 @@
 //! the other end takes or refuses that. Each connection has only the one, so heartbeats never wait
 //! behind entries, nor entries behind a snapshot or a client. Any fault ends just that connection.
 
+mod copies;
 mod entries;
 mod frame;
 mod handshake;
@@ -11,22 +12,27 @@ mod message;
 mod serve;
 mod snapshot;
 
+use std::collections::BTreeSet;
 use std::io;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
+pub(crate) use copies::Suppliers;
 pub(crate) use entries::send_entries;
 pub(crate) use frame::Link;
-pub(crate) use handshake::Secret;
 pub(crate) use message::{Ballot, Purpose, Report};
 pub(crate) use serve::{report, serve};
 pub(crate) use snapshot::send_snapshot;
 
+use self::handshake::Secret;
 use self::message::{Opening, Verdict};
 use crate::error::{Error, Result};
+use crate::group::Settings;
 use crate::node::Node;
 use crate::tuning::CALL_TIMEOUT;
 
@@ -68,12 +74,44 @@ pub(crate) async fn open(
     to: Option<u64>,
     purpose: Purpose,
 ) -> Result<Connection> {
-    let opening = async {
-        let mut connection = node.transport.connect(address).await?;
-        node.secret.prove_as_caller(&mut connection).await?;
-        frame::send(&mut connection, &Opening { group: node.group(), to, purpose }, &[]).await?;
-        let verdict: Verdict = frame::receive(&mut connection).await?;
-        verdict.map(|()| connection).map_err(Error::Refused)
-    };
-    timeout(CALL_TIMEOUT, opening).await?
+    node.caller.open(node.group(), address, to, purpose).await
+}
+
+/// What it takes to call other nodes.
+pub(crate) struct Caller {
+    transport: Arc<dyn Transport>,
+    secret: Secret,
+    /// The addresses that are asked for copies of damaged records.
+    pub suppliers: Mutex<Vec<String>>,
+}
+
+impl Caller {
+    pub fn new(settings: &Settings, transport: Arc<dyn Transport>) -> Result<Arc<Self>> {
+        let Settings { address, members, secret, .. } = settings;
+        if !members.contains(address) {
+            return Err(Error::refused(format!("the members do not include this node, {address}")));
+        }
+        if BTreeSet::from_iter(members).len() < members.len() {
+            return Err(Error::refused("an address is twice among the members"));
+        }
+        let suppliers = Mutex::new(members.iter().filter(|it| *it != address).cloned().collect());
+        Ok(Arc::new(Self { transport, secret: Secret::new(secret)?, suppliers }))
+    }
+
+    async fn open(
+        &self,
+        group: Option<u64>,
+        address: &str,
+        to: Option<u64>,
+        purpose: Purpose,
+    ) -> Result<Connection> {
+        let opening = async {
+            let mut connection = self.transport.connect(address).await?;
+            self.secret.prove_as_caller(&mut connection).await?;
+            frame::send(&mut connection, &Opening { group, to, purpose }, &[]).await?;
+            let verdict: Verdict = frame::receive(&mut connection).await?;
+            verdict.map(|()| connection).map_err(Error::Refused)
+        };
+        timeout(CALL_TIMEOUT, opening).await?
+    }
 }

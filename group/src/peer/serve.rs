@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::timeout;
 
 use super::message::{Ballot, LogReport, Opening, Purpose, Report, Verdict};
-use super::{Connection, Link, entries, frame, snapshot};
+use super::{Connection, Link, copies, entries, frame, snapshot};
 use crate::error::{Error, Result};
 use crate::group::Forwarded;
 use crate::node::Node;
@@ -17,7 +17,7 @@ pub(crate) async fn serve(
     mut connection: Connection,
 ) -> Result<Option<Forwarded>> {
     let opening = async {
-        node.secret.prove_as_called(&mut connection).await?;
+        node.caller.secret.prove_as_called(&mut connection).await?;
         frame::receive::<Opening>(&mut connection).await
     };
     let opening = timeout(CALL_TIMEOUT, opening).await??;
@@ -30,6 +30,7 @@ pub(crate) async fn serve(
         Purpose::Probe => answer_probes(node, Link::new(connection)).await?,
         Purpose::Append => entries::receive_entries(node, Link::new(connection)).await?,
         Purpose::Snapshot => snapshot::receive_snapshot(node, Link::new(connection)).await?,
+        Purpose::Copy(request) => copies::supply(node, Link::new(connection), request).await?,
         Purpose::Vote { request, is_trial } => {
             let (raft, request) = (node.raft().await, request.into());
             let response =
@@ -54,6 +55,9 @@ async fn admit(node: &Node, &Opening { group, to, ref purpose }: &Opening) -> Re
     };
     if node.group().is_some_and(|own| own != group) {
         return Err(Error::refused("the node is in another group"));
+    }
+    if let Purpose::Copy(_) = purpose {
+        return Ok(());
     }
     if let Purpose::Forward { .. } = purpose {
         // Followers hear of a new leader a moment before it can run transactions.
@@ -95,6 +99,7 @@ pub(crate) fn report(node: &Node) -> Report {
         node: node.id,
         group: node.group(),
         brings_data: replica.brings_data(),
+        is_damaged: replica.is_damaged(),
         address: settings.address.clone(),
         members,
         contact: settings.contact.clone(),

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::ms;
 use super::network::{Network, Port};
+use crate::peer::Caller;
 use crate::{Group, Result, Settings};
 
 pub const SECRET: &[u8] = b"what only the members know";
@@ -75,13 +76,13 @@ impl Machine {
     }
 
     pub fn start(&mut self, network: &Arc<Mutex<Network>>) -> Result<()> {
-        let replica = Replica::open_on(self.environment(), self.options.clone())?;
+        let replica = Replica::open_on(self.environment(), self.options.clone(), None)?;
         let (port, mut accepted) = Port::listen(network, &self.address);
         let (address, members, secret) =
             (self.address.clone(), self.members.clone(), self.secret.clone());
         let settings =
             Settings { contact: format!("clients of {address}"), address, members, secret };
-        let group = Group::new(replica, settings, Arc::new(port.clone()))?;
+        let group = Group::new(replica, Caller::new(&settings, Arc::new(port.clone()))?, settings);
         let failure = Arc::<Mutex<_>>::default();
         let (node, disk, rng, ended) =
             (group.clone(), self.disk.clone(), self.rng.fork(), failure.clone());

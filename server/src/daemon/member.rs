@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use forebay_engine::replication::Replica;
-use forebay_group::{Group, Leadership, Settings};
+use forebay_group::{Error, Group, Leadership, Settings};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::timeout;
 
@@ -15,6 +14,8 @@ use crate::config::{Config, Endpoint, read_unmarked};
 use crate::net::{Dialer, Front, Listeners, Router, listen_for_peers, serve_peers};
 use crate::state::{Contact, Member, Shared, Store};
 use crate::tuning;
+
+const REMEDY: &str = "empty the directory, and the node gets all data from its group";
 
 /// The group has a thread of its own, so that heartbeats never wait for a client's commands.
 pub(super) fn runtime() -> Result<Runtime> {
@@ -47,14 +48,11 @@ pub(super) async fn serve(config: Config, file: Option<PathBuf>, runtime: Handle
     let mut signals = Signals::new()?;
     let settings = settings(&config, config.raft_address().context("raft-listen is not set")?)?;
     let dialer = Arc::new(Dialer::new(&config)?);
-    let replica = Replica::open(&config.dir, config.engine_options()).map_err(|error| {
-        cannot_open(
-            &config,
-            error,
-            "empty the directory, and the node gets all data from its group",
-        )
+    let opening = Group::open(config.dir.clone(), config.engine_options(), settings, dialer);
+    let group = runtime.spawn(opening).await?.map_err(|error| match error {
+        Error::Store(error) => cannot_open(&config, error, REMEDY),
+        error => error.into(),
     })?;
-    let group = Group::new(replica, settings, dialer)?;
     let listeners = Listeners::bind(&config)?;
     let (peers, tls) = {
         let _within = runtime.enter();
@@ -74,7 +72,9 @@ pub(super) async fn serve(config: Config, file: Option<PathBuf>, runtime: Handle
         () = signals.wait(&shared) => {}
         ended = &mut running => {
             let Err(error) = ended?;
-            return Err(anyhow!("this node cannot go on in its group: {error}"));
+            let is_damage = matches!(error, Error::Store(forebay_engine::Error::Damaged(_)));
+            let remedy = if is_damage { format!("; {REMEDY}") } else { String::new() };
+            return Err(anyhow!("this node cannot go on in its group: {error}{remedy}"));
         }
     }
     accepting.shutdown().await;

@@ -4,31 +4,31 @@ use std::process::Command;
 
 use forebay_tests::{Client, Group, Server, binary, stdout_of};
 
-fn tool(verb: &str, server: &Server) -> Command {
+pub(super) fn tool(verb: &str, server: &Server) -> Command {
     let mut command = Command::new(binary("forebay-tool"));
     command.arg(verb).arg(&server.dir);
     command
 }
 
 /// Jobs that do not compress, small and large ones in turn.
-fn job(number: usize) -> Vec<u8> {
+pub(super) fn job(number: usize) -> Vec<u8> {
     let mut job = vec![0; if number.is_multiple_of(2) { 100 } else { 16 << 10 }];
     fastrand::Rng::with_seed(number as u64).fill(&mut job);
     job
 }
 
-fn fill(client: &mut Client, jobs: usize) {
+pub(super) fn fill(client: &mut Client, jobs: usize) {
     let pushes = (0..jobs).map(|number| vec![b"RPUSH".to_vec(), b"jobs".to_vec(), job(number)]);
     assert_eq!(client.pipeline(pushes).last().unwrap().integer(), jobs as i64);
 }
 
-fn check(client: &mut Client, jobs: usize) {
+pub(super) fn check(client: &mut Client, jobs: usize) {
     let list = client.run("LRANGE jobs 0 -1");
     assert!(list.items().iter().map(|it| it.bytes().to_vec()).eq((0..jobs).map(job)));
 }
 
 /// A client of a member that is made the leader, so that its own store answers.
-fn client_of(group: &Group, index: usize, size: usize) -> Client {
+pub(super) fn client_of(group: &Group, index: usize, size: usize) -> Client {
     group.settle(size);
     group[index].client().check(&format!("RAFT TRANSFER {}", group.address(index)), "OK");
     assert_eq!(group.settle(size), index);

@@ -1,6 +1,7 @@
 //! Groups of real processes.
 
 mod clients;
+mod damage;
 mod failover;
 mod members;
 mod partitions;

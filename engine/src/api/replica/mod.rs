@@ -6,6 +6,7 @@ mod snapshot;
 mod store;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -19,7 +20,7 @@ use self::store::{Running, Store};
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::io::Access;
-use crate::journal::log::{LogId, cut};
+use crate::journal::log::{LogId, Peers, cut};
 use crate::options::Options;
 use crate::runtime::Environment;
 use crate::segment::{Identity, Vote};
@@ -42,19 +43,25 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Opens the store in a directory, or makes one there. A member starts as a follower.
-    pub fn open(directory: impl AsRef<Path>, options: Options) -> Result<Self> {
+    /// Opens the store in a directory, or makes one there. A member starts as a follower. It asks
+    /// `peers` for each damaged record that it meets, from this call on.
+    pub fn open(directory: &Path, options: Options, peers: Arc<dyn Peers>) -> Result<Self> {
         options.validate_for_group()?;
         Self::open_on(
-            Environment::system(directory.as_ref(), options.backend, Access::ReadWrite)?,
+            Environment::system(directory, options.backend, Access::ReadWrite)?,
             options,
+            Some(peers),
         )
     }
 
     /// Like [`Replica::open`], on any disk and clock.
-    pub fn open_on(environment: Environment, options: Options) -> Result<Self> {
+    pub fn open_on(
+        environment: Environment,
+        options: Options,
+        peers: Option<Arc<dyn Peers>>,
+    ) -> Result<Self> {
         options.validate_for_group()?;
-        let store = Store::new(environment);
+        let store = Store::new(environment, peers);
         let known = Identity::read(&store.directory)?;
         let (running, had_keys) = match known.and_then(|identity| identity.group) {
             Some(_) => (store.follow(&options)?, false),
@@ -193,6 +200,21 @@ impl Replica {
         self.replace(|| self.store.follow(&options))
     }
 
+    /// Answers what another member has passed to [`Peers::ask`], if this node has the record intact. This
+    /// blocks.
+    pub fn supply(&self, request: &[u8]) -> Option<Vec<u8>> {
+        let Running { engine, log } = self.running().ok()?;
+        // A log that has been cut since the request was checked may have another record there.
+        log.supply(request).filter(|_| engine.runtime.health().check().is_ok())
+    }
+
+    /// Whether the engine has met damage that no other member could mend. That is the case with any
+    /// in a cold segment, since those differ from node to node.
+    pub fn is_damaged(&self) -> bool {
+        let has_unmended = |it: Engine| Some(it.runtime.directory.mender.get()?.has_unmended());
+        self.engine().and_then(has_unmended) == Some(true)
+    }
+
     /// Reads this node's own keys, which may be behind the group's or ahead of what it will keep.
     /// Expired keys that no leader has removed yet are among them. This blocks.
     pub fn inspect<T>(&self, look: impl FnOnce(&mut Txn) -> Result<T>) -> Result<T> {
@@ -222,6 +244,7 @@ impl Replica {
             engine.runtime.health().check()?;
             *options = engine.runtime.state().options.clone();
             engine.owner.shut_down();
+            engine.runtime.directory.mender.get().inspect(|mender| mender.close());
             engine.runtime.release_memory();
         }
         Ok(running)

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::io::Mode;
 use crate::runtime::Runtime;
 use crate::segment::format::{FileHeader, Role};
-use crate::segment::{FileName, NamedFile, Pin, SegmentId};
+use crate::segment::{Directory, FileName, NamedFile, Pin, SegmentId};
 
 /// A checkpoint on its way to another node. Its methods block on the disk.
 pub struct Snapshot {
@@ -37,6 +37,7 @@ pub struct FileId {
 pub struct SnapshotFile {
     id: FileId,
     file: NamedFile,
+    directory: Arc<Directory>,
 }
 
 impl Snapshot {
@@ -94,7 +95,8 @@ impl SnapshotFile {
         let roles = [Role::Checkpoint, Role::Journal, Role::Packed];
         let salt = FileHeader::read(&file, &roles, id)?.salt;
         let bytes = bytes.map_or_else(|| file.size(), Ok)?;
-        Ok(Self { id: FileId { name: name.to_string(), salt, bytes }, file })
+        let id = FileId { name: name.to_string(), salt, bytes };
+        Ok(Self { id, file, directory: runtime.directory.clone() })
     }
 
     /// Which file it is.
@@ -102,8 +104,15 @@ impl SnapshotFile {
         &self.id
     }
 
-    /// Reads `len` bytes, or those up to the end.
+    /// Reads `len` bytes, or those up to the end. A read of a segment's start first has all of it
+    /// mended, or its damage would spread with each node that is replaced.
     pub fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        if offset == 0
+            && let Some(FileName::Segment(id)) = FileName::parse(&self.id.name)
+            && let Some(mender) = self.directory.mender.get()
+        {
+            mender.scrub(&self.directory, id, self.id.bytes)?;
+        }
         let len = len.min(self.id.bytes.saturating_sub(offset) as usize);
         let bytes = self.file.read(offset, len, <[u8]>::to_vec)?;
         if bytes.len() == len {

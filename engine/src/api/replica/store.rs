@@ -9,16 +9,17 @@ use super::incoming;
 use crate::api::Engine;
 use crate::checkpoint::Manifest;
 use crate::error::{DiskLimit, Error, Result};
-use crate::journal::log::{Log, Outline, Tip};
+use crate::journal::log::{Copies, Log, Outline, Peers, Tip};
 use crate::journal::tail;
 use crate::options::Options;
 use crate::runtime::Environment;
 use crate::runtime::recovery::{self, Purpose};
-use crate::segment::Directory;
+use crate::segment::{Directory, Identity};
 
 pub(super) struct Store {
     pub directory: Arc<Directory>,
     environment: Environment,
+    peers: Option<Arc<dyn Peers>>,
     /// Outlives each engine, so that whoever waits for the log also sees it replaced.
     pub changed: Arc<Event>,
 }
@@ -31,9 +32,9 @@ pub(super) struct Running {
 }
 
 impl Store {
-    pub fn new(environment: Environment) -> Self {
+    pub fn new(environment: Environment, peers: Option<Arc<dyn Peers>>) -> Self {
         let directory = Arc::new(Directory::new(environment.disk.clone(), environment.seed));
-        Self { directory, environment, changed: Arc::default() }
+        Self { directory, environment, peers, changed: Arc::default() }
     }
 
     pub fn has_threads(&self) -> bool {
@@ -51,7 +52,9 @@ impl Store {
         if Manifest::read(&self.directory)?.log.is_none() {
             return Ok(None);
         }
-        let engine = self.start(options, Purpose::Follow(self.changed.clone()))?;
+        let group = Identity::read(&self.directory)?.and_then(|identity| identity.group);
+        let copies = self.peers.clone().zip(group).map(|(peers, group)| Copies { peers, group });
+        let engine = self.start(options, Purpose::Follow(self.changed.clone(), copies))?;
         Ok(engine.runtime.journal().log().cloned().map(|log| Running { engine, log }))
     }
 

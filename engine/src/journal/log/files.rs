@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::Outline;
 use super::entry::{Entry, Part, Stamp, Tip};
+use super::{Copies, Log, Outline};
 use crate::error::{Error, Result};
 use crate::io::{Caching, Mode};
 use crate::journal::{Position, tail};
@@ -11,16 +11,27 @@ use crate::segment::format::{FIRST_OFFSET, RecordKind, Scanner};
 use crate::segment::{Directory, FileName};
 
 /// Adds the entries that follow a checkpoint to its outline.
-pub(super) fn scan(directory: &Directory, outline: &mut Outline) -> Result<()> {
-    let tail = tail::read(directory, outline.tip().end, |commit| {
-        let stamp = Stamp::split(commit.operations).filter(|(it, _)| it.follows(outline.tip()));
-        let (stamp, _) = stamp.ok_or_else(|| {
-            commit.at.damaged("a commit is not the next entry of the group's log")
+pub(super) fn scan(
+    directory: &Directory,
+    outline: &mut Outline,
+    copies: Option<&Copies>,
+) -> Result<()> {
+    let mut last_stop = None;
+    loop {
+        let tail = tail::read(directory, outline.tip().end, |commit| {
+            let stamp = Stamp::split(commit.operations).filter(|(it, _)| it.follows(outline.tip()));
+            let (stamp, _) = stamp.ok_or_else(|| {
+                commit.at.damaged("a commit is not the next entry of the group's log")
+            })?;
+            outline.push(&stamp, commit.end);
+            Ok(())
         })?;
-        outline.push(&stamp, commit.end);
-        Ok(())
-    })?;
-    tail.damage.map_or(Ok(()), Err)
+        let Some(damage) = tail.damage else { return Ok(()) };
+        let copies = copies.filter(|_| last_stop.replace(tail.stop) < Some(tail.stop));
+        if !copies.map_or(Ok(false), |it| it.mend_tail(directory, tail.stop))? {
+            return Err(damage);
+        }
+    }
 }
 
 /// Durably removes all records after an entry. A crash on the way leaves a longer log with no hole,
@@ -52,20 +63,38 @@ pub(crate) fn cut(directory: &Directory, last: Tip) -> Result<()> {
 
 /// Reads entries that are synced, in order.
 pub(super) struct Reader<'a> {
-    directory: &'a Directory,
+    log: &'a Log,
     tip: Tip,
+    /// The end of the last intact record.
+    reached: Position,
     scanner: Scanner,
 }
 
 impl<'a> Reader<'a> {
-    pub fn after(directory: &'a Directory, tip: Tip) -> Result<Self> {
-        Ok(Self { directory, tip, scanner: tail::scanner(directory, tip.end)? })
+    pub fn after(log: &'a Log, tip: Tip) -> Result<Self> {
+        Ok(Self { log, tip, reached: tip.end, scanner: tail::scanner(&log.directory, tip.end)? })
     }
 
     pub fn next(&mut self) -> Result<Entry> {
+        let mut last_reached = None;
+        loop {
+            match self.read_next() {
+                Err(Error::Damaged(_))
+                    if last_reached.replace(self.reached) < Some(self.reached)
+                        && self.log.mend_from(self.reached)? =>
+                {
+                    *self = Self::after(self.log, self.tip)?
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn read_next(&mut self) -> Result<Entry> {
         let (mut parts, mut at) = (Vec::new(), self.tip.end);
         let mut is_closed = self.tip.is_closed();
         loop {
+            self.reached = at;
             let location = self.scanner.file.at(self.scanner.offset);
             let damaged = || location.damaged("an entry of the group's log is missing or altered");
             let record = if std::mem::take(&mut is_closed) { None } else { self.scanner.next()? };
@@ -95,7 +124,7 @@ impl<'a> Reader<'a> {
     /// Moves past the start record of the next segment, if the journal has left this one at `end`.
     fn enter_segment_after(&mut self, end: Position) -> Result<Option<Position>> {
         let number = end.segment_number() + 1;
-        self.scanner = tail::scanner(self.directory, Position::new(number, FIRST_OFFSET))?;
+        self.scanner = tail::scanner(&self.log.directory, Position::new(number, FIRST_OFFSET))?;
         let start = self.scanner.next()?.filter(|record| record.header.kind == RecordKind::Start);
         let start =
             start.filter(|it| tail::split_position(it).is_some_and(|(left, _)| left == end));

@@ -7,6 +7,7 @@
 //! The log's lock is the last to be taken, and is never held during I/O. So entries are appended
 //! and read while a long transaction holds the engine's lock.
 
+mod copies;
 mod entry;
 mod files;
 mod member;
@@ -21,6 +22,8 @@ use bytes::Bytes;
 use event_listener::Event;
 use parking_lot::Mutex;
 
+pub(crate) use copies::Copies;
+pub use copies::Peers;
 pub use entry::{Entry, LogId};
 pub(crate) use entry::{Stamp, Tip};
 pub(crate) use files::cut;
@@ -94,10 +97,10 @@ impl Log {
         directory: Arc<Directory>,
         mut outline: Outline,
         (segment_bytes, recent_bytes_max): (u64, u64),
-        changed: Arc<Event>,
+        (changed, copies): (Arc<Event>, Option<&Copies>),
     ) -> Result<Self> {
         let applied = outline.tip();
-        files::scan(&directory, &mut outline)?;
+        files::scan(&directory, &mut outline, copies)?;
         cut(&directory, outline.tip())?;
         let inner = Inner {
             recent: VecDeque::new(),

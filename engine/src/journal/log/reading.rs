@@ -38,8 +38,7 @@ impl Log {
                 last.min(inner.synced.id.index),
             )
         };
-        let (mut reader, mut entries, mut bytes) =
-            (Reader::after(&self.directory, start)?, vec![], 0);
+        let (mut reader, mut entries, mut bytes) = (Reader::after(self, start)?, vec![], 0);
         for index in start.id.index + 1..=last {
             let entry = reader.next()?;
             if index >= first {

@@ -11,7 +11,7 @@ mod writer;
 
 pub use header::FORMAT_VERSION;
 pub(crate) use header::{FIRST_OFFSET, FileHeader, Role};
-pub(crate) use packed::{Compressor, Segment};
+pub(crate) use packed::{Compressor, Segment, compress_to};
 pub(crate) use packed_writer::PackedWriter;
 pub(crate) use record::{Record, RecordHeader, RecordKind, SLOTS_MAX, salted_crc, span};
 pub(crate) use scanner::Scanner;

@@ -10,7 +10,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use super::{FileHeader, Record, RecordHeader, RecordKind, Role, span};
+use super::{FileHeader, Record, RecordHeader, RecordKind, Role, Scanner, span};
 use crate::error::Result;
 use crate::io::Mode;
 use crate::segment::{Address, Directory, FileName, NamedFile, SegmentId};
@@ -61,6 +61,19 @@ impl Segment {
             }
             _ => (0, 0),
         }
+    }
+
+    /// By an index that is in RAM: the slots that the file has, with their bytes.
+    pub fn extents(&self) -> impl Iterator<Item = (u32, Range<u64>)> {
+        let extent = |slot: u32| match self.index.read().get(slot as usize..)? {
+            &[start, end, ..] => Some((slot, start.into()..end.into())),
+            _ => None,
+        };
+        (0..).map_while(extent).filter(|(_, extent): &(_, Range<u64>)| !extent.is_empty())
+    }
+
+    pub fn scanner(&self, offset: u64) -> Result<Scanner> {
+        Scanner::new(self.file.clone(), self.header.salt, offset)
     }
 
     /// The bytes of the file that hold a record; empty if the segment has none such.
@@ -163,6 +176,20 @@ fn decompress(frame: &[u8], len: usize) -> Option<Vec<u8>> {
     let mut data = Vec::with_capacity(len);
     CONTEXT.with_borrow_mut(|context| context.decompress_to_buffer(frame, &mut data)).ok()?;
     Some(data)
+}
+
+/// The payload of a compressed record that spans exactly `span_bytes`. The level at which it was first
+/// compressed is not stored, so they are tried in turn, and a frame that decoders skip fills the rest.
+pub(crate) fn compress_to(data: &[u8], span_bytes: usize) -> Option<Vec<u8>> {
+    const SKIPPABLE: u32 = 0x184d_2a50;
+    let mut frames = (1..=22).chain(-7..0).filter_map(|it| zstd::bulk::compress(data, it).ok());
+    let mut frame = frames.find(|frame| span(frame.len()) <= span_bytes)?;
+    // Spans differ by multiples of eight, which is also the least that such a frame takes.
+    if let Some(filler_bytes) = (span_bytes - span(frame.len())).checked_sub(8) {
+        frame.extend([SKIPPABLE, filler_bytes as u32].map(u32::to_le_bytes).as_flattened());
+        frame.resize(frame.len() + filler_bytes, 0);
+    }
+    Some(frame)
 }
 
 /// Compresses what is worth it, and tries less and less often on data that does not shrink.

@@ -29,6 +29,13 @@ pub(crate) enum RecordKind {
 }
 
 impl RecordKind {
+    #[inline]
+    pub fn from_code(code: u8) -> Option<Self> {
+        use RecordKind::{Commit, Compressed, Data, Index, PaddedCommit, Start};
+        let kinds = [Data, Compressed, Commit, PaddedCommit, Start, Index];
+        kinds.get(usize::from(code.wrapping_sub(1))).copied()
+    }
+
     pub fn is_commit(self) -> bool {
         matches!(self, Self::Commit | Self::PaddedCommit)
     }
@@ -65,11 +72,9 @@ impl RecordHeader {
 
     #[inline]
     pub fn decode(bytes: &[u8], salt: u64, offset: u64) -> Option<Self> {
-        use RecordKind::{Commit, Compressed, Data, Index, PaddedCommit, Start};
         let mut input = Decoder(bytes);
         let first = input.u32()?;
-        let kinds = [Data, Compressed, Commit, PaddedCommit, Start, Index];
-        let kind = *kinds.get(usize::from((first as u8).wrapping_sub(1)))?;
+        let kind = RecordKind::from_code(first as u8)?;
         let header = Self { kind, slot: first >> 8, len: input.u32()?, payload_crc: input.u32()? };
         (input.u32()? == salted_crc(&bytes[..12], salt, offset)).then_some(header)
     }

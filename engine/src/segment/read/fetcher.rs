@@ -18,6 +18,7 @@ use super::cache::Cache;
 use super::delivery::{Delivery, Outcomes};
 use super::direct::Opened;
 use super::handles::Handles;
+use super::mending::Mended;
 use crate::error::{Error, Result};
 use crate::health::Health;
 use crate::io::{Read, ReadDone};
@@ -43,6 +44,8 @@ pub(crate) struct Fetcher {
     unopened: Mutex<Vec<Address>>,
     /// Segments to be opened for those who read them by themselves.
     wanted_open: Mutex<Vec<(SegmentId, Opened)>>,
+    /// Damaged records that a peer may supply, which blocks as well.
+    pub(super) damaged: Mutex<Vec<(Address, Mended)>>,
     /// Counted as in flight, but not submitted yet.
     postponed: Mutex<Vec<Address>>,
     /// Wakes the thread that calls [`Fetcher::open_segments`]. Without one, callers do it.
@@ -75,6 +78,7 @@ impl Fetcher {
             budget: Arc::default(),
             pins: SegmentPins::default(),
             wanted_open: Mutex::default(),
+            damaged: Mutex::default(),
             health: Health::default(),
             is_aborted: AtomicBool::new(false),
             in_flight: Mutex::new(HashMap::new()),
@@ -93,6 +97,7 @@ impl Fetcher {
         let waiting = std::mem::take(&mut *in_flight);
         drop(in_flight);
         self.wanted_open.lock().clear();
+        self.damaged.lock().clear();
         for (id, waiting) in waiting {
             waiting.iter().for_each(|delivery| delivery.add(id, Err(Error::Panicked)));
         }
@@ -128,7 +133,7 @@ impl Fetcher {
             self.open_segments();
             return self.block_on(delivery.outcomes()).swap_remove(0).1;
         }
-        let bytes = self.handles.open(&self.directory, address.segment)?.read(address)?;
+        let bytes = self.read_uncached(address)?;
         self.cache.lock().add_fetched(address.id(), bytes.clone(), false);
         Ok(bytes)
     }
@@ -213,12 +218,18 @@ impl Fetcher {
         for (id, opened) in wanted {
             _ = opened.send(self.handles.open(&self.directory, id));
         }
+        self.mend_damaged();
     }
 
     pub(super) fn open_for(self: &Arc<Self>, id: SegmentId, opened: Opened) {
+        self.ask_opener(&self.wanted_open, (id, opened));
+    }
+
+    /// After a panic the request is dropped, and with it any channel that it was to be answered on.
+    pub(super) fn ask_opener<T>(self: &Arc<Self>, requests: &Mutex<Vec<T>>, request: T) {
         let in_flight = self.in_flight.lock();
         if !self.is_aborted.load(Ordering::Relaxed) {
-            self.wanted_open.lock().push((id, opened));
+            requests.lock().push(request);
         }
         drop(in_flight);
         self.wake_opener();
@@ -246,7 +257,10 @@ impl Fetcher {
             };
             match segment {
                 Some(Ok(segment)) => self.locate(&segment, group, &mut reads),
-                Some(Err(error)) => self.fail(group, &error),
+                Some(Err(error)) => {
+                    self.mend(group[0], &error);
+                    self.fail(group, &error)
+                }
                 None => {
                     self.unopened.lock().extend(group);
                     self.wake_opener();
@@ -340,13 +354,15 @@ impl Fetcher {
                 offset: start,
                 len: (end - start) as usize,
                 done: self.on_completion(move |fetcher, read| {
-                    fetcher.complete(unpack(&segment, &records, start, read))
+                    let mut outcomes = unpack(&segment, &records, start, read);
+                    fetcher.take_damaged(&records, &mut outcomes);
+                    fetcher.complete(outcomes)
                 }),
             });
         }
     }
 
-    fn complete(&self, outcomes: Outcomes) {
+    pub(super) fn complete(&self, outcomes: Outcomes) {
         let mut deliveries = Vec::new();
         let mut in_flight = self.in_flight.lock();
         let mut cache = self.cache.lock();

@@ -6,6 +6,7 @@ mod delivery;
 mod direct;
 mod fetcher;
 mod handles;
+mod mending;
 mod reader;
 mod reads;
 mod reference;

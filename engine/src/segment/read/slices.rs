@@ -40,21 +40,38 @@ impl Slices {
     pub fn new(blob: Blob) -> Self {
         Self { blob, done_bytes: 0, crc: 0, record: None, unpacker: None }
     }
+
     /// A whole value. Reading it in one piece would take a buffer of its size as well.
     pub async fn join(blob: Blob, fetcher: &Arc<Fetcher>) -> Result<Bytes> {
-        let (mut slices, mut whole) =
-            (Self::new(blob), Vec::with_capacity(blob.address.len as usize));
-        while slices.left_bytes() > 0 {
-            whole.extend_from_slice(&slices.next(fetcher, READ_BYTES_MAX as usize).await?);
-        }
+        let mut whole = Vec::with_capacity(blob.address.len as usize);
+        Self::read_through(blob, fetcher, READ_BYTES_MAX as usize, Some(&mut whole)).await?;
         Ok(whole.into())
     }
 
     /// Reads a value only to see that it is whole.
     pub async fn check(blob: Blob, fetcher: &Arc<Fetcher>, slice_bytes: usize) -> Result<()> {
-        let mut slices = Self::new(blob);
+        Self::read_through(blob, fetcher, slice_bytes, None).await
+    }
+
+    /// It starts again, once, if a damaged value has been mended.
+    async fn read_through(
+        blob: Blob,
+        fetcher: &Arc<Fetcher>,
+        slice_bytes: usize,
+        mut whole: Option<&mut Vec<u8>>,
+    ) -> Result<()> {
+        let (mut slices, mut is_mended) = (Self::new(blob), false);
         while slices.left_bytes() > 0 {
-            slices.next(fetcher, slice_bytes).await?;
+            match slices.next(fetcher, slice_bytes).await {
+                Ok(slice) => whole.iter_mut().for_each(|whole| whole.extend_from_slice(&slice)),
+                Err(error) if is_mended || !fetcher.mend_async(blob.address, &error).await => {
+                    return Err(error);
+                }
+                Err(_) => {
+                    (slices, is_mended) = (Self::new(blob), true);
+                    whole.iter_mut().for_each(|whole| whole.clear());
+                }
+            }
         }
         Ok(())
     }

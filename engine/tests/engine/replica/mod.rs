@@ -1,11 +1,13 @@
 //! A member's store, with the test in the place of a consensus protocol.
 
+mod mending;
+
 use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use forebay_engine::batch::{Attempt, Ticket};
-use forebay_engine::replication::{Entry, LogId, Received, Replica, Vote};
+use forebay_engine::replication::{Entry, LogId, Peers, Received, Replica, Vote};
 use forebay_engine::simulation::{Job, SimDisk};
 use forebay_engine::{Db, End, Engine, Error, Result};
 use pollster::FutureExt;
@@ -16,10 +18,14 @@ use crate::store::{job, small_options};
 const FIRST: LogId = LogId { term: 1, index: 1 };
 
 fn open(disk: &Arc<SimDisk>) -> Result<Replica> {
+    open_with(disk, None)
+}
+
+fn open_with(disk: &Arc<SimDisk>, peers: Option<Arc<dyn Peers>>) -> Result<Replica> {
     // Each opening on a thread needs salts of its own.
     thread_local!(static OPENED: Cell<u64> = const { Cell::new(0) });
     let seed = OPENED.replace(OPENED.get() + 1);
-    Replica::open_on(Time::default().environment(disk.clone(), seed), small_options())
+    Replica::open_on(Time::default().environment(disk.clone(), seed), small_options(), peers)
 }
 
 /// Does all the background work that there is.
