@@ -63,7 +63,7 @@ impl Product {
         format!("{}: {}{flags}", self.name, self.version)
     }
 
-    pub(super) fn command(&self, settings: &Settings, port: u16, dir: &Path) -> Command {
+    pub fn command(&self, settings: &Settings, port: u16, dir: &Path) -> Command {
         let (port, fsync) = (port.to_string(), settings.fsync.name());
         let mut flags = BTreeMap::from([("bind", "127.0.0.1"), ("port", &port)]);
         match self.family {

@@ -1,34 +1,26 @@
 //! A server process on loopback, with a data folder of its own. Both go when it is dropped.
 
-use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Product, Settings};
+use super::process::{PATIENCE, POLL};
+use super::{Process, Product, Settings, free_addresses};
 use crate::load::{Ledger, Payloads, Session};
 use crate::resp::{Client, Endpoint};
 use crate::system::{self, wait_for};
 
-const PATIENCE: Duration = Duration::from_secs(600);
-const POLL: Duration = Duration::from_millis(1);
-
 pub struct Server {
     product: Product,
     settings: Settings,
-    child: Child,
+    process: Process,
     pub endpoint: Endpoint,
     pub data: PathBuf,
-    log: tempfile::NamedTempFile,
     /// The highest RSS of the processes before this one.
     earlier_peak_bytes: u64,
-    is_stopped: bool,
     _folder: TempDir,
 }
 
@@ -37,19 +29,15 @@ impl Server {
     pub fn start(product: &Product, settings: &Settings, parent: &Path) -> Result<Self> {
         let folder = system::scratch_folder(parent)?;
         let data = folder.path().to_owned();
-        // Apart from the data, whose filesystem may be filled.
-        let log = tempfile::NamedTempFile::new()?;
-        let (child, endpoint) = spawn(product, settings, &data, log.as_file())?;
+        let (process, endpoint) = spawn(product, settings, &data)?;
         let (product, settings) = (product.clone(), settings.clone());
         let mut server = Self {
             product,
             settings,
-            child,
+            process,
             endpoint,
             data,
-            log,
             earlier_peak_bytes: 0,
-            is_stopped: false,
             _folder: folder,
         };
         server.await_answer().map_err(|error| server.explain(error))?;
@@ -57,7 +45,7 @@ impl Server {
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.process.id()
     }
 
     pub fn session(&self, payloads: Payloads, ledger: Ledger) -> Session {
@@ -69,19 +57,14 @@ impl Server {
         Ok(self.earlier_peak_bytes.max(system::peak_rss_bytes(self.pid())?))
     }
 
-    /// Signals the server and its children, such as the one in which Redis rewrites its log.
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill_process_group(Pid::from_child(&self.child), signal)?)
+        self.process.signal(signal)
     }
 
     /// Ends the server by `signal`. Its data stays.
     pub fn stop(&mut self, signal: Signal) -> Result<()> {
         self.earlier_peak_bytes = self.peak_rss_bytes()?;
-        self.signal(signal)?;
-        let ended = wait_for(PATIENCE, POLL, || Ok(self.child.try_wait()?.is_some()))?;
-        ensure!(ended, "{} does not stop", self.product.name);
-        self.is_stopped = true;
-        Ok(())
+        self.process.stop(signal)
     }
 
     /// Has the stopped server start with other settings, and with no peak of RSS so far.
@@ -95,9 +78,7 @@ impl Server {
         system::evict(&self.data)?;
 
         let start = Instant::now();
-        (self.child, self.endpoint) =
-            spawn(&self.product, &self.settings, &self.data, self.log.as_file())?;
-        self.is_stopped = false;
+        (self.process, self.endpoint) = spawn(&self.product, &self.settings, &self.data)?;
         self.await_answer()?;
         session.endpoint = self.endpoint.clone();
         session.call(first_command)?;
@@ -118,25 +99,13 @@ impl Server {
 
     /// Adds the end of the log to `error` if the server has died.
     pub fn explain(&mut self, error: anyhow::Error) -> anyhow::Error {
-        if self.is_stopped {
-            return error;
-        }
-        let grace = Duration::from_millis(100);
-        let _ = wait_for(grace, POLL, || Ok(self.child.try_wait()?.is_some()));
-        let Ok(Some(status)) = self.child.try_wait() else {
-            return error;
-        };
-        let log = fs::read(self.log.path()).unwrap_or_default();
-        let log = String::from_utf8_lossy(&log);
-        let lines: Vec<_> = log.lines().collect();
-        let tail = lines[lines.len().saturating_sub(8)..].join("\n");
-        anyhow!("{error:#}; {} ended with {status}:\n{tail}", self.product.name)
+        self.process.explain(error)
     }
 
     fn await_answer(&mut self) -> Result<()> {
         let mut client = None;
         wait_for(PATIENCE, POLL, || {
-            ensure!(self.child.try_wait()?.is_none(), "the server did not start");
+            ensure!(!self.process.has_ended()?, "the server did not start");
             // Redis refuses even the PING of a connection until it has loaded its data.
             client = Client::connect(&self.endpoint).ok();
             Ok(client.is_some())
@@ -148,27 +117,10 @@ impl Server {
     }
 }
 
-fn spawn(
-    product: &Product,
-    settings: &Settings,
-    data: &Path,
-    log: &File,
-) -> Result<(Child, Endpoint)> {
-    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-    let mut command = product.command(settings, address.port(), data);
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
-    let child =
-        command.spawn().with_context(|| format!("cannot run {}", product.binary.display()))?;
-    let endpoint = Endpoint { address, password: None, pid: Some(child.id()) };
-    Ok((child, endpoint))
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        // Once the child is reaped, its ID may belong to someone else.
-        if matches!(self.child.try_wait(), Ok(None)) {
-            let _ = self.signal(Signal::KILL);
-            let _ = self.child.wait();
-        }
-    }
+fn spawn(product: &Product, settings: &Settings, data: &Path) -> Result<(Process, Endpoint)> {
+    let [address] = free_addresses()?;
+    let process =
+        Process::spawn(&product.name, &mut product.command(settings, address.port(), data))?;
+    let endpoint = Endpoint { address, password: None, pid: Some(process.id()) };
+    Ok((process, endpoint))
 }

@@ -69,6 +69,17 @@ pub fn cpu_seconds(pid: u32) -> Result<f64> {
     sum_ticks(after_name.split_whitespace().skip(11).take(4))
 }
 
+/// The IDs of a process that leads a process group, and of all others in that.
+pub fn process_group(leader: u32) -> Result<Vec<u32>> {
+    let group_of = |pid: &u32| {
+        let stat = read(&format!("/proc/{pid}/stat")).ok()?;
+        stat.rsplit(')').next()?.split_whitespace().nth(2)?.parse().ok()
+    };
+    let pids =
+        fs::read_dir("/proc")?.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
+    Ok(pids.filter(|pid| group_of(pid) == Some(leader)).collect())
+}
+
 fn sum_ticks<'a>(fields: impl Iterator<Item = &'a str>) -> Result<f64> {
     let ticks: f64 = fields.map(str::parse::<f64>).sum::<Result<_, _>>()?;
     Ok(ticks / rustix::param::clock_ticks_per_second() as f64)

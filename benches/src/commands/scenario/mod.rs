@@ -3,6 +3,7 @@
 mod backlog;
 mod disk;
 mod frameworks;
+mod group;
 mod keys;
 mod library;
 mod memory;
@@ -32,7 +33,7 @@ pub struct Args {
 
 type Script = fn(&Stage) -> Result<Vec<Figure>>;
 
-/// All but `keys` and `long`.
+/// All but `group`, `keys` and `long`.
 const DEFAULT_GROUPS: [&str; 6] =
     ["backlog", "memory", "disk", "isolation", "frameworks", "programs"];
 
@@ -72,6 +73,12 @@ const SCENARIOS: &[(&str, &str, Script, &str)] = &[
     ("programs", "library", library::push_then_pop, "the engine in this process, as threads x jobs per transaction"),
     ("programs", "tool-import", tool::import, "forebay-tool import, beside Redis loading the same RDB file"),
     ("programs", "tool-store", tool::maintain, "forebay-tool inspect, verify, export and compact, beside the device"),
+    ("group", "group-pipelined", group::pipelined, "100 B pushes, 16 x 32, on three nodes; beside Redis, RabbitMQ and NATS"),
+    ("group", "group-unpipelined", group::unpipelined, "the same, 50 x 1"),
+    ("group", "group-16kb", group::large_jobs, "the same with 16 KiB of random bytes, 16 x 4"),
+    ("group", "failover", group::failover, "the pause in writes when a leader under load is killed, stopped or hands over"),
+    ("group", "failover-backlog", group::failover_with_backlog, "the same with 100,000 x 16 KiB, 20 million x 100 B and a million keys"),
+    ("group", "snapshot", group::snapshot, "two empty nodes get a store of 10 GB"),
     ("keys", "bullmq-20m", keys::bullmq, "20 million jobs with BullMQ's commands: fill, kill, restart cold, drain; beside Redis and Kvrocks"),
     ("keys", "rq-20m", keys::rq, "the same with RQ's commands and random IDs"),
     ("keys", "expiring-100m", keys::expiring, "100 million small keys with TTLs: fill, kill, restart cold, expire"),
