@@ -81,7 +81,9 @@ pub mod batch {
 /// them. The engine holds no election and opens no socket.
 pub mod replication {
     pub use crate::api::{FileId, Incoming, ReadCheck, Received, Replica, Snapshot, SnapshotFile};
-    pub use crate::journal::log::{Entry, LogId, Outline, Peers, Progress, Retention};
+    pub use crate::journal::log::{
+        Entry, LogId, LongValue, Outline, Peers, Progress, Retention, Slice,
+    };
     pub use crate::runtime::Room;
     pub use crate::segment::{Identity, Vote};
 }

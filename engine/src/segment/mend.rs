@@ -108,7 +108,7 @@ impl Mender {
         let mut scanner = segment.scanner(FIRST_OFFSET.into())?;
         for (slot, Range { start, end }) in segment.extents() {
             scanner.offset = start;
-            if scanner.next()?.is_none() {
+            if !scanner.pass()? {
                 let lack = Lack { segment: id, slot: Some(slot), offset: None };
                 let is_mended = self.replace(directory, segment, lack, start, Some(end - start));
                 has_mended |= self.note(id, start, is_mended);
@@ -124,7 +124,7 @@ impl Mender {
         let (mut scanner, mut last_mended) = (segment.scanner(FIRST_OFFSET.into())?, None);
         while scanner.offset < end {
             let start = scanner.offset;
-            if scanner.next()?.is_some() {
+            if scanner.pass()? {
                 continue;
             }
             let slot = scanner.header()?.filter(|it| it.kind.is_data()).map(|it| it.slot);

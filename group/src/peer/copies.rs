@@ -59,7 +59,7 @@ pub(super) async fn supply(node: &Node, mut link: Link, request: Vec<u8>) -> Res
         link.writer.send(&bytes).await?;
         let Some(copy) = copy else { return Ok(()) };
         link.reader.receive::<()>().await?;
-        link.writer.send_with_bytes(&(), &[copy.into()]).await
+        link.writer.send_with_bytes(&(), copy.into()).await
     };
     timeout(timeout_for(COPY_TIMEOUT, bytes.unwrap_or(0)), giving).await?
 }

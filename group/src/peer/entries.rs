@@ -6,14 +6,14 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use forebay_engine::replication::{Entry, LogId, Replica};
+use forebay_engine::replication::{Entry, LogId, Replica, Slice};
 use futures_util::{Stream, StreamExt, stream};
 use openraft::raft::{AppendEntriesRequest, AppendResult};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::timeout;
 
-use super::frame::{Link, Reader};
+use super::frame::{Link, Reader, Writer};
 use super::message::{Append, Appended};
 use crate::error::{Error, Result};
 use crate::node::Node;
@@ -34,29 +34,13 @@ pub(crate) async fn send_entries(
     let sending = async {
         let sent = sent;
         while let Some(request) = requests.next().await {
-            let names = Vec::from_iter(request.entries.iter().map(|entry| engine_id(entry.log_id)));
-            let (mut rest, mut previous) = (&names[..], request.prev_log_id);
-            loop {
-                let entries = read(node, rest).await?;
-                let bytes: u64 = entries.iter().map(Entry::journal_bytes).sum();
-                let share = window.acquire_many(bytes.min(WINDOW_BYTES.into()) as u32).await;
-                _ = sent.send((share, bytes));
-                let (mut slices, committed) = (Vec::new(), request.leader_commit.map(Into::into));
-                entries.iter().for_each(|entry| entry.encode(&mut slices));
-                let append = Append {
-                    vote: request.vote.into(),
-                    previous: previous.map(Into::into),
-                    committed,
-                };
-                writer.send_with_bytes(&append, &slices).await?;
-                (rest, previous) =
-                    (&rest[entries.len()..], entries.last().map(|it| raft_id(it.id())));
-                if rest.is_empty() {
-                    break;
-                }
+            if let Err(error) = send_request(node, writer, request, &window, &sent).await {
+                // The follower may be waiting for the rest of a frame.
+                writer.close().await;
+                return Err(error);
             }
         }
-        Ok::<_, Error>(())
+        Ok(())
     };
     let receiving = async {
         while let Some((_share, bytes)) = unanswered.recv().await {
@@ -80,11 +64,60 @@ pub(crate) async fn send_entries(
             sent = sending => match sent {
                 Ok(()) => receiving.await?,
                 // A follower hangs up after a refusal, which must still be heard.
-                Err(error) => if receiving.await? { return Err(error) } else { false },
+                Err(error) => match receiving.await {
+                    Ok(false) => false,
+                    _ => return Err(error),
+                },
             },
         }
     };
     Ok(is_whole.then_some(link))
+}
+
+/// Sends a request in as many messages as it takes, and tells `sent` of each one's share and size.
+async fn send_request<'w>(
+    node: &Node,
+    writer: &mut Writer,
+    request: AppendEntriesRequest<Types>,
+    window: &'w Semaphore,
+    sent: &mpsc::UnboundedSender<(SemaphorePermit<'w>, u64)>,
+) -> Result<()> {
+    let names = Vec::from_iter(request.entries.iter().map(|entry| engine_id(entry.log_id)));
+    let (vote, committed) = (request.vote.into(), request.leader_commit.map(Into::into));
+    let (mut rest, mut previous) = (&names[..], request.prev_log_id);
+    loop {
+        let append = Append { vote, previous: previous.map(Into::into), committed };
+        let (mut slices, mut bytes) = (Vec::new(), 0);
+        // Only their encoding is kept while it waits, which holds no long value.
+        for entry in read(node, rest).await? {
+            entry.encode(&mut slices);
+            bytes += entry.journal_bytes();
+            (rest, previous) = (&rest[1..], Some(raft_id(entry.id())));
+        }
+        let share = window.acquire_many(bytes.min(WINDOW_BYTES.into()) as u32).await;
+        _ = sent.send((share.map_err(Error::stopped)?, bytes));
+        writer.begin(&append, &slices).await?;
+        for slice in slices {
+            write_slice(node, writer, slice).await?;
+        }
+        writer.flush().await?;
+        if rest.is_empty() {
+            return Ok(());
+        }
+    }
+}
+
+async fn write_slice(node: &Node, writer: &mut Writer, slice: Slice) -> Result<()> {
+    let mut value = match slice {
+        Slice::Bytes(bytes) => return writer.write(&bytes).await,
+        Slice::Long(value) => value,
+    };
+    loop {
+        let bytes;
+        (bytes, value) = node.blocking(move |it| Ok((it.read_long(&mut value)?, value))).await?;
+        let Some(bytes) = bytes else { return Ok(()) };
+        writer.write(&bytes).await?;
+    }
 }
 
 /// The contents of the first few of these entries. It fails if the log no longer has them, so that
@@ -120,7 +153,15 @@ pub(super) async fn receive_entries(node: &Arc<Node>, link: Link) -> Result<()> 
 }
 
 async fn next_request(reader: &mut Reader, node: &Node) -> Result<AppendEntriesRequest<Types>> {
-    let (Append { vote, previous, committed }, mut bytes) = reader.receive_with_bytes().await?;
+    // A long frame takes the whole window, so the one before it has been synced and is out of memory.
+    let make_room = async |bytes| {
+        let make_room = move |replica: &Replica| {
+            replica.make_room(bytes);
+            Ok(())
+        };
+        _ = node.blocking(make_room).await;
+    };
+    let (Append { vote, previous, committed }, mut bytes) = reader.receive_long(make_room).await?;
     let (vote, prev_log_id): (raft::Vote, Option<raft::LogId>) =
         (vote.into(), previous.map(Into::into));
     // openraft takes these for granted, and would stop the node if they did not hold.

@@ -1,7 +1,10 @@
 //! The frame around every message: its length and CRC32C, four bytes each, then the message and any
 //! bytes that it carries.
 
+use std::future::ready;
+
 use bytes::Bytes;
+use forebay_engine::replication::Slice;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{
@@ -44,38 +47,64 @@ impl Reader {
 
     /// A message with the bytes that it carries.
     pub async fn receive_with_bytes<T: DeserializeOwned>(&mut self) -> Result<(T, Bytes)> {
-        read_frame(&mut self.0, CARRIER_BYTES_MAX).await
+        self.receive_long(|_| ready(())).await
+    }
+
+    /// The same, but `make_room` is awaited before memory is taken for a long frame.
+    pub async fn receive_long<T: DeserializeOwned, F: Future<Output = ()>>(
+        &mut self,
+        make_room: impl FnOnce(usize) -> F,
+    ) -> Result<(T, Bytes)> {
+        read_frame(&mut self.0, CARRIER_BYTES_MAX, make_room).await
     }
 }
 
 impl Writer {
     pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
-        send(&mut self.0, message, &[]).await
+        send(&mut self.0, message).await
     }
 
-    pub async fn send_with_bytes(
-        &mut self,
-        message: &impl Serialize,
-        bytes: &[Bytes],
-    ) -> Result<()> {
-        send(&mut self.0, message, bytes).await
+    pub async fn send_with_bytes(&mut self, message: &impl Serialize, bytes: Bytes) -> Result<()> {
+        self.begin(message, &[Slice::Bytes(bytes.clone())]).await?;
+        self.write(&bytes).await?;
+        self.flush().await
     }
+
+    /// Begins a frame, which is whole once the bytes of `carried` have been written.
+    pub async fn begin(&mut self, message: &impl Serialize, carried: &[Slice]) -> Result<()> {
+        self.write(&head(message, carried)?).await
+    }
+
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.0.write_all(bytes).await?)
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        Ok(self.0.flush().await?)
+    }
+
+    /// Tells the peer that no more comes.
+    pub async fn close(&mut self) {
+        _ = self.0.shutdown().await;
+    }
+}
+
+/// A frame without the bytes that it carries.
+fn head(message: &impl Serialize, carried: &[Slice]) -> Result<Vec<u8>> {
+    let mut head = postcard::to_extend(message, vec![0; HEADER_BYTES]).map_err(Error::stopped)?;
+    let (header, message) = head.split_at_mut(HEADER_BYTES);
+    let len = message.len() + carried.iter().map(Slice::bytes).sum::<usize>();
+    let crc = carried.iter().fold(crc32c::crc32c(message), |crc, slice| slice.append_crc(crc));
+    let fields = [u32::try_from(len).map_err(Error::stopped)?, crc];
+    header.copy_from_slice(fields.map(u32::to_le_bytes).as_flattened());
+    Ok(head)
 }
 
 pub(super) async fn send(
     writer: &mut (impl AsyncWrite + Unpin),
     message: &impl Serialize,
-    bytes: &[Bytes],
 ) -> Result<()> {
-    let mut head = postcard::to_extend(message, vec![0; HEADER_BYTES]).map_err(Error::stopped)?;
-    let slices = || std::iter::once(&head[HEADER_BYTES..]).chain(bytes.iter().map(|it| &it[..]));
-    let len = u32::try_from(slices().map(<[u8]>::len).sum::<usize>()).map_err(Error::stopped)?;
-    let header = [len, slices().fold(0, crc32c::crc32c_append)].map(u32::to_le_bytes);
-    head[..HEADER_BYTES].copy_from_slice(header.as_flattened());
-    writer.write_all(&head).await?;
-    for slice in bytes {
-        writer.write_all(slice).await?;
-    }
+    writer.write_all(&head(message, &[])?).await?;
     Ok(writer.flush().await?)
 }
 
@@ -83,30 +112,26 @@ pub(super) async fn send(
 pub(super) async fn receive<T: DeserializeOwned>(
     reader: &mut (impl AsyncRead + Unpin),
 ) -> Result<T> {
-    let (message, rest) = read_frame(reader, MESSAGE_BYTES_MAX).await?;
+    let (message, rest) = read_frame(reader, MESSAGE_BYTES_MAX, |_| ready(())).await?;
     if rest.is_empty() { Ok(message) } else { Err(Error::malformed("message")) }
 }
 
-async fn read_frame<T: DeserializeOwned>(
+async fn read_frame<T: DeserializeOwned, F: Future<Output = ()>>(
     reader: &mut (impl AsyncRead + Unpin),
     bytes_max: usize,
+    make_room: impl FnOnce(usize) -> F,
 ) -> Result<(T, Bytes)> {
     let header = reader.read_u64_le().await?;
     let (len, crc) = (header as u32 as usize, (header >> 32) as u32);
     if len > bytes_max {
         return Err(Error::malformed("frame, which is too long"));
     }
-    // Memory follows the bytes that arrive, and not the length that is claimed.
+    // A length that is only claimed takes little memory.
     let mut frame = Vec::new();
-    while frame.len() < len {
-        let step = (len - frame.len()).min(frame.len().max(WINDOW_BYTES as usize));
-        frame.reserve_exact(step);
-        let (end, mut part) = (frame.len() + step, (&mut *reader).take(step as u64));
-        while frame.len() < end {
-            if part.read_buf(&mut frame).await? == 0 {
-                return Err(Error::malformed("frame, which is cut short"));
-            }
-        }
+    fill(reader, &mut frame, len.min(WINDOW_BYTES as usize)).await?;
+    if frame.len() < len {
+        make_room(len).await;
+        fill(reader, &mut frame, len).await?;
     }
     if crc32c::crc32c(&frame) != crc {
         return Err(Error::malformed("frame, which fails its checksum"));
@@ -115,4 +140,20 @@ async fn read_frame<T: DeserializeOwned>(
     let (message, rest) =
         postcard::take_from_bytes(&frame).map_err(|_| Error::malformed("message"))?;
     Ok((message, frame.slice_ref(rest)))
+}
+
+async fn fill(
+    reader: &mut (impl AsyncRead + Unpin),
+    frame: &mut Vec<u8>,
+    len: usize,
+) -> Result<()> {
+    let lacking = len - frame.len();
+    frame.try_reserve_exact(lacking).map_err(|_| Error::malformed("frame, which is too long"))?;
+    let mut rest = reader.take(lacking as u64);
+    while frame.len() < len {
+        if rest.read_buf(frame).await? == 0 {
+            return Err(Error::malformed("frame, which is cut short"));
+        }
+    }
+    Ok(())
 }

@@ -108,7 +108,7 @@ impl Caller {
         let opening = async {
             let mut connection = self.transport.connect(address).await?;
             self.secret.prove_as_caller(&mut connection).await?;
-            frame::send(&mut connection, &Opening { group, to, purpose }, &[]).await?;
+            frame::send(&mut connection, &Opening { group, to, purpose }).await?;
             let verdict: Verdict = frame::receive(&mut connection).await?;
             verdict.map(|()| connection).map_err(Error::Refused)
         };

@@ -23,7 +23,7 @@ pub(crate) async fn serve(
     let opening = timeout(CALL_TIMEOUT, opening).await??;
     let admitted = admit(node, &opening).await;
     let verdict: Verdict = admitted.as_ref().map(drop).map_err(Error::to_string);
-    frame::send(&mut connection, &verdict, &[]).await?;
+    frame::send(&mut connection, &verdict).await?;
     admitted?;
     match opening.purpose {
         Purpose::Forward { origin } => return Ok(Some(Forwarded { connection, origin })),
@@ -35,13 +35,12 @@ pub(crate) async fn serve(
             let (raft, request) = (node.raft().await, request.into());
             let response =
                 if is_trial { raft.pre_vote(request).await } else { raft.vote(request).await };
-            frame::send(&mut connection, &Ballot::from(response.map_err(Error::stopped)?), &[])
-                .await?;
+            frame::send(&mut connection, &Ballot::from(response.map_err(Error::stopped)?)).await?;
         }
         Purpose::Transfer(request) => {
             let taken = node.raft().await.handle_transfer_leader(request.into()).await;
             let verdict: Verdict = taken.map_err(Error::stopped)?.map_err(|it| it.to_string());
-            frame::send(&mut connection, &verdict, &[]).await?;
+            frame::send(&mut connection, &verdict).await?;
         }
     }
     Ok(None)

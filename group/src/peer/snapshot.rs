@@ -47,7 +47,7 @@ pub(crate) async fn send_snapshot(
         send_file(node, &mut link, Arc::new(file)).await?;
     }
     let ending = async {
-        link.writer.send_with_bytes(&Step::End(vote.into()), &[snapshot.finish()?.into()]).await?;
+        link.writer.send_with_bytes(&Step::End(vote.into()), snapshot.finish()?.into()).await?;
         link.reader.receive::<Vote>().await
     };
     timeout(INSTALL_TIMEOUT, ending).await?.map(Into::into)
@@ -59,8 +59,8 @@ async fn send_file(node: &Node, link: &mut Link, file: Arc<SnapshotFile>) -> Res
     if receive(link).await? {
         for offset in (0..bytes).step_by(CHUNK_BYTES) {
             let file = file.clone();
-            let chunk = [node.blocking(move |_| file.read(offset, CHUNK_BYTES)).await?.into()];
-            timeout(SNAPSHOT_TIMEOUT, link.writer.send_with_bytes(&Step::Chunk, &chunk)).await??;
+            let chunk = node.blocking(move |_| file.read(offset, CHUNK_BYTES)).await?.into();
+            timeout(SNAPSHOT_TIMEOUT, link.writer.send_with_bytes(&Step::Chunk, chunk)).await??;
         }
     }
     Ok(())

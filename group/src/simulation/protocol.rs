@@ -1,6 +1,6 @@
 //! What a node does with callers that it cannot trust, or cannot understand.
 
-use bytes::Bytes;
+use forebay_engine::replication::Slice;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
@@ -51,7 +51,7 @@ fn a_malformed_frame_costs_only_its_connection() {
         let leader = cluster.settled().await.unwrap();
         leader.push(0..20).await.unwrap();
         let follower = cluster.group((leader.index + 1) % 3).unwrap().node;
-        let mut slices: Vec<Bytes> = Vec::new();
+        let mut slices = Vec::new();
         leader
             .group
             .replica()
@@ -59,6 +59,7 @@ fn a_malformed_frame_costs_only_its_connection() {
             .unwrap()
             .iter()
             .for_each(|entry| entry.encode(&mut slices));
+        let [Slice::Bytes(entry)] = &slices[..] else { panic!("the entry is small") };
         for round in 0..300 {
             let purpose = [Purpose::Probe, Purpose::Append, Purpose::Snapshot]
                 .into_iter()
@@ -72,7 +73,7 @@ fn a_malformed_frame_costs_only_its_connection() {
             )
             .await;
             // A vote of the first term that has won, no previous entry, and then part of a real one.
-            let mut body = [&[0, 0, 1, 0, 0], &slices.concat()[..]].concat();
+            let mut body = [&[0, 0, 1, 0, 0], &entry[..]].concat();
             body.truncate(rng.usize(6..body.len()));
             if rng.bool() {
                 rng.fill(&mut body[1..]);

@@ -54,6 +54,32 @@ fn a_wiped_node_gets_a_store_larger_than_its_memory_and_rejoins() {
     }
 }
 
+#[test]
+fn the_longest_jobs_reach_a_follower_in_every_way_within_the_budget() {
+    let mut group = Group::start("--maxmemory 64mb");
+    let (leader, job) = (group.leader(), vec![7; 30 << 20]);
+    let (follower, mut client) = ((leader + 1) % 3, group[leader].client());
+    let mut push =
+        || (0..3).for_each(|_| _ = client.call(&[&b"RPUSH"[..], b"jobs", &job]).integer());
+    let check_memory = |group: &mut Group| {
+        wait_for_replacement(group, follower);
+        for node in &mut group.nodes {
+            let peak_bytes = node.process().peak_resident_bytes();
+            assert!(peak_bytes < (64 + 16) << 20, "{peak_bytes}");
+        }
+    };
+    push();
+    check_memory(&mut group);
+    group[follower].stop();
+    push();
+    group.launch(follower);
+    check_memory(&mut group);
+    group.wipe(follower);
+    group.launch(follower);
+    check_memory(&mut group);
+    assert!(client_of(&group, follower, 3).run("LINDEX jobs 5").bytes() == job);
+}
+
 fn wait_for_replacement(group: &Group, index: usize) {
     let has_vote = || group.node_client(index).info("raft_role") == "follower";
     forebay_tests::wait_until("the node to have a vote", has_vote);

@@ -5,8 +5,8 @@ use bytes::Bytes;
 use super::Replica;
 use super::store::Running;
 use crate::error::{Error, Result};
-use crate::journal::log::{Entry, Log, LogId, Outline, Progress, Retention};
-use crate::runtime::Room;
+use crate::journal::log::{Entry, Log, LogId, LongValue, Outline, Progress, Retention};
+use crate::runtime::{Caller, Room};
 
 /// A check of this node's leadership that has begun. Reads from before it wait for it.
 pub struct ReadCheck {
@@ -114,6 +114,19 @@ impl Replica {
     /// Like [`Replica::read`], but `None` unless they are in memory.
     pub fn read_recent(&self, first: u64, last: u64, bytes_max: u64) -> Option<Vec<Entry>> {
         self.with_log(|log| log.read_recent(first, last, bytes_max)).flatten()
+    }
+
+    /// The next bytes of a long value in an entry's encoding, or `None` at its end. This blocks.
+    pub fn read_long(&self, value: &mut LongValue) -> Result<Option<Vec<u8>>> {
+        self.running()?.log.read_long(value)
+    }
+
+    /// Has the keys and the cache make way for entries of this size, which are about to arrive. This
+    /// blocks.
+    pub fn make_room(&self, bytes: usize) {
+        if let Ok(Running { engine, .. }) = self.running() {
+            engine.runtime.block_on(engine.runtime.make_room_in_memory(bytes, Caller::Blocking));
+        }
     }
 
     /// Says that the group has committed an entry. The leader's replies and checkpoints then go

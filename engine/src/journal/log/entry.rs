@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::long::{LongValue, Slice, is_long};
 use crate::codec::{Decoder, Encode};
 use crate::io::BLOCK_BYTES;
 use crate::journal::Position;
@@ -131,6 +132,23 @@ pub(crate) enum Part {
         crc: u32,
         bytes: Bytes,
     },
+    /// A long value that has been left in its file.
+    Stored {
+        slot: u32,
+        crc: u32,
+        len: usize,
+    },
+}
+
+impl Part {
+    /// A value's slot, checksum and length.
+    fn describe(&self) -> Option<(u32, u32, usize)> {
+        match *self {
+            Self::Start => None,
+            Self::Value { slot, crc, ref bytes } => Some((slot, crc, bytes.len())),
+            Self::Stored { slot, crc, len } => Some((slot, crc, len)),
+        }
+    }
 }
 
 /// An entry of the log. Clones share its bytes.
@@ -140,6 +158,7 @@ pub struct Entry(Arc<Contents>);
 struct Contents {
     stamp: Stamp,
     parts: Vec<Part>,
+    long_values: Vec<LongValue>,
     operations: Bytes,
     /// Where the journal leaves each segment that the entry fills, and then the entry's own end.
     ends: Vec<Position>,
@@ -156,19 +175,26 @@ impl Entry {
     /// `None` if the records cannot be laid out in segments.
     pub(crate) fn new(stamp: Stamp, parts: Vec<Part>, operations: Bytes) -> Option<Self> {
         let (mut number, mut offset) = (stamp.previous.segment_number(), stamp.previous.offset());
-        let (mut ends, mut journal_bytes) = (Vec::new(), 0);
+        let (mut ends, mut long_values, mut journal_bytes) = (Vec::new(), Vec::new(), 0);
         let mut advance = |offset: &mut u32, bytes: usize| {
             journal_bytes += bytes as u64;
             offset.checked_add(bytes.try_into().ok()?).map(|end| *offset = end)
         };
-        for part in &parts {
-            let len = match part {
-                Part::Start => {
+        for (rank, part) in parts.iter().enumerate() {
+            let len = match part.describe() {
+                None => {
                     ends.push(Position::new(number, offset));
                     (number, offset) = (number.checked_add(1)?, FIRST_OFFSET);
                     size_of::<u64>()
                 }
-                Part::Value { slot, bytes, .. } => (*slot < SLOTS_MAX).then_some(bytes.len())?,
+                Some((slot, crc, len)) => {
+                    let is_stored = matches!(part, Part::Stored { .. });
+                    if is_stored || is_long(len, stamp.segment_bytes.into()) {
+                        let place = (rank, Position::new(number, offset));
+                        long_values.push(LongValue::new(stamp.id, place, len, crc));
+                    }
+                    (slot < SLOTS_MAX).then_some(len)?
+                }
             };
             advance(&mut offset, span(len))?;
         }
@@ -178,7 +204,8 @@ impl Entry {
         ends.push(Position::new(number, offset));
         let is_sized = u64::from(stamp.segment_bytes) >= SEGMENT_BYTES_MIN
             && (stamp.segment_bytes as usize).is_multiple_of(BLOCK_BYTES);
-        is_sized.then(|| Self(Arc::new(Contents { stamp, parts, operations, ends, journal_bytes })))
+        let contents = Contents { stamp, parts, long_values, operations, ends, journal_bytes };
+        is_sized.then(|| Self(Arc::new(contents)))
     }
 
     /// Its name.
@@ -202,6 +229,19 @@ impl Entry {
 
     pub(crate) fn operations(&self) -> &[u8] {
         &self.0.operations
+    }
+
+    /// The bytes of one of its parts, if that is a value and is in memory.
+    pub(super) fn value(&self, rank: usize) -> Option<&Bytes> {
+        match self.0.parts.get(rank)? {
+            Part::Value { bytes, .. } => Some(bytes),
+            Part::Start | Part::Stored { .. } => None,
+        }
+    }
+
+    /// Whether all its values are in memory, as they must be for it to be written.
+    pub(super) fn has_values(&self) -> bool {
+        self.0.long_values.iter().all(|long| self.value(long.rank()).is_some())
     }
 
     /// Where the journal leaves each segment that the entry has records in or begins at.
@@ -231,6 +271,7 @@ impl Entry {
                 Piece::Start { number, previous_end, fsync: Fsync::Always, file_bytes }
             }
             Part::Value { slot, crc, bytes } => Piece::Value { slot, crc, bytes },
+            Part::Stored { .. } => unreachable!("the log takes no entry without its values"),
         });
         let mut prefix = synced.0.to_le_bytes().to_vec();
         stamp.encode(&mut prefix);
@@ -238,29 +279,33 @@ impl Entry {
     }
 
     /// Encodes it for a peer, as slices that go one after another. Large values are not copied.
-    pub fn encode(&self, out: &mut Vec<Bytes>) {
-        let Contents { stamp, parts, operations, .. } = &*self.0;
-        let mut copied = Vec::new();
-        let mut add = |copied: &mut Vec<u8>, bytes: &Bytes| {
-            copied.varint(bytes.len() as u64);
-            match bytes.len() < SHARED_BYTES_MIN {
-                true => copied.extend_from_slice(bytes),
-                false => out.extend([std::mem::take(copied).into(), bytes.clone()]),
+    pub fn encode(&self, out: &mut Vec<Slice>) {
+        let Contents { stamp, parts, long_values, operations, .. } = &*self.0;
+        let (mut copied, mut long_values) = (Vec::new(), long_values.iter().peekable());
+        let mut add = |copied: &mut Vec<u8>, slice: Slice| {
+            copied.varint(slice.bytes() as u64);
+            match slice {
+                Slice::Bytes(bytes) if bytes.len() < SHARED_BYTES_MIN => {
+                    copied.extend_from_slice(&bytes)
+                }
+                slice => out.extend([Slice::Bytes(std::mem::take(copied).into()), slice]),
             }
         };
         stamp.encode(&mut copied);
         copied.varint(parts.len() as u64);
-        for part in parts {
-            let Part::Value { slot, crc, bytes } = part else {
+        for (rank, part) in parts.iter().enumerate() {
+            let Some((slot, crc, _)) = part.describe() else {
                 copied.varint(0);
                 continue;
             };
-            copied.varint(u64::from(*slot) + 1);
+            copied.varint(u64::from(slot) + 1);
             copied.extend(crc.to_le_bytes());
-            add(&mut copied, bytes);
+            let long = long_values.next_if(|it| it.rank() == rank).copied().map(Slice::Long);
+            let slice = long.or_else(|| self.value(rank).cloned().map(Slice::Bytes));
+            add(&mut copied, slice.expect("only a long value is left in its file"));
         }
-        add(&mut copied, operations);
-        out.push(copied.into());
+        add(&mut copied, Slice::Bytes(operations.clone()));
+        out.push(Slice::Bytes(copied.into()));
     }
 
     /// Takes one encoded entry from the front of `bytes`. `None` means that it is malformed.

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 
 use super::entry::{Entry, Part, Stamp, Tip};
+use super::long::is_long;
 use super::{Copies, Log, Outline};
 use crate::error::{Error, Result};
 use crate::io::{Caching, Mode};
 use crate::journal::{Position, tail};
-use crate::segment::format::{FIRST_OFFSET, RecordKind, Scanner};
+use crate::segment::format::{FIRST_OFFSET, RecordHeader, RecordKind, Scanner};
 use crate::segment::{Directory, FileName};
 
 /// Adds the entries that follow a checkpoint to its outline.
@@ -61,7 +62,7 @@ pub(crate) fn cut(directory: &Directory, last: Tip) -> Result<()> {
     }
 }
 
-/// Reads entries that are synced, in order.
+/// Reads entries that are synced, in order, but for their long values.
 pub(super) struct Reader<'a> {
     log: &'a Log,
     tip: Tip,
@@ -92,9 +93,20 @@ impl<'a> Reader<'a> {
 
     fn read_next(&mut self) -> Result<Entry> {
         let (mut parts, mut at) = (Vec::new(), self.tip.end);
-        let mut is_closed = self.tip.is_closed();
+        let (mut is_closed, segment_bytes) =
+            (self.tip.is_closed(), self.log.inner.lock().segment_bytes);
+        let is_left = |it: &RecordHeader| {
+            it.kind == RecordKind::Data && is_long(it.len as usize, segment_bytes)
+        };
         loop {
             self.reached = at;
+            if !is_closed && let Some(header) = self.scanner.header()?.filter(is_left) {
+                let RecordHeader { slot, payload_crc: crc, len, .. } = header;
+                parts.push(Part::Stored { slot, crc, len: len as usize });
+                self.scanner.offset = header.end(self.scanner.offset);
+                at = Position::new(at.segment_number(), self.scanner.offset as u32);
+                continue;
+            }
             let location = self.scanner.file.at(self.scanner.offset);
             let damaged = || location.damaged("an entry of the group's log is missing or altered");
             let record = if std::mem::take(&mut is_closed) { None } else { self.scanner.next()? };

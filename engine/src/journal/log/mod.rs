@@ -10,6 +10,7 @@
 mod copies;
 mod entry;
 mod files;
+mod long;
 mod member;
 mod outline;
 mod reading;
@@ -27,6 +28,7 @@ pub use copies::Peers;
 pub use entry::{Entry, LogId};
 pub(crate) use entry::{Stamp, Tip};
 pub(crate) use files::cut;
+pub use long::{LongValue, Slice};
 pub(crate) use member::Member;
 pub use outline::Outline;
 pub(crate) use retention::KeptFor;
@@ -169,6 +171,11 @@ impl Log {
 
     /// Adds a leader's entry to a follower's log.
     pub fn append(&self, entry: Entry) -> Result<()> {
+        if !entry.has_values() {
+            return Err(Error::invalid(
+                "a long value can be passed on only in its entry's encoding",
+            ));
+        }
         let mut inner = self.inner.lock();
         if inner.is_own || !entry.follows(inner.outline.tip()) {
             return Err(Error::invalid(format!(

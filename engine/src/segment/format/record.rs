@@ -61,6 +61,16 @@ impl RecordHeader {
         Self { kind, slot, len: payload.len() as u32, payload_crc: crc32c::crc32c(payload) }
     }
 
+    /// Where the next record starts, if this one is at `offset`.
+    #[inline]
+    pub fn end(&self, offset: u64) -> u64 {
+        let end = offset + span(self.len as usize) as u64;
+        match self.kind {
+            RecordKind::PaddedCommit => end.next_multiple_of(crate::io::BLOCK_BYTES as u64),
+            _ => end,
+        }
+    }
+
     pub fn encode(&self, salt: u64, offset: u64) -> [u8; Self::BYTES] {
         let fields = [self.slot << 8 | self.kind as u32, self.len, self.payload_crc];
         let mut bytes = [0; Self::BYTES];
@@ -105,10 +115,6 @@ impl<'a> Record<'a> {
 
     /// Where the next record starts.
     pub fn end(&self) -> u64 {
-        let end = self.offset + span(self.payload.len()) as u64;
-        match self.header.kind {
-            RecordKind::PaddedCommit => end.next_multiple_of(crate::io::BLOCK_BYTES as u64),
-            _ => end,
-        }
+        self.header.end(self.offset)
     }
 }

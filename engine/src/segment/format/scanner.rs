@@ -34,6 +34,26 @@ impl Scanner {
         Ok(Record::decode(bytes, salt, offset).inspect(|record| self.offset = record.end()))
     }
 
+    /// Says whether a whole record is at the offset, and if so moves past it. It never holds all of a
+    /// long one.
+    pub fn pass(&mut self) -> Result<bool> {
+        let (start, Some(header)) = (self.offset, self.header()?) else { return Ok(false) };
+        let (mut left, mut crc) = (header.len as usize, 0);
+        self.offset += RecordHeader::BYTES as u64;
+        while left > 0 {
+            let bytes = self.fill(1)?;
+            let len = bytes.len().min(left);
+            if len == 0 {
+                break;
+            }
+            (crc, left) = (crc32c::crc32c_append(crc, &bytes[..len]), left - len);
+            self.offset += len as u64;
+        }
+        let is_whole = left == 0 && crc == header.payload_crc;
+        self.offset = if is_whole { header.end(start) } else { start };
+        Ok(is_whole)
+    }
+
     /// The header at the offset if it is intact, whatever became of its payload.
     pub fn header(&mut self) -> Result<Option<RecordHeader>> {
         let (salt, offset) = (self.salt, self.offset);

@@ -9,7 +9,8 @@ use forebay_engine::simulation::{Disk, SimDisk};
 use forebay_engine::{Db, Engine, Error, Txn};
 
 use super::{
-    commit_all, contents, jobs, last, lead, open, open_with, pair, push, receive, ship, work,
+    FIRST, commit_all, contents, encode_after, jobs, last, lead, open, open_with, pair, push,
+    receive, ship, work,
 };
 use crate::simulation::Time;
 use crate::store::{figure, job, small_options};
@@ -122,6 +123,18 @@ fn damage_anywhere_in_the_log_is_mended_for_a_start_or_a_replay() {
         }
     }
     assert!(mends > 40, "{mends}");
+}
+
+#[test]
+fn a_long_value_is_not_sent_damaged() {
+    let (pair, long) = (Pair::new(), [job(0, 1200 << 10)]);
+    pair.replicate(&long);
+    let (whole, disk) = (encode_after(&pair.leader, FIRST).unwrap(), pair.damaged(&[]));
+    let replica = pair.open_beside_leader(&disk).unwrap();
+    let (name, offset) = find(&disk, &long[0]);
+    disk.flip(&name, offset + (700 << 10), 1).unwrap();
+    assert!(matches!(encode_after(&replica, FIRST), Err(Error::Damaged(_))));
+    assert!(encode_after(&replica, FIRST).unwrap() == whole);
 }
 
 /// Jobs that compress, of which each has a start that does not.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forebay_engine::batch::{Attempt, Ticket};
-use forebay_engine::replication::{Entry, LogId, Peers, Received, Replica, Vote};
+use forebay_engine::replication::{Entry, LogId, Peers, Received, Replica, Slice, Vote};
 use forebay_engine::simulation::{Job, SimDisk};
 use forebay_engine::{Db, End, Engine, Error, Result};
 use pollster::FutureExt;
@@ -65,12 +65,29 @@ fn receive(leader: &Replica, follower: &Replica) -> Result<Received> {
     incoming.finish(&snapshot.finish()?)
 }
 
+/// The encoding of the entries after one.
+fn encode_after(replica: &Replica, id: LogId) -> Result<Bytes> {
+    let (mut slices, mut bytes) = (Vec::new(), Vec::new());
+    let entries = replica.read(id.index + 1, last(replica).index, u64::MAX)?;
+    entries.iter().for_each(|entry| entry.encode(&mut slices));
+    let crc = slices.iter().fold(0, |crc, slice| slice.append_crc(crc));
+    for slice in slices {
+        match slice {
+            Slice::Bytes(slice) => bytes.extend(slice),
+            Slice::Long(mut value) => {
+                while let Some(slice) = replica.read_long(&mut value)? {
+                    bytes.extend(slice);
+                }
+            }
+        }
+    }
+    assert_eq!(crc32c::crc32c(&bytes), crc);
+    Ok(bytes.into())
+}
+
 /// Gives a follower the entries that it lacks, by way of their encoding.
 fn ship(leader: &Replica, follower: &Replica) {
-    let mut slices = Vec::new();
-    let entries = leader.read(last(follower).index + 1, last(leader).index, u64::MAX).unwrap();
-    entries.iter().for_each(|entry| entry.encode(&mut slices));
-    let mut bytes = Bytes::from(slices.concat());
+    let mut bytes = encode_after(leader, last(follower)).unwrap();
     follower.append(std::iter::from_fn(|| Entry::decode(&mut bytes))).unwrap();
     assert_eq!(last(follower), last(leader));
 }
