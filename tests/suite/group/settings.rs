@@ -3,8 +3,9 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 
-use forebay_tests::{Group, Server, wait_until};
+use forebay_tests::{Group, Port, Server, peer, stdout_of, wait_until};
 use tempfile::TempDir;
 
 #[test]
@@ -51,8 +52,10 @@ fn members_with_names_use_tls_and_check_each_others_certificates() {
     let mut group = Group::stopped(3, &certificate(&files, "group", "localhost"));
     let names =
         Vec::from_iter((0..3).map(|index| group.address(index).replace("127.0.0.1", "localhost")));
+    let ports = [(); 3].map(|()| Port::reserve());
     for (index, name) in names.iter().enumerate() {
-        let flags = ["--raft-announce", name, "--raft-members", &names.join(",")];
+        let (members, port) = (names.join(","), ports[index].number().to_string());
+        let flags = ["--raft-announce", name, "--raft-members", &members, "--tls-port", &port];
         group[index].flags.extend(flags.map(String::from));
         group.launch(index);
     }
@@ -61,6 +64,10 @@ fn members_with_names_use_tls_and_check_each_others_certificates() {
     assert_eq!(client.call(&[&b"RPUSH"[..], b"jobs", &[7; 1 << 20]]).integer(), 1);
     client.check("WAIT 2 0", "2");
     assert!(names.contains(&client.info("raft_leader")));
+    let mut cli = Command::new(peer("redis/bin/redis-cli"));
+    let flags = "--tls --cacert group.crt --cert group.crt --key group.key -p";
+    cli.current_dir(&files).args(flags.split(' ')).arg(ports[follower].number().to_string());
+    assert_eq!(stdout_of(cli.args(["LLEN", "jobs"])).trim(), "1");
 
     group[follower].stop();
     group[follower]
