@@ -123,7 +123,7 @@ impl Group {
         duties::remove(&self.node, address).await
     }
 
-    /// On the leader: has the member at `address` take over, or else the one that is furthest. All
+    /// On the leader: has the member at `address` take over, or else the first to catch up. All
     /// transactions that have run here are committed first, so their replies may still be sent.
     pub async fn hand_over(&self, address: Option<&str>) -> Result<()> {
         seeded(self.node.id, duties::hand_over(&self.node, address)).await

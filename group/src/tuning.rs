@@ -49,6 +49,8 @@ pub const QUEUE_SLOTS: u64 = 1024;
 pub const TICK: Duration = Duration::from_millis(200);
 /// A peer that has not answered for this long is away, and the log is kept for it only within a budget.
 pub const PRESENCE: Duration = Duration::from_secs(5);
+/// The pause between two questions to a member that is to take over once it has caught up.
+pub const SUCCESSOR_PAUSE: Duration = Duration::from_millis(2);
 /// How long a change of members or of the leader may take before it is reported as failed.
 pub const ADMIN_TIMEOUT: Duration = Duration::from_secs(3);
 

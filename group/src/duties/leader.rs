@@ -4,18 +4,19 @@ use std::convert::Infallible;
 
 use forebay_engine::Engine;
 use forebay_engine::replication::{LogId, Replica};
+use futures_util::future::select_ok;
 use openraft::async_runtime::WatchReceiver;
 use openraft::entry::RaftPayload;
 use openraft::raft::WriteOption;
 use openraft::{Precondition, ReadPolicy, ServerState};
 use tokio::time::{sleep, timeout};
 
-use super::{membership, status};
+use super::{membership, peers, status};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::raft::{self, Data, Payload, Raft, engine_id, raft_id};
 use crate::roster::Seat;
-use crate::tuning::{ADMIN_TIMEOUT, HEARTBEAT, RETRY_PAUSE, TICK};
+use crate::tuning::{ADMIN_TIMEOUT, HEARTBEAT, RETRY_PAUSE, SUCCESSOR_PAUSE, TICK};
 
 /// A leader's engine, with the entry that began its term.
 #[derive(Clone)]
@@ -170,30 +171,26 @@ pub(super) async fn yield_if_damaged(node: &Node) -> Infallible {
 
 pub(crate) async fn hand_over(node: &Node, address: Option<&str>) -> Result<()> {
     let _changing = node.changing.lock().await;
-    let Service { first, engine } = node.service.lock().clone().ok_or(Error::NotLeader)?;
+    node.service.lock().as_ref().ok_or(Error::NotLeader)?;
     if address == Some(&node.settings.address) {
         return Ok(());
     }
-    let raft = node.raft().await;
-    let candidates = candidates(node, address)?;
-    *node.service.lock() = None;
+    let (raft, successor) = (node.raft().await, find_successor(node, address).await?);
+    let Service { first, engine } = node.service.lock().take().ok_or(Error::NotLeader)?;
     status::publish(node, &raft);
     let settling = async {
         let last = node.blocking(Replica::pause).await?;
         let ticket = engine.lock_async().await.finish();
         engine.durable(ticket).await?;
-        wait_for_any(&raft, &candidates, last).await
+        wait_for_match(&raft, successor, last).await
     };
-    let successor = match timeout(ADMIN_TIMEOUT, settling).await {
-        Ok(Ok(successor)) => successor,
-        _ => {
-            if node.storage.resume(first).await {
-                *node.service.lock() = Some(Service { first, engine });
-                status::publish(node, &raft);
-            }
-            return Err(Error::refused("no other member has caught up in time"));
+    if !matches!(timeout(ADMIN_TIMEOUT, settling).await, Ok(Ok(()))) {
+        if node.storage.resume(first).await {
+            *node.service.lock() = Some(Service { first, engine });
+            status::publish(node, &raft);
         }
-    };
+        return Err(late());
+    }
     raft.trigger().transfer_leader(successor).await.map_err(Error::stopped)?;
     // There is no way back: openraft has stopped its heartbeats, so some election will follow.
     let mut leadership = node.leadership.subscribe();
@@ -206,27 +203,46 @@ pub(crate) async fn hand_over(node: &Node, address: Option<&str>) -> Result<()> 
     }
 }
 
-/// The voters that could take over.
-fn candidates(node: &Node, address: Option<&str>) -> Result<Vec<u64>> {
-    let roster = node.roster();
+/// The first voter, or the one at `address`, to say that it has applied all that is committed now.
+/// Transactions go on meanwhile, so one that is down or far behind costs the clients nothing.
+async fn find_successor(node: &Node, address: Option<&str>) -> Result<u64> {
+    let (roster, committed) = (node.roster(), node.committed());
     let named = roster.voters().filter(|(_, seat)| address.is_none_or(|it| it == seat.address));
-    let ids = Vec::from_iter(named.map(|(id, _)| id).filter(|&id| id != node.id));
+    let catch_up = async |(id, seat): (u64, &Seat)| {
+        let (address, mut link) = (&seat.address, None);
+        let refused = |reason| Error::refused(format!("{address} cannot take over: {reason}"));
+        loop {
+            let report = peers::probe(node, address, &mut link).await;
+            let report = report.map_err(|error| refused(error.to_string()))?;
+            match report.log.filter(|_| report.node == id) {
+                Some(log) if log.applied >= committed => return Ok(id),
+                Some(_) => sleep(SUCCESSOR_PAUSE).await,
+                None => return Err(refused("it has been wiped".into())),
+            }
+        }
+    };
+    let tries = Vec::from_iter(named.filter(|&(id, _)| id != node.id).map(catch_up).map(Box::pin));
     match address {
-        _ if !ids.is_empty() => Ok(ids),
+        _ if !tries.is_empty() => {
+            timeout(ADMIN_TIMEOUT, select_ok(tries)).await.map_err(|_| late())?.map(|(id, _)| id)
+        }
         Some(address) => Err(Error::refused(format!("{address} is not a voter of this group"))),
         None => Err(Error::refused("the group has no other voter")),
     }
 }
 
-/// Waits until one of the candidates has an entry.
-async fn wait_for_any(raft: &Raft, candidates: &[u64], last: LogId) -> Result<u64> {
+fn late() -> Error {
+    Error::refused("no other member has caught up in time")
+}
+
+/// Waits until a member has an entry.
+async fn wait_for_match(raft: &Raft, member: u64, last: LogId) -> Result<()> {
     let mut metrics = raft.data_metrics();
     loop {
         let matched = metrics.borrow_watched().replication.clone().ok_or(Error::NotLeader)?;
-        let has_it = |id: &u64| matched.get(id).copied().flatten() >= Some(raft_id(last));
-        match candidates.iter().copied().find(has_it) {
-            Some(id) => return Ok(id),
-            None => metrics.changed().await.map_err(Error::stopped)?,
+        if matched.get(&member).copied().flatten() >= Some(raft_id(last)) {
+            return Ok(());
         }
+        metrics.changed().await.map_err(Error::stopped)?;
     }
 }

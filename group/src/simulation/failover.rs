@@ -53,16 +53,23 @@ fn a_handover_is_quick_and_lets_every_reply_leave() {
 }
 
 #[test]
-fn a_leader_goes_on_if_its_successor_is_down() {
+fn a_leader_never_hands_over_to_a_member_that_is_down() {
     simulate(3, async {
         let cluster = Cluster::start(3, 3);
         let leader = cluster.settled().await.unwrap();
         let target = (leader.index + 1) % 3;
-        cluster.machine(target).stop(true);
         leader.push(0..1).await.unwrap();
+        // It has all of the log, so only asking it shows that it is of no use.
+        check::same_contents(&cluster).await.unwrap();
+        cluster.machine(target).stop(true);
+        let leadership = leader.group.leadership();
         assert!(leader.group.hand_over(Some(&address(target))).await.is_err());
-        leader.push(1..2).await.unwrap();
-        assert_eq!(cluster.latest_leader().unwrap().term, leader.term);
+        assert!(!leadership.has_changed().unwrap());
+
+        let began = Instant::now();
+        leader.group.hand_over(None).await.unwrap();
+        successor(&cluster, &leader).await.push(1..2).await.unwrap();
+        assert!(began.elapsed() < ms(100), "{:?}", began.elapsed());
     });
 }
 
