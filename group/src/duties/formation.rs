@@ -1,7 +1,8 @@
 //! Forms a group when its members first meet.
 //!
 //! That takes all of them, and none may be in a group already. So nodes that were wiped cannot start
-//! a second group beside one that they fail to reach. The *founder* makes its store the log's first
+//! a second group beside one that they fail to reach. Nor can one or two that still have the settings
+//! from before their group grew, since so few found one only with data. The *founder* makes its store the log's first
 //! entry, which the others get as a snapshot. They join when it first calls them.
 
 use std::collections::BTreeSet;
@@ -44,6 +45,9 @@ fn answer(node: &Node, address: &str) -> Option<Report> {
         false => node.peers.lock().get(address)?.current().ok().cloned(),
     }
 }
+
+/// No group of up to five can have lost so many and still go on.
+const EMPTY_FOUNDERS_MIN: usize = 3;
 
 enum Plan {
     Found(Roster),
@@ -92,6 +96,12 @@ fn plan(own: &Report, answers: Vec<(String, Option<Report>)>) -> Result<Plan> {
     if BTreeSet::from_iter(reports.iter().map(|it| it.node)).len() < reports.len() {
         return Err(Error::refused(
             "two members have the same ID, since one's directory is a copy of the other's",
+        ));
+    }
+    if reports.len() < EMPTY_FOUNDERS_MIN && !reports.iter().any(|it| it.brings_data) {
+        return Ok(Plan::Wait(
+            "no leader has added this node, and a new group needs three members or one with data"
+                .into(),
         ));
     }
     let founder = reports.iter().min_by_key(|it| (!it.brings_data, &it.address));

@@ -1,7 +1,8 @@
 //! Changes who is in the group, one member at a time.
 //!
 //! A new node is a learner until it has caught up. A node that comes back wiped has a new ID, and is
-//! added like any other. Its old self, which can never vote again, is removed once it has a vote.
+//! added like any other. Its old self, which can never vote again, is removed before it gets a vote.
+//! So once it has one, the group can lose as many members as it could before.
 
 use std::convert::Infallible;
 
@@ -39,18 +40,20 @@ fn next_step(node: &Node, roster: &Roster, peers: &Peers) -> Option<(Roster, Str
         let peer = peers.get(address)?;
         let report =
             peer.current().ok().filter(|report| objection(node, address, report).is_none())?;
+        let has_old_self = || roster.seats().any(|(old, it)| old != id && it.address == *address);
         let (changed, what) = match roster.0.get(&report.node) {
             None => {
                 (roster.with(report.node, address, false), "added the wiped node as a learner:")
             }
-            Some(own) if id == report.node && !own.is_voter && peer.has_caught_up() => {
+            Some(own)
+                if id == report.node
+                    && !own.is_voter
+                    && peer.has_caught_up()
+                    && !has_old_self() =>
+            {
                 (roster.with(id, address, true), "gave a vote to")
             }
-            Some(own)
-                if id != report.node
-                    && own.address == *address
-                    && (own.is_voter || !seat.is_voter) =>
-            {
+            Some(own) if id != report.node && own.address == *address => {
                 (roster.without(id), "removed the old self of")
             }
             Some(_) => return None,

@@ -68,6 +68,22 @@ fn wiped_nodes_form_no_second_group_beside_a_survivor() {
 }
 
 #[test]
+fn the_next_disk_can_be_replaced_as_soon_as_the_last_node_has_its_vote() {
+    simulate(8, async {
+        let cluster = Cluster::start(8, 3);
+        cluster.settled().await.unwrap().push(0..5).await.unwrap();
+        for index in (0..3).cycle().take(9) {
+            cluster.machine(index).wipe();
+            cluster.boot(index);
+            let group = cluster.group(index).unwrap();
+            let has_vote = || matches!(group.status().role, Role::Follower | Role::Leader);
+            cluster.wait("its vote", || has_vote().then_some(())).await.unwrap();
+        }
+        assert_eq!(check::same_contents(&cluster).await.unwrap(), Vec::from_iter(0..5));
+    });
+}
+
+#[test]
 fn a_node_of_another_group_is_refused_with_the_cause() {
     simulate(4, async {
         let (cluster, other) = (Cluster::start(4, 3), Cluster::start(5, 3));
@@ -91,9 +107,11 @@ fn a_node_of_another_group_is_refused_with_the_cause() {
 #[test]
 fn a_group_grows_and_shrinks() {
     simulate(6, async {
-        let cluster = Cluster::start(6, 1);
+        let cluster = Cluster::new(6, 1);
+        fill_alone(&cluster, 0, 10);
+        cluster.heal();
         let first = cluster.settled().await.unwrap();
-        first.push(0..50).await.unwrap();
+        first.push(10..50).await.unwrap();
         for _ in 0..2 {
             let index = cluster.grow();
             assert!(first.group.add(&address(index)).await.is_err());
@@ -105,7 +123,12 @@ fn a_group_grows_and_shrinks() {
         }
         assert!(first.group.remove(&address(0)).await.is_err());
         first.group.hand_over(None).await.unwrap();
+        cluster.settled().await.unwrap();
+        // Its settings still name it as the only member.
+        cluster.machine(0).wipe();
+        cluster.heal();
         let leader = cluster.settled().await.unwrap();
+        assert_eq!(cluster.group(0).unwrap().status().group, leader.group.status().group);
         leader.group.remove(&address(0)).await.unwrap();
         leader.push(50..60).await.unwrap();
         assert_eq!(leader.group.status().members.len(), 2);
@@ -116,9 +139,9 @@ fn a_group_grows_and_shrinks() {
 #[test]
 fn a_member_is_opened_neither_alone_nor_without_syncs() {
     simulate(7, async {
-        let cluster = Cluster::start(7, 1);
+        let cluster = Cluster::start(7, 3);
         let leader = cluster.settled().await.unwrap();
-        let mut machine = cluster.machine(0);
+        let mut machine = cluster.machine(leader.index);
         let lax = forebay_engine::Options { fsync: Fsync::EverySecond, ..machine.options.clone() };
         assert!(leader.engine.reconfigure(&lax).is_err());
         machine.stop(true);
