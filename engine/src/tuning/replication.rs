@@ -27,6 +27,8 @@ pub const CONGESTION_PAUSE: std::time::Duration = std::time::Duration::from_mill
 pub const ABSENT_SEGMENTS_MAX: u32 = 64;
 /// A leader whose clock is behind the log's time lets that run this many times slower.
 pub const CATCH_UP_DIVISOR: u32 = 2;
+/// A clock that is further behind is logged, since no working time service leaves it so.
+pub const CLOCK_WARNING_MS: u64 = 10_000;
 /// No lease runs out for this long after an election, since its worker could neither acknowledge
 /// nor extend it meanwhile, and has yet to reconnect.
 pub const LEASE_GRACE_MS: u64 = 5000;

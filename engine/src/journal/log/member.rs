@@ -10,7 +10,7 @@ use super::entry::{Entry, LogId, Part, Stamp, Tip};
 use super::{KeptFor, Log, Outline};
 use crate::clock::Clock;
 use crate::journal::head::Piece;
-use crate::tuning::replication::CATCH_UP_DIVISOR;
+use crate::tuning::replication::{CATCH_UP_DIVISOR, CLOCK_WARNING_MS};
 
 pub(crate) struct Member {
     pub log: Arc<Log>,
@@ -29,6 +29,7 @@ struct Leading {
     now_ms: u64,
     /// The last date that was not behind an earlier one, and its monotonic time.
     trusted: (u64, Duration),
+    has_warned: bool,
 }
 
 impl Member {
@@ -67,19 +68,25 @@ impl Member {
     pub(in crate::journal) fn lead(&mut self, clock: &dyn Clock) {
         let (last, now_ms) = (self.sealed, self.sealed.time_ms);
         let trusted = (now_ms, clock.monotonic());
-        self.leading = Some(Leading { last, note: Bytes::new(), now_ms, trusted });
+        self.leading =
+            Some(Leading { last, note: Bytes::new(), now_ms, trusted, has_warned: false });
     }
 
     /// The date for transactions, which never goes back, whoever leads. While this node's clock is
     /// behind it, it runs slowly instead of standing still, so that timers keep firing.
     pub fn now_ms(&mut self, clock: &dyn Clock) -> u64 {
-        let Some(Leading { now_ms, trusted, .. }) = &mut self.leading else {
+        let Some(Leading { now_ms, trusted, has_warned, .. }) = &mut self.leading else {
             return self.sealed.time_ms;
         };
         let (date_ms, monotonic) = (clock.unix_ms(), clock.monotonic());
         let slow_ms = trusted.0 + ((monotonic - trusted.1) / CATCH_UP_DIVISOR).as_millis() as u64;
         if date_ms >= slow_ms {
-            *trusted = (date_ms, monotonic);
+            (*trusted, *has_warned) = ((date_ms, monotonic), false);
+        } else if slow_ms - date_ms > CLOCK_WARNING_MS && !std::mem::replace(has_warned, true) {
+            tracing::warn!(
+                seconds = (slow_ms - date_ms) / 1000,
+                "this node's clock is behind the group's time, which runs slowly until the two meet"
+            );
         }
         *now_ms = date_ms.max(slow_ms);
         *now_ms
