@@ -6,13 +6,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::head::{Batch, JournalHead, Piece};
-use super::log::Log;
+use super::log::{Log, length};
 use super::spares::{Spare, Spares};
 use crate::error::Result;
 use crate::io::{AlignedBuf, BLOCK_BYTES, Caching, Mode};
@@ -85,6 +85,7 @@ pub(crate) struct Journal {
     committed: AtomicU64,
     /// How far no crash can alter the journal.
     synced: AtomicU64,
+    lacks_space: AtomicBool,
     /// In a group.
     log: Option<Arc<Log>>,
 }
@@ -101,6 +102,7 @@ impl Journal {
             completed: AtomicU64::new(end.0),
             committed: AtomicU64::new(end.0),
             synced: AtomicU64::new(end.0),
+            lacks_space: AtomicBool::new(false),
             log: None,
         }
     }
@@ -134,6 +136,11 @@ impl Journal {
         Position(self.synced.load(Ordering::SeqCst))
     }
 
+    /// Whether a batch waits for disk space.
+    pub fn lacks_space(&self) -> bool {
+        self.lacks_space.load(Ordering::Relaxed)
+    }
+
     /// Whether the page cache holds unsynced data of a segment that is already full.
     pub fn has_dirty_segment(&self) -> bool {
         self.unsynced.lock().files.len() > 1
@@ -164,7 +171,9 @@ impl Journal {
         };
         let mut must_sync = batch.sync;
         if !batch.pieces.is_empty() {
-            if let Err(error) = self.claim_space(writer, &batch) {
+            let claimed = self.claim_space(writer, &batch);
+            self.lacks_space.store(claimed.is_err(), Ordering::Relaxed);
+            if let Err(error) = claimed {
                 writer.prepared = Some(batch);
                 return Err(error);
             }
@@ -263,13 +272,23 @@ impl Journal {
             }
             writer.claimed.push_back(Claimed { file, salt, bytes: bytes.min(file_bytes) });
         }
+        let (reserve, is_member) = (&self.spares.reserve, self.log.is_some());
+        for Claimed { file, bytes, .. } in writer.claimed.iter().filter(|_| is_member) {
+            reserve.spend_on(|| file.truncate(length::marked(*bytes)))?;
+            file.sync()?;
+        }
         let current = writer.records.as_ref().map(|records| (&records.file, writer.file_bytes));
         let claimed = writer.claimed.iter().map(|claimed| Some((&claimed.file, claimed.bytes)));
         let files = std::iter::once(current).chain(claimed);
         for (file, end) in files.zip(&batch.segment_ends) {
             let len = u64::from(end.offset()).next_multiple_of(BLOCK_BYTES as u64);
             if let Some((file, _)) = file.filter(|&(_, bytes)| len > bytes) {
-                self.spares.reserve.spend_on(|| file.allocate(len))?;
+                reserve.spend_on(|| {
+                    file.allocate(if is_member { length::marked(len) } else { len })
+                })?;
+                if is_member {
+                    file.sync()?;
+                }
             }
         }
         Ok(())

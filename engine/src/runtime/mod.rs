@@ -158,7 +158,11 @@ impl Runtime {
         }
         if let Some(log) = self.journal.log() {
             self.pause();
-            self.flush(true)?;
+            match self.flush(true) {
+                // This node has acknowledged none of those entries.
+                Err(Error::DiskFull(_)) => return Ok(()),
+                outcome => outcome?,
+            }
             // No checkpoint can be published before the group commits what the keys have.
             let Progress { applied, committed, .. } = log.progress();
             if applied > committed {

@@ -210,7 +210,7 @@ impl NamedFile {
     }
 
     pub fn truncate(&self, len: u64) -> Result<()> {
-        self.file.truncate(len).map_err(|cause| self.at(len).failed("truncate", cause))
+        self.file.truncate(len).map_err(|cause| full_or_failed(self.at(len), "truncate", cause))
     }
 
     #[track_caller]

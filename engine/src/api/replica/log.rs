@@ -94,6 +94,11 @@ impl Replica {
         self.with_log(Log::is_behind) == Some(true)
     }
 
+    /// Whether the disk is too full for the entries that the log has been given.
+    pub fn lacks_space(&self) -> bool {
+        self.engine().is_some_and(|engine| engine.runtime.journal().lacks_space())
+    }
+
     /// Has the leader make an entry with a note, and names it. The last note stays with the store
     /// when its entry is purged. This blocks.
     pub fn add_note(&self, note: Bytes) -> Result<LogId> {

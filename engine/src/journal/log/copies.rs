@@ -66,14 +66,16 @@ impl Copies {
     /// Mends whatever a member has synced, for as long as `log` is its log.
     pub fn into_mender(self, log: Weak<Log>) -> Mender {
         Mender::new(move |lack| {
-            let (synced, settled) = {
-                let log = log.upgrade()?;
-                let inner = log.inner.lock();
-                (inner.synced, inner.settled)
-            };
             // Only a segment that is complete is asked for by slot alone.
             let at = Position::new(lack.segment.number() as u32, lack.offset.unwrap_or(0));
-            let request = Request { lack, witness: synced.id, is_committed: at < settled };
+            let (synced, settled, last_of_term) = {
+                let log = log.upgrade()?;
+                let inner = log.inner.lock();
+                (inner.synced, inner.settled, lack.offset.and(inner.outline.last_of_term_at(at)))
+            };
+            // A node that has just been elected is the only one with an entry of its term.
+            let witness = last_of_term.map_or(synced.id, |id| id.min(synced.id));
+            let request = Request { lack, witness, is_committed: at < settled };
             (at < synced.end).then(|| self.fetch(request))?
         })
     }

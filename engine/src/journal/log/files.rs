@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::entry::{Entry, Part, Stamp, Tip};
 use super::long::is_long;
-use super::{Copies, Log, Outline};
+use super::{Copies, Log, Outline, length};
 use crate::error::{Error, Result};
 use crate::io::{Caching, Mode};
 use crate::journal::{Position, tail};
@@ -17,7 +17,7 @@ pub(super) fn scan(
     outline: &mut Outline,
     copies: Option<&Copies>,
 ) -> Result<()> {
-    let mut last_stop = None;
+    let (checkpoint, mut last_stop) = (outline.tip(), None);
     loop {
         let tail = tail::read(directory, outline.tip().end, |commit| {
             let stamp = Stamp::split(commit.operations).filter(|(it, _)| it.follows(outline.tip()));
@@ -27,7 +27,9 @@ pub(super) fn scan(
             outline.push(&stamp, commit.end);
             Ok(())
         })?;
-        let Some(damage) = tail.damage else { return Ok(()) };
+        let Some(damage) = tail.damage else {
+            return length::check(directory, checkpoint, outline.tip(), tail.stop);
+        };
         let copies = copies.filter(|_| last_stop.replace(tail.stop) < Some(tail.stop));
         if !copies.map_or(Ok(false), |it| it.mend_tail(directory, tail.stop))? {
             return Err(damage);
@@ -53,10 +55,10 @@ pub(crate) fn cut(directory: &Directory, last: Tip) -> Result<()> {
     let file =
         directory.open(FileName::Segment(last.end.segment()), Mode::Write(Caching::Direct))?;
     let bytes = file.size()?;
-    file.truncate(last.end.offset().into())?;
+    file.truncate(bytes.min(length::marked(last.end.offset().into())))?;
     file.sync()?;
     // Without room the file grows with each write instead, which only makes its syncs slower.
-    match file.allocate(bytes) {
+    match file.allocate(length::marked(bytes)) {
         Err(Error::DiskFull(_)) => Ok(()),
         outcome => outcome,
     }

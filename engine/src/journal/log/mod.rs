@@ -10,6 +10,7 @@
 mod copies;
 mod entry;
 mod files;
+pub(super) mod length;
 mod long;
 mod member;
 mod outline;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::entry::{LogId, Stamp, Tip};
 use crate::codec::{Decoder, Encode};
+use crate::io::BLOCK_BYTES;
 use crate::journal::Position;
 
 /// The shape of a log.
@@ -64,6 +65,15 @@ impl Outline {
     pub(super) fn first_mark_from(&self, segment_number: u32) -> Tip {
         let before = self.marks.partition_point(|mark| mark.end.segment_number() < segment_number);
         self.marks[before.min(self.marks.len() - 1)]
+    }
+
+    /// The last entry before a term that surely begins after `at`. A term's first entry is one block.
+    pub(super) fn last_of_term_at(&self, at: Position) -> Option<LogId> {
+        self.marks.array_windows().find_map(|[before, next]| {
+            let is_later_term =
+                next.id.term != before.id.term && at.0 + (BLOCK_BYTES as u64) < next.end.0;
+            is_later_term.then(|| LogId { term: before.id.term, index: next.id.index - 1 })
+        })
     }
 
     pub(super) fn push(&mut self, stamp: &Stamp, end: Position) {

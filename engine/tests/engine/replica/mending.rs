@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use forebay_engine::batch::Attempt;
 use forebay_engine::replication::{Peers, Replica, Retention};
-use forebay_engine::simulation::{Disk, SimDisk};
+use forebay_engine::simulation::{Caching, Disk, Mode, SimDisk};
 use forebay_engine::{Db, Engine, Error, Txn};
 
 use super::{
@@ -107,8 +107,8 @@ fn damage_anywhere_in_the_log_is_mended_for_a_start_or_a_replay() {
     (0..8).for_each(|round| pair.replicate(&jobs(10 * round..10 * round + 10)));
     let files = pair.disk.list().unwrap().into_iter().filter(|file| file.name.starts_with("hot"));
     let (end, mut mends) = (find(&pair.disk, &jobs(69..70)[0]), 0);
-    let places =
-        files.flat_map(|it| (4096..it.bytes).step_by(4096).map(move |at| (it.name.clone(), at)));
+    let places = files
+        .flat_map(|it| (4096..it.bytes - 8).step_by(4096).map(move |at| (it.name.clone(), at)));
     for (name, offset) in places.filter(|place| *place < end) {
         for is_running in [false, true] {
             let disk = pair.disk.after_power_loss();
@@ -225,6 +225,38 @@ fn an_entry_that_no_peer_supplies_is_reported() {
     disk.flip(&name, offset, 1).unwrap();
     assert!(matches!(replica.read(1, last(&replica).index, u64::MAX), Err(Error::Damaged(_))));
     assert!(replica.is_damaged());
+}
+
+#[test]
+fn a_log_whose_file_is_cut_short_is_not_taken_for_the_whole() {
+    let pair = Pair::new();
+    (0..3).for_each(|round| pair.replicate(&jobs(2 * round..2 * round + 2)));
+    let (name, offset) = find(&pair.disk, &jobs(3..4)[0]);
+    for bytes in [offset, offset / 4096 * 4096, offset.next_multiple_of(4096)] {
+        let disk = pair.disk.after_power_loss();
+        disk.open(&name, Mode::Write(Caching::Direct)).unwrap().truncate(bytes).unwrap();
+        assert!(matches!(open(&disk), Err(Error::Damaged(_))), "{bytes}");
+    }
+}
+
+#[test]
+fn a_peer_that_lacks_a_later_term_supplies_an_earlier_ones_records() {
+    let pair = Pair::new();
+    pair.replicate(&jobs(0..2));
+    checkpoint(&pair.follower);
+    // After its start the peer knows of no commit, and it has not heard of the next leader.
+    let peer = Arc::new(open(&pair.disk.after_power_loss()).unwrap());
+    let entries = jobs(2..4);
+    push(&pair.engine, &entries);
+    [&pair.follower, &*peer].into_iter().for_each(|it| ship(&pair.leader, it));
+    work(&peer).unwrap();
+    lead(&pair.follower, 2);
+    let disk = pair.disk.after_power_loss();
+    let replica = open_with(&disk, Some(Arc::new(Peer(peer)))).unwrap();
+    let (name, offset) = find(&disk, &entries[1]);
+    disk.flip(&name, offset, 1).unwrap();
+    commit_all(&replica);
+    assert_eq!((contents(&replica), mended(&replica)), (jobs(0..4), 1));
 }
 
 #[test]
