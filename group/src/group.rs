@@ -70,6 +70,7 @@ impl Group {
             peers: Default::default(),
             service: Default::default(),
             leadership: Default::default(),
+            trouble: Default::default(),
             changing: Default::default(),
             receiving: true.into(),
             snapshots: Default::default(),

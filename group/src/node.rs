@@ -12,7 +12,7 @@ use crate::group::Settings;
 use crate::peer::Caller;
 use crate::raft::{Raft, Storage};
 use crate::roster::Roster;
-use crate::status::Leadership;
+use crate::status::{Leadership, Trouble};
 
 pub(crate) struct Node {
     pub id: u64,
@@ -25,6 +25,7 @@ pub(crate) struct Node {
     /// The engine while this node leads and has not paused, whether or not it has a majority.
     pub service: Mutex<Option<Service>>,
     pub leadership: watch::Sender<Leadership>,
+    pub trouble: Mutex<Option<Trouble>>,
     /// Held during a change of the members or of the leader.
     pub changing: tokio::sync::Mutex<()>,
     /// Held while a snapshot is received. It says whether one may have left files behind.

@@ -2,6 +2,7 @@
 
 use forebay_engine::Engine;
 use forebay_engine::replication::Room;
+use serde::{Deserialize, Serialize};
 
 /// Where transactions can run now.
 #[derive(Clone, Default)]
@@ -58,6 +59,27 @@ impl Role {
             Self::Learner => "learner",
             Self::Follower => "follower",
             Self::Leader => "leader",
+        }
+    }
+}
+
+/// Why a node that runs is of no use to its group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub(crate) enum Trouble {
+    #[error("it has been removed")]
+    Removed,
+    #[error("its store is damaged")]
+    Damaged,
+    #[error("its disk is too full for the log")]
+    Full,
+}
+
+impl Trouble {
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Removed => "stop it, or add it again",
+            Self::Damaged => "start it with an empty directory",
+            Self::Full => "make room, or start it with an empty directory",
         }
     }
 }

@@ -16,7 +16,8 @@ use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::raft::{self, Data, Payload, Raft, engine_id, raft_id};
 use crate::roster::Seat;
-use crate::tuning::{ADMIN_TIMEOUT, HEARTBEAT, RETRY_PAUSE, SUCCESSOR_PAUSE, TICK};
+use crate::status::Leadership;
+use crate::tuning::{ADMIN_TIMEOUT, HEARTBEAT, RETRY_PAUSE, SUCCESSOR_PAUSE};
 
 /// A leader's engine, with the entry that began its term.
 #[derive(Clone)]
@@ -146,29 +147,6 @@ async fn check_reads(node: &Node, raft: &Raft, term: u64) -> Infallible {
     }
 }
 
-/// Hands over while this node has damage that cannot be mended, since another has the data whole.
-pub(super) async fn yield_if_damaged(node: &Node) -> Infallible {
-    loop {
-        sleep(TICK).await;
-        if node.service.lock().is_none() || !node.replica().is_damaged() {
-            continue;
-        }
-        let is_sound = |(id, seat): &(u64, &Seat)| {
-            let peers = node.peers.lock();
-            let peer = peers.get(&seat.address).filter(|peer| peer.has_caught_up());
-            peer.and_then(|it| it.report()).is_some_and(|it| it.node == *id && !it.is_damaged)
-        };
-        let roster = node.roster();
-        let successor = roster.voters().find(is_sound);
-        if let Some((_, Seat { address, .. })) = successor {
-            tracing::warn!(to = address, "handing over, since this node's store is damaged");
-            if let Err(error) = hand_over(node, Some(address)).await {
-                tracing::warn!(%error, "cannot hand over");
-            }
-        }
-    }
-}
-
 pub(crate) async fn hand_over(node: &Node, address: Option<&str>) -> Result<()> {
     let _changing = node.changing.lock().await;
     node.service.lock().as_ref().ok_or(Error::NotLeader)?;
@@ -195,8 +173,11 @@ pub(crate) async fn hand_over(node: &Node, address: Option<&str>) -> Result<()> 
     // There is no way back: openraft has stopped its heartbeats, so some election will follow.
     let mut leadership = node.leadership.subscribe();
     let is_over = leadership.wait_for(|it| *it != Default::default());
-    match timeout(ADMIN_TIMEOUT, is_over).await.map(drop) {
-        Ok(()) => Ok(()),
+    match timeout(ADMIN_TIMEOUT, is_over).await.map(|it| it.map(|it| it.clone())) {
+        Ok(Ok(Leadership::There { address: new, .. })) if address.is_none_or(|it| it == new) => {
+            Ok(())
+        }
+        Ok(_) => Err(Error::refused("the successor has not been elected")),
         Err(_) => {
             Err(Error::refused("this node has stepped down, but no other has been elected yet"))
         }

@@ -1,5 +1,6 @@
 //! What a node does of its own accord.
 
+mod fitness;
 mod formation;
 mod leader;
 mod membership;
@@ -21,9 +22,11 @@ pub(crate) use status::{count_synced, status, wait_for_synced};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::raft::{self, Raft};
+use crate::status::Trouble;
 use crate::tuning::TICK;
 
 pub(crate) async fn run(node: &Arc<Node>) -> Result<Infallible> {
+    fitness::check_address(node)?;
     let as_member = async {
         formation::wait_for_group(node).await?;
         let raft = raft::start(node).await?;
@@ -33,7 +36,8 @@ pub(crate) async fn run(node: &Arc<Node>) -> Result<Infallible> {
             never = node.storage.report_syncs() => Ok(never),
             never = status::publish_elections(node, &raft) => Ok(never),
             ended = leader::follow_elections(node, &raft) => ended,
-            never = leader::yield_if_damaged(node) => Ok(never),
+            never = fitness::yield_if_troubled(node) => Ok(never),
+            never = fitness::yield_if_stuck(node, &raft) => Ok(never),
             ended = keep_house(node, &raft) => ended,
         }
     };
@@ -41,6 +45,7 @@ pub(crate) async fn run(node: &Arc<Node>) -> Result<Infallible> {
         biased;
         error = node.replica().failed() => Err(error.into()),
         never = peers::watch(node) => Ok(never),
+        never = fitness::watch(node) => Ok(never),
         ended = as_member => ended,
     };
     node.leadership.send_replace(Default::default());
@@ -73,8 +78,10 @@ fn inform_engine(node: &Node) {
         let log = report.and_then(|report| report.log);
         let needed = log.map_or(0, |log| log.committed.min(log.synced));
         retention.all = retention.all.min(needed);
+        // One that is stuck on a full disk would have the log kept until all disks are.
+        let is_full = report.is_some_and(|report| report.trouble == Some(Trouble::Full));
         if peer.is_some_and(|peer| peer.is_present()) {
-            retention.present = retention.present.min(needed);
+            retention.present = retention.present.min(if is_full { u64::MAX } else { needed });
             let capacity = log.filter(|_| seat.is_voter).map(|log| log.capacity_bytes);
             capacity_bytes = capacity_bytes.into_iter().chain(capacity).min();
         }

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::membership::objection;
 use crate::error::Result;
 use crate::node::Node;
 use crate::peer::{self, Link, Purpose, Report};
@@ -53,7 +54,14 @@ impl Peer {
         log.is_some_and(|log| self.committed[1] > 0 && log.applied >= self.committed[1])
     }
 
-    fn note(&mut self, address: &str, answer: Result<Report>, committed: u64) {
+    fn note(&mut self, node: &Node, address: &str, answer: Result<Report>, committed: u64) {
+        let problem =
+            |it: &Report| objection(node, address, it).or(it.trouble.map(|it| it.to_string()));
+        if let Some(cause) = answer.as_ref().ok().and_then(problem)
+            && self.report().and_then(problem).as_ref() != Some(&cause)
+        {
+            tracing::warn!(peer = address, cause, "the peer is of no use to this group");
+        }
         let failure = answer.as_ref().err().map(ToString::to_string);
         match (&self.failure, &failure) {
             (Some(_), None) => tracing::info!(peer = address, "the peer answers"),
@@ -85,7 +93,11 @@ pub(super) async fn watch(node: &Node) -> Infallible {
         join_all(links.iter_mut().map(|(address, link)| async {
             let committed = node.committed();
             let answer = probe(node, address, link).await;
-            node.peers.lock().entry(address.clone()).or_default().note(address, answer, committed);
+            node.peers
+                .lock()
+                .entry(address.clone())
+                .or_default()
+                .note(node, address, answer, committed);
         }))
         .await;
         let answers = |address: &&String| node.peers.lock()[*address].current().is_ok();

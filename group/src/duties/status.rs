@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::node::Node;
 use crate::peer;
 use crate::raft::Raft;
-use crate::status::{Leadership, MemberStatus, Role, Status};
+use crate::status::{Leadership, MemberStatus, Role, Status, Trouble};
 use crate::tuning::CONTACT_MAX;
 
 /// Brings [`Node::leadership`] up to date. The clock here only spares clients a wait: whether a reply
@@ -33,8 +33,9 @@ pub(super) fn publish(node: &Node, raft: &Raft) {
         let leadership = match (metrics.current_leader, &*node.service.lock()) {
             _ if successor.is_some() => successor,
             (Some(id), Some(service)) if id == node.id && service.first.term == term => {
-                let is_backed =
-                    metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < CONTACT_MAX);
+                let is_alone = metrics.membership_config.voter_ids().eq([id]);
+                let is_backed = is_alone
+                    || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < CONTACT_MAX);
                 is_backed.then(|| Leadership::Here { term, engine: service.engine.clone() })
             }
             (Some(id), _) if id != node.id && !lapsed_terms.contains(&term) => {
@@ -111,7 +112,7 @@ pub(crate) fn status(node: &Node) -> Status {
             Err(failure) => Some(failure.into()),
             Ok(report) => objection(node, address, report)
                 .or_else(|| (!is_it(&report)).then(|| "it has been wiped".into()))
-                .or_else(|| report.is_damaged.then(|| "its store is damaged".into())),
+                .or_else(|| report.trouble.map(|it| it.to_string())),
         };
         let report = report.filter(is_it);
         let log = report.and_then(|report| report.log);
@@ -133,8 +134,9 @@ pub(crate) fn status(node: &Node) -> Status {
         }
     });
     let members = Vec::from_iter(members);
-    let role =
-        members.iter().find(|it| it.node == Some(node.id)).map_or(Role::Joining, |it| it.role);
+    let is_own =
+        |it: &&MemberStatus| it.node == Some(node.id) && own.trouble != Some(Trouble::Removed);
+    let role = members.iter().find(is_own).map_or(Role::Joining, |it| it.role);
     let (term, committed) = (identity.vote.map_or(0, |vote| vote.term), node.committed());
     Status { node: node.id, group: identity.group, role, term, leader, committed, members }
 }

@@ -6,6 +6,7 @@ use openraft::raft::{AppendError, AppendResult, TransferLeaderRequest, VoteReque
 use serde::{Deserialize, Serialize};
 
 use crate::raft::{self, Types, engine_id, engine_vote, raft_id, raft_vote};
+use crate::status::Trouble;
 
 /// A caller's first message.
 #[derive(Serialize, Deserialize)]
@@ -48,7 +49,9 @@ pub(crate) struct Report {
     pub node: u64,
     pub group: Option<u64>,
     pub brings_data: bool,
-    pub is_damaged: bool,
+    pub trouble: Option<Trouble>,
+    /// The IDs of the members, by its log.
+    pub roster: Vec<u64>,
     /// Its settings, with the members sorted.
     pub address: String,
     pub members: Vec<String>,

@@ -53,7 +53,11 @@ async fn admit(node: &Node, &Opening { group, to, ref purpose }: &Opening) -> Re
         _ => group.ok_or_else(|| Error::refused("the caller is in no group"))?,
     };
     if node.group().is_some_and(|own| own != group) {
-        return Err(Error::refused("the node is in another group"));
+        return Err(Error::refused(format!(
+            "the directory of {} is of another group than the one that calls it; it can join that one only \
+             with an empty directory",
+            node.settings.address
+        )));
     }
     if let Purpose::Copy(_) = purpose {
         return Ok(());
@@ -98,7 +102,8 @@ pub(crate) fn report(node: &Node) -> Report {
         node: node.id,
         group: node.group(),
         brings_data: replica.brings_data(),
-        is_damaged: replica.is_damaged(),
+        trouble: *node.trouble.lock(),
+        roster: node.roster().0.into_keys().collect(),
         address: settings.address.clone(),
         members,
         contact: settings.contact.clone(),

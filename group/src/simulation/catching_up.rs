@@ -131,6 +131,25 @@ fn each_node_writes_a_large_job_once() {
 }
 
 #[test]
+fn a_follower_that_the_log_does_not_fit_in_says_so() {
+    simulate(6, async {
+        let (cluster, leader, small) = group(6).await;
+        cluster.machine(small).close().unwrap();
+        sleep(ms(6000)).await;
+        leader.push(0..600).await.unwrap();
+        let used_bytes = cluster.machine(small).disk.used_bytes();
+        cluster.machine(small).disk.set_capacity(used_bytes + (200 << 10));
+        cluster.boot(small);
+        let problem = || leader.group.status().members.swap_remove(small).problem;
+        let is_full = || problem().filter(|it| it.contains("too full"));
+        cluster.wait("word of the full disk", is_full).await.unwrap();
+        cluster.machine(small).close().unwrap();
+        cluster.heal();
+        assert_eq!(check::same_contents(&cluster).await.unwrap(), Vec::from_iter(0..600));
+    });
+}
+
+#[test]
 fn the_smallest_disk_decides_what_is_admitted_and_can_be_drained() {
     simulate(5, async {
         let (cluster, leader, small) = group(5).await;

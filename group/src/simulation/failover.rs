@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use forebay_engine::simulation::Disk;
 use forebay_engine::{Db, End, Error};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::clients::{Clients, JOBS};
+use super::clients::{Clients, JOBS, value};
 use super::cluster::{Cluster, Leader, address};
 use super::{Sabotage, check, ms, simulate};
 use crate::Leadership;
@@ -70,6 +71,36 @@ fn a_leader_never_hands_over_to_a_member_that_is_down() {
         leader.group.hand_over(None).await.unwrap();
         successor(&cluster, &leader).await.push(1..2).await.unwrap();
         assert!(began.elapsed() < ms(100), "{:?}", began.elapsed());
+    });
+}
+
+#[test]
+fn a_node_that_is_elected_and_cannot_read_its_log_makes_way() {
+    simulate(7, async {
+        let cluster = Cluster::start(7, 3);
+        let leader = cluster.settled().await.unwrap();
+        let [damaged, behind] = [1, 2].map(|step| (leader.index + step) % 3);
+        cluster.machine(behind).stop(true);
+        leader.push(0..8).await.unwrap();
+        sleep(ms(500)).await;
+        cluster.machine(leader.index).stop(true);
+        cluster.machine(damaged).close().unwrap();
+        let (disk, job) = (cluster.machine(damaged).disk.clone(), value(3));
+        for file in disk.list().unwrap().iter().filter(|file| file.name.starts_with("hot")) {
+            let found =
+                disk.contents(&file.name).unwrap().windows(job.len()).position(|it| it == job);
+            found.inspect(|&offset| disk.flip(&file.name, offset as u64, 1).unwrap());
+        }
+        [damaged, behind].into_iter().for_each(|index| cluster.boot(index));
+        sleep(ms(4000)).await;
+        assert!(cluster.leaders().is_empty());
+        cluster.boot(leader.index);
+        // The damaged node stops meanwhile, since nothing is mended in the simulation.
+        sleep(ms(10_000)).await;
+        let next = cluster.latest_leader().unwrap();
+        next.push(8..9).await.unwrap();
+        let len = next.engine.transact_async(|txn| txn.list_len(Db::default(), JOBS));
+        assert_eq!(len.await.unwrap(), 9);
     });
 }
 

@@ -105,12 +105,29 @@ fn a_node_of_another_group_is_refused_with_the_cause() {
 }
 
 #[test]
+fn a_copy_of_another_members_directory_is_refused() {
+    simulate(9, async {
+        let cluster = Cluster::start(9, 3);
+        cluster.settled().await.unwrap();
+        cluster.machine(2).stop(true);
+        let copy = cluster.machine(1).disk.after_power_loss();
+        cluster.machine(2).disk = copy;
+        cluster.boot(2);
+        sleep(ms(100)).await;
+        let fault = cluster.check_failures().unwrap_err();
+        assert!(fault.contains("belongs to the member at node-1"), "{fault}");
+    });
+}
+
+#[test]
 fn a_group_grows_and_shrinks() {
     simulate(6, async {
         let cluster = Cluster::new(6, 1);
         fill_alone(&cluster, 0, 10);
         cluster.heal();
         let first = cluster.settled().await.unwrap();
+        sleep(ms(5000)).await;
+        assert_eq!(cluster.leaders().len(), 1);
         first.push(10..50).await.unwrap();
         for _ in 0..2 {
             let index = cluster.grow();
@@ -132,6 +149,8 @@ fn a_group_grows_and_shrinks() {
         leader.group.remove(&address(0)).await.unwrap();
         leader.push(50..60).await.unwrap();
         assert_eq!(leader.group.status().members.len(), 2);
+        sleep(ms(1000)).await;
+        assert_eq!(cluster.group(0).unwrap().status().role, Role::Joining);
         assert_eq!(check::same_contents(&cluster).await.unwrap(), Vec::from_iter(0..60));
     });
 }
