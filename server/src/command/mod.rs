@@ -36,6 +36,7 @@ pub mod prelude {
 
 /// The parts of some commands that need no engine, for a port that has none.
 pub(crate) mod node {
+    pub use super::families::admin::parse_shutdown;
     pub use super::families::config::{changed_settings, matching_settings};
     pub use super::families::connection::{Hello, check_password, greeting};
     pub use super::families::group::{describe, info_fields};

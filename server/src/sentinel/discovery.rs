@@ -98,7 +98,7 @@ pub(super) async fn answer(shared: &Shared, group: &Group, args: Args<'_>) -> Ou
             Reply::array([describe_master(name, &group.status(), &leader)])
         }
         (b"get-master-addr-by-name", 3) if !is_named => Reply::NilArray,
-        (b"master" | b"sentinels" | b"replicas" | b"slaves", 3) if !is_named => {
+        (b"master" | b"sentinels" | b"replicas" | b"slaves" | b"ckquorum", 3) if !is_named => {
             return Err(Failure::line("ERR No such master with that name"));
         }
         (b"get-master-addr-by-name", 3) => {
@@ -111,10 +111,17 @@ pub(super) async fn answer(shared: &Shared, group: &Group, args: Args<'_>) -> Ou
         }
         (b"sentinels", 3) => Reply::array(other_sentinels(&group.status()).map(describe_sentinel)),
         (b"replicas" | b"slaves", 3) => Reply::Array(Vec::new()),
+        (b"ckquorum", 3) => match Leader::of(&group.status()) {
+            Some(_) => Reply::status("OK the group has a majority"),
+            None => return Err(Failure::line("NOQUORUM the group has no leader")),
+        },
+        (b"failover", 3) => {
+            return Err(Failure::line("ERR send RAFT TRANSFER to the clients' port"));
+        }
         _ => {
             return Err(Failure::line(
                 "ERR unknown subcommand or wrong number of arguments; there are MASTERS, MASTER, \
-                 GET-MASTER-ADDR-BY-NAME, SENTINELS, REPLICAS, SLAVES and MYID",
+                 GET-MASTER-ADDR-BY-NAME, SENTINELS, REPLICAS, SLAVES, CKQUORUM and MYID",
             ));
         }
     })

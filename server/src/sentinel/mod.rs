@@ -97,7 +97,8 @@ impl Session {
                 self.shared.set_member_config(changed).await.map_err(Failure::err)?;
                 Reply::OK
             }
-            (b"shutdown", 1) => {
+            (b"shutdown", _) => {
+                node::parse_shutdown(args)?;
                 self.shared.shutdown.notify_one();
                 self.close(Reply::NOTHING)
             }

@@ -52,8 +52,10 @@ fn a_rolling_restart_loses_no_job_even_of_a_plain_pop() {
 fn a_leader_that_was_frozen_shows_nothing_stale() {
     let mut group = Group::start("");
     let old = group.leader();
-    let (mut reader, mut writer) = (group[old].client(), group[old].client());
-    [&mut reader, &mut writer].into_iter().for_each(|client| client.check("SET key old", "OK"));
+    let [mut reader, mut writer, mut asker] = [(); 3].map(|()| group[old].client());
+    [&mut reader, &mut writer, &mut asker]
+        .into_iter()
+        .for_each(|client| client.check("SET key old", "OK"));
     group[old].process().signal(Signal::STOP);
     wait_until("a write to another leader", || {
         group[(old + 1) % 3]
@@ -62,8 +64,10 @@ fn a_leader_that_was_frozen_shows_nothing_stale() {
             .is_ok_and(|it| it.matches("OK"))
     });
     reader.send("GET key");
+    asker.send("ROLE");
     group[old].process().signal(Signal::CONT);
     reader.expect_closed();
+    asker.expect_closed();
     assert!(writer.try_call(&["SET", "key", "lost"]).is_err());
     group.settle(3);
     group[old].client().check("GET key", "\"new\"");

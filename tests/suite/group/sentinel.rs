@@ -19,6 +19,7 @@ fn every_member_names_the_leader_and_tells_of_the_next() {
         .check("SENTINEL GET-MASTER-ADDR-BY-NAME jobs", &format!(r#"["127.0.0.1", "{old_port}"]"#));
     client.check("SENTINEL MASTER other", "-ERR No such master..");
     client.check("SENTINEL REPLICAS jobs", "[]");
+    client.check("SENTINEL CKQUORUM jobs", "OK the group has a majority");
     client.check("ROLE", r#"["sentinel", ["jobs"]]"#);
     assert_eq!(client.info("redis_mode"), "sentinel");
     let masters = client.run("SENTINEL MASTERS");
@@ -62,7 +63,8 @@ fn one_node_is_administered_by_itself_with_the_password() {
     client.check("CONFIG SET maxmemory 64mb", "OK");
     client.check("CONFIG GET maxmemory", r#"["maxmemory", "67108864"]"#);
     assert_ne!(group.node_client(leader).run("CONFIG GET maxmemory").items()[1].text(), "67108864");
-    client.send("SHUTDOWN");
+    client.check("SHUTDOWN LATER", "-ERR syntax error");
+    client.send("SHUTDOWN NOSAVE");
     assert!(group[follower].process().wait().success());
     assert_eq!(group.leader(), leader);
 }

@@ -47,7 +47,8 @@ fn start_checkpoint(caller: &mut Caller, status: &'static str) -> Outcome {
     Ok(Reply::status(status))
 }
 
-fn shutdown(caller: &mut Caller, args: Args) -> Outcome {
+/// Checks the options of SHUTDOWN, and says whether NOSAVE is among them.
+pub fn parse_shutdown(args: Args) -> Result<bool, Failure> {
     let [mut save, mut nosave, mut abort] = [false; 3];
     let mut options = args.options(1);
     while let Some(word) = options.keyword() {
@@ -67,7 +68,11 @@ fn shutdown(caller: &mut Caller, args: Args) -> Outcome {
     if abort {
         return Err(Failure::line("ERR No shutdown in progress."));
     }
-    if nosave {
+    Ok(nosave)
+}
+
+fn shutdown(caller: &mut Caller, args: Args) -> Outcome {
+    if parse_shutdown(args)? {
         caller.server.busy.interrupt_for_shutdown();
     } else if caller.server.busy.is_overdue() {
         return Err(Busy::FAILURE);

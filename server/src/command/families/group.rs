@@ -26,7 +26,7 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Groups", com
         .doc("host:port", "Removes a member other than the leader."),
     Command::local("raft|transfer", -2, transfer).with(CHANGE)
         .doc("[host:port]", "Has another member lead. All connections are closed once they have their replies."),
-    Command::query("role", 1, role).with(Flags::NOSCRIPT).fast()
+    Command::engine("role", 1, Keys::None, role).with(Flags::NOSCRIPT).fast()
         .doc("", "Answers that this is the master, with the other members of its group as replicas."),
     Command::engine("wait", 3, Keys::None, |cx, args| wait(cx, args, None)).with(Flags::BLOCKING)
         .doc("numreplicas milliseconds", "Waits until that many other members have synced all writes so far, and counts them."),
@@ -120,8 +120,9 @@ fn transfer(caller: &mut Caller, args: Args) -> Outcome {
     change(caller, async move |group| group.hand_over(address.as_deref()).await)
 }
 
-fn role(caller: &mut Caller, _: Args) -> Outcome {
-    let status = caller.server.store.status();
+/// It runs as a transaction, so that its reply leaves only once a majority has confirmed the leader.
+fn role(cx: &mut Context, _: Args) -> Outcome {
+    let status = cx.caller.server.store.status();
     let replicas = status.iter().flat_map(replicas).filter_map(|member| {
         let Contact { host, port, .. } = Contact::of(member)?;
         Some(Reply::array([host, port.to_string(), member.synced?.to_string()]))

@@ -2,7 +2,7 @@
 
 use super::Family;
 
-mod admin;
+pub(super) mod admin;
 mod client;
 mod collection;
 pub(super) mod config;

@@ -104,7 +104,7 @@ fn log_failure(peer: Option<SocketAddr>, error: &Error) {
     // Connections between members end all the time, with every vote and every restart.
     let is_routine = match error {
         Error::Peer(cause) => cause.kind() != io::ErrorKind::InvalidData,
-        error => matches!(error, Error::NotLeader),
+        error => matches!(error, Error::NotLeader | Error::Stopped(_)),
     };
     if !is_routine && WARNED.allows() {
         tracing::warn!(?peer, %error, "closing a connection to the group's port");
