@@ -69,15 +69,33 @@ pub(crate) fn load_within(
     }
     keyspace.clear();
     for (place, index) in indexes {
-        let table = keyspace.table_mut(place.table);
-        table.insert(table.vacancy(), index, Flags::INDEX);
+        keyspace.add(place.table, index, Flags::INDEX);
     }
     Ok(Some(Unloaded { scanner, bounds }))
 }
 
 impl Unloaded {
+    /// Loads the keys after all, each into its old slot.
+    pub fn load_all(mut self, keyspace: &mut Keyspace) -> Result<()> {
+        keyspace.clear();
+        // The accounts are loaded already.
+        let liveness = &mut Liveness::default();
+        let mut apply = |change: Change| match change {
+            Change::Slot(..) => changes::apply(change, keyspace, liveness),
+            _ => Some(()),
+        };
+        self.scanner.offset = self.bounds[0];
+        while self.bounds.last().is_some_and(|&end| self.scanner.offset < end) {
+            read_record(&mut self.scanner, |payload| changes::for_each(payload, &mut apply))??;
+        }
+        Ok(())
+    }
+
     /// Visits each key and tombstone once, with its table. Its old slot is of no more use.
-    pub fn for_each(mut self, mut visit: impl FnMut(u16, Slot, Flags) -> Result<()>) -> Result<()> {
+    pub fn for_each(
+        &mut self,
+        mut visit: impl FnMut(u16, Slot, Flags) -> Result<()>,
+    ) -> Result<()> {
         let (mut window, mut seen) = (Vec::new(), Places::default());
         for bounds in self.bounds.windows(2).rev() {
             window.clear();

@@ -13,6 +13,8 @@ pub(crate) struct Work {
     pub thawed_bytes: u64,
     /// An estimate of what a checkpoint would have to write: those nodes, and what was inserted.
     pub dirty_bytes: u64,
+    /// The keys that were written to an index, and the nodes that were brought back for that.
+    pub evicted_bytes: u64,
     /// The length of the journal.
     pub journal_bytes: u64,
     /// The data that was added, less what was removed.
@@ -27,6 +29,7 @@ impl Work {
             thawed_nodes: self.thawed_nodes - earlier.thawed_nodes,
             thawed_bytes: self.thawed_bytes - earlier.thawed_bytes,
             dirty_bytes: self.dirty_bytes - earlier.dirty_bytes,
+            evicted_bytes: self.evicted_bytes - earlier.evicted_bytes,
             grown_bytes: self.grown_bytes - earlier.grown_bytes,
             journal_bytes: self.journal_bytes - earlier.journal_bytes,
         }

@@ -6,7 +6,6 @@
 
 mod basis;
 mod bounded;
-mod buckets;
 mod capture;
 mod changes;
 mod debt;
@@ -15,7 +14,6 @@ mod manifest;
 
 pub(crate) use basis::Basis;
 pub(crate) use bounded::{Unloaded, load_within};
-pub(crate) use buckets::Buckets;
 pub(crate) use capture::Capture;
 pub(crate) use changes::{Changes, guess_slots};
 pub(crate) use debt::{LastCheckpoint, Work};

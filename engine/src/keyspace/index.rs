@@ -9,7 +9,7 @@ use super::order::order_of;
 use super::{Flags, Kind, Object, Slot};
 use crate::codec::{Decoder, Encode};
 use crate::error::Result;
-use crate::segment::{Address, Pager, Reader};
+use crate::segment::{Address, Pager};
 use crate::sequence::{Content, Entry, Shape};
 
 /// Every stored key: its order and name, with the rest of its closed form as the value.
@@ -105,56 +105,69 @@ impl<'a> StoredKey<'a> {
     }
 }
 
-/// Brings the index in line with a closed key or a tombstone. If a read fails, the work so far is
-/// in `flags`, and the call can be repeated even after the key has changed again.
+/// Brings [`KEYS`] and [`QUEUES`] in line with a closed key or a tombstone. If a read fails, the work
+/// so far is in `flags`, and the call can be repeated even after the key has changed again.
+///
+/// [`DEADLINES`] has another order, so it only returns the deadline of a [`DeadlineChange`] that is
+/// due. An outdated one must be removed first, and nothing is written until then. A new one is
+/// added last.
 pub(crate) fn write_back(
     index: &mut Object,
     key: &Slot,
     flags: &mut Flags,
     shape: Shape,
     pager: &mut Pager,
-) -> Result<()> {
-    let (name, tag) = (key.key(), key_tag(key.key()));
+) -> Result<Option<u64>> {
+    let tag = key_tag(key.key());
     let new = key.after_name().map(|value| (value, key.head()));
-    let new_deadline = new.and_then(|(_, (_, deadline))| deadline);
-    let new_deadline_tag = new_deadline.map(|deadline| deadline_tag(deadline, name));
     let is_queue = new.is_some_and(|(_, (kind, _))| makes_queues(kind));
-    // All the parts are asked at once, so that their misses are fetched together.
+    // Both parts are asked at once, so that their misses are fetched together.
     let reader = &mut pager.reader;
     let old = index.part(KEYS).find(&tag, reader, |old| StoredKey::decode(old)?.deadline);
-    let deadline_found = expect(index, DEADLINES, new_deadline_tag.as_deref(), reader);
-    let has_listing = is_queue || flags.contains(Flags::STORED_QUEUE);
-    expect(index, QUEUES, has_listing.then_some(&tag), reader).and(deadline_found)?;
+    if is_queue || flags.contains(Flags::STORED_QUEUE) {
+        _ = index.part(QUEUES).seek(&tag, reader)?;
+    }
     let old = old?;
     let (spot, old_deadline) = (old.map(|(at, _)| at), old.ok().and_then(|(_, deadline)| deadline));
+    if flags.contains(Flags::STORED_DEADLINE) && old_deadline != key.deadline() {
+        return Ok(Some(old_deadline.unwrap_or_default()));
+    }
 
     let mut editor = Editor { index, shape: shape.dense(), pager };
-    if flags.contains(Flags::STORED_DEADLINE) && old_deadline != new_deadline {
-        editor.set(DEADLINES, &deadline_tag(old_deadline.unwrap_or_default(), name), None)?;
-        flags.remove(Flags::STORED_DEADLINE);
-    }
     if flags.contains(Flags::STORED_QUEUE) && !is_queue {
         editor.set(QUEUES, &tag, None)?;
         flags.remove(Flags::STORED_QUEUE);
     }
     editor.set_at(KEYS, spot, &tag, new.map(|(value, _)| value))?;
     flags.set(Flags::STORED, new.is_some());
-    if let Some(tag) = new_deadline_tag.filter(|_| !flags.contains(Flags::STORED_DEADLINE)) {
-        editor.set(DEADLINES, &tag, Some(&[]))?;
-        flags.insert(Flags::STORED_DEADLINE);
-    }
     if let Some((_, (kind, deadline))) = new.filter(|_| is_queue) {
         let mut head = Vec::new();
         super::object::encode_kind_and_deadline(kind, deadline, &mut head);
         editor.set(QUEUES, &tag, Some(&head))?;
         flags.insert(Flags::STORED_QUEUE);
     }
-    Ok(())
+    Ok(key.deadline().filter(|_| !flags.contains(Flags::STORED_DEADLINE)))
 }
 
-/// Reads the chunk in which a tag belongs.
-fn expect(index: &Object, part: u8, tag: Option<&[u8]>, reader: &mut Reader) -> Result<()> {
-    tag.map_or(Ok(()), |tag| index.part(part).seek(tag, reader).map(drop))
+/// A tag that [`DEADLINES`] is to have, or to lose.
+pub(crate) struct DeadlineChange {
+    pub tag: IndexTag,
+    pub is_added: bool,
+}
+
+impl DeadlineChange {
+    /// The one for a deadline that [`write_back`] has returned, and the flags that it has left.
+    pub fn new(deadline: u64, name: &[u8], flags: Flags) -> Self {
+        Self {
+            tag: deadline_tag(deadline, name),
+            is_added: !flags.contains(Flags::STORED_DEADLINE),
+        }
+    }
+
+    pub fn apply(&self, index: &mut Object, shape: Shape, pager: &mut Pager) -> Result<()> {
+        let value = self.is_added.then_some(&[][..]);
+        Editor { index, shape: shape.dense(), pager }.set(DEADLINES, &self.tag, value)
+    }
 }
 
 struct Editor<'a, 'p> {

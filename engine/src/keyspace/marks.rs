@@ -20,8 +20,10 @@ pub(crate) struct Marks {
     pub referenced: u64,
     /// Closed, with nothing left to spill, and so ready to leave for the index.
     pub(super) idle: u64,
-    /// In the table's elevator, perhaps for a key that had the slot earlier.
+    /// Has a turn coming, and only one, perhaps for a key that had the slot earlier.
     pub(super) queued: u64,
+    /// That turn is for a change to the deadlines, and the key has been idle since it was queued.
+    pub awaits_deadline: u64,
 }
 
 impl Marks {

@@ -11,7 +11,9 @@ mod names;
 mod object;
 mod order;
 mod pages;
+mod quota;
 mod slot;
+mod sorter;
 mod table;
 
 pub(crate) use marks::{Flags, Marks};
@@ -20,7 +22,8 @@ pub use names::{Db, Kind};
 pub(crate) use object::{Object, Open, PARTS_MAX};
 pub(crate) use order::{ORDER_BITS, group_of, order_of};
 pub(crate) use slot::Slot;
-pub(crate) use table::Table;
+pub(crate) use sorter::{TagSorter, Tagged};
+pub(crate) use table::{Table, Turn};
 
 /// Which table each space names.
 pub(crate) type SpaceMap = [u16; Space::COUNT];
@@ -97,6 +100,14 @@ impl Keyspace {
     /// The memory in keys that are ready to leave RAM.
     pub fn idle_bytes(&self) -> usize {
         self.tables.iter().map(Table::idle_bytes).sum()
+    }
+
+    /// Puts what a checkpoint held into the lowest free slot of a table.
+    pub fn add(&mut self, table: u16, content: Slot, flags: Flags) -> Place {
+        let slots = self.table_mut(table);
+        let slot = slots.vacancy();
+        slots.insert(slot, content, flags);
+        Place { table, slot }
     }
 
     /// The lowest free slot of a space.

@@ -24,8 +24,14 @@ impl Default for Slot {
 
 impl Slot {
     pub fn tombstone(name: &[u8]) -> Self {
-        let mut encoding = Vec::with_capacity(name.len() + 1);
+        Self::join(name, &[])
+    }
+
+    /// Undoes [`Slot::key`] and [`Slot::after_name`].
+    pub fn join(name: &[u8], after_name: &[u8]) -> Self {
+        let mut encoding = Vec::with_capacity(name.len() + after_name.len() + 1);
         encoding.counted(name);
+        encoding.extend_from_slice(after_name);
         Self::Closed(encoding.into())
     }
 

@@ -9,8 +9,9 @@ use std::collections::BTreeSet;
 use super::by_name::ByName;
 use super::elevator::Elevator;
 use super::pages::Pages;
-use super::{Flags, Marks, Object, Open, Slot, index, order_of};
+use super::{Flags, Marks, Object, Open, Quota, Slot, index, order_of};
 use crate::sequence::{Finger, Sequence};
+use crate::tuning::memory::DEADLINE_LINE_DIVISOR;
 
 /// What a key costs in the hash table, and a deadline in the ordered set.
 const NAME_ENTRY_BYTES: usize = 8;
@@ -25,9 +26,17 @@ pub(crate) struct Table {
     index: Option<u32>,
     /// On the index's keys. Any change to the index's slot resets it.
     finger: Finger,
-    elevator: Elevator,
+    /// The idle slots, in the order of their names and in that of the deadlines that they wait for.
+    elevators: [Elevator; 2],
     totals: Totals,
     idle_bytes: usize,
+}
+
+/// A step of an idle slot's way to the index: for its entry, or for a deadline.
+#[derive(Clone, Copy)]
+pub(crate) struct Turn {
+    pub slot: u32,
+    pub deadline: Option<u64>,
 }
 
 /// Sums over the slots in use.
@@ -50,7 +59,7 @@ impl Table {
             deadlines: BTreeSet::new(),
             index: None,
             finger: Finger::default(),
-            elevator: Elevator::default(),
+            elevators: Default::default(),
             totals: Totals::default(),
             idle_bytes: 0,
         }
@@ -341,9 +350,7 @@ impl Table {
         marks.idle |= bit;
         marks.spillable &= !bit;
         if marks.queued & bit == 0 {
-            marks.queued |= bit;
-            let order = order_of(self.slot(slot).key());
-            self.change_elevator(|elevator| elevator.push(order, slot));
+            self.queue(Turn { slot, deadline: None });
         }
     }
 
@@ -358,6 +365,7 @@ impl Table {
         marks.spillable |= bit;
         if marks.idle & bit != 0 {
             marks.idle &= !bit;
+            marks.awaits_deadline &= !bit;
             self.idle_bytes -= self.idle_bytes_of(slot);
         }
     }
@@ -369,22 +377,45 @@ impl Table {
         content.heap_bytes() + size_of::<Slot>() + 2 * NAME_ENTRY_BYTES + deadline_bytes
     }
 
-    /// The next idle slot in the order of the index. It must be evicted or woken.
-    pub fn next_idle(&mut self) -> Option<u32> {
-        loop {
-            let slot = self.change_elevator(Elevator::pop)?;
-            let (marks, bit) = self.marks_of(slot);
-            marks.queued &= !bit;
-            if marks.idle & bit != 0 {
-                return Some(slot);
+    /// The next turns of one kind, in the order of the index. Each must end with [`Table::queue`].
+    pub fn next_turns(&mut self, mut quota: Quota) -> Vec<Turn> {
+        let [by_name, by_deadline] = self.elevators.each_ref().map(Elevator::len);
+        let are_deadlines = by_deadline > by_name / DEADLINE_LINE_DIVISOR;
+        let mut turns = Vec::new();
+        while !quota.is_used()
+            && let Some((place, slot)) = self.change_elevator(are_deadlines, Elevator::pop)
+        {
+            if self.is_idle(slot) {
+                quota.take(self.slot(slot).key().len());
+                turns.push(Turn { slot, deadline: are_deadlines.then_some(place) });
+            } else {
+                self.queue(Turn { slot, deadline: None });
             }
+        }
+        turns
+    }
+
+    /// Gives a slot that has no turn coming its next one, if it is idle.
+    pub fn queue(&mut self, Turn { slot, deadline }: Turn) {
+        let (marks, bit) = self.marks_of(slot);
+        let idle = marks.idle & bit;
+        marks.queued = marks.queued & !bit | idle;
+        marks.awaits_deadline = marks.awaits_deadline & !bit | deadline.map_or(0, |_| idle);
+        if idle != 0 {
+            let place = deadline.unwrap_or_else(|| order_of(self.slot(slot).key()));
+            self.change_elevator(deadline.is_some(), |elevator| elevator.push(place, slot));
         }
     }
 
-    fn change_elevator<T>(&mut self, change: impl FnOnce(&mut Elevator) -> T) -> T {
-        let before = self.elevator.heap_bytes();
-        let outcome = change(&mut self.elevator);
-        self.totals.bytes = self.totals.bytes + self.elevator.heap_bytes() - before;
+    fn change_elevator<T>(
+        &mut self,
+        by_deadline: bool,
+        change: impl FnOnce(&mut Elevator) -> T,
+    ) -> T {
+        let elevator = &mut self.elevators[usize::from(by_deadline)];
+        let before = elevator.heap_bytes();
+        let outcome = change(elevator);
+        self.totals.bytes = self.totals.bytes + elevator.heap_bytes() - before;
         outcome
     }
 }

@@ -3,12 +3,10 @@
 //! Their entries are kept in an order of the engine's own, so adding them as they come would read
 //! and rewrite a chunk for each. They are sorted on disk first, and then only appended.
 
-use std::path::PathBuf;
-
 use super::Import;
-use super::sorter::Sorter;
-use crate::error::{Error, Result, failed};
+use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
+use crate::segment::Sorter;
 use crate::sequence::End;
 use crate::txn::Store;
 use crate::types::{HASHED, append_sorted, hashed, sorted_entries};
@@ -24,8 +22,8 @@ pub struct Bulk {
 }
 
 impl Bulk {
-    pub(super) fn new(kind: Kind, offload_bytes: usize, path: PathBuf) -> Self {
-        Self { kind, offload_bytes, entries: Sorter::new(path) }
+    pub(super) fn new(kind: Kind, offload_bytes: usize, entries: Sorter) -> Self {
+        Self { kind, offload_bytes, entries }
     }
 
     /// Adds a hash's field, or with an empty value a set's member.
@@ -41,25 +39,20 @@ impl Bulk {
     }
 
     fn add(&mut self, part: u8, tag: &[u8], value: &[u8]) -> Result<()> {
-        let added = self.entries.add(part, tag, value);
-        added.map_err(|cause| failed("write", &self.entries.path)(cause))
+        self.entries.add(&[&[part], tag], &[value])
     }
 }
 
 impl Import {
     /// Makes a key, which must not exist, of what was gathered. A repeated name is an error.
     pub fn add_bulk(&mut self, db: Db, key: &[u8], Bulk { kind, entries, .. }: Bulk) -> Result<()> {
-        let path = entries.path.clone();
-        let unreadable = |cause| failed("read", &path)(cause);
-        let mut entries = entries.finish().map_err(unreadable)?;
+        let mut entries = entries.finish()?;
         let [mut place, mut previous, mut value] = [(); 3].map(|()| Vec::new());
         while !entries.is_done() {
             let append_some = |store: &mut Store| {
                 let handle = store.find_or_create(db, key, kind)?;
                 let mut bytes = 0;
-                while bytes < TRANSACTION_BYTES
-                    && entries.next(&mut place, &mut value).map_err(unreadable)?
-                {
+                while bytes < TRANSACTION_BYTES && entries.next(&mut place, &mut value)? {
                     if place == previous {
                         return Err(Error::invalid("a field or member is there twice"));
                     }

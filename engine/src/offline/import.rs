@@ -20,8 +20,8 @@ use crate::keyspace::{Keyspace, Kind};
 use crate::options::Options;
 use crate::runtime::{Caller, Environment, ensure_single, recovery};
 use crate::segment::copy::link_files;
-use crate::segment::{Directory, FileName, SegmentId};
-use crate::txn::{Attempt, Logging, Txn};
+use crate::segment::{Directory, FileName, SegmentId, Sorter};
+use crate::txn::{Attempt, BulkLoad, Logging, Txn};
 
 /// The memory budget for keys and data on their way to disk.
 const MEMORY_BYTES: u64 = 64 << 20;
@@ -31,6 +31,8 @@ const BATCH_BYTES: u64 = 2 << 20;
 /// An import in progress. Dropping it leaves the store as it was.
 pub struct Import {
     engine: Engine,
+    /// `None` once a transaction has failed, since undoing it may have undone evictions.
+    load: Option<BulkLoad>,
     /// The end of the batch that is being written.
     writing: Ticket,
     /// Where the store's own journal ends.
@@ -74,27 +76,29 @@ impl Import {
         link_files(path, &stage, names.filter(|name| *name != FileName::Reserve))?;
         let staged = Environment::system(&stage, options.backend, Access::ReadWrite)?;
         let runtime = recovery::recover(staged, Options { memory_bytes: MEMORY_BYTES, ..options })?;
-        let old_end = {
+        let (old_end, load) = {
             let mut state = runtime.state();
             state.set_logging(Logging::Values);
-            state.journal.first_kept()
+            (state.journal.first_kept(), Some(BulkLoad::begin(&mut state)))
         };
         let engine = Engine::start(runtime)?;
-        Ok(Self { engine, writing: Ticket::default(), old_end, target })
+        Ok(Self { engine, load, writing: Ticket::default(), old_end, target })
     }
 
     /// Runs one transaction, which should add no more than a few hundred kilobytes beside any one
-    /// large value. It waits while the disk is behind.
+    /// large value. It waits while the disk is behind. After an error the import can only be dropped.
     pub fn run<T, E: From<Error>>(
         &mut self,
         operation: impl FnOnce(&mut Txn) -> Result<T, E>,
     ) -> Result<T, E> {
         let runtime = &self.engine.runtime;
-        let mut session = runtime.lock();
+        let (mut load, mut session) = (self.load.take().ok_or_else(has_failed)?, runtime.lock());
         let outcome = session.run(&mut Attempt::default(), |txn| {
             txn.never_retry();
             operation(txn)
         })?;
+        load.collect(session.state())?;
+        self.load = Some(load);
         let mut awaited = Ticket::default();
         if session.state().journal.pending_bytes() >= BATCH_BYTES {
             let position = runtime.seal_batch(session.state());
@@ -108,17 +112,24 @@ impl Import {
     /// Starts to gather a hash, set or sorted set that may be large. Only one can be at a time.
     pub fn bulk(&self, kind: Kind) -> Bulk {
         let offload_bytes = self.engine.runtime.state().options.offload_bytes;
-        Bulk::new(kind, offload_bytes, self.target.path.join(IMPORT_STAGE).join("sorting"))
+        Bulk::new(kind, offload_bytes, self.sorter())
     }
 
     /// Starts to gather keys that are to be added in the order that is quickest.
     pub fn key_sorter(&self) -> KeySorter {
-        KeySorter::new(self.target.path.join(IMPORT_STAGE).join("sorting"))
+        KeySorter(self.sorter())
+    }
+
+    fn sorter(&self) -> Sorter {
+        Sorter::new(self.engine.runtime.directory.clone(), MEMORY_BYTES)
     }
 
     /// Makes all that was added part of the store.
     pub fn commit(mut self, progress: &dyn Progress) -> Result<()> {
         progress.begin("writing a checkpoint", None);
+        let (mut load, runtime) = (self.load.take().ok_or_else(has_failed)?, &self.engine.runtime);
+        runtime
+            .update(|state| load.collect(state).and_then(|()| load.finish(state, &**runtime)))?;
         self.engine.block_on(self.engine.checkpoint())?;
         self.engine.close()?;
         let (staged, directory) = (&self.engine.runtime.directory, &self.target.directory);
@@ -185,6 +196,10 @@ impl Drop for Target {
             tracing::warn!("{error}");
         }
     }
+}
+
+fn has_failed() -> Error {
+    Error::invalid("an earlier part of the import has failed")
 }
 
 /// Removes what an import left behind.

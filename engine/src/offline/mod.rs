@@ -20,7 +20,6 @@ mod progress;
 mod records;
 mod repair;
 mod sorted_keys;
-mod sorter;
 
 use std::io::ErrorKind;
 use std::path::Path;

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::checkpoint::{Buckets, Unloaded};
+use crate::checkpoint::Unloaded;
 use crate::error::{Error, Result};
-use crate::keyspace::Slot;
-use crate::options::Options;
+use crate::keyspace::{Flags, Slot, TagSorter, Tagged, index};
+use crate::segment::Directory;
 use crate::segment::write::ColdWriter;
-use crate::segment::{Fetcher, Pager, Reader, Reads};
-use crate::txn::{Outlet, State};
+use crate::tuning::memory::{SORT_RUN, SORT_RUNS_HELD};
+use crate::txn::{BulkLoad, Outlet, State};
 
 /// Writes what is spilled while a checkpoint is loaded and the journal is replayed.
 pub(crate) struct Loader {
     writer: Mutex<ColdWriter>,
+    directory: Arc<Directory>,
     on_failure: OnFailure,
 }
 
@@ -28,8 +29,8 @@ pub(crate) enum OnFailure {
 }
 
 impl Loader {
-    pub fn new(writer: ColdWriter, on_failure: OnFailure) -> Self {
-        Self { writer: Mutex::new(writer), on_failure }
+    pub fn new(writer: ColdWriter, directory: Arc<Directory>, on_failure: OnFailure) -> Self {
+        Self { writer: Mutex::new(writer), directory, on_failure }
     }
 
     pub fn writer(&mut self) -> &mut ColdWriter {
@@ -40,69 +41,82 @@ impl Loader {
         self.writer.into_inner()
     }
 
-    /// Loads more keys than fit, and moves them to disk as they come. They take the lowest free
-    /// slots, so that the tables stay as small as the budget.
-    pub fn load_keys(
-        &self,
-        state: &mut State,
-        fetcher: &Arc<Fetcher>,
-        keys: Unloaded,
-    ) -> Result<()> {
+    /// Loads more keys than fit: sorts them, and moves them to the indexes in that order. Those for
+    /// which the disk has no room stay in RAM.
+    pub fn load_keys(&self, state: &mut State, mut unloaded: Unloaded) -> Result<()> {
         tracing::info!("the checkpoint holds more keys than fit in memory: moving them to disk");
+        let budget = state.options.memory_bytes;
+        let mut keys = TagSorter::new(&self.directory, budget);
+        let sorted = unloaded.for_each(|table, key, flags| {
+            let (tag, contents) =
+                (&index::key_tag(key.key()), key.after_name().unwrap_or_default());
+            keys.add(Tagged { table, tag, flags: flags.bits(), contents })
+        });
+        if !self.has_written(state, sorted)? {
+            // In their old slots they need no full checkpoint, for which there is no room either.
+            drop(keys);
+            return unloaded.load_all(&mut state.dataset.keyspace);
+        }
         state.checkpoint.is_renumbered = true;
-        let mut added_bytes = 0;
-        let mut insert = |state: &mut State, table, key: Slot, flags| {
-            added_bytes += key.heap_bytes();
-            let table = state.dataset.keyspace.table_mut(table);
-            table.insert(table.vacancy(), key, flags);
-            if added_bytes >= state.memory.spill_step() / 4 {
-                added_bytes = 0;
-                state.make_room(&[], self)?;
-            }
-            Ok(())
-        };
-        let Options { memory_bytes, chunk_bytes, .. } = state.options;
-        let (mut buckets, mut is_disk_full) =
-            (Buckets::new(memory_bytes as usize, chunk_bytes), false);
-        keys.for_each(|table, key, flags| {
-            // Buckets that cannot be written would only hold each key in memory a second time.
-            if is_disk_full {
-                return insert(state, table, key, flags);
-            }
-            let reader = Reader { fetcher, reads: &mut Reads::default() };
-            buckets.add(
-                table,
-                &key,
-                flags,
-                &mut Pager { reader, ledger: &mut state.dataset.ledger },
-            );
-            if state.memory.is_backlogged(2 * state.dataset.backlog_bytes()) {
-                self.drain(state)?;
-                is_disk_full = state.dataset.backlog_bytes() > 0;
+        state.memory.set_budget(budget - (SORT_RUNS_HELD * SORT_RUN.of(budget as usize)) as u64);
+        let (mut load, mut has_room) = (BulkLoad::begin(state), true);
+        keys.for_each(|Tagged { table, tag, flags, contents }| {
+            let key = Slot::join(index::name_in(tag).unwrap_or_default(), contents);
+            let flags = Flags::from_bits_retain(flags);
+            has_room &=
+                state.may_write() && !state.memory.is_backlogged(state.dataset.backlog_bytes());
+            if has_room {
+                load.store(state, table, (key, flags), self)?;
+                let collected = load.collect(state);
+                has_room = self.has_written(state, collected)?;
+            } else {
+                // The sorter's file holds the room that a checkpoint will need for these.
+                state.dataset.keyspace.add(table, key, flags);
             }
             Ok(())
         })?;
-        buckets.for_each(fetcher, |table, key, flags| insert(state, table, key, flags))
+        load.finish(state, self)?;
+        state.memory.set_budget(budget);
+        Ok(())
+    }
+
+    /// Says whether a write succeeded, unless its failure ends the work.
+    fn has_written(&self, state: &mut State, outcome: Result<()>) -> Result<bool> {
+        match outcome {
+            Ok(()) => return Ok(true),
+            Err(error @ Error::Damaged(_)) => return Err(error),
+            Err(error) if self.on_failure == OnFailure::StopSpilling => {
+                tracing::warn!("keeping all keys in memory, for lack of a place on disk: {error}");
+                state.set_read_only();
+            }
+            Err(Error::DiskFull(_)) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(false)
     }
 }
 
 impl Outlet for Loader {
     fn drain(&self, state: &mut State) -> Result<()> {
         while state.may_write() && state.dataset.ledger.cold.spilled_bytes > 0 {
-            let head = &mut state.dataset.ledger.cold;
+            let head = &state.dataset.ledger.cold;
             let batch = head.peek(head.end());
-            match self.writer.lock().write(&batch, 0) {
-                Ok(()) => head.mark_written(batch.len()),
-                Err(error) if self.on_failure == OnFailure::StopSpilling => {
-                    tracing::warn!(
-                        "keeping all keys in memory, for lack of a place on disk: {error}"
-                    );
-                    state.set_read_only();
-                }
-                Err(Error::DiskFull(_)) => break,
-                Err(error) => return Err(error),
+            let written = self.writer.lock().write(&batch, 0);
+            if !self.has_written(state, written)? {
+                break;
             }
+            state.dataset.ledger.cold.mark_written(batch.len());
         }
         Ok(())
+    }
+
+    /// What evictions leave dead is freed only by a checkpoint, so they must not take its room.
+    fn has_room_to_evict(&self, state: &State) -> Result<bool> {
+        let checkpoint_bytes =
+            state.checkpoint.manifest.checkpoint_bytes + state.unsaved_work().dirty_bytes;
+        let kept_bytes = checkpoint_bytes.min(state.dataset.keyspace.heap_bytes() as u64)
+            + state.dataset.backlog_bytes() as u64;
+        Ok(self.on_failure == OnFailure::StopSpilling
+            || self.directory.space()?.free_bytes > kept_bytes)
     }
 }

@@ -71,7 +71,11 @@ pub(crate) fn recover_for(
     });
     // A store that is open read-only spills only if its disk has temporary files to offer.
     let on_failure = if writable { OnFailure::Wait } else { OnFailure::StopSpilling };
-    let mut loader = Loader::new(ColdWriter::new(fetcher.clone(), reserve.clone()), on_failure);
+    let mut loader = Loader::new(
+        ColdWriter::new(fetcher.clone(), reserve.clone()),
+        directory.clone(),
+        on_failure,
+    );
     let first_cold = SegmentId::cold_after(liveness.accounts().keys());
     let loaded = (manifest, keyspace, liveness);
     let mut state = State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold);
@@ -85,8 +89,8 @@ pub(crate) fn recover_for(
         }
         Purpose::Single | Purpose::Settle => None,
     };
-    let needs_checkpoint = writable && unloaded.is_some();
-    unloaded.map_or(Ok(()), |keys| loader.load_keys(&mut state, &fetcher, keys))?;
+    unloaded.map_or(Ok(()), |keys| loader.load_keys(&mut state, keys))?;
+    let needs_checkpoint = writable && state.checkpoint.is_renumbered;
     let end = match &log {
         Some(log) => log.tip().end,
         None => {

@@ -15,6 +15,7 @@ pub(crate) mod liveness;
 pub(crate) mod mend;
 mod pin;
 pub(crate) mod read;
+mod sorter;
 pub(crate) mod write;
 
 pub(crate) use address::{Address, Blob, RecordId, SegmentId};
@@ -25,3 +26,4 @@ pub(crate) use ledger::{Ledger, Pager};
 pub(crate) use pin::{Pin, SegmentPin, SegmentPins, WeakPin};
 pub(crate) use read::{Fetcher, PanicGuard, Reader, Reads};
 pub use read::{Payload, Reference};
+pub(crate) use sorter::{Sorted, Sorter};

@@ -35,10 +35,15 @@ pub const FOREIGN_GUESS: Share = Share { divisor: 4, bytes_max: 8 * MIB };
 pub const SPILL_STEP: Share = Share { divisor: 16, bytes_max: 256 * KIB };
 /// How much of a checkpoint is loaded between two looks at the memory that its keys take.
 pub const LOAD_WINDOW: Share = Share { divisor: 64, bytes_max: 256 * KIB };
-/// The buffers of the buckets into which the keys of a checkpoint that does not fit are sorted.
-pub const LOAD_BUFFERS: Share = Share { divisor: 8, bytes_max: 16 * MIB };
-/// With this many, each bucket of a hundred million keys fits in a budget of 64 MB.
-pub const LOAD_BUCKETS_MAX: usize = 512;
+/// How much is sorted in memory at a time, by the tool or by a start whose keys do not fit.
+pub const SORT_RUN: Share = Share { divisor: 8, bytes_max: 16 * MIB };
+/// Such a start holds this many runs' worth: one of keys, the buffers of the others, and one of
+/// deadlines.
+pub const SORT_RUNS_HELD: usize = 3;
+/// How much of each sorted run is read at a time. The more runs there are, the less it is.
+pub const SORT_BUFFER_BYTES: RangeInclusive<usize> = KIB..=32 * KIB;
+/// What goes to an index is sorted by this much of its tag, since a merge holds that for each of its runs.
+pub const SORTED_TAG_BYTES_MAX: usize = 256;
 /// This fraction is left for what the allocator has freed but not yet returned.
 pub const ALLOCATOR_SLACK_DIVISOR: usize = 16;
 /// The keys keep this fraction whatever the application takes, or every command would spill.
@@ -83,6 +88,11 @@ pub const IDLE_EIGHTHS: RangeInclusive<usize> = 5..=6;
 /// How many keys are evicted in one turn with the lock: enough reads to keep a disk busy, in about
 /// half a millisecond of work.
 pub const EVICTION_BATCH: RangeInclusive<usize> = 4..=256;
+/// Idle keys wait for a change to the deadlines until they are this fraction of those that wait for
+/// their entry. They need the smaller part, since deadlines are short and mostly close together.
+pub const DEADLINE_LINE_DIVISOR: usize = 2;
+/// A step that goes through keys ends after this much of their names, which it holds several times.
+pub const STEP_NAME_BYTES: usize = 256 * KIB;
 /// Evicting a key can bring this many chunks' worth into RAM: a leaf, and its parent with patches.
 pub const CHUNKS_PER_EVICTION: usize = 4;
 /// A part of an index keeps the chunks of its latest edits while they take less than this fraction of

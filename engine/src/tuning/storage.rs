@@ -111,6 +111,9 @@ pub mod disk {
     /// Kept free beside the next checkpoint: one for a compaction, and one for what is written
     /// between two rounds of reclaiming.
     pub const KEPT_SEGMENTS: i64 = 2;
+    /// Evictions wait for compaction while the dead data passes the live data by this many segments,
+    /// which is more than the journal leaves between two checkpoints.
+    pub const LITTER_SEGMENTS: i64 = 8;
     /// Room for garbage in a store that is at its second limit: the journal's present file, which
     /// cannot be freed yet, and one more so that writers need not wait for each round.
     pub const SLACK_SEGMENTS: i64 = 2;

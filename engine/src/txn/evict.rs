@@ -1,25 +1,38 @@
 //! Moves idle keys from their slots to their table's index.
 //!
 //! Like spilling, this changes no contents and is not journaled. Keys leave in batches, in the
-//! order of the index, so that those which share a chunk share its read and its write.
+//! order of the index, so that those which share a chunk share its read and its write. The deadlines
+//! have an order of their own, so a key with one waits in its slot for a second turn, in that order.
+
+use std::ops::ControlFlow;
 
 use super::dataset::Dataset;
 use super::pinned::Pinned;
 use crate::budget::MemoryBudget;
 use crate::error::{Error, Result};
-use crate::keyspace::index::{self, KEYS};
-use crate::keyspace::{Flags, Kind, Marks, Object, Open, Place, Slot, Table};
-use crate::segment::Reads;
-use crate::sequence::End;
+use crate::keyspace::index::{self, DeadlineChange, KEYS};
+use crate::keyspace::{Flags, Kind, Marks, Object, Open, Place, Quota, Slot, Table, Turn};
+use crate::segment::{Pager, Reads};
+use crate::sequence::{End, Shape};
 use crate::tuning::memory::{DELETED_DIVISOR, INDEX_RESIDENT_DIVISOR, TOMBSTONES_PER_STEP};
 
 #[derive(Default)]
 pub(super) struct Evictor {
     /// The keys that have been chosen, and wait for the chunks that they belong in.
-    batch: Vec<Place>,
+    batch: Vec<Turn>,
+    table: u16,
+    written_bytes: u64,
+    /// During a [`BulkLoad`](super::BulkLoad), the changes to deadlines, with their tables.
+    pub deferred: Option<Vec<(u16, DeadlineChange)>>,
 }
 
 impl Evictor {
+    /// A running total of the keys that it has written, and of the nodes that it has replaced.
+    #[inline]
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
     pub fn is_busy(&self) -> bool {
         !self.batch.is_empty()
     }
@@ -59,12 +72,11 @@ impl Evictor {
     }
 
     fn choose(&mut self, dataset: &mut Dataset, table: u16, count: usize) {
-        let slots = dataset.keyspace.table_mut(table);
-        let idle = std::iter::from_fn(|| slots.next_idle()).take(count);
-        self.batch.extend(idle.map(|slot| Place { table, slot }));
+        (self.table, self.batch) =
+            (table, dataset.keyspace.table_mut(table).next_turns(Quota::new(count)));
     }
 
-    /// Evicts the chosen keys. After [`Error::Retry`] some are left for the next call. After any
+    /// Gives the chosen keys their turns. After [`Error::Retry`] some are left for the next call. After any
     /// other error, those that it concerns stay in RAM.
     pub fn evict(
         &mut self,
@@ -73,19 +85,25 @@ impl Evictor {
         pinned: &Pinned,
         reads: &mut Reads,
     ) -> Result<()> {
-        let Some(&Place { table, .. }) = self.batch.first() else {
+        if !self.is_busy() {
             return Ok(());
-        };
-        let mut outcome = Ok(());
-        self.batch.retain(|&place| match evict_key(dataset, place, pinned, reads) {
-            Ok(()) => false,
-            Err(Error::Retry) => true,
-            Err(error) => {
-                dataset.keyspace.table_mut(table).wake(place.slot);
-                outcome = Err(error);
-                false
+        }
+        let (table, thawed_bytes, mut outcome) =
+            (self.table, dataset.ledger.thawed().bytes, Ok(()));
+        for turn @ Turn { slot, deadline } in std::mem::take(&mut self.batch) {
+            let next = self.take_turn(dataset, Place { table, slot }, deadline, pinned, reads);
+            let slots = dataset.keyspace.table_mut(table);
+            match next {
+                Ok(deadline) => slots.queue(Turn { slot, deadline }),
+                Err(Error::Retry) => self.batch.push(turn),
+                Err(error) => {
+                    slots.wake(slot);
+                    slots.queue(turn);
+                    outcome = Err(error);
+                }
             }
-        });
+        }
+        self.written_bytes += dataset.ledger.thawed().bytes - thawed_bytes;
         if self.is_busy() {
             return outcome.and(Err(Error::Retry));
         }
@@ -93,43 +111,85 @@ impl Evictor {
         shrink_index(dataset, table, memory.keyspace_share() / INDEX_RESIDENT_DIVISOR, reads);
         outcome
     }
-}
 
-fn evict_key(
-    dataset: &mut Dataset,
-    place: Place,
-    pinned: &Pinned,
-    reads: &mut Reads,
-) -> Result<()> {
-    let table = dataset.keyspace.table_mut(place.table);
-    if !table.is_idle(place.slot) {
-        return Ok(());
+    /// Writes a key's entry, or the change to a `deadline`, if the key is still idle. It leaves its
+    /// slot if that was all. Otherwise this returns the deadline that its next turn is for, if any.
+    pub fn take_turn(
+        &mut self,
+        dataset: &mut Dataset,
+        place: Place,
+        deadline: Option<u64>,
+        pinned: &Pinned,
+        reads: &mut Reads,
+    ) -> Result<Option<u64>> {
+        let (table, slot) = (dataset.keyspace.table_mut(place.table), place.slot);
+        if !table.is_idle(slot)
+            || deadline.is_some() && !table.is_marked(slot, |marks| marks.awaits_deadline)
+        {
+            return Ok(None);
+        }
+        if table.is_marked(slot, |marks| marks.referenced) || pinned.contains(place) {
+            table.wake(slot);
+            return Ok(None);
+        }
+        let (content, old_flags) = (table.slot(slot), table.flags(slot));
+        let is_redundant = content.is_tombstone() && !old_flags.contains(Flags::STORED);
+        if old_flags.contains(Flags::CLEAN) || is_redundant {
+            dataset.vacate(place);
+            return Ok(None);
+        }
+        let key = Slot::join(content.key(), content.after_name().unwrap_or_default());
+        let (index, mut flags) = (ensure_index(dataset, place.table), old_flags);
+        let next = dataset.change(index, reads, |open, shape, pager| {
+            self.write((place.table, &mut open.object), (&key, &mut flags), deadline, shape, pager)
+        });
+        self.written_bytes += next.as_ref().map_or(0, |_| key.heap_bytes() as u64);
+        if let Ok(ControlFlow::Break(())) = next {
+            dataset.vacate(place);
+        } else if next.is_ok() || flags != old_flags {
+            // An undo of the change to the index restores the slot too, which cancels its next turn.
+            dataset.preserve(place);
+            let table = dataset.keyspace.table_mut(place.table);
+            table.set_flags(slot, flags);
+            table.set_idle(slot);
+        }
+        next.map(|next| next.continue_value().flatten())
     }
-    if table.is_marked(place.slot, |marks| marks.referenced) || pinned.contains(place) {
-        table.wake(place.slot);
-        return Ok(());
+
+    /// Breaks once the index says all that the key does. While deadlines are deferred, that takes
+    /// one turn.
+    fn write(
+        &mut self,
+        (table, index): (u16, &mut Object),
+        (key, flags): (&Slot, &mut Flags),
+        mut due: Option<u64>,
+        shape: Shape,
+        pager: &mut Pager,
+    ) -> Result<ControlFlow<(), Option<u64>>> {
+        loop {
+            let is_done = if let Some(deadline) = due.take() {
+                let change = DeadlineChange::new(deadline, key.key(), *flags);
+                match &mut self.deferred {
+                    Some(changes) => changes.push((table, change)),
+                    None => change.apply(index, shape, pager)?,
+                }
+                flags.toggle(Flags::STORED_DEADLINE);
+                flags.contains(Flags::STORED_DEADLINE)
+            } else {
+                due = index::write_back(index, key, flags, shape, pager)?;
+                due.is_none()
+            };
+            if is_done {
+                return Ok(ControlFlow::Break(()));
+            } else if self.deferred.is_none() {
+                return Ok(ControlFlow::Continue(due));
+            }
+        }
     }
-    let (content, mut flags) = (table.slot(place.slot), table.flags(place.slot));
-    let is_redundant = content.is_tombstone() && !flags.contains(Flags::STORED);
-    if flags.contains(Flags::CLEAN) || is_redundant {
-        dataset.vacate(place);
-        return Ok(());
-    }
-    let index = ensure_index(dataset, place.table);
-    let content = dataset.vacate(place);
-    let written = dataset.change(index, reads, |open, shape, pager| {
-        index::write_back(&mut open.object, &content, &mut flags, shape, pager)
-    });
-    if written.is_err() {
-        let table = dataset.keyspace.table_mut(place.table);
-        table.insert(place.slot, content, flags);
-        table.set_idle(place.slot);
-    }
-    written
 }
 
 /// The slot of a table's index, ready for a change.
-fn ensure_index(dataset: &mut Dataset, table: u16) -> Place {
+pub(super) fn ensure_index(dataset: &mut Dataset, table: u16) -> Place {
     let slots = dataset.keyspace.table(table);
     let (existing, vacancy) = (slots.index_slot(), slots.vacancy());
     let place = Place { table, slot: existing.unwrap_or(vacancy) };
@@ -156,7 +216,12 @@ fn lower_index(dataset: &mut Dataset, table: u16) {
 }
 
 /// Spills the chunks that the sweep has left behind, or drops an index that has become empty.
-fn shrink_index(dataset: &mut Dataset, table: u16, part_bytes_max: usize, reads: &mut Reads) {
+pub(super) fn shrink_index(
+    dataset: &mut Dataset,
+    table: u16,
+    part_bytes_max: usize,
+    reads: &mut Reads,
+) {
     let slots = dataset.keyspace.table(table);
     let Some(index) = slots.index_slot().map(|slot| Place { table, slot }) else {
         return;

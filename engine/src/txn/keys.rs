@@ -10,13 +10,12 @@ use bytes::Bytes;
 
 use super::Store;
 use super::load::{self, malformed};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::keyspace::index::{self, KEYS, QUEUES, StoredKey};
-use crate::keyspace::{Flags, Handle, Kind, Marks, ORDER_BITS, Space};
+use crate::keyspace::{Flags, Handle, Kind, Marks, ORDER_BITS, Quota, Space};
 use crate::segment::Reader;
 use crate::sequence::{End, ReadPlan, Sequence};
 use crate::tuning::read::RANGE_BATCH_BYTES;
-use crate::tuning::timers::FAULT_PAUSE_MS;
 use crate::tuning::transaction::SCANNED_STORED_KEYS_MAX;
 
 /// Lower cursors are slots. From here on they are orders in the index.
@@ -24,23 +23,28 @@ const INDEX_CURSOR: u64 = 1 << ORDER_BITS;
 /// How many random slots are tried for one that holds a key.
 const RANDOM_TRIES: usize = 256;
 
+/// How many steps through the index, each twice as long as the last, are tried for a live key.
+const RANDOM_STEPS: u32 = 10;
+
 /// Which keys a scan is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scope {
     All,
+    /// Also those on disk that have expired and are still counted.
+    Counted,
     /// Lists, streams and sorted sets. The other keys on disk are not read.
     Queues,
 }
 
 impl Scope {
     fn includes(self, kind: Kind) -> bool {
-        self == Self::All || index::makes_queues(kind)
+        self != Self::Queues || index::makes_queues(kind)
     }
 
     /// The part of the index that has them, and the flag of a slot whose name is in that part.
     fn stored_in(self) -> (u8, Flags) {
         match self {
-            Self::All => (KEYS, Flags::STORED),
+            Self::All | Self::Counted => (KEYS, Flags::STORED),
             Self::Queues => (QUEUES, Flags::STORED_QUEUE),
         }
     }
@@ -65,17 +69,10 @@ impl Store<'_> {
     pub(crate) fn soonest(&mut self, space: Space) -> Result<Option<(u64, Handle)>> {
         let (state, now_ms) = (&mut *self.state, self.now_ms);
         let table = state.dataset.keyspace.map[space.index()];
-        let pause = &mut state.unreadable_deadlines_ms[space.index()];
-        if pause.is_none_or(|failed_ms| now_ms.abs_diff(failed_ms) >= FAULT_PAUSE_MS) {
-            match load::load_soonest(&mut state.dataset, table, now_ms, self.reader.reads) {
-                Ok(()) => {}
-                Err(Error::Retry) => return Err(Error::Retry),
-                // The keys in RAM must still expire.
-                Err(error) => {
-                    tracing::warn!("cannot read the deadlines of keys on disk: {error}");
-                    *pause = Some(now_ms);
-                }
-            }
+        // While changes to the stored deadlines are deferred, those are out of date.
+        if state.evictor.deferred.is_none() {
+            let unreadable = &mut state.unreadable_deadlines[space.index()];
+            load::load_soonest(&mut state.dataset, table, now_ms, unreadable, self.reader.reads)?;
         }
         let first = self.keyspace().table(table).first_deadline();
         let first = first.map(|(deadline, slot)| (deadline, self.keyspace().handle(space, slot)));
@@ -105,14 +102,15 @@ impl Store<'_> {
         if let Some(order) = cursor.checked_sub(INDEX_CURSOR) {
             let (stored, next) = self.list_stored(space, part, order, count as u64)?;
             for key in stored {
-                let kind = self.current_kind(space, &key).filter(|&kind| scope.includes(kind));
+                let kind =
+                    self.current_kind((space, scope), &key).filter(|&kind| scope.includes(kind));
                 kind.into_iter().for_each(|kind| visit(&key.name, kind));
             }
             return Ok(next.map_or(0, |order| INDEX_CURSOR + order));
         }
-        let mut next = self.key_from(space, cursor);
-        for _ in 0..count {
-            let Some(handle) = next else { break };
+        let (mut next, mut quota) = (self.key_from(space, cursor), Quota::new(count));
+        while let Some(handle) = next.filter(|_| !quota.is_used()) {
+            quota.take(self.name_of(handle).len());
             let flags = self.keyspace().table_of(space).flags(handle.place.slot);
             if !flags.contains(is_stored)
                 && scope.includes(self.kind_of(handle))
@@ -148,27 +146,28 @@ impl Store<'_> {
         };
         let (Ok(start) | Err(start)) = stored.seek(&index::order_tag(order), &mut self.reader)?;
         let count = count.clamp(1, SCANNED_STORED_KEYS_MAX);
-        let mut listed = Vec::<Listed>::new();
+        let (mut listed, mut quota) = (Vec::<Listed>::new(), Quota::new(count as usize));
         let next = stored.visit(start..stored.len(), End::Left, &mut self.reader, |_, entry, _| {
             let StoredKey { order, name, kind, deadline, .. } =
                 StoredKey::decode(entry).ok_or_else(malformed)?;
-            if listed.len() as u64 >= count && listed.last().is_some_and(|last| last.order < order)
-            {
+            if quota.is_used() && listed.last().is_some_and(|last| last.order < order) {
                 return Ok(ControlFlow::Break(order));
             }
+            quota.take(name.len());
             listed.push(Listed { order, name: name.into(), kind, deadline });
             Ok(ControlFlow::Continue(()))
         });
         // This step's chunks are fetched together, and the next step's along with them.
         let rest = start + listed.len() as u64;
         let mut plan = |positions, needed| plan_reads(stored, positions, needed, &mut self.reader);
-        plan(rest..(start + count + 1).max(rest), true);
-        plan(start + count..start + 2 * count, false);
+        let end = if next.is_ok() { rest } else { rest.max(start + count + 1) };
+        plan(rest..end, true);
+        plan(end..end + count, false);
         Ok((listed, next?))
     }
 
     /// The type that a key of the index has now, unless it is gone.
-    fn current_kind(&mut self, space: Space, key: &Listed) -> Option<Kind> {
+    fn current_kind(&mut self, (space, scope): (Space, Scope), key: &Listed) -> Option<Kind> {
         let keyspace = self.keyspace();
         if keyspace.table_of(space).find(&key.name).is_some() {
             let handle = keyspace.find(space, &key.name)?;
@@ -176,26 +175,46 @@ impl Store<'_> {
         }
         // The timers will load it in order to remove it.
         let has_expired = space.is_db() && key.deadline.is_some_and(|it| it < self.now_ms);
-        (!has_expired).then_some(key.kind)
+        (!has_expired || scope == Scope::Counted).then_some(key.kind)
     }
 
-    /// Some key, unless the space is empty.
+    /// Some key, unless the space is empty. If nearly all on disk have expired it may be one of
+    /// those, since finding another could take a walk through them all.
     pub(crate) fn any_key(&mut self, space: Space) -> Result<Option<Bytes>> {
         // A retry starts from the same place, and so finds what was fetched for it.
         let mut random = self.state.random.clone();
-        let (mut cursor, mut found) = (self.random_cursor(space, &mut random)?, None);
-        let (mut has_wrapped, mut count) = (cursor == 0, 1);
-        while found.is_none() {
-            let take =
-                |name: &[u8], _| _ = found.get_or_insert_with(|| Bytes::copy_from_slice(name));
-            cursor = self.scan_space((space, Scope::All), cursor, count, take)?;
-            if cursor == 0 && std::mem::replace(&mut has_wrapped, true) {
+        let start = self.random_cursor(space, &mut random)?;
+        let mut found = None;
+        for (cursor, scope) in [(start, Scope::All), (0, Scope::All), (0, Scope::Counted)] {
+            let is_settled;
+            (found, is_settled) = self.key_after((space, scope), cursor)?;
+            if found.is_some() || is_settled && cursor == 0 {
                 break;
             }
-            count = (2 * count).min(SCANNED_STORED_KEYS_MAX as usize);
         }
         self.state.random = random;
         Ok(found)
+    }
+
+    /// The first key from a cursor on, and whether the search did not give up among expired ones.
+    fn key_after(
+        &mut self,
+        (space, scope): (Space, Scope),
+        mut cursor: u64,
+    ) -> Result<(Option<Bytes>, bool)> {
+        let (mut found, mut count) = (None, 1);
+        loop {
+            let is_in_index = cursor >= INDEX_CURSOR;
+            let take =
+                |name: &[u8], _| _ = found.get_or_insert_with(|| Bytes::copy_from_slice(name));
+            cursor = self.scan_space((space, scope), cursor, count, take)?;
+            count = (count << u32::from(is_in_index)).min(1 << RANDOM_STEPS);
+            if found.is_some() || cursor == 0 {
+                return Ok((found, true));
+            } else if scope == Scope::All && count == 1 << RANDOM_STEPS {
+                return Ok((None, false));
+            }
+        }
     }
 
     /// The cursor of a key that is picked about evenly.

@@ -9,10 +9,10 @@ use super::dataset::Dataset;
 use super::neighbours;
 use crate::error::{Error, Result};
 use crate::keyspace::index::{self, DEADLINES, StoredKey};
-use crate::keyspace::{Flags, Place, Slot};
+use crate::keyspace::{Flags, Place, Quota, Slot};
 use crate::segment::{Reader, Reads};
 use crate::sequence::{End, Entry};
-use crate::tuning::timers::KEYS_PER_STEP;
+use crate::tuning::timers::{FAULT_PAUSE_MS, KEYS_PER_STEP, KEYS_PER_STEP_MAX};
 
 pub(super) fn malformed() -> Error {
     Error::invalid("an entry of the stored index of keys is malformed")
@@ -70,32 +70,67 @@ fn load(
     Ok(Some(place))
 }
 
-/// Sees to it that a table's first deadline is that of a key in RAM. With that key come some of
-/// those that follow it and are due at `now_ms`, so that they share their reads.
+/// The first deadlines of an index, which are passed over since they or their keys cannot be read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Unreadable {
+    count: u64,
+    failed_ms: u64,
+}
+
+/// Sees to it that a table's first readable deadline is that of a key in RAM. With that key come
+/// some of those that follow it and are due at `now_ms`, so that they share their reads.
 pub(super) fn load_soonest(
     dataset: &mut Dataset,
     table: u16,
     now_ms: u64,
+    unreadable: &mut Unreadable,
     reads: &mut Reads,
 ) -> Result<()> {
-    while let Some(slot) = dataset.keyspace.table(table).index_slot() {
-        let index = Place { table, slot };
-        let names = first_deadlines(dataset, index, now_ms, reads)?;
-        if names.is_empty() {
-            break;
-        }
-        let places: Vec<_> = names.iter().map(|name| locate(dataset, table, name, reads)).collect();
-        for place in places {
-            take_first_deadline(dataset, index, place?.ok_or_else(malformed)?, reads)?;
+    // The fault may pass. The more there are to try again, the less often that is done.
+    if now_ms.abs_diff(unreadable.failed_ms) >= FAULT_PAUSE_MS + unreadable.count {
+        unreadable.count = 0;
+    }
+    let count_max = unreadable.count + KEYS_PER_STEP_MAX as u64;
+    while let Some(slot) = dataset.keyspace.table(table).index_slot()
+        && unreadable.count < count_max
+    {
+        match load_from(dataset, Place { table, slot }, unreadable.count, now_ms, reads) {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(Error::Retry) => return Err(Error::Retry),
+            Err(error) => {
+                if unreadable.count == 0 {
+                    tracing::warn!("some keys on disk cannot expire: {error}");
+                }
+                *unreadable = Unreadable { count: unreadable.count + 1, failed_ms: now_ms };
+            }
         }
     }
     Ok(())
 }
 
+/// Loads the keys of the deadlines from `position` on, and says whether any was wanted. An error is
+/// that of the deadline which is then at that position.
+fn load_from(
+    dataset: &mut Dataset,
+    index: Place,
+    position: u64,
+    now_ms: u64,
+    reads: &mut Reads,
+) -> Result<bool> {
+    let names = wanted_names(dataset, index, position, now_ms, reads)?;
+    let places = Vec::from_iter(names.iter().map(|it| locate(dataset, index.table, it, reads)));
+    for place in places {
+        take_deadline(dataset, index, position, place?.ok_or_else(malformed)?, reads)?;
+    }
+    Ok(!names.is_empty())
+}
+
 /// The names that [`load_soonest`] wants next: none if a key in RAM comes first or is due.
-fn first_deadlines(
+fn wanted_names(
     dataset: &Dataset,
     index: Place,
+    position: u64,
     now_ms: u64,
     reads: &mut Reads,
 ) -> Result<Vec<Vec<u8>>> {
@@ -106,29 +141,38 @@ fn first_deadlines(
     if in_ram < now_ms {
         return Ok(names);
     }
-    let first = 0..deadlines.len().min(KEYS_PER_STEP as u64);
-    deadlines.visit(first, End::Left, reader, |_, entry, _| {
+    let mut quota = Quota::new(KEYS_PER_STEP);
+    let visited = deadlines.visit(position..deadlines.len(), End::Left, reader, |_, entry, _| {
         let (deadline, name) = index::split_deadline_tag(entry.tag).ok_or_else(malformed)?;
         let is_wanted = if names.is_empty() { deadline < in_ram } else { deadline <= now_ms };
         names.extend(is_wanted.then(|| name.to_vec()));
-        Ok(if is_wanted { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-    })?;
+        quota.take(name.len());
+        Ok(if is_wanted && !quota.is_used() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        })
+    });
     if names.len() > 1 {
-        neighbours::hint_leaves(deadlines, 0, reader);
+        neighbours::hint_leaves(deadlines, position, reader);
     }
-    Ok(names)
+    match visited {
+        Err(error) if names.is_empty() || matches!(error, Error::Retry) => Err(error),
+        _ => Ok(names),
+    }
 }
 
-/// Leaves the index's first deadline to the slot of its key.
-fn take_first_deadline(
+/// Leaves a deadline of the index to the slot of its key.
+fn take_deadline(
     dataset: &mut Dataset,
     index: Place,
+    position: u64,
     key: Place,
     reads: &mut Reads,
 ) -> Result<()> {
     dataset.touch(index);
     dataset.change(index, reads, |open, shape, pager| {
-        open.object.part_mut(DEADLINES).remove(0, &mut Vec::new(), shape, pager)
+        open.object.part_mut(DEADLINES).remove(position, &mut Vec::new(), shape, pager)
     })?;
     dataset.touch(key);
     let table = dataset.keyspace.table_mut(key.table);

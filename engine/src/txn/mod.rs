@@ -6,6 +6,7 @@
 //! atomicity, recovery, spilling or freeing space, and has no way to reach them.
 
 mod attempt;
+mod bulk_load;
 mod dataset;
 mod entries;
 mod evict;
@@ -43,6 +44,7 @@ mod working_memory;
 
 pub use attempt::Attempt;
 pub(crate) use attempt::{RetryState, Wait};
+pub(crate) use bulk_load::BulkLoad;
 pub use entries::{Entries, Item};
 pub use handle::Txn;
 pub use interests::{Interest, Served, Waiter, WaiterId, Watch};

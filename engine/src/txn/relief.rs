@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::State;
 use super::pinned::Pinned;
+use super::{Logging, State};
 use crate::error::{Error, Result};
 use crate::keyspace::Place;
 use crate::segment::Reads;
@@ -11,6 +11,11 @@ use crate::segment::Reads;
 /// Writes out what waits in memory, for one who holds the lock and cannot leave it to the threads.
 pub(crate) trait Outlet: Sync {
     fn drain(&self, state: &mut State) -> Result<()>;
+
+    /// Whether keys may be written to an index. For a transaction, the gate has seen to that.
+    fn has_room_to_evict(&self, _: &State) -> Result<bool> {
+        Ok(true)
+    }
 }
 
 impl State {
@@ -80,13 +85,20 @@ impl State {
         self.memory.lacks_room(keyspace.heap_bytes(), || keyspace.idle_bytes())
     }
 
+    /// Whether the disk has room for an eviction. If not, a round of reclaiming is on its way.
+    pub fn admits_eviction(&mut self) -> bool {
+        // An import frees nothing, so a round would not help it.
+        self.logging() == Logging::Values || self.disk.admits_eviction(self.work())
+    }
+
     /// Evicts a batch of keys if memory or the disk wants that, and says whether it did. After
     /// [`Error::Retry`] it goes on with the same batch. Only between transactions.
     pub fn evict(&mut self, reads: &mut Reads) -> Result<bool> {
         let count = self.memory.eviction_batch(self.options.chunk_bytes);
-        let has_work = self.evictor.is_busy()
+        let has_work = (self.evictor.is_busy()
             || self.needs_eviction()
-            || self.evictor.choose_deleted(&mut self.dataset, count);
+            || self.evictor.choose_deleted(&mut self.dataset, count))
+            && self.admits_eviction();
         if has_work {
             self.evict_batch(&[], reads)?;
         }
@@ -111,7 +123,7 @@ impl State {
         self.dataset.close_oldest(self.memory.open_keys_max(), &pinned);
         loop {
             let has_spilled = self.spill(in_use);
-            let evicts = self.needs_eviction();
+            let evicts = self.needs_eviction() && outlet.has_room_to_evict(self)?;
             if evicts {
                 self.evict_batch_now(in_use)?;
             }

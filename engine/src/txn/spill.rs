@@ -71,7 +71,8 @@ impl Spiller {
         Some(place)
     }
 
-    fn visit(&mut self, dataset: &mut Dataset, place: Place, step: usize) {
+    /// Takes about `step` bytes from a key, or all that it has if it is not in use.
+    pub fn visit(&mut self, dataset: &mut Dataset, place: Place, step: usize) {
         let may_evict = dataset.keyspace.may_evict(place.table);
         let table = dataset.keyspace.table_mut(place.table);
         let (marks, bit) = table.marks_of(place.slot);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::dataset::Dataset;
 use super::evict::Evictor;
 use super::interests::Interests;
+use super::load::Unreadable;
 use super::meters::Meters;
 use super::obstacles::Obstacles;
 use super::redo::{Logging, RedoLog};
@@ -54,8 +55,7 @@ pub(crate) struct State {
     pub(super) expired_keys: u64,
     /// Set when the timer thread has work sooner than it expects.
     pub(super) timers_due: bool,
-    /// For each space, when the deadlines of its keys on disk could last not be read.
-    pub(super) unreadable_deadlines_ms: [Option<u64>; Space::COUNT],
+    pub(super) unreadable_deadlines: [Unreadable; Space::COUNT],
     pub(super) spiller: Spiller,
     pub(super) evictor: Evictor,
 }
@@ -97,7 +97,7 @@ impl State {
             serial: 0,
             expired_keys: 0,
             timers_due: false,
-            unreadable_deadlines_ms: [None; Space::COUNT],
+            unreadable_deadlines: [Unreadable::default(); Space::COUNT],
             spiller: Spiller::new(),
             evictor: Evictor::default(),
             options,
@@ -142,6 +142,7 @@ impl State {
             thawed_nodes: thawed.nodes,
             thawed_bytes: thawed.bytes,
             dirty_bytes: self.redo.inserted_bytes() + thawed.bytes,
+            evicted_bytes: self.evictor.written_bytes(),
             journal_bytes: self.journal.appended_bytes(),
             grown_bytes: self.disk.grown_bytes(),
         }

@@ -110,7 +110,8 @@ impl Txn<'_> {
         self.operation(|store| store.scan_space((db.into(), Scope::Queues), cursor, count, visit))
     }
 
-    /// Some key, unless the database is empty.
+    /// Some key, unless the database is empty. While nearly all that [`Txn::key_count`] counts have
+    /// expired and are on disk, it may be one of those.
     pub fn random_key(&mut self, db: Db) -> Result<Option<Bytes>> {
         self.operation(|store| store.any_key(db.into()))
     }

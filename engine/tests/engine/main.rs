@@ -6,6 +6,7 @@ mod bulk;
 mod cold_files;
 mod damage;
 mod disk;
+mod evictions;
 mod expiry;
 mod full_disk;
 mod fuzz;

@@ -99,6 +99,15 @@ impl DiskBudget {
         verdict
     }
 
+    /// Whether keys may be written to an index now. That leaves dead chunks behind, so it waits for
+    /// rounds once the room of the next checkpoint is near, or compaction is far behind.
+    pub fn admits_eviction(&mut self, work: Work) -> bool {
+        let cost_since = |earlier| 2 * work.since(earlier).evicted_bytes as i64;
+        cost_since(self.measured_at) <= self.flow_bytes(work) && !self.room.is_littered
+            || self.rounds.ended() > 0 && cost_since(self.rounds.covered()) < self.segment_bytes
+            || !self.rounds.await_one(true)
+    }
+
     fn judge_growth(
         &mut self,
         demand: &Demand,

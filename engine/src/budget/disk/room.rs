@@ -7,7 +7,8 @@
 use crate::checkpoint::Work;
 use crate::error::DiskLimit;
 use crate::tuning::disk::{
-    CHECKPOINT_SLACK_DIVISOR, KEPT_SEGMENTS, SLACK_SEGMENTS, WORKER_DIVISOR, WORKER_SEGMENTS,
+    CHECKPOINT_SLACK_DIVISOR, KEPT_SEGMENTS, LITTER_SEGMENTS, SLACK_SEGMENTS, WORKER_DIVISOR,
+    WORKER_SEGMENTS,
 };
 use crate::tuning::reclaim::CRITICAL_SPARSE_DIVISOR;
 
@@ -62,6 +63,8 @@ pub(super) struct Room {
     pub beside_live_bytes: i64,
     /// The most that a full checkpoint's file would take.
     pub full_checkpoint_bytes: i64,
+    /// Whether dead data has got far ahead of compaction.
+    pub is_littered: bool,
     /// The limit that is nearer.
     pub limit: DiskLimit,
 }
@@ -81,6 +84,7 @@ impl Room {
         live_bytes: 0,
         beside_live_bytes: Self::AMPLE,
         full_checkpoint_bytes: 0,
+        is_littered: false,
         limit: DiskLimit::Filesystem,
     };
 
@@ -128,6 +132,7 @@ impl Room {
             // The waste in the journal's present file cannot be freed yet.
             beside_live_bytes: available + reclaimable - likely - segment,
             full_checkpoint_bytes: file_with(dirty_bytes),
+            is_littered: reclaimable > live + LITTER_SEGMENTS * segment,
             limit: if in_budget < on_filesystem {
                 DiskLimit::Budget
             } else {

@@ -55,7 +55,7 @@ impl Image {
         image.may_spill = true;
         let mut has_faults = false;
         let loaded = unloaded
-            .map_or(Ok(()), |keys| image.loader.load_keys(&mut image.state, &image.fetcher, keys))
+            .map_or(Ok(()), |keys| image.loader.load_keys(&mut image.state, keys))
             .and_then(|()| image.replay(&mut |_| has_faults = true))
             .and_then(|()| image.state.dataset.ledger.liveness.check(directory));
         if loaded.is_ok() && !has_faults && image.state.may_write() {
@@ -125,7 +125,7 @@ impl Image {
         let writer = ColdWriter::new(fetcher.clone(), Arc::new(Reserve::new(directory.clone())));
         Ok(Self {
             state: State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold),
-            loader: Loader::new(writer, OnFailure::StopSpilling),
+            loader: Loader::new(writer, directory.clone(), OnFailure::StopSpilling),
             may_spill: false,
             first_unwritten: first_cold,
             commits: 0,

@@ -2,18 +2,15 @@
 
 use super::leaves::{Leaves, Piece, stored_key};
 use super::{Image, has_expired, places, spaces};
-use crate::error::{Result, failed};
-use crate::keyspace::index::{self, DEADLINES, KEYS, QUEUES};
+use crate::error::{Error, Result};
+use crate::keyspace::index::{self, DEADLINES, KEYS, QUEUES, StoredKey};
 use crate::keyspace::{Flags, Kind, Object, Open, Slot, Space};
-use crate::offline::Progress;
-use crate::offline::sorter::Sorter;
-use crate::segment::{FileName, Pager, Reader, Reads};
-use crate::sequence::{Content, End, Entry, Packed, Sequence, Shape};
+use crate::offline::{MEMORY_BYTES, Progress};
+use crate::segment::{Pager, Reader, Reads, Sorter};
+use crate::sequence::{Content, End, Entry, Packed, ReadPlan, Sequence, Shape};
 
 /// A part of the new index is spilled to disk whenever it takes this much memory.
 const SPILL_BYTES: usize = 1 << 20;
-/// Names a sorter's file for the instant before it is unlinked. A start removes any draft.
-const SORTING_DRAFT: FileName = FileName::Draft(999_999_999);
 
 /// An index in the making. The old one's chunks stay in the accounts until the image is recounted.
 pub struct IndexWriter<'a> {
@@ -35,9 +32,7 @@ impl<'a> IndexWriter<'a> {
             return Ok(());
         }
         if let Some(deadline) = key.deadline {
-            let tag = index::deadline_tag(deadline, key.name);
-            let added = self.deadlines.add(tag[0], &tag[1..], &[]);
-            added.map_err(|cause| failed("write", &self.deadlines.path)(cause))?;
+            self.deadlines.add(&[&index::deadline_tag(deadline, key.name)], &[])?;
         }
         if index::makes_queues(key.kind) {
             let listing = Entry { content: Content::Inline(key.head()), ..entry };
@@ -49,11 +44,9 @@ impl<'a> IndexWriter<'a> {
     /// Makes it the table's index. No slot overrides any of it, so the tombstones and flags go.
     pub fn finish(self) -> Result<()> {
         let Self { image, table: number, mut index, deadlines } = self;
-        let path = deadlines.path.clone();
-        let unreadable = |cause| failed("read", &path)(cause);
-        let mut deadlines = deadlines.finish().map_err(unreadable)?;
+        let mut deadlines = deadlines.finish()?;
         let (mut tag, mut value) = (Vec::new(), Vec::new());
-        while deadlines.next(&mut tag, &mut value).map_err(unreadable)? {
+        while deadlines.next(&mut tag, &mut value)? {
             let entry = Entry { tag: &tag, content: Content::Inline(&[]) };
             image.append(index.part_mut(DEADLINES), entry)?;
         }
@@ -74,13 +67,19 @@ impl<'a> IndexWriter<'a> {
     }
 }
 
+/// About the most that a key takes in a new index. A deadline is there and in the sorter's file.
+fn copy_bytes(entry: Entry, key: StoredKey) -> u64 {
+    let tags = 1 + 2 * u64::from(key.deadline.is_some()) + u64::from(index::makes_queues(key.kind));
+    tags * (entry.tag.len() as u64 + ReadPlan::ENTRY_BYTES) + entry.summary().bytes
+}
+
 impl Image {
     /// A sorter that spills into the store's folder.
     pub fn sorter(&self) -> Sorter {
-        Sorter::new(self.directory.locate(SORTING_DRAFT, 0).path.to_path_buf())
+        Sorter::new(self.directory.clone(), MEMORY_BYTES)
     }
 
-    /// Rewrites each index that has deleted or expired keys without them.
+    /// Rewrites each index that has deleted or expired keys without them, if the copy fits.
     pub fn drop_stored_garbage(&mut self, progress: &dyn Progress) -> Result<()> {
         let (fetcher, now_ms) = (self.fetcher.clone(), self.now_ms);
         for (space, table) in spaces(&self.state.dataset.keyspace) {
@@ -90,16 +89,35 @@ impl Image {
                 continue;
             }
             progress.begin("rewriting the index of keys", None);
-            let mut writer = IndexWriter::new(self, table);
-            for piece in Leaves::new(old.part(KEYS), &fetcher, progress) {
-                let (entries, home) = piece.into_result()?;
-                for entry in Packed(&entries) {
-                    let deadline = stored_key(&fetcher.directory, entry, home)?.deadline;
-                    if !has_expired(space, deadline, now_ms) {
-                        writer.add(entry)?;
+            let each_live = |visit: &mut dyn FnMut(Entry, StoredKey) -> Result<()>| {
+                for piece in Leaves::new(old.part(KEYS), &fetcher, progress) {
+                    let (entries, home) = piece.into_result()?;
+                    for entry in Packed(&entries) {
+                        let key = stored_key(&fetcher.directory, entry, home)?;
+                        if !has_expired(space, key.deadline, now_ms) {
+                            visit(entry, key)?;
+                        }
                     }
                 }
+                Ok::<_, Error>(())
+            };
+            // The checkpoint that follows must fit too.
+            let mut needed_bytes = self.state.dataset.keyspace.heap_bytes() as u64;
+            each_live(&mut |entry, key| {
+                needed_bytes +=
+                    if slots.find(key.name).is_some() { 0 } else { copy_bytes(entry, key) };
+                Ok(())
+            })?;
+            if self.directory.space()?.free_bytes
+                < needed_bytes + needed_bytes / 8 + SPILL_BYTES as u64
+            {
+                tracing::warn!(
+                    "no room for a copy of an index: its deleted and expired keys stay, for the daemon to remove"
+                );
+                continue;
             }
+            let mut writer = IndexWriter::new(self, table);
+            each_live(&mut |entry, _| writer.add(entry))?;
             writer.finish()?;
         }
         Ok(())

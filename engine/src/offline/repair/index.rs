@@ -5,16 +5,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::error::{Error, Result, failed};
+use crate::error::{Error, Result};
 use crate::keyspace::index::{self, KEYS, QUEUES, StoredKey};
 use crate::keyspace::{Db, Flags, Kind, Object, Space};
 use crate::offline::Progress;
 use crate::offline::check::LostKeys;
 use crate::offline::finding::{Report, unless_damaged};
 use crate::offline::image::{Image, IndexWriter, References, places, spaces};
-use crate::offline::sorter::Sorter;
 use crate::segment::format::{FIRST_OFFSET, Scanner, Segment};
-use crate::segment::{Address, Reader, Reads, SegmentId};
+use crate::segment::{Address, Reader, Reads, SegmentId, Sorter};
 use crate::sequence::{Content, Entry, Packed};
 
 /// The stored keys of all tables, on their way into new indexes.
@@ -43,16 +42,14 @@ pub fn rebuild(
         salvage.search_segments(image, first_own, progress)?;
     }
 
-    let path = salvage.keys.path.clone();
-    let unreadable = |cause| failed("read", &path)(cause);
-    let mut keys = salvage.keys.finish().map_err(unreadable)?;
+    let mut keys = salvage.keys.finish()?;
     let (mut key, mut value) = (Vec::new(), Vec::new());
     for (space, table) in spaces(&image.state.dataset.keyspace) {
         // The writer drops the tombstones, and what they hid must not be named as lost.
         let deleted = tombstones(image, table);
         let mut writer = IndexWriter::new(image, table);
         while keys.peek().is_some_and(|next| usize::from(next[0]) == space.index()) {
-            keys.next(&mut key, &mut value).map_err(unreadable)?;
+            keys.next(&mut key, &mut value)?;
             if keys.peek() != Some(&key) {
                 writer.add(Entry { tag: &key[1..], content: Content::Inline(&value) })?;
             }
@@ -122,8 +119,7 @@ impl Salvage {
 
     fn add(&mut self, space: Space, entry: Entry, key: StoredKey) -> Result<()> {
         let Content::Inline(value) = entry.content else { return Ok(()) };
-        let added = self.keys.add(space.index() as u8, &index::key_tag(key.name), value);
-        added.map_err(|cause| failed("write", &self.keys.path)(cause))
+        self.keys.add(&[&[space.index() as u8], &index::key_tag(key.name)], &[value])
     }
 
     /// Adds the leaves that may be live and that no index leads to, the oldest first.

@@ -148,15 +148,15 @@ impl Jobs {
         if has_space && dataset.ledger.cold.spilled_bytes as usize > wake_bytes {
             self.wake(Job::Cold);
         }
+        let is_backlogged = memory.is_backlogged(dataset.backlog_bytes());
+        if !is_backlogged && state.needs_eviction() && state.admits_eviction() {
+            self.wake(Job::Evictor);
+        }
         let debt = checkpoint::debt(state);
         if debt >= 1 && has_space && !self.is_checkpointing.load(Ordering::Relaxed)
             || state.disk.wants_round(state.work())
         {
             self.wake(Job::Storage);
-        }
-        let is_backlogged = memory.is_backlogged(dataset.backlog_bytes());
-        if !is_backlogged && state.needs_eviction() {
-            self.wake(Job::Evictor);
         }
         let is_behind = debt >= DEBT_MAX
             || state.expiry.is_excessive()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{AT_ONCE, Job};
 use crate::error::{Error, Result};
-use crate::keyspace::{Db, Handle, Space};
+use crate::keyspace::{Db, Handle, Quota, Space};
 use crate::runtime::{Caller, Runtime};
 use crate::tuning::threads::TICK;
 use crate::tuning::timers::{FAULT_PAUSE_MS, HELD_PAUSE_MS, KEYS_PER_STEP, PROBE_INTERVAL};
@@ -108,22 +108,24 @@ fn expire(runtime: &Arc<Runtime>) -> Result<Option<u64>> {
 }
 
 fn expire_keys(store: &mut Store, quota: usize) -> Result<Option<u64>> {
-    let (mut next_ms, mut left) = (None, quota);
+    let (mut next_ms, mut quota, mut has_expired) = (None, Quota::new(quota), false);
     for db in Db::all() {
         loop {
             let (deadline, handle) = match store.soonest(db.into()) {
                 Ok(Some(soonest)) => soonest,
                 Ok(None) => break,
                 // A retry would undo what has been done. The next step waits for the disk instead.
-                Err(Error::Retry) if left < quota => return Ok(Some(0)),
+                Err(Error::Retry) if has_expired => return Ok(Some(0)),
                 Err(error) => return Err(error),
             };
-            if left == 0 || !store.expire_if_due(handle) {
+            let name_bytes = store.name_of(handle).len();
+            if quota.is_used() || !store.expire_if_due(handle) {
                 // A key expires in the millisecond after its deadline.
                 next_ms = next_ms.into_iter().chain([deadline + 1]).min();
                 break;
             }
-            left -= 1;
+            quota.take(name_bytes);
+            has_expired = true;
         }
     }
     Ok(next_ms.map(|time_ms| time_ms.saturating_sub(store.now_ms())))

@@ -106,6 +106,28 @@ fn expired_and_deleted_keys_are_not_counted_and_are_compacted_away() {
 }
 
 #[test]
+fn an_import_of_keys_with_deadlines_writes_its_index_once() {
+    // The names are long so that few are needed to overflow the tool's memory.
+    const COUNT: usize = 70_000;
+    const NAME_BYTES: usize = 1000;
+    let (folder, db) = (store_with(FUTURE_MS), Db::default());
+    let mut import = offline::Import::begin(folder.path(), Options::default()).unwrap();
+    let mut sorter = import.key_sorter();
+    let new = (0..COUNT).map(|n| crate::store::job(n, NAME_BYTES).to_vec());
+    new.chain((0..KEYS).map(name)).for_each(|name| sorter.add(db, &name, &[]).unwrap());
+    let (mut keys, mut rng) = (sorter.finish().unwrap(), fastrand::Rng::with_seed(1));
+    while let Some(key) = keys.take().unwrap() {
+        let deadline = Some(FUTURE_MS + rng.u64(..1 << 30));
+        import.run(|txn| txn.string_set(db, key.name, b"value".into(), deadline)).unwrap();
+    }
+    import.commit(&()).unwrap();
+    let files = fs::read_dir(folder.path()).unwrap();
+    let bytes: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
+    assert!(bytes < (COUNT * NAME_BYTES * 5 / 2) as u64, "{bytes} bytes");
+    assert_eq!(faults(folder.path()), []);
+}
+
+#[test]
 fn a_damaged_value_of_a_stored_key_is_named_and_cut_out() {
     let folder = store_with(FUTURE_MS);
     let mut expected = lists(folder.path());
