@@ -177,6 +177,23 @@ fn a_filesystem_that_workers_have_filled_with_results_restarts_and_can_be_compac
 }
 
 #[test]
+fn a_filesystem_that_is_full_of_keys_in_the_index_can_be_compacted() {
+    let Some(filesystem) = Filesystem::on_disk(EXT4, 80 * MIB) else { return };
+    let mut server = filesystem.start_server("--maxmemory 32mb --compression 0");
+    let mut client = server.client();
+    let add = "for _ = 1, 200 do \
+        redis.call('SET', 'job:' .. redis.call('INCR', 'id'), string.rep('v', 150)) end";
+    while !client.call(&["EVAL", add, "0"]).is_error() {}
+    client.check("DEL job:1500", "1");
+    let keys = client.run("DBSIZE").to_string();
+
+    server.stop();
+    stdout_of(Command::new(binary("forebay-tool")).arg("compact").arg(&server.dir));
+    server.launch();
+    server.client().check("DBSIZE", &keys);
+}
+
+#[test]
 fn a_filesystem_that_another_program_filled_can_be_drained() {
     let Some(filesystem) = Filesystem::on_disk(EXT4, EXT4_BYTES) else { return };
     let mut server = filesystem.start_server("--maxmemory 32mb");

@@ -9,9 +9,8 @@ use crate::io::Access;
 use crate::options::Options;
 
 /// Drops all that is dead, and returns the size of the files before and after. With a zstd level
-/// every segment is compressed anew. It needs free space for a checkpoint, a segment, the
-/// index of any database that has deleted or expired keys on disk, and the keys that do not fit in
-/// memory.
+/// every segment is compressed anew. It needs free space for a checkpoint, a segment, and the keys
+/// that do not fit in memory. Deleted and expired keys stay in an index that has no room for a copy.
 pub fn compact(path: &Path, level: Option<i32>, progress: &dyn Progress) -> Result<(u64, u64)> {
     Options { compression: level.unwrap_or(0), ..Options::default() }.validate()?;
     let store = Store::open(path, Access::ReadWrite)?;
