@@ -7,21 +7,21 @@
 use super::dataset::Dataset;
 use super::pinned::Pinned;
 use crate::budget::MemoryBudget;
-use crate::keyspace::{Flags, Place, Slot, group_of, order_of};
+use crate::keyspace::{Flags, Place, Slot, order_of, series_of};
 use crate::segment::Reads;
-use crate::tuning::memory::{RECENT_GROUPS, SPILL_VISITS_MAX, STORED_INLINE_BYTES_MAX};
+use crate::tuning::memory::{RECENT_SERIES, SPILL_VISITS_MAX, STORED_INLINE_BYTES_MAX};
 
 pub(super) struct Spiller {
     hand: Place,
-    /// The groups of some of the latest names that became idle.
-    recent_groups: [u32; RECENT_GROUPS],
+    /// The series of some of the latest names that became idle.
+    recent_series: [u32; RECENT_SERIES],
     /// Without the right to write, only the keys that the index has too can leave.
     pub may_write: bool,
 }
 
 impl Spiller {
     pub fn new() -> Self {
-        Self { hand: Place::default(), recent_groups: [0; RECENT_GROUPS], may_write: true }
+        Self { hand: Place::default(), recent_series: [0; RECENT_SERIES], may_write: true }
     }
 
     /// Does a bounded amount of spilling, and says whether there was any to do.
@@ -121,9 +121,9 @@ impl Spiller {
         // Until names alone overflow, they are better off in RAM without their contents.
         let is_small = matches!(content, Slot::Closed(it) if it.len() <= STORED_INLINE_BYTES_MAX);
         is_small && table.index_slot().is_some() && {
-            let group = group_of(order_of(content.key()));
-            std::mem::replace(&mut self.recent_groups[group as usize % RECENT_GROUPS], group)
-                == group
+            let series = series_of(order_of(content.key()));
+            std::mem::replace(&mut self.recent_series[series as usize % RECENT_SERIES], series)
+                == series
         }
     }
 }
