@@ -203,6 +203,30 @@ fn a_random_key_is_found_without_a_walk_through_the_expired_ones() {
 }
 
 #[test]
+fn lists_of_keys_that_wait_for_their_readers_keep_the_names_on_disk() {
+    const KEYS: usize = 3000;
+    let store = Store::new(SMALL);
+    store.set((0..KEYS).map(random_name), false);
+    assert_eq!(store.figure("keys_on_disk"), 0);
+    let list = || store.engine.transact(|txn| txn.keys(Db::default(), b"*")).unwrap();
+    let before = store.figure("disk_written_bytes_total");
+    let lists: Vec<KeyList> = std::iter::repeat_with(list).take(10).collect();
+    store.engine.transact(|txn| txn.flush(Db::default())).unwrap();
+    store.rest();
+    store.save();
+    assert!(store.figure("disk_written_bytes_total") - before > 10 * 16 * KEYS as u64);
+    assert_eq!(store.figure("spilled_bytes"), 0);
+
+    for mut list in lists {
+        let mut names = Vec::new();
+        let mut next =
+            || store.engine.block_on(list.next_batch(4096, |it| names.push(it.to_vec())));
+        while next().unwrap() {}
+        assert!(names.into_iter().eq((0..KEYS).map(random_name)));
+    }
+}
+
+#[test]
 fn damage_to_the_index_keeps_only_the_keys_there_from_expiring() {
     const KEYS: usize = 10_000;
     let store = Store::new(AMPLE);

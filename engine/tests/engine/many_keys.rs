@@ -158,6 +158,17 @@ impl Run {
         assert!(lasting.iter().all(|(name, key)| !is_wanted(key) || seen.contains(name)));
     }
 
+    /// Lists the keys, and reads the list after they have changed.
+    fn list(&mut self) {
+        let mut list = self.engine.transact(|txn| txn.keys(db(0), b"*")).unwrap();
+        let (expected, mut names) = (Vec::from_iter(self.model[0].keys().cloned()), Vec::new());
+        self.change();
+        let mut next = || self.engine.block_on(list.next_batch(500, |it| names.push(it.to_vec())));
+        while next().unwrap() {}
+        names.sort();
+        assert!(names == expected);
+    }
+
     fn check_counts(&mut self) {
         self.rest();
         let stats = self.engine.stats();
@@ -187,7 +198,8 @@ impl Run {
                 self.model[1].clear();
             }
             24..30 => self.engine.request_checkpoint(),
-            30..110 => _ = self.engine.step(self.rng.choice(Job::ALL).unwrap()).unwrap(),
+            30..34 => self.list(),
+            34..110 => _ = self.engine.step(self.rng.choice(Job::ALL).unwrap()).unwrap(),
             _ => self.change(),
         }
     }

@@ -12,6 +12,7 @@ mod reads;
 mod reference;
 mod slices;
 
+pub(crate) use budget::Loan;
 pub(crate) use fetcher::{Fetcher, PanicGuard};
 pub use reader::Payload;
 pub(crate) use reader::Reader;

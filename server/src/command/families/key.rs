@@ -108,7 +108,7 @@ fn move_to(cx: &mut Context, args: Args) -> Outcome {
 
 fn keys(cx: &mut Context, args: Args) -> Outcome {
     if !cx.in_script {
-        return Ok(Reply::Keys(Box::new(cx.txn.keys(cx.db, &args[1]))));
+        return Ok(Reply::Keys(Box::new(cx.txn.keys(cx.db, &args[1])?)));
     }
     // A script needs them all at once.
     let (mut found, mut cursor, allowance) = (Vec::new(), 0, cx.txn.allowance());
