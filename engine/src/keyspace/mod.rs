@@ -26,6 +26,8 @@ pub(crate) use slot::Slot;
 pub(crate) use sorter::{TagSorter, Tagged};
 pub(crate) use table::{Table, Turn};
 
+use crate::segment::Reader;
+
 /// Which table each space names.
 pub(crate) type SpaceMap = [u16; Space::COUNT];
 
@@ -82,10 +84,15 @@ impl Keyspace {
         Some(self.handle(space, slot))
     }
 
-    /// False if it is known without a read that a key does not exist.
-    pub fn may_have(&self, space: Space, key: &[u8]) -> bool {
+    /// Whether a key exists, or else cannot be read. It stays on disk if it is there.
+    pub fn may_have(&self, space: Space, key: &[u8], reader: &mut Reader) -> bool {
         let table = self.table_of(space);
-        table.find(key).map_or(table.index().is_some(), |slot| !table.slot(slot).is_tombstone())
+        let is_stored = || {
+            let found =
+                table.index().map(|it| it.part(index::KEYS).seek(&index::key_tag(key), reader));
+            !matches!(found, None | Some(Ok(Err(_))))
+        };
+        table.find(key).map_or_else(is_stored, |slot| !table.slot(slot).is_tombstone())
     }
 
     #[inline]

@@ -269,7 +269,9 @@ impl Store<'_> {
         for &space in spaces {
             self.state.holds.break_space(space);
             let keyspace = &self.state.dataset.keyspace;
-            let exists = |key: &[u8]| spaces.iter().any(|&space| keyspace.may_have(space, key));
+            // A miss has the transaction run again.
+            let exists =
+                |key: &[u8]| spaces.iter().any(|&it| keyspace.may_have(it, key, &mut self.reader));
             self.state.interests.note_changes(space, exists);
         }
         self.journal(None, operation);

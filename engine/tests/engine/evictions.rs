@@ -227,6 +227,36 @@ fn lists_of_keys_that_wait_for_their_readers_keep_the_names_on_disk() {
 }
 
 #[test]
+fn a_flush_or_a_swap_breaks_only_the_watches_of_keys_that_exist() {
+    let (first, second) = (Db::default(), Db::new(1).unwrap());
+    let store = Store::new(SMALL / 4);
+    let watch = |db, name: &[u8]| {
+        let watch = Watch::default();
+        let add = |txn: &mut Txn| {
+            txn.watch(db, name, &watch);
+            Ok(())
+        };
+        store.engine.transact(add).map(|()| watch).unwrap()
+    };
+    let intact = |watches: &[Watch]| {
+        let look = |txn: &mut Txn| Ok(Vec::from_iter(watches.iter().map(|it| txn.is_intact(it))));
+        store.engine.transact(look).unwrap()
+    };
+    store.set((0..5000).map(random_name), false);
+    let watches = [
+        watch(first, b"missing"),
+        watch(second, b"missing"),
+        watch(first, &random_name(0)),
+        watch(second, &random_name(1)),
+    ];
+    store.set((5000..10_000).map(random_name), false);
+    store.engine.transact(|txn| txn.swap(first, second)).unwrap();
+    assert_eq!(intact(&watches), [true, true, false, false]);
+    store.engine.transact(|txn| txn.flush(second)).unwrap();
+    assert_eq!(intact(&watches[..2]), [true, true]);
+}
+
+#[test]
 fn damage_to_the_index_keeps_only_the_keys_there_from_expiring() {
     const KEYS: usize = 10_000;
     let store = Store::new(AMPLE);

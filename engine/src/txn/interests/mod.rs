@@ -88,7 +88,7 @@ impl Interests {
     }
 
     /// Notes a change to each key of interest that `is_changed` picks.
-    pub(super) fn note_changes(&mut self, space: Space, is_changed: impl Fn(&[u8]) -> bool) {
+    pub(super) fn note_changes(&mut self, space: Space, mut is_changed: impl FnMut(&[u8]) -> bool) {
         let Some(db) = space.db() else { return };
         let mut keys: Vec<_> =
             self.keys[db.index()].keys().filter(|key| is_changed(key)).cloned().collect();
