@@ -122,6 +122,8 @@ pub mod timers {
     pub const KEYS_PER_STEP_MAX: usize = 2048;
     /// Once expiry owes this many removals, writers wait for it. That is a few turns' work.
     pub const EXPIRY_DEBT_MAX: usize = 8 * KEYS_PER_STEP_MAX;
+    /// While evictions or checkpoints are behind, expiry that owes nothing takes one turn in this time.
+    pub const YIELD_MS: u64 = 20;
     /// A deadline nearer than this wakes the thread. It finds later ones on its usual rounds.
     pub const TIMER_HORIZON_MS: u64 = 200;
     /// How long a queue's timer waits while a task holds its list.

@@ -78,6 +78,14 @@ impl State {
         self.memory.is_behind_spilling(keyspace.heap_bytes(), || keyspace.idle_bytes())
     }
 
+    /// Whether the keys are over their share, or what they have spilled is half way to its limit.
+    pub fn is_nearly_behind(&self) -> bool {
+        let (keyspace, memory) = (&self.dataset.keyspace, &self.memory);
+        let resident = keyspace.heap_bytes() + memory.unwritten_share();
+        memory.is_behind_spilling(resident, || keyspace.idle_bytes())
+            || memory.is_backlogged(2 * self.dataset.backlog_bytes())
+    }
+
     /// Whether keys have yet to leave RAM for memory that has been announced.
     #[inline]
     pub fn lacks_room(&self) -> bool {

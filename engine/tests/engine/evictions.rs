@@ -257,6 +257,25 @@ fn a_flush_or_a_swap_breaks_only_the_watches_of_keys_that_exist() {
 }
 
 #[test]
+fn a_burst_of_expiry_waits_for_evictions_instead_of_holding_replies() {
+    let store = Store::new(SMALL);
+    store.set((0..30_000).map(random_name), true);
+    store.rest();
+    store.save();
+    store.time.set(store.time.now_ms() + DAY_MS);
+    while store.counts().0 > 0 {
+        let before = store.counts();
+        store.time.set(store.time.now_ms() + 100);
+        while store.engine.step(Job::Timers).unwrap() {}
+        store.engine.step(Job::Journal).unwrap();
+        while store.engine.step(Job::Cold).unwrap() {}
+        assert!(store.counts() < before);
+        assert!(store.may_reply());
+        store.rest_but(Job::Timers);
+    }
+}
+
+#[test]
 fn damage_to_the_index_keeps_only_the_keys_there_from_expiring() {
     const KEYS: usize = 10_000;
     let store = Store::new(AMPLE);

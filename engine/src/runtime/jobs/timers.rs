@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{AT_ONCE, Job};
+use super::{AT_ONCE, Job, checkpoint};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Quota, Space};
 use crate::runtime::{Caller, Runtime};
+use crate::tuning::checkpoint::DEBT_MAX;
 use crate::tuning::threads::TICK;
 use crate::tuning::timers::{FAULT_PAUSE_MS, HELD_PAUSE_MS, KEYS_PER_STEP, PROBE_INTERVAL};
 use crate::txn::{Store, Txn};
@@ -99,7 +100,14 @@ fn first_queue(store: &mut Store) -> Result<Option<(u64, Db, Handle)>> {
 
 /// Removes some keys that are due, and says how long it is until more are.
 fn expire(runtime: &Arc<Runtime>) -> Result<Option<u64>> {
-    let quota = runtime.state().expiry.quota();
+    let mut state = runtime.state();
+    // Expiry loads keys and leaves tombstones. If it outran the work on those, all replies would wait.
+    let is_ahead = state.is_nearly_behind() || checkpoint::debt(&state) >= DEBT_MAX - 1;
+    if is_ahead && runtime.jobs.has_space() && !state.expiry.insists(runtime.clock.unix_ms()) {
+        return Ok(Some(1));
+    }
+    let quota = state.expiry.quota();
+    drop(state);
     let outcome = run(runtime, |store| expire_keys(store, quota));
     // Expiry that fails is not waited for.
     let is_behind = matches!(outcome, Ok(Some(0)));
