@@ -19,6 +19,8 @@ pub(crate) struct MemoryBudget {
     /// Set once all that can leave RAM has left while the keys are still over their share: the
     /// least that they have taken since.
     unspillable_bytes: Option<usize>,
+    /// After the budget was lowered: what the keys may still take without holding anyone back.
+    tolerated_bytes: usize,
     cache_limit: usize,
 }
 
@@ -30,12 +32,33 @@ impl MemoryBudget {
             expected_bytes: 0,
             lasting_bytes: 0,
             unspillable_bytes: None,
+            tolerated_bytes: 0,
             cache_limit: 0,
         }
     }
 
     pub fn set_budget(&mut self, budget: u64) {
         (self.budget, self.unspillable_bytes) = (budget as usize, None);
+    }
+
+    /// Lets keys that take `resident_bytes` come down to a new budget while clients go on.
+    pub fn tolerate(&mut self, resident_bytes: usize) {
+        self.tolerated_bytes = resident_bytes;
+    }
+
+    /// Notes that spilling or eviction has changed what the keys take. Writers get at most half of
+    /// what that frees, so a new budget is reached however fast they are.
+    #[inline]
+    pub fn note_relief(&mut self, before_bytes: usize, after_bytes: usize) {
+        let freed_bytes = before_bytes.saturating_sub(after_bytes);
+        self.tolerated_bytes =
+            self.tolerated_bytes.saturating_sub(freed_bytes / 2).min(after_bytes);
+    }
+
+    /// What the keys are held to for now: their share, or more on their way down to it.
+    #[inline]
+    fn keyspace_level(&self) -> usize {
+        self.keyspace_share().max(self.tolerated_bytes)
     }
 
     /// Notes what the process holds beside the engine's data, and says whether that is changing.
@@ -73,7 +96,7 @@ impl MemoryBudget {
     /// Whether the keys and what they have spilled are so far over their shares that a transaction
     /// must make room itself. Between transactions, writers are held back well before this.
     pub fn is_far_behind(&self, bytes: usize) -> bool {
-        bytes > self.keyspace_share() + 2 * self.unwritten_share() + self.transaction_share()
+        bytes > self.keyspace_level() + 2 * self.unwritten_share() + self.transaction_share()
     }
 
     /// What a checkpoint's keys may take as they are loaded, while the cache is still empty. It is
@@ -156,16 +179,15 @@ impl MemoryBudget {
 
     /// Whether so many keys wait for eviction that making more idle would only take busy ones.
     pub fn has_enough_idle(&self, idle_bytes: usize) -> bool {
-        idle_bytes >= self.keyspace_share() / 8 * IDLE_EIGHTHS.end()
+        idle_bytes >= self.keyspace_level() / 8 * IDLE_EIGHTHS.end()
     }
 
     /// Whether idle keys should leave RAM. While they are a small part of it, contents go instead.
     #[inline]
     pub fn should_evict(&self, resident_bytes: usize, idle_bytes: impl Fn() -> usize) -> bool {
-        let share = self.keyspace_share();
-        let least =
-            if self.unspillable_bytes.is_some() { 0 } else { share / 8 * IDLE_EIGHTHS.start() };
-        resident_bytes + self.spill_step() > share && idle_bytes() > least
+        let eighths = if self.unspillable_bytes.is_some() { 0 } else { *IDLE_EIGHTHS.start() };
+        resident_bytes + self.spill_step() > self.keyspace_share()
+            && idle_bytes() > self.keyspace_level() / 8 * eighths
     }
 
     /// How many keys are evicted at a time. The chunks that they belong in are in RAM together.
@@ -203,10 +225,11 @@ impl MemoryBudget {
         resident_bytes: usize,
         idle_bytes: impl Fn() -> usize,
     ) -> bool {
-        self.must_give_way(self.measured_bytes(), resident_bytes, idle_bytes)
+        resident_bytes > self.tolerated_bytes + self.unwritten_share()
+            && self.must_give_way(self.measured_bytes(), resident_bytes, idle_bytes)
     }
 
-    /// The same, with the memory that has been announced.
+    /// Whether keys have yet to leave for the budget, with the memory that has been announced.
     #[inline]
     pub fn lacks_room(&self, resident_bytes: usize, idle_bytes: impl Fn() -> usize) -> bool {
         self.must_give_way(self.wanted_bytes(), resident_bytes, idle_bytes)

@@ -41,7 +41,9 @@ impl State {
             && !self.memory.has_enough_idle(self.dataset.keyspace.idle_bytes())
             && {
                 let pinned = self.pinned(in_use);
-                self.spiller.spill(&mut self.dataset, &mut self.memory, &pinned)
+                let has_spilled = self.spiller.spill(&mut self.dataset, &mut self.memory, &pinned);
+                self.memory.note_relief(resident, self.dataset.keyspace.heap_bytes());
+                has_spilled
             };
         self.fit_cache();
         has_spilled
@@ -121,7 +123,10 @@ impl State {
         let pinned = self.pinned(in_use);
         // The slot that the journal has selected may go to another key.
         self.redo.select(None);
-        self.evictor.evict(&mut self.dataset, &self.memory, &pinned, reads)
+        let resident = self.dataset.keyspace.heap_bytes();
+        let outcome = self.evictor.evict(&mut self.dataset, &self.memory, &pinned, reads);
+        self.memory.note_relief(resident, self.dataset.keyspace.heap_bytes());
+        outcome
     }
 
     /// Does all that the threads would do to bring the keys within their share, and waits for the

@@ -119,6 +119,9 @@ impl State {
             None => options.validate()?,
         }
         let Options { segment_bytes, chunk_bytes, backend, .. } = self.options;
+        if options.memory_bytes < self.options.memory_bytes {
+            self.memory.tolerate(self.dataset.keyspace.heap_bytes());
+        }
         self.options = Options { segment_bytes, chunk_bytes, backend, ..options.clone() };
         self.memory.set_budget(options.memory_bytes);
         self.dataset.fetcher.budget.set_limit(READS.of(options.memory_bytes as usize));

@@ -276,6 +276,18 @@ fn a_burst_of_expiry_waits_for_evictions_instead_of_holding_replies() {
 }
 
 #[test]
+fn a_lower_budget_holds_no_reply_and_is_reached_under_writes() {
+    let store = Store::new(AMPLE);
+    store.set((0..30_000).map(random_name), false);
+    store.save();
+    store.engine.reconfigure(&options(SMALL)).unwrap();
+    store.engine.step(Job::Cold).unwrap();
+    assert!(store.may_reply() && store.figure("keyspace_memory_bytes") > 2 * SMALL);
+    store.set((30_000..70_000).map(random_name), false);
+    assert!(store.figure("keyspace_memory_bytes") <= SMALL);
+}
+
+#[test]
 fn damage_to_the_index_keeps_only_the_keys_there_from_expiring() {
     const KEYS: usize = 10_000;
     let store = Store::new(AMPLE);
