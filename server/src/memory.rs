@@ -3,12 +3,23 @@
 use parking_lot::Mutex;
 use tikv_jemalloc_ctl::{Access, Name, epoch, stats};
 
+/// The allocator's map has eight bytes for each page.
+const BYTES_PER_PAGE_MAP_BYTE: usize = 4096 / 8;
+
 /// What the engine must fit into the budget: the pages in use, and what the allocator keeps about
 /// them.
 pub fn probe() -> u64 {
-    epoch::advance()
-        .and_then(|_| Ok(stats::active::read()? + stats::metadata::read()?))
-        .unwrap_or(0) as u64
+    // SAFETY: this key is a `size_t`, and any thread may read it.
+    #[allow(unsafe_code)]
+    let page_map = unsafe { Name::<usize>::new(b"stats.metadata_rtree\0") };
+    let measure = || {
+        epoch::advance()?;
+        // The map of pages counts megabytes at a time, but only its entries in use are resident.
+        let (active, unused) = (stats::active::read()?, page_map?.read()?);
+        let metadata = stats::metadata::read()?.saturating_sub(unused);
+        tikv_jemalloc_ctl::Result::Ok(active + active / BYTES_PER_PAGE_MAP_BYTE + metadata)
+    };
+    measure().unwrap_or(0) as u64
 }
 
 /// Gives freed pages back to the kernel now, if with them the heap passes `bytes_max`.
