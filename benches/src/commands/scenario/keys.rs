@@ -10,7 +10,7 @@ use crate::catalog::lists::single;
 use crate::load::{Expect, Jobs, Measurement, Order, Phase, Session};
 use crate::report::Figure;
 use crate::resp::Client;
-use crate::servers::{Fsync, Server};
+use crate::servers::{Family, Fsync, Server};
 use crate::system::{disk_bytes, wait_for, written_bytes};
 
 const JOB_BYTES: usize = 100;
@@ -41,19 +41,22 @@ fn beside_peers(
     framework: &Framework,
     to_redis: Option<f64>,
 ) -> Result<Vec<Figure>> {
-    let Cycle { mut figures, phases } = fill_kill_drain(stage, framework)?;
+    let Cycle { mut figures, phases } = fill_kill_drain(stage, framework, [None; 2])?;
+    // A slow peer would take days. With a smaller backlog its rates are, if anything, better.
+    let limits = phases.each_ref().map(|it| Some(Duration::from_secs_f64(it.usage.seconds + 1.0)));
     // Under `everysec` Kvrocks does not sync at all.
     let peers = [("redis", stage.fsync, to_redis), ("kvrocks", Fsync::Everysec, Some(2.0))];
     for (name, fsync, target) in peers.into_iter().filter(|_| stage.product.is_forebay()) {
         let cycle = stage.options.product(name).and_then(|product| {
             eprintln!("  on {name}");
-            fill_kill_drain(&Stage { product: &product, fsync, ..*stage }, framework)
+            fill_kill_drain(&Stage { product: &product, fsync, ..*stage }, framework, limits)
         });
         let Ok(peer) = cycle.inspect_err(|error| eprintln!("  leaving out {name}: {error:#}"))
         else {
             continue;
         };
         for (phase, (ours, theirs)) in ["add", "work"].iter().zip(phases.iter().zip(peer.phases)) {
+            figures.push(rate(&format!("{phase} on {name}"), &theirs));
             let ratio = ours.rate() / theirs.rate();
             let ratio = Figure::new(format!("{phase} rate to that of {name}"), ratio, "x");
             figures.push(target.into_iter().fold(ratio, Figure::at_least));
@@ -63,9 +66,13 @@ fn beside_peers(
     Ok(figures)
 }
 
-fn fill_kill_drain(stage: &Stage, framework: &Framework) -> Result<Cycle> {
+fn fill_kill_drain(
+    stage: &Stage,
+    framework: &Framework,
+    [add_limit, work_limit]: [Option<Duration>; 2],
+) -> Result<Cycle> {
     stage.on_server(BUDGET, |server| {
-        let (mut session, added) = add_jobs(stage, server, framework, 20_000_000)?;
+        let (mut session, added) = add_jobs(stage, server, framework, 20_000_000, add_limit)?;
         let mut figures = vec![
             rate("add", &added),
             cpu("add", &added),
@@ -74,10 +81,13 @@ fn fill_kill_drain(stage: &Stage, framework: &Framework) -> Result<Cycle> {
         ];
         let length = format!("LLEN {}", framework.waiting);
         session.check_length(&length)?;
-        framework.script.map(|script| session.load_script(script)).transpose()?;
+        load_script(stage, &mut session, framework)?;
         let work = Phase::new("work", framework.work.clone(), Jobs::Outstanding);
-        let worked = perform(&mut session, &work)?;
+        let worked = perform(&mut session, &Phase { time_limit: work_limit, ..work })?;
         session.check_length(&length)?;
+        if session.ledger.outstanding() > 0 {
+            return Ok(Cycle { figures, phases: [added, worked] });
+        }
         // A counter, a marker and a stream of events may stay.
         let keys = Client::connect(&server.endpoint)?.count("DBSIZE")?;
         ensure!(keys <= 3, "{keys} keys are left");
@@ -87,17 +97,24 @@ fn fill_kill_drain(stage: &Stage, framework: &Framework) -> Result<Cycle> {
     })
 }
 
+fn load_script(stage: &Stage, session: &mut Session, framework: &Framework) -> Result<()> {
+    // Kvrocks refuses to trim a stream roughly.
+    let trim = if stage.product.family == Family::Kvrocks { "'='" } else { "'~'" };
+    framework.script.map_or(Ok(()), |script| session.load_script(&script.replace("'~'", trim)))
+}
+
 /// Adds `count` jobs at scale 1, and returns their session and what adding them took.
 pub fn add_jobs(
     stage: &Stage,
     server: &Server,
     framework: &Framework,
     count: u64,
+    time_limit: Option<Duration>,
 ) -> Result<(Session, Measurement)> {
     let mut session = session(server, JOB_BYTES, Order::Any);
-    framework.script.map(|script| session.load_script(script)).transpose()?;
+    load_script(stage, &mut session, framework)?;
     let add = Phase::new("add", framework.add.clone(), Jobs::Count(stage.scale.count(count)));
-    let added = perform(&mut session, &add)?;
+    let added = perform(&mut session, &Phase { time_limit, ..add })?;
     Ok((session, added))
 }
 

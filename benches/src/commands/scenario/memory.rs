@@ -65,7 +65,7 @@ pub fn script_counts(stage: &Stage) -> Result<Vec<Figure>> {
 pub fn bullmq_adds(stage: &Stage) -> Result<Vec<Figure>> {
     stage.on_server(BUDGET, |server| {
         let bullmq = jobs::bullmq();
-        let (session, _) = add_jobs(stage, server, &bullmq, 2_000_000)?;
+        let (session, _) = add_jobs(stage, server, &bullmq, 2_000_000, None)?;
         session.check_length(&format!("LLEN {}", bullmq.waiting))?;
         Ok(vec![peak_rss(server)?])
     })
