@@ -46,13 +46,13 @@ impl MemoryBudget {
         self.tolerated_bytes = resident_bytes;
     }
 
-    /// Notes that spilling or eviction has changed what the keys take. Writers get at most half of
-    /// what that frees, so a new budget is reached however fast they are.
+    /// Notes that spilling or eviction has changed what the keys take, and has moved `moved_bytes` of
+    /// them to disk. Writers get half of that, so a new budget is reached however fast they are.
     #[inline]
-    pub fn note_relief(&mut self, before_bytes: usize, after_bytes: usize) {
-        let freed_bytes = before_bytes.saturating_sub(after_bytes);
-        self.tolerated_bytes =
-            self.tolerated_bytes.saturating_sub(freed_bytes / 2).min(after_bytes);
+    pub fn note_relief(&mut self, [before, after]: [usize; 2], moved_bytes: usize) {
+        let tolerated = (self.tolerated_bytes + after + moved_bytes / 2).saturating_sub(before);
+        let is_over = self.tolerated_bytes <= self.keyspace_share();
+        self.tolerated_bytes = if is_over { 0 } else { tolerated.min(after) };
     }
 
     /// What the keys are held to for now: their share, or more on their way down to it.

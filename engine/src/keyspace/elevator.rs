@@ -24,7 +24,13 @@ impl Elevator {
 
     pub fn push(&mut self, place: u64, slot: u32) {
         let stop = Reverse((((place >> u32::BITS) as u32, place as u32), slot));
-        if place >= self.position { self.ahead.push(stop) } else { self.behind.push(stop) }
+        if place >= self.position {
+            self.ahead.reserve_exact(growth(self.ahead.len(), self.ahead.capacity()));
+            self.ahead.push(stop);
+        } else {
+            self.behind.reserve_exact(growth(self.behind.len(), self.behind.capacity()));
+            self.behind.push(stop);
+        }
     }
 
     /// The next slot, with its place.
@@ -34,8 +40,9 @@ impl Elevator {
         }
         let Reverse(((high, low), slot)) = self.ahead.pop()?;
         self.position = u64::from(high) << u32::BITS | u64::from(low);
-        if self.ahead.len() < self.ahead.capacity() / 2 {
-            self.ahead.shrink_to_fit();
+        let len = self.ahead.len();
+        if len + len / 2 < self.ahead.capacity() {
+            self.ahead.shrink_to(len + len / 8);
         }
         Some((self.position, slot))
     }
@@ -43,4 +50,9 @@ impl Elevator {
     pub fn heap_bytes(&self) -> usize {
         (self.ahead.capacity() + self.behind.capacity()) * size_of::<Stop>()
     }
+}
+
+/// By how much a line grows for a push. Doubling would take the keys far over their share at once.
+fn growth(len: usize, capacity: usize) -> usize {
+    if len < capacity { 0 } else { len / 8 + 1 }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::pinned::Pinned;
 use super::{Logging, State};
 use crate::error::{Error, Result};
-use crate::keyspace::Place;
+use crate::keyspace::{Keyspace, Place};
 use crate::segment::Reads;
 
 /// Writes out what waits in memory, for one who holds the lock and cannot leave it to the threads.
@@ -42,7 +42,8 @@ impl State {
             && {
                 let pinned = self.pinned(in_use);
                 let has_spilled = self.spiller.spill(&mut self.dataset, &mut self.memory, &pinned);
-                self.memory.note_relief(resident, self.dataset.keyspace.heap_bytes());
+                let left = self.dataset.keyspace.heap_bytes();
+                self.memory.note_relief([resident, left], resident.saturating_sub(left));
                 has_spilled
             };
         self.fit_cache();
@@ -123,9 +124,11 @@ impl State {
         let pinned = self.pinned(in_use);
         // The slot that the journal has selected may go to another key.
         self.redo.select(None);
-        let resident = self.dataset.keyspace.heap_bytes();
+        let measure = |keyspace: &Keyspace| (keyspace.heap_bytes(), keyspace.idle_bytes());
+        let (resident, idle) = measure(&self.dataset.keyspace);
         let outcome = self.evictor.evict(&mut self.dataset, &self.memory, &pinned, reads);
-        self.memory.note_relief(resident, self.dataset.keyspace.heap_bytes());
+        let (left, left_idle) = measure(&self.dataset.keyspace);
+        self.memory.note_relief([resident, left], idle.saturating_sub(left_idle));
         outcome
     }
 

@@ -281,9 +281,13 @@ fn a_lower_budget_holds_no_reply_and_is_reached_under_writes() {
     store.set((0..30_000).map(random_name), false);
     store.save();
     store.engine.reconfigure(&options(SMALL)).unwrap();
-    store.engine.step(Job::Cold).unwrap();
-    assert!(store.may_reply() && store.figure("keyspace_memory_bytes") > 2 * SMALL);
-    store.set((30_000..70_000).map(random_name), false);
+    while store.figure("keys_on_disk") == 0 {
+        store.engine.step(Job::Evictor).unwrap();
+        store.engine.step(Job::Cold).unwrap();
+        assert!(store.may_reply());
+    }
+    assert!(store.figure("keyspace_memory_bytes") > 2 * SMALL);
+    store.set((30_000..90_000).map(random_name), false);
     assert!(store.figure("keyspace_memory_bytes") <= SMALL);
 }
 
