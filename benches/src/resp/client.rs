@@ -45,10 +45,18 @@ impl Client {
 
     /// Sends a command without waiting for its reply.
     pub fn send(&mut self, words: &[impl AsRef<[u8]>]) -> Result<()> {
+        self.send_all([words])
+    }
+
+    /// Sends commands in one write.
+    pub fn send_all<W: AsRef<[u8]>>(
+        &mut self,
+        commands: impl IntoIterator<Item = impl AsRef<[W]>>,
+    ) -> Result<()> {
         let mut request = Vec::new();
-        write_header(&mut request, b'*', words.len());
-        for word in words {
-            write_bulk(&mut request, &[word.as_ref()]);
+        for words in commands {
+            write_header(&mut request, b'*', words.as_ref().len());
+            words.as_ref().iter().for_each(|word| write_bulk(&mut request, &[word.as_ref()]));
         }
         Ok(self.socket.write_all(&request)?)
     }

@@ -98,6 +98,11 @@ pub fn written_bytes(pid: u32) -> Result<u64> {
     number_after(&format!("/proc/{pid}/io"), "write_bytes:")
 }
 
+/// Bytes that the process has had fetched from the device.
+pub fn read_bytes(pid: u32) -> Result<u64> {
+    number_after(&format!("/proc/{pid}/io"), "read_bytes:")
+}
+
 pub fn describe_machine() -> Result<String> {
     let cpuinfo = read("/proc/cpuinfo")?;
     let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));

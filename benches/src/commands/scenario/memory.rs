@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 
 use super::keys::add_jobs;
-use super::stage::{BUDGET, RSS_MIB_MAX, Stage, peak_rss, perform, session};
+use super::neighbour::longest_wait;
+use super::stage::{BUDGET, RSS_MIB_MAX, Stage, expect_count, peak_rss, perform, session};
 use crate::catalog::delivery::{ADD_ENTRY, CREATE_GROUP};
 use crate::catalog::jobs;
 use crate::catalog::lists::{drain, fill, pop, push, single};
@@ -23,26 +24,33 @@ const SMALL_RSS_MIB_MAX: f64 = RSS_MIB_MAX - 32.0;
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(50);
 
-/// Runs `work` on a new server with payloads of this size, and reports the peak.
+/// Runs `work` on a new server with payloads of this size, and reports the peak and what another
+/// client felt of it.
 fn peak_of(
     stage: &Stage,
     payload_bytes: usize,
     work: impl FnOnce(&Server, &mut Session) -> Result<()>,
 ) -> Result<Vec<Figure>> {
     stage.on_server(BUDGET, |server| {
-        work(server, &mut session(server, payload_bytes, Order::Queue))?;
+        let mut session = session(server, payload_bytes, Order::Queue);
+        Ok(vec![longest_wait(server, || work(server, &mut session))?, peak_rss(server)?])
+    })
+}
+
+/// The same for a long script, during which all others wait.
+fn peak_of_script(
+    stage: &Stage,
+    payload_bytes: usize,
+    work: impl FnOnce(&mut Session) -> Result<()>,
+) -> Result<Vec<Figure>> {
+    stage.on_server(BUDGET, |server| {
+        work(&mut session(server, payload_bytes, Order::Queue))?;
         Ok(vec![peak_rss(server)?])
     })
 }
 
-fn expect_count(session: &Session, command: &str, expected: u64) -> Result<()> {
-    let reply = session.call(command)?;
-    ensure!(reply == [expected.to_string()], "{command} gave {reply:?}, not {expected}");
-    Ok(())
-}
-
 pub fn script_moves(stage: &Stage) -> Result<Vec<Figure>> {
-    peak_of(stage, 700, |_, session| {
+    peak_of_script(stage, 700, |session| {
         perform(session, &fill(700, stage.scale.count(300_000)))?;
         session.call("RENAME @queue @working")?;
         session
@@ -54,7 +62,7 @@ pub fn script_moves(stage: &Stage) -> Result<Vec<Figure>> {
 }
 
 pub fn script_counts(stage: &Stage) -> Result<Vec<Figure>> {
-    peak_of(stage, 100, |_, session| {
+    peak_of_script(stage, 100, |session| {
         let count = stage.scale.count(3_000_000);
         session.load_script("for _ = 1, tonumber(ARGV[1]) do redis.call('INCR', KEYS[1]) end")?;
         session.call(&format!("EVALSHA {{script}} 1 @counter {count}"))?;
@@ -65,9 +73,11 @@ pub fn script_counts(stage: &Stage) -> Result<Vec<Figure>> {
 pub fn bullmq_adds(stage: &Stage) -> Result<Vec<Figure>> {
     stage.on_server(BUDGET, |server| {
         let bullmq = jobs::bullmq();
-        let (session, _) = add_jobs(stage, server, &bullmq, 2_000_000, None)?;
-        session.check_length(&format!("LLEN {}", bullmq.waiting))?;
-        Ok(vec![peak_rss(server)?])
+        let wait = longest_wait(server, || {
+            let (session, _) = add_jobs(stage, server, &bullmq, 2_000_000, None)?;
+            session.check_length(&format!("LLEN {}", bullmq.waiting))
+        })?;
+        Ok(vec![wait, peak_rss(server)?])
     })
 }
 
@@ -163,9 +173,10 @@ pub fn many_workers(stage: &Stage) -> Result<Vec<Figure>> {
     stage.on_server(SMALL_BUDGET, |server| {
         let mut session = session(server, 500_000, Order::Queue);
         perform(&mut session, &push((1, 4), stage.scale.count(2000)))?;
-        perform(&mut session, &pop((500, 1), Jobs::Outstanding))?;
+        let pops = pop((500, 1), Jobs::Outstanding);
+        let wait = longest_wait(server, || perform(&mut session, &pops).map(drop))?;
         session.check_length("LLEN @queue")?;
-        Ok(vec![peak_rss(server)?.at_most(SMALL_RSS_MIB_MAX)])
+        Ok(vec![wait, peak_rss(server)?.at_most(SMALL_RSS_MIB_MAX)])
     })
 }
 

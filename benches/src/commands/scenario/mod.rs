@@ -10,7 +10,9 @@ mod memory;
 mod neighbour;
 mod redis_benchmark;
 mod stage;
+mod timers;
 mod tool;
+mod trees;
 
 use anyhow::Result;
 
@@ -34,8 +36,8 @@ pub struct Args {
 type Script = fn(&Stage) -> Result<Vec<Figure>>;
 
 /// All but `group`, `keys` and `long`.
-const DEFAULT_GROUPS: [&str; 6] =
-    ["backlog", "memory", "disk", "isolation", "frameworks", "programs"];
+const DEFAULT_GROUPS: [&str; 8] =
+    ["backlog", "memory", "timers", "trees", "disk", "isolation", "frameworks", "programs"];
 
 #[rustfmt::skip]
 const SCENARIOS: &[(&str, &str, Script, &str)] = &[
@@ -57,6 +59,16 @@ const SCENARIOS: &[(&str, &str, Script, &str)] = &[
     ("memory", "smaller-start", memory::smaller_start, "a start on 3 million keys that were written with 1gb"),
     ("memory", "smaller-budget", memory::smaller_budget, "the same by CONFIG SET maxmemory"),
     ("memory", "leases-full-disk", memory::leases_on_a_full_disk, "200,000 leases end while another program fills the disk, at 32mb (needs root)"),
+    ("timers", "overdue", timers::overdue, "a start with a million delayed jobs that have fallen due"),
+    ("timers", "parked", timers::parked, "10,000 idle queues with a parked job each"),
+    ("trees", "schedule-600k", trees::small_schedule, "ZADD of 600,000 x 400 B at 128mb, then ZSCAN in a script; beside Redis"),
+    ("trees", "schedule-1m", trees::large_schedule, "the same with a million, at 256mb"),
+    ("trees", "delete-hashes", trees::delete_hashes, "a script reads and deletes 300,000 hashes of 900 B, at 256mb; beside Redis"),
+    ("trees", "due-jobs", trees::due_jobs, "a script moves 100,000 x 1.4 kB from a sorted set to a list, at 1gb; beside Redis"),
+    ("trees", "lease-acks", trees::lease_acks, "QACK of 300,000 x 200 B at 32mb, in order and at random"),
+    ("trees", "stream-acks", trees::stream_acks, "the same with XACK"),
+    ("trees", "push-ids", trees::push_ids, "the same with QPUSH, and IDs that count up or are random"),
+    ("trees", "large-members", trees::large_members, "what ZPOPMIN of 5,000 x 100 kB reads, at 32mb"),
     ("disk", "sparse", disk::sparse, "one job in ten of 100,000 x 32 KiB stays behind"),
     ("disk", "full-disk", disk::full, "a 600 MiB filesystem filled with 50 kB jobs, restarted and drained (needs root)"),
     ("isolation", "during-checkpoints", neighbour::checkpoints, "a second client's p99 during checkpoints"),

@@ -35,6 +35,11 @@ fn probe(server: &Server, activity: impl FnOnce() -> Result<()>) -> Result<Measu
     })
 }
 
+pub fn longest_wait(server: &Server, activity: impl FnOnce() -> Result<()>) -> Result<Figure> {
+    let wait_ms = probe(server, activity)?.latency_ms(100.0);
+    Ok(Figure::new("second client's longest wait", wait_ms, "ms").at_most(50.0))
+}
+
 fn contrast(without: &Measurement, during: &Measurement) -> Vec<Figure> {
     vec![
         Figure::new("p99 without", without.latency_ms(99.0), "ms"),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 
 use crate::load::{Content, Ledger, Measurement, Order, Payloads, Phase, Session};
@@ -63,6 +63,12 @@ pub fn session(server: &Server, payload_bytes: usize, order: Order) -> Session {
 pub fn perform(session: &mut Session, phase: &Phase) -> Result<Measurement> {
     eprintln!("  running {}", phase.name);
     session.run(phase)
+}
+
+pub fn expect_count(session: &Session, command: &str, expected: u64) -> Result<()> {
+    let reply = session.call(command)?;
+    ensure!(reply == [expected.to_string()], "{command} gave {reply:?}, not {expected}");
+    Ok(())
 }
 
 pub fn rate(name: &str, measurement: &Measurement) -> Figure {
