@@ -109,6 +109,9 @@ pub const BATCH_OUTPUT_BYTES: usize = 256 * KIB;
 pub const SMALL_BATCH_OUTPUT_BYTES: usize = 16 * KIB;
 /// What each piece of the output costs beside its bytes, with the reference that it may be.
 pub const PIECE_OVERHEAD_BYTES: usize = 256;
+/// A transaction's replies may keep snapshots and references for this fraction of their memory. The
+/// rest is for those that are encoded, until they are spooled.
+pub const UNREAD_DIVISOR: usize = 4;
 /// A batch that is read from disk takes this fraction of the room that is left for output, so that
 /// the sum of any number of them stays within it.
 pub const REFILL_ROOM_DIVISOR: usize = 8;

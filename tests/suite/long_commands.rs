@@ -129,3 +129,129 @@ fn commands_that_name_very_many_members_leave_the_lock_and_answer_as_redis_does(
         assert_eq!(client.info_number("blocking_reads_total"), 0, "{name}");
     }
 }
+
+/// Adds `count` members of 40 bytes with a command such as `SADD s`.
+fn add_members(client: &mut Client, start: &str, count: u64) {
+    let score = |number: u64| start.starts_with('Z').then(|| number.to_string().into_bytes());
+    let member = |number| score(number).into_iter().chain([job(number, 40)]).collect();
+    for first in (0..count).step_by(500) {
+        assert_eq!(client.call(&naming(start, first..first + 500, member)).integer(), 500);
+    }
+}
+
+#[test]
+fn a_key_that_is_edited_off_the_lock_keeps_its_slot_beside_a_free_one() {
+    let server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    client.check("SET first 1", "OK");
+    add_members(&mut client, "ZADD z", 30_000);
+    client.check("DEL first", "1");
+    client.check("ZREMRANGEBYSCORE z 100 3000", "2901");
+    client.check("ZCARD z", "27099");
+}
+
+#[test]
+fn a_transaction_may_have_any_number_of_short_ranges() {
+    const RANGES: usize = 40_000;
+    let mut server = Server::with_flags(BUDGET);
+    fill(&mut server.client(), "q", 0..400, 1500);
+    server.crash_and_restart();
+    let requests = [encode(&["LRANGE", "q", "0", "1"]), encode(&["KEYS", "q"])];
+    let replies = transact(&mut server.client(), requests.into_iter().cycle().take(2 * RANGES));
+    assert_eq!(replies.items().len(), 2 * RANGES);
+    for pair in replies.items().chunks(2) {
+        assert!(
+            pair[0].items().iter().map(number_of).eq(0..2) && pair[1].items() == [Reply::bulk("q")]
+        );
+    }
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn clients_that_each_need_much_memory_do_not_wait_for_each_other_in_a_circle() {
+    const COUNT: usize = 8000;
+    let mut server = Server::with_flags(BUDGET);
+    let (mut client, mut readers) = (server.client(), [(); 8].map(|()| server.client()));
+    let entry = |number| naming("XADD x * f", number..number + 1, |it| vec![job(it, 900)]);
+    (0..64).for_each(|batch| _ = client.pipeline((batch * 1000..(batch + 1) * 1000).map(entry)));
+    client.check("XGROUP CREATE x g 0", "OK");
+    std::thread::scope(|scope| {
+        for reader in &mut readers {
+            scope.spawn(|| {
+                let reply = reader.run(&format!("XREADGROUP GROUP g c COUNT {COUNT} STREAMS x >"));
+                assert_eq!(reply.items()[0].items()[1].items().len(), COUNT);
+            });
+        }
+    });
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn commands_that_name_very_many_keys_stay_within_the_budget() {
+    const KEYS: u64 = 300_000;
+    let mut server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    let name = |number: u64| vec![format!("key:{number}").into_bytes()];
+    for first in (0..KEYS).step_by(1000) {
+        client.call(&naming("MSET", first..first + 1000, |it| [name(it), name(it)].concat()));
+    }
+    let values = client.call(&naming("MGET", 0..KEYS / 2, name));
+    assert!(values.items().iter().map(Reply::bytes).eq((0..KEYS / 2).flat_map(name)));
+
+    let refusal = "-ERR the keys that are watched or waited for may take at most 8388608 bytes..";
+    assert!(client.call(&naming("WATCH", 0..KEYS, name)).matches(refusal));
+    let wait = naming("BLPOP", (KEYS..KEYS + 50_000).chain([0]), |it| vec![it.to_string().into()]);
+    assert!(client.call(&wait).matches(refusal));
+    for _ in 0..3 {
+        assert!(client.call(&naming("WATCH", 0..10_000, name)).matches("OK"));
+        client.check("UNWATCH", "OK");
+    }
+    assert_within_budget(&mut server);
+}
+
+/// A server with a list `backlog` that has filled its disk, after `prepare`.
+fn with_full_disk(prepare: impl FnOnce(&mut Client)) -> (Server, Client) {
+    let server = Server::with_flags(&format!("{BUDGET} --maxdisk 100mb"));
+    let mut client = server.client();
+    prepare(&mut client);
+    while matches!(client.call(&push("backlog", 0..4, 50_000)), Reply::Integer(_)) {}
+    (server, client)
+}
+
+#[test]
+fn a_script_cannot_go_on_after_a_full_disk_has_refused_a_part_of_it() {
+    const SCRIPT: &str = "local job = string.rep('x', 700)
+        for _ = 1, 100000 do redis.pcall('RPUSH', 'q', job) end
+        return redis.pcall('DEL', 'backlog')";
+    let (mut server, mut client) = with_full_disk(|_| {});
+    assert!(client.call(&["EVAL", SCRIPT, "0"]).matches("-ERR the disk budget.."));
+    client.check("EXISTS q", "0");
+    client.check("EXISTS backlog", "1");
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn long_reads_and_removals_work_on_a_full_disk() {
+    let (_server, mut client) = with_full_disk(|client| {
+        add_members(client, "SADD s", 20_000);
+        add_members(client, "SADD t", 30_000);
+        add_members(client, "ZADD z", 20_000);
+    });
+    assert_eq!(client.run("SUNION s t").items().len(), 30_000);
+    assert_eq!(client.run("SPOP t 10000").items().len(), 10_000);
+    assert_eq!(client.run("ZPOPMIN z 10000").items().len(), 20_000);
+}
+
+#[test]
+fn large_elements_are_sorted_within_the_budget_up_to_a_limit() {
+    const LIMIT_BYTES: usize = 2 << 20;
+    let mut server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    (0..12).rev().for_each(|number| _ = client.call(&push("q", number..number + 1, LIMIT_BYTES)));
+    assert_eq!(client.run("SORT q ALPHA").items().len(), 12);
+    client.check("SORT q ALPHA STORE sorted", "12");
+    client.call(&push("q", 12..13, 4 * LIMIT_BYTES));
+    client
+        .check("SORT q ALPHA", "-ERR an element that has to be sorted may have at most 2097152..");
+    assert_within_budget(&mut server);
+}

@@ -11,7 +11,10 @@ pub(crate) struct Work {
     /// Nodes that were brought back from disk to be changed.
     pub thawed_nodes: u64,
     pub thawed_bytes: u64,
-    /// An estimate of what a checkpoint would have to write: those nodes, and what was inserted.
+    /// New keys and entries.
+    pub inserted_bytes: u64,
+    /// An estimate of what a checkpoint would have to write: those, and the nodes as far as the
+    /// transaction that brought them back has not emptied them.
     pub dirty_bytes: u64,
     /// The keys that were written to an index, and the nodes that were brought back for that.
     pub evicted_bytes: u64,
@@ -28,6 +31,7 @@ impl Work {
             operations: self.operations - earlier.operations,
             thawed_nodes: self.thawed_nodes - earlier.thawed_nodes,
             thawed_bytes: self.thawed_bytes - earlier.thawed_bytes,
+            inserted_bytes: self.inserted_bytes - earlier.inserted_bytes,
             dirty_bytes: self.dirty_bytes - earlier.dirty_bytes,
             evicted_bytes: self.evicted_bytes - earlier.evicted_bytes,
             grown_bytes: self.grown_bytes - earlier.grown_bytes,

@@ -54,6 +54,8 @@ pub(crate) struct Runtime {
     is_congested: AtomicBool,
     /// Whether keys have yet to leave RAM for memory that has been announced.
     lacks_room: AtomicBool,
+    /// Limits the tasks that run on threads of their own.
+    task_turns: Arc<async_lock::Semaphore>,
     /// Whether the committed watermark moves only by [`CommitStep::Commit`].
     withholds_commits: AtomicBool,
     /// Whether transactions may run. It changes under the state's lock.

@@ -24,6 +24,7 @@ use crate::segment::format::{FIRST_OFFSET, FileHeader, Role};
 use crate::segment::liveness::Liveness;
 use crate::segment::write::{ColdWriter, Reserve};
 use crate::segment::{Directory, Fetcher, FileName, SegmentId};
+use crate::tuning::task::RUNNING_MAX;
 use crate::txn::{Attempt, Logging, Outlet, State, Store};
 
 /// Why a store is opened.
@@ -122,6 +123,7 @@ pub(crate) fn recover_for(
         access,
         is_congested: AtomicBool::new(false),
         lacks_room: AtomicBool::new(false),
+        task_turns: Arc::new(async_lock::Semaphore::new(RUNNING_MAX)),
         withholds_commits: AtomicBool::new(false),
         is_serving: AtomicBool::new(is_serving),
         is_lock_borrowed: !matches!(purpose, Purpose::Single),

@@ -40,15 +40,16 @@ impl Driver for Transactions {
 }
 
 impl Runtime {
-    /// An async caller gets a thread for it, so that its executor is not held up.
+    /// An async caller gets a thread for it, so that its executor is not held up. Those threads are few.
     pub(super) async fn run_task(self: &Arc<Self>, work: Work, caller: Caller) -> Finished {
         let start = |runtime, caller| work(Box::new(Transactions { runtime, caller, steps: 0 }));
         if caller == Caller::Blocking || !self.threads {
             return start(self.clone(), caller).await;
         }
+        let turn = self.task_turns.acquire_arc().await;
         let (runtime, (sender, receiver)) = (self.clone(), oneshot::async_channel());
         let spawned = std::thread::Builder::new().name("forebay-task".into()).spawn(move || {
-            let _guard = runtime.fetcher.abort_on_panic();
+            let _guards = (turn, runtime.fetcher.abort_on_panic());
             _ = sender.send(runtime.block_on(start(runtime.clone(), Caller::Blocking)));
         });
         match spawned {

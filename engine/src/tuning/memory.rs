@@ -125,3 +125,9 @@ pub const PATCH_CHANGES_DIVISOR: u64 = 2;
 /// After an edit an inner node stays in RAM this many times as long as a leaf. Without it, none of
 /// its leaves can be patched or searched by their sketches.
 pub const INNER_PATIENCE: u32 = 8;
+/// What a key that is watched or waited for takes beside its name, with its part of a growing table.
+pub const INTERESTING_KEY_BYTES: usize = 400;
+/// What each waiter or watch on it adds, beside another copy of the name.
+pub const INTEREST_BYTES: usize = 96;
+/// A table of such keys keeps room for this many, so that ordinary use never resizes it.
+pub const INTERESTS_SPARE: usize = 256;

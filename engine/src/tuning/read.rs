@@ -18,6 +18,10 @@ pub const GAP_BYTES_MAX: u64 = 16 * KIB as u64;
 pub const GAP_SLOTS_MAX: u32 = 1024;
 /// Longer reads are no quicker, and keep their first record waiting.
 pub const READ_BYTES_MAX: u64 = 512 * KIB as u64;
+/// How far a transaction that reads in place reads along a file: the time of a few short reads.
+pub const STRETCH_BYTES_MAX: u64 = 128 * KIB as u64;
+/// How many such stretches it keeps: chunks and values, and the indexes of their segments.
+pub const STRETCHES_MAX: usize = 4;
 /// How much of a long range is in memory at once: about what a socket takes in one send.
 pub const RANGE_BATCH_BYTES: u64 = 256 * KIB as u64;
 /// How far a search for a value reads ahead once it has proved to be long.

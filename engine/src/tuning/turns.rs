@@ -103,6 +103,12 @@ pub mod task {
     pub const STEPS_PER_SYNC: u32 = 8;
     /// Each task of a transaction makes it run again, so any beyond these run in place.
     pub const TASKS_MAX: usize = 64;
+    /// How many tasks run on threads of their own at once. Each has buffers and a stack, and their
+    /// steps take turns with the lock, so more would only overlap more reads.
+    pub const RUNNING_MAX: usize = 4;
+    /// How often a large record is in memory while it is sorted: as it is read, buffered, written,
+    /// merged with another and passed on.
+    pub const RECORD_COPIES: usize = 8;
     /// What a task sorts or gathers in memory at a time. It has up to three such buffers.
     pub const BUFFERS: Share = Share { divisor: 32, bytes_max: 16 * MIB };
     /// A merge reads a block of each run at a time, so one pass sorts this many buffers' worth.

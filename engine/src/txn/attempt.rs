@@ -215,6 +215,19 @@ impl Attempt {
         self.retry.memory.wanted_bytes
     }
 
+    /// Lets go of what it has fetched and of the keys that it holds, so that nobody waits for this
+    /// caller while it waits for its turn. The next try takes them anew.
+    pub fn give_way(&mut self) {
+        self.reads.clear();
+        self.retry.tasks = Tasks::default();
+    }
+
+    /// Ends a transaction that will not be run again, and releases what its tries have kept.
+    pub fn abandon(&mut self) {
+        self.reset();
+        (self.is_waiting, self.is_resumed) = (false, false);
+    }
+
     /// Says what to wait for. The next run is then the retry.
     pub(crate) fn take_wait(&mut self) -> Wait {
         self.is_resumed = true;

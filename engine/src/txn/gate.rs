@@ -85,6 +85,7 @@ impl Store<'_> {
     /// [`Error::Retry`] if room is on its way, and otherwise [`Error::DiskFull`].
     #[inline]
     pub(crate) fn check_room(&mut self) -> Result<()> {
+        self.overflow.check_refusal()?;
         if !self.written && self.effect.grown_bytes() == 0 {
             return Ok(());
         }
@@ -115,11 +116,13 @@ impl Store<'_> {
         // Operations join the journal's length only when their batch is sealed.
         let unsealed_bytes = self.state.journal.operations().len() as u64;
         let with = |work: Work, bytes| Work { journal_bytes: work.journal_bytes + bytes, ..work };
+        let work = Work { dirty_bytes: work.dirty_bytes - self.drained_bytes(), ..work };
         let demand = Demand {
             effect: self.effect,
             before: with(self.began, self.earlier_bytes.min(unsealed_bytes)),
             after: with(work, unsealed_bytes),
             batch_bytes,
+            is_scratch: !self.written,
             can_wait: matches!(self.on_shortage, OnShortage::Retry | OnShortage::Refuse),
         };
         let may_retry = self.on_shortage == OnShortage::Retry
@@ -136,6 +139,13 @@ impl Store<'_> {
         }
     }
 
+    /// What the transaction has brought back from disk and then popped.
+    #[inline]
+    fn drained_bytes(&self) -> u64 {
+        let thawed_bytes = self.state.dataset.ledger.thawed().bytes - self.began.thawed_bytes;
+        thawed_bytes.min(self.effect.popped_bytes())
+    }
+
     /// Has a lack of room refuse the transaction at once. For work that is tried again anyway.
     pub(crate) fn never_wait_for_room(&mut self) {
         self.on_shortage = OnShortage::Refuse;
@@ -144,6 +154,7 @@ impl Store<'_> {
     /// Accounts for what has been committed, and starts measuring anew.
     #[inline]
     pub(super) fn record_effect(&mut self) {
+        self.state.redo.drained_bytes += self.drained_bytes();
         let effect = std::mem::take(&mut self.effect);
         if effect != Effect::default() {
             self.state.disk.record(&effect, &mut self.retry.admission.standing);
@@ -156,6 +167,12 @@ impl Store<'_> {
     #[inline]
     pub(crate) fn note_delivery(&mut self, count: u64, bytes: u64) {
         self.effect.deliver(count, bytes);
+    }
+
+    /// Runs a removal of elements that nobody gets, which is no sign of a consumer.
+    pub(crate) fn discard(&mut self, remove: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let before = self.effect;
+        remove(self).map(|()| self.effect.disown_takes(&before))
     }
 
     /// Measures entries that were added to a part or, if both figures are negative, removed.

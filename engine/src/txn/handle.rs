@@ -14,8 +14,9 @@ use crate::tuning::transaction::IGNORED_MISSES_MAX;
 /// An operation that meets data on disk fails with [`Error::Retry`]. The transaction is then undone
 /// and run again, whatever it does with that error.
 ///
-/// A full disk fails no operation. It is the commit that is refused, with [`Error::DiskFull`], or
-/// that waits for room and has the transaction run again.
+/// On a full disk it is the commit that is refused, with [`Error::DiskFull`], or that waits for room
+/// and has the transaction run again. One that outgrows memory can meet that error earlier, and then
+/// all its later operations and its commit fail too.
 pub struct Txn<'a> {
     /// Reached from outside this folder only through [`Txn::operation`].
     pub(super) store: Store<'a>,
@@ -109,6 +110,12 @@ impl<'a> Txn<'a> {
     /// for room on a full disk. For what is costly to run twice.
     pub fn read_in_place(&mut self) {
         self.store.never_retry();
+    }
+
+    /// Waits for a future that only reads snapshots, holding up all other work. For a transaction
+    /// that has too many of those to keep until it ends.
+    pub fn wait_in_place<F: Future>(&mut self, future: F) -> F::Output {
+        self.store.reader.fetcher.block_on(future)
     }
 
     /// Checks that the disk has room for all that the transaction has done so far, as its commit

@@ -160,6 +160,12 @@ impl KeyList {
         Ok(!pass.stored.is_done())
     }
 
+    /// About how much memory it takes besides the copy of the names, which the budget counts.
+    pub fn heap_bytes(&self) -> usize {
+        let Pass { resident, stored, overridden, .. } = &self.pass;
+        2 * [resident, stored, overridden].map(Entries::snapshot_bytes).iter().sum::<usize>()
+    }
+
     /// Starts again from the first name, for one who has to count them first. It works once.
     pub fn rewind(&mut self) {
         self.pass = std::mem::take(&mut self.spare);

@@ -181,7 +181,11 @@ impl Store<'_> {
         space: Space,
         key: &[u8],
     ) -> Result<Handle> {
-        self.begin_change(handle)?;
+        // Not `begin_change`, whose relief of memory would forget the slot of a key that has just
+        // been removed to make way for this one.
+        self.yield_to_waiters(handle)?;
+        self.wait_for_holds(handle)?;
+        self.note_change(handle);
         let mut open = self.take_out(handle, Operation::Rename { space, key }).into_open();
         let old_key = std::mem::replace(&mut open.key, key.into());
         self.effect.grow(key.len() as i64 - old_key.len() as i64);

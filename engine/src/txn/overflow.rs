@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::dataset::Dataset;
 use super::{Logging, Operation, Outlet, State, Store};
-use crate::error::{Error, Result};
+use crate::error::{DiskLimit, Error, Result};
 use crate::keyspace::{Marks, Place};
 use crate::tuning::transaction::{OPEN_KEY_BYTES, OVERFLOW_CHECKS};
 
@@ -27,6 +27,8 @@ pub(super) struct Overflow<'a> {
     pub has_scratch: bool,
     /// How far the journal's pending operations have been sent ahead.
     sent_to: usize,
+    /// The limit that left no room for that. The transaction then fails, whatever else it does.
+    refusal: Option<DiskLimit>,
 }
 
 impl<'a> Overflow<'a> {
@@ -42,6 +44,7 @@ impl<'a> Overflow<'a> {
             is_new_operation: false,
             has_scratch: false,
             sent_to: 0,
+            refusal: None,
         }
     }
 
@@ -62,6 +65,11 @@ impl<'a> Overflow<'a> {
     /// Has the next operation look, and so find that the engine has stopped.
     pub fn check_at_once(&mut self) {
         self.next_check = 0;
+    }
+
+    #[inline]
+    pub fn check_refusal(&self) -> Result<()> {
+        self.refusal.map_or(Ok(()), |limit| Err(Error::DiskFull(limit)))
     }
 
     /// After a snapshot was restored, which closed them.
@@ -108,9 +116,10 @@ impl Store<'_> {
         self.stay_within_memory(None)
     }
 
-    /// Runs a step of a task within an operation. The keys that it looks up are not kept in RAM
-    /// after it, since a task may go through any number.
-    pub(super) fn run_step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    /// Runs one of an operation's many steps. The keys that it looks up are not kept in RAM after
+    /// it, since the operation may go through any number.
+    #[inline]
+    pub(crate) fn run_step<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let kept = self.overflow.in_use.len();
         let outcome = self.stay_within_memory(None).and_then(|()| step(self));
         self.overflow.in_use.truncate(kept);
@@ -126,6 +135,7 @@ impl Store<'_> {
     #[cold]
     fn check(&mut self, changing: Option<Place>) -> Result<()> {
         self.reader.fetcher.health.check()?;
+        self.overflow.check_refusal()?;
         self.overflow.next_check = self.state.growth() + self.state.growth_per_check();
         if !self.state.is_short_of_memory() {
             return Ok(());
@@ -155,7 +165,12 @@ impl Store<'_> {
             return Ok(());
         };
         if (self.written || self.overflow.has_scratch) && self.state.logging() != Logging::Off {
-            self.check_room()?;
+            self.check_room().inspect_err(|error| {
+                if let Error::DiskFull(limit) = *error {
+                    self.overflow.refusal = Some(limit);
+                    self.overflow.check_at_once();
+                }
+            })?;
             // A retry would write it all again.
             self.never_retry();
             self.send_operations_ahead();

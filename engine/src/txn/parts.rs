@@ -226,9 +226,13 @@ impl<'a> Store<'a> {
     fn remove_unjournaled(&mut self, handle: Handle, part: u8, position: u64) -> Result<usize> {
         let State { dataset, undo, .. } = self.state;
         let start = undo.removed().len();
-        dataset.change(handle.place, self.reader.reads, |open, shape, pager| {
-            open.object.part_mut(part).remove(position, undo.removed(), shape, pager)
+        let left = dataset.change(handle.place, self.reader.reads, |open, shape, pager| {
+            let sequence = open.object.part_mut(part);
+            sequence.remove(position, undo.removed(), shape, pager).map(|()| sequence.len())
         })?;
+        if position == 0 || position == left {
+            self.effect.pop(undo.removed().len() - start);
+        }
         undo.push_removal(handle.place, part, position, start);
         let bytes = self.removed_bytes(start);
         self.measure_entries(handle, part, -1, -bytes);

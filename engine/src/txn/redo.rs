@@ -24,6 +24,8 @@ pub(super) struct RedoLog {
     selected: Option<Handle>,
     operations: u64,
     inserted_bytes: u64,
+    /// A running total of what transactions have brought back from disk only to pop it.
+    pub drained_bytes: u64,
 }
 
 impl RedoLog {
@@ -61,7 +63,7 @@ impl RedoLog {
     /// Forgets the operations since the totals were as given, all of which have been undone.
     pub fn rewind(&mut self, work: Work) {
         self.operations = work.operations;
-        self.inserted_bytes = work.dirty_bytes - work.thawed_bytes;
+        self.inserted_bytes = work.inserted_bytes;
     }
 
     /// Records a change, to the key `subject` if it has one.

@@ -144,8 +144,9 @@ impl State {
             operations: self.redo.operations(),
             thawed_nodes: thawed.nodes,
             thawed_bytes: thawed.bytes,
-            dirty_bytes: self.redo.inserted_bytes() + thawed.bytes,
             evicted_bytes: self.evictor.written_bytes(),
+            inserted_bytes: self.redo.inserted_bytes(),
+            dirty_bytes: self.redo.inserted_bytes() + thawed.bytes - self.redo.drained_bytes,
             journal_bytes: self.journal.appended_bytes(),
             grown_bytes: self.disk.grown_bytes(),
         }

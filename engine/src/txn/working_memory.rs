@@ -97,11 +97,15 @@ impl Store<'_> {
         }
     }
 
+    pub(super) fn name_bytes_max(&self) -> usize {
+        (self.state.held_bytes_max() / NAME_DIVISOR) as usize
+    }
+
     #[cold]
     fn admit_long_name(&mut self, name: &[u8]) -> Result<()> {
-        let limit_bytes = self.state.held_bytes_max() / NAME_DIVISOR;
+        let limit_bytes = self.name_bytes_max();
         // An import takes what another server has held.
-        if name.len() as u64 > limit_bytes && self.state.logging() == Logging::All {
+        if name.len() > limit_bytes && self.state.logging() == Logging::All {
             return Err(Error::invalid(format!(
                 "the name of a key, field or member may have at most {limit_bytes} bytes, which \
                  is a sixteenth of the memory budget"

@@ -127,3 +127,30 @@ fn a_crash_keeps_all_of_one_or_none() {
     }
     assert!(outcomes.len() > 5, "{outcomes:?}");
 }
+
+#[test]
+fn one_that_reads_in_place_takes_records_that_lie_together_in_one_read() {
+    const KEYS: usize = 2000;
+    let (disk, db) = (SimDisk::new(1), Db::default());
+    let name = |number| job(number, 12);
+    let engine = open(&disk, &small_options()).unwrap();
+    let set =
+        |txn: &mut Txn, number| txn.string_set(db, &name(number), (&job(number, 700)).into(), None);
+    engine.transact(|txn| (0..KEYS).try_for_each(|number| set(txn, number))).unwrap();
+    engine.close().unwrap();
+    for order in [Vec::from_iter(0..KEYS), Vec::from_iter((0..KEYS).rev())] {
+        let engine = open(&disk, &Options { memory_bytes: 64 << 20, ..small_options() }).unwrap();
+        let get = |txn: &mut Txn, number| txn.string_len(db, &name(number)).map(drop);
+        engine.transact(|txn| (0..KEYS).try_for_each(|number| get(txn, number))).unwrap();
+        let before = disk.counts().reads;
+        let get_all = |txn: &mut Txn| {
+            txn.never_retry();
+            order.iter().map(|&number| txn.string_get(db, &name(number))).collect()
+        };
+        let values: Vec<_> = engine.transact(get_all).unwrap();
+        assert!(values.into_iter().eq(order.iter().map(|&number| Some(job(number, 700)))));
+        let reads = disk.counts().reads - before;
+        assert!(reads < KEYS as u64 / 5, "{reads} reads");
+        engine.close().unwrap();
+    }
+}

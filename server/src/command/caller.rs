@@ -12,11 +12,12 @@ use super::effects::Effects;
 use super::queue::Queue;
 use crate::config::Config;
 use crate::resp::{Output, Protocol, Reply};
+use crate::spooler::Spooler;
 use crate::state::{Activity, Client, Direction, Scope, Server};
 
 /// Work that a command leaves for after the engine's lock is released, and that makes its reply.
-/// The command itself returns [`Reply::NOTHING`], and must be refused
-/// in transactions and scripts.
+/// Either that or the command's own is [`Reply::NOTHING`]. Such a command must be refused in
+/// transactions and scripts.
 pub type Deferred = Pin<Box<dyn Future<Output = Outcome> + Send>>;
 
 /// Which replies a client wants, by CLIENT REPLY.
@@ -119,10 +120,13 @@ impl Caller {
     /// Appends a reply to an output. What is long goes to the spooler if memory is short.
     #[inline]
     pub fn encode(&self, reply: Reply, output: &mut Output) {
-        output.push_within(reply, self.protocol, &|bytes| {
-            let is_short = self.server.clients.buffers().is_short_for(Direction::Output, bytes);
-            is_short.then_some(&self.server.spooler)
-        });
+        output.push_within(reply, self.protocol, &|bytes| self.spooler_for(bytes));
+    }
+
+    /// Where an output goes that holds `bytes`, if memory is short.
+    pub fn spooler_for(&self, bytes: usize) -> Option<&Spooler> {
+        let is_short = self.server.clients.buffers().is_short_for(Direction::Output, bytes);
+        is_short.then_some(&self.server.spooler)
     }
 
     /// The memory held by the open transaction.

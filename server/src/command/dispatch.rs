@@ -106,7 +106,8 @@ impl<'s> Batch<'s> {
             Ok(entry) => entry,
             Err(reply) => {
                 // A request can be refused on a retry. Release what its earlier tries have pinned.
-                (*attempt, caller.effects) = Default::default();
+                attempt.abandon();
+                caller.effects = Default::default();
                 return Step::Replied(reply);
             }
         };
@@ -212,6 +213,7 @@ fn transact(
         let Reply::Block(block) = reply else {
             return Ok(reply);
         };
+        cx.txn.admit_interests(db, block.keys.iter().map(|key| &key[..]))?;
         *waiting = Some(register_waiter(cx.txn, db, *block, &cx.caller.client));
         Ok(Reply::NOTHING)
     });
@@ -261,14 +263,20 @@ fn enqueue(caller: &mut Caller, entry: &'static Entry, args: Args) -> Reply {
     let is_long = queue.latest_bytes() >= SPOOLED_BYTES_MIN
         && (queue.bytes() > queue.latest_bytes()
             || server.clients.buffers().is_short_for(Direction::Input, queue.latest_bytes()));
+    let kept_bytes = queue.memory_bytes() - if is_long { queue.latest_bytes() } else { 0 };
     let too_large = |limit, remedy| format!("transaction is larger than {limit} bytes; {remedy}");
     let cause = if queue.bytes() as u64 > config.request_bytes {
         too_large(config.request_bytes, "raise client-query-buffer-limit to accept it")
-    } else if let Some(Err(error)) = is_long.then(|| queue.spool(&server.spooler)) {
-        format!("transaction cannot be stored: {error}")
-    } else if queue.memory_bytes() > limits.request_bytes {
+    } else if kept_bytes > limits.request_bytes {
         too_large(limits.request_bytes as u64, "free disk space or raise maxmemory to accept it")
     } else {
+        if is_long {
+            let spooled = queue.spool(&server.spooler);
+            caller.defer(|_| async {
+                spooled.await;
+                Ok(Reply::NOTHING)
+            });
+        }
         return Reply::status("QUEUED");
     };
     reject(caller, Some(entry), Failure::err(cause))

@@ -1,6 +1,7 @@
 //! The commands between MULTI and EXEC, of which there may be more than fit in memory.
 
 use std::io::{self, Read, Write};
+use std::sync::{Arc, OnceLock};
 
 use super::table::{self, Entry};
 use super::{Context, Flags};
@@ -11,7 +12,7 @@ use crate::spooler::{Block, BlockReader, BlockWriter, Spooler};
 #[derive(Default)]
 pub(super) struct Queue {
     spooled: Vec<Spooled>,
-    /// What the blocks of those take in memory, and what their requests would.
+    /// What all but the last of those take in memory, and what the requests of all would.
     block_bytes: usize,
     spooled_bytes: usize,
     /// The commands that came after them.
@@ -25,7 +26,8 @@ pub(super) struct Queue {
 
 /// Some requests: for each the number of its arguments, and those behind their lengths.
 struct Spooled {
-    blocks: Vec<Block>,
+    /// The spooler's thread sets this.
+    blocks: Arc<OnceLock<io::Result<Vec<Block>>>>,
     len: usize,
     bytes: usize,
 }
@@ -44,7 +46,11 @@ impl Queue {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.block_bytes + self.latest.bytes()
+        self.all_block_bytes() + self.latest.bytes()
+    }
+
+    fn all_block_bytes(&self) -> usize {
+        self.block_bytes + self.spooled.last().map_or(0, Spooled::memory_bytes)
     }
 
     /// The size of all the commands, wherever they are.
@@ -70,21 +76,20 @@ impl Queue {
         }
     }
 
-    /// Moves the commands that are in memory to the spooler.
-    pub fn spool(&mut self, spooler: &Spooler) -> io::Result<()> {
-        let mut writer = BlockWriter::new(spooler);
-        for args in self.latest.iter() {
-            writer.write_all(&(args.len() as u32).to_le_bytes())?;
-            for argument in args.iter() {
-                writer.write_all(&(argument.len() as u32).to_le_bytes())?;
-                writer.write_all(argument)?;
-            }
+    /// Moves the commands that are in memory to the spooler. The future must end before the next
+    /// command comes.
+    pub fn spool(&mut self, spooler: &Spooler) -> impl Future<Output = ()> + use<> {
+        let (requests, blocks) = (std::mem::take(&mut self.latest), Arc::new(OnceLock::new()));
+        let (len, bytes) = (requests.len(), requests.bytes());
+        self.block_bytes = self.all_block_bytes();
+        self.spooled_bytes += bytes;
+        self.spooled.push(Spooled { blocks: blocks.clone(), len, bytes });
+        let spooler = spooler.clone();
+        async move {
+            let own = spooler.clone();
+            // A failure shows when the commands are read back.
+            _ = spooler.run(move || Ok(blocks.set(store(&requests, &own)))).await;
         }
-        let (blocks, requests) = (writer.finish()?, std::mem::take(&mut self.latest));
-        self.block_bytes += blocks.iter().map(Block::memory_bytes).sum::<usize>();
-        self.spooled_bytes += requests.bytes();
-        self.spooled.push(Spooled { blocks, len: requests.len(), bytes: requests.bytes() });
-        Ok(())
     }
 
     /// Calls `run` with each command, until it fails.
@@ -110,9 +115,30 @@ impl Queue {
     }
 }
 
+fn store(requests: &Requests, spooler: &Spooler) -> io::Result<Vec<Block>> {
+    let mut writer = BlockWriter::new(spooler);
+    for args in requests.iter() {
+        writer.write_all(&(args.len() as u32).to_le_bytes())?;
+        for argument in args.iter() {
+            writer.write_all(&(argument.len() as u32).to_le_bytes())?;
+            writer.write_all(argument)?;
+        }
+    }
+    writer.finish()
+}
+
 impl Spooled {
+    fn memory_bytes(&self) -> usize {
+        let of = |blocks: &io::Result<Vec<Block>>| {
+            blocks.iter().flatten().map(Block::memory_bytes).sum()
+        };
+        self.blocks.get().map_or(self.bytes, of)
+    }
+
     fn load(&self) -> io::Result<Requests> {
-        let (mut reader, mut requests) = (BlockReader::new(&self.blocks), Requests::default());
+        let blocks = self.blocks.get().ok_or(io::ErrorKind::Interrupted)?;
+        let blocks = blocks.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
+        let (mut reader, mut requests) = (BlockReader::new(blocks), Requests::default());
         let number = |reader: &mut BlockReader| {
             let mut bytes = [0; size_of::<u32>()];
             reader.read_exact(&mut bytes).map(|()| u32::from_le_bytes(bytes) as usize)

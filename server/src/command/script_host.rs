@@ -112,7 +112,11 @@ impl Host for ScriptHost<'_, '_> {
         }
         match outcome.and_then(|mut reply| complete(&mut reply, self.cx.txn).map(|()| reply)) {
             // The script must not see these as errors of the command, or `pcall` could act on them.
-            Err(failure) if failure.is_retry() || failure.is_too_large() => Err(failure),
+            Err(failure)
+                if failure.is_retry() || failure.is_too_large() || failure.is_disk_full() =>
+            {
+                Err(failure)
+            }
             outcome => Ok(outcome.unwrap_or_else(Reply::from)),
         }
     }
@@ -197,6 +201,10 @@ fn complete(reply: &mut Reply, txn: &mut Txn) -> Result<(), Failure> {
                 *reply = streamed.collect(txn)?;
             }
             Ok(())
+        }
+        Reply::Lazy(items) => {
+            *reply = Reply::array(items);
+            complete(reply, txn)
         }
         Reply::Array(items) | Reply::Set(items) => {
             items.iter_mut().try_for_each(|item| complete(item, txn))

@@ -99,7 +99,7 @@ impl Connection {
             let reservation = &mut self.input_reservation;
             // An earlier try may have taken the turn, which is then kept.
             if !reservation.has_overdraft() {
-                reservation.take_turn(bytes).await;
+                reservation.take_turn(bytes, || self.attempt.give_way()).await;
             }
         }
         self.attempt.ready(&self.caller.server.engine).await;

@@ -33,15 +33,15 @@ pub fn parse_float(text: &[u8]) -> Option<f64> {
     (!value.is_nan() && !out_of_range).then_some(value)
 }
 
-/// Reads a double as C's `strtod` does, which Redis uses for bounds and for SORT: no text is zero,
-/// spaces may lead, and a number out of range is rounded.
+/// Reads a double as C's `strtod` does, which Redis uses for SORT: no text is zero, and spaces may lead.
+pub fn parse_weight(text: &[u8]) -> Option<f64> {
+    if text.is_empty() { Some(0.0) } else { parse_float(text.trim_ascii_start()) }
+}
+
+/// The same for a bound, where a number out of range is rounded.
 pub fn parse_float_loosely(text: &[u8]) -> Option<f64> {
-    if text.is_empty() {
-        return Some(0.0);
-    }
-    let text = text.trim_ascii_start();
-    let rounded = || str::from_utf8(text).ok()?.parse().ok();
-    parse_float(text).or_else(rounded).filter(|value| !value.is_nan())
+    let rounded = || str::from_utf8(text.trim_ascii_start()).ok()?.parse().ok();
+    parse_weight(text).or_else(rounded).filter(|value| !value.is_nan())
 }
 
 /// The shortest text that reads back as a double, with an exponent where Redis uses one.

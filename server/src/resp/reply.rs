@@ -37,6 +37,8 @@ pub enum Reply {
     Verbatim([u8; 3], Bytes),
     /// An array.
     Array(Vec<Reply>),
+    /// An array whose items are made as they are encoded, since a reply is larger than either.
+    Lazy(Box<dyn ExactSizeIterator<Item = Reply> + Send + Sync>),
     /// An array in RESP2.
     Set(Vec<Reply>),
     /// A flat array in RESP2.
@@ -81,6 +83,14 @@ impl Reply {
     /// An array of anything that converts to a reply.
     pub fn array(items: impl IntoIterator<Item = impl Into<Reply>>) -> Reply {
         Reply::Array(items.into_iter().map(Into::into).collect())
+    }
+
+    /// An array of what `describe` makes of each item, for items that are many.
+    pub fn each<T: Send + Sync + 'static>(
+        items: Vec<T>,
+        describe: impl Fn(T) -> Reply + Send + Sync + 'static,
+    ) -> Reply {
+        Reply::Lazy(Box::new(items.into_iter().map(describe)))
     }
 
     /// A map of anything that converts to replies.

@@ -127,7 +127,8 @@ impl Spooler {
         Ok(Block { place, spooler: self.clone() })
     }
 
-    async fn run<T: Send + 'static>(
+    /// Does `work` on the spooler's thread.
+    pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {

@@ -147,8 +147,9 @@ impl Reservation {
     }
 
     /// Waits for the overdraft and adds `bytes`, which a command needs beside its request. So those
-    /// who need much memory take turns with each other and with large requests.
-    pub async fn take_turn(&mut self, bytes: usize) {
+    /// who need much memory take turns with each other and with large requests. `before_wait` must
+    /// release whatever the one whose turn it is might need.
+    pub async fn take_turn(&mut self, bytes: usize, mut before_wait: impl FnMut()) {
         let (started, limit) = (Instant::now(), self.budget.limit_bytes());
         while started.elapsed() < tuning::MEMORY_TURN_TIME {
             // A script may need three times the limit, which leaves nothing for others' requests.
@@ -159,6 +160,7 @@ impl Reservation {
                     break;
                 }
             }
+            before_wait();
             tokio::time::sleep(tuning::READ_BACKOFF).await;
         }
         self.resize(self.bytes + bytes);

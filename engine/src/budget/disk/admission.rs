@@ -28,6 +28,8 @@ pub(crate) struct Demand {
     pub after: Work,
     /// The journal's next batch, with this transaction.
     pub batch_bytes: u64,
+    /// Whether all that it adds is what a long command keeps until it has answered.
+    pub is_scratch: bool,
     /// False if it cannot be run again.
     pub can_wait: bool,
 }
@@ -116,8 +118,15 @@ impl DiskBudget {
     ) -> Verdict {
         let (effect, room, zone) = (&demand.effect, self.jobs_bytes(), self.zone());
         let grown = effect.grown_bytes();
+        if demand.is_scratch {
+            // It is nobody's job and comes back soon, but must leave half to workers who are there.
+            let has_workers = self.consumption.in_hand_bytes(self.now) > 0;
+            let fits = grown <= (room + (self.room.zone_bytes >> u8::from(has_workers))).max(0);
+            return if fits { Verdict::Admit } else { self.await_room(demand, patience) };
+        }
         standing.earn(&self.consumption, zone);
-        let is_at_work = standing.is_at_work(effect);
+        let is_at_work = standing.is_at_work(effect)
+            && !(zone.is_in_second_half() && standing.outpushes(effect));
         let is_producing = !is_at_work && standing.is_producing(effect, self.now);
         let lacks_credit = !is_at_work && !standing.affords(effect, zone);
         let is_first_job = standing.adds_first_job(effect);
@@ -194,9 +203,11 @@ impl DiskBudget {
         }
         let fits_in = |flow_bytes: i64| cost(own) <= flow_bytes.max(0) + self.segment_bytes;
         let flow_bytes = room.flow_bytes - spent + cost(own);
+        // What it removes may have taken far less of the disk than what it adds.
+        let adds = demand.effect.grown_bytes() > 0 || own.inserted_bytes > 0;
         let fits = self.journal_takes(since.journal_bytes, demand.batch_bytes)
             && fits_in(flow_bytes)
-            && (demand.effect.grown_bytes() <= 0 || spent <= room.safe_bytes)
+            && (!adds || spent <= room.safe_bytes)
             && (own.dirty_bytes == 0 || self.may_dirty(since));
         // Others may have been quicker to use what the last round freed. That is no lack of room.
         let is_overtaken =

@@ -20,6 +20,10 @@ pub(crate) struct Effect {
     taken: u64,
     /// The size of those, and of the entries that were removed from sorted sets.
     taken_bytes: i64,
+    /// Whether it has added to a list or a queue.
+    has_pushed: bool,
+    /// What it has removed from the ends of keys in RAM, which no checkpoint has to write now.
+    popped_bytes: u64,
 }
 
 impl Effect {
@@ -36,6 +40,7 @@ impl Effect {
         match kind {
             Kind::List | Kind::Queue => {
                 self.queued += count;
+                self.has_pushed |= count > 0;
                 self.taken += count.min(0).unsigned_abs();
                 self.taken_bytes -= bytes.min(0);
             }
@@ -55,6 +60,33 @@ impl Effect {
     pub fn deliver(&mut self, count: u64, bytes: u64) {
         self.taken += count;
         self.taken_bytes += bytes as i64;
+    }
+
+    /// Has what was removed since the effect was `before` count as dropped, and not as taken.
+    pub fn disown_takes(&mut self, before: &Self) {
+        (self.taken, self.taken_bytes) = (before.taken, before.taken_bytes);
+    }
+
+    /// Counts the encoding of an entry that was removed from an end.
+    #[inline]
+    pub fn pop(&mut self, bytes: usize) {
+        self.popped_bytes += bytes as u64;
+    }
+
+    #[inline]
+    pub fn popped_bytes(&self) -> u64 {
+        self.popped_bytes
+    }
+
+    #[inline]
+    pub fn has_pushed(&self) -> bool {
+        self.has_pushed
+    }
+
+    /// Whether it has left fewer elements in lists.
+    #[inline]
+    pub fn shortens_lists(&self) -> bool {
+        self.queued < 0
     }
 
     #[inline]

@@ -21,6 +21,8 @@ pub(crate) struct Standing {
     seen_bytes: i64,
     /// How many more writes count as a worker's, since it has itself taken a job.
     grace_writes: u8,
+    /// What it has pushed to lists in the workers' zone, less what it has itself taken.
+    surplus_bytes: i64,
     /// The monotonic time until which it counts as a producer.
     producer_until: Duration,
     /// Whether it has ever added more than bookkeeping.
@@ -33,6 +35,12 @@ impl Standing {
     pub(super) fn is_at_work(&self, effect: &Effect) -> bool {
         let is_large_job = effect.is_new_work() && effect.grown_bytes() > SMALL_BYTES;
         effect.takes() || self.grace_writes > 0 && (!is_large_job || self.credit_bytes > 0)
+    }
+
+    /// Whether a transaction is one more push by a caller that takes less than it pushes. That may be
+    /// a job which starts others, but also a producer which pops a token or prunes a set for each job.
+    pub(super) fn outpushes(&self, effect: &Effect) -> bool {
+        self.surplus_bytes > 0 && effect.has_pushed() && !effect.takes()
     }
 
     /// Whether a transaction is that of a caller which has lately run out of credit. Its bookkeeping
@@ -75,8 +83,7 @@ impl Standing {
     pub(super) fn affords(&self, effect: &Effect, zone: Zone) -> bool {
         let price = price(effect, zone).min(zone.credit_bytes_max());
         match effect.is_new_work() && !effect.is_bookkeeping() {
-            // A retry is somewhat larger than the job was.
-            true => self.credit_bytes > 0 && self.credit_bytes + SMALL_BYTES >= price - price / 4,
+            true => self.credit_bytes > 0 && self.credit_bytes + SMALL_BYTES >= as_taken(price),
             // A worker registers itself and takes locks before it has taken any job.
             false => self.credit_bytes + NOTE_OVERDRAFT_BYTES >= price,
         }
@@ -94,7 +101,11 @@ impl Standing {
         let grown_bytes = effect.grown_bytes();
         if effect.takes() {
             consumption.take(effect.taken(), effect.taken_bytes(), now);
-            (self.grace_writes, self.producer_until) = (GRACE_WRITES, Duration::ZERO);
+            self.add_surplus(-effect.taken_bytes(), zone);
+            self.grace_writes = GRACE_WRITES;
+            if self.surplus_bytes <= 0 {
+                self.producer_until = Duration::ZERO;
+            }
         } else if grown_bytes > 0 {
             self.earn(consumption, zone);
             let least = if zone.is_entered() { -NOTE_OVERDRAFT_BYTES } else { 0 };
@@ -105,12 +116,27 @@ impl Standing {
                     consumption.count_first_job();
                 }
             }
+            if effect.has_pushed() && zone.is_entered() {
+                self.add_surplus(as_taken(grown_bytes), zone);
+            }
             self.grace_writes = self.grace_writes.saturating_sub(1);
             self.is_known |= !effect.is_bookkeeping();
-        } else if self.grace_writes > 0 {
+        } else if self.grace_writes > 0 || effect.shortens_lists() {
             consumption.free(-grown_bytes);
         }
     }
+
+    #[inline]
+    fn add_surplus(&mut self, bytes: i64, zone: Zone) {
+        let most = zone.credit_bytes_max();
+        self.surplus_bytes = (self.surplus_bytes + bytes).max(-most).min(most);
+    }
+}
+
+/// The least that a job was when it was taken, since a retry is somewhat larger.
+#[inline]
+fn as_taken(bytes: i64) -> i64 {
+    bytes - bytes / 4
 }
 
 #[inline]

@@ -40,7 +40,7 @@ impl Zone {
     }
 
     #[inline]
-    fn is_in_second_half(self) -> bool {
+    pub fn is_in_second_half(self) -> bool {
         self.depth_bytes >= 2 * self.quarter_bytes
     }
 

@@ -126,6 +126,15 @@ impl Fetcher {
 
     /// Reads one record on the calling thread, or waits for it if it is being read ahead.
     pub fn read_now(self: &Arc<Self>, address: Address) -> Result<Bytes> {
+        self.read_now_by(address, |_| None)
+    }
+
+    /// The same, but it first tries the caller's way to get it from its segment.
+    pub(super) fn read_now_by(
+        self: &Arc<Self>,
+        address: Address,
+        shortcut: impl FnOnce(&Segment) -> Option<Bytes>,
+    ) -> Result<Bytes> {
         count(&self.directory.counters.blocking_reads, 1);
         if self.is_in_flight(address) {
             let delivery = self.request(&mut vec![address], &mut Vec::new());
@@ -133,7 +142,9 @@ impl Fetcher {
             self.open_segments();
             return self.block_on(delivery.outcomes()).swap_remove(0).1;
         }
-        let bytes = self.read_uncached(address)?;
+        let segment = self.handles.open(&self.directory, address.segment).ok();
+        let bytes =
+            segment.and_then(|it| shortcut(&it)).map_or_else(|| self.read_uncached(address), Ok)?;
         self.cache.lock().add_fetched(address.id(), bytes.clone(), false);
         Ok(bytes)
     }

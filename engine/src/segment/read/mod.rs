@@ -11,6 +11,7 @@ mod reader;
 mod reads;
 mod reference;
 mod slices;
+mod vicinity;
 
 pub(crate) use budget::Loan;
 pub(crate) use fetcher::{Fetcher, PanicGuard};

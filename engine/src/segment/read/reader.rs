@@ -45,7 +45,8 @@ impl Reader<'_> {
         }
         if self.reads.blocking {
             self.fetcher.prefetch(&mut self.reads.hints);
-            return self.fetcher.read_now(address);
+            let vicinity = &mut self.reads.vicinity;
+            return self.fetcher.read_now_by(address, |segment| vicinity.read(segment, address));
         }
         self.reads.needs.push(address);
         (self.reads.missed, self.reads.is_unanswered) = (true, true);

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Fetcher;
 use super::budget::Grant;
 use super::slices::Slices;
+use super::vicinity::Vicinity;
 use crate::error::Result;
 use crate::segment::{Address, Blob, RecordId};
 use crate::tuning::read::{READ_BYTES_MAX, REFERENCE_BYTES};
@@ -32,12 +33,15 @@ pub(crate) struct Reads {
     pub(super) fetched: HashMap<RecordId, Fetched>,
     /// Values that have been read and dropped again.
     pub(super) checked: HashMap<RecordId, Result<()>>,
+    /// One of the values that each try has dropped as overtaken.
+    dropped: HashSet<RecordId>,
     /// Whether `fetched` is larger than any grant.
     pub(super) is_heavy: bool,
     /// Covers `fetched`, for one who waits in turn.
     grant: Option<Grant>,
     /// Whether a miss is read on the spot, under the lock, instead of asking for a retry.
     pub blocking: bool,
+    pub(super) vicinity: Vicinity,
     /// Whether a read has been answered with [`Error::Retry`](crate::Error::Retry), or with a
     /// stand-in, since the last fetch.
     pub missed: bool,
@@ -143,12 +147,16 @@ impl Reads {
             // It has not got as far as the values.
             return false;
         }
-        let before = self.fetched.len() + self.checked.len();
-        self.fetched.retain(|id, fetched| std::mem::take(&mut fetched.is_used) || id.0.is_cold());
-        if self.replied_bytes == 0 {
-            self.checked.clear();
+        if self.lacking().any(|address| self.dropped.contains(&address.id())) {
+            // Nobody had taken that one: the try had ended before it. This could go on for ever.
+            return false;
         }
-        self.fetched.len() + self.checked.len() < before
+        let unused =
+            self.fetched.extract_if(|id, it| !std::mem::take(&mut it.is_used) && !id.0.is_cold());
+        let unchecked = self.checked.extract_if(|_, _| self.replied_bytes == 0);
+        let first = unused.map(|(id, _)| id).chain(unchecked.map(|(id, _)| id)).min();
+        self.dropped.extend(first);
+        first.is_some()
     }
 
     fn lacking(&self) -> impl Iterator<Item = Address> {
@@ -202,9 +210,10 @@ impl Reads {
     pub fn clear(&mut self) {
         self.needs.clear();
         self.sliced.clear();
+        self.vicinity.clear();
         (self.missed, self.is_heavy) = (false, false);
         if self.fetched.capacity() + self.checked.capacity() + self.checks.capacity() > 0 {
-            (self.fetched, self.checked, self.checks) = Default::default();
+            (self.fetched, self.checked, self.checks, self.dropped) = Default::default();
         }
         self.grant = None;
     }

@@ -130,3 +130,15 @@ impl Cursor {
         sequence.plan_reads(plan, reader);
     }
 }
+
+/// About how large a batch of a sequence is at most.
+pub(super) fn batch_bytes(sequence: &Sequence) -> u64 {
+    // The totals leave out the tags, whose size only a leaf's address tells.
+    let leaf_bytes = match sequence.pieces().1 {
+        [] => 0,
+        [leaf] if leaf.height == 0 => leaf.address.map_or(0, |address| address.len.into()),
+        _ => return RANGE_BATCH_BYTES,
+    };
+    let total = sequence.summary();
+    (leaf_bytes + total.bytes + total.count * ITEM_BYTES).min(RANGE_BATCH_BYTES)
+}

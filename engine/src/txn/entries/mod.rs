@@ -117,6 +117,15 @@ impl Entries {
         self.snapshot.is_some()
     }
 
+    /// About how much memory its snapshot takes, apart from what that shares with the store.
+    pub fn snapshot_bytes(&self) -> usize {
+        let own_bytes = |snapshot: &Snapshot| {
+            let sequence = &snapshot.sequence;
+            size_of::<Snapshot>() + sequence.packed_bytes() + size_of_val(sequence.pieces().1)
+        };
+        self.snapshot.as_deref().map_or(0, own_bytes)
+    }
+
     /// The next element's tag and value, if [`Entries::fetch_within`] has left that on disk.
     #[inline]
     pub fn next_reference(&mut self) -> Option<(Bytes, Box<Reference>)> {
@@ -248,9 +257,9 @@ impl Store<'_> {
         let Entries { snapshot: Some(snapshot), cursor, ready, .. } = entries else {
             return Ok(());
         };
-        self.announce_memory(RANGE_BATCH_BYTES as usize)?;
         let (sequence, kept_max) = (&snapshot.sequence, self.reader.fetcher.budget.limit_bytes());
-        if self.reader.reads.fetched_bytes() > kept_max {
+        self.announce_memory(cursor::batch_bytes(sequence) as usize)?;
+        if self.may_retry() && self.reader.reads.fetched_bytes() > kept_max {
             self.never_retry();
         }
         let limits = Limits { bytes_max: RANGE_BATCH_BYTES, pin: None, keep: &mut Some };

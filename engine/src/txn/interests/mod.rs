@@ -13,7 +13,10 @@ use waiters::Waiting;
 pub use waiters::{Interest, Served, Waiter, WaiterId};
 pub use watch::Watch;
 
+use super::Txn;
+use crate::error::{Error, Result};
 use crate::keyspace::{Db, Space};
+use crate::tuning::memory::{INTEREST_BYTES, INTERESTING_KEY_BYTES, INTERESTS_SPARE};
 
 type DbKey = (Db, Box<[u8]>);
 
@@ -41,6 +44,8 @@ pub(super) struct Interests {
     /// The keys that have a [`Stall`], in the order in which their waiters are to be asked again.
     stalled: VecDeque<DbKey>,
     last_waiter: WaiterId,
+    /// About how much memory `keys` take, with the names that waiters and watches keep.
+    heap_bytes: usize,
 }
 
 /// See [`Interests::savepoint`].
@@ -96,13 +101,67 @@ impl Interests {
         self.changed.extend(keys.into_iter().map(|key| (db, key)));
     }
 
+    /// The memory that one more waiter or watch on a key takes.
+    fn cost_of(&self, db: Db, key: &[u8]) -> usize {
+        let is_known = self.keys[db.index()].contains_key(key);
+        interest_bytes(key) + if is_known { 0 } else { key_bytes(key) }
+    }
+
+    /// Has `join` add a waiter or a watch to a key, and say whether that was new.
+    fn join(&mut self, db: Db, key: &[u8], join: impl FnOnce(&mut Interested) -> bool) -> bool {
+        let bytes = self.cost_of(db, key);
+        let is_new = join(self.keys[db.index()].entry(key.into()).or_default());
+        self.heap_bytes += if is_new { bytes } else { 0 };
+        is_new
+    }
+
     fn leave(&mut self, db: Db, key: &[u8], leave: impl FnOnce(&mut Interested)) {
         let keys = &mut self.keys[db.index()];
-        if let Some(interested) = keys.get_mut(key) {
-            leave(interested);
-            if interested.waiters.is_empty() && interested.watches.is_empty() {
-                keys.remove(key);
+        let Some(interested) = keys.get_mut(key) else { return };
+        let before = interested.len();
+        leave(interested);
+        self.heap_bytes -= (before - interested.len()) * interest_bytes(key);
+        if interested.len() == 0 {
+            keys.remove(key);
+            self.heap_bytes -= key_bytes(key);
+            if keys.capacity() > 4 * keys.len() + INTERESTS_SPARE {
+                keys.shrink_to(2 * keys.len());
             }
         }
+    }
+}
+
+impl Interested {
+    fn len(&self) -> usize {
+        self.waiters.len() + self.watches.len()
+    }
+}
+
+fn key_bytes(key: &[u8]) -> usize {
+    key.len() + INTERESTING_KEY_BYTES
+}
+
+fn interest_bytes(key: &[u8]) -> usize {
+    key.len() + INTEREST_BYTES
+}
+
+impl Txn<'_> {
+    /// Comes before keys are given to [`Txn::wait`] or [`Txn::watch`]. It makes room for them in
+    /// memory, or fails if all waiters and watches together would take over a quarter of the budget.
+    pub fn admit_interests<'k>(
+        &mut self,
+        db: Db,
+        keys: impl IntoIterator<Item = &'k [u8]>,
+    ) -> Result<()> {
+        let (interests, limit_bytes) =
+            (&self.store.state.interests, self.store.state.held_bytes_max() / 2);
+        let bytes: usize = keys.into_iter().map(|key| interests.cost_of(db, key)).sum();
+        if (interests.heap_bytes + bytes) as u64 > limit_bytes {
+            return Err(Error::invalid(format!(
+                "the keys that are watched or waited for may take at most {limit_bytes} bytes, \
+                 which is a quarter of the memory budget"
+            )));
+        }
+        self.announce_memory(bytes)
     }
 }

@@ -66,9 +66,11 @@ impl Interests {
         self.last_waiter.0 += 1;
         let id = self.last_waiter;
         for &key in keys {
-            let interested = self.keys[db.index()].entry(key.into()).or_default();
-            let is_new = interested.waiters.insert(id, interest).is_none();
-            interested.any_change += usize::from(is_new && interest == Interest::AnyChange);
+            self.join(db, key, |interested| {
+                let is_new = interested.waiters.insert(id, interest).is_none();
+                interested.any_change += usize::from(is_new && interest == Interest::AnyChange);
+                is_new
+            });
         }
         let keys = keys.iter().map(|&key| key.into()).collect();
         self.waiting.insert(id, Waiting { db, keys, waiter, standing });

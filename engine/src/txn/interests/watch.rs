@@ -40,9 +40,12 @@ impl Txn<'_> {
         self.interests().tell_watches(earlier_changes);
         let interests = self.interests();
         interests.woken.extend(interests.changed.drain(earlier_changes..));
-        let watches = &mut self.interests().keys[db.index()].entry(key.into()).or_default().watches;
-        if !watches.iter().any(|other| Arc::ptr_eq(other, &watch.changed)) {
-            watches.push(watch.changed.clone());
+        let join = |Interested { watches, .. }: &mut Interested| {
+            let is_new = !watches.iter().any(|other| Arc::ptr_eq(other, &watch.changed));
+            watches.extend(is_new.then(|| watch.changed.clone()));
+            is_new
+        };
+        if interests.join(db, key, join) {
             watch.keys.lock().push((db, key.into()));
         }
     }

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use super::hold::Hold;
+use super::steps::Allotment;
 use super::{Driver, Name, Steps, Task};
 use crate::error::{Error, Result};
 use crate::tuning::task::TASKS_MAX;
@@ -141,7 +142,7 @@ impl Store<'_> {
     }
 
     fn follow<T: Task>(&mut self, index: usize, task: &T) -> Result<Progress<T::Outcome>> {
-        let (may_retry, buffer_bytes) = (self.may_retry(), self.buffer_bytes());
+        let (may_retry, allotment) = (self.may_retry(), self.allotment());
         let Detached { hold, finished, is_outdated, .. } = &mut self.retry.tasks.detached[index];
         match finished {
             _ if *is_outdated => Ok(Progress::InPlace),
@@ -164,7 +165,7 @@ impl Store<'_> {
             None => {
                 let hold = hold.clone();
                 self.announce_memory(task.outcome_bytes())?;
-                self.retry.tasks.work = Some((index, work(task.clone(), hold, buffer_bytes)));
+                self.retry.tasks.work = Some((index, work(task.clone(), hold, allotment)));
                 self.retry.tasks.is_leaving = true;
                 self.state.holds.count_task();
                 Err(Error::Retry)
@@ -173,10 +174,10 @@ impl Store<'_> {
     }
 }
 
-fn work<T: Task>(task: T, hold: Arc<Hold>, buffer_bytes: usize) -> Work {
+fn work<T: Task>(task: T, hold: Arc<Hold>, allotment: Allotment) -> Work {
     Box::new(move |mut driver| {
         Box::pin(async move {
-            let mut steps = Steps::detached(&mut *driver, hold, buffer_bytes);
+            let mut steps = Steps::detached(&mut *driver, hold, allotment);
             let outcome = task.run(&mut steps).await.map(|outcome| Box::new(outcome) as Erased);
             let (wanted_to_edit, edited) = steps.into_edits();
             Finished { outcome, edited, wanted_to_edit }

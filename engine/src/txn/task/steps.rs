@@ -7,7 +7,7 @@ use super::Name;
 use super::hold::Hold;
 use crate::error::{Error, Result};
 use crate::keyspace::{Handle, Kind, Space};
-use crate::tuning::task::BUFFERS;
+use crate::tuning::task::{BUFFERS, RUNNING_MAX};
 use crate::txn::Store;
 use crate::txn::overflow::Overflow;
 
@@ -39,21 +39,28 @@ pub(crate) struct Steps<'a> {
     /// The key that is being edited off the lock, and its copy.
     edited: Option<(Name, Name)>,
     wanted_to_edit: bool,
+    allotment: Allotment,
+}
+
+/// The memory that a task gets.
+#[derive(Clone, Copy)]
+pub(super) struct Allotment {
     buffer_bytes: usize,
+    name_bytes_max: usize,
 }
 
 impl<'a> Steps<'a> {
     pub(super) fn within(store: &'a mut Store) -> Self {
-        let buffer_bytes = store.buffer_bytes();
-        Self { driver: store, hold: None, edited: None, wanted_to_edit: false, buffer_bytes }
+        let allotment = store.allotment();
+        Self { driver: store, hold: None, edited: None, wanted_to_edit: false, allotment }
     }
 
     pub(super) fn detached(
         driver: &'a mut dyn Driver,
         hold: Arc<Hold>,
-        buffer_bytes: usize,
+        allotment: Allotment,
     ) -> Self {
-        Self { driver, hold: Some(hold), edited: None, wanted_to_edit: false, buffer_bytes }
+        Self { driver, hold: Some(hold), edited: None, wanted_to_edit: false, allotment }
     }
 
     pub(super) fn into_edits(self) -> (bool, Option<(Name, Name)>) {
@@ -62,7 +69,12 @@ impl<'a> Steps<'a> {
 
     /// How much each of the task's few buffers may hold between steps.
     pub fn buffer_bytes(&self) -> usize {
-        self.buffer_bytes
+        self.allotment.buffer_bytes
+    }
+
+    /// The size of the largest item of which it may keep several copies.
+    pub fn name_bytes_max(&self) -> usize {
+        self.allotment.name_bytes_max
     }
 
     pub async fn run<T: Send>(
@@ -149,7 +161,11 @@ impl<'a> Steps<'a> {
 
 impl Store<'_> {
     /// The tasks that run at one time share what is set aside for their buffers.
-    pub(super) fn buffer_bytes(&self) -> usize {
-        BUFFERS.of(self.state.options.memory_bytes as usize) / self.state.holds.len().max(1)
+    pub(super) fn allotment(&self) -> Allotment {
+        let running = self.state.holds.len().clamp(1, RUNNING_MAX);
+        Allotment {
+            buffer_bytes: BUFFERS.of(self.state.options.memory_bytes as usize) / running,
+            name_bytes_max: self.name_bytes_max(),
+        }
     }
 }

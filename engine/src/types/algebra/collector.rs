@@ -93,14 +93,19 @@ impl Collector {
         for Scored { member, score } in members {
             match (self.purpose, self.kind) {
                 (Purpose::Store(_), Kind::Set) => {
-                    self.sorter.push(&[HASHED], &hashed(&member), &[])
+                    self.sorter.push(steps, &[HASHED], &hashed(&member), &[])?
                 }
                 (Purpose::Store(offload_bytes), _) => {
                     for (part, tag, value) in sorted_entries(&member, score, offload_bytes) {
-                        self.sorter.push(&[part], &tag, &value);
+                        self.sorter.push(steps, &[part], &tag, &value)?;
                     }
                 }
-                _ => self.sorter.push(&ordinal(score).to_be_bytes(), &member, &score.to_be_bytes()),
+                _ => self.sorter.push(
+                    steps,
+                    &ordinal(score).to_be_bytes(),
+                    &member,
+                    &score.to_be_bytes(),
+                )?,
             }
         }
         self.sorter.spill_if_full(steps).await

@@ -46,7 +46,12 @@ impl Union {
         }
         let sorter = self.many.get_or_insert_default();
         for Scored { member, score } in members {
-            sorter.push(&crc32c::crc32c(&member).to_be_bytes(), &member, &score.to_be_bytes());
+            sorter.push(
+                steps,
+                &crc32c::crc32c(&member).to_be_bytes(),
+                &member,
+                &score.to_be_bytes(),
+            )?;
         }
         sorter.spill_if_full(steps).await
     }

@@ -45,7 +45,7 @@ impl Task for Draw {
                 Sample::Distinct(_) => shuffled(turn, len, seed),
                 Sample::Repeating(_) => random.u64(..len),
             };
-            by_position.push(&position.to_be_bytes(), &[], &turn.to_be_bytes());
+            by_position.push(steps, &position.to_be_bytes(), &[], &turn.to_be_bytes())?;
             by_position.spill_if_full(steps).await?;
         }
 
@@ -61,7 +61,7 @@ impl Task for Draw {
                     false => steps.with(&self.name, step).await?,
                 };
                 for (draw, item) in rest.iter().zip(&items) {
-                    by_turn.push(&draw.value, &item.tag, &item.value);
+                    by_turn.push(steps, &draw.value, &item.tag, &item.value)?;
                 }
                 rest = &rest[items.len()..];
                 by_turn.spill_if_full(steps).await?;

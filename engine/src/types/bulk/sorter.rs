@@ -5,13 +5,16 @@ use bytes::Bytes;
 
 use super::spool::{Merge, Spool, take_record};
 use crate::codec::{Decoder, Encode};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sequence::End;
-use crate::tuning::task::{STEP_BYTES, STEP_ENTRIES};
+use crate::tuning::task::{RECORD_COPIES, STEP_BYTES, STEP_ENTRIES};
 use crate::txn::{Item, Steps};
 
 /// The first bytes of a record's tag, which decide most comparisons, and where the record starts.
 type Slot = (u64, usize);
+
+/// What a record may have beside its element: a score, a hash or a stamp.
+const RECORD_EXTRA_BYTES: usize = 64;
 
 pub(in crate::types) struct Sorter {
     records: Vec<u8>,
@@ -20,6 +23,9 @@ pub(in crate::types) struct Sorter {
     from: End,
     /// Only this many of the first records are wanted.
     count_max: usize,
+    /// The size of the largest record, and of the largest for whose copies room has been made.
+    largest_bytes: usize,
+    announced_bytes: usize,
 }
 
 impl Default for Sorter {
@@ -32,12 +38,21 @@ impl Default for Sorter {
 impl Sorter {
     pub fn new(from: End, count_max: u64) -> Self {
         let count_max = count_max.try_into().unwrap_or(usize::MAX);
-        Self { records: Vec::new(), slots: Vec::new(), spool: None, from, count_max }
+        let (records, slots) = (Vec::new(), Vec::new());
+        Self { records, slots, spool: None, from, count_max, largest_bytes: 0, announced_bytes: 0 }
     }
 
     /// Adds a record whose tag is `prefix` and then `rest`. [`Sorter::spill_if_full`] must follow
     /// each batch of these.
-    pub fn push(&mut self, prefix: &[u8], rest: &[u8], value: &[u8]) {
+    pub fn push(&mut self, steps: &Steps, prefix: &[u8], rest: &[u8], value: &[u8]) -> Result<()> {
+        let (bytes, limit_bytes) = (rest.len() + value.len(), steps.name_bytes_max());
+        if bytes > limit_bytes + RECORD_EXTRA_BYTES {
+            return Err(Error::invalid(format!(
+                "an element that has to be sorted may have at most {limit_bytes} bytes, which is \
+                 a sixteenth of the memory budget"
+            )));
+        }
+        self.largest_bytes = self.largest_bytes.max(bytes);
         let mut word = [0; size_of::<u64>()];
         word.iter_mut().zip(prefix.iter().chain(rest)).for_each(|(to, byte)| *to = *byte);
         self.slots.push((u64::from_be_bytes(word), self.records.len()));
@@ -45,6 +60,7 @@ impl Sorter {
         self.records.extend_from_slice(prefix);
         self.records.extend_from_slice(rest);
         self.records.counted(value);
+        Ok(())
     }
 
     pub fn is_full(&self, steps: &Steps) -> bool {
@@ -52,6 +68,11 @@ impl Sorter {
     }
 
     pub async fn spill_if_full(&mut self, steps: &mut Steps<'_>) -> Result<()> {
+        if self.largest_bytes > STEP_BYTES.max(self.announced_bytes) {
+            self.announced_bytes = self.largest_bytes;
+            let bytes = self.largest_bytes * RECORD_COPIES;
+            steps.run(|store| store.announce_memory(bytes)).await?;
+        }
         if self.is_full(steps) { self.spill(steps).await } else { Ok(()) }
     }
 
@@ -87,7 +108,7 @@ impl Sorter {
             self.spill(steps).await?;
         }
         self.sort();
-        let Self { records, slots, spool, from, count_max } = self;
+        let Self { records, slots, spool, from, count_max, .. } = self;
         let Some(mut spool) = spool else {
             let source = Source::Memory(records.into(), slots.into_iter());
             return Ok(Sorted { source, left: count_max });

@@ -185,7 +185,7 @@ impl Txn<'_> {
                 return store.destroy(list.handle);
             }
             for (end, count) in [(End::Left, kept.start), (End::Right, len - kept.end)] {
-                store.trim(list.handle, ELEMENTS, end, count)?;
+                store.discard(|store| store.trim(list.handle, ELEMENTS, end, count))?;
             }
             Ok(())
         })

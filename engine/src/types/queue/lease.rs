@@ -58,14 +58,17 @@ impl Txn<'_> {
             list.destroy_if_empty(store)?;
             let (queue, due_ms) =
                 (Queue::find_or_create(store, db, key)?, store.now_ms().saturating_add(lease_ms));
-            let lease = |OwnedEntry { tag, value }| {
+            store.announce_memory(elements.len() * size_of::<Claim<F>>())?;
+            let mut claims = Vec::with_capacity(elements.len());
+            let mut lease = |OwnedEntry { tag, value }| {
                 let bytes = store.output(StoredValue::clone(&value))?;
                 let mut job = HeldJob::from_element(&tag, new_receipt(store), due_ms, end);
                 job.attempts = job.attempts.saturating_add(1);
                 queue.hold_job(store, Holding::Leased, job, value.as_value())?;
                 Ok(Claim { receipt: job.receipt, job: bytes, attempt: job.attempts })
             };
-            elements.into_iter().map(lease).collect()
+            elements.into_iter().try_for_each(|it| lease(it).map(|claim| claims.push(claim)))?;
+            Ok(claims)
         })
     }
 

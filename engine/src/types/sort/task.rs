@@ -107,12 +107,12 @@ impl Sort {
                     let number = weight.as_deref().map_or(Some(0.0), parse).ok_or_else(|| {
                         Error::invalid("One or more scores can't be converted into double")
                     })?;
-                    sorter.push(&ordinal(number).to_be_bytes(), element, &[]);
+                    sorter.push(steps, &ordinal(number).to_be_bytes(), element, &[])?;
                 } else if self.by.is_some() {
                     let text = weight.as_deref().unwrap_or_default();
-                    sorter.push(&[weight.is_some().into()], text, element);
+                    sorter.push(steps, &[weight.is_some().into()], text, element)?;
                 } else {
-                    sorter.push(&[], element, &[]);
+                    sorter.push(steps, &[], element, &[])?;
                 }
             }
             elements = &elements[weights.len()..];

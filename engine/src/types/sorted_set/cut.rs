@@ -111,7 +111,9 @@ async fn change_index(
         let mut walk = Walk { name, part: ORDERED, positions, from: End::Left };
         while !walk.positions.is_empty() {
             let entries = walk.entries(steps, index_entries).await?.into_iter().flatten();
-            entries.for_each(|(part, tag, value)| sorter.push(&[part], &tag, &value));
+            for (part, tag, value) in entries {
+                sorter.push(steps, &[part], &tag, &value)?;
+            }
             if may_spool {
                 sorter.spill_if_full(steps).await?;
             } else if sorter.is_full(steps) {

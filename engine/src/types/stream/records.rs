@@ -8,6 +8,7 @@ use super::{StreamId, StreamParts};
 use crate::error::Result;
 use crate::sequence::{End, Entry, Packed};
 use crate::txn::Value;
+use crate::types::batch;
 
 impl StreamParts<'_, '_> {
     pub(super) fn count(&self, part: u8) -> u64 {
@@ -86,7 +87,9 @@ impl StreamParts<'_, '_> {
         positions: Range<u64>,
         mut decode: impl FnMut(Input, Input) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let mut found = Vec::new();
+        let count = (positions.end - positions.start) as usize;
+        self.store.announce_memory(count * (size_of::<T>() + batch::ITEM_BYTES as usize))?;
+        let mut found = Vec::with_capacity(count);
         self.store.expect(self.handle, part, positions.clone(), false);
         self.each(part, positions, |tag, value| {
             found.push(decode(tag, value)?);

@@ -81,14 +81,15 @@ impl Txn<'_> {
     ) -> Result<Vec<Option<F>>> {
         self.operation(|store| {
             let mut allowance = Allowance::new(store);
-            batch::map_each(store, keys, |store, key| match Pieces::find(store, db, key) {
+            let mut get = |store: &mut Store, key| match Pieces::find(store, db, key) {
                 Ok(Some(string)) => {
                     allowance.spend(string.resident_bytes::<F>(store))?;
                     string.output(store).map(Some)
                 }
                 Ok(None) | Err(Error::WrongType) => Ok(None),
                 Err(error) => Err(error),
-            })
+            };
+            batch::map_each(store, keys, |store, key| store.run_step(|store| get(store, key)))
         })
     }
 

@@ -117,8 +117,9 @@ fn compact_a_copy(rig: &Rig) {
         let is_dispensable = file.name == "reserve" || file.name.starts_with("draft");
         kept_bytes += if is_dispensable { 0 } else { file.bytes };
     }
+    // A checkpoint, and the copy of one segment with its index.
     let needed_bytes =
-        figure(&rig.engine, "checkpoint_bytes") + 2 * figure(&rig.engine, "segment_bytes");
+        figure(&rig.engine, "checkpoint_bytes") + figure(&rig.engine, "segment_bytes") * 3 / 2;
     let has_room = rig.options.disk_bytes.is_some() || kept_bytes + needed_bytes <= DISK_BYTES;
     assert!(has_room, "{kept_bytes} and {needed_bytes} bytes");
     offline::compact(copy.path(), None, &()).unwrap();
@@ -166,4 +167,34 @@ fn run(seed: u64) {
 #[test]
 fn however_it_is_grown_a_full_store_answers_restarts_deletes_and_compacts() {
     (0..4 * scale()).for_each(run);
+}
+
+#[test]
+fn restarts_do_not_let_a_store_grow_whose_removals_free_nothing() {
+    let db = Db::default();
+    let ways: [Way; 2] = [
+        |txn, db, _, _| txn.queue_claim(db, b"jobs", End::Left, 8, 1 << 30).map(drop),
+        |txn, db, name, value| {
+            txn.list_pop_many(db, b"jobs", End::Left, 16)?;
+            txn.string_set(db, name, value.into(), None)
+        },
+    ];
+    for way in ways {
+        let (mut rig, mut numbers) = (Rig::new(1, small_options()), 0_usize..);
+        (0..100).for_each(|_| assert!(rig.push(&mut Attempt::default(), 60, 150)));
+        rig.run(&mut Attempt::default(), |txn| txn.copy(db, b"jobs", db, b"copy", false)).unwrap();
+        rig.fill(&mut Attempt::default(), 4000);
+        for _ in 0..60 {
+            let mut client = Attempt::default();
+            let mut add = |number: usize| {
+                rig.run(&mut client, |txn| way(txn, db, &number.to_le_bytes(), &job(number, 2000)))
+            };
+            numbers.by_ref().take(200).map_while(&mut add).for_each(drop);
+            rig.lose_power();
+        }
+        compact_a_copy(&rig);
+        rig.run(&mut Attempt::default(), |txn| txn.flush(db)).unwrap();
+        rig.fill(&mut Attempt::default(), 4000);
+        assert!(rig.len() * 4000 > DISK_BYTES / 2, "space has not come back");
+    }
 }

@@ -201,3 +201,35 @@ fn a_budget_that_is_set_later_holds_as_much_as_one_at_the_start() {
         assert!(later.0 == segment_bytes && later.1.abs_diff(len) < len / 20, "{later:?} {len}");
     }
 }
+
+#[test]
+fn a_producer_that_also_removes_something_for_each_job_takes_no_room_from_a_worker() {
+    let removals: [fn(&mut Txn) -> forebay_engine::Result<()>; 2] = [
+        |txn| txn.list_trim(Db::default(), b"log", 0, 999),
+        |txn| txn.list_pop(Db::default(), b"log", End::Right).map(drop),
+    ];
+    for (remove, job_bytes) in removals.into_iter().flat_map(|it| [(it, 300), (it, 3000)]) {
+        let (db, mut producer) = (Db::default(), Attempt::default());
+        let rig = Rig::new(1, Options { disk_bytes: Some(DISK_BYTES), ..small_options() });
+        let log = |producer: &mut Attempt, count| {
+            rig.run(producer, |txn| txn.list_push(db, b"log", End::Left, vec![&b"line"[..]; count]))
+        };
+        log(&mut producer, 1000).unwrap();
+        rig.fill(&mut producer, job_bytes);
+        work(&rig, 40, || {
+            while log(&mut producer, 1).is_some()
+                && rig.run(&mut producer, remove).is_some()
+                && rig.push(&mut producer, 1, job_bytes)
+            {}
+        });
+    }
+}
+
+#[test]
+fn one_transaction_can_pop_all_of_a_full_store() {
+    let rig = full(&mut Attempt::default(), 60);
+    let len = rig.len();
+    let pop = |txn: &mut Txn| txn.list_pop(Db::default(), b"jobs", End::Left).map(drop);
+    rig.run(&mut Attempt::default(), |txn| (0..len).try_for_each(|_| pop(txn))).unwrap();
+    assert_eq!(rig.len(), 0);
+}

@@ -58,15 +58,16 @@ fn qclaim(cx: &mut Context, args: Args) -> Outcome {
     let lease_ms = lease_ms.ok_or(Failure::line("ERR syntax error, QCLAIM needs LEASE"))?;
     let claim = move |txn: &mut Txn, db: Db, key: &[u8]| {
         let claims = txn.queue_claim_as::<Payload>(db, key, end, count, lease_ms)?;
-        let reply = |Claim { receipt, job, attempt }: Claim<Payload>| {
+        let key = Bytes::copy_from_slice(key);
+        let reply = move |Claim { receipt, job, attempt }: Claim<Payload>| {
             Reply::array([
-                Reply::copied(key),
+                key.clone().into(),
                 receipt.to_string().into(),
                 job.into(),
                 Reply::Integer(attempt.into()),
             ])
         };
-        Ok((!claims.is_empty()).then(|| Reply::array(claims.into_iter().map(reply))))
+        Ok((!claims.is_empty()).then(|| Reply::each(claims, reply)))
     };
     let keys = args.slice(2..key_count + 2);
     match block {

@@ -3,7 +3,7 @@
 use forebay_engine::{Order, Sorting};
 
 use crate::command::prelude::*;
-use crate::resp::number::parse_float_loosely;
+use crate::resp::number::parse_weight;
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", commands: &[
@@ -66,7 +66,7 @@ fn sort(cx: &mut Context, args: Args, may_store: bool) -> Outcome {
         Request { keeps_order: true, .. } if needs_order => (Order::Text, None),
         Request { keeps_order: true, .. } => (Order::Stored, None),
         Request { is_textual: true, by, .. } => (Order::Text, by),
-        Request { by, .. } => (Order::Numeric(parse_float_loosely), by),
+        Request { by, .. } => (Order::Numeric(parse_weight), by),
     };
     let sorting = Sorting {
         order,

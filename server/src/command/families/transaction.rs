@@ -3,6 +3,7 @@
 use crate::command::prelude::*;
 use crate::command::queue::Queue;
 use crate::resp::Output;
+use crate::tuning::UNREAD_DIVISOR;
 
 const CONTROL: Flags = Flags::NOSCRIPT.union(Flags::UNQUEUED);
 
@@ -46,6 +47,7 @@ fn watch(cx: &mut Context, args: Args) -> Outcome {
     if cx.caller.queue.is_some() {
         return Err(Failure::line("ERR WATCH inside MULTI is not allowed"));
     }
+    cx.txn.admit_interests(cx.db, args.skip(1).iter())?;
     for key in args.skip(1).iter() {
         cx.txn.watch(cx.db, key, &cx.caller.watch);
         cx.caller.watched += 1;
@@ -109,21 +111,46 @@ fn run_commands(cx: &mut Context, queue: &Queue) -> Outcome {
             Err(failure) if failure.is_disk_full() => return Err(abort(failure)),
             outcome => outcome.unwrap_or_else(Reply::from),
         };
-        let before = replies.memory_bytes();
-        cx.caller.encode(reply, &mut replies);
-        if replies.memory_bytes() > limit {
-            return Err(Failure::Line(
-                format!(
-                    "EXECABORT Transaction discarded because its replies need more than {limit} \
-                     bytes of memory; free disk space or raise maxmemory"
-                )
-                .into(),
-            ));
+        if replies.unread_bytes() < limit / UNREAD_DIVISOR {
+            return grow(cx, &mut replies, |cx, replies| {
+                cx.caller.encode(reply, replies);
+                Ok(())
+            });
         }
-        Ok(cx.txn.announce_memory(replies.memory_bytes().saturating_sub(before))?)
+        // Snapshots and references cannot be spooled, so those that follow are read at once.
+        let mut own = Output::default();
+        own.push(reply, cx.caller.protocol);
+        while !own.is_empty() {
+            grow(cx, &mut replies, |cx, replies| {
+                let overflow = |bytes| cx.caller.spooler_for(bytes);
+                Ok(cx.txn.wait_in_place(replies.absorb(&mut own, &overflow))?)
+            })?;
+        }
+        Ok(())
     })?;
     cx.txn.check_room().map_err(|error| abort(error.into()))?;
     Ok(Reply::Encoded(Box::new(replies)))
+}
+
+/// Accounts for what `add` appends to the replies.
+#[inline]
+fn grow(
+    cx: &mut Context,
+    replies: &mut Output,
+    add: impl FnOnce(&mut Context, &mut Output) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let (before, limit) = (replies.memory_bytes(), cx.caller.config.limits(true).request_bytes);
+    add(cx, replies)?;
+    if replies.memory_bytes() > limit {
+        return Err(Failure::Line(
+            format!(
+                "EXECABORT Transaction discarded because its replies need more than {limit} \
+                 bytes of memory; free disk space or raise maxmemory"
+            )
+            .into(),
+        ));
+    }
+    Ok(cx.txn.announce_memory(replies.memory_bytes().saturating_sub(before))?)
 }
 
 /// Has a refusal for lack of space say that none of the commands took effect.

@@ -6,7 +6,7 @@ use super::spool::Overflow;
 use super::{Output, Piece};
 use crate::resp::number::DoubleText;
 use crate::resp::{Layout, Protocol, Reply};
-use crate::tuning::{OUTPUT_FIRST_BYTES, SHARED_VALUE_BYTES_MIN, SPOOL_BLOCK_BYTES};
+use crate::tuning::{OUTPUT_FIRST_BYTES, SHARED_VALUE_BYTES_MIN};
 
 impl Output {
     /// Appends a reply, and keeps it in memory.
@@ -19,9 +19,7 @@ impl Output {
     #[inline]
     pub fn push_within(&mut self, reply: Reply, protocol: Protocol, overflow: Overflow) {
         self.encode(reply, protocol, overflow);
-        if self.fresh_bytes + self.tail.len() >= SPOOL_BLOCK_BYTES - 2 * SHARED_VALUE_BYTES_MIN {
-            self.settle(overflow);
-        }
+        self.settle_if_due(overflow);
     }
 
     /// Announces an array whose items are the next replies.
@@ -63,6 +61,7 @@ impl Output {
             Reply::Keys(keys) => self.push_piece(Piece::Keys { keys, counted: Some(0) }),
             Reply::Encoded(output) => self.append(*output),
             Reply::Array(items) => self.collection(b'*', items, protocol, overflow),
+            Reply::Lazy(items) => self.collection(b'*', items, protocol, overflow),
             Reply::Set(items) => self.collection(marker(b'~'), items, protocol, overflow),
             Reply::Push(items) => self.collection(marker(b'>'), items, protocol, overflow),
             Reply::Several(items) => items.into_iter().for_each(|item| self.push(item, protocol)),
@@ -151,12 +150,13 @@ impl Output {
     fn collection(
         &mut self,
         marker: u8,
-        items: Vec<Reply>,
+        items: impl IntoIterator<Item = Reply, IntoIter: ExactSizeIterator>,
         protocol: Protocol,
         overflow: Overflow,
     ) {
+        let items = items.into_iter();
         self.number(marker, items.len());
-        items.into_iter().for_each(|item| self.push_within(item, protocol, overflow));
+        items.for_each(|item| self.push_within(item, protocol, overflow));
     }
 
     fn pairs_header(&mut self, resp3_marker: u8, pairs: u64, protocol: Protocol) {

@@ -19,6 +19,7 @@ use forebay_rdb::Dump;
 use smallvec::SmallVec;
 
 use self::refill::Referred;
+pub use self::spool::Overflow;
 use super::{Protocol, Streamed};
 use crate::spooler::Block;
 use crate::tuning::{
@@ -39,6 +40,16 @@ enum Piece {
     },
 }
 
+impl Piece {
+    fn snapshot_bytes(&self) -> usize {
+        match self {
+            Piece::Unread(stream, _) => size_of::<Streamed>() + stream.entries.snapshot_bytes(),
+            Piece::Keys { keys, .. } => size_of::<KeyList>() + keys.heap_bytes(),
+            _ => 0,
+        }
+    }
+}
+
 /// The replies of one connection that have not been sent. It holds no memory while empty.
 #[derive(Default)]
 pub struct Output {
@@ -52,6 +63,8 @@ pub struct Output {
     fresh_bytes: usize,
     /// The snapshots in `pieces`.
     streams: usize,
+    /// The memory that those take.
+    snapshot_bytes: usize,
     /// The length of the values that `pieces` refer to.
     referred_bytes: usize,
     /// What follows the last piece.
@@ -76,7 +89,12 @@ impl Output {
 
     /// What it takes of memory now.
     pub fn memory_bytes(&self) -> usize {
-        self.piece_bytes + self.tail.len() + self.pieces.len() * PIECE_OVERHEAD_BYTES
+        self.piece_bytes + self.tail.len() + self.unread_bytes()
+    }
+
+    /// The part of that which spooling does not free.
+    pub fn unread_bytes(&self) -> usize {
+        self.snapshot_bytes + self.pieces.len() * PIECE_OVERHEAD_BYTES
     }
 
     /// Whether a reply still holds a snapshot or a reference, and with it disk space.
@@ -154,6 +172,7 @@ impl Output {
             Piece::Unread(..) | Piece::Dump(_) | Piece::Keys { .. } => self.streams += 1,
             Piece::Referred(referred) => self.referred_bytes += referred.value.len(),
         }
+        self.snapshot_bytes += piece.snapshot_bytes();
         self.fresh_pieces += 1;
         self.pieces.push_back(piece);
     }
@@ -163,6 +182,7 @@ impl Output {
     }
 
     fn uncount(&mut self, piece: &Piece) {
+        self.snapshot_bytes -= piece.snapshot_bytes();
         match piece {
             Piece::Encoded(bytes) => self.piece_bytes -= bytes.len(),
             Piece::Spooled(block) => {
@@ -179,6 +199,7 @@ impl Output {
         batch.seal();
         self.piece_bytes += batch.piece_bytes;
         self.streams += batch.streams;
+        self.snapshot_bytes += batch.snapshot_bytes;
         self.referred_bytes += batch.referred_bytes;
         batch.pieces.into_iter().rev().for_each(|piece| self.pieces.push_front(piece));
     }

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use forebay_engine::{Error, FieldPart, FieldSplitter, Item, KeyList, Reference, StreamEntry};
 use forebay_rdb::{Dump, DumpStep};
 
-use super::{Output, Piece};
+use super::{Output, Overflow, Piece};
 use crate::resp::{Failure, Protocol, Reply};
-use crate::tuning::PREFETCHED_VALUES_MAX;
+use crate::tuning::{PREFETCHED_VALUES_MAX, STREAM_BATCH_BYTES};
 
 /// A value that is sent as it is read.
 pub(super) struct Referred {
@@ -69,6 +69,33 @@ impl Output {
             }
         }
         self.prepend(batch);
+        Ok(())
+    }
+
+    /// Moves the first piece of `other` here, or else reads a batch of it. It waits for nothing but
+    /// the disk, so a long value or a dump, which must take turns for memory, stays as it is.
+    pub async fn absorb(
+        &mut self,
+        other: &mut Output,
+        overflow: Overflow<'_>,
+    ) -> Result<(), Error> {
+        other.seal();
+        let mut batch = Output::default();
+        match other.pop_piece() {
+            Some(Piece::Unread(stream, protocol)) => {
+                batch.read_stream(stream, protocol, STREAM_BATCH_BYTES).await
+            }
+            Some(Piece::Keys { keys, counted }) => {
+                batch.read_keys(keys, counted, STREAM_BATCH_BYTES).await?
+            }
+            Some(Piece::Referred(referred)) if referred.value.len() <= STREAM_BATCH_BYTES => {
+                batch.read_referred(referred, STREAM_BATCH_BYTES).await?
+            }
+            Some(Piece::Encoded(bytes)) => self.push_encoded(bytes),
+            piece => piece.into_iter().for_each(|piece| self.push_piece(piece)),
+        }
+        other.prepend(batch);
+        self.settle_if_due(overflow);
         Ok(())
     }
 

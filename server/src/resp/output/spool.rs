@@ -12,10 +12,17 @@ use crate::tuning::{SHARED_VALUE_BYTES_MIN, SPOOL_BLOCK_BYTES, SPOOLED_BYTES_MIN
 pub type Overflow<'a> = &'a dyn Fn(usize) -> Option<&'a Spooler>;
 
 impl Output {
+    #[inline]
+    pub(super) fn settle_if_due(&mut self, overflow: Overflow) {
+        if self.fresh_bytes + self.tail.len() >= SPOOL_BLOCK_BYTES - 2 * SHARED_VALUE_BYTES_MIN {
+            self.settle(overflow);
+        }
+    }
+
     /// Ends a block's worth of output, and spools it if need be. A long reply is thus many small
     /// allocations, which can reuse the memory of the items that it is made from.
     #[cold]
-    pub(super) fn settle(&mut self, overflow: Overflow) {
+    fn settle(&mut self, overflow: Overflow) {
         if self.tail.len() >= SPOOL_BLOCK_BYTES / 2 {
             self.seal();
             self.tail = BytesMut::with_capacity(SPOOL_BLOCK_BYTES);

@@ -162,6 +162,7 @@ impl IntoLua for Incoming<'_> {
                 | Reply::Dump(_)
                 | Reply::Keys(_)
                 | Reply::Encoded(_)
+                | Reply::Lazy(_)
                 | Reply::Streamed(_)
                 | Reply::Block(_),
                 _,

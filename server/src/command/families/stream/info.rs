@@ -104,14 +104,15 @@ fn full_group(group: &mut ConsumerGroup, count: u64) -> Outcome {
 /// A consumer's pending entries, or the group's with their holders.
 fn full_pending(group: &mut ConsumerGroup, consumer: Option<&[u8]>, count: u64) -> Outcome {
     let query = PendingQuery { consumer, count, ..PendingQuery::default() };
-    let describe = |entry: PendingEntry| {
+    let names_holder = consumer.is_none();
+    let describe = move |entry: PendingEntry| {
         let holder = entry.consumer.unwrap_or_default().into();
         let mut items = vec![entry.id.into()];
-        items.extend(consumer.is_none().then_some(holder));
+        items.extend(names_holder.then_some(holder));
         items.extend([entry.delivered_ms, entry.deliveries].map(Reply::from));
         Reply::Array(items)
     };
-    Ok(Reply::array(group.pending(query)?.into_iter().map(describe)))
+    Ok(Reply::each(group.pending(query)?, describe))
 }
 
 fn or_never(ms: Option<u64>) -> Reply {
@@ -134,8 +135,8 @@ pub fn groups(cx: &mut Context, args: Args) -> Outcome {
 
 pub fn consumers(cx: &mut Context, args: Args) -> Outcome {
     let now_ms = cx.txn.now_ms();
-    let since = |ms| now_ms.saturating_sub(ms);
-    let describe = |consumer: ConsumerInfo| {
+    let since = move |ms| now_ms.saturating_sub(ms);
+    let describe = move |consumer: ConsumerInfo| {
         Reply::map([
             ("name", consumer.name.into()),
             ("pending", consumer.pending.into()),
@@ -145,5 +146,5 @@ pub fn consumers(cx: &mut Context, args: Args) -> Outcome {
     };
     let group = find(cx, args)?.into_group(&args[3])?;
     let consumers = group.ok_or_else(|| no_group(args))?.consumers()?;
-    Ok(Reply::array(consumers.into_iter().map(describe)))
+    Ok(Reply::each(consumers, describe))
 }
