@@ -107,8 +107,10 @@ impl ServerOptions {
             .flat_map(|dir| [dir.join(name).join("bin"), dir.join("bin"), dir.clone()]);
         let path = env::var_os("PATH").unwrap_or_default();
         let mut candidates = given.chain(env::split_paths(&path)).map(|dir| dir.join(program));
-        (candidates.find(|candidate| candidate.is_file()))
-            .with_context(|| format!("{program} is neither on PATH nor under --peers"))
+        let found = (candidates.find(|candidate| candidate.is_file()))
+            .with_context(|| format!("{program} is neither on PATH nor under --peers"))?;
+        // RabbitMQ's scripts change their directory.
+        Ok(std::path::absolute(found)?)
     }
 
     fn forebay(&self, name: &str, mut flags: Vec<(String, String)>) -> Result<Product> {
