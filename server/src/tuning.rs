@@ -101,20 +101,25 @@ pub const WRITE_SLICES_MAX: usize = 128;
 /// little to hold for a client that does not read.
 pub const STREAM_BATCH_BYTES: usize = 128 * KIB;
 /// Output is reserved in these steps, so that small replies never touch the shared total.
-pub const OUTPUT_STEP_BYTES: usize = 16 * KIB;
+pub const OUTPUT_STEP_BYTES: usize = 4 * KIB;
 /// With this much new output a connection sends before it runs more, since a socket takes little
 /// more at once.
 pub const BATCH_OUTPUT_BYTES: usize = 256 * KIB;
-/// The same once a quarter of the output budget is used, so that many pipelines fit into the rest.
+/// It shrinks to this as the output budget is used, so that many pipelines fit into the rest.
 pub const SMALL_BATCH_OUTPUT_BYTES: usize = 16 * KIB;
+/// And to this beyond the budget, since each client that has stopped reading holds one batch.
+pub const LEAST_BATCH_OUTPUT_BYTES: usize = 4 * KIB;
+/// New snapshots wait while output counts for this many times its budget. Each counts as
+/// [`STREAM_BATCH_BYTES`], and by then holds about so many times less.
+pub const SNAPSHOT_OVERCOUNT: usize = 8;
 /// What each piece of the output costs beside its bytes, with the reference that it may be.
 pub const PIECE_OVERHEAD_BYTES: usize = 256;
 /// A transaction's replies may keep snapshots and references for this fraction of their memory. The
 /// rest is for those that are encoded, until they are spooled.
 pub const UNREAD_DIVISOR: usize = 4;
-/// A batch that is read from disk takes this fraction of the room that is left for output, so that
-/// the sum of any number of them stays within it.
-pub const REFILL_ROOM_DIVISOR: usize = 8;
+/// A batch takes this fraction of the room that is left for output, so that the sum of any number of
+/// them stays within it.
+pub const BATCH_ROOM_DIVISOR: usize = 8;
 /// How many of the values that a reply refers to are read ahead: enough to fill a long read.
 pub const PREFETCHED_VALUES_MAX: usize = 128;
 /// What a message costs for each receiver beside its bytes, while it waits for its transaction.
@@ -150,6 +155,11 @@ pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 pub const SHUTDOWN_INTERVAL: Duration = Duration::from_millis(2);
 /// How long accepting pauses after a failure, which would repeat at once while descriptors are out.
 pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+/// `maxmemory` allows one connection for this much of it: what one takes while it is blocked, and a
+/// little for the keys.
+pub const CONNECTION_BYTES: u64 = 5 << 10;
+/// The same with the keys and buffers of TLS.
+pub const TLS_CONNECTION_BYTES: u64 = 16 << 10;
 /// Descriptors that clients cannot take, so that the store can always open the files it writes.
 pub const RESERVED_DESCRIPTORS: u64 = 128;
 /// The size to which the table of descriptors is grown at the start. It covers most deployments,

@@ -11,6 +11,8 @@ use tempfile::NamedTempFile;
 use crate::wait_for;
 
 const LOG_LINES_SHOWN: usize = 60;
+/// About how much of a release and its libraries is resident while it runs.
+const RELEASE_CODE_BYTES: u64 = 11 << 20;
 
 /// Runs a command to its end and returns what it printed. The command must succeed.
 #[track_caller]
@@ -85,8 +87,8 @@ impl Process {
         }
     }
 
-    /// The most memory that the process has had resident. The code of a debug build is left out:
-    /// it is several times that of a release, and the kernel maps more or less of it by chance.
+    /// The most memory that the process has had resident. The code of a debug build is several times
+    /// that of a release, so only as much of it counts.
     pub fn peak_resident_bytes(&self) -> u64 {
         self.memory_bytes("VmHWM:")
     }
@@ -104,7 +106,8 @@ impl Process {
             let number = number.and_then(|number| number.strip_suffix("kB")?.trim().parse().ok());
             number.map(|kibibytes: u64| kibibytes * 1024).expect("the kernel reports the field")
         };
-        bytes(field).saturating_sub(if cfg!(debug_assertions) { bytes("RssFile:") } else { 0 })
+        let excess = bytes("RssFile:").saturating_sub(RELEASE_CODE_BYTES);
+        bytes(field) - if cfg!(debug_assertions) { excess } else { 0 }
     }
 }
 

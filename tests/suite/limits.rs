@@ -1,11 +1,16 @@
 //! What clients may take of the daemon, and what happens past that.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use forebay_tests::{Client, Reply, Server, encode, same_as_redis, wait_until};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::jobs::fill;
+use crate::memory::assert_within_budget;
 
 const MB: usize = 1 << 20;
 /// How long the daemon goes on reading a request that it has refused.
@@ -242,4 +247,50 @@ fn clients_on_several_threads_all_get_the_lock_after_long_scripts() {
         }
     });
     server.client().check("LLEN q", "48");
+}
+
+#[test]
+fn connections_are_limited_to_what_fits_in_the_budget() {
+    const FITTING: usize = 32 * MB / (5 << 10);
+    let open_files = getrlimit(Resource::Nofile);
+    if open_files.maximum.is_some_and(|files| files < 2 * FITTING as u64) {
+        return eprintln!("skipped: too few open files are allowed");
+    }
+    setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).unwrap();
+    let mut server = Server::with_flags("--maxmemory 32mb --io-threads 8");
+    let mut first = server.client();
+    let block = |number| {
+        let mut worker = server.client();
+        worker.send(&format!("BLPOP q{number} 0"));
+        worker
+    };
+    let _workers: Vec<Client> = (1..FITTING).map(block).collect();
+    first.wait_for_blocked(FITTING as u64 - 1);
+    assert!(server.client().read().matches("-ERR max number of clients reached"));
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn more_long_replies_than_fit_take_turns() {
+    const READERS: usize = 900;
+    let folder = tempfile::tempdir().unwrap();
+    // The buffers of TCP would take the whole replies.
+    let path = folder.path().join("socket");
+    let mut server =
+        Server::with_flags(&format!("--maxmemory 32mb --unixsocket {}", path.display()));
+    let mut producer = server.client();
+    fill(&mut producer, "q", 0..100_000, 100);
+    let ask = |_| {
+        let mut reader = UnixStream::connect(&path).unwrap();
+        reader.write_all(b"LRANGE q 0 -1\r\n").unwrap();
+        reader
+    };
+    let readers: Vec<UnixStream> = (0..READERS).map(ask).collect();
+    producer.check("LLEN q", "100000");
+    for reader in &readers {
+        let mut header = [0; 9];
+        (&*reader).read_exact(&mut header).unwrap();
+        assert_eq!(&header, b"*100000\r\n");
+    }
+    assert_within_budget(&mut server);
 }

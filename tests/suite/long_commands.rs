@@ -255,3 +255,12 @@ fn large_elements_are_sorted_within_the_budget_up_to_a_limit() {
         .check("SORT q ALPHA", "-ERR an element that has to be sorted may have at most 2097152..");
     assert_within_budget(&mut server);
 }
+
+#[test]
+fn a_transaction_may_have_several_elements_of_nearly_half_the_budget() {
+    let mut server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    let pushes = (0..4).map(|number| encode(&push("q", number..number + 1, 15 << 20)));
+    assert!(transact(&mut client, pushes).items().iter().map(Reply::integer).eq(1..=4));
+    assert_within_budget(&mut server);
+}

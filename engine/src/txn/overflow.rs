@@ -96,7 +96,7 @@ impl State {
         (self.memory.transaction_share() / OVERFLOW_CHECKS) as u64
     }
 
-    fn is_short_of_memory(&self) -> bool {
+    pub(super) fn is_short_of_memory(&self) -> bool {
         let (memory, dataset) = (&self.memory, &self.dataset);
         let held = self.undo.heap_bytes() + self.journal.pending_bytes() as usize;
         let surplus_keys = dataset.opened_len().saturating_sub(memory.open_keys_max());

@@ -78,7 +78,7 @@ impl Store<'_> {
                 // What has grown so far may go on growing.
                 self.retry.memory.want(2 * held_bytes + bytes + UNANNOUNCED_BYTES);
                 return Err(Error::Retry);
-            } else if lacks_room {
+            } else if lacks_room || self.state.is_short_of_memory() {
                 self.relieve(None)?;
             }
         }

@@ -22,6 +22,8 @@ pub enum Step {
     Blocked(&'static Entry, Waiting),
     /// It needs cold data. End the batch, await the attempt, and run it again.
     NeedsData,
+    /// Its reply would keep a snapshot, and too many do. End the batch, wait for room, and run it again.
+    NeedsRoom,
     /// Another thread holds the engine. End the batch, await [`Server::session_unless_busy`], and
     /// run it again.
     NeedsLock,
@@ -149,6 +151,14 @@ impl<'s> Batch<'s> {
                 return Step::Replied(Reply::NOTHING);
             }
             Err(_) => caller.effects.retract_published(0),
+            Ok(reply)
+                if reply.is_snapshot()
+                    && entry.is(Flags::READONLY)
+                    && !self.server.clients.buffers().has_room_for_snapshot() =>
+            {
+                caller.effects.forget_try();
+                return Step::NeedsRoom;
+            }
             Ok(_) => {}
         }
         if is_exec {

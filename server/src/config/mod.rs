@@ -15,6 +15,7 @@ pub use sources::{Loaded, command_line, join_lists, load, read_unmarked};
 pub use syntax::{BindAddress, Endpoint};
 
 use crate::resp::Limits;
+use crate::tuning::{CONNECTION_BYTES, TLS_CONNECTION_BYTES};
 use syntax::{Addresses, Secret, Size, Syntax};
 
 /// Limits that follow the memory budget go no lower than they are at this budget, the smallest
@@ -77,6 +78,12 @@ impl Config {
     /// budget, and likewise their unsent replies.
     pub fn client_buffer_bytes(&self) -> usize {
         (self.memory_budget().max(PROMISED_MEMORY_BYTES_MIN) / 4) as usize
+    }
+
+    /// How many connections fit in the memory budget.
+    pub fn connections_in_budget(&self) -> u64 {
+        let each = if self.tls_port == 0 { CONNECTION_BYTES } else { TLS_CONNECTION_BYTES };
+        self.memory_budget().max(PROMISED_MEMORY_BYTES_MIN) / each
     }
 
     /// What the Lua interpreter may hold.

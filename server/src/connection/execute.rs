@@ -8,7 +8,7 @@ use super::{Blocked, Connection};
 use crate::command::dispatch::{Batch, Step};
 use crate::command::{Deferred, Outcome, ReplyMode, blocking};
 use crate::resp::{Failure, ProtocolError, Reply};
-use crate::state::{Answer, Direction, Message, Server};
+use crate::state::{Answer, Message, Server};
 use crate::tuning;
 
 /// What a connection is waiting for after a batch.
@@ -21,6 +21,8 @@ pub enum Wait {
     Turn,
     /// For data from disk, which [`Connection::fetch`] brings.
     Data,
+    /// For room for a reply's snapshot.
+    Snapshot,
     /// For the engine's lock, or for the script that holds it to be overdue.
     Lock,
 }
@@ -35,7 +37,7 @@ impl Connection {
     ) -> (Wait, Duration) {
         self.caller.refresh_config();
         let output_bytes_max = *self.earlier_output_bytes.get_or_insert(self.output.owed_bytes())
-            + batch_output_bytes(server);
+            + server.clients.buffers().batch_output_bytes();
         let mut batch = Batch::new(server, session);
         let wait = self.run_requests(&mut batch, output_bytes_max);
         let elapsed = batch.elapsed();
@@ -73,6 +75,8 @@ impl Connection {
                     batch.prefetch(caller, &mut self.attempt, self.input.upcoming());
                     return Wait::Data;
                 }
+                Step::NeedsRoom if self.output.is_empty() => return Wait::Snapshot,
+                Step::NeedsRoom => return Wait::Send,
                 Step::NeedsLock => return Wait::Lock,
                 Step::AfterMessages => {
                     self.take_messages();
@@ -216,11 +220,4 @@ impl Connection {
         }
         self.take_answer();
     }
-}
-
-/// How much output a connection may add before it sends.
-fn batch_output_bytes(server: &Server) -> usize {
-    let buffers = server.clients.buffers();
-    let is_short = buffers.used_bytes(Direction::Output) > buffers.limit_bytes() / 4;
-    if is_short { tuning::SMALL_BATCH_OUTPUT_BYTES } else { tuning::BATCH_OUTPUT_BYTES }
 }

@@ -181,13 +181,9 @@ impl Connection {
     }
 
     /// Reads the next batch of what the output has left on disk. The less room there is for
-    /// output, the smaller it is, so nobody ever waits for another client to read.
+    /// output, the smaller it is, so it never waits for another client to read.
     pub async fn refill(&mut self) -> io::Result<()> {
-        let buffers = self.caller.server.clients.buffers();
-        let room =
-            (buffers.limit_bytes() / 2).saturating_sub(buffers.used_bytes(Direction::Output));
-        let bytes = (room / tuning::REFILL_ROOM_DIVISOR)
-            .clamp(tuning::SMALL_BATCH_OUTPUT_BYTES, tuning::BATCH_OUTPUT_BYTES);
+        let bytes = self.caller.server.clients.buffers().batch_output_bytes();
         self.client().set_output_bytes(self.output.bytes() + bytes);
         self.output.refill(bytes).await.inspect_err(|error| {
             tracing::warn!(%error, "closing a connection whose reply cannot be read to its end");

@@ -165,12 +165,13 @@ pub async fn accept_forever(
     }
 }
 
-/// `maxclients`, or as many as the limit on open files leaves room for.
+/// `maxclients`, or as many as `maxmemory` and the limit on open files leave room for.
 fn clients_max(config: &Config) -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     // The engine may keep an eighth of all descriptors open for reading.
     let reserved = tuning::RESERVED_DESCRIPTORS + descriptors / 8;
-    (descriptors - reserved.min(descriptors / 2)).min(config.clients_max.into()) as usize
+    let by_descriptors = descriptors - reserved.min(descriptors / 2);
+    by_descriptors.min(config.connections_in_budget()).min(config.clients_max.into()) as usize
 }
 
 fn admit(

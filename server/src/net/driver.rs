@@ -126,6 +126,7 @@ impl<'s> Driver<'s> {
                 Wait::Deferred(work) => return self.connection.finish_deferred(work.await),
                 Wait::Turn => self.yield_turn().await,
                 Wait::Data => Box::pin(self.connection.fetch()).await,
+                Wait::Snapshot => Box::pin(server.clients.buffers().wait_for_snapshot()).await,
                 Wait::Lock => needs_lock = true,
             }
         }

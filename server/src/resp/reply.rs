@@ -102,6 +102,15 @@ impl Reply {
     pub fn streamed(entries: Entries, layout: Layout) -> Reply {
         Reply::Streamed(Box::new(Streamed { entries, layout }))
     }
+
+    /// Whether it is read from a snapshot as the socket takes it.
+    #[inline]
+    pub fn is_snapshot(&self) -> bool {
+        match self {
+            Reply::Streamed(streamed) => streamed.entries.is_snapshot(),
+            reply => matches!(reply, Reply::Dump(_) | Reply::Keys(_)),
+        }
+    }
 }
 
 /// How a streamed collection is framed, and what each entry becomes.

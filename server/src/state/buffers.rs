@@ -37,6 +37,8 @@ pub struct BufferBudget {
     fitted_bytes: AtomicUsize,
     /// Held while it makes more.
     fitting: tokio::sync::Mutex<()>,
+    /// Held by the first of those who wait to take a snapshot.
+    snapshot_line: tokio::sync::Mutex<()>,
 }
 
 impl BufferBudget {
@@ -69,6 +71,31 @@ impl BufferBudget {
     /// hold little.
     pub fn is_short_for(&self, direction: Direction, bytes: usize) -> bool {
         self.used_bytes(direction) + bytes > self.limit_bytes() / 2
+    }
+
+    /// How much output a connection may add before it sends.
+    pub fn batch_output_bytes(&self) -> usize {
+        let (used, limit) = (self.used_bytes(Direction::Output), self.limit_bytes());
+        if used > limit {
+            return tuning::LEAST_BATCH_OUTPUT_BYTES;
+        }
+        ((limit / 2).saturating_sub(used) / tuning::BATCH_ROOM_DIVISOR)
+            .clamp(tuning::SMALL_BATCH_OUTPUT_BYTES, tuning::BATCH_OUTPUT_BYTES)
+    }
+
+    /// Whether one more reply may keep a snapshot until it has been sent.
+    pub fn has_room_for_snapshot(&self) -> bool {
+        self.used_bytes(Direction::Output) < tuning::SNAPSHOT_OVERCOUNT * self.limit_bytes()
+    }
+
+    /// Waits in line for that. The others are read to their ends, or closed once they have stalled.
+    pub async fn wait_for_snapshot(&self) {
+        let _turn = self.snapshot_line.lock().await;
+        // The one before must take its room first, or the whole line would run at once.
+        tokio::task::yield_now().await;
+        while !self.has_room_for_snapshot() {
+            tokio::time::sleep(tuning::READ_BACKOFF).await;
+        }
     }
 
     /// Whether input, with `growth` more, is beyond what the engine can be left to notice by itself.

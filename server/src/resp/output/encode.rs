@@ -6,7 +6,10 @@ use super::spool::Overflow;
 use super::{Output, Piece};
 use crate::resp::number::DoubleText;
 use crate::resp::{Layout, Protocol, Reply};
-use crate::tuning::{OUTPUT_FIRST_BYTES, SHARED_VALUE_BYTES_MIN};
+use crate::tuning::{
+    BATCH_OUTPUT_BYTES, LEAST_BATCH_OUTPUT_BYTES, OUTPUT_FIRST_BYTES, SHARED_VALUE_BYTES_MIN,
+    STREAM_BATCH_BYTES,
+};
 
 impl Output {
     /// Appends a reply, and keeps it in memory.
@@ -83,7 +86,9 @@ impl Output {
                     Layout::Fields => self.pairs_header(b'%', len, protocol),
                     Layout::Pairs(_) => self.pairs_header(b'*', len, protocol),
                 }
-                self.stream(stream, protocol);
+                let is_short = overflow(STREAM_BATCH_BYTES).is_some();
+                let bytes = if is_short { LEAST_BATCH_OUTPUT_BYTES } else { BATCH_OUTPUT_BYTES };
+                self.stream(stream, protocol, bytes);
             }
             Reply::Block(block) => self.push(block.on_timeout, protocol),
         }

@@ -4,7 +4,6 @@ use forebay_engine::{Error, Item, StreamEntry};
 
 use super::{Output, Piece};
 use crate::resp::{Failure, Layout, Protocol, Reply, Streamed};
-use crate::tuning::STREAM_BATCH_BYTES;
 
 impl Output {
     /// Appends the next batch of a stream, reading it from disk if need be, and then the rest.
@@ -20,26 +19,33 @@ impl Output {
             }
             _ => stream.entries.fetch().await,
         }
-        self.stream(stream, protocol);
+        self.stream(stream, protocol, bytes_max);
     }
 
-    /// Appends the first batch of a stream, and keeps the rest for [`Output::refill`].
-    pub(super) fn stream(&mut self, mut stream: Box<Streamed>, protocol: Protocol) {
-        self.ready_items(&mut stream, protocol);
+    /// Appends about `bytes_max` of a stream, and keeps the rest for [`Output::refill`].
+    pub(super) fn stream(
+        &mut self,
+        mut stream: Box<Streamed>,
+        protocol: Protocol,
+        bytes_max: usize,
+    ) {
+        self.ready_items(&mut stream, protocol, bytes_max);
         if !stream.entries.is_done() {
             self.push_piece(Piece::Unread(stream, protocol));
         }
     }
 
-    /// Appends the items that need no read from disk, up to the size of a batch. A range that
-    /// is all in memory is appended whole, since it would take more as it is.
-    fn ready_items(&mut self, stream: &mut Streamed, protocol: Protocol) {
+    /// Appends the items that need no read from disk, up to `bytes_max`. Of a range that is all in
+    /// memory only packed items wait, since they are on loan and others would take more as they are.
+    fn ready_items(&mut self, stream: &mut Streamed, protocol: Protocol, bytes_max: usize) {
         // The length has been announced, so a damaged element becomes an error in its place.
         let damaged = |error: Error| Reply::from(Failure::from(error));
         let pair = |item: Result<Item, Error>, convert: fn(Item) -> (Reply, Reply)| {
             item.map_or_else(|error| (damaged(error.clone()), damaged(error)), convert)
         };
-        while self.bytes() < STREAM_BATCH_BYTES || !stream.entries.is_snapshot() {
+        let is_snapshot = stream.entries.is_snapshot();
+        let end = bytes_max + if is_snapshot { 0 } else { self.bytes() };
+        while self.bytes() < end || !is_snapshot && stream.entries.packed_bytes() == 0 {
             self.tail.reserve(stream.entries.packed_bytes());
             let was_packed = match stream.layout {
                 Layout::Values => stream.entries.visit_packed(|_, value| self.copied_bulk(value)),
