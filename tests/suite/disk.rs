@@ -179,7 +179,7 @@ fn a_filesystem_that_workers_have_filled_with_results_restarts_and_can_be_compac
 #[test]
 fn a_filesystem_that_is_full_of_keys_in_the_index_can_be_compacted() {
     let Some(filesystem) = Filesystem::on_disk(EXT4, 80 * MIB) else { return };
-    let mut server = filesystem.start_server("--maxmemory 32mb --compression 0");
+    let mut server = filesystem.start_server("--maxmemory 32mb --compression-level 0");
     let mut client = server.client();
     let add = "for _ = 1, 200 do \
         redis.call('SET', 'job:' .. redis.call('INCR', 'id'), string.rep('v', 150)) end";

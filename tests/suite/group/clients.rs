@@ -95,7 +95,8 @@ fn monitoring_shows_each_member_and_works_without_a_leader() {
     (1..3).for_each(|index| group.launch(index));
     group.settle(3);
     wait_until("readiness", || get(&http, "/readyz").starts_with("HTTP/1.1 200"));
-    assert_eq!(get(&http, "/metrics").matches("forebay_raft_member_room_bytes{").count(), 3);
+    let rooms = || get(&http, "/metrics").matches("forebay_raft_member_room_bytes{").count();
+    wait_until("the room of each member", || rooms() == 3);
     let top =
         stdout_of(Command::new(binary("forebay-tool")).args(["top", "--once", &group[1].url()]));
     assert!(
