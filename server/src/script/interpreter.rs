@@ -46,7 +46,12 @@ impl Interpreter {
         let json = json::Shared::default();
         let arguments = (library::all(&lua, &json)?, sandbox_support(&lua)?);
         let sandbox = include_bytes!("sandbox.lua");
-        let sandbox = compile(&lua, sandbox, &format!("={SANDBOX}"), lua.globals())?;
+        // For each error from Rust, mlua searches Lua's own globals for every function on the stack.
+        // A script that meets data on disk ends by such an error, so those are left empty.
+        let standard: Vec<(Value, Value)> = lua.globals().pairs().collect::<mlua::Result<_>>()?;
+        lua.globals().clear()?;
+        let standard = lua.create_table_from(standard)?;
+        let sandbox = compile(&lua, sandbox, &format!("={SANDBOX}"), standard)?;
         let (environment, run, forget) = sandbox.call(arguments)?;
         let triggers = HookTriggers::new().every_nth_instruction(tuning::SCRIPT_POLL_INSTRUCTIONS);
         lua.set_global_hook(triggers, |lua, _| {
