@@ -34,6 +34,8 @@ pub const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the last step, in which the receiver loads the checkpoint.
 pub const INSTALL_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// How long word of a commit waits for entries to go with. No client waits for it.
+pub const COMMIT_NOTICE_DELAY: Duration = Duration::from_millis(2);
 /// The entries of one message, unless a single one is larger.
 pub const APPEND_BYTES: u64 = MIB as u64 / 2;
 /// What may be on its way to one follower: enough to send during its sync, in little of its memory.

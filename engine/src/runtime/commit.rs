@@ -8,6 +8,7 @@ use super::{Caller, Job, Runtime, StateGuard};
 use crate::error::{Error, Result};
 use crate::journal::log::Log;
 use crate::journal::{JournalWriter, Position, Ticket};
+use crate::tuning::replication::HELD_BYTES_MAX;
 use crate::txn::State;
 
 /// One of the steps that a batch of transactions takes, in their order.
@@ -32,10 +33,18 @@ impl Runtime {
         // Without a sync a write is over sooner than a thread is woken.
         if state.journal.syncs_every_batch() {
             let (bytes, now) = (state.journal.pending_bytes(), self.clock.monotonic());
-            if self.gathering.lock().add_turn(transactions, bytes, now) {
+            let is_due = self.gathering.lock().add_turn(transactions, bytes, now);
+            if is_due && (bytes >= HELD_BYTES_MAX || !self.hold_batch()) {
                 self.jobs.wake(Job::Journal);
             }
         }
+    }
+
+    /// Leaves the pending batch to gather until the group has committed the last, if it has not. A
+    /// batch costs every node a write and several wake-ups, so at the pace of its own disk a leader
+    /// would make many small ones.
+    fn hold_batch(&self) -> bool {
+        self.journal.log().is_some_and(|log| log.hold_batch())
     }
 
     /// Whether other callers are likely to add to the pending batch in a moment.
@@ -80,7 +89,7 @@ impl Runtime {
         {
             log.notify();
         }
-        if !self.is_committed(ticket) && self.health().check().is_ok() {
+        if !self.is_committed(ticket) && self.health().check().is_ok() && !self.hold_batch() {
             let flushed = match caller {
                 Caller::Blocking => (!self.journal.writer.is_locked()).then(|| self.flush(false)),
                 Caller::Async => self.flush_if_quick(cover),

@@ -28,7 +28,9 @@ impl Runtime {
 
     /// Goes on with what has waited for the commit of an entry.
     pub fn commit_entry(&self, log: &Log, id: LogId) {
-        log.commit(id);
+        if log.commit(id) {
+            self.jobs.wake(Job::Journal);
+        }
         self.commit();
     }
 

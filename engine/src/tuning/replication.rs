@@ -5,6 +5,9 @@ use super::{KIB, MIB};
 /// An entry ends after about this much of values, so that a follower can take a batch of any size
 /// in little memory. Each end costs up to a block of padding.
 pub const ENTRY_BYTES: u64 = MIB as u64;
+/// A batch of this size does not wait for the commit of the one before, since its bytes cost more
+/// than its round.
+pub const HELD_BYTES_MAX: u64 = 128 * KIB as u64;
 /// What is in memory at once of a longer value that is sent to a follower.
 pub const LONG_READ_BYTES: usize = MIB / 2;
 /// Shorter values are copied into an entry's encoding, which is cheaper than one more slice.

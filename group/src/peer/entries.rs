@@ -18,22 +18,29 @@ use super::message::{Append, Appended};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::raft::{self, Types, engine_id, raft_id};
-use crate::tuning::{APPEND_BYTES, APPEND_TIMEOUT, CALL_TIMEOUT, WINDOW_BYTES, timeout_for};
+use crate::tuning::{APPEND_BYTES, APPEND_TIMEOUT, CALL_TIMEOUT, COMMIT_NOTICE_DELAY, WINDOW_BYTES, timeout_for};
 
 /// Sends requests with their entries' contents, and passes the answers to `answered`. It returns the
 /// link if all were taken, and `None` after the first that was not.
 pub(crate) async fn send_entries(
     node: &Node,
     mut link: Link,
-    mut requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
     mut answered: impl FnMut(AppendResult<Types>),
 ) -> Result<Option<Link>> {
     let window = Semaphore::new(WINDOW_BYTES as usize);
     let (sent, mut unanswered) = mpsc::unbounded_channel();
     let Link { reader, writer } = &mut link;
     let sending = async {
-        let sent = sent;
-        while let Some(request) = requests.next().await {
+        let (sent, mut requests) = (sent, requests.fuse());
+        while let Some(mut request) = requests.next().await {
+            // Word of a commit goes with the next entries if they come soon. A heartbeat does not
+            // wait, since its stream has ended.
+            while request.entries.is_empty()
+                && let Ok(Some(later)) = timeout(COMMIT_NOTICE_DELAY, requests.next()).await
+            {
+                request = later;
+            }
             if let Err(error) = send_request(node, writer, request, &window, &sent).await {
                 // The follower may be waiting for the rest of a frame.
                 writer.close().await;

@@ -75,6 +75,8 @@ struct Inner {
     segment_bytes: u64,
     /// Whether the entries are made on this node, so that it takes none.
     is_own: bool,
+    /// Whether the leader's next batch waits for the commit of `taken`.
+    is_batch_held: bool,
 }
 
 /// How far the entries of a log have come.
@@ -120,6 +122,7 @@ impl Log {
             retention: Retention::default(),
             segment_bytes,
             is_own: false,
+            is_batch_held: false,
             outline,
         };
         Ok(Self { directory, inner: Mutex::new(inner), changed, checks: ReadChecks::default() })
@@ -246,12 +249,22 @@ impl Log {
         self.notify();
     }
 
-    /// Notes that the group has committed an entry, unless this log has another in its place.
-    pub fn commit(&self, id: LogId) {
+    /// Has the leader's next batch wait for the commit of the last, if that is still to come.
+    pub fn hold_batch(&self) -> bool {
+        let mut inner = self.inner.lock();
+        let holds = inner.is_own && inner.taken.id > inner.committed;
+        inner.is_batch_held |= holds;
+        holds
+    }
+
+    /// Notes that the group has committed an entry, unless this log has another in its place. Says
+    /// whether a batch that was held is now due.
+    pub fn commit(&self, id: LogId) -> bool {
         let mut inner = self.inner.lock();
         if id > inner.committed && inner.outline.contains(id) {
             inner.committed = id;
         }
+        inner.taken.id <= inner.committed && std::mem::take(&mut inner.is_batch_held)
     }
 
     /// How far the journal is final.
