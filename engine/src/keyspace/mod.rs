@@ -20,7 +20,7 @@ pub(crate) use marks::{Flags, Marks};
 pub(crate) use names::Space;
 pub use names::{Db, Kind};
 pub(crate) use object::{Object, Open, PARTS_MAX};
-pub(crate) use order::{ORDER_BITS, group_of, order_of, series_of};
+pub(crate) use order::{ORDER_BITS, counts_left, group_of, order_of, series_of};
 pub(crate) use quota::Quota;
 pub(crate) use slot::Slot;
 pub(crate) use sorter::{TagSorter, Tagged};

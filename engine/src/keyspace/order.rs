@@ -73,6 +73,12 @@ pub(crate) fn group_of(order: u64) -> u32 {
     (order >> (COUNT_BITS + ENDING_BITS)) as u32
 }
 
+/// How many counts of its group come after a name's.
+pub(crate) fn counts_left(order: u64) -> u64 {
+    let count = (order >> ENDING_BITS) % (1 << COUNT_BITS);
+    10_u64.pow(COUNTED_DIGITS as u32).saturating_sub(count + 1)
+}
+
 /// What the orders of names have in common that differ only in their count.
 pub(crate) fn series_of(order: u64) -> u32 {
     group_of(order) ^ (order % (1 << ENDING_BITS)) as u32

@@ -105,9 +105,9 @@ pub const TOMBSTONES_PER_STEP: usize = 4096;
 /// A closed key up to this size may keep its contents in the index. A larger one would have a
 /// chunk almost to itself.
 pub const STORED_INLINE_BYTES_MAX: usize = 2 * KIB;
-/// How many of the next keys are read along with one, when they are used in order. It makes about
-/// one large read of small jobs.
-pub const NEIGHBOURS_AHEAD: usize = 128;
+/// How many of the next keys are read along with one, when they are used in order. Half of it is
+/// as much as many workers take between two syncs.
+pub const NEIGHBOURS_AHEAD: usize = 512;
 /// Replaying changes to this many neighbouring keys on disk takes about as long as one read.
 pub const NEIGHBOURS_PER_READ: u32 = 16;
 /// A table keeps the leaf of its index that it searched last, unless very long names make that larger.

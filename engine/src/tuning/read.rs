@@ -26,9 +26,11 @@ pub const STRETCHES_MAX: usize = 4;
 pub const RANGE_BATCH_BYTES: u64 = 256 * KIB as u64;
 /// How far a search for a value reads ahead once it has proved to be long.
 pub const SCAN_AHEAD_BYTES: u64 = MIB as u64;
-/// How far the index of keys is read ahead when they are used, or expire, in its order. A few
-/// leaves are enough to hide a read, and a run of neighbouring names soon ends.
-pub const INDEX_AHEAD_BYTES: u64 = 32 * KIB as u64;
+/// How far the index of keys is read ahead at most, when they are used in its order. It holds more
+/// small jobs than many workers take between two syncs, after which such reads start.
+pub const INDEX_AHEAD_BYTES: u64 = 256 * KIB as u64;
+/// How many of its deadlines are read ahead while keys expire: a few leaves.
+pub const DEADLINES_AHEAD: u64 = 512;
 /// The most segments that are open for reading. With the default size they cover 64 GiB.
 pub const DESCRIPTORS_MAX: u64 = 4096;
 /// Segment indexes beyond this stay on disk, which costs their records one more read.

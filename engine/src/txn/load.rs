@@ -9,9 +9,10 @@ use super::dataset::Dataset;
 use super::neighbours;
 use crate::error::{Error, Result};
 use crate::keyspace::index::{self, DEADLINES, StoredKey};
-use crate::keyspace::{Flags, Place, Quota, Slot};
+use crate::keyspace::{Flags, Place, Quota, Slot, counts_left};
 use crate::segment::{Reader, Reads};
 use crate::sequence::{End, Entry};
+use crate::tuning::read::DEADLINES_AHEAD;
 use crate::tuning::timers::{FAULT_PAUSE_MS, KEYS_PER_STEP, KEYS_PER_STEP_MAX};
 
 pub(super) fn malformed() -> Error {
@@ -53,7 +54,7 @@ fn load(
             let (content, flags, order) = found.ok_or_else(malformed)?;
             let leaf = finger.positions();
             if dataset.neighbours.note_load(order, leaf != old_leaf) {
-                neighbours::hint_leaves(keys, leaf.end, reader);
+                neighbours::hint_leaves(keys, leaf.end..leaf.end + counts_left(order), reader);
             }
             (content, flags)
         }
@@ -154,7 +155,7 @@ fn wanted_names(
         })
     });
     if names.len() > 1 {
-        neighbours::hint_leaves(deadlines, position, reader);
+        neighbours::hint_leaves(deadlines, position..position + DEADLINES_AHEAD, reader);
     }
     match visited {
         Err(error) if names.is_empty() || matches!(error, Error::Retry) => Err(error),

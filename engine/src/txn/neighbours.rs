@@ -3,7 +3,7 @@
 //! Workers take jobs in the order of their IDs. Without this each job would wait for its own read,
 //! and all the workers of a queue with it.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use super::Store;
 use crate::keyspace::index::{self, KEYS, StoredKey};
@@ -59,11 +59,11 @@ impl Neighbours {
     }
 }
 
-/// Reads ahead the leaves of a part of an index from `position` on.
-pub(super) fn hint_leaves(part: &Sequence, position: u64, reader: &mut Reader) {
-    let (from, skip, bytes_max) = (End::Left, position, INDEX_AHEAD_BYTES);
-    let plan =
-        ReadPlan { from, skip, count_max: u64::MAX, bytes_max, values: false, needed: false };
+/// Reads ahead the leaves of a part of an index that hold these positions.
+pub(super) fn hint_leaves(part: &Sequence, positions: Range<u64>, reader: &mut Reader) {
+    let (from, skip, count_max) = (End::Left, positions.start, positions.end - positions.start);
+    let bytes_max = INDEX_AHEAD_BYTES.min(reader.fetcher.cache.lock().window_bytes() as u64);
+    let plan = ReadPlan { from, skip, count_max, bytes_max, values: false, needed: false };
     part.plan_reads(plan, reader);
 }
 

@@ -18,7 +18,9 @@ use super::message::{Append, Appended};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::raft::{self, Types, engine_id, raft_id};
-use crate::tuning::{APPEND_BYTES, APPEND_TIMEOUT, CALL_TIMEOUT, COMMIT_NOTICE_DELAY, WINDOW_BYTES, timeout_for};
+use crate::tuning::{
+    APPEND_BYTES, APPEND_TIMEOUT, CALL_TIMEOUT, COMMIT_NOTICE_DELAY, WINDOW_BYTES, timeout_for,
+};
 
 /// Sends requests with their entries' contents, and passes the answers to `answered`. It returns the
 /// link if all were taken, and `None` after the first that was not.
