@@ -2,7 +2,12 @@
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::{env, fs};
+
+/// The argument with which this program runs [`build_stock`], and the file that that leaves.
+const BUILD_STOCK: &str = "build-stock";
+const SOURCE_LIST: &str = "sources";
 
 /// Each is a file, text that occurs in it once, and what replaces that.
 const PATCHES: [(&str, &str, &str); 4] = [
@@ -38,8 +43,11 @@ static unsigned int hash_long(const char *bytes, size_t len) {
 "#;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=build.rs");
     let out = PathBuf::from(env::var("OUT_DIR")?);
+    if env::args().any(|argument| argument == BUILD_STOCK) {
+        return build_stock(&out.join("stock"));
+    }
+    println!("cargo::rerun-if-changed=build.rs");
     let (stock, patched) = (find_sources(&out.join("stock"))?, out.join("patched"));
     fs::create_dir_all(&patched)?;
     let mut build = cc::Build::new();
@@ -68,17 +76,22 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// compiler asked to list what it reads.
 fn find_sources(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let flags = format!("{} -MMD", env::var("CFLAGS").unwrap_or_default());
-    // SAFETY: this program has no other thread that could read the environment.
-    #[allow(unsafe_code)]
-    unsafe {
-        env::set_var("CFLAGS", flags)
-    };
-    let built = lua_src::Build::new().out_dir(out).opt_level("0").try_build(lua_src::Lua51)?;
-    let mut files = fs::read_dir(built.lib_dir())?.flatten().map(|entry| entry.path());
-    let list = files.find(|path| path.to_string_lossy().ends_with("lstring.d"));
-    let list = fs::read_to_string(list.ok_or("the compiler did not list Lua's sources")?)?;
+    // The flags can be given only in the environment, so that is a process of its own.
+    let mut child = Command::new(env::current_exe()?);
+    if !child.arg(BUILD_STOCK).env("CFLAGS", flags).stdout(Stdio::null()).status()?.success() {
+        return Err("Lua does not compile".into());
+    }
+    let list = fs::read_to_string(out.join(SOURCE_LIST))?;
     // It is a rule for `make`, in which a backslash keeps a space within a path.
     let list = list.replace("\\ ", "\0");
     let source = list.split_whitespace().find_map(|path| path.strip_suffix("lstring.c"));
     Ok(source.ok_or("the list of Lua's sources lacks lstring.c")?.replace('\0', " ").into())
+}
+
+fn build_stock(out: &Path) -> Result<(), Box<dyn Error>> {
+    let built = lua_src::Build::new().out_dir(out).opt_level("0").try_build(lua_src::Lua51)?;
+    let mut files = fs::read_dir(built.lib_dir())?.flatten().map(|entry| entry.path());
+    let list = files.find(|path| path.to_string_lossy().ends_with("lstring.d"));
+    fs::copy(list.ok_or("the compiler did not list Lua's sources")?, out.join(SOURCE_LIST))?;
+    Ok(())
 }
