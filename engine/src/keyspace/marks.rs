@@ -14,6 +14,8 @@ pub(crate) struct Marks {
     pub saved: u64,
     /// Holds an open key.
     pub open: u64,
+    /// Has [`Flags::CLEAN`], so that it can leave RAM without a write.
+    pub clean: u64,
     /// Still to be visited by the spiller.
     pub spillable: u64,
     /// Used since the spiller last came by.

@@ -250,6 +250,8 @@ impl Table {
         if self.totals.slots == self.totals.visible || !self.is_occupied(slot) {
             return Flags::empty();
         }
+        let (marks, bit) = self.marks_of(slot);
+        marks.clean &= !bit;
         let flags = self.pages.get_mut(slot).1;
         std::mem::replace(flags, *flags - Flags::CLEAN)
     }
@@ -283,6 +285,8 @@ impl Table {
         let (marks, bit) = self.marks_of(slot);
         marks.hidden = marks.hidden & !bit | if ENTERS && is_hidden { bit } else { 0 };
         marks.open = marks.open & !bit | if ENTERS && is_open { bit } else { 0 };
+        let is_clean = flags.contains(Flags::CLEAN);
+        marks.clean = marks.clean & !bit | if ENTERS && is_clean { bit } else { 0 };
     }
 
     /// Opens a key, and says whether it was closed.

@@ -133,6 +133,9 @@ impl Runtime {
             return drop(state.make_room(&[], self));
         }
         state.relieve_memory();
+        if !self.jobs.has_space() {
+            state.drop_copies(&[]);
+        }
         _ = self.health().stop_on_failure(state.dataset.ledger.liveness.check(&self.directory));
         let is_congested = self.jobs.review(state);
         let lacks_room = state.lacks_room() && self.jobs.has_space();

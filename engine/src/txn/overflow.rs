@@ -164,7 +164,8 @@ impl Store<'_> {
         let Some(outlet) = self.overflow.outlet.filter(|_| !is_futile) else {
             return Ok(());
         };
-        if (self.written || self.overflow.has_scratch) && self.state.logging() != Logging::Off {
+        let has_written = self.written || self.overflow.has_scratch;
+        if has_written && self.state.logging() != Logging::Off {
             self.check_room().inspect_err(|error| {
                 if let Error::DiskFull(limit) = *error {
                     self.overflow.refusal = Some(limit);
@@ -178,7 +179,11 @@ impl Store<'_> {
         }
         self.retire_undo_log();
         let in_use = Vec::from_iter(self.overflow.in_use.iter().copied().chain(changing));
-        self.state.make_room(&in_use, outlet)?;
+        match self.state.make_room(&in_use, outlet) {
+            // A read is never refused, and all that it has loaded can go again without a write.
+            Err(Error::DiskFull(_)) if !has_written => self.state.drop_copies(&in_use),
+            outcome => outcome?,
+        }
         self.overflow.next_check = self.state.growth() + self.state.growth_per_check();
         Ok(())
     }

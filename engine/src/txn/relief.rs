@@ -132,6 +132,21 @@ impl State {
         outcome
     }
 
+    /// Drops keys that the index has too, until the rest are within their share. It is for when
+    /// nothing can be written: evictions then stand still, while reads go on loading keys.
+    pub fn drop_copies(&mut self, in_use: &[Place]) {
+        let (pinned, mut from) = (self.pinned(in_use), Place::default());
+        while self.dataset.keyspace.heap_bytes() > self.memory.keyspace_share()
+            && let Some(place) = self.dataset.keyspace.next_marked(from, |marks| marks.clean)
+        {
+            if !pinned.contains(place) {
+                self.redo.select(None);
+                self.dataset.vacate(place);
+            }
+            from = Place { slot: place.slot + 1, ..place };
+        }
+    }
+
     /// Does all that the threads would do to bring the keys within their share, and waits for the
     /// disk while it holds the lock. `in_use` are keys that there are handles on.
     pub fn make_room(&mut self, in_use: &[Place], outlet: &dyn Outlet) -> Result<()> {
@@ -139,7 +154,10 @@ impl State {
         self.dataset.close_oldest(self.memory.open_keys_max(), &pinned);
         loop {
             let has_spilled = self.spill(in_use);
-            let evicts = self.needs_eviction() && outlet.has_room_to_evict(self)?;
+            // If the disk is full, each call would otherwise add a batch to what waits for it.
+            let must_drain =
+                self.may_write() && self.memory.is_backlogged(self.dataset.backlog_bytes());
+            let evicts = !must_drain && self.needs_eviction() && outlet.has_room_to_evict(self)?;
             if evicts {
                 self.evict_batch_now(in_use)?;
             }

@@ -1,7 +1,7 @@
 //! Another program takes all the space there is, and all that is freed.
 
 use forebay_engine::batch::Attempt;
-use forebay_engine::{Db, End, Options};
+use forebay_engine::{Db, End, Options, Txn};
 
 use super::rig::Rig;
 use crate::store::{figure, small_options};
@@ -38,6 +38,47 @@ fn timers_stop_and_reads_go_on_while_nothing_can_be_written() {
     rig.disk.set_capacity(1 << 30);
     rig.rest(5000);
     assert_eq!(rig.len(), JOBS);
+}
+
+#[test]
+fn keys_on_disk_are_read_in_bounded_memory_while_nothing_can_be_written() {
+    const KEYS: usize = 20_000;
+    let (db, mut client) = (Db::default(), Attempt::default());
+    let mut rig = Rig::new(1, Options { memory_bytes: 256 << 10, ..small_options() });
+    rig.disk.set_capacity(1 << 30);
+    rig.rest(200);
+    let names = Vec::from_iter((0..KEYS).map(|number| format!("job:{number}").into_bytes()));
+    let set_all = |txn: &mut Txn, names: &[Vec<u8>]| {
+        names.iter().try_for_each(|name| txn.string_set(db, name, b"value".into(), None))
+    };
+    names.chunks(50).for_each(|names| rig.run(&mut client, |txn| set_all(txn, names)).unwrap());
+    assert!(figure(&rig.engine, "keys_on_disk") > KEYS as u64 / 2);
+
+    rig.is_squeezed = true;
+    rig.rest(200);
+    // Changes all over the index use up the reserve.
+    let mut is_refused = |step: usize| {
+        rig.run(&mut client, |txn| set_all(txn, &names[step * 7919 % KEYS..][..1])).is_none()
+    };
+    assert!((0..KEYS).any(&mut is_refused));
+    for count in [50, KEYS] {
+        for names in names.chunks(count) {
+            let found = rig.run(&mut client, |txn| {
+                let found = names.iter().map(|name| txn.string_get(db, name));
+                found.map(|value| value.map(|value| usize::from(value.is_some()))).sum()
+            });
+            assert_eq!(found, Some(names.len()));
+            let held =
+                ["keyspace_memory_bytes", "unwritten_bytes"].map(|it| figure(&rig.engine, it));
+            assert!(held[0] + held[1] < rig.options.memory_bytes, "{held:?}");
+        }
+    }
+
+    rig.is_squeezed = false;
+    rig.disk.set_capacity(1 << 30);
+    rig.rest(5000);
+    assert!(rig.run(&mut client, |txn| set_all(txn, &names[..50])).is_some());
+    assert_eq!(rig.engine.stats().keyspace[0].0, KEYS);
 }
 
 #[test]
