@@ -90,6 +90,18 @@ fn very_long_members_leave_memory_too() {
 }
 
 #[test]
+fn very_long_names_are_checkpointed_within_the_budget() {
+    let mut server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    for number in 0..12 {
+        client.call(&[b"SET", &job(number, 1_000_000)[..], b"value"]);
+    }
+    client.check("SAVE", "OK");
+    assert_eq!(client.run("DBSIZE").integer(), 12);
+    assert_within_budget(&mut server);
+}
+
+#[test]
 fn a_name_that_would_not_fit_with_its_copies_is_refused() {
     let server = Server::with_flags(BUDGET);
     let (mut client, name) = (server.client(), job(0, (2 << 20) + 1));

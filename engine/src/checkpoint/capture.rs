@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::keyspace::{Keyspace, Place, Slot, Table};
 use crate::segment::liveness::Liveness;
 use crate::segment::{Address, Pager};
+use crate::tuning::checkpoint::WRITE_BYTES;
 
 #[derive(Default)]
 pub(crate) struct Capture {
@@ -56,6 +57,10 @@ impl Capture {
             let Some(place) = next else { break };
             self.next = place;
             self.slot(keyspace, pager, place);
+            // Names can be so long that the whole number would be most of the keys' memory.
+            if self.buffered_bytes() >= WRITE_BYTES {
+                break;
+            }
         }
         out.append(&mut self.changes.bytes);
         Ok(next.is_none())
