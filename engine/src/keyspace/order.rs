@@ -80,7 +80,7 @@ pub(crate) fn counts_left(order: u64) -> u64 {
 }
 
 /// What the orders of names have in common that differ only in their count.
-pub(crate) fn series_of(order: u64) -> u32 {
+pub(super) fn series_of(order: u64) -> u32 {
     group_of(order) ^ (order % (1 << ENDING_BITS)) as u32
 }
 

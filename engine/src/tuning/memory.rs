@@ -112,7 +112,7 @@ pub const NEIGHBOURS_AHEAD: usize = 512;
 pub const NEIGHBOURS_PER_READ: u32 = 16;
 /// A table keeps the leaf of its index that it searched last, unless very long names make that larger.
 pub const FINGER_BYTES_MAX: usize = 64 * KIB;
-/// How many series of neighbouring names the spiller remembers: more than the queues that are
+/// How many series of neighbouring names are remembered: more than the queues that are
 /// commonly filled at once.
 pub const RECENT_SERIES: usize = 256;
 /// A leaf's patch takes at most this fraction of a chunk. A parent holds the patches of all its

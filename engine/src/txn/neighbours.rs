@@ -7,23 +7,50 @@ use std::ops::{ControlFlow, Range};
 
 use super::Store;
 use crate::keyspace::index::{self, KEYS, StoredKey};
-use crate::keyspace::{Flags, Handle, Place, Slot, Table, group_of, order_of};
+use crate::keyspace::{Flags, Handle, Place, RecentSeries, Slot, Table, group_of, order_of};
 use crate::segment::{Address, Reader, Reads};
 use crate::sequence::{End, ReadPlan, Sequence};
 use crate::tuning::memory::{NEIGHBOURS_AHEAD, NEIGHBOURS_PER_READ};
 use crate::tuning::read::INDEX_AHEAD_BYTES;
 
-/// Tells when keys are used in the order of their names: two in a row from the same group of
-/// neighbours are seldom chance.
+/// How a key stands to those that were used before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Relation {
+    OtherGroup,
+    /// In the same group as the last, but of a new series. It may be anywhere in a large group.
+    Stranger,
+    Neighbour,
+}
+
+/// The latest keys that were used in one way. Two in a row from the same group are seldom chance.
+#[derive(Default)]
+struct Trail {
+    group: u32,
+    series: RecentSeries,
+}
+
+impl Trail {
+    fn note(&mut self, order: u64) -> Relation {
+        let is_in_group = std::mem::replace(&mut self.group, group_of(order)) == group_of(order);
+        match (is_in_group, self.series.note(order)) {
+            (false, _) => Relation::OtherGroup,
+            (true, false) => Relation::Stranger,
+            (true, true) => Relation::Neighbour,
+        }
+    }
+}
+
+/// Tells when keys are used in the order of their names.
 #[derive(Default)]
 pub(super) struct Neighbours {
-    /// The groups of the last key that came from an index, and of the last that was opened
-    /// with its contents on disk.
-    loaded_group: u32,
-    opened_group: u32,
-    /// The group of the last stored key that was changed, and how many in a row were of it.
-    changed: (u32, u32),
-    /// How many of the next keys of that group have had their contents asked for.
+    /// The keys that came from an index, those that were opened with their contents on disk, and
+    /// the stored ones that were changed.
+    loaded: Trail,
+    opened: Trail,
+    changed: Trail,
+    /// How many neighbours have been changed since the group was entered.
+    changed_keys: u32,
+    /// How many of the next keys of the group have had their contents asked for.
     hinted_keys: usize,
     /// Whether the search has come to another leaf since it last read ahead.
     has_moved: bool,
@@ -33,27 +60,30 @@ impl Neighbours {
     /// Notes a key that came from an index, and says whether to read ahead from its leaf.
     pub fn note_load(&mut self, order: u64, is_in_new_leaf: bool) -> bool {
         self.has_moved |= is_in_new_leaf;
-        std::mem::replace(&mut self.loaded_group, group_of(order)) == group_of(order)
-            && std::mem::take(&mut self.has_moved)
+        self.loaded.note(order) == Relation::Neighbour && std::mem::take(&mut self.has_moved)
     }
 
     /// Notes the first change to a key from an index, and says whether to count a read for its
     /// replay. Neighbours share one.
     pub fn note_change(&mut self, name: &[u8]) -> bool {
-        let (group, (last_group, count)) = (group_of(order_of(name)), self.changed);
-        self.changed = (group, if group == last_group { count.wrapping_add(1) } else { 0 });
-        self.changed.1.is_multiple_of(NEIGHBOURS_PER_READ)
+        self.changed_keys = match self.changed.note(order_of(name)) {
+            Relation::OtherGroup => 0,
+            Relation::Stranger => return true,
+            Relation::Neighbour => self.changed_keys.wrapping_add(1),
+        };
+        self.changed_keys.is_multiple_of(NEIGHBOURS_PER_READ)
     }
 
     /// Notes a key whose contents are on disk, and says whether to ask for those of the next ones.
     /// That is done when half of the last lot is used, so that no worker has to wait.
-    fn note_opening(&mut self, group: u32) -> bool {
-        let is_in_order = std::mem::replace(&mut self.opened_group, group) == group;
-        let is_due = is_in_order && self.hinted_keys <= NEIGHBOURS_AHEAD / 2;
-        self.hinted_keys = match (is_in_order, is_due) {
-            (false, _) => 0,
-            (true, false) => self.hinted_keys - 1,
-            (true, true) => NEIGHBOURS_AHEAD,
+    fn note_opening(&mut self, order: u64) -> bool {
+        let relation = self.opened.note(order);
+        let is_due = relation == Relation::Neighbour && self.hinted_keys <= NEIGHBOURS_AHEAD / 2;
+        self.hinted_keys = match relation {
+            Relation::OtherGroup => 0,
+            Relation::Stranger => self.hinted_keys,
+            Relation::Neighbour if is_due => NEIGHBOURS_AHEAD,
+            Relation::Neighbour => self.hinted_keys - 1,
         };
         is_due
     }
@@ -87,11 +117,11 @@ impl Store<'_> {
         let (dataset, fetcher) = (&mut self.state.dataset, self.reader.fetcher);
         let table = dataset.keyspace.table(place.table);
         let name = table.slot(place.slot).key();
-        let group = group_of(order_of(name));
-        if !dataset.neighbours.note_opening(group) {
+        let order = order_of(name);
+        if !dataset.neighbours.note_opening(order) {
             return;
         }
-        let hints = &mut self.reader.reads.hints;
+        let (group, hints) = (group_of(order), &mut self.reader.reads.hints);
         if table.flags(place.slot).contains(Flags::STORED) {
             // A chunk of the index that is not at hand just ends the list.
             let reader = &mut Reader { fetcher, reads: &mut Reads::default() };
@@ -123,4 +153,43 @@ fn stored_after(
         Ok(ControlFlow::Continue(()))
     });
     visited.ok()?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEYS: usize = 10_000;
+
+    /// How often leaves are read ahead, contents are, and a read is counted for a replay.
+    fn counts(names: impl Iterator<Item = String>) -> [usize; 3] {
+        let (mut neighbours, mut counts) = (Neighbours::default(), [0; 3]);
+        for name in names {
+            let order = order_of(name.as_bytes());
+            counts[0] += usize::from(neighbours.note_load(order, true));
+            counts[1] += usize::from(neighbours.note_opening(order));
+            counts[2] += usize::from(neighbours.note_change(name.as_bytes()));
+        }
+        counts
+    }
+
+    #[test]
+    fn jobs_that_count_up_share_their_reads() {
+        let ending = |key| ["", ":logs"][key % 2];
+        let names = (0..KEYS).map(|key| format!("bull:{}{}", 5000 + key / 2, ending(key)));
+        let [leaves, contents, replayed] = counts(names);
+        assert!(leaves > KEYS * 99 / 100);
+        assert!((KEYS / NEIGHBOURS_AHEAD..KEYS * 3 / NEIGHBOURS_AHEAD).contains(&contents));
+        assert!(replayed < KEYS / 15);
+    }
+
+    #[test]
+    fn random_names_behind_one_number_share_none() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut id = || String::from_iter((0..21).map(|_| rng.char('g'..='z')));
+        let [leaves, contents, replayed] = counts((0..KEYS).map(|_| format!("t:12345:{}", id())));
+        assert!(leaves < KEYS / 25);
+        assert!(contents * NEIGHBOURS_AHEAD < KEYS / 10);
+        assert!(replayed > KEYS * 24 / 25);
+    }
 }

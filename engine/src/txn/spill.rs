@@ -7,21 +7,21 @@
 use super::dataset::Dataset;
 use super::pinned::Pinned;
 use crate::budget::MemoryBudget;
-use crate::keyspace::{Flags, Place, Slot, order_of, series_of};
+use crate::keyspace::{Flags, Place, RecentSeries, Slot, order_of};
 use crate::segment::Reads;
-use crate::tuning::memory::{RECENT_SERIES, SPILL_VISITS_MAX, STORED_INLINE_BYTES_MAX};
+use crate::tuning::memory::{SPILL_VISITS_MAX, STORED_INLINE_BYTES_MAX};
 
 pub(super) struct Spiller {
     hand: Place,
-    /// The series of some of the latest names that became idle.
-    recent_series: [u32; RECENT_SERIES],
+    /// Of the names that became idle.
+    recent_series: RecentSeries,
     /// Without the right to write, only the keys that the index has too can leave.
     pub may_write: bool,
 }
 
 impl Spiller {
     pub fn new() -> Self {
-        Self { hand: Place::default(), recent_series: [0; RECENT_SERIES], may_write: true }
+        Self { hand: Place::default(), recent_series: RecentSeries::default(), may_write: true }
     }
 
     /// Does a bounded amount of spilling, and says whether there was any to do.
@@ -120,11 +120,7 @@ impl Spiller {
         }
         // Until names alone overflow, they are better off in RAM without their contents.
         let is_small = matches!(content, Slot::Closed(it) if it.len() <= STORED_INLINE_BYTES_MAX);
-        is_small && table.index_slot().is_some() && {
-            let series = series_of(order_of(content.key()));
-            std::mem::replace(&mut self.recent_series[series as usize % RECENT_SERIES], series)
-                == series
-        }
+        is_small && table.index_slot().is_some() && self.recent_series.note(order_of(content.key()))
     }
 }
 
