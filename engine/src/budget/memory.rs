@@ -3,8 +3,8 @@
 use crate::tuning::memory::{
     ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, CACHE_SQUEEZE_DIVISOR, CHUNKS_PER_EVICTION,
     EVICTION_BATCH, FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS, FOREIGN_LASTING_MEASUREMENTS,
-    FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, MUCH_DIVISOR, OPEN_KEYS, SPILL_STEP,
-    TRANSACTION, UNWRITTEN,
+    FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, MUCH_DIVISOR, OPEN_KEYS,
+    RELIEF_GRANTED_DIVISOR, SPILL_STEP, TRANSACTION, UNWRITTEN,
 };
 
 pub(crate) struct MemoryBudget {
@@ -47,10 +47,11 @@ impl MemoryBudget {
     }
 
     /// Notes that spilling or eviction has changed what the keys take, and has moved `moved_bytes` of
-    /// them to disk. Writers get half of that, so a new budget is reached however fast they are.
+    /// them to disk. Writers get a part of that, so a new budget is reached however fast they are.
     #[inline]
     pub fn note_relief(&mut self, [before, after]: [usize; 2], moved_bytes: usize) {
-        let tolerated = (self.tolerated_bytes + after + moved_bytes / 2).saturating_sub(before);
+        let granted_bytes = moved_bytes / RELIEF_GRANTED_DIVISOR;
+        let tolerated = (self.tolerated_bytes + after + granted_bytes).saturating_sub(before);
         let is_over = self.tolerated_bytes <= self.keyspace_share();
         self.tolerated_bytes = if is_over { 0 } else { tolerated.min(after) };
     }

@@ -85,6 +85,9 @@ pub const LONG_MEMBER_DIVISOR: usize = 4;
 /// are made idle above the higher. The more there are, the more of them share each chunk that is
 /// rewritten; the rest of the share is for the keys in use.
 pub const IDLE_EIGHTHS: RangeInclusive<usize> = 5..=6;
+/// On the way to a lower budget, writers may add this fraction of what has moved to disk. The
+/// smallest keys free only half of what they count for, since their slots stay, so it must be less.
+pub const RELIEF_GRANTED_DIVISOR: usize = 4;
 /// How many keys are evicted in one turn with the lock: enough reads to keep a disk busy, in about
 /// half a millisecond of work.
 pub const EVICTION_BATCH: RangeInclusive<usize> = 4..=256;
