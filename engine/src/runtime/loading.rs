@@ -1,4 +1,4 @@
-//! Keeps a store within its memory while it is opened, when there are no threads to do that yet.
+//! Keeps a store within its memory and its disk while it is opened, when there are no threads to do that yet.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use crate::checkpoint::Unloaded;
 use crate::error::{Error, Result};
 use crate::keyspace::{Flags, Slot, TagSorter, Tagged, index};
-use crate::segment::Directory;
-use crate::segment::write::ColdWriter;
+use crate::segment::write::{ColdWriter, Compaction};
+use crate::segment::{Directory, Fetcher, FileName, SegmentId};
 use crate::tuning::memory::{SORT_RUN, SORT_RUNS_HELD};
 use crate::txn::{BulkLoad, Outlet, State};
 
@@ -80,6 +80,34 @@ impl Loader {
         Ok(())
     }
 
+    /// Frees what this start has written and then replaced, which is in the cold segments from
+    /// `first` on. No checkpoint refers to those, so none has to be taken first. It looks whenever
+    /// a file has been finished, and only between transactions.
+    pub fn reclaim(&self, state: &mut State, fetcher: &Fetcher, first: SegmentId) -> Result<()> {
+        let mut writer = self.writer.lock();
+        let Some(&(last, _)) = writer.finished.last() else { return Ok(()) };
+        let liveness = &mut state.dataset.ledger.liveness;
+        writer.account_finished(liveness);
+        let own = liveness.accounts().range(first..).take_while(|(id, _)| **id <= last);
+        let sparse = own.filter(|(id, it)| id.is_cold() && it.live_bytes < it.held_bytes / 2);
+        for (id, account) in Vec::from_iter(sparse.map(|(&id, it)| (id, it.clone()))) {
+            if account.live_slots == 0 {
+                liveness.replace(id, None);
+                self.directory.remove(FileName::Segment(id))?;
+                fetcher.handles.close(id);
+                continue;
+            }
+            // The original is untouched by a failure, and the reclaimer will come to it.
+            let Ok(mut compaction) = Compaction::begin(fetcher, id, account) else { break };
+            match std::iter::repeat_with(|| compaction.step(fetcher, 0)).find_map(Result::transpose)
+            {
+                Some(Ok(it)) => liveness.set_compacted(id, it.file_bytes, it.held_bytes),
+                _ => return compaction.abandon(fetcher),
+            }
+        }
+        Ok(())
+    }
+
     /// Says whether a write succeeded, unless its failure ends the work.
     fn has_written(&self, state: &mut State, outcome: Result<()>) -> Result<bool> {
         match outcome {
@@ -110,7 +138,8 @@ impl Outlet for Loader {
         Ok(())
     }
 
-    /// What evictions leave dead is freed only by a checkpoint, so they must not take its room.
+    /// What evictions leave dead of older chunks is freed only by a checkpoint, so they must not take
+    /// its room.
     fn has_room_to_evict(&self, state: &State) -> Result<bool> {
         let checkpoint_bytes =
             state.checkpoint.manifest.checkpoint_bytes + state.unsaved_work().dirty_bytes;

@@ -95,7 +95,8 @@ pub(crate) fn recover_for(
     let end = match &log {
         Some(log) => log.tip().end,
         None => {
-            let end = replay(&mut state, &fetcher, &loader, now_ms)?;
+            let end =
+                replay(&mut state, &fetcher, &loader, writable.then_some(first_cold), now_ms)?;
             resume_journal(&mut state, &directory, &files, end, writable).map(|()| end)?
         }
     };
@@ -138,11 +139,13 @@ pub(crate) fn recover_for(
     Ok(runtime)
 }
 
-/// Applies the journal that follows the checkpoint, and returns its end.
+/// Applies the journal that follows the checkpoint, and returns its end. The cold segments from
+/// `first_own` on are this start's, and may be freed by it.
 fn replay(
     state: &mut State,
     fetcher: &Arc<Fetcher>,
     outlet: &Loader,
+    first_own: Option<SegmentId>,
     now_ms: u64,
 ) -> Result<Position> {
     let start = state.checkpoint.manifest.journal_start;
@@ -151,6 +154,7 @@ fn replay(
         Store::new(state, fetcher, &mut attempt, now_ms, Some(outlet))
             .replay(commit.operations, &commit.at)?;
         state.make_room(&[], outlet)?;
+        first_own.map_or(Ok(()), |first| outlet.reclaim(state, fetcher, first))?;
         fetcher.prefetch(&mut attempt.reads.hints);
         fetcher.open_segments();
         Ok(())

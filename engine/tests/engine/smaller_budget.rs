@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use forebay_engine::simulation::{Job, SimDisk};
-use forebay_engine::{Db, Engine, Options};
+use forebay_engine::simulation::{Disk, Job, SimDisk};
+use forebay_engine::{Db, Engine, Options, Txn};
 
 use crate::store::{figure, job, open, small_options};
 
@@ -112,4 +112,29 @@ fn a_running_engine_gives_memory_back() {
     store.save();
     store.check(SMALL);
     store.reopen(SMALL).check(SMALL);
+}
+
+#[test]
+fn a_replay_frees_the_chunks_that_it_replaces() {
+    const KEYS: u64 = 10_000;
+    let (disk, db) = (SimDisk::new(1), Db::default());
+    let options = |memory_bytes| Options { memory_bytes, compression: 0, ..small_options() };
+    let name = |number| format!("{:x}", fastrand::Rng::with_seed(number).u128(..)).into_bytes();
+    let engine = open(&disk, &Options { segment_bytes: 16 << 20, ..options(256 << 20) }).unwrap();
+    for first in (0..KEYS).step_by(100) {
+        let set = |txn: &mut Txn, number| txn.string_set(db, &name(number), b"v".into(), None);
+        engine.transact(|txn| (first..first + 100).try_for_each(|it| set(txn, it))).unwrap();
+    }
+    let disk = disk.after_kill();
+    drop(engine);
+
+    let engine = open(&disk, &options(SMALL)).unwrap();
+    let files = disk.list().unwrap();
+    let cold = files.iter().filter(|file| file.name.starts_with("cold-"));
+    let (cold_bytes, live_bytes) =
+        (cold.map(|it| it.bytes).sum::<u64>(), figure(&engine, "spilled_bytes"));
+    assert!(live_bytes > 32 * KEYS && cold_bytes < 4 * live_bytes, "{cold_bytes} for {live_bytes}");
+    for number in 0..KEYS {
+        assert_eq!(engine.transact(|txn| txn.string_get(db, &name(number))).unwrap().unwrap(), "v");
+    }
 }
