@@ -8,7 +8,7 @@ use super::entry::compare;
 use super::lookup::Home;
 use super::{Entry, Packed, Sequence};
 use crate::error::Result;
-use crate::segment::Reader;
+use crate::segment::{Reader, Reads};
 use crate::tuning::memory::FINGER_BYTES_MAX;
 
 /// It is valid only for one sorted sequence, and only until that changes.
@@ -16,6 +16,8 @@ use crate::tuning::memory::FINGER_BYTES_MAX;
 pub(crate) struct Finger {
     entries: Bytes,
     positions: Range<u64>,
+    /// Where the last search has ended that needed no leaf to find its tag absent.
+    gap: Option<u64>,
 }
 
 impl Finger {
@@ -47,12 +49,30 @@ impl Sequence {
         take: impl FnOnce(Entry) -> T,
     ) -> Result<Option<T>> {
         if !finger.covers(tag) {
-            let Home::Run(run) = self.home_of(tag, reader)? else { return Ok(None) };
+            let run = match self.home_of(tag, reader)? {
+                Home::Run(run) => run,
+                Home::Gap(position) => {
+                    self.follow_gap(finger, position, reader);
+                    return Ok(None);
+                }
+            };
             let Some(entries) = run.leaf().filter(|leaf| leaf.len() <= FINGER_BYTES_MAX) else {
                 return Ok(run.seek(tag, take).ok().map(|(_, found)| found));
             };
-            *finger = Finger { entries: entries.clone(), positions: run.positions };
+            *finger = Finger { entries: entries.clone(), positions: run.positions, gap: None };
         }
         Ok(finger.find(tag, take))
+    }
+
+    /// After two absent neighbours more are likely, so the finger moves to their leaf if that is at hand.
+    fn follow_gap(&self, finger: &mut Finger, position: u64, reader: &Reader) {
+        let is_repeated = finger.gap.replace(position).is_some_and(|it| it.abs_diff(position) <= 1);
+        let reader = &mut Reader { fetcher: reader.fetcher, reads: &mut Reads::default() };
+        if is_repeated
+            && let Ok(run) = self.run_at(position.saturating_sub(1), reader)
+            && let Some(entries) = run.leaf().filter(|leaf| leaf.len() <= FINGER_BYTES_MAX)
+        {
+            *finger = Finger { entries: entries.clone(), positions: run.positions, gap: None };
+        }
     }
 }

@@ -29,6 +29,8 @@ pub const SCAN_AHEAD_BYTES: u64 = MIB as u64;
 /// How far the index of keys is read ahead at most, when they are used in its order. It holds more
 /// small jobs than many workers take between two syncs, after which such reads start.
 pub const INDEX_AHEAD_BYTES: u64 = 256 * KIB as u64;
+/// That is done again after this many keys, which is a small part of it for jobs of up to 2 KiB.
+pub const LOADS_PER_HINT: u32 = 32;
 /// How many of its deadlines are read ahead while keys expire: a few leaves.
 pub const DEADLINES_AHEAD: u64 = 512;
 /// The most segments that are open for reading. With the default size they cover 64 GiB.

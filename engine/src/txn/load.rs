@@ -48,12 +48,12 @@ fn load(
     let decode = |entry: Entry| {
         StoredKey::decode(entry).and_then(|it| Some((it.to_slot()?, it.flags(), it.order)))
     };
-    let (reader, old_leaf) = (&mut Reader { fetcher: &dataset.fetcher, reads }, finger.positions());
+    let reader = &mut Reader { fetcher: &dataset.fetcher, reads };
     let (content, flags) = match keys.find_near(finger, &index::key_tag(name), reader, decode)? {
         Some(found) => {
             let (content, flags, order) = found.ok_or_else(malformed)?;
             let leaf = finger.positions();
-            if dataset.neighbours.note_load(order, leaf != old_leaf) {
+            if dataset.neighbours.note_load(order) {
                 neighbours::hint_leaves(keys, leaf.end..leaf.end + counts_left(order), reader);
             }
             (content, flags)

@@ -11,7 +11,7 @@ use crate::keyspace::{Flags, Handle, Place, RecentSeries, Slot, Table, group_of,
 use crate::segment::{Address, Reader, Reads};
 use crate::sequence::{End, ReadPlan, Sequence};
 use crate::tuning::memory::{NEIGHBOURS_AHEAD, NEIGHBOURS_PER_READ};
-use crate::tuning::read::INDEX_AHEAD_BYTES;
+use crate::tuning::read::{INDEX_AHEAD_BYTES, LOADS_PER_HINT};
 
 /// How a key stands to those that were used before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,15 +52,21 @@ pub(super) struct Neighbours {
     changed_keys: u32,
     /// How many of the next keys of the group have had their contents asked for.
     hinted_keys: usize,
-    /// Whether the search has come to another leaf since it last read ahead.
-    has_moved: bool,
+    /// How many more keys of the group come from an index before its leaves are read ahead again.
+    loads_until_hint: u32,
 }
 
 impl Neighbours {
     /// Notes a key that came from an index, and says whether to read ahead from its leaf.
-    pub fn note_load(&mut self, order: u64, is_in_new_leaf: bool) -> bool {
-        self.has_moved |= is_in_new_leaf;
-        self.loaded.note(order) == Relation::Neighbour && std::mem::take(&mut self.has_moved)
+    pub fn note_load(&mut self, order: u64) -> bool {
+        let relation = self.loaded.note(order);
+        let is_due = relation == Relation::Neighbour && self.loads_until_hint == 0;
+        self.loads_until_hint = match relation {
+            Relation::OtherGroup => 0,
+            _ if is_due => LOADS_PER_HINT,
+            _ => self.loads_until_hint.saturating_sub(1),
+        };
+        is_due
     }
 
     /// Notes the first change to a key from an index, and says whether to count a read for its
@@ -166,7 +172,7 @@ mod tests {
         let (mut neighbours, mut counts) = (Neighbours::default(), [0; 3]);
         for name in names {
             let order = order_of(name.as_bytes());
-            counts[0] += usize::from(neighbours.note_load(order, true));
+            counts[0] += usize::from(neighbours.note_load(order));
             counts[1] += usize::from(neighbours.note_opening(order));
             counts[2] += usize::from(neighbours.note_change(name.as_bytes()));
         }
@@ -178,7 +184,7 @@ mod tests {
         let ending = |key| ["", ":logs"][key % 2];
         let names = (0..KEYS).map(|key| format!("bull:{}{}", 5000 + key / 2, ending(key)));
         let [leaves, contents, replayed] = counts(names);
-        assert!(leaves > KEYS * 99 / 100);
+        assert!((KEYS / 2..2 * KEYS).contains(&(leaves * LOADS_PER_HINT as usize)));
         assert!((KEYS / NEIGHBOURS_AHEAD..KEYS * 3 / NEIGHBOURS_AHEAD).contains(&contents));
         assert!(replayed < KEYS / 15);
     }
