@@ -80,7 +80,9 @@ pub mod batch {
 /// [committed](replication::Replica::commit). Only then does the leader reply, and a follower apply
 /// them. The engine holds no election and opens no socket.
 pub mod replication {
-    pub use crate::api::{FileId, Incoming, ReadCheck, Received, Replica, Snapshot, SnapshotFile};
+    pub use crate::api::{
+        FileId, Fit, Incoming, ReadCheck, Received, Replica, Snapshot, SnapshotFile,
+    };
     pub use crate::journal::log::{
         Entry, LogId, LongValue, Outline, Peers, Progress, Retention, Slice,
     };

@@ -74,6 +74,8 @@ impl Group {
             changing: Default::default(),
             receiving: true.into(),
             snapshots: Default::default(),
+            superseded_by: Default::default(),
+            lacked_room: Default::default(),
             #[cfg(test)]
             sabotage: Default::default(),
         };

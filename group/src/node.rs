@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use forebay_engine::replication::Replica;
+use forebay_engine::replication::{LogId, Replica};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::duties::{Peers, Service};
 use crate::error::Result;
@@ -19,7 +20,7 @@ pub(crate) struct Node {
     pub settings: Settings,
     pub caller: Arc<Caller>,
     pub storage: Arc<Storage>,
-    /// Set once the node is in a group.
+    /// Set once the node is in a group, except while its store is dropped.
     pub raft: watch::Sender<Option<Raft>>,
     pub peers: Mutex<Peers>,
     /// The engine while this node leads and has not paused, whether or not it has a majority.
@@ -32,6 +33,10 @@ pub(crate) struct Node {
     pub receiving: tokio::sync::Mutex<bool>,
     /// Counts the snapshots that have begun to arrive.
     pub snapshots: watch::Sender<u64>,
+    /// The entry of a snapshot that needs the store's room.
+    pub superseded_by: watch::Sender<Option<LogId>>,
+    /// When there last was no room for a snapshot, and no way to make it.
+    pub lacked_room: Mutex<Option<Instant>>,
     #[cfg(test)]
     pub sabotage: crate::simulation::Sabotage,
 }

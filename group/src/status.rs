@@ -70,7 +70,7 @@ pub(crate) enum Trouble {
     Removed,
     #[error("its store is damaged")]
     Damaged,
-    #[error("its disk is too full for the log")]
+    #[error("its disk is too full to catch up")]
     Full,
 }
 

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
-pub use replica::{FileId, Incoming, ReadCheck, Received, Replica, Snapshot, SnapshotFile};
+pub use replica::{FileId, Fit, Incoming, ReadCheck, Received, Replica, Snapshot, SnapshotFile};
 pub(crate) use replica::{complete_install, discard_staged};
 
 use crate::error::{Error, Result};

@@ -39,6 +39,7 @@ pub(super) async fn watch(node: &Node) -> Infallible {
             (Trouble::Damaged, replica.is_damaged()),
             // Reclaiming usually makes room in a moment.
             (Trouble::Full, last_able.elapsed() > PRESENCE),
+            (Trouble::Full, node.lacked_room.lock().is_some_and(|at| at.elapsed() < PRESENCE)),
         ];
         let trouble = troubles.into_iter().find_map(|(trouble, has_it)| has_it.then_some(trouble));
         let known = std::mem::replace(&mut *node.trouble.lock(), trouble);

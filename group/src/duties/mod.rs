@@ -10,7 +10,7 @@ mod status;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use forebay_engine::replication::Retention;
+use forebay_engine::replication::{LogId, Retention};
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::sleep;
 
@@ -29,16 +29,11 @@ pub(crate) async fn run(node: &Arc<Node>) -> Result<Infallible> {
     fitness::check_address(node)?;
     let as_member = async {
         formation::wait_for_group(node).await?;
-        let raft = raft::start(node).await?;
-        node.raft.send_replace(Some(raft.clone()));
-        tokio::select! {
-            biased;
-            never = node.storage.report_syncs() => Ok(never),
-            never = status::publish_elections(node, &raft) => Ok(never),
-            ended = leader::follow_elections(node, &raft) => ended,
-            never = fitness::yield_if_troubled(node) => Ok(never),
-            never = fitness::yield_if_stuck(node, &raft) => Ok(never),
-            ended = keep_house(node, &raft) => ended,
+        loop {
+            let raft = raft::start(node).await?;
+            node.raft.send_replace(Some(raft.clone()));
+            let entry = take_part(node, &raft).await?;
+            make_way(node, raft, entry).await?;
         }
     };
     let ended = tokio::select! {
@@ -50,6 +45,35 @@ pub(crate) async fn run(node: &Arc<Node>) -> Result<Infallible> {
     };
     node.leadership.send_replace(Default::default());
     ended
+}
+
+/// Returns the entry of a snapshot that needs the store's room.
+async fn take_part(node: &Node, raft: &Raft) -> Result<LogId> {
+    let mut superseded_by = node.superseded_by.subscribe();
+    let superseded = async { *superseded_by.wait_for(Option::is_some).await.ok()? };
+    tokio::select! {
+        biased;
+        never = node.storage.report_syncs() => match never {},
+        never = status::publish_elections(node, raft) => match never {},
+        Err(error) = leader::follow_elections(node, raft) => Err(error),
+        never = fitness::yield_if_troubled(node) => match never {},
+        never = fitness::yield_if_stuck(node, raft) => match never {},
+        Err(error) = keep_house(node, raft) => Err(error),
+        Some(entry) = superseded => Ok(entry),
+    }
+}
+
+/// Drops the store. openraft cannot forget a log, so it is stopped first, to be started again without one.
+async fn make_way(node: &Node, raft: Raft, entry: LogId) -> Result<()> {
+    tracing::warn!("dropping this node's outdated store, since a snapshot does not fit beside it");
+    // Whoever holds this may need openraft to finish.
+    let _receiving = node.receiving.lock().await;
+    node.raft.send_replace(None);
+    *node.service.lock() = None;
+    node.leadership.send_replace(Default::default());
+    raft.shutdown().await.map_err(Error::stopped)?;
+    node.superseded_by.send_replace(None);
+    node.storage.discard(entry).await
 }
 
 async fn keep_house(node: &Node, raft: &Raft) -> Result<Infallible> {

@@ -5,21 +5,30 @@
 
 use std::sync::Arc;
 
-use forebay_engine::replication::{FileId, Received, Replica, SnapshotFile};
+use forebay_engine as engine;
+use forebay_engine::replication::{FileId, Fit, Incoming, Received, Replica, SnapshotFile};
 use openraft::Snapshot;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Target;
 use super::frame::Link;
-use super::message::{Purpose, Vote};
+use super::message::{LogId, Purpose, Vote};
 use crate::error::{Error, Result};
 use crate::node::Node;
-use crate::raft::{self, snapshot_meta};
+use crate::raft::{self, engine_id, raft_id, snapshot_meta};
 use crate::tuning::{CHUNK_BYTES, INSTALL_TIMEOUT, SNAPSHOT_TIMEOUT};
 
-/// What follows the names of all the files.
+/// The first message. It is answered with whether the receiver has room.
+#[derive(Serialize, Deserialize)]
+struct Offer {
+    entry: LogId,
+    bytes: u64,
+    names: Vec<String>,
+}
+
+/// What follows that.
 #[derive(Serialize, Deserialize)]
 enum Step {
     /// It is answered with whether the file is needed.
@@ -37,9 +46,14 @@ pub(crate) async fn send_snapshot(
     vote: raft::Vote,
 ) -> Result<raft::Vote> {
     let mut link = target.open(node, Purpose::Snapshot).await?;
-    let mut snapshot = node.blocking(Replica::snapshot).await?;
-    tracing::info!(to = target.address, "sending a snapshot");
-    timeout(SNAPSHOT_TIMEOUT, link.writer.send(&snapshot.names())).await??;
+    let measured = |replica: &Replica| replica.snapshot().and_then(|it| Ok((it.bytes()?, it)));
+    let (bytes, mut snapshot) = node.blocking(measured).await?;
+    let offer = Offer { entry: raft_id(snapshot.entry()).into(), bytes, names: snapshot.names() };
+    timeout(SNAPSHOT_TIMEOUT, link.writer.send(&offer)).await??;
+    if !receive::<bool>(&mut link).await? {
+        return Err(Error::refused("the peer has no room for the snapshot"));
+    }
+    tracing::info!(to = target.address, bytes, "sending a snapshot");
     loop {
         let file;
         (file, snapshot) = node.blocking(move |_| Ok((snapshot.next_file()?, snapshot))).await?;
@@ -76,9 +90,31 @@ pub(super) async fn receive_snapshot(node: &Node, mut link: Link) -> Result<()> 
     let mut newer = node.snapshots.subscribe();
     let mut has_files = node.receiving.lock().await;
     *has_files = true;
-    let Some((files, vote)) = receive_files(node, &mut link, &mut newer).await? else {
-        return Ok(());
+    let Offer { entry, bytes, names } = tokio::select! {
+        biased;
+        _ = newer.changed() => return Ok(()),
+        offer = receive(&mut link) => offer?,
     };
+    let begin = move |replica: &Replica| Ok((replica.receive(&names)?, replica.fit(bytes)?));
+    let (incoming, fit) = node.blocking(begin).await?;
+    let entry = engine_id(entry.into());
+    let has_room = match fit {
+        Fit::Beside => true,
+        Fit::Instead => !make_way(node, entry),
+        Fit::Nowhere => {
+            *node.lacked_room.lock() = Some(Instant::now());
+            false
+        }
+    };
+    link.writer.send(&has_room).await?;
+    if !has_room {
+        return Ok(());
+    }
+    let received = receive_files(node, &mut link, incoming, &mut newer).await;
+    if matches!(received, Err(Error::Store(engine::Error::DiskFull(_)))) && !make_way(node, entry) {
+        *node.lacked_room.lock() = Some(Instant::now());
+    }
+    let Some((files, vote)) = received? else { return Ok(()) };
     let meta = snapshot_meta(files.outline(), files.outline().last())?;
     if !vote.committed || files.outline().last().term > vote.leader_id.term {
         return Err(Error::malformed("snapshot"));
@@ -89,18 +125,25 @@ pub(super) async fn receive_snapshot(node: &Node, mut link: Link) -> Result<()> 
     link.writer.send(&Vote::from(installed.map_err(Error::stopped)?.vote)).await
 }
 
+/// Has the store dropped if a snapshot at `entry` supersedes it, and says whether it will be. The sender's
+/// next try then finds room.
+fn make_way(node: &Node, entry: engine::replication::LogId) -> bool {
+    // openraft cannot be stopped while it waits for a write.
+    let is_superseded =
+        node.replica().progress().is_some_and(|it| it.last < entry && it.synced == it.last);
+    if is_superseded {
+        node.superseded_by.send_replace(Some(entry));
+    }
+    is_superseded
+}
+
 /// `None` if a newer sender has come. That is noticed only between writes, so none of them outlasts it.
 async fn receive_files(
     node: &Node,
     link: &mut Link,
+    mut incoming: Incoming,
     newer: &mut tokio::sync::watch::Receiver<u64>,
 ) -> Result<Option<(Received, raft::Vote)>> {
-    let names: Vec<String> = tokio::select! {
-        biased;
-        _ = newer.changed() => return Ok(None),
-        names = receive(link) => names?,
-    };
-    let mut incoming = node.blocking(move |replica| replica.receive(&names)).await?;
     loop {
         let (step, carried) = tokio::select! {
             biased;

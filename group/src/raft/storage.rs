@@ -163,6 +163,14 @@ impl Storage {
         Ok(())
     }
 
+    /// Drops the store if its log ends before an entry that is committed. openraft must have stopped.
+    pub async fn discard(&self, committed: LogId) -> Result<()> {
+        let mut led_term = self.led_term.lock().await;
+        self.step_down(&mut led_term).await?;
+        self.sync().await;
+        self.blocking(move |replica| replica.discard_store(committed)).await
+    }
+
     /// Makes the store stand at a snapshot's entry, or beyond it.
     pub(super) async fn install(&self, id: LogId, files: Option<Received>) -> Result<()> {
         let mut led_term = self.led_term.lock().await;

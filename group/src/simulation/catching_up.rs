@@ -150,6 +150,39 @@ fn a_follower_that_the_log_does_not_fit_in_says_so() {
 }
 
 #[test]
+fn a_snapshot_takes_the_room_of_the_old_store_if_that_is_enough() {
+    simulate(7, async {
+        let (cluster, leader, away) = group(7).await;
+        leader.push(0..1500).await.unwrap();
+        check::same_contents(&cluster).await.unwrap();
+        let id = cluster.group(away).unwrap().status().node;
+        cluster.machine(away).close().unwrap();
+        sleep(ms(6000)).await;
+        leader.push(1500..4500).await.unwrap();
+        let segment_bytes = cluster.machine(leader.index).options.segment_bytes;
+        churn(&leader, 100 * segment_bytes as usize).await;
+
+        let (disk, before) = (cluster.machine(away).disk.clone(), carried_bytes(&cluster));
+        let used_bytes = disk.used_bytes();
+        disk.set_capacity(used_bytes + (200 << 10));
+        cluster.boot(away);
+        let problem = || leader.group.status().members.swap_remove(away).problem;
+        let is_full = || problem().filter(|it| it.contains("too full"));
+        cluster.wait("word of the full disk", is_full).await.unwrap();
+        assert!(cluster.group(away).unwrap().replica().progress().is_some());
+        assert!(carried_bytes(&cluster) - before < 1 << 20);
+
+        let replica = leader.group.replica();
+        disk.set_capacity(replica.snapshot().unwrap().bytes().unwrap() + used_bytes / 2);
+        let has_none = || cluster.group(away)?.replica().progress().is_none().then_some(());
+        cluster.wait("the old store's end", has_none).await.unwrap();
+        disk.set_capacity(1 << 40);
+        assert_eq!(check::same_contents(&cluster).await.unwrap(), Vec::from_iter(0..4500));
+        assert_eq!(cluster.group(away).unwrap().status().node, id);
+    });
+}
+
+#[test]
 fn the_smallest_disk_decides_what_is_admitted_and_can_be_drained() {
     simulate(5, async {
         let (cluster, leader, small) = group(5).await;

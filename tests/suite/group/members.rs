@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use forebay_tests::{Client, Group, Server, binary, stdout_of};
+use forebay_tests::{Client, Filesystem, Group, Server, binary, stdout_of};
 
 pub(super) fn tool(verb: &str, server: &Server) -> Command {
     let mut command = Command::new(binary("forebay-tool"));
@@ -145,4 +145,31 @@ fn a_backup_of_the_leader_is_a_single_nodes_store() {
     alone.dir = client.run("BACKUP nightly").text().into();
     alone.launch();
     check(&mut alone.client(), 100);
+}
+
+#[test]
+fn a_node_that_was_away_from_a_full_group_catches_up() {
+    let disks = [(); 3].map(|()| Filesystem::on_disk("mkfs.ext4 -q -m 0", 64 << 20));
+    let [Some(_), Some(_), Some(_)] = &disks else { return };
+    let mut group = Group::stopped(3, "");
+    for (index, disk) in disks.iter().flatten().enumerate() {
+        group[index].dir = disk.path().join("store");
+        group.launch(index);
+    }
+    let leader = group.settle(3);
+    let (away, mut client) = ((leader + 1) % 3, group[leader].client());
+    let push = [&b"RPUSH"[..], b"jobs", &job(1)];
+    while !client.call(&push).is_error() {}
+    group[away].stop();
+    // More than the disks hold goes through, so no log is left for it.
+    for _ in 0..5000 {
+        client.run("LPOP jobs");
+        client.call(&push);
+    }
+    let len = client.run("LLEN jobs").integer();
+    assert!(len > 2000, "{len}");
+    group.launch(away);
+    let mut client = client_of(&group, away, 3);
+    assert_eq!(client.run("LLEN jobs").integer(), len);
+    assert_eq!(client.run("LINDEX jobs -1").bytes(), job(1));
 }

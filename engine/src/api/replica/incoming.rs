@@ -4,7 +4,8 @@
 //! off goes on with the files that it lacks, even after a restart or from a later checkpoint.
 //!
 //! The old store counts until the *plan* is durable, which lists the new one's files. From then on
-//! each start carries out the plan before anything else.
+//! each start carries out the plan before anything else. Where the disk has no room for both, an empty
+//! store is put in the old one's place first, in the same way.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -15,9 +16,10 @@ use crate::checkpoint::Manifest;
 use crate::codec::{Decoder, Encode};
 use crate::error::{Error, Result};
 use crate::io::{Caching, Mode};
+use crate::journal::Position;
 use crate::journal::log::Outline;
-use crate::segment::format::{Role, read_small, write_small};
-use crate::segment::{Directory, FileName, NamedFile};
+use crate::segment::format::{FIRST_OFFSET, FileHeader, Role, read_small, write_small};
+use crate::segment::{Directory, FileName, NamedFile, SegmentId};
 
 /// A snapshot that is being received. There must be only one at a time. Its methods block on the disk.
 pub struct Incoming {
@@ -34,6 +36,17 @@ pub struct Received {
     manifest: Manifest,
     outline: Outline,
     files: Vec<FileId>,
+}
+
+/// Where the disk has room for a snapshot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fit {
+    /// Beside the store.
+    Beside,
+    /// Only after [`Replica::discard_store`](super::Replica::discard_store).
+    Instead,
+    /// Not even then.
+    Nowhere,
 }
 
 const PREFIX: &str = "incoming-";
@@ -114,14 +127,59 @@ impl Received {
 
     /// Makes the snapshot count. No engine may be running in the directory.
     pub(super) fn decide(&self, directory: &Directory) -> Result<()> {
-        let mut plan = Vec::new();
-        plan.counted(&self.manifest.encode());
-        self.files.iter().for_each(|id| plan.counted(staged_name(id).as_bytes()));
-        directory.remove_drafts()?;
-        // The engine makes it again, and its space may be needed here.
-        directory.remove(FileName::Reserve)?;
-        write_small(directory, FileName::Plan, Role::Plan, &plan)
+        clear_the_way(directory)?;
+        write_plan(directory, &self.manifest, &self.files)
     }
+}
+
+/// Makes an empty store without a log count. No engine may be running in the directory.
+pub(super) fn decide_on_empty(directory: &Directory) -> Result<()> {
+    discard_staged(directory)?;
+    clear_the_way(directory)?;
+    let (segment, salt) = (SegmentId::hot(0), directory.secret());
+    let id =
+        FileId { name: FileName::Segment(segment).to_string(), salt, bytes: FIRST_OFFSET.into() };
+    let file = directory.open(staged_name(&id), Mode::Create(Caching::Direct))?;
+    FileHeader::new(Role::Journal, segment.0, salt).write(&file)?;
+    file.sync()?;
+    directory.sync()?;
+    let manifest = Manifest {
+        checkpoint_number: 0,
+        checkpoint_bytes: 0,
+        full_bytes: 0,
+        journal_start: Position::new(0, FIRST_OFFSET),
+        log: None,
+        ..Manifest::read(directory)?
+    };
+    write_plan(directory, &manifest, &[id])
+}
+
+fn clear_the_way(directory: &Directory) -> Result<()> {
+    directory.remove_drafts()?;
+    // The engine makes it again, and its space may be needed here.
+    directory.remove(FileName::Reserve)
+}
+
+fn write_plan(directory: &Directory, manifest: &Manifest, files: &[FileId]) -> Result<()> {
+    let mut plan = Vec::new();
+    plan.counted(&manifest.encode());
+    files.iter().for_each(|id| plan.counted(staged_name(id).as_bytes()));
+    write_small(directory, FileName::Plan, Role::Plan, &plan)
+}
+
+/// Finds room for a snapshot of `bytes`, some of which may have been received already.
+pub(super) fn fit(directory: &Directory, bytes: u64, budget_bytes: Option<u64>) -> Result<Fit> {
+    let files = directory.disk.list().map_err(|cause| directory.failed("list", cause))?;
+    let staged = files.iter().filter(|file| file.name.starts_with(PREFIX));
+    let room_bytes = directory.space()?.free_bytes + staged.map(|file| file.bytes).sum::<u64>();
+    let store_bytes = directory.file_bytes()?;
+    // A follower cannot refuse what the group has, so the budget only decides whether the old store stays.
+    let in_budget = budget_bytes.map_or(u64::MAX, |it| it.saturating_sub(store_bytes));
+    Ok(match bytes {
+        _ if bytes <= room_bytes.min(in_budget) => Fit::Beside,
+        _ if bytes <= room_bytes + store_bytes => Fit::Instead,
+        _ => Fit::Nowhere,
+    })
 }
 
 /// Carries out the plan, if there is one. It can be repeated after a crash at any point.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-pub use incoming::{Incoming, Received};
+pub use incoming::{Fit, Incoming, Received};
 pub(crate) use incoming::{complete_install, discard_staged};
 pub use log::ReadCheck;
 pub use snapshot::{FileId, Snapshot, SnapshotFile};
@@ -185,6 +185,27 @@ impl Replica {
     /// Begins to receive a snapshot that has the files of these names. This blocks.
     pub fn receive(&self, names: &[String]) -> Result<Incoming> {
         Incoming::new(self.store.directory.clone(), names)
+    }
+
+    /// Where there is room for a snapshot of this size. This blocks.
+    pub fn fit(&self, bytes: u64) -> Result<Fit> {
+        let in_force = self.engine().map(|engine| engine.runtime.state().options.disk_bytes);
+        incoming::fit(&self.store.directory, bytes, in_force.flatten())
+    }
+
+    /// Drops the keys and the whole log to make room for a snapshot, if the log ends before `committed`.
+    /// The node keeps its ID and its vote. Nothing may be appended meanwhile. This blocks.
+    ///
+    /// A majority without this node has that entry, and with it all that is worth keeping here. Every
+    /// later leader needs the vote of one of them, so no election depends on this log any more.
+    pub fn discard_store(&self, committed: LogId) -> Result<()> {
+        let mut options = self.options.lock();
+        if self.progress().is_none_or(|progress| progress.last >= committed) {
+            return Ok(());
+        }
+        self.stop(&mut options)?;
+        incoming::decide_on_empty(&self.store.directory)?;
+        self.replace(|| self.store.follow(&options))
     }
 
     /// Removes what has been received of snapshots. This blocks.

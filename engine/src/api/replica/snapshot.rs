@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::checkpoint::Manifest;
 use crate::error::{Error, Result};
 use crate::io::Mode;
+use crate::journal::log::LogId;
 use crate::runtime::Runtime;
 use crate::segment::format::{FileHeader, Role};
 use crate::segment::{Directory, FileName, NamedFile, Pin, SegmentId};
@@ -19,6 +20,7 @@ pub struct Snapshot {
     manifest: Manifest,
     /// It is opened at once, since no pin keeps it.
     checkpoint: Option<SnapshotFile>,
+    /// In order.
     segments: Vec<SegmentId>,
 }
 
@@ -62,6 +64,19 @@ impl Snapshot {
     pub fn names(&self) -> Vec<String> {
         let segments = self.segments.iter().map(|&id| FileName::Segment(id).to_string());
         self.checkpoint.iter().map(|file| file.id.name.clone()).chain(segments).collect()
+    }
+
+    /// The committed entry that it stands at.
+    pub fn entry(&self) -> LogId {
+        self.manifest.log.as_ref().map_or_else(LogId::default, |log| log.last())
+    }
+
+    /// The most that the files which are still to come take.
+    pub fn bytes(&self) -> Result<u64> {
+        let is_part = |name: &FileName| matches!(name, FileName::Segment(id) if self.segments.binary_search(id).is_ok());
+        let segments = self.runtime.directory.list()?.into_iter().filter(|(name, _)| is_part(name));
+        let checkpoint = self.checkpoint.iter().map(|file| file.id.bytes);
+        Ok(segments.map(|(_, bytes)| bytes).chain(checkpoint).sum())
     }
 
     /// Opens the next file. A segment may have been compacted or extended since the checkpoint, and
