@@ -72,14 +72,22 @@ pub(crate) enum Trouble {
     Damaged,
     #[error("its disk is too full to catch up")]
     Full,
+    #[error("its disk does not answer")]
+    Stalled,
 }
 
 impl Trouble {
+    /// Whether the node can sync no more entries.
+    pub fn holds_up_log(self) -> bool {
+        matches!(self, Self::Full | Self::Stalled)
+    }
+
     pub fn remedy(self) -> &'static str {
         match self {
             Self::Removed => "stop it, or add it again",
             Self::Damaged => "start it with an empty directory",
             Self::Full => "make room, or start it with an empty directory",
+            Self::Stalled => "replace the disk, unless it comes back",
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -52,6 +53,15 @@ impl Filesystem {
         server.dir = self.mount_point.join("store");
         server.launch();
         server
+    }
+
+    /// Runs `work` while every write to it hangs.
+    pub fn while_frozen(&self, work: impl FnOnce()) {
+        stdout_of(command("fsfreeze --freeze").arg(&self.mount_point));
+        // A process that waits for such a write cannot even be killed.
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        stdout_of(command("fsfreeze --unfreeze").arg(&self.mount_point));
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
 
     /// Takes all free space, as another program might, and returns the file that holds it.

@@ -1,18 +1,19 @@
 //! Notices when this node is of no use to its group, says so, and gets out of the way if it leads.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use super::leader::hand_over;
+use super::leader::{abdicate, hand_over};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::peer::Report;
 use crate::raft::Raft;
 use crate::roster::Seat;
 use crate::status::Trouble;
-use crate::tuning::{ADMIN_TIMEOUT, PRESENCE, TICK};
+use crate::tuning::{ADMIN_TIMEOUT, PRESENCE, TICK, timeout_for};
 
 /// Fails if the log has this node at another address. Its directory may then be a copy, and two nodes
 /// with one ID could both lead in one term.
@@ -27,19 +28,21 @@ pub(super) fn check_address(node: &Node) -> Result<()> {
 
 /// Keeps [`Node::trouble`] up to date.
 pub(super) async fn watch(node: &Node) -> Infallible {
-    let (mut synced, mut last_able) = (None, Instant::now());
+    let (mut synced, mut waited) = (None, Duration::ZERO);
     loop {
         let replica = node.replica();
         let progress = replica.progress().map(|it| it.synced);
-        if std::mem::replace(&mut synced, progress) != progress || !replica.lacks_space() {
-            last_able = Instant::now();
-        }
+        let writing_bytes = replica.writing_bytes();
+        let is_able = std::mem::replace(&mut synced, progress) != progress || writing_bytes == 0;
+        // Looks are counted, since the time for which the whole process was stopped is not the disk's.
+        waited = if is_able { Duration::ZERO } else { waited + TICK };
         let troubles = [
             (Trouble::Removed, is_removed(node)),
-            (Trouble::Damaged, replica.is_damaged()),
             // Reclaiming usually makes room in a moment.
-            (Trouble::Full, last_able.elapsed() > PRESENCE),
+            (Trouble::Full, replica.lacks_space() && waited > PRESENCE),
             (Trouble::Full, node.lacked_room.lock().is_some_and(|at| at.elapsed() < PRESENCE)),
+            (Trouble::Stalled, waited > timeout_for(PRESENCE, writing_bytes)),
+            (Trouble::Damaged, replica.is_damaged()),
         ];
         let trouble = troubles.into_iter().find_map(|(trouble, has_it)| has_it.then_some(trouble));
         let known = std::mem::replace(&mut *node.trouble.lock(), trouble);
@@ -62,27 +65,32 @@ fn is_removed(node: &Node) -> bool {
 }
 
 /// The other voters that answer and have no trouble, and whether each has caught up.
-fn sound_voters(node: &Node) -> Vec<(String, bool)> {
+fn sound_voters(node: &Node) -> Vec<(u64, String, bool)> {
     let (roster, peers) = (node.roster(), node.peers.lock());
     let sound = |(id, Seat { address, .. }): (u64, &Seat)| {
         let peer = peers.get(address)?;
         let Report { node, log, trouble, .. } = peer.current().ok()?;
         let is_sound = *node == id && log.is_some() && trouble.is_none();
-        is_sound.then(|| (address.clone(), peer.has_caught_up()))
+        is_sound.then(|| (id, address.clone(), peer.has_caught_up()))
     };
     roster.voters().filter_map(sound).collect()
 }
 
 /// Hands over while this node leads and has trouble.
-pub(super) async fn yield_if_troubled(node: &Node) -> Infallible {
+pub(super) async fn yield_if_troubled(node: &Node, raft: &Raft) -> Infallible {
     loop {
         sleep(TICK).await;
+        let trouble = *node.trouble.lock();
         if node.service.lock().is_some()
-            && node.trouble.lock().is_some()
-            && let Some((address, _)) = sound_voters(node).into_iter().find(|it| it.1)
+            && let Some(trouble) = trouble
+            && let Some((id, address, _)) = sound_voters(node).into_iter().find(|it| it.2)
         {
             tracing::warn!(to = address, "handing over to a member that has no trouble");
-            if let Err(error) = hand_over(node, Some(&address)).await {
+            let yielded = match trouble.holds_up_log() {
+                true => abdicate(node, raft, id).await,
+                false => hand_over(node, Some(&address)).await,
+            };
+            if let Err(error) = yielded {
                 tracing::warn!(%error, "cannot hand over");
             }
         }

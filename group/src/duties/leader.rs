@@ -184,6 +184,14 @@ pub(crate) async fn hand_over(node: &Node, address: Option<&str>) -> Result<()> 
     }
 }
 
+/// Has a voter take over without waiting for this node's disk. For clients that is a failover.
+pub(super) async fn abdicate(node: &Node, raft: &Raft, successor: u64) -> Result<()> {
+    let _changing = node.changing.lock().await;
+    node.service.lock().take().ok_or(Error::NotLeader)?;
+    status::publish(node, raft);
+    raft.trigger().transfer_leader(successor).await.map_err(Error::stopped)
+}
+
 /// The first voter, or the one at `address`, to say that it has applied all that is committed now.
 /// Transactions go on meanwhile, so one that is down or far behind costs the clients nothing.
 async fn find_successor(node: &Node, address: Option<&str>) -> Result<u64> {

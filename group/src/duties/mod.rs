@@ -56,7 +56,7 @@ async fn take_part(node: &Node, raft: &Raft) -> Result<LogId> {
         never = node.storage.report_syncs() => match never {},
         never = status::publish_elections(node, raft) => match never {},
         Err(error) = leader::follow_elections(node, raft) => Err(error),
-        never = fitness::yield_if_troubled(node) => match never {},
+        never = fitness::yield_if_troubled(node, raft) => match never {},
         never = fitness::yield_if_stuck(node, raft) => match never {},
         Err(error) = keep_house(node, raft) => Err(error),
         Some(entry) = superseded => Ok(entry),
@@ -102,10 +102,10 @@ fn inform_engine(node: &Node) {
         let log = report.and_then(|report| report.log);
         let needed = log.map_or(0, |log| log.committed.min(log.synced));
         retention.all = retention.all.min(needed);
-        // One that is stuck on a full disk would have the log kept until all disks are.
-        let is_full = report.is_some_and(|report| report.trouble == Some(Trouble::Full));
+        // One whose disk is stuck would have the log kept until all disks are full.
+        let is_stuck = report.and_then(|report| report.trouble).is_some_and(Trouble::holds_up_log);
         if peer.is_some_and(|peer| peer.is_present()) {
-            retention.present = retention.present.min(if is_full { u64::MAX } else { needed });
+            retention.present = retention.present.min(if is_stuck { u64::MAX } else { needed });
             let capacity = log.filter(|_| seat.is_voter).map(|log| log.capacity_bytes);
             capacity_bytes = capacity_bytes.into_iter().chain(capacity).min();
         }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use forebay_tests::{Group, Reply, Signal, TINY, wait_until};
+use forebay_tests::{Filesystem, Group, Reply, Signal, TINY, wait_until};
 
+use super::members::client_of;
 use super::{Load, ports};
 
 #[test]
@@ -71,6 +72,25 @@ fn a_leader_that_was_frozen_shows_nothing_stale() {
     assert!(writer.try_call(&["SET", "key", "lost"]).is_err());
     group.settle(3);
     group[old].client().check("GET key", "\"new\"");
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_is_replaced() {
+    let Some(disk) = Filesystem::on_disk("mkfs.ext4 -q", 256 << 20) else { return };
+    let mut group = Group::stopped(3, "");
+    group[0].dir = disk.path().join("store");
+    (0..3).for_each(|index| group.launch(index));
+    let mut client = client_of(&group, 0, 3);
+    client.check("SET key old", "OK");
+    disk.while_frozen(|| {
+        client.send("SET unanswered 1");
+        wait_until("another leader", || group.leader() != 0);
+        client.expect_closed();
+        let mut client = group[group.leader()].client();
+        client.check("SET key new GET", "\"old\"");
+        assert!(client.run("RAFT STATUS").to_string().contains("its disk does not answer"));
+    });
+    client_of(&group, 0, 3).check("GET key", "\"new\"");
 }
 
 #[test]

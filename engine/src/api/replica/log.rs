@@ -94,6 +94,11 @@ impl Replica {
         self.with_log(Log::is_behind) == Some(true)
     }
 
+    /// About how much of the log waits for nothing but the disk.
+    pub fn writing_bytes(&self) -> u64 {
+        self.with_log(Log::writing_bytes).unwrap_or(0)
+    }
+
     /// Whether the disk is too full for the entries that the log has been given.
     pub fn lacks_space(&self) -> bool {
         self.engine().is_some_and(|engine| engine.runtime.journal().lacks_space())

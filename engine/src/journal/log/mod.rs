@@ -291,6 +291,12 @@ impl Log {
         }
     }
 
+    /// About how much the writer has taken and not synced. Only the disk can hold that up.
+    pub fn writing_bytes(&self) -> u64 {
+        let inner = self.inner.lock();
+        inner.distance(inner.synced.end, inner.taken.end).max((inner.synced != inner.taken).into())
+    }
+
     /// Whether a follower has so much to write or to apply that it should take no more for now.
     /// Neither waits for another entry, so this ends by itself.
     pub fn is_behind(&self) -> bool {
