@@ -249,6 +249,8 @@ pub const LEADER_WAIT: Duration = Duration::from_secs(3);
 pub const LEADER_RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// How long the connections of a node that has stopped leading may wait for their last replies.
 pub const DEPOSED_GRACE: Duration = Duration::from_secs(3);
+/// How long their clients may take to read those. It has a limit since they keep the old engine's files open.
+pub const DEPOSED_SENDING: Duration = Duration::from_secs(60);
 /// How long another node waits for more of those. A leader that hands over has released them all by
 /// then, and one that is dead must not delay its clients' failover.
 pub const DEPOSED_SILENCE: Duration = Duration::from_millis(400);

@@ -164,6 +164,7 @@ impl<'s> Driver<'s> {
         loop {
             let signals = self.connection.client().signals();
             let sent = self.send(cx)?;
+            self.connection.client().set_awaits_reader(sent != Sent::Everything);
             let has_passed = |deadline| self.timeout.has_expired(cx, || deadline);
             if let Some(event) = self.connection.next_event(signals, sent, has_passed) {
                 return Poll::Ready(Ok(event));

@@ -122,6 +122,28 @@ fn a_transfer_goes_to_the_member_that_is_named() {
 }
 
 #[test]
+fn a_transfer_waits_for_clients_that_are_slow_to_read_their_jobs() {
+    let group = Group::start("");
+    let (leader, job) = (group.leader(), vec![7; 24 << 20]);
+    let mut producer = group[leader].client();
+    let workers = [leader, (leader + 1) % 3].map(|index| {
+        let mut worker = group[index].client();
+        worker.send("BRPOP jobs 0");
+        producer.wait_for_blocked(1);
+        assert_eq!(producer.call(&[&b"RPUSH"[..], b"jobs", &job]).integer(), 1);
+        producer.wait_for_blocked(0);
+        worker
+    });
+    producer.check("RAFT TRANSFER", "OK");
+    // Longer than a connection may wait for a majority.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    for mut worker in workers {
+        assert!(worker.read().items()[1].bytes() == job);
+        worker.expect_closed();
+    }
+}
+
+#[test]
 fn a_script_that_never_ends_keeps_no_node_from_following() {
     let mut group = Group::start("--busy-reply-threshold 10");
     let old = group.leader();

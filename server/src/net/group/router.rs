@@ -12,7 +12,7 @@ use forebay_group::{Forwarded, Group, Leadership};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::splice::splice;
 use crate::connection::Connection;
@@ -184,7 +184,14 @@ async fn drive(
         () = &mut serving => true,
         _ = leadership.changed() => {
             client.signal(Signals::DRAIN);
-            timeout(tuning::DEPOSED_GRACE, &mut serving).await.is_ok()
+            let deadline = Instant::now() + tuning::DEPOSED_SENDING;
+            loop {
+                let is_over = timeout(tuning::DEPOSED_GRACE, &mut serving).await.is_ok();
+                // A reply that is on its way to a slow client may be a job.
+                if is_over || !client.awaits_reader() || Instant::now() >= deadline {
+                    break is_over;
+                }
+            }
         }
     };
     // The connection may be waiting for a majority that never comes, and an engine that runs no more

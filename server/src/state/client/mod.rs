@@ -4,7 +4,7 @@ mod activity;
 mod mailbox;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::task::Waker;
 
 use bytes::Bytes;
@@ -74,6 +74,7 @@ pub struct Client {
     pub created_ms: u64,
     peer: Arc<dyn Peer>,
     signals: AtomicU8,
+    awaits_reader: AtomicBool,
     shared: Mutex<Shared>,
 }
 
@@ -92,7 +93,8 @@ impl Client {
             mailbox: Mailbox::default(),
             output,
         });
-        Client { id, endpoints, created_ms: now_ms, peer, signals: AtomicU8::new(0), shared }
+        let (signals, awaits_reader) = Default::default();
+        Client { id, endpoints, created_ms: now_ms, peer, signals, awaits_reader, shared }
     }
 
     /// The number of its socket.
@@ -109,6 +111,16 @@ impl Client {
     pub fn disconnect(&self) {
         self.signal(Signals::KILL);
         self.peer.shut_down();
+    }
+
+    /// Whether it has begun to send replies and has not finished.
+    pub fn awaits_reader(&self) -> bool {
+        self.awaits_reader.load(Ordering::Relaxed)
+    }
+
+    /// Publishes that.
+    pub fn set_awaits_reader(&self, awaits: bool) {
+        self.awaits_reader.store(awaits, Ordering::Relaxed);
     }
 
     /// The signals that are raised.
