@@ -18,6 +18,7 @@ use super::format::{
 use super::{Address, Directory, FileName, SegmentId, count};
 use crate::error::{Error, Result};
 use crate::io::{AlignedBuf, BLOCK_BYTES, Caching, Mode};
+use crate::tuning::replication::LONG_READ_BYTES;
 
 /// A record of a hot segment, by whatever is known of it.
 #[derive(Debug, Clone, Copy)]
@@ -207,16 +208,27 @@ impl Mender {
         }
         let skipped = start as usize % BLOCK_BYTES;
         let (first, end) = (start - skipped as u64, skipped + span(record[1].len()));
-        let mut blocks = AlignedBuf::new(end.next_multiple_of(BLOCK_BYTES));
-        for block in [0, blocks.len() - BLOCK_BYTES] {
-            let keep = |old: &[u8]| blocks[block..][..old.len()].copy_from_slice(old);
-            file.read(first + block as u64, BLOCK_BYTES, keep)?;
+        let padding = vec![0; end - skipped - record[0].len() - record[1].len()];
+        let blocks_bytes = end.next_multiple_of(BLOCK_BYTES);
+        // In slices, since the budget may have no room for a second copy.
+        for from in (0..blocks_bytes).step_by(LONG_READ_BYTES) {
+            let slice = from..blocks_bytes.min(from + LONG_READ_BYTES);
+            let mut blocks = AlignedBuf::new(slice.len());
+            for block in [0, blocks_bytes - BLOCK_BYTES].into_iter().filter(|it| slice.contains(it))
+            {
+                let keep = |old: &[u8]| blocks[block - from..][..old.len()].copy_from_slice(old);
+                file.read(first + block as u64, BLOCK_BYTES, keep)?;
+            }
+            let mut at = skipped;
+            for part in [record[0], record[1], &padding] {
+                let (start, end) = (at.max(from), slice.end.min(at + part.len()));
+                if start < end {
+                    blocks[start - from..end - from].copy_from_slice(&part[start - at..end - at]);
+                }
+                at += part.len();
+            }
+            file.write(first + from as u64, &blocks)?;
         }
-        let (header, payload) = blocks[skipped..end].split_at_mut(RecordHeader::BYTES);
-        header.copy_from_slice(record[0]);
-        payload.fill(0);
-        payload[..record[1].len()].copy_from_slice(record[1]);
-        file.write(first, &blocks)?;
         drop(is_open);
         file.sync()?;
         count(&directory.counters.mended, 1);
@@ -245,12 +257,15 @@ pub(crate) fn find_intact(directory: &Directory, lack: Lack) -> Result<Option<(I
         };
         let RecordHeader { kind, slot, .. } = record.header;
         if lack.slot.is_none_or(|wanted| kind.is_data() && slot == wanted) {
-            let (kind, payload) = match kind.is_data() {
-                true => (RecordKind::Data, record.data()),
-                false => (kind, Some(record.payload.into())),
+            let (offset, len) = (record.offset, record.payload.len());
+            let (kind, payload) = match kind {
+                RecordKind::Compressed => {
+                    (RecordKind::Data, record.data().map(|it| it.into_owned()))
+                }
+                kind => (kind, Some(scanner.into_payload(offset, len))),
             };
-            let intact = payload.map(|it| Intact { kind, slot, payload: it.into_owned().into() });
-            return Ok(intact.map(|it| (it, if is_packed { 0 } else { record.offset as u32 })));
+            let intact = payload.map(|it| Intact { kind, slot, payload: it.into() });
+            return Ok(intact.map(|it| (it, if is_packed { 0 } else { offset as u32 })));
         } else if known_offset.is_some() {
             return Ok(None);
         }

@@ -44,6 +44,23 @@ fn damaged_values_are_fetched_from_a_peer_at_a_start_and_for_a_client() {
 }
 
 #[test]
+fn the_longest_job_is_mended_within_the_budget() {
+    let mut group = Group::start("--maxmemory 128mb");
+    let (index, mut job) = (group.leader(), vec![0; 62 << 20]);
+    fastrand::fill(&mut job);
+    assert_eq!(group[index].client().call(&[&b"RPUSH"[..], b"jobs", &job]).integer(), 1);
+    group.settle(3);
+    group[index].stop();
+    damage(&group[index], "hot", &job);
+    group.launch(index);
+    assert!(client_of(&group, index, 3).run("LINDEX jobs 0").bytes() == job);
+    for node in &mut group.nodes {
+        let peak_bytes = node.process().peak_resident_bytes();
+        assert!(peak_bytes < 2 * job.len() as u64, "{peak_bytes}");
+    }
+}
+
+#[test]
 fn a_leader_with_a_damaged_chunk_hands_over() {
     let mut group = Group::start("");
     let index = group.leader();

@@ -123,8 +123,12 @@ impl Log {
         let (Intact { kind, slot, payload }, offset) =
             find_intact(&self.directory, lack).ok()??;
         let is_settled = Position::new(lack.segment.number() as u32, offset) < settled;
-        (has_witness || is_committed && is_settled)
-            .then(|| [&[kind as u8][..], &slot.to_le_bytes(), &payload].concat())
+        (has_witness || is_committed && is_settled).then(|| {
+            // In place, since a value may take half of the budget.
+            let mut answer = Vec::from(payload);
+            answer.splice(..0, [kind as u8].into_iter().chain(slot.to_le_bytes()));
+            answer
+        })
     }
 
     /// Mends the segment in which reading an entry has stopped, or else the next, whose start record may
