@@ -247,6 +247,42 @@ fn a_power_cut_during_an_install_leaves_the_old_store_or_the_new() {
 }
 
 #[test]
+fn a_power_cut_while_a_store_is_discarded_leaves_it_whole_or_gone() {
+    let (leader, engine, follower, disk) = pair();
+    let vote = Vote { term: 1, node: 3, has_won: true };
+    follower.save_vote(vote).unwrap();
+    push(&engine, &jobs(0..10));
+    ship(&leader, &follower);
+    commit_all(&follower);
+    // It may be one of the majority that has this entry.
+    follower.discard_store(last(&leader)).unwrap();
+    push(&engine, &jobs(10..20));
+    engine.request_checkpoint();
+    commit_all(&leader);
+    let mut outcomes = [0, 0];
+    for calls in 0.. {
+        let disk = disk.after_power_loss();
+        let follower = open(&disk).unwrap();
+        disk.lose_power(calls);
+        let is_discarded = follower.discard_store(last(&leader)).is_ok();
+        let follower = open(&disk.after_power_loss()).unwrap();
+        let is_gone = follower.progress().is_none();
+        assert_eq!(follower.identity().vote, Some(vote));
+        if is_gone {
+            follower.install(&receive(&leader, &follower).unwrap()).unwrap();
+        }
+        commit_all(&follower);
+        assert_eq!(contents(&follower), jobs(0..if is_gone { 20 } else { 10 }));
+        outcomes[usize::from(is_gone)] += 1;
+        if is_discarded {
+            assert!(is_gone);
+            break;
+        }
+    }
+    assert!(outcomes.iter().all(|&count| count > 2), "{outcomes:?}");
+}
+
+#[test]
 fn a_vote_survives_a_torn_write_and_damage_to_either_copy() {
     let [old, new] = [1, 2].map(|term| Vote { term, node: 9, has_won: false });
     for calls in 0..8 {
