@@ -66,6 +66,7 @@ pub(super) async fn serve(config: Config, file: Option<PathBuf>, runtime: Handle
     let router = Arc::new(Router::new(Arc::clone(&shared), group.clone()));
     let peers = runtime.spawn(serve_peers(peers, tls, Arc::clone(&router), Handle::current()));
     runtime.spawn(Arc::clone(&router).interrupt_deposed_scripts());
+    runtime.spawn(Arc::clone(&router).disconnect_deposed_writers());
     let mut running = runtime.spawn(async move { group.run().await });
     let mut accepting = start(listeners, &shared, Front::Member(Arc::clone(&router)));
     tokio::select! {

@@ -141,7 +141,9 @@ impl<'s> Driver<'s> {
             while !engine.is_durable(ticket) && engine.expects_more() {
                 self.yield_turn().await;
             }
+            self.connection.client().set_awaits_journal(true);
             engine.durable_with(ticket, standby::cover).await.map_err(io::Error::other)?;
+            self.connection.client().set_awaits_journal(false);
         } else if self.worked >= tuning::YIELD_AFTER {
             self.yield_turn().await;
         }

@@ -69,6 +69,18 @@ impl Router {
         }
     }
 
+    /// Sends a client on to the next leader if its task hangs in a write, and so cannot do that itself.
+    pub async fn disconnect_deposed_writers(self: Arc<Self>) {
+        let mut leadership = self.group.leadership();
+        while leadership.changed().await.is_ok() {
+            while let Ok(Ok(())) = timeout(tuning::DEPOSED_GRACE, leadership.changed()).await {}
+            if !matches!(*leadership.borrow(), Leadership::Here { .. }) {
+                let clients = self.shared.clients.all();
+                clients.iter().filter(|it| it.awaits_journal()).for_each(|it| it.disconnect());
+            }
+        }
+    }
+
     fn interrupt_if_deposed(&self) {
         let (led_term, server) = self.led.lock().clone();
         if let Some(server) = server.upgrade().filter(|_| led_term < *self.group.term().borrow()) {

@@ -75,6 +75,7 @@ pub struct Client {
     peer: Arc<dyn Peer>,
     signals: AtomicU8,
     awaits_reader: AtomicBool,
+    awaits_journal: AtomicBool,
     shared: Mutex<Shared>,
 }
 
@@ -93,8 +94,17 @@ impl Client {
             mailbox: Mailbox::default(),
             output,
         });
-        let (signals, awaits_reader) = Default::default();
-        Client { id, endpoints, created_ms: now_ms, peer, signals, awaits_reader, shared }
+        let (signals, awaits_reader, awaits_journal) = Default::default();
+        Client {
+            id,
+            endpoints,
+            created_ms: now_ms,
+            peer,
+            signals,
+            awaits_reader,
+            awaits_journal,
+            shared,
+        }
     }
 
     /// The number of its socket.
@@ -121,6 +131,16 @@ impl Client {
     /// Publishes that.
     pub fn set_awaits_reader(&self, awaits: bool) {
         self.awaits_reader.store(awaits, Ordering::Relaxed);
+    }
+
+    /// Whether its replies wait for the journal, which its own task may be writing.
+    pub fn awaits_journal(&self) -> bool {
+        self.awaits_journal.load(Ordering::Relaxed)
+    }
+
+    /// Publishes that.
+    pub fn set_awaits_journal(&self, awaits: bool) {
+        self.awaits_journal.store(awaits, Ordering::Relaxed);
     }
 
     /// The signals that are raised.
