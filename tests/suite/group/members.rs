@@ -161,8 +161,8 @@ fn a_node_that_was_away_from_a_full_group_catches_up() {
     let push = [&b"RPUSH"[..], b"jobs", &job(1)];
     while !client.call(&push).is_error() {}
     group[away].stop();
-    // More than the disks hold goes through, so no log is left for it.
-    for _ in 0..5000 {
+    // More goes through than the disks have room for, so no log is left for it.
+    for _ in 0..1500 {
         client.run("LPOP jobs");
         client.call(&push);
     }
@@ -172,4 +172,5 @@ fn a_node_that_was_away_from_a_full_group_catches_up() {
     let mut client = client_of(&group, away, 3);
     assert_eq!(client.run("LLEN jobs").integer(), len);
     assert_eq!(client.run("LINDEX jobs -1").bytes(), job(1));
+    assert!(group[away].log().contains("dropping this node's outdated store"));
 }
