@@ -21,8 +21,11 @@ pub const BOOKMARKS_MAX: usize = 8;
 /// What a follower may have unwritten or unapplied before it makes the leader wait. Applying that
 /// takes some tens of milliseconds, which a failover has to wait for.
 pub const LAG_BYTES_MAX: u64 = 2 * MIB as u64;
+/// A byte of operations counts this many times in that. Values cost a replay nothing, whereas each
+/// change to a key on disk costs a read or an eviction.
+pub const OPERATIONS_WEIGHT: u64 = 4;
 /// What a follower applies in one turn with the lock.
-pub const REPLAY_BYTES: u64 = MIB as u64;
+pub const REPLAY_BYTES: u64 = 256 * KIB as u64;
 /// How long a follower pauses while its checkpoints or its spilling are behind.
 pub const CONGESTION_PAUSE: std::time::Duration = std::time::Duration::from_millis(2);
 /// The log that is kept for a member that is away. With the default size it is 1 GiB, which covers

@@ -189,6 +189,9 @@ async fn next_request(reader: &mut Reader, node: &Node) -> Result<AppendEntriesR
     }
     if !entries.is_empty() {
         let replica = node.replica();
+        let has_begun =
+            committed.is_some_and(|id| engine_id(id.into()).term == vote.leader_id.term);
+        last.filter(|_| !has_begun).into_iter().for_each(|last| replica.tolerate_lag(last));
         replica.wait_for(|| (!replica.is_behind()).then_some(())).await;
         discard_received(node, prev_log_id.map(engine_id)).await?;
     }

@@ -99,6 +99,12 @@ impl Replica {
         self.with_log(Log::writing_bytes).unwrap_or(0)
     }
 
+    /// Has a follower take the entries up to `needed` although it is behind with applying, since a
+    /// new leader cannot begin without them.
+    pub fn tolerate_lag(&self, needed: LogId) {
+        self.with_log(|log| log.tolerate_lag(needed));
+    }
+
     /// Whether the disk is too full for the entries that the log has been given.
     pub fn lacks_space(&self) -> bool {
         self.engine().is_some_and(|engine| engine.runtime.journal().lacks_space())

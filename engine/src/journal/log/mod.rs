@@ -10,6 +10,7 @@
 mod copies;
 mod entry;
 mod files;
+mod lag;
 pub(super) mod length;
 mod long;
 mod member;
@@ -36,6 +37,7 @@ pub(crate) use retention::KeptFor;
 pub use retention::Retention;
 
 use self::entry::Part;
+use self::lag::Lag;
 use super::Position;
 use super::head::{Batch, Piece};
 use super::read_checks::ReadChecks;
@@ -64,6 +66,7 @@ struct Inner {
     committed: LogId,
     /// How far the keys have the changes of the entries.
     applied: Tip,
+    lag: Lag,
     checkpoint: LogId,
     /// The leader's whole entries that are not both synced and committed.
     unsettled: VecDeque<Tip>,
@@ -115,6 +118,7 @@ impl Log {
             synced: outline.tip(),
             committed: applied.id,
             applied,
+            lag: Lag::default(),
             checkpoint: applied.id,
             unsettled: VecDeque::new(),
             settled: applied.end,
@@ -188,6 +192,7 @@ impl Log {
                 inner.outline.last()
             )));
         }
+        inner.lag.note_appended(&entry);
         inner.push(entry);
         Ok(())
     }
@@ -286,6 +291,7 @@ impl Log {
     pub fn note_applied(&self, entry: &Entry) {
         let mut inner = self.inner.lock();
         inner.applied = entry.tip();
+        inner.lag.note_applied(entry);
         if entry.stamp().is_whole {
             inner.settled = inner.applied.end;
         }
@@ -301,8 +307,16 @@ impl Log {
     /// Neither waits for another entry, so this ends by itself.
     pub fn is_behind(&self) -> bool {
         let inner = self.inner.lock();
-        let is_far = |from: Tip| inner.distance(from.end, inner.outline.tip().end) > LAG_BYTES_MAX;
-        is_far(inner.synced) || inner.applied.id < inner.committed && is_far(inner.applied)
+        inner.bytes_after(inner.synced) > LAG_BYTES_MAX
+            || inner.applied.id < inner.committed
+                && inner.lag.is_excessive(inner.bytes_after(inner.applied))
+    }
+
+    /// Has a follower take the entries up to `needed` however much it has yet to apply.
+    pub fn tolerate_lag(&self, needed: LogId) {
+        let mut inner = self.inner.lock();
+        let unapplied_bytes = inner.bytes_after(inner.applied);
+        inner.lag.tolerate(unapplied_bytes, needed);
     }
 }
 
@@ -318,6 +332,10 @@ impl Inner {
         let oldest = self.outline.last().index + 1 - self.recent.len() as u64;
         let skipped = (index.checked_sub(oldest)? as usize).min(self.recent.len());
         Some(self.recent.range(skipped..))
+    }
+
+    fn bytes_after(&self, tip: Tip) -> u64 {
+        self.distance(tip.end, self.outline.tip().end)
     }
 
     /// About how much of the journal lies between two positions.

@@ -218,6 +218,29 @@ fn a_follower_that_loses_power_keeps_what_it_has_synced_and_goes_on() {
 }
 
 #[test]
+fn a_follower_that_is_behind_takes_what_a_new_leader_needs_and_then_catches_up() {
+    let (leader, engine, follower, _) = pair();
+    let step = |job| follower.engine().unwrap().step(job).unwrap();
+    let deliver = |megabytes| {
+        (0..megabytes).for_each(|_| _ = push(&engine, &vec![job(0, 1000); 1000]));
+        ship(&leader, &follower);
+        follower.commit(last(&follower));
+        step(Job::Journal);
+    };
+    deliver(3);
+    assert!(follower.is_behind());
+    follower.tolerate_lag(last(&follower));
+    deliver(1);
+    assert!(!follower.is_behind());
+    deliver(2);
+    assert!(follower.is_behind());
+    work(&follower).unwrap();
+    assert!(!follower.is_behind());
+    deliver(3);
+    assert!(follower.is_behind());
+}
+
+#[test]
 fn a_power_cut_during_an_install_leaves_the_old_store_or_the_new() {
     let (leader, engine, follower, disk) = pair();
     push(&engine, &jobs(0..10));
