@@ -243,6 +243,17 @@ fn long_reads_and_removals_work_on_a_full_disk() {
 }
 
 #[test]
+fn what_is_built_off_the_lock_is_not_stored_in_the_workers_room() {
+    let (_server, mut client) = with_full_disk(|client| add_members(client, "SADD s", 20_000));
+    for command in ["SORT s ALPHA STORE copy", "SUNIONSTORE copy s", "ZUNIONSTORE copy 1 s"] {
+        client.check(command, "-ERR the disk budget..");
+    }
+    client.check("EXISTS copy", "0");
+    client.check("DEL backlog", "1");
+    wait_until("there is room", || client.run("SUNIONSTORE copy s").matches("20000"));
+}
+
+#[test]
 fn large_elements_are_sorted_within_the_budget_up_to_a_limit() {
     const LIMIT_BYTES: usize = 2 << 20;
     let mut server = Server::with_flags(BUDGET);

@@ -188,13 +188,22 @@ impl Store<'_> {
     /// Measures a key that is about to be removed.
     #[inline]
     pub(super) fn measure_removal(&mut self, handle: Handle) {
-        let bytes = match self.keyspace().slot(handle.place) {
+        self.effect.grow(-(self.size_of_key(handle) as i64));
+    }
+
+    /// Measures a key that a task has built off the lock, where nobody was asked to pay for it.
+    pub(super) fn measure_adoption(&mut self, handle: Handle) {
+        self.effect.adopt(self.size_of_key(handle));
+    }
+
+    #[inline]
+    fn size_of_key(&self, handle: Handle) -> u64 {
+        match self.keyspace().slot(handle.place) {
             Slot::Open(open) => key_bytes(open),
             // Decoding takes time, so what the key has on disk counts only when room is short.
             Slot::Closed(encoding) if !self.state.is_short_of_disk() => encoding.len() as u64,
             Slot::Closed(encoding) => Open::decode(encoding).map_or(0, |open| key_bytes(&open)),
-        };
-        self.effect.grow(-(bytes as i64));
+        }
     }
 
     /// Measures a key that is being added. Its trees are shared with the key that it is a copy of.

@@ -74,7 +74,8 @@ impl DiskBudget {
         let grown = effect.grown_bytes();
         !self.is_outdated
             && spent <= self.room.flow_bytes
-            && (grown <= 0 || grown <= self.jobs_bytes() - self.held_bytes())
+            && (grown + effect.adopted_bytes() <= 0
+                || grown <= self.jobs_bytes() - self.held_bytes())
     }
 
     /// Decides about any transaction, and asks for the background work that would help it.
@@ -116,8 +117,9 @@ impl DiskBudget {
         standing: &mut Standing,
         patience: &mut Waited,
     ) -> Verdict {
-        let (effect, room, zone) = (&demand.effect, self.jobs_bytes(), self.zone());
-        let grown = effect.grown_bytes();
+        let (effect, zone) = (&demand.effect.of_caller(), self.zone());
+        let (grown, room) =
+            (effect.grown_bytes(), self.jobs_bytes() + demand.effect.adopted_bytes());
         if demand.is_scratch {
             // It is nobody's job and comes back soon, but must leave half to workers who are there.
             let has_workers = self.consumption.in_hand_bytes(self.now) > 0;

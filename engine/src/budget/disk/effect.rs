@@ -24,6 +24,8 @@ pub(crate) struct Effect {
     has_pushed: bool,
     /// What it has removed from the ends of keys in RAM, which no checkpoint has to write now.
     popped_bytes: u64,
+    /// The size of the keys that a task had built for it, which are on the disk already.
+    adopted_bytes: i64,
 }
 
 impl Effect {
@@ -71,6 +73,22 @@ impl Effect {
     #[inline]
     pub fn pop(&mut self, bytes: usize) {
         self.popped_bytes += bytes as u64;
+    }
+
+    /// Counts a key that was built in the scratch space by earlier transactions.
+    pub fn adopt(&mut self, bytes: u64) {
+        self.adopted_bytes += bytes as i64;
+    }
+
+    #[inline]
+    pub fn adopted_bytes(&self) -> i64 {
+        self.adopted_bytes
+    }
+
+    /// What its caller answers for: the same, as if it had built those keys itself.
+    #[inline]
+    pub fn of_caller(&self) -> Self {
+        Self { grown_bytes: self.grown_bytes + self.adopted_bytes, adopted_bytes: 0, ..*self }
     }
 
     #[inline]

@@ -190,7 +190,7 @@ impl DiskBudget {
         }
         let zone = self.zone();
         self.excess_bytes = zone.excess_after(grown, standing.adds_first_job(effect));
-        standing.record(effect, &mut self.consumption, zone, self.now);
+        standing.record(&effect.of_caller(), &mut self.consumption, zone, self.now);
         self.grown_bytes += grown;
     }
 

@@ -176,6 +176,9 @@ impl Store<'_> {
         key: &[u8],
     ) -> Result<Handle> {
         self.peek(space, key)?.map_or(Ok(()), |old| self.destroy(old))?;
+        if !self.retry.tasks.is_empty() {
+            self.measure_adoption(scratch);
+        }
         self.rename_object(scratch, space, key)
     }
 
