@@ -122,6 +122,8 @@ pub const UNREAD_DIVISOR: usize = 4;
 pub const BATCH_ROOM_DIVISOR: usize = 8;
 /// How many of the values that a reply refers to are read ahead: enough to fill a long read.
 pub const PREFETCHED_VALUES_MAX: usize = 128;
+/// What a subscription takes beside its name, with its part of a growing table.
+pub const SUBSCRIPTION_BYTES: usize = 500;
 /// What a message costs for each receiver beside its bytes, while it waits for its transaction.
 pub const MESSAGE_OVERHEAD_BYTES: usize = 192;
 

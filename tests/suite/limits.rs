@@ -6,7 +6,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use forebay_tests::{Client, Reply, Server, encode, same_as_redis, wait_until};
+use forebay_tests::{Client, Reply, Server, encode, same_as_redis, wait_until, words};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::jobs::fill;
@@ -291,6 +291,85 @@ fn more_long_replies_than_fit_take_turns() {
         let mut header = [0; 9];
         (&*reader).read_exact(&mut header).unwrap();
         assert_eq!(&header, b"*100000\r\n");
+    }
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn clients_that_wait_for_their_next_long_reply_leave_room_for_it() {
+    const READERS: usize = 700;
+    let server = Server::with_flags("--maxmemory 32mb");
+    fill(&mut server.client(), "q", 0..600, 500);
+    let mut readers: Vec<Client> = (0..READERS).map(|_| server.client()).collect();
+    let requests = encode(&["LRANGE", "q", "0", "-1"]).repeat(2);
+    readers.iter_mut().for_each(|reader| reader.send_bytes(&requests));
+    thread::scope(|scope| {
+        for reader in &mut readers {
+            scope.spawn(move || (0..2).for_each(|_| assert_eq!(reader.read().items().len(), 600)));
+        }
+    });
+}
+
+/// A server whose list `q` is on disk, and a transaction that asks for many ranges of it.
+fn with_cold_ranges(count: u64, len: u64) -> (Server, Vec<u8>) {
+    let mut server = Server::with_flags("--maxmemory 32mb");
+    fill(&mut server.client(), "q", 0..100_000, 300);
+    server.stop();
+    server.launch();
+    let range = |number: u64| {
+        let start = 9000 + number * 40;
+        format!("LRANGE q {start} {}\r\n", start + len - 1)
+    };
+    let ranges: String = (0..count).map(range).collect();
+    (server, format!("MULTI\r\n{ranges}EXEC\r\n").into_bytes())
+}
+
+fn wait_for_transactions(client: &mut Client, count: usize) {
+    let line = format!("cmdstat_exec:calls={count},");
+    wait_until("each EXEC has run", || client.run("INFO commandstats").text().contains(&line));
+}
+
+#[test]
+fn a_transaction_with_many_long_replies_does_not_hold_up_those_of_others() {
+    const RANGES: u64 = 600;
+    let (server, transaction) = with_cold_ranges(RANGES, 1000);
+    let mut slow = server.client();
+    slow.send_bytes(&transaction);
+    (0..=RANGES).for_each(|_| _ = slow.read());
+    let mut other = server.client();
+    wait_for_transactions(&mut other, 1);
+    assert_eq!(other.run("LRANGE q 50000 50999").items().len(), 1000);
+    // Otherwise that reply would have come only when this client had been closed.
+    assert_eq!(other.info_number("connected_clients"), 2);
+}
+
+#[test]
+fn the_snapshots_of_all_transactions_share_one_budget() {
+    let (mut server, transaction) = with_cold_ranges(1500, 1);
+    let mut clients: Vec<Client> = (0..16).map(|_| server.client()).collect();
+    // Their sockets cannot take this first reply, so all the others wait behind it.
+    let transaction = [b"MULTI\r\nLRANGE q 0 -1\r\n", &transaction[b"MULTI\r\n".len()..]].concat();
+    clients.iter_mut().for_each(|client| client.send_bytes(&transaction));
+    wait_for_transactions(&mut server.client(), clients.len());
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn subscriptions_are_limited_to_what_fits_in_the_budget() {
+    const NAME_BYTES: usize = 50;
+    const FITTING: usize = 16 * MB / (500 + NAME_BYTES);
+    let mut server = Server::with_flags("--maxmemory 32mb");
+    let mut client = server.client();
+    let line = |verb: &str, number: usize| format!("{verb} {number:0NAME_BYTES$}");
+    let replies = client.pipeline((0..FITTING).map(|number| words(&line("SUBSCRIBE", number))));
+    assert_eq!(replies[FITTING - 1].items()[2].integer(), FITTING as i64);
+    client.check(&line("SUBSCRIBE", FITTING), "-ERR subscriptions may take at most 16777216..");
+    for (verb, number, count) in [
+        ("SUBSCRIBE", 0, FITTING),
+        ("UNSUBSCRIBE", 0, FITTING - 1),
+        ("SUBSCRIBE", FITTING, FITTING),
+    ] {
+        assert_eq!(client.run(&line(verb, number)).items()[2].integer(), count as i64);
     }
     assert_within_budget(&mut server);
 }

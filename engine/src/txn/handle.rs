@@ -115,7 +115,7 @@ impl<'a> Txn<'a> {
     /// Waits for a future that only reads snapshots, holding up all other work. For a transaction
     /// that has too many of those to keep until it ends.
     pub fn wait_in_place<F: Future>(&mut self, future: F) -> F::Output {
-        self.store.reader.fetcher.block_on(future)
+        self.store.reader.fetcher.wait_in_place(future)
     }
 
     /// Checks that the disk has room for all that the transaction has done so far, as its commit

@@ -44,8 +44,9 @@ impl Connection {
         self.ticket = self.ticket.max(batch.finish());
 
         // The output stays in memory while the disk is awaited, so it must count from now on.
-        if self.output.bytes() >= tuning::OUTPUT_STEP_BYTES {
-            self.client().set_output_bytes(self.output.bytes());
+        // And what has been sent must stop counting, or those in line could wait for each other.
+        if self.output.bytes() >= tuning::OUTPUT_STEP_BYTES || matches!(wait, Wait::Snapshot) {
+            self.client().set_output_bytes(self.output.reserved_bytes());
         }
         let Wait::Send = wait else { return (wait, elapsed) };
         self.earlier_output_bytes = None;

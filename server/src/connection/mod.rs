@@ -175,7 +175,7 @@ impl Connection {
     pub fn park(&self, waker: &Waker) {
         let activity = Activity {
             input_bytes: self.input_reservation.bytes(),
-            output_bytes: self.output.bytes(),
+            output_bytes: self.output.reserved_bytes(),
             holds_snapshot: self.output.holds_snapshot(),
             progress_ms: self.progress_ms,
             ..self.caller.activity()

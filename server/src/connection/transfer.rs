@@ -184,7 +184,7 @@ impl Connection {
     /// output, the smaller it is, so it never waits for another client to read.
     pub async fn refill(&mut self) -> io::Result<()> {
         let bytes = self.caller.server.clients.buffers().batch_output_bytes();
-        self.client().set_output_bytes(self.output.bytes() + bytes);
+        self.client().set_output_bytes(self.output.reserved_bytes() + bytes);
         self.output.refill(bytes).await.inspect_err(|error| {
             tracing::warn!(%error, "closing a connection whose reply cannot be read to its end");
         })

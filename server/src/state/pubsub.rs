@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{Client, Message};
+use crate::tuning::SUBSCRIPTION_BYTES;
 use forebay_engine::glob;
 
 /// The three separate kinds of subscription.
@@ -32,24 +33,37 @@ type Listeners = BTreeMap<u64, Arc<Client>>;
 #[derive(Default)]
 pub struct PubSub {
     scopes: Mutex<[HashMap<Bytes, Listeners>; 3]>,
+    /// About how much memory the subscriptions take.
+    heap_bytes: AtomicUsize,
     monitors: Mutex<Listeners>,
     is_monitored: AtomicBool,
 }
 
+fn subscription_bytes(name: &[u8]) -> usize {
+    name.len() + SUBSCRIPTION_BYTES
+}
+
 impl PubSub {
+    /// About how much memory all subscriptions would take, with new ones to these names.
+    pub fn heap_bytes_with<'a>(&self, names: impl Iterator<Item = &'a [u8]>) -> usize {
+        self.heap_bytes.load(Relaxed) + names.map(subscription_bytes).sum::<usize>()
+    }
+
     /// Adds a subscription.
     pub fn subscribe(&self, scope: Scope, name: Bytes, client: &Arc<Client>) {
-        self.scopes.lock()[scope as usize]
-            .entry(name)
-            .or_default()
-            .insert(client.id, Arc::clone(client));
+        let (names, bytes) = (&mut self.scopes.lock()[scope as usize], subscription_bytes(&name));
+        if names.entry(name).or_default().insert(client.id, Arc::clone(client)).is_none() {
+            self.heap_bytes.fetch_add(bytes, Relaxed);
+        }
     }
 
     /// Removes a subscription.
     pub fn unsubscribe(&self, scope: Scope, name: &[u8], client_id: u64) {
         let names = &mut self.scopes.lock()[scope as usize];
         if let Some(listeners) = names.get_mut(name) {
-            listeners.remove(&client_id);
+            if listeners.remove(&client_id).is_some() {
+                self.heap_bytes.fetch_sub(subscription_bytes(name), Relaxed);
+            }
             if listeners.is_empty() {
                 names.remove(name);
             }

@@ -124,6 +124,18 @@ impl Fetcher {
         self.in_flight.lock().contains_key(&address.id())
     }
 
+    /// Waits for a future under the lock, which counts as a blocking read unless it is ready.
+    pub fn wait_in_place<F: Future>(self: &Arc<Self>, future: F) -> F::Output {
+        let (mut future, mut has_waited) = (std::pin::pin!(future), false);
+        let outcome = self.block_on(std::future::poll_fn(|context| {
+            let progress = future.as_mut().poll(context);
+            has_waited |= progress.is_pending();
+            progress
+        }));
+        count(&self.directory.counters.blocking_reads, has_waited.into());
+        outcome
+    }
+
     /// Reads one record on the calling thread, or waits for it if it is being read ahead.
     pub fn read_now(self: &Arc<Self>, address: Address) -> Result<Bytes> {
         self.read_now_by(address, |_| None)

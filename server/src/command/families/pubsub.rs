@@ -64,8 +64,22 @@ fn confirmation(caller: &Caller, scope: Scope, kind: &'static str, name: Option<
     Reply::Push(vec![kind.into(), name.into(), count.into()])
 }
 
+/// Subscriptions cannot go to disk, so they have a limit. Repeating one always works.
+fn admit_subscriptions(caller: &Caller, scope: Scope, names: Args) -> Result<(), Failure> {
+    let own = &caller.subscriptions[scope as usize];
+    let mut new = names.iter().filter(|&name| !own.contains(name)).peekable();
+    let limit = 2 * caller.config.client_buffer_bytes();
+    if new.peek().is_some() && caller.server.pubsub.heap_bytes_with(new) > limit {
+        return Err(Failure::err(format_args!(
+            "subscriptions may take at most {limit} bytes, which is half of maxmemory"
+        )));
+    }
+    Ok(())
+}
+
 fn subscribe(cx: &mut Context, args: Args, scope: Scope, kind: &'static str) -> Outcome {
     let caller = &mut *cx.caller;
+    admit_subscriptions(caller, scope, args.skip(1))?;
     let confirmations = (1..args.len()).map(|index| {
         let name = args.bytes(index);
         caller.subscriptions[scope as usize].insert(name.clone());

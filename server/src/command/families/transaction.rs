@@ -3,6 +3,7 @@
 use crate::command::prelude::*;
 use crate::command::queue::Queue;
 use crate::resp::Output;
+use crate::state::Direction;
 use crate::tuning::UNREAD_DIVISOR;
 
 const CONTROL: Flags = Flags::NOSCRIPT.union(Flags::UNQUEUED);
@@ -111,7 +112,9 @@ fn run_commands(cx: &mut Context, queue: &Queue) -> Outcome {
             Err(failure) if failure.is_disk_full() => return Err(abort(failure)),
             outcome => outcome.unwrap_or_else(Reply::from),
         };
-        if replies.unread_bytes() < limit / UNREAD_DIVISOR {
+        let crowds_others = replies.has_many_snapshots()
+            && cx.caller.server.clients.buffers().is_exceeded(Direction::Output);
+        if replies.unread_bytes() < limit / UNREAD_DIVISOR && !crowds_others {
             return grow(cx, &mut replies, |cx, replies| {
                 cx.caller.encode(reply, replies);
                 Ok(())

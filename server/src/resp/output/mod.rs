@@ -82,6 +82,18 @@ impl Output {
         self.piece_bytes + self.streams * STREAM_BATCH_BYTES + self.tail.len()
     }
 
+    /// What it counts for in the budget of all clients. Streams are read one after the other, so
+    /// those further back take only their snapshots.
+    pub fn reserved_bytes(&self) -> usize {
+        let batch_bytes = self.streams.min(2) * STREAM_BATCH_BYTES;
+        self.piece_bytes + batch_bytes.max(self.snapshot_bytes) + self.tail.len()
+    }
+
+    /// Whether its snapshots take more memory than a batch.
+    pub fn has_many_snapshots(&self) -> bool {
+        self.snapshot_bytes > STREAM_BATCH_BYTES
+    }
+
     /// [`Output::bytes`] and the values that are still on disk.
     pub fn owed_bytes(&self) -> usize {
         self.bytes() + self.referred_bytes + self.blocks * SPOOL_BLOCK_BYTES
