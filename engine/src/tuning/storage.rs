@@ -147,6 +147,9 @@ pub mod admission {
     pub const NOTE_DIVISOR: i64 = 4;
     /// The credit that they may use before anything is consumed.
     pub const NOTE_OVERDRAFT_BYTES: i64 = 16 << 10;
+    /// A worker's appends may be ahead of what it frees by this fraction of the most credit: the
+    /// locks and events of the jobs that it has under way.
+    pub const LEFT_DIVISOR: i64 = 8;
     /// A caller counts as a worker for this many writes after it has taken a job.
     pub const GRACE_WRITES: u8 = 32;
     /// The longest that a caller's first job waits: long beside a worker's step, and short beside

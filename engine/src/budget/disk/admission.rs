@@ -117,7 +117,8 @@ impl DiskBudget {
         standing: &mut Standing,
         patience: &mut Waited,
     ) -> Verdict {
-        let (effect, zone) = (&demand.effect.of_caller(), self.zone());
+        let zone = self.zone();
+        let effect = &standing.charged(&demand.effect, zone);
         let (grown, room) =
             (effect.grown_bytes(), self.jobs_bytes() + demand.effect.adopted_bytes());
         if demand.is_scratch {
@@ -128,7 +129,8 @@ impl DiskBudget {
         }
         standing.earn(&self.consumption, zone);
         let is_at_work = standing.is_at_work(effect)
-            && !(zone.is_in_second_half() && standing.outpushes(effect));
+            && !(zone.is_in_second_half() && standing.outpushes(effect))
+            && !standing.is_filling(effect, zone);
         let is_producing = !is_at_work && standing.is_producing(effect, self.now);
         let lacks_credit = !is_at_work && !standing.affords(effect, zone);
         let is_first_job = standing.adds_first_job(effect);

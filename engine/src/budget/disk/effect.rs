@@ -22,6 +22,8 @@ pub(crate) struct Effect {
     taken_bytes: i64,
     /// Whether it has added to a list or a queue.
     has_pushed: bool,
+    /// Whether it has added to a stream.
+    has_streamed: bool,
     /// What it has removed from the ends of keys in RAM, which no checkpoint has to write now.
     popped_bytes: u64,
     /// The size of the keys that a task had built for it, which are on the disk already.
@@ -48,7 +50,10 @@ impl Effect {
             }
             // The other parts are about its groups. A removal is no sign of a consumer, since it is
             // mostly producers that trim a stream.
-            Kind::Stream if part == 0 => self.queued += count.max(0),
+            Kind::Stream if part == 0 => {
+                self.queued += count.max(0);
+                self.has_streamed |= count > 0;
+            }
             Kind::SortedSet => {
                 self.ranked += count;
                 self.taken_bytes -= bytes.min(0);
@@ -99,6 +104,17 @@ impl Effect {
     #[inline]
     pub fn has_pushed(&self) -> bool {
         self.has_pushed
+    }
+
+    /// Whether it has made the store grow, and added to a list, a queue or a stream.
+    #[inline]
+    pub fn appends(&self) -> bool {
+        self.grown_bytes > 0 && (self.has_pushed || self.has_streamed)
+    }
+
+    /// The same, as if it had only added a job.
+    pub fn as_new_work(&self) -> Self {
+        Self { queued: self.queued.max(1), ranked: self.ranked.max(0), taken: 0, ..*self }
     }
 
     /// Whether it has left fewer elements in lists.

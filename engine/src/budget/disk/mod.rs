@@ -190,7 +190,8 @@ impl DiskBudget {
         }
         let zone = self.zone();
         self.excess_bytes = zone.excess_after(grown, standing.adds_first_job(effect));
-        standing.record(&effect.of_caller(), &mut self.consumption, zone, self.now);
+        let charged = standing.charged(effect, zone);
+        standing.record(&charged, &mut self.consumption, zone, self.now);
         self.grown_bytes += grown;
     }
 

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use super::{Consumption, Effect, Zone};
 use crate::tuning::admission::{
-    GRACE_WRITES, JOB_BYTES, NOTE_DIVISOR, NOTE_OVERDRAFT_BYTES, PRODUCER_MARK, SMALL_BYTES,
+    GRACE_WRITES, JOB_BYTES, LEFT_DIVISOR, NOTE_DIVISOR, NOTE_OVERDRAFT_BYTES, PRODUCER_MARK,
+    SMALL_BYTES,
 };
 
 /// What is remembered of one caller from one transaction to the next.
@@ -23,6 +24,8 @@ pub(crate) struct Standing {
     grace_writes: u8,
     /// What it has pushed to lists in the workers' zone, less what it has itself taken.
     surplus_bytes: i64,
+    /// What its appends have made the store grow by there, less all that it has itself freed.
+    left_bytes: i64,
     /// The monotonic time until which it counts as a producer.
     producer_until: Duration,
     /// Whether it has ever added more than bookkeeping.
@@ -41,6 +44,21 @@ impl Standing {
     /// a job which starts others, but also a producer which pops a token or prunes a set for each job.
     pub(super) fn outpushes(&self, effect: &Effect) -> bool {
         self.surplus_bytes > 0 && effect.has_pushed() && !effect.takes()
+    }
+
+    /// Whether a transaction is one more append, deep in the zone, by a caller that has left much
+    /// there. Whatever that takes on the way, such as a token for each job, it is no worker.
+    #[inline]
+    pub(super) fn is_filling(&self, effect: &Effect, zone: Zone) -> bool {
+        let much_bytes = (zone.credit_bytes_max() / LEFT_DIVISOR).max(NOTE_OVERDRAFT_BYTES);
+        self.left_bytes > much_bytes && zone.is_in_second_half() && effect.appends()
+    }
+
+    /// A transaction's effect as this caller answers for it.
+    #[inline]
+    pub(super) fn charged(&self, effect: &Effect, zone: Zone) -> Effect {
+        let effect = effect.of_caller();
+        if self.is_filling(&effect, zone) { effect.as_new_work() } else { effect }
     }
 
     /// Whether a transaction is that of a caller which has lately run out of credit. Its bookkeeping
@@ -99,6 +117,10 @@ impl Standing {
         now: Duration,
     ) {
         let grown_bytes = effect.grown_bytes();
+        if grown_bytes < 0 || zone.is_entered() && effect.appends() {
+            let most = zone.credit_bytes_max() + NOTE_OVERDRAFT_BYTES;
+            self.left_bytes = (self.left_bytes + grown_bytes).max(-most).min(most);
+        }
         if effect.takes() {
             consumption.take(effect.taken(), effect.taken_bytes(), now);
             self.add_surplus(-effect.taken_bytes(), zone);

@@ -226,6 +226,19 @@ fn a_producer_that_also_removes_something_for_each_job_takes_no_room_from_a_work
 }
 
 #[test]
+fn a_producer_that_takes_a_token_with_each_job_takes_no_room_from_a_worker() {
+    let (db, mut producer) = (Db::default(), Attempt::default());
+    let rig = Rig::new(1, Options { disk_bytes: Some(DISK_BYTES), ..small_options() });
+    rig.run(&mut producer, |txn| txn.list_push(db, b"tokens", End::Left, vec![&b"t"[..]; 5000]));
+    rig.fill(&mut producer, 3000);
+    let submit = |txn: &mut Txn| {
+        txn.list_pop(db, b"tokens", End::Left)?.expect("there are enough tokens");
+        txn.list_push(db, b"later", End::Right, [&job(0, 3000)])
+    };
+    work(&rig, 40, || while rig.run(&mut producer, submit).is_some() {});
+}
+
+#[test]
 fn one_transaction_can_pop_all_of_a_full_store() {
     let rig = full(&mut Attempt::default(), 60);
     let len = rig.len();
