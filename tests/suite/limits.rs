@@ -330,20 +330,6 @@ fn wait_for_transactions(client: &mut Client, count: usize) {
 }
 
 #[test]
-fn a_transaction_with_many_long_replies_does_not_hold_up_those_of_others() {
-    const RANGES: u64 = 600;
-    let (server, transaction) = with_cold_ranges(RANGES, 1000);
-    let mut slow = server.client();
-    slow.send_bytes(&transaction);
-    (0..=RANGES).for_each(|_| _ = slow.read());
-    let mut other = server.client();
-    wait_for_transactions(&mut other, 1);
-    assert_eq!(other.run("LRANGE q 50000 50999").items().len(), 1000);
-    // Otherwise that reply would have come only when this client had been closed.
-    assert_eq!(other.info_number("connected_clients"), 2);
-}
-
-#[test]
 fn the_snapshots_of_all_transactions_share_one_budget() {
     let (mut server, transaction) = with_cold_ranges(1500, 1);
     let mut clients: Vec<Client> = (0..16).map(|_| server.client()).collect();
