@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use forebay_tests::{Client, Reply, Server, encode, same_as_redis, wait_until, words};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::jobs::fill;
+use crate::jobs::{fill, number_of};
 use crate::memory::assert_within_budget;
 
 const MB: usize = 1 << 20;
@@ -338,6 +338,20 @@ fn the_snapshots_of_all_transactions_share_one_budget() {
     clients.iter_mut().for_each(|client| client.send_bytes(&transaction));
     wait_for_transactions(&mut server.client(), clients.len());
     assert_within_budget(&mut server);
+}
+
+#[test]
+fn a_transaction_reads_thousands_of_pages_of_a_list_off_the_lock() {
+    const RANGES: u64 = 2000;
+    let (server, transaction) = with_cold_ranges(RANGES, 3);
+    let mut client = server.client();
+    let before = client.info_number("blocking_reads_total");
+    client.send_bytes(&transaction);
+    (0..=RANGES).for_each(|_| _ = client.read());
+    for (number, page) in (0..).zip(client.read().items()) {
+        assert!(page.items().iter().map(number_of).eq((9000 + number * 40..).take(3)));
+    }
+    assert_eq!(client.info_number("blocking_reads_total"), before);
 }
 
 #[test]

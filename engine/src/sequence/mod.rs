@@ -151,6 +151,15 @@ impl Sequence {
         self.front.heap_bytes() + self.middle.heap_bytes() + self.back.heap_bytes()
     }
 
+    /// Whether this is a clone of `other`, and neither has been changed or spilled since.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        let (roots, other_roots) = (&self.middle.roots, &other.middle.roots);
+        roots.len() == other_roots.len()
+            && roots.iter().zip(other_roots).all(|(root, other)| root.is_copy_of(other))
+            && self.front.bytes() == other.front.bytes()
+            && self.back.bytes() == other.back.bytes()
+    }
+
     fn pack_mut(&mut self, end: End) -> &mut Pack {
         match end {
             End::Left => &mut self.front,

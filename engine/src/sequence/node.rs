@@ -104,6 +104,16 @@ impl Node {
         }
     }
 
+    /// Whether it is a clone of `other`. A body that is shared is copied before it is changed.
+    pub(super) fn is_copy_of(&self, other: &Self) -> bool {
+        let shares_body = match (&self.body, &other.body) {
+            (Some(Body::Leaf(own)), Some(Body::Leaf(other))) => std::ptr::eq(&own[..], &other[..]),
+            (Some(Body::Inner(own)), Some(Body::Inner(other))) => Arc::ptr_eq(own, other),
+            (own, other) => own.is_none() && other.is_none(),
+        };
+        shares_body && self.address == other.address && self.notes == other.notes
+    }
+
     /// The start of the first entry's tag.
     pub fn first_tag(&self) -> &[u8] {
         &self.first_tag

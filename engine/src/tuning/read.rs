@@ -24,6 +24,8 @@ pub const STRETCH_BYTES_MAX: u64 = 128 * KIB as u64;
 pub const STRETCHES_MAX: usize = 4;
 /// How much of a long range is in memory at once: about what a socket takes in one send.
 pub const RANGE_BATCH_BYTES: u64 = 256 * KIB as u64;
+/// How many keys' ranges can be asked for in turn and still share their snapshots.
+pub const SHARED_COPIES: usize = 8;
 /// How far a search for a value reads ahead once it has proved to be long.
 pub const SCAN_AHEAD_BYTES: u64 = MIB as u64;
 /// How far the index of keys is read ahead at most, when they are used in its order. It holds more

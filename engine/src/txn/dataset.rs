@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::entries::Copies;
 use super::neighbours::Neighbours;
 use super::pinned::Pinned;
 use super::snapshot::SavedSlots;
@@ -27,6 +28,7 @@ pub(crate) struct Dataset {
     /// Keys in the order in which they were opened.
     opened: VecDeque<Place>,
     pub(super) neighbours: Neighbours,
+    pub(super) copies: Copies,
 }
 
 impl Dataset {
@@ -45,6 +47,7 @@ impl Dataset {
             saved: None,
             opened: VecDeque::new(),
             neighbours: Neighbours::default(),
+            copies: Copies::default(),
         }
     }
 

@@ -82,8 +82,8 @@ impl Store<'_> {
         copies.iter_mut().filter(|_| spills).for_each(|copy| copy.spill_all(shape, pager));
 
         let mut read = |sequence: &Sequence| {
-            let (all, pin) = (0..sequence.len(), &dataset.ledger.pin);
-            Entries::new(sequence, all, End::Left, false, pin, &mut self.reader)
+            let (all, keepers) = (0..sequence.len(), (&dataset.ledger.pin, &mut dataset.copies));
+            Entries::new(sequence, all, End::Left, false, keepers, &mut self.reader)
         };
         let [pass, spare] = [(); 2].map(|()| Pass {
             resident: read(&copies[0]),

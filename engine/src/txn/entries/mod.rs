@@ -1,5 +1,6 @@
 //! Produces a range of any size in bounded memory, as it was when it was asked for.
 
+mod copies;
 mod cursor;
 
 use std::collections::VecDeque;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub(super) use self::copies::Copies;
 use self::cursor::{Cursor, Limits, Piece};
 use super::Store;
 use crate::error::{Error, Result};
@@ -26,7 +28,9 @@ pub struct Item {
 }
 
 struct Snapshot {
-    sequence: Sequence,
+    sequence: Arc<Sequence>,
+    /// What that takes, unless an earlier snapshot has it too.
+    own_bytes: usize,
     fetcher: Arc<Fetcher>,
     pin: Pin,
 }
@@ -72,7 +76,7 @@ impl Entries {
         positions: Range<u64>,
         from: End,
         values: bool,
-        pin: &Pin,
+        (pin, copies): (&Pin, &mut Copies),
         reader: &mut Reader,
     ) -> Self {
         let (len, mut ready) = (positions.end - positions.start, VecDeque::new());
@@ -82,8 +86,8 @@ impl Entries {
         let mut own_reader = Reader { fetcher, reads: &mut Reads::default() };
         cursor.fill(sequence, &mut own_reader, limits, &mut ready);
         let snapshot = (!cursor.positions.is_empty()).then(|| {
-            let (sequence, fetcher, pin) = (sequence.clone(), fetcher.clone(), pin.clone());
-            Box::new(Snapshot { sequence, fetcher, pin })
+            let (sequence, own_bytes) = copies.of(sequence);
+            Box::new(Snapshot { sequence, own_bytes, fetcher: fetcher.clone(), pin: pin.clone() })
         });
         Self { len, ready, cursor, snapshot, hidden_bytes: 0 }
     }
@@ -119,11 +123,7 @@ impl Entries {
 
     /// About how much memory its snapshot takes, apart from what that shares with the store.
     pub fn snapshot_bytes(&self) -> usize {
-        let own_bytes = |snapshot: &Snapshot| {
-            let sequence = &snapshot.sequence;
-            size_of::<Snapshot>() + sequence.packed_bytes() + size_of_val(sequence.pieces().1)
-        };
-        self.snapshot.as_deref().map_or(0, own_bytes)
+        self.snapshot.as_ref().map_or(0, |snapshot| size_of::<Snapshot>() + snapshot.own_bytes)
     }
 
     /// The next element's tag and value, if [`Entries::fetch_within`] has left that on disk.
@@ -283,8 +283,9 @@ impl Store<'_> {
         from: End,
         values: bool,
     ) -> Entries {
-        let dataset = &self.state.dataset;
+        let dataset = &mut self.state.dataset;
         let sequence = dataset.keyspace.slot(handle.place).as_open().object.part(part);
-        Entries::new(sequence, positions, from, values, &dataset.ledger.pin, &mut self.reader)
+        let keepers = (&dataset.ledger.pin, &mut dataset.copies);
+        Entries::new(sequence, positions, from, values, keepers, &mut self.reader)
     }
 }
