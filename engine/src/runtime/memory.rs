@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::{Caller, Runtime};
-use crate::tuning::memory::FREED_BYTES_MAX;
+use crate::tuning::memory::{FOREIGN_STEP_BYTES, FREED_BYTES_MAX};
 
 impl Runtime {
     /// Measures it, and says whether it is changing.
@@ -20,14 +20,28 @@ impl Runtime {
         })
     }
 
-    /// Waits until the data has made way for `bytes` more of it, as far as it can.
+    /// Waits until the data has made way for `bytes` more of it, as far as it can. If the engine
+    /// stops meanwhile, the next transaction says so.
     pub async fn make_room_in_memory(&self, bytes: usize, caller: Caller) {
-        self.lock_as(caller).await.state().expect_memory(bytes);
-        if self.threads && self.lacks_room.load(Ordering::SeqCst) {
-            // If the engine has stopped, the next transaction says so.
-            _ = self.health().wait_until(|| !self.lacks_room.load(Ordering::SeqCst)).await;
-            // This returns the pages that the keys have left.
-            self.lock_as(caller).await.state().expect_memory(bytes);
+        let (holds_large_values, ticket) = {
+            let mut session = self.lock_as(caller).await;
+            (self.is_serving() && session.state().holds_large_values(), session.finish())
+        };
+        if holds_large_values && self.threads {
+            _ = self.durable(ticket, caller).await;
         }
+        // What leaves frees fewer pages than bytes, which only the next measurement shows.
+        let mut least_bytes = 0;
+        while let Some(foreign_bytes) = self.expect_memory(bytes, caller).await
+            && foreign_bytes >= least_bytes
+        {
+            least_bytes = foreign_bytes + FOREIGN_STEP_BYTES;
+            let has_room = || !self.threads || !self.lacks_room.load(Ordering::SeqCst);
+            _ = self.health().wait_until(has_room).await;
+        }
+    }
+
+    async fn expect_memory(&self, bytes: usize, caller: Caller) -> Option<usize> {
+        self.lock_as(caller).await.state().expect_memory(bytes)
     }
 }

@@ -52,6 +52,8 @@ pub const KEYSPACE_MIN_DIVISOR: usize = 16;
 pub const FOREIGN_DECAY_DIVISOR: usize = 16;
 /// A smaller change in the application's memory is no reason to measure more often.
 pub const FOREIGN_NOISE_BYTES: usize = 64 * KIB;
+/// Room is made again for one announcement if making it has left this much more in half-used pages.
+pub const FOREIGN_STEP_BYTES: usize = 256 * KIB;
 /// Memory counts as full once the application has held it for about this many measurements, which
 /// is longer than a large request or script usually lasts.
 pub const FOREIGN_LASTING_MEASUREMENTS: usize = 32;

@@ -36,6 +36,11 @@ impl State {
         (process_bytes as usize).saturating_sub(own_bytes)
     }
 
+    /// Whether values on their way to disk take more than their share.
+    pub fn holds_large_values(&self) -> bool {
+        self.dataset.fetcher.cache.lock().unwritten_bytes() > self.memory.unwritten_share()
+    }
+
     /// Leaves `bytes` free beside what is held now, and returns that. The cache shrinks at once,
     /// and the keys follow while [`State::lacks_room`].
     pub fn expect_memory(&mut self, bytes: usize) -> Option<usize> {
