@@ -110,7 +110,7 @@ pub const TOMBSTONES_PER_STEP: usize = 4096;
 /// A closed key up to this size may keep its contents in the index. A larger one would have a
 /// chunk almost to itself.
 pub const STORED_INLINE_BYTES_MAX: usize = 2 * KIB;
-/// How many of the next keys are read along with one, when they are used in order. Half of it is
+/// At most how many of the next keys are read along with one, when they are used in order. Half of it is
 /// as much as many workers take between two syncs.
 pub const NEIGHBOURS_AHEAD: usize = 512;
 /// Replaying changes to this many neighbouring keys on disk takes about as long as one read.

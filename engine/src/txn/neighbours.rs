@@ -82,13 +82,13 @@ impl Neighbours {
 
     /// Notes a key whose contents are on disk, and says whether to ask for those of the next ones.
     /// That is done when half of the last lot is used, so that no worker has to wait.
-    fn note_opening(&mut self, order: u64) -> bool {
+    fn note_opening(&mut self, order: u64, lot: usize) -> bool {
         let relation = self.opened.note(order);
-        let is_due = relation == Relation::Neighbour && self.hinted_keys <= NEIGHBOURS_AHEAD / 2;
+        let is_due = relation == Relation::Neighbour && self.hinted_keys <= lot / 2;
         self.hinted_keys = match relation {
             Relation::OtherGroup => 0,
             Relation::Stranger => self.hinted_keys,
-            Relation::Neighbour if is_due => NEIGHBOURS_AHEAD,
+            Relation::Neighbour if is_due => lot,
             Relation::Neighbour => self.hinted_keys - 1,
         };
         is_due
@@ -112,30 +112,33 @@ impl Store<'_> {
     /// Makes a key ready for use.
     #[inline]
     pub(super) fn open(&mut self, Handle { place, .. }: Handle) {
-        if self.keyspace().slot(place).sole_chunk().is_some() {
-            self.hint_neighbours(place);
+        if let Some(chunk) = self.keyspace().slot(place).sole_chunk() {
+            self.hint_neighbours(place, chunk);
         }
         self.state.dataset.open(place);
     }
 
     #[cold]
-    fn hint_neighbours(&mut self, place: Place) {
+    fn hint_neighbours(&mut self, place: Place, chunk: Address) {
         let (dataset, fetcher) = (&mut self.state.dataset, self.reader.fetcher);
         let table = dataset.keyspace.table(place.table);
         let name = table.slot(place.slot).key();
         let order = order_of(name);
-        if !dataset.neighbours.note_opening(order) {
+        // More would push each other out of the cache.
+        let fitting = fetcher.cache.lock().window_bytes() / chunk.len.max(1) as usize;
+        let lot = fitting.min(NEIGHBOURS_AHEAD);
+        if !dataset.neighbours.note_opening(order, lot) {
             return;
         }
         let (group, hints) = (group_of(order), &mut self.reader.reads.hints);
         if table.flags(place.slot).contains(Flags::STORED) {
             // A chunk of the index that is not at hand just ends the list.
             let reader = &mut Reader { fetcher, reads: &mut Reads::default() };
-            _ = stored_after(table, name, reader, |key| {
+            _ = stored_after(table, name, lot, reader, |key| {
                 hints.extend(key.sole_chunk().filter(|_| group_of(key.order) == group));
             });
         } else {
-            let slots = (place.slot + 1..table.slot_limit()).take(NEIGHBOURS_AHEAD);
+            let slots = (place.slot + 1..table.slot_limit()).take(lot);
             let contents = slots.filter(|&slot| table.is_occupied(slot)).map(|it| table.slot(it));
             hints.extend(contents.filter_map(|content| chunk_in_group(content, group)));
         }
@@ -146,12 +149,13 @@ impl Store<'_> {
 fn stored_after(
     table: &Table,
     name: &[u8],
+    count_max: usize,
     reader: &mut Reader,
     mut visit: impl FnMut(StoredKey),
 ) -> Option<()> {
     let keys = table.index()?.part(KEYS);
     let start = keys.seek(&index::key_tag(name), reader).ok()?.ok()? + 1;
-    let positions = start..keys.len().min(start + NEIGHBOURS_AHEAD as u64);
+    let positions = start..keys.len().min(start + count_max as u64);
     let visited = keys.visit(positions, End::Left, reader, |_, entry, _| {
         // The entry of a key that is in RAM may be outdated.
         let stored = StoredKey::decode(entry).filter(|key| table.find(key.name).is_none());
@@ -173,7 +177,7 @@ mod tests {
         for name in names {
             let order = order_of(name.as_bytes());
             counts[0] += usize::from(neighbours.note_load(order));
-            counts[1] += usize::from(neighbours.note_opening(order));
+            counts[1] += usize::from(neighbours.note_opening(order, NEIGHBOURS_AHEAD));
             counts[2] += usize::from(neighbours.note_change(name.as_bytes()));
         }
         counts

@@ -117,9 +117,9 @@ fn compact_a_copy(rig: &Rig) {
         let is_dispensable = file.name == "reserve" || file.name.starts_with("draft");
         kept_bytes += if is_dispensable { 0 } else { file.bytes };
     }
-    // A checkpoint, and the copy of one segment with its index.
+    // A checkpoint, and the copy of one segment, which is made only if it is the smaller.
     let needed_bytes =
-        figure(&rig.engine, "checkpoint_bytes") + figure(&rig.engine, "segment_bytes") * 3 / 2;
+        figure(&rig.engine, "checkpoint_bytes") + figure(&rig.engine, "segment_bytes");
     let has_room = rig.options.disk_bytes.is_some() || kept_bytes + needed_bytes <= DISK_BYTES;
     assert!(has_room, "{kept_bytes} and {needed_bytes} bytes");
     offline::compact(copy.path(), None, &()).unwrap();
