@@ -117,7 +117,7 @@ impl DiskBudget {
         standing: &mut Standing,
         patience: &mut Waited,
     ) -> Verdict {
-        let zone = self.zone();
+        let (zone, is_first) = (self.zone(), !patience.has_begun());
         let effect = &standing.charged(&demand.effect, zone);
         let (grown, room) =
             (effect.grown_bytes(), self.jobs_bytes() + demand.effect.adopted_bytes());
@@ -125,7 +125,7 @@ impl DiskBudget {
             // It is nobody's job and comes back soon, but must leave half to workers who are there.
             let has_workers = self.consumption.in_hand_bytes(self.now) > 0;
             let fits = grown <= (room + (self.room.zone_bytes >> u8::from(has_workers))).max(0);
-            return if fits { Verdict::Admit } else { self.await_room(demand, patience) };
+            return if fits { Verdict::Admit } else { self.await_room(demand, is_first, patience) };
         }
         standing.earn(&self.consumption, zone);
         let is_at_work = standing.is_at_work(effect)
@@ -139,8 +139,7 @@ impl DiskBudget {
             return Verdict::Admit;
         }
         if is_producing || lacks_credit {
-            let is_first = !patience.has_begun();
-            let verdict = self.await_room(demand, patience);
+            let verdict = self.await_room(demand, is_first, patience);
             if lacks_credit && is_first || verdict == Verdict::Refuse {
                 standing.mark_as_producer(self.now);
             }
@@ -158,7 +157,7 @@ impl DiskBudget {
             return Verdict::Wait;
         }
         if is_shut_out || grown > (room + self.room.zone_bytes).max(self.allowance_for(effect)) {
-            return self.await_room(demand, patience);
+            return self.await_room(demand, is_first, patience);
         }
         Verdict::Admit
     }
@@ -184,9 +183,9 @@ impl DiskBudget {
             + if effect.is_new_work() { retry_bytes } else { 0 }
     }
 
-    /// For growth that is not admitted as things stand.
-    fn await_room(&mut self, demand: &Demand, patience: &mut Waited) -> Verdict {
-        let is_first = !patience.has_begun();
+    /// For growth that is not admitted as things stand. A first try is not refused by a measurement
+    /// from before the last change.
+    fn await_room(&mut self, demand: &Demand, is_first: bool, patience: &mut Waited) -> Verdict {
         let (waited, rounds) = patience.begin(self);
         let is_unmeasured = is_first && demand.before.operations != self.measured_at.operations;
         self.is_stale |= is_unmeasured;
