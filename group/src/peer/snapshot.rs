@@ -32,7 +32,7 @@ struct Offer {
 #[derive(Serialize, Deserialize)]
 enum Step {
     /// It is answered with whether the file is needed.
-    File { name: String, salt: u64, bytes: u64 },
+    File { name: String, tag: u64, bytes: u64 },
     /// It carries the next bytes of that file.
     Chunk,
     /// It carries the manifest, and is answered with the receiver's vote once that is in force.
@@ -68,8 +68,8 @@ pub(crate) async fn send_snapshot(
 }
 
 async fn send_file(node: &Node, link: &mut Link, file: Arc<SnapshotFile>) -> Result<()> {
-    let FileId { name, salt, bytes } = file.id().clone();
-    timeout(SNAPSHOT_TIMEOUT, link.writer.send(&Step::File { name, salt, bytes })).await??;
+    let FileId { name, tag, bytes } = file.id().clone();
+    timeout(SNAPSHOT_TIMEOUT, link.writer.send(&Step::File { name, tag, bytes })).await??;
     if receive(link).await? {
         for offset in (0..bytes).step_by(CHUNK_BYTES) {
             let file = file.clone();
@@ -151,8 +151,8 @@ async fn receive_files(
             step = timeout(SNAPSHOT_TIMEOUT, link.reader.receive_with_bytes()) => step??,
         };
         match step {
-            Step::File { name, salt, bytes } => {
-                let id = FileId { name, salt, bytes };
+            Step::File { name, tag, bytes } => {
+                let id = FileId { name, tag, bytes };
                 let is_needed;
                 (is_needed, incoming) =
                     node.blocking(move |_| Ok((incoming.begin_file(id)?, incoming))).await?;

@@ -53,7 +53,7 @@ const PREFIX: &str = "incoming-";
 const PARTIAL: &str = "incoming-partial.tmp";
 
 fn staged_name(id: &FileId) -> String {
-    format!("{PREFIX}{}-{:016x}-{}.tmp", id.name, id.salt, id.bytes)
+    format!("{PREFIX}{}-{:016x}-{}.tmp", id.name, id.tag, id.bytes)
 }
 
 /// The store's file that a staged one is to become.
@@ -137,8 +137,11 @@ pub(super) fn decide_on_empty(directory: &Directory) -> Result<()> {
     discard_staged(directory)?;
     clear_the_way(directory)?;
     let (segment, salt) = (SegmentId::hot(0), directory.secret());
-    let id =
-        FileId { name: FileName::Segment(segment).to_string(), salt, bytes: FIRST_OFFSET.into() };
+    let id = FileId {
+        name: FileName::Segment(segment).to_string(),
+        tag: salt,
+        bytes: FIRST_OFFSET.into(),
+    };
     let file = directory.open(staged_name(&id), Mode::Create(Caching::Direct))?;
     FileHeader::new(Role::Journal, segment.0, salt).write(&file)?;
     file.sync()?;

@@ -30,7 +30,7 @@ pub struct FileId {
     /// Its name in the store.
     pub name: String,
     /// What tells it from other files of that name.
-    pub salt: u64,
+    pub tag: u64,
     /// Its length.
     pub bytes: u64,
 }
@@ -108,9 +108,9 @@ impl SnapshotFile {
     fn open(runtime: &Runtime, name: FileName, id: u64, bytes: Option<u64>) -> Result<Self> {
         let file = runtime.directory.open(name, Mode::Read)?;
         let roles = [Role::Checkpoint, Role::Journal, Role::Packed];
-        let salt = FileHeader::read(&file, &roles, id)?.salt;
+        let FileHeader { salt, edition, .. } = FileHeader::read(&file, &roles, id)?;
         let bytes = bytes.map_or_else(|| file.size(), Ok)?;
-        let id = FileId { name: name.to_string(), salt, bytes };
+        let id = FileId { name: name.to_string(), tag: salt ^ edition, bytes };
         Ok(Self { id, file, directory: runtime.directory.clone() })
     }
 

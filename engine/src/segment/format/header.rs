@@ -35,11 +35,14 @@ pub(crate) struct FileHeader {
     pub salt: u64,
     /// Where the index record of a finished packed segment is.
     pub index_offset: u64,
+    /// Tells apart the files that were made by extending one cold segment, which all keep its salt.
+    /// It follows the checksum, since a wrong one only has the file copied once more.
+    pub edition: u64,
 }
 
 impl FileHeader {
     pub fn new(role: Role, id: u64, salt: u64) -> Self {
-        Self { role, id, salt, index_offset: 0 }
+        Self { role, id, salt, index_offset: 0, edition: 0 }
     }
 
     pub fn write(&self, file: &NamedFile) -> Result<()> {
@@ -48,6 +51,7 @@ impl FileHeader {
         fields.extend((self.role as u32).to_le_bytes());
         fields.extend([self.id, self.salt, self.index_offset].map(u64::to_le_bytes).as_flattened());
         fields.extend(crc32c::crc32c(&fields).to_le_bytes());
+        fields.extend(self.edition.to_le_bytes());
         let mut block = AlignedBuf::new(BLOCK_BYTES);
         block[..fields.len()].copy_from_slice(&fields);
         file.write(0, &block)
@@ -55,14 +59,14 @@ impl FileHeader {
 
     /// Reads the header of a file that must have this id and one of these roles.
     pub fn read(file: &NamedFile, roles: &[Role], id: u64) -> Result<Self> {
-        let fields = file.read(0, CHECKED_BYTES + 4, |bytes| {
+        let fields = file.read(0, CHECKED_BYTES + 12, |bytes| {
             let mut input = Decoder(bytes.strip_prefix(MAGIC)?);
             let (version, role) = (input.u32()?, input.u32()?);
             let words = [input.u64()?, input.u64()?, input.u64()?];
             let intact = input.u32()? == crc32c::crc32c(&bytes[..CHECKED_BYTES]);
-            intact.then_some((version, role, words))
+            intact.then_some((version, role, words, input.u64()?))
         })?;
-        let Some((version, role, [found_id, salt, index_offset])) = fields else {
+        let Some((version, role, [found_id, salt, index_offset], edition)) = fields else {
             return Err(file.at(0).damaged("this is not a whole forebay file header"));
         };
         // Each version has only added to the one before, so an older file is valid as it is.
@@ -74,7 +78,7 @@ impl FileHeader {
             )));
         }
         match roles.iter().find(|expected| **expected as u32 == role) {
-            Some(&role) if found_id == id => Ok(Self { role, id, salt, index_offset }),
+            Some(&role) if found_id == id => Ok(Self { role, id, salt, index_offset, edition }),
             _ => Err(file.at(0).damaged("the header belongs to a file of another name")),
         }
     }

@@ -29,7 +29,8 @@ impl PackedWriter {
     pub fn extend(directory: &Directory, name: FileName, source: &Segment) -> Result<Self> {
         let index = source.index.read().clone();
         let end = u64::from(index.last().copied().unwrap_or(FIRST_OFFSET));
-        let mut writer = Self::start(directory, name, source.header, index)?;
+        let header = FileHeader { edition: directory.secret(), ..source.header };
+        let mut writer = Self::start(directory, name, header, index)?;
         let records = &mut writer.records;
         records.reserve((end - records.offset()) as usize)?;
         while records.offset() < end {

@@ -270,6 +270,23 @@ fn a_power_cut_during_an_install_leaves_the_old_store_or_the_new() {
 }
 
 #[test]
+fn a_copy_that_goes_on_takes_a_cold_segment_again_if_it_has_been_extended() {
+    let (leader, engine, follower, _) = pair();
+    let small_jobs = |numbers: std::ops::Range<usize>| Vec::from_iter(numbers.map(|it| job(it, 9)));
+    // Each step adds too little to change the length of the segment's file.
+    for step in 0..12 {
+        push(&engine, &small_jobs(40 * step..40 * step + 40));
+        engine.request_checkpoint();
+        commit_all(&leader);
+        let snapshot = receive(&leader, &follower).unwrap();
+        if step % 2 == 1 {
+            follower.install(&snapshot).unwrap();
+            assert_eq!(contents(&follower), small_jobs(0..40 * step + 40));
+        }
+    }
+}
+
+#[test]
 fn a_power_cut_while_a_store_is_discarded_leaves_it_whole_or_gone() {
     let (leader, engine, follower, disk) = pair();
     let vote = Vote { term: 1, node: 3, has_won: true };
