@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::JournalHead;
-use crate::error::{Error, Result};
+use crate::error::{DiskLimit, Error, Result};
 use crate::io::{AlignedBuf, Caching, Mode};
 use crate::segment::format::{FIRST_OFFSET, FileHeader, Role};
 use crate::segment::write::Reserve;
@@ -167,6 +167,9 @@ impl Spares {
             let file = self.directory.open(draft, Mode::Create(Caching::Direct))?;
             file.allocate(bytes).map(|()| file)
         };
+        if urgency == Urgency::Ahead && !self.reserve.leaves_free(bytes)? {
+            return Err(Error::DiskFull(DiskLimit::Filesystem));
+        }
         let file = match allocate() {
             Err(full @ Error::DiskFull(_)) if urgency != Urgency::Ahead => {
                 self.create_from_reserve(draft, bytes, urgency, allocate)?.ok_or(full)?

@@ -124,9 +124,9 @@ pub mod disk {
     /// that fraction of each job behind can drain a full store.
     pub const WORKER_SEGMENTS: i64 = 2;
     pub const WORKER_DIVISOR: i64 = 16;
-    /// No start lets live data grow into this much of the reserve and the journal's files, which is
-    /// what deleting and compacting need.
-    pub const LAST_SEGMENTS: u64 = 3;
+    /// No start lets live data grow into this many half segments: two journal files, a checkpoint or a
+    /// compaction, and the whole blocks that even the smallest change takes.
+    pub const LAST_HALF_SEGMENTS: u64 = 7;
     /// With room for fewer segments than this, space is freed eagerly.
     pub const TIGHT_SEGMENTS: i64 = 4;
 }

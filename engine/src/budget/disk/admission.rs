@@ -211,7 +211,7 @@ impl DiskBudget {
         let fits = self.journal_takes(since.journal_bytes, demand.batch_bytes)
             && fits_in(flow_bytes)
             && (!adds || spent <= room.safe_bytes)
-            && (own.dirty_bytes == 0 || self.may_dirty(since));
+            && (own.dirty_bytes == 0 || self.may_dirty(since, adds));
         // Others may have been quicker to use what the last round freed. That is no lack of room.
         let is_overtaken =
             !fits_in(flow_bytes) && fits_in(flow_bytes + self.written_since_round(demand.before));
@@ -251,7 +251,10 @@ impl DiskBudget {
 
     /// A change can take space although it removes data: the chunk that it touches may have been
     /// compressed, or shared with a copy. That must not eat the room for a checkpoint either.
-    fn may_dirty(&self, since: Work) -> bool {
-        !self.cannot_spill && self.room.live_bytes + since.dirty_bytes as i64 <= self.live_bytes_max
+    fn may_dirty(&self, since: Work, adds: bool) -> bool {
+        // Large values stay in the journal. Without the usual margin it must all count as live.
+        let has_margin = !adds || self.room.beside_live_bytes >= 0;
+        let bytes = if has_margin { since.dirty_bytes } else { since.disk_bytes() };
+        !self.cannot_spill && self.room.live_bytes + bytes as i64 <= self.live_bytes_max
     }
 }

@@ -24,7 +24,7 @@ use self::zone::Zone;
 use crate::checkpoint::Work;
 use crate::error::DiskLimit;
 use crate::tuning::admission::{BAND_DIVISOR, HELD_DIVISOR};
-use crate::tuning::disk::{LAST_SEGMENTS, TIGHT_SEGMENTS};
+use crate::tuning::disk::{LAST_HALF_SEGMENTS, TIGHT_SEGMENTS};
 
 /// How badly space is wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -143,12 +143,14 @@ impl DiskBudget {
         if room.beside_live_bytes >= 0 {
             self.live_bytes_max = room.live_bytes + room.beside_live_bytes + self.band_bytes();
         } else if is_fresh {
-            // Every start comes here, so it gets only a part of what the filesystem can spare.
+            // Every start comes here, so it gets only a part of what the filesystem can spare. Of the
+            // garbage only the journal's last file counts, since compacting the rest takes room.
+            let garbage_bytes = usage.reclaimable_bytes.min(segment_bytes);
             let held_bytes = usage
                 .free_bytes
-                .saturating_add(usage.spare_bytes + usage.reserve_bytes + usage.reclaimable_bytes);
-            let spared_bytes =
-                held_bytes.saturating_sub(LAST_SEGMENTS * segment_bytes).min(segment_bytes);
+                .saturating_add(usage.spare_bytes + usage.reserve_bytes + garbage_bytes);
+            let last_bytes = LAST_HALF_SEGMENTS * segment_bytes / 2;
+            let spared_bytes = held_bytes.saturating_sub(last_bytes).min(segment_bytes);
             self.live_bytes_max = room.live_bytes + spared_bytes as i64 / BAND_DIVISOR;
         }
         self.is_full = match self.is_full {

@@ -120,6 +120,7 @@ impl Room {
             + file_with(likely_bytes) / CHECKPOINT_SLACK_DIVISOR;
         let zone_bytes = WORKER_SEGMENTS * segment + live / WORKER_DIVISOR;
         let unallocated_bytes = (free + reserve) / segment * segment;
+        let beside_reserve = (free + reserve - full_reserve).clamp(0, free);
         Self {
             jobs_bytes: available + reclaimable - likely - slack - zone_bytes,
             zone_bytes,
@@ -127,7 +128,7 @@ impl Room {
             safe_bytes: on_filesystem + full_reserve - worst,
             journal_bytes: usage.supplied_bytes + unallocated_bytes,
             unallocated_bytes,
-            unreserved_bytes: usage.supplied_bytes + free / segment * segment,
+            unreserved_bytes: usage.supplied_bytes + beside_reserve / segment * segment,
             live_bytes: live + likely,
             // The waste in the journal's present file cannot be freed yet.
             beside_live_bytes: available + reclaimable - likely - segment,

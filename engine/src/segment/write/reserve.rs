@@ -84,6 +84,13 @@ impl Reserve {
         self.held.lock().file_bytes >= self.full_bytes.load(Ordering::Relaxed)
     }
 
+    /// Whether `bytes` are free beside what the reserve lacks. That much of the free space stands in
+    /// for it, and may be all that the next checkpoint has.
+    pub fn leaves_free(&self, bytes: u64) -> Result<bool> {
+        let lacks_bytes = self.full_bytes.load(Ordering::Relaxed).saturating_sub(self.held_bytes());
+        Ok(lacks_bytes == 0 || self.directory.space()?.free_bytes >= lacks_bytes + bytes)
+    }
+
     /// Runs `allocate`, and while the disk is full runs it again with less in reserve.
     pub fn spend_on<T>(&self, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
         let most_bytes = self.full_bytes.load(Ordering::Relaxed) / RESERVE_PIECE_DIVISOR;
