@@ -142,6 +142,8 @@ pub mod admission {
     pub const SMALL_BYTES: i64 = 4096;
     /// What a job may grow by when it is moved, to a lease or to a list that is new.
     pub const MOVE_BYTES: i64 = 512;
+    /// The most by which a lease's entry is larger than its job's was in the list.
+    pub const LEASE_BYTES: i64 = 64;
     /// Results and other writes that add no job cost this fraction of their size in credit, so they
     /// may be larger than the jobs.
     pub const NOTE_DIVISOR: i64 = 4;

@@ -18,7 +18,7 @@ use super::{DiskBudget, Effect, Standing, cost};
 use crate::checkpoint::Work;
 use crate::io::BLOCK_BYTES;
 use crate::journal::slack_bytes;
-use crate::tuning::admission::{MOVE_BYTES, OVERTAKEN_ROUNDS_MAX, PATIENCE, ROUNDS_MAX};
+use crate::tuning::admission::{OVERTAKEN_ROUNDS_MAX, PATIENCE, ROUNDS_MAX};
 
 /// What a transaction asks of the disk.
 pub(crate) struct Demand {
@@ -176,7 +176,7 @@ impl DiskBudget {
     /// What a transaction may grow the store by beyond the second limit.
     fn allowance_for(&self, effect: &Effect) -> i64 {
         // Half of the band is for moves, without which nothing could be consumed.
-        let is_move = effect.grown_bytes() <= effect.taken() * MOVE_BYTES;
+        let is_move = effect.grows_like_a_move();
         // A job is there twice between its retry and the acknowledgement of its first attempt.
         let retry_bytes = self.consumption.largest_bytes().min(self.room.zone_bytes / 2);
         self.allowance_bytes - if is_move { 0 } else { self.band_bytes() / 2 }

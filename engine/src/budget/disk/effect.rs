@@ -1,7 +1,7 @@
 //! What a transaction has done to the stored data, measured as it goes.
 
 use crate::keyspace::Kind;
-use crate::tuning::admission::SMALL_BYTES;
+use crate::tuning::admission::{LEASE_BYTES, MOVE_BYTES, SMALL_BYTES};
 
 /// The sum of a transaction's changes so far.
 ///
@@ -20,8 +20,9 @@ pub(crate) struct Effect {
     taken: u64,
     /// The size of those, and of the entries that were removed from sorted sets.
     taken_bytes: i64,
-    /// Whether it has added to a list or a queue.
+    /// Whether it has added to a list or a queue, and how much.
     has_pushed: bool,
+    pushed_bytes: i64,
     /// Whether it has added to a stream.
     has_streamed: bool,
     /// What it has removed from the ends of keys in RAM, which no checkpoint has to write now.
@@ -45,6 +46,7 @@ impl Effect {
             Kind::List | Kind::Queue => {
                 self.queued += count;
                 self.has_pushed |= count > 0;
+                self.pushed_bytes += bytes.max(0);
                 self.taken += count.min(0).unsigned_abs();
                 self.taken_bytes -= bytes.min(0);
             }
@@ -106,10 +108,21 @@ impl Effect {
         self.has_pushed
     }
 
-    /// Whether it has made the store grow, and added to a list, a queue or a stream.
+    /// Whether it has made the store grow, and added to a list, a queue or a stream more than the
+    /// jobs that it has taken. What a move adds is freed when they are acknowledged, maybe by another caller.
     #[inline]
     pub fn appends(&self) -> bool {
-        self.grown_bytes > 0 && (self.has_pushed || self.has_streamed)
+        let only_moves = || {
+            self.grows_like_a_move()
+                && self.pushed_bytes <= self.taken_bytes + self.taken() * LEASE_BYTES
+        };
+        self.grown_bytes > 0 && (self.has_streamed || self.has_pushed && !only_moves())
+    }
+
+    /// Whether it adds no more than moving the jobs that it has taken may.
+    #[inline]
+    pub fn grows_like_a_move(&self) -> bool {
+        self.grown_bytes <= self.taken() * MOVE_BYTES
     }
 
     /// The same, as if it had only added a job.

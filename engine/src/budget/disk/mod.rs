@@ -188,7 +188,12 @@ impl DiskBudget {
     pub fn record(&mut self, effect: &Effect, standing: &mut Standing) {
         let (grown, room) = (effect.grown_bytes(), self.jobs_bytes());
         if room - grown.max(0) < self.band_bytes() - self.room.zone_bytes {
-            self.allowance_bytes = (self.allowance_bytes - grown).min(self.room.zone_bytes);
+            // What fits below the second limit leaves the half that moves will need beyond it.
+            let fits = grown <= room + self.room.zone_bytes;
+            let least =
+                if fits { self.allowance_bytes.min(self.band_bytes() / 2) } else { i64::MIN };
+            self.allowance_bytes =
+                (self.allowance_bytes - grown).max(least).min(self.room.zone_bytes);
         }
         let zone = self.zone();
         self.excess_bytes = zone.excess_after(grown, standing.adds_first_job(effect));

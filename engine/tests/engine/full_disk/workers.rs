@@ -183,6 +183,34 @@ fn results_that_outgrow_their_jobs_are_refused_until_some_are_deleted_or_there_i
 }
 
 #[test]
+fn jobs_are_taken_on_one_connection_and_finished_on_another_when_results_have_used_all_room() {
+    for (result_bytes, leases) in [(2000, false), (3100, true), (5000, false), (7000, true)] {
+        let rig = full(&mut Attempt::default(), 100);
+        let (db, [mut worker, mut taker, mut finisher]) =
+            (Db::default(), <[Attempt; 3]>::default());
+        let mut store_result = |number: usize| {
+            rig.run(&mut worker, |txn| txn.list_pop(db, b"jobs", End::Left))?;
+            let (name, result) = (number.to_le_bytes(), job(number, result_bytes));
+            rig.run(&mut worker, |txn| txn.string_set(db, &name, (&result).into(), None))
+        };
+        (0..).map_while(&mut store_result).for_each(drop);
+        for _ in 0..1500 {
+            let is_finished = if leases {
+                let claim = |txn: &mut Txn| txn.queue_claim(db, b"jobs", End::Left, 1, 1 << 30);
+                let receipt = rig.run(&mut taker, claim).unwrap()[0].receipt;
+                rig.run(&mut finisher, |txn| txn.queue_ack(db, b"jobs", receipt))
+            } else {
+                let take =
+                    |txn: &mut Txn| txn.list_move(db, b"jobs", End::Left, b"active", End::Right);
+                let job = rig.run(&mut taker, take).unwrap().unwrap();
+                rig.run(&mut finisher, |txn| Ok(txn.list_remove(db, b"active", 1, &job)? == 1))
+            };
+            assert_eq!(is_finished, Some(true));
+        }
+    }
+}
+
+#[test]
 fn a_budget_that_is_set_later_holds_as_much_as_one_at_the_start() {
     const BUDGET_BYTES: u64 = 8 << 20;
     let options = |disk_bytes| Options { disk_bytes: Some(disk_bytes), ..Options::default() };
