@@ -22,6 +22,9 @@ pub struct Identity {
     pub group: Option<u64>,
     /// Its latest vote.
     pub vote: Option<Vote>,
+    /// The term and index at which a log ended that it has dropped to make room. The group may have
+    /// counted on those entries, so the node must go on voting as if it had them.
+    pub dropped_log: Option<(u64, u64)>,
 }
 
 /// A vote for the leader of a term.
@@ -77,8 +80,9 @@ impl Identity {
         let mut payload = Vec::new();
         let vote = self.vote.map(|vote| [vote.term, vote.node, vote.has_won.into()]);
         let fields = [self.node].into_iter().chain(self.group).chain(vote.into_iter().flatten());
+        let dropped = self.dropped_log.into_iter().flat_map(<[u64; 2]>::from);
         assert!(self.group.is_some() || vote.is_none(), "only a member votes");
-        fields.for_each(|field| payload.varint(field));
+        fields.chain(dropped).for_each(|field| payload.varint(field));
         COPIES.into_iter().try_for_each(|offset| {
             let mut records =
                 RecordWriter::new(file.clone(), salt, offset, AlignedBuf::new(BLOCK_BYTES));
@@ -91,13 +95,13 @@ impl Identity {
     fn decode(payload: &[u8]) -> Option<Self> {
         let mut input = Decoder(payload);
         let (node, group) = (input.varint()?, input.varint());
-        let mut vote = || {
-            Some(Vote {
-                term: input.varint()?,
-                node: input.varint()?,
-                has_won: input.varint()? == 1,
-            })
+        let rest = Vec::from_iter(std::iter::from_fn(|| input.varint()));
+        let (vote, dropped) = match rest.split_first_chunk() {
+            Some((&[term, node, won], rest)) => {
+                (Some(Vote { term, node, has_won: won == 1 }), rest)
+            }
+            None => (None, &rest[..]),
         };
-        Some(Self { node, group, vote: vote() })
+        Some(Self { node, group, vote, dropped_log: dropped.first_chunk().map(|&it| it.into()) })
     }
 }

@@ -33,6 +33,7 @@ pub(crate) async fn serve(
         Purpose::Copy(request) => copies::supply(node, Link::new(connection), request).await?,
         Purpose::Vote { request, is_trial } => {
             let (raft, request) = (node.raft().await, request.into());
+            node.check_candidate(&request)?;
             let response =
                 if is_trial { raft.pre_vote(request).await } else { raft.vote(request).await };
             frame::send(&mut connection, &Ballot::from(response.map_err(Error::stopped)?)).await?;

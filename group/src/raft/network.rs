@@ -19,7 +19,7 @@ use openraft::{BasicNode, RaftNetworkFactory};
 use tokio::sync::mpsc;
 
 use super::SnapshotData;
-use super::types::{Types, Vote};
+use super::types::{Types, Vote, engine_id};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::peer::{self, Ballot, Link, Purpose, Target};
@@ -53,6 +53,16 @@ fn unreachable(error: Error) -> RPCError<Types> {
     Unreachable::new(&error).into()
 }
 
+impl Node {
+    /// Refuses what openraft would have refused, had this node kept the log that it has dropped.
+    pub(crate) fn check_candidate(&self, request: &VoteRequest<Types>) -> Result<()> {
+        match self.replica().may_elect(request.last_log_id.map(engine_id)) {
+            true => Ok(()),
+            false => Err(Error::refused("the candidate lacks entries that this node has had")),
+        }
+    }
+}
+
 impl Client {
     fn node(&self) -> Result<Arc<Node>> {
         self.node.upgrade().ok_or_else(|| Error::stopped("the node is gone"))
@@ -63,8 +73,11 @@ impl Client {
         request: VoteRequest<Types>,
         is_trial: bool,
     ) -> Result<VoteResponse<Types>> {
+        let node = self.node()?;
+        // A candidate counts its own vote.
+        node.check_candidate(&request)?;
         let purpose = Purpose::Vote { request: request.into(), is_trial };
-        self.target.call::<Ballot>(&*self.node()?, purpose).await.map(Into::into)
+        self.target.call::<Ballot>(&node, purpose).await.map(Into::into)
     }
 
     async fn exchange(

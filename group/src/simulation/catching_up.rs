@@ -4,7 +4,7 @@ use forebay_engine::{Db, End, Error, Txn};
 use tokio::time::sleep;
 
 use super::clients::JOBS;
-use super::cluster::{Cluster, Leader};
+use super::cluster::{Cluster, Leader, address};
 use super::{check, ms, simulate};
 
 /// A group with its leader and one follower.
@@ -179,6 +179,41 @@ fn a_snapshot_takes_the_room_of_the_old_store_if_that_is_enough() {
         disk.set_capacity(1 << 40);
         assert_eq!(check::same_contents(&cluster).await.unwrap(), Vec::from_iter(0..4500));
         assert_eq!(cluster.group(away).unwrap().status().node, id);
+    });
+}
+
+#[test]
+fn a_node_that_has_dropped_its_store_does_not_elect_a_member_that_was_removed() {
+    simulate(8, async {
+        let (cluster, leader, away) = group(8).await;
+        let (removed, added) = ((away + 1) % 3, cluster.grow());
+        cluster.machine(removed).stop(false);
+        leader.group.remove(&address(removed)).await.unwrap();
+        cluster.boot(added);
+        leader.group.add(&address(added)).await.unwrap();
+        cluster.settled().await.unwrap();
+        leader.push(0..1500).await.unwrap();
+        sleep(ms(500)).await;
+        cluster.machine(away).close().unwrap();
+        sleep(ms(6000)).await;
+        let segment_bytes = cluster.machine(leader.index).options.segment_bytes;
+        churn(&leader, 100 * segment_bytes as usize).await;
+
+        let disk = cluster.machine(away).disk.clone();
+        disk.set_capacity(disk.used_bytes() + (200 << 10));
+        cluster.boot(away);
+        let has_none = || cluster.group(away)?.replica().progress().is_none().then_some(());
+        cluster.wait("the old store's end", has_none).await.unwrap();
+        cluster.isolate(&[away, removed]);
+        cluster.machine(away).stop(true);
+        cluster.machine(away).disk.set_capacity(1 << 40);
+        [away, removed].into_iter().for_each(|index| cluster.boot(index));
+        sleep(ms(20_000)).await;
+        assert!(cluster.leaders().iter().all(|it| it.index != removed));
+
+        cluster.machine(removed).wipe();
+        cluster.heal();
+        assert_eq!(check::same_contents(&cluster).await.unwrap(), Vec::from_iter(0..1500));
     });
 }
 

@@ -67,8 +67,9 @@ impl Replica {
             Some(_) => (store.follow(&options)?, false),
             None => (None, store.settle(&options)?),
         };
+        let node = store.directory.secret();
         let identity =
-            known.unwrap_or(Identity { node: store.directory.secret(), group: None, vote: None });
+            known.unwrap_or(Identity { node, group: None, vote: None, dropped_log: None });
         match known {
             // What a killed process has written may not be synced.
             Some(_) => identity.write(&store.directory)?,
@@ -194,18 +195,26 @@ impl Replica {
     }
 
     /// Drops the keys and the whole log to make room for a snapshot, if the log ends before `committed`.
+    /// A majority without this node has that entry, and with it all that is worth keeping here.
     /// The node keeps its ID and its vote. Nothing may be appended meanwhile. This blocks.
-    ///
-    /// A majority without this node has that entry, and with it all that is worth keeping here. Every
-    /// later leader needs the vote of one of them, so no election depends on this log any more.
     pub fn discard_store(&self, committed: LogId) -> Result<()> {
         let mut options = self.options.lock();
-        if self.progress().is_none_or(|progress| progress.last >= committed) {
+        let Some(last) = self.progress().map(|it| it.last).filter(|&last| last < committed) else {
             return Ok(());
-        }
+        };
+        self.change_identity(|identity| {
+            identity.dropped_log = identity.dropped_log.max(Some((last.term, last.index)));
+            Ok(())
+        })?;
         self.stop(&mut options)?;
         incoming::decide_on_empty(&self.store.directory)?;
         self.replace(|| self.store.follow(&options))
+    }
+
+    /// Whether this node may help to elect one whose log ends at `last`, as far as a log that it has
+    /// dropped is concerned. Without this a member that was removed long ago could win with its vote.
+    pub fn may_elect(&self, last: Option<LogId>) -> bool {
+        last.map(|id| (id.term, id.index)) >= self.identity().dropped_log
     }
 
     /// Removes what has been received of snapshots. This blocks.
