@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::segment::{Ledger, Pin, SegmentId, WeakPin};
+use crate::segment::{Directory, Ledger, Pin, SegmentId, WeakPin};
 
 /// It keeps no file by itself. Its pin can be had until a later checkpoint frees anything.
 #[derive(Clone)]
@@ -11,14 +11,22 @@ pub(crate) struct Basis {
     segments: BTreeSet<SegmentId>,
     /// The chunks that the checkpoint writes go to this segment and later ones.
     first_new: SegmentId,
+    /// Tells its file from those of other checkpoints. A salt does not, since members that have had
+    /// the same snapshot each add their own checkpoints to its file.
+    pub tag: u64,
 }
 
 impl Basis {
     /// For a checkpoint that has just been loaded or begun.
-    pub fn new(ledger: &Ledger) -> Self {
+    pub fn new(ledger: &Ledger, directory: &Directory) -> Self {
         let live = ledger.liveness.accounts().iter().filter(|(_, account)| account.live_slots > 0);
         let (pin, first_new) = (ledger.pin.downgrade(), ledger.cold.segment());
-        Self { pin, segments: live.map(|(&id, _)| id).collect(), first_new }
+        Self {
+            pin,
+            segments: live.map(|(&id, _)| id).collect(),
+            first_new,
+            tag: directory.secret(),
+        }
     }
 
     /// Comes after the last key is captured, and before the cold segments are synced.

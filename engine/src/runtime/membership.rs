@@ -49,7 +49,7 @@ pub(super) fn join(
     }
     let bytes = files.get(&tip.end.segment()).copied().unwrap_or_default();
     ledger.liveness.set_journal_bytes(tip.end.segment(), bytes);
-    state.checkpoint.basis = Some(Basis::new(ledger));
+    state.checkpoint.basis = Some(Basis::new(ledger, directory));
     state.journal.join(Member::new(log.clone(), tip));
     Ok(log)
 }

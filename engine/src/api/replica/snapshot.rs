@@ -46,13 +46,15 @@ impl Snapshot {
     pub(super) fn new(runtime: Arc<Runtime>) -> Result<Self> {
         let (manifest, pinned, checkpoint) = runtime.with_files_at_rest(|| {
             runtime.health().check()?;
-            let (manifest, pinned) = {
+            let (manifest, pinned, tag) = {
                 let last = &runtime.state().checkpoint;
-                (last.manifest.clone(), last.basis.as_ref().and_then(|basis| basis.pin()))
+                let basis = last.basis.as_ref().ok_or(Error::Closed)?;
+                (last.manifest.clone(), basis.pin(), basis.tag)
             };
             let Manifest { checkpoint_number: number, checkpoint_bytes, .. } = manifest;
             let name = FileName::Checkpoint(number);
-            let file = SnapshotFile::open(&runtime, name, number, Some(checkpoint_bytes))?;
+            let mut file = SnapshotFile::open(&runtime, name, number, Some(checkpoint_bytes))?;
+            file.id.tag = tag;
             Ok::<_, Error>((manifest, pinned, Some(file)))
         })?;
         let (pin, mut segments) = pinned.ok_or(Error::Closed)?;

@@ -194,7 +194,7 @@ impl Run {
             cold::seal(state);
             let garbage = reclaimer.collect(state);
             let log = state.journal.member().map(|member| member.outline());
-            let basis = log.is_some().then(|| Basis::new(&state.dataset.ledger));
+            let basis = log.is_some().then(|| Basis::new(&state.dataset.ledger, directory));
             state.dataset.begin_capture(full);
             let manifest = Manifest {
                 checkpoint_number: writer.number,

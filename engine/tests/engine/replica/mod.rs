@@ -287,6 +287,26 @@ fn a_copy_that_goes_on_takes_a_cold_segment_again_if_it_has_been_extended() {
 }
 
 #[test]
+fn a_copy_that_goes_on_from_another_member_takes_its_checkpoint() {
+    let (leader, engine, follower, _) = pair();
+    let joiner = open(&SimDisk::new(3)).unwrap();
+    joiner.join(7).unwrap();
+    // Both add a checkpoint of the same length to the file that they have from the founding.
+    for (number, sender) in [&leader, &follower].into_iter().enumerate() {
+        push(&engine, &[job(number, 9)]);
+        ship(&leader, &follower);
+        [&leader, &follower].into_iter().for_each(commit_all);
+        sender.engine().unwrap().request_checkpoint();
+        commit_all(sender);
+        let snapshot = receive(sender, &joiner).unwrap();
+        if number == 1 {
+            joiner.install(&snapshot).unwrap();
+        }
+    }
+    assert_eq!(contents(&joiner), [job(0, 9), job(1, 9)]);
+}
+
+#[test]
 fn a_power_cut_while_a_store_is_discarded_leaves_it_whole_or_gone() {
     let (leader, engine, follower, disk) = pair();
     let vote = Vote { term: 1, node: 3, has_won: true };
