@@ -109,9 +109,10 @@ impl BufferBudget {
     pub async fn fit_input(&self, engine: &Engine, growth: usize) {
         let _turn = self.fitting.lock().await;
         if self.outgrows_room(growth) {
-            let wanted_bytes = self.used_bytes(Direction::Input) + growth;
+            let used_bytes = self.used_bytes(Direction::Input);
             engine.announce_memory(growth + tuning::MEMORY_STEP_BYTES).await;
-            self.fitted_bytes.store(wanted_bytes, Relaxed);
+            let used_bytes = used_bytes.min(self.used_bytes(Direction::Input));
+            self.fitted_bytes.store(used_bytes + growth, Relaxed);
         }
     }
 
@@ -151,13 +152,20 @@ impl Reservation {
             Direction::Input => bytes - bytes % tuning::INPUT_STEP_BYTES,
             Direction::Output => bytes - bytes % tuning::OUTPUT_STEP_BYTES,
         };
-        // When most of the memory is freed, the request that needed the overdraft has run.
-        if bytes <= self.bytes / 2 {
-            self.release_overdraft();
+        let (before, budget) = (std::mem::replace(&mut self.bytes, bytes), &self.budget);
+        if bytes != before {
+            budget
+                .account(self.direction)
+                .used_bytes
+                .fetch_add(bytes.wrapping_sub(before), Relaxed);
+            // A large request's values stay until they are written, so the next cannot have its room.
+            if before > bytes + budget.limit_bytes() / tuning::LARGE_REQUEST_DIVISOR {
+                budget.forget_room();
+            }
         }
-        if bytes != self.bytes {
-            let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
-            self.budget.account(self.direction).used_bytes.fetch_add(change, Relaxed);
+        // When most of the memory is freed, the request that needed the overdraft has run.
+        if bytes <= before / 2 {
+            self.release_overdraft();
         }
     }
 
