@@ -115,6 +115,15 @@ impl Group {
         duties::status(&self.node)
     }
 
+    /// The smallest memory budget that the other members have last reported. Each of them must hold a
+    /// job whole, and cannot refuse it.
+    pub fn least_peer_memory_bytes(&self) -> Option<u64> {
+        let (roster, peers) = (self.node.roster(), self.node.peers.lock());
+        let others = roster.seats().filter(|&(id, _)| id != self.node.id);
+        let logs = others.filter_map(|(_, seat)| peers.get(&seat.address)?.report()?.log);
+        logs.map(|log| log.memory_bytes).min()
+    }
+
     /// On the leader: adds the node at `address`, which must be running and have no data. It gets its
     /// vote once it has caught up.
     pub async fn add(&self, address: &str) -> Result<()> {

@@ -129,8 +129,11 @@ pub(crate) fn status(node: &Node) -> Status {
             contact: report.map(|report| report.contact.clone()),
             synced: log.map(|log| log.synced),
             lag: log.and(peer.map_or(own_lag, |peer| peer.lag())),
-            room: log
-                .map(|it| Room { capacity_bytes: it.capacity_bytes, free_bytes: it.free_bytes }),
+            room: log.map(|it| Room {
+                capacity_bytes: it.capacity_bytes,
+                free_bytes: it.free_bytes,
+                memory_bytes: it.memory_bytes,
+            }),
         }
     });
     let members = Vec::from_iter(members);

@@ -68,6 +68,7 @@ pub(crate) struct LogReport {
     pub applied: u64,
     pub capacity_bytes: u64,
     pub free_bytes: u64,
+    pub memory_bytes: u64,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

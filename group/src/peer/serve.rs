@@ -94,6 +94,7 @@ pub(crate) fn report(node: &Node) -> Report {
         applied: progress.applied.index,
         capacity_bytes: room.capacity_bytes,
         free_bytes: room.free_bytes,
+        memory_bytes: room.memory_bytes,
     });
     let mut members = settings.members.clone();
     members.sort();

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use forebay_engine::{Db, Txn, Watch};
@@ -11,7 +12,7 @@ use super::Outcome;
 use super::effects::Effects;
 use super::queue::Queue;
 use crate::config::Config;
-use crate::resp::{Output, Protocol, Reply};
+use crate::resp::{Limits, Output, Protocol, Reply};
 use crate::spooler::Spooler;
 use crate::state::{Activity, Client, Direction, Scope, Server};
 
@@ -96,6 +97,12 @@ impl Caller {
         if version != self.config_version {
             (self.config_version, self.config) = (version, self.server.config());
         }
+    }
+
+    /// What it may send.
+    pub fn limits(&self) -> Limits {
+        let peer_memory_bytes = self.server.peer_memory_bytes.load(Ordering::Relaxed);
+        self.config.limits(self.is_authenticated(), peer_memory_bytes)
     }
 
     /// Whether it may run any command.

@@ -268,7 +268,7 @@ fn admit(caller: &mut Caller, args: Args) -> Result<&'static Entry, Reply> {
 
 fn enqueue(caller: &mut Caller, entry: &'static Entry, args: Args) -> Reply {
     let (server, config) = (&caller.server, &caller.config);
-    let (limits, queue) = (config.limits(true), caller.queue.get_or_insert_default());
+    let (limits, queue) = (caller.limits(), caller.queue.get_or_insert_default());
     queue.push(entry, args);
     let is_long = queue.latest_bytes() >= SPOOLED_BYTES_MIN
         && (queue.bytes() > queue.latest_bytes()

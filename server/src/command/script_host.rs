@@ -182,7 +182,7 @@ impl ScriptHost<'_, '_> {
             self.published_bytes += args.iter().map(<[u8]>::len).sum::<usize>()
                 + receivers * (tuning::MESSAGE_OVERHEAD_BYTES + args[1].len());
         }
-        let limits = self.cx.caller.config.limits(true);
+        let limits = self.cx.caller.limits();
         if self.published_bytes > limits.request_bytes {
             return Err(Failure::err(format_args!(
                 "script publishes more than {} bytes and has changed nothing; raise {} to accept it.",

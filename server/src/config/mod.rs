@@ -91,10 +91,12 @@ impl Config {
         (self.client_buffer_bytes() * 2).min(self.script_bytes as usize)
     }
 
-    /// What one connection may send.
-    pub fn limits(&self, authenticated: bool) -> Limits {
+    /// What one connection may send, where the other members have at least `peer_memory_bytes`.
+    pub fn limits(&self, authenticated: bool, peer_memory_bytes: u64) -> Limits {
+        let of_peers = (peer_memory_bytes.max(PROMISED_MEMORY_BYTES_MIN) / 2) as usize;
         let (request_bytes, request_setting) = (self.client_buffer_bytes() * 2, "maxmemory")
-            .min((self.request_bytes as usize, "client-query-buffer-limit"));
+            .min((self.request_bytes as usize, "client-query-buffer-limit"))
+            .min((of_peers, "maxmemory of another member"));
         Limits {
             bulk_bytes: self.bulk_bytes as usize,
             request_bytes,

@@ -59,8 +59,7 @@ impl Connection {
     fn run_requests(&mut self, batch: &mut Batch, output_bytes_max: usize) -> Wait {
         loop {
             let caller = &mut self.caller;
-            let Some(args) = self.input.current(|| caller.config.limits(caller.is_authenticated()))
-            else {
+            let Some(args) = self.input.current(|| caller.limits()) else {
                 if let Some(error) = self.input.take_error() {
                     self.refuse_input(error);
                 }
@@ -153,7 +152,7 @@ impl Connection {
              raise client-query-buffer-limit and free disk space",
         );
         let mut refused = self.refused.unwrap_or(0);
-        while self.input.current(|| self.caller.config.limits(true)).is_some() {
+        while self.input.current(|| self.caller.limits()).is_some() {
             self.input.advance();
             refused += 1;
         }

@@ -99,7 +99,7 @@ impl Connection {
         if is_spooled {
             return Ok(Received::After(Event::Spool));
         }
-        let limits = self.caller.config.limits(self.caller.is_authenticated());
+        let limits = self.caller.limits();
         let reads_little = used > limit && !reservation.has_overdraft();
         let Poll::Ready(bytes) = self.input.receive(&limits, reads_little, read)? else {
             // This client has paused in mid-request. Unless memory is very short, another may use
@@ -172,7 +172,7 @@ impl Connection {
     /// Moves a block into or out of the spool, which may wait for the disk.
     pub async fn turn_spool(&mut self) -> io::Result<()> {
         let (server, buffers) = (&self.caller.server, self.caller.server.clients.buffers());
-        let limits = self.caller.config.limits(self.caller.is_authenticated());
+        let limits = self.caller.limits();
         let prefers_disk = buffers.used_bytes(Direction::Input)
             >= buffers.limit_bytes() / tuning::SPOOL_MEMORY_DIVISOR;
         self.input.turn_spool(&server.spooler, &limits, prefers_disk).await?;

@@ -4,6 +4,7 @@ mod member;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, anyhow, bail};
 use forebay_engine::{Engine, Error};
@@ -161,6 +162,8 @@ async fn housekeeping(server: Arc<Shared>, front: Front) {
         if let Some(room_bytes) = stats.as_ref().and_then(|stats| stats.figure("disk_room_bytes")) {
             server.spooler.set_disk_room(room_bytes);
         }
+        let least = server.store.member().and_then(|it| it.group.least_peer_memory_bytes());
+        server.peer_memory_bytes.store(least.unwrap_or(u64::MAX), Ordering::Relaxed);
         let is_space_short = || stats.is_some_and(|stats| stats.under_pressure);
         server.clients.tick(now_ms, server.config().idle_seconds, is_space_short);
     }

@@ -71,6 +71,8 @@ pub struct Shared {
     pub config_file: Option<PathBuf>,
     /// Notified to stop the daemon.
     pub shutdown: Notify,
+    /// The smallest memory budget among the group's other members.
+    pub peer_memory_bytes: AtomicU64,
     config: RwLock<Arc<Config>>,
     config_version: AtomicU64,
 }
@@ -94,6 +96,7 @@ impl Shared {
             run_id: (0..40).map(|_| fastrand::digit(16)).collect(),
             config_file,
             shutdown: Notify::new(),
+            peer_memory_bytes: AtomicU64::new(u64::MAX),
             config: RwLock::new(Arc::new(config)),
             config_version: AtomicU64::new(0),
         }

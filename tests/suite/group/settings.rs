@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::process::Command;
 
 use forebay_tests::{Group, Port, Server, peer, stdout_of, wait_until};
@@ -22,6 +22,25 @@ fn settings_that_would_be_unsafe_or_useless_are_refused() {
     assert!(Server::stopped("--sentinel-port 1").refusal().contains("needs raft-listen"));
     assert!(Server::stopped("--raft-listen localhost:1").refusal().contains("needs raft-members"));
     Server::start().client().check("RAFT STATUS", "-ERR this node is in no group..");
+}
+
+#[test]
+fn the_member_with_the_least_memory_limits_the_size_of_a_job() {
+    let group = Group::start("--maxmemory 128mb");
+    let leader = group.leader();
+    let push = || group[leader].client().call(&[b"RPUSH", &b"q"[..], &vec![7; 17 << 20]]);
+    group.node_client((leader + 1) % 3).check("CONFIG SET maxmemory 32mb", "OK");
+    // The refusal follows the request's header, so the value need not be sent.
+    let is_refused = || {
+        let mut socket = TcpStream::connect(("127.0.0.1", group[leader].port())).unwrap();
+        write!(socket, "*3\r\n$5\r\nRPUSH\r\n$1\r\nq\r\n${}\r\n", 17 << 20).unwrap();
+        socket.shutdown(Shutdown::Write).unwrap();
+        std::io::read_to_string(socket).unwrap().contains("maxmemory of another member")
+    };
+    wait_until("the lower limit", is_refused);
+    group.node_client((leader + 1) % 3).check("CONFIG SET maxmemory 64mb", "OK");
+    wait_until("the higher limit", || !is_refused());
+    assert_eq!(push().integer(), 1);
 }
 
 #[test]

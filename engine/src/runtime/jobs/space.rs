@@ -37,13 +37,15 @@ pub(super) struct Gauge {
     peer_capacity_bytes: Mutex<Option<u64>>,
 }
 
-/// What a node's disk can take before new jobs are refused.
+/// What a node can take before new jobs are refused.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Room {
     /// The most live data. It changes little as data comes and goes.
     pub capacity_bytes: u64,
     /// What is left of that.
     pub free_bytes: u64,
+    /// Its memory budget, which bounds the size of one job.
+    pub memory_bytes: u64,
 }
 
 pub(super) fn step(runtime: &Runtime) -> Result<Duration> {
@@ -143,7 +145,8 @@ impl Runtime {
         state.disk.set_peer_capacity(*gauge.peer_capacity_bytes.lock());
         let number = state.disk.measure(&usage, segment_bytes, self.clock.monotonic());
         let (capacity_bytes, free_bytes) = state.disk.own_room();
-        *gauge.room.lock() = Room { capacity_bytes, free_bytes };
+        let memory_bytes = state.options.memory_bytes;
+        *gauge.room.lock() = Room { capacity_bytes, free_bytes, memory_bytes };
         gauge.log_changes(&state);
         // Recycled files count as free, but only the journal can use them.
         let is_tight = state.disk.flow_bytes(work) < spare_bytes as i64;

@@ -91,7 +91,7 @@ fn restore(cx: &mut Context, args: Args) -> Outcome {
         .map_err(|_| Failure::line("ERR Invalid TTL value, must be >= 0"))?;
     let payload = Payload::new(&args[3]).map_err(|_| BAD_FOOTER)?;
 
-    let bytes_max = cx.caller.config.limits(true).request_bytes;
+    let bytes_max = cx.caller.limits().request_bytes;
     let unpacked_bytes = payload.unpacked_bytes(tuning::MEMORY_STEP_BYTES).min(bytes_max);
     cx.txn.announce_memory(args[3].len() + unpacked_bytes)?;
     let mut loader = Loader::new(cx.txn, true);

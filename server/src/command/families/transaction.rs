@@ -99,7 +99,7 @@ fn rehearse(cx: &mut Context, queue: &Queue) -> Result<(), Failure> {
 
 /// Each reply is encoded at once, so that it can go to the spooler.
 fn run_commands(cx: &mut Context, queue: &Queue) -> Outcome {
-    let (mut replies, limit) = (Output::default(), cx.caller.config.limits(true).request_bytes);
+    let (mut replies, limit) = (Output::default(), cx.caller.limits().request_bytes);
     replies.begin_array(queue.len());
     queue.for_each(cx, |cx, entry, args| {
         let reply = match cx.call(entry, args) {
@@ -142,7 +142,7 @@ fn grow(
     replies: &mut Output,
     add: impl FnOnce(&mut Context, &mut Output) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let (before, limit) = (replies.memory_bytes(), cx.caller.config.limits(true).request_bytes);
+    let (before, limit) = (replies.memory_bytes(), cx.caller.limits().request_bytes);
     add(cx, replies)?;
     if replies.memory_bytes() > limit {
         return Err(Failure::Line(

@@ -23,7 +23,7 @@ async fn converse(
     transport: &mut Transport,
 ) -> io::Result<()> {
     // Most commands need no password, so all keep to the limits of a client that has given none.
-    let limits = router.shared.config().limits(false);
+    let limits = router.shared.config().limits(false, u64::MAX);
     let (mut parser, mut input) = (Parser::default(), Vec::new());
     while !session.is_closing {
         match parser.feed(&input, &limits).map(<[u8]>::len) {
