@@ -2,7 +2,8 @@
 //!
 //! Hot records have the same addresses on all members of a group, so a peer can supply them. The copy
 //! is written over the damage, which needs no space and moves nothing. A crash during that write can
-//! harm only neighbours in the same blocks, which are then mended in the same way.
+//! harm only neighbours in the same blocks, which are then mended in the same way. A long value comes in
+//! pieces, so neither node needs the memory for all of it.
 //!
 //! Cold segments are this node's own, so their damage is only noted.
 
@@ -13,9 +14,9 @@ use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::format::{
-    FIRST_OFFSET, FileHeader, RecordHeader, RecordKind, Role, Segment, compress_to, span,
+    FIRST_OFFSET, FileHeader, RecordHeader, RecordKind, Role, Scanner, Segment, compress_to, span,
 };
-use super::{Address, Directory, FileName, SegmentId, count};
+use super::{Address, Directory, FileName, NamedFile, SegmentId, count};
 use crate::error::{Error, Result};
 use crate::io::{AlignedBuf, BLOCK_BYTES, Caching, Mode};
 use crate::tuning::replication::LONG_READ_BYTES;
@@ -30,14 +31,14 @@ pub(crate) struct Lack {
     pub offset: Option<u32>,
 }
 
-/// An intact record, which is not compressed.
+/// A piece of an intact record, which is not compressed.
 pub(crate) struct Intact {
-    pub kind: RecordKind,
-    pub slot: u32,
-    pub payload: Bytes,
+    pub header: RecordHeader,
+    pub piece: Bytes,
 }
 
-type Fetch = Box<dyn Fn(Lack) -> Option<Intact> + Send + Sync>;
+/// Gets the piece that starts so far into a record's payload.
+type Fetch = Box<dyn Fn(Lack, u32) -> Option<Intact> + Send + Sync>;
 
 /// Its methods block on the disk and on other nodes.
 pub(crate) struct Mender {
@@ -49,7 +50,7 @@ pub(crate) struct Mender {
 }
 
 impl Mender {
-    pub fn new(fetch: impl Fn(Lack) -> Option<Intact> + Send + Sync + 'static) -> Self {
+    pub fn new(fetch: impl Fn(Lack, u32) -> Option<Intact> + Send + Sync + 'static) -> Self {
         Self { fetch: Box::new(fetch), is_open: Mutex::new(true), unmended: Mutex::default() }
     }
 
@@ -71,9 +72,24 @@ impl Mender {
 
     /// A peer's copy of a value that a compaction has not found.
     pub(super) fn fetch_value(&self, directory: &Directory, lack: Lack) -> Option<Bytes> {
-        let copy = (!lack.segment.is_cold()).then(|| (self.fetch)(lack))??;
+        let value = self.fetch_pieces(lack).and_then(|(header, pieces)| join(header, pieces))?;
         count(&directory.counters.mended, 1);
-        Some(copy.payload)
+        Some(value.into())
+    }
+
+    /// A record's header, and its payload as far as the peers go on supplying it.
+    fn fetch_pieces(&self, lack: Lack) -> Option<(RecordHeader, impl Iterator<Item = Bytes>)> {
+        let Intact { header, piece } =
+            (!lack.segment.is_cold()).then(|| (self.fetch)(lack, 0))??;
+        let (mut first, mut from) = (Some(piece), 0);
+        let pieces = std::iter::from_fn(move || {
+            let left_bytes = Some(header.len - from).filter(|&left| left > 0)? as usize;
+            let piece = first.take().or_else(|| Some((self.fetch)(lack, from)?.piece));
+            let piece = piece.filter(|piece| (1..=left_bytes).contains(&piece.len()))?;
+            from += piece.len() as u32;
+            Some(piece)
+        });
+        Some((header, pieces))
     }
 
     /// Says whether the record can be read now. A failed read is no proof of damage, since its
@@ -81,8 +97,12 @@ impl Mender {
     pub fn mend_record(&self, directory: &Directory, address: Address) -> bool {
         let Some(segment) = self.open(directory, address.segment) else { return false };
         let Range { start, end } = segment.extent(address);
-        match segment.read(address) {
-            Err(Error::Damaged(_)) if start < end => {
+        let is_intact = |mut scanner: Scanner| {
+            Ok(scanner.header()?.is_some_and(|it| it.slot == address.slot) && scanner.pass()?)
+        };
+        match segment.scanner(start).and_then(is_intact) {
+            _ if start == end => false,
+            Ok(false) => {
                 let Address { segment: id, slot, offset, .. } = address;
                 let lack = Lack { segment: id, slot: Some(slot), offset: Some(offset) };
                 let is_mended = self.replace(directory, &segment, lack, start, Some(end - start));
@@ -174,71 +194,116 @@ impl Mender {
         start: u64,
         room_bytes: Option<u64>,
     ) -> bool {
-        let copy = (!lack.segment.is_cold()).then(|| (self.fetch)(lack)).flatten();
-        let Some(Intact { mut kind, slot, mut payload }) = copy else { return false };
-        if let Some(room_bytes) = room_bytes.filter(|&it| it != span(payload.len()) as u64) {
-            let is_packed = segment.header.role == Role::Packed;
-            let Some(Some(frame)) = is_packed.then(|| compress_to(&payload, room_bytes as usize))
-            else {
-                return false;
-            };
-            (kind, payload) = (RecordKind::Compressed, frame.into());
-        }
-        let header = RecordHeader::new(kind, slot, &payload).encode(segment.header.salt, start);
-        let written = self.overwrite(directory, segment, start, [&header, &payload]);
+        let Some((header, pieces)) = self.fetch_pieces(lack) else { return false };
+        let written = match room_bytes.filter(|&it| it != span(header.len as usize) as u64) {
+            None => self.write_record(directory, segment, start, header, pieces),
+            Some(room_bytes) => {
+                let value = (segment.header.role == Role::Packed).then(|| join(header, pieces));
+                let frame = value.flatten().and_then(|it| compress_to(&it, room_bytes as usize));
+                let Some(frame) = frame else { return false };
+                let header = RecordHeader::new(RecordKind::Compressed, header.slot, &frame);
+                self.write_record(directory, segment, start, header, [frame.into()].into_iter())
+            }
+        };
         written
             .inspect_err(|error| tracing::warn!("cannot mend a record: {error}"))
             .unwrap_or(false)
     }
 
-    /// False if the segment's name is no longer that of the same file.
+    /// False unless the pieces were the whole payload. The record is then no more damaged than it was.
+    fn write_record(
+        &self,
+        directory: &Directory,
+        segment: &Segment,
+        start: u64,
+        header: RecordHeader,
+        pieces: impl Iterator<Item = Bytes>,
+    ) -> Result<bool> {
+        let (payload_start, mut len, mut crc) = (start + RecordHeader::BYTES as u64, 0, 0);
+        for piece in pieces {
+            for slice in piece.chunks(LONG_READ_BYTES) {
+                if self.overwrite(directory, segment, payload_start + len, slice)?.is_none() {
+                    return Ok(false);
+                }
+                (len, crc) = (len + slice.len() as u64, crc32c::crc32c_append(crc, slice));
+            }
+        }
+        if (len, crc) != (header.len.into(), header.payload_crc) {
+            return Ok(false);
+        }
+        let header = header.encode(segment.header.salt, start);
+        let Some(file) = self.overwrite(directory, segment, start, &header)? else {
+            return Ok(false);
+        };
+        file.sync()?;
+        count(&directory.counters.mended, 1);
+        Ok(true)
+    }
+
+    /// Returns the file, unless the segment's name is no longer that of the same one.
     fn overwrite(
         &self,
         directory: &Directory,
         segment: &Segment,
         start: u64,
-        record: [&[u8]; 2],
-    ) -> Result<bool> {
+        bytes: &[u8],
+    ) -> Result<Option<NamedFile>> {
         let FileHeader { id, salt, .. } = segment.header;
         let is_open = self.is_open.lock();
         let file =
             directory.open(FileName::Segment(SegmentId(id)), Mode::Write(Caching::Direct))?;
         if !*is_open || FileHeader::read(&file, &[Role::Journal, Role::Packed], id)?.salt != salt {
-            return Ok(false);
+            return Ok(None);
         }
         let skipped = start as usize % BLOCK_BYTES;
-        let (first, end) = (start - skipped as u64, skipped + span(record[1].len()));
-        let padding = vec![0; end - skipped - record[0].len() - record[1].len()];
-        let blocks_bytes = end.next_multiple_of(BLOCK_BYTES);
-        // In slices, since the budget may have no room for a second copy.
-        for from in (0..blocks_bytes).step_by(LONG_READ_BYTES) {
-            let slice = from..blocks_bytes.min(from + LONG_READ_BYTES);
-            let mut blocks = AlignedBuf::new(slice.len());
-            for block in [0, blocks_bytes - BLOCK_BYTES].into_iter().filter(|it| slice.contains(it))
-            {
-                let keep = |old: &[u8]| blocks[block - from..][..old.len()].copy_from_slice(old);
-                file.read(first + block as u64, BLOCK_BYTES, keep)?;
-            }
-            let mut at = skipped;
-            for part in [record[0], record[1], &padding] {
-                let (start, end) = (at.max(from), slice.end.min(at + part.len()));
-                if start < end {
-                    blocks[start - from..end - from].copy_from_slice(&part[start - at..end - at]);
-                }
-                at += part.len();
-            }
-            file.write(first + from as u64, &blocks)?;
+        let first = start - skipped as u64;
+        let mut blocks = AlignedBuf::new((skipped + bytes.len()).next_multiple_of(BLOCK_BYTES));
+        for edge in [0, blocks.len() - BLOCK_BYTES] {
+            let keep = |old: &[u8]| blocks[edge..][..old.len()].copy_from_slice(old);
+            file.read(first + edge as u64, BLOCK_BYTES, keep)?;
         }
-        drop(is_open);
-        file.sync()?;
-        count(&directory.counters.mended, 1);
-        Ok(true)
+        blocks[skipped..][..bytes.len()].copy_from_slice(bytes);
+        file.write(first, &blocks).map(|()| Some(file))
     }
 }
 
-/// Reads a record for a peer that lacks it, with its offset, which is 0 in a compacted segment.
-pub(crate) fn find_intact(directory: &Directory, lack: Lack) -> Result<Option<(Intact, u32)>> {
+/// The whole payload, if the pieces are that.
+fn join(header: RecordHeader, pieces: impl Iterator<Item = Bytes>) -> Option<Vec<u8>> {
+    let mut payload = Vec::new();
+    pieces.for_each(|piece| payload.extend_from_slice(&piece));
+    let is_whole = payload.len() == header.len as usize;
+    (is_whole && crc32c::crc32c(&payload) == header.payload_crc).then_some(payload)
+}
+
+/// Reads a record from so far into its payload, for a peer that lacks it. Returns its offset too, which is
+/// 0 in a compacted segment. All of it is checked for the first piece, and by the peer after the last.
+pub(crate) fn find_intact(
+    directory: &Directory,
+    lack: Lack,
+    from: u32,
+) -> Result<Option<(Intact, u32)>> {
     let segment = Segment::open(directory, lack.segment)?;
+    let Some((mut scanner, header)) = locate(&segment, lack)? else { return Ok(None) };
+    let offset = scanner.offset;
+    let intact = if header.kind == RecordKind::Compressed {
+        scanner.next()?.and_then(|record| {
+            let data = record.data()?;
+            let header = RecordHeader::new(RecordKind::Data, header.slot, &data);
+            Some(Intact { header, piece: Bytes::copy_from_slice(data.get(from as usize..)?) })
+        })
+    } else if from <= header.len && (from > 0 || scanner.pass()?) {
+        let start = offset + RecordHeader::BYTES as u64 + u64::from(from);
+        let len = LONG_READ_BYTES.min((header.len - from) as usize);
+        Some(Intact { header, piece: segment.file.read(start, len, Bytes::copy_from_slice)? })
+    } else {
+        None
+    };
+    let is_packed = segment.header.role == Role::Packed;
+    Ok(intact.map(|intact| (intact, if is_packed { 0 } else { offset as u32 })))
+}
+
+/// A scanner that stands at the record, and its header.
+fn locate(segment: &Segment, lack: Lack) -> Result<Option<(Scanner, RecordHeader)>> {
     let is_packed = segment.header.role == Role::Packed;
     let known_offset = match is_packed {
         true => segment.extents().find(|(slot, _)| Some(*slot) == lack.slot).map(|it| it.1.start),
@@ -247,27 +312,16 @@ pub(crate) fn find_intact(directory: &Directory, lack: Lack) -> Result<Option<(I
     if known_offset.is_none() && (is_packed || lack.slot.is_none()) {
         return Ok(None);
     }
+    let is_wanted =
+        |it: &RecordHeader| lack.slot.is_none_or(|slot| it.kind.is_data() && it.slot == slot);
     let mut scanner = segment.scanner(known_offset.unwrap_or(FIRST_OFFSET.into()))?;
     loop {
-        let Some(record) = scanner.next()? else {
-            if known_offset.is_some() || !scanner.resume()? {
-                return Ok(None);
-            }
-            continue;
-        };
-        let RecordHeader { kind, slot, .. } = record.header;
-        if lack.slot.is_none_or(|wanted| kind.is_data() && slot == wanted) {
-            let (offset, len) = (record.offset, record.payload.len());
-            let (kind, payload) = match kind {
-                RecordKind::Compressed => {
-                    (RecordKind::Data, record.data().map(|it| it.into_owned()))
-                }
-                kind => (kind, Some(scanner.into_payload(offset, len))),
-            };
-            let intact = payload.map(|it| Intact { kind, slot, payload: it.into() });
-            return Ok(intact.map(|it| (it, if is_packed { 0 } else { offset as u32 })));
-        } else if known_offset.is_some() {
-            return Ok(None);
+        match scanner.header()? {
+            Some(header) if is_wanted(&header) => return Ok(Some((scanner, header))),
+            _ if known_offset.is_some() => return Ok(None),
+            Some(header) => scanner.offset = header.end(scanner.offset),
+            None if scanner.resume()? => {}
+            None => return Ok(None),
         }
     }
 }

@@ -8,7 +8,7 @@ pub const ENTRY_BYTES: u64 = MIB as u64;
 /// A batch of this size does not wait for the commit of the one before, since its bytes cost more
 /// than its round.
 pub const HELD_BYTES_MAX: u64 = 128 * KIB as u64;
-/// What is in memory at once of a longer value that is sent to a follower, or written over damage.
+/// What is in memory at once of a longer value that is sent to a follower, or supplied for damage.
 pub const LONG_READ_BYTES: usize = MIB / 2;
 /// Shorter values are copied into an entry's encoding, which is cheaper than one more slice.
 pub const SHARED_BYTES_MIN: usize = 8 * KIB;

@@ -11,7 +11,7 @@ use super::{Log, LogId, Stamp};
 use crate::codec::{Decoder, Encode};
 use crate::error::{Error, Result};
 use crate::journal::{Position, tail};
-use crate::segment::format::{FIRST_OFFSET, RecordKind};
+use crate::segment::format::{FIRST_OFFSET, RecordHeader};
 use crate::segment::mend::{Intact, Lack, Mender, find_intact};
 use crate::segment::{Directory, SegmentId};
 
@@ -31,6 +31,8 @@ pub(crate) struct Copies {
 
 struct Request {
     lack: Lack,
+    /// How much of its payload the asker has.
+    from: u32,
     /// An entry of the asker's log that ends after the record.
     witness: LogId,
     is_committed: bool,
@@ -41,7 +43,8 @@ impl Request {
         let (Lack { segment, slot, offset }, mut out) = (self.lack, Vec::new());
         let [slot, offset] = [slot, offset].map(|it| it.map_or(0, |it| u64::from(it) + 1));
         let LogId { term, index } = self.witness;
-        let fields = [segment.number(), slot, offset, term, index, self.is_committed.into()];
+        let (from, is_committed) = (self.from.into(), self.is_committed.into());
+        let fields = [segment.number(), slot, offset, from, term, index, is_committed];
         fields.into_iter().for_each(|field| out.varint(field));
         out
     }
@@ -49,23 +52,23 @@ impl Request {
     fn decode(mut input: Decoder) -> Option<Self> {
         let segment = SegmentId::hot(input.number()?);
         let [slot, offset] = [input.number::<u32>()?, input.number()?].map(|it| it.checked_sub(1));
+        let from = input.number()?;
         let witness = LogId { term: input.varint()?, index: input.varint()? };
         let is_committed = input.varint()? == 1;
-        Some(Self { lack: Lack { segment, slot, offset }, witness, is_committed })
+        Some(Self { lack: Lack { segment, slot, offset }, from, witness, is_committed })
     }
 }
 
 impl Copies {
     fn fetch(&self, request: Request) -> Option<Intact> {
         let answer = self.peers.ask(self.group, &request.encode())?;
-        let mut input = Decoder(&answer);
-        let (kind, slot) = (RecordKind::from_code(input.byte()?)?, input.u32()?);
-        Some(Intact { kind, slot, payload: answer.slice_ref(input.0) })
+        let header = RecordHeader::decode(&answer, 0, 0)?;
+        Some(Intact { header, piece: answer.slice(RecordHeader::BYTES..) })
     }
 
     /// Mends whatever a member has synced, for as long as `log` is its log.
     pub fn into_mender(self, log: Weak<Log>) -> Mender {
-        Mender::new(move |lack| {
+        Mender::new(move |lack, from| {
             // Only a segment that is complete is asked for by slot alone.
             let at = Position::new(lack.segment.number() as u32, lack.offset.unwrap_or(0));
             let (synced, settled, last_of_term) = {
@@ -75,7 +78,7 @@ impl Copies {
             };
             // A node that has just been elected is the only one with an entry of its term.
             let witness = last_of_term.map_or(synced.id, |id| id.min(synced.id));
-            let request = Request { lack, witness, is_committed: at < settled };
+            let request = Request { lack, from, witness, is_committed: at < settled };
             (at < synced.end).then(|| self.fetch(request))?
         })
     }
@@ -85,7 +88,8 @@ impl Copies {
     pub(super) fn mend_tail(&self, directory: &Directory, damaged: Position) -> Result<bool> {
         let Some((witness, end)) = next_entry(directory, damaged)? else { return Ok(false) };
         let copies = self.clone();
-        let fetch = move |lack| copies.fetch(Request { lack, witness, is_committed: false });
+        let fetch =
+            move |lack, from| copies.fetch(Request { lack, from, witness, is_committed: false });
         Mender::new(fetch).scrub(directory, damaged.segment(), end.offset_in(damaged.segment()))
     }
 }
@@ -115,20 +119,16 @@ fn next_entry(directory: &Directory, mut from: Position) -> Result<Option<(LogId
 impl Log {
     /// Answers a peer's request. `None` unless this node has that record intact.
     pub fn supply(&self, request: &[u8]) -> Option<Vec<u8>> {
-        let Request { lack, witness, is_committed } = Request::decode(Decoder(request))?;
+        let Request { lack, from, witness, is_committed } = Request::decode(Decoder(request))?;
         let (has_witness, settled) = {
             let inner = self.inner.lock();
             (inner.outline.contains(witness) && witness <= inner.synced.id, inner.settled)
         };
-        let (Intact { kind, slot, payload }, offset) =
-            find_intact(&self.directory, lack).ok()??;
+        let (Intact { header, piece }, offset) =
+            find_intact(&self.directory, lack, from).ok()??;
         let is_settled = Position::new(lack.segment.number() as u32, offset) < settled;
-        (has_witness || is_committed && is_settled).then(|| {
-            // In place, since a value may take half of the budget.
-            let mut answer = Vec::from(payload);
-            answer.splice(..0, [kind as u8].into_iter().chain(slot.to_le_bytes()));
-            answer
-        })
+        (has_witness || is_committed && is_settled)
+            .then(|| [&header.encode(0, 0), &piece[..]].concat())
     }
 
     /// Mends the segment in which reading an entry has stopped, or else the next, whose start record may

@@ -34,13 +34,6 @@ impl Scanner {
         Ok(Record::decode(bytes, salt, offset).inspect(|record| self.offset = record.end()))
     }
 
-    /// The payload of `len` bytes that [`Scanner::next`] has just found at `offset`, without a copy.
-    pub fn into_payload(mut self, offset: u64, len: usize) -> Vec<u8> {
-        self.window.drain(..(offset - self.window_offset) as usize + RecordHeader::BYTES);
-        self.window.truncate(len);
-        self.window
-    }
-
     /// Says whether a whole record is at the offset, and if so moves past it. It never holds all of a
     /// long one.
     pub fn pass(&mut self) -> Result<bool> {

@@ -89,7 +89,7 @@ fn mended(replica: &Replica) -> u64 {
 #[test]
 fn a_value_of_any_size_is_mended_when_it_is_read() {
     let (pair, mut pushed) = (Pair::new(), jobs(0..40));
-    pushed.push(job(40, 300 << 10));
+    pushed.push(job(40, 1300 << 10));
     pair.replicate(&pushed);
     checkpoint(&pair.follower);
     let damaged = [1, 21, 40].map(|index| pushed[index].clone());
