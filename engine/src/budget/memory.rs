@@ -3,8 +3,8 @@
 use crate::tuning::memory::{
     ALLOCATOR_SLACK_DIVISOR, BYTES_PER_OPEN_KEY, CACHE, CACHE_SQUEEZE_DIVISOR, CHUNKS_PER_EVICTION,
     EVICTION_BATCH, FOREIGN_DECAY_DIVISOR, FOREIGN_GUESS, FOREIGN_LASTING_MEASUREMENTS,
-    FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, MUCH_DIVISOR, OPEN_KEYS,
-    RELIEF_GRANTED_DIVISOR, SPILL_STEP, TRANSACTION, UNWRITTEN,
+    FOREIGN_NOISE_BYTES, IDLE_EIGHTHS, KEYSPACE_MIN_DIVISOR, MUCH_DIVISOR, OPEN_KEYS, READ_BUFFERS,
+    READS, RELIEF_GRANTED_DIVISOR, SPILL_STEP, TRANSACTION, UNWRITTEN,
 };
 
 pub(crate) struct MemoryBudget {
@@ -203,7 +203,9 @@ impl MemoryBudget {
     pub fn resize_cache(&mut self, resident_bytes: usize) -> Option<usize> {
         // A large cache turns over quickly, so the allocator needs more slack beside it.
         let slack = self.budget / ALLOCATOR_SLACK_DIVISOR / 2;
-        let unused = self.keyspace_share().saturating_sub(resident_bytes + slack);
+        // A burst of reads fills the cache, its buffers and its replies before it can be measured.
+        let burst = READ_BUFFERS.of(self.budget) + READS.of(self.budget);
+        let unused = self.keyspace_share().saturating_sub(resident_bytes + slack + burst);
         // Once the keys are down to their least, the application's memory comes out of the cache.
         let own = self.data_share_beside(self.wanted_bytes()).saturating_sub(self.keyspace_share());
         let limit = own.max(CACHE.of(self.budget) / CACHE_SQUEEZE_DIVISOR) + unused;
