@@ -46,7 +46,6 @@ pub const PREFETCHED_REQUEST_BYTES_MAX: usize = 4 << 10;
 /// How far requests may grow before the engine is made to give way. The margin of 16 MB holds this
 /// easily, and asking costs little beside receiving as much.
 pub const MEMORY_STEP_BYTES: usize = MIB;
-
 /// A request is large beyond this fraction of the limit on input, which is what the allocator's slack holds.
 pub const LARGE_REQUEST_DIVISOR: usize = 4;
 /// How long a command that needs much memory waits for its turn. Whoever has the turn may be waiting

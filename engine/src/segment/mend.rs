@@ -97,11 +97,13 @@ impl Mender {
     pub fn mend_record(&self, directory: &Directory, address: Address) -> bool {
         let Some(segment) = self.open(directory, address.segment) else { return false };
         let Range { start, end } = segment.extent(address);
+        if start == end {
+            return false;
+        }
         let is_intact = |mut scanner: Scanner| {
             Ok(scanner.header()?.is_some_and(|it| it.slot == address.slot) && scanner.pass()?)
         };
         match segment.scanner(start).and_then(is_intact) {
-            _ if start == end => false,
             Ok(false) => {
                 let Address { segment: id, slot, offset, .. } = address;
                 let lack = Lack { segment: id, slot: Some(slot), offset: Some(offset) };

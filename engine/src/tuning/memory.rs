@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::read::BUFFERS_BYTES_MAX;
 use super::{KIB, MIB};
 
 /// A fraction of a budget, up to the size beyond which more would not help.
@@ -26,8 +27,8 @@ pub const UNWRITTEN: Share = Share { divisor: 16, bytes_max: 16 * MIB };
 /// Records that transactions have fetched; and as much again, values that replies hold. Both are
 /// mostly in the cache as well.
 pub const READS: Share = Share { divisor: 16, bytes_max: 256 * MIB };
-/// The buffers of the reads that are in flight. The I/O layer allows them 4 MiB.
-pub const READ_BUFFERS: Share = Share { divisor: 8, bytes_max: 4 * MIB };
+/// The buffers of the reads that are in flight.
+pub const READ_BUFFERS: Share = Share { divisor: 8, bytes_max: BUFFERS_BYTES_MAX };
 /// A transaction's undo and journal. Beyond it the transaction writes while it holds the lock, so
 /// it is more than ordinary ones need; and it is small enough to fit in the allocator's slack.
 pub const TRANSACTION: Share = Share { divisor: 32, bytes_max: 16 * MIB };

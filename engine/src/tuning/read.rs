@@ -18,6 +18,8 @@ pub const GAP_BYTES_MAX: u64 = 16 * KIB as u64;
 pub const GAP_SLOTS_MAX: u32 = 1024;
 /// Longer reads are no quicker, and keep their first record waiting.
 pub const READ_BYTES_MAX: u64 = 512 * KIB as u64;
+/// What the buffers of background reads may hold together, lent or idle, apart from one larger read.
+pub const BUFFERS_BYTES_MAX: usize = 4 * MIB;
 /// How far a transaction that reads in place reads along a file: the time of a few short reads.
 pub const STRETCH_BYTES_MAX: u64 = 128 * KIB as u64;
 /// How many such stretches it keeps: chunks and values, and the indexes of their segments.

@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 
 use super::Request;
 use crate::io::{AlignedBuf, BLOCK_BYTES};
-
-/// What lent and idle buffers may hold together, apart from one larger read.
-const BUDGET_BYTES: usize = 4 << 20;
+use crate::tuning::read::BUFFERS_BYTES_MAX;
 
 /// A larger buffer is freed after its read. This fits 1 MiB at any alignment.
 pub(super) const KEPT_BUFFER_BYTES_MAX: usize = 5 << 18;
@@ -22,7 +20,7 @@ pub(super) struct Buffers {
 /// What a buffer counts for. Any size can run, though not two huge ones at once, and small reads
 /// go on beside a huge one.
 fn charge(len: usize) -> usize {
-    len.min(BUDGET_BYTES / 4 * 3)
+    len.min(BUFFERS_BYTES_MAX / 4 * 3)
 }
 
 /// Rounds up by a quarter at most, so that reads of similar sizes share buffers.
@@ -46,7 +44,7 @@ impl Buffers {
     }
 
     fn has_room(&self, len: usize) -> bool {
-        self.lent_bytes + charge(len) <= BUDGET_BYTES
+        self.lent_bytes + charge(len) <= BUFFERS_BYTES_MAX
     }
 
     fn lend(&mut self, len: usize) -> Option<AlignedBuf> {
@@ -60,7 +58,7 @@ impl Buffers {
             self.idle_bytes -= len;
             return Some(buffer);
         }
-        self.keep_idle(BUDGET_BYTES - self.lent_bytes);
+        self.keep_idle(BUFFERS_BYTES_MAX - self.lent_bytes);
         Some(AlignedBuf::new(len))
     }
 
@@ -107,7 +105,7 @@ mod tests {
             lent.push(buffer);
             let held: usize = lent.iter().map(|buffer| charge(buffer.len())).sum();
             let idle: usize = buffers.idle.iter().map(|buffer| buffer.len()).sum();
-            assert!(held + idle <= BUDGET_BYTES);
+            assert!(held + idle <= BUFFERS_BYTES_MAX);
         }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) enum RecordKind {
 
 impl RecordKind {
     #[inline]
-    pub fn from_code(code: u8) -> Option<Self> {
+    fn from_code(code: u8) -> Option<Self> {
         use RecordKind::{Commit, Compressed, Data, Index, PaddedCommit, Start};
         let kinds = [Data, Compressed, Commit, PaddedCommit, Start, Index];
         kinds.get(usize::from(code.wrapping_sub(1))).copied()
