@@ -96,7 +96,8 @@ fn hget(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn hmget(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(cx.txn.hash_get_many_as::<Payload>(cx.db, &args[1], args.skip(2).iter())?))
+    let values = cx.txn.hash_get_many_as::<Payload>(cx.db, &args[1], args.skip(2).iter())?;
+    Ok(Reply::each(values, Reply::from))
 }
 
 fn hgetdel(cx: &mut Context, args: Args) -> Outcome {
@@ -111,7 +112,7 @@ fn hgetdel(cx: &mut Context, args: Args) -> Outcome {
     if count != fields.len() as u64 {
         return Err(Failure::err("The `numfields` parameter must match the number of arguments"));
     }
-    Ok(Reply::array(cx.txn.hash_take_as::<Payload>(cx.db, &args[1], fields.iter())?))
+    Ok(Reply::each(cx.txn.hash_take_as::<Payload>(cx.db, &args[1], fields.iter())?, Reply::from))
 }
 
 fn hdel(cx: &mut Context, args: Args) -> Outcome {

@@ -75,7 +75,7 @@ fn sismember(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn smismember(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(cx.txn.set_contains_many(cx.db, &args[1], args.skip(2).iter())?))
+    Ok(Reply::each(cx.txn.set_contains_many(cx.db, &args[1], args.skip(2).iter())?, Reply::from))
 }
 
 fn smembers(cx: &mut Context, args: Args) -> Outcome {

@@ -166,7 +166,7 @@ fn zscore(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn zmscore(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(cx.txn.sorted_set_scores(cx.db, &args[1], args.skip(2).iter())?))
+    Ok(Reply::each(cx.txn.sorted_set_scores(cx.db, &args[1], args.skip(2).iter())?, Reply::from))
 }
 
 fn rank(cx: &mut Context, args: Args, command: &str, from: End) -> Outcome {

@@ -70,7 +70,7 @@ fn get(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn mget(cx: &mut Context, args: Args) -> Outcome {
-    Ok(Reply::array(cx.txn.string_get_many_as::<Payload>(cx.db, args.skip(1).iter())?))
+    Ok(Reply::each(cx.txn.string_get_many_as::<Payload>(cx.db, args.skip(1).iter())?, Reply::from))
 }
 
 fn getdel(cx: &mut Context, args: Args) -> Outcome {
