@@ -134,16 +134,19 @@ impl World {
         Db::all().take(2).map(listing).collect()
     }
 
+    /// The steps that read each key.
+    pub fn descriptions(&self) -> Vec<Step> {
+        self.workload.keys().map(|key| Step::call(&DESCRIBE, Args::for_key(key))).collect()
+    }
+
     /// Reads everything, and changes nothing.
     fn inspect(&self, engine: &Engine) -> Result<Vec<(Step, Reply)>> {
-        let describe = |key| Step::call(&DESCRIBE, Args::for_key(key));
-
         let summaries = self
             .workload
             .summaries
             .iter()
             .map(|verb| Step::call(verb, Args::for_db(Db::default())));
-        let reads = self.workload.keys().map(describe).chain(summaries).chain(self.listings());
+        let reads = self.descriptions().into_iter().chain(summaries).chain(self.listings());
         let run = |read: Step| {
             let reply = engine.lock().run(&mut Attempt::default(), |txn| {
                 txn.never_retry();

@@ -36,10 +36,10 @@ impl Life<'_> {
     }
 
     /// Whether a key that has expired comes back depends on whether the engine had noticed, so
-    /// it is made to notice first.
+    /// it is made to notice first. A listing would not do, since it passes over the keys on disk.
     pub(super) fn turn_clock_back(&mut self) -> Result<()> {
-        for listing in self.world.listings() {
-            self.log.run_now(&self.engine, &listing)?;
+        for read in self.world.descriptions().into_iter().chain(self.world.listings()) {
+            self.log.run_now(&self.engine, &read)?;
         }
         self.checkpoint_now()?;
         let now_ms = self.now_ms() - skewed(&mut self.world.rng, 24);
