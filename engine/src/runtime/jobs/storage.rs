@@ -36,6 +36,7 @@ impl Storage {
         if self.round.take_if(is_over).is_some() {
             // Those who wait must not see the round's end before they see what it has freed.
             runtime.measure_disk_and(|disk| disk.rounds.end())?;
+            runtime.jobs.wake(Job::Evictor);
             return Ok(AT_ONCE);
         }
         Ok(pause)
