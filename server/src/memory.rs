@@ -5,9 +5,12 @@ use tikv_jemalloc_ctl::{Access, Name, epoch, stats};
 
 /// The allocator's map has eight bytes for each page.
 const BYTES_PER_PAGE_MAP_BYTE: usize = 4096 / 8;
+/// The program's code is resident too, and would leave too little of the margin for bursts. So this
+/// much of it comes out of the budget.
+const CODE_BYTES: u64 = 3 << 20;
 
-/// What the engine must fit into the budget: the pages in use, and what the allocator keeps about
-/// them.
+/// What the engine must fit into the budget: the pages in use, what the allocator keeps about them,
+/// and a part of the code.
 pub fn probe() -> u64 {
     // SAFETY: this key is a `size_t`, and any thread may read it.
     #[allow(unsafe_code)]
@@ -19,14 +22,14 @@ pub fn probe() -> u64 {
         let metadata = stats::metadata::read()?.saturating_sub(unused);
         tikv_jemalloc_ctl::Result::Ok(active + active / BYTES_PER_PAGE_MAP_BYTE + metadata)
     };
-    measure().unwrap_or(0) as u64
+    measure().unwrap_or(0) as u64 + CODE_BYTES
 }
 
 /// Gives freed pages back to the kernel now, if with them the heap passes `bytes_max`.
 /// The allocator would keep them for a moment, and one large allocation cannot reuse them.
 pub fn release_freed(bytes_max: u64) {
     let resident_bytes = epoch::advance().and_then(|_| stats::resident::read()).unwrap_or(0);
-    if resident_bytes as u64 > bytes_max {
+    if resident_bytes as u64 + CODE_BYTES > bytes_max {
         // SAFETY: this key is an `ssize_t`, and any thread may read and write it.
         #[allow(unsafe_code)]
         let decay = unsafe { Name::<isize>::new(b"arena.0.dirty_decay_ms\0") };
