@@ -30,12 +30,12 @@ fn await_jobs(folder: &TempDir, worker: &mut Process, jobs: &BTreeSet<u64>) {
     }
 }
 
-fn drain(application: &str, flags: &str, job_bytes: &str) {
+fn drain(application: &str, flags: &str, job_bytes: &str, producers: u32) {
     let server = Server::with_flags(&format!("{flags} --maxmemory 64mb"));
     let folder = TempDir::new().unwrap();
     let start = |verb| {
         let mut command = command(&format!("full/{application}"), verb, &server, &folder);
-        Process::spawn(command.env("JOB_BYTES", job_bytes))
+        Process::spawn(command.env("JOB_BYTES", job_bytes).env("PRODUCERS", producers.to_string()))
     };
     let mut producer = start("produce");
     wait_until("the store to be full", || {
@@ -56,25 +56,28 @@ fn drain(application: &str, flags: &str, job_bytes: &str) {
 }
 
 macro_rules! test_framework {
-    ($name:ident, $application:literal, $small_store:literal) => {
+    ($name:ident, $application:literal) => {
         mod $name {
             #[test]
             fn drains_small_jobs() {
-                super::drain($application, $small_store, "100");
+                super::drain($application, "--maxdisk 1500kb", "100", 1);
             }
 
             #[test]
             fn drains_jobs_of_up_to_a_megabyte() {
                 let job_bytes = "100,100000,4000,1000000,20000,100000";
-                super::drain($application, "--maxdisk 48mb", job_bytes);
+                super::drain($application, "--maxdisk 48mb", job_bytes, 1);
             }
         }
     };
 }
 
-test_framework!(celery, "celery_app.py", "--maxdisk 1500kb");
-test_framework!(rq, "rq_app.py", "--maxdisk 1500kb");
-test_framework!(bullmq, "bullmq_app.js", "--maxdisk 1500kb");
-// A segment this small holds only 15 syncs. Each retry would keep a file of its own, of 8 KiB, which
-// is more than the jobs between two retries free.
-test_framework!(sidekiq, "sidekiq_app.rb", "--maxdisk 1500kb --appendfsync everysec");
+test_framework!(celery, "celery_app.py");
+test_framework!(rq, "rq_app.py");
+test_framework!(bullmq, "bullmq_app.js");
+test_framework!(sidekiq, "sidekiq_app.rb");
+
+#[test]
+fn celery_retries_beside_many_producers_that_connect_for_each_job() {
+    drain("celery_app.py", "--maxdisk 24mb", "60000", 24);
+}

@@ -129,10 +129,14 @@ pub mod disk {
     pub const LAST_HALF_SEGMENTS: u64 = 7;
     /// With room for fewer segments than this, space is freed eagerly.
     pub const TIGHT_SEGMENTS: i64 = 4;
+    /// A segment smaller than this holds so few commits that their jobs can free less than the file
+    /// which one small value would keep.
+    pub const SMALL_SEGMENT_BYTES: i64 = 1 << 20;
 }
 
 /// Who may write to a full disk.
 pub mod admission {
+    use std::ops::RangeInclusive;
     use std::time::Duration;
 
     /// A job counts this much beside its bytes, when it is taken and when it is added. That pays for
@@ -176,4 +180,13 @@ pub mod admission {
     /// Beyond the second limit the store may still grow by this fraction of a segment, so that a
     /// worker can start and claim its first job.
     pub const BAND_DIVISOR: i64 = 4;
+    /// The IDs of jobs are noted while the room for new ones is less than this fraction of the live
+    /// data, so that most jobs which are in hand when the disk becomes full are known.
+    pub const NEARLY_FULL_DIVISOR: i64 = 8;
+    /// A shorter word could occur twice by chance, and a longer one is a payload.
+    pub const ID_BYTES: RangeInclusive<usize> = 16..=64;
+    /// How much of each end of a job is searched for its ID: more than an envelope takes.
+    pub const ID_EDGE_BYTES: usize = 2048;
+    /// How many IDs are noted of one transaction: those of a large batch of jobs.
+    pub const SIGHTINGS_MAX: usize = 4096;
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{State, Store};
-use crate::budget::{Demand, Effect, Patience, Standing, Verdict};
+use crate::budget::{Demand, Patience, Sightings, Standing, Verdict};
 use crate::checkpoint::Work;
 use crate::error::{Error, Result};
-use crate::keyspace::{Handle, Open, Slot, Space};
+use crate::keyspace::{Handle, Kind, Open, Slot, Space};
 use crate::sequence::{Sequence, Summary};
 
 /// What a key takes beside its name and entries.
@@ -156,9 +156,7 @@ impl Store<'_> {
     pub(super) fn record_effect(&mut self) {
         self.state.redo.drained_bytes += self.drained_bytes();
         let effect = std::mem::take(&mut self.effect);
-        if effect != Effect::default() {
-            self.state.disk.record(&effect, &mut self.retry.admission.standing);
-        }
+        self.state.disk.record(&effect, &mut self.retry.admission.standing);
         (self.began, self.first_value) = (self.state.work(), None);
         self.earlier_bytes = self.state.journal.operations().len() as u64;
     }
@@ -167,6 +165,26 @@ impl Store<'_> {
     #[inline]
     pub(crate) fn note_delivery(&mut self, count: u64, bytes: u64) {
         self.effect.deliver(count, bytes);
+    }
+
+    /// Shows the budget a value that is being added to a key, in case it is a job.
+    #[inline]
+    pub(crate) fn note_added(&mut self, handle: Handle, value: &[u8]) {
+        if self.state.disk.sightings().is_some() && handle.space != Space::SCRATCH {
+            let is_queued = matches!(self.kind_of(handle), Kind::List | Kind::SortedSet);
+            let note = if is_queued { Sightings::note_queued } else { Sightings::note_handled };
+            self.state.disk.sightings().into_iter().for_each(|it| note(it, value));
+        }
+    }
+
+    /// Shows it a value that the caller gets or removes, or with `None` one that stays on disk.
+    #[inline]
+    pub(crate) fn note_taken(&mut self, value: Option<&[u8]>) {
+        match (self.state.disk.sightings().filter(|_| self.effect.takes()), value) {
+            (Some(sightings), Some(value)) => sightings.note_handled(value),
+            (Some(sightings), None) => sightings.note_unseen(),
+            (None, _) => {}
+        }
     }
 
     /// Runs a removal of elements that nobody gets, which is no sign of a consumer.

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::keyspace::Handle;
 use crate::segment::{Blob, Reader};
 use crate::sequence::{Content, End, Entry, Sequence};
+use crate::tuning::reclaim::WASTE_BYTES_MIN;
 use crate::tuning::transaction::KEPT_BUFFER_BYTES_MAX;
 
 impl<'a> Store<'a> {
@@ -77,10 +78,12 @@ impl<'a> Store<'a> {
         self.write::<false>(handle, part, position, tag, value)
     }
 
-    /// The size above which values go to the value log.
+    /// The size above which values go to the value log. Where disk is scarce, none goes there that is
+    /// smaller than the file which it could keep.
     #[inline]
     pub(crate) fn offload_bytes(&self) -> usize {
-        self.state.options.offload_bytes
+        let least = if self.state.disk.is_cramped() { WASTE_BYTES_MIN as usize } else { 0 };
+        self.state.options.offload_bytes.max(least)
     }
 
     #[inline]
@@ -97,6 +100,11 @@ impl<'a> Store<'a> {
             && bytes.len() > KEPT_BUFFER_BYTES_MAX
         {
             self.announce_memory(bytes.len())?;
+        }
+        if let (Content::Inline(bytes), false) =
+            (value.content, matches!(value.offload, Offload::Never))
+        {
+            self.note_added(handle, bytes);
         }
         let entry = Entry { tag, content: self.own(value) };
         let mut encoding = std::mem::take(&mut self.state.entry_buffer);

@@ -41,11 +41,15 @@ impl Store<'_> {
             (StoredValue::Offloaded(blob), Some(convert)) => {
                 let payload = self.reader.payload(blob)?;
                 self.reader.reads.is_unanswered |= payload.is_none() && !self.retry.is_gathering;
+                self.note_taken(match &payload {
+                    Some(Payload::Bytes(bytes)) => Some(bytes),
+                    _ => None,
+                });
                 payload.map(convert)
             }
             (value, _) => match self.load(value) {
                 Err(Error::Retry) if self.reader.reads.is_unanswered => None,
-                outcome => Some(outcome?.into()),
+                outcome => Some(outcome.inspect(|bytes| self.note_taken(Some(bytes)))?.into()),
             },
         };
         Ok(found.unwrap_or_else(|| Bytes::new().into()))

@@ -9,6 +9,9 @@ from celery import Celery, Task
 app = Celery("celery_app", broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
 # A result is a key of its own, and can take as much of the disk as a tiny job.
 app.conf.task_ignore_result = max(plan.SIZES) < 1000
+if plan.PRODUCERS > 1:
+    # Each job and each retry then comes on a connection of its own.
+    app.conf.broker_pool_limit = None
 
 
 @app.task(name="job", bind=True)

@@ -5,7 +5,7 @@
 //! | Live data | Admitted |
 //! |---|---|
 //! | Below the first limit | Everything. |
-//! | Up to the second | All that a worker does, and new work against a caller's [`Standing`]. |
+//! | Up to the second | All that a worker does, a job that comes back, and new work against a caller's [`Standing`]. |
 //! | Beyond | The same, but only as far as other transactions have made the store smaller. |
 //!
 //! The second is whether its bytes can be written now. Even a removal adds to the journal, and must
@@ -14,7 +14,7 @@
 
 use std::time::Duration;
 
-use super::{DiskBudget, Effect, Standing, cost};
+use super::{DiskBudget, Effect, Origin, Standing, cost};
 use crate::checkpoint::Work;
 use crate::io::BLOCK_BYTES;
 use crate::journal::slack_bytes;
@@ -127,14 +127,27 @@ impl DiskBudget {
             let fits = grown <= (room + (self.room.zone_bytes >> u8::from(has_workers))).max(0);
             return if fits { Verdict::Admit } else { self.await_room(demand, is_first, patience) };
         }
+        let origin = self.origin(&demand.effect);
+        let workers_bytes = (room + self.room.zone_bytes).max(self.allowance_for(effect));
+        if origin == Origin::Returned {
+            let fits = grown <= workers_bytes.max(0);
+            return if fits { Verdict::Admit } else { self.await_room(demand, is_first, patience) };
+        }
         standing.earn(&self.consumption, zone);
         let is_at_work = standing.is_at_work(effect)
             && !(zone.is_in_second_half() && standing.outpushes(effect))
             && !standing.is_filling(effect, zone);
         let is_producing = !is_at_work && standing.is_producing(effect, self.now);
-        let lacks_credit = !is_at_work && !standing.affords(effect, zone);
+        // However many producers there are, they leave what the jobs in hand need to come back.
+        let owed_bytes = self.consumption.owed_bytes().min(self.held_bytes());
+        let takes_owed_room = origin == Origin::Fresh
+            && !is_at_work
+            && !effect.is_bookkeeping()
+            && grown > room + self.room.zone_bytes / 2 - owed_bytes;
+        let lacks_credit = takes_owed_room || !is_at_work && !standing.affords(effect, zone);
         let is_first_job = standing.adds_first_job(effect);
-        let is_held_back = is_producing || self.is_full && (lacks_credit || is_first_job);
+        let is_held_back =
+            is_producing || takes_owed_room || self.is_full && (lacks_credit || is_first_job);
         if grown <= (room - if is_held_back { self.held_bytes() } else { 0 }).max(0) {
             return Verdict::Admit;
         }
@@ -156,7 +169,7 @@ impl DiskBudget {
         {
             return Verdict::Wait;
         }
-        if is_shut_out || grown > (room + self.room.zone_bytes).max(self.allowance_for(effect)) {
+        if is_shut_out || grown > workers_bytes {
             return self.await_room(demand, is_first, patience);
         }
         Verdict::Admit

@@ -5,6 +5,8 @@
 mod admission;
 mod consumption;
 mod effect;
+mod in_hand;
+mod job_ids;
 mod room;
 mod rounds;
 mod standing;
@@ -14,17 +16,20 @@ use std::time::Duration;
 
 pub(crate) use admission::{Demand, Patience, Verdict};
 pub(crate) use effect::Effect;
+pub(crate) use job_ids::Sightings;
 pub(crate) use room::DiskUsage;
 pub(crate) use standing::Standing;
 
 use self::consumption::Consumption;
+use self::in_hand::{InHand, Origin};
 use self::room::Room;
 use self::rounds::Rounds;
 use self::zone::Zone;
 use crate::checkpoint::Work;
 use crate::error::DiskLimit;
-use crate::tuning::admission::{BAND_DIVISOR, HELD_DIVISOR};
-use crate::tuning::disk::{LAST_HALF_SEGMENTS, TIGHT_SEGMENTS};
+use crate::tuning::admission::{BAND_DIVISOR, HELD_DIVISOR, NEARLY_FULL_DIVISOR};
+use crate::tuning::disk::{LAST_HALF_SEGMENTS, SMALL_SEGMENT_BYTES, TIGHT_SEGMENTS};
+use crate::tuning::memory::{JOB_ID_BYTES, JOB_IDS};
 
 /// How badly space is wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +62,8 @@ pub(crate) struct DiskBudget {
     /// The most live data that the disk was last known to have room for.
     live_bytes_max: i64,
     consumption: Consumption,
+    /// Kept only while the disk is nearly full, since finding IDs takes time.
+    in_hand: Option<Box<InHand>>,
     /// False where time does not pass while a transaction waits.
     has_clock: bool,
     is_full: bool,
@@ -95,6 +102,7 @@ impl DiskBudget {
             excess_bytes: 0,
             live_bytes_max: 0,
             consumption: Consumption::default(),
+            in_hand: None,
             has_clock: true,
             is_full: false,
             has_refused: false,
@@ -167,6 +175,36 @@ impl DiskBudget {
         self.measurements
     }
 
+    /// After a measurement, begins or ends noting the IDs of jobs.
+    pub fn watch_jobs(&mut self, memory_bytes: u64) {
+        let near_bytes =
+            TIGHT_SEGMENTS * self.segment_bytes + self.room.live_bytes / NEARLY_FULL_DIVISOR;
+        let room_bytes = self.jobs_bytes() - self.held_bytes();
+        if room_bytes > near_bytes + near_bytes / 2 {
+            self.in_hand = None;
+        } else if room_bytes < near_bytes && self.in_hand.is_none() {
+            let mut in_hand = InHand::new(JOB_IDS.of(memory_bytes as usize) / JOB_ID_BYTES);
+            // A store that starts this deep in the zone has no room to spare for a job that it has
+            // forgotten.
+            if self.consumption.in_hand_bytes(self.now) > 0 || self.zone().is_in_second_half() {
+                in_hand.note_unseen_jobs(self.now);
+            }
+            self.in_hand = Some(in_hand.into());
+        }
+    }
+
+    /// Where the running transaction notes the jobs that it handles, if they matter.
+    #[inline]
+    pub fn sightings(&mut self) -> Option<&mut Sightings> {
+        self.in_hand.as_mut().map(|in_hand| &mut in_hand.sightings)
+    }
+
+    /// Whether the disk is so small and so full that the files which values keep could fill it.
+    #[inline]
+    pub fn is_cramped(&self) -> bool {
+        self.in_hand.is_some() && self.segment_bytes < SMALL_SEGMENT_BYTES
+    }
+
     /// From the next measurement on, new jobs must fit on the other members' disks too.
     pub fn set_peer_capacity(&mut self, bytes: Option<u64>) {
         self.peer_capacity_bytes = bytes;
@@ -183,9 +221,15 @@ impl DiskBudget {
         self.measurements
     }
 
-    /// Accounts for a transaction that has committed.
+    /// Accounts for a transaction that has ended. One that was undone has no effect.
     #[inline]
     pub fn record(&mut self, effect: &Effect, standing: &mut Standing) {
+        if self.in_hand.is_some() {
+            self.record_jobs(effect, standing);
+        }
+        if *effect == Effect::default() {
+            return;
+        }
         let (grown, room) = (effect.grown_bytes(), self.jobs_bytes());
         if room - grown.max(0) < self.band_bytes() - self.room.zone_bytes {
             // What fits below the second limit leaves the half that moves will need beyond it.
@@ -200,6 +244,36 @@ impl DiskBudget {
         let charged = standing.charged(effect, zone);
         standing.record(&charged, &mut self.consumption, zone, self.now);
         self.grown_bytes += grown;
+    }
+
+    #[cold]
+    fn record_jobs(&mut self, effect: &Effect, standing: &Standing) {
+        let origin = self.origin(effect);
+        let Some(in_hand) = &mut self.in_hand else {
+            return;
+        };
+        if effect.takes() && !in_hand.sightings.is_complete() {
+            in_hand.note_unseen_jobs(self.now);
+        }
+        // A worker that stores a job shows the ID of one that was too large to be seen when taken.
+        if *effect != Effect::default()
+            && (origin == Origin::Returned || standing.is_at_work(effect))
+        {
+            in_hand.hand_out();
+        }
+        if effect.is_new_work() {
+            in_hand.take_back();
+        }
+        in_hand.sightings.clear();
+        if origin == Origin::Returned {
+            self.consumption.give_back(effect.pushed_bytes());
+        }
+    }
+
+    /// Where the jobs come from that the running transaction has added.
+    fn origin(&mut self, effect: &Effect) -> Origin {
+        let in_hand = self.in_hand.as_mut().filter(|_| effect.is_new_work());
+        in_hand.map_or(Origin::Unknown, |it| it.origin(effect.grown_bytes(), self.now))
     }
 
     /// A running total of what committed transactions have added, less what they have removed.

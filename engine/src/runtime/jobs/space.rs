@@ -146,6 +146,7 @@ impl Runtime {
         let number = state.disk.measure(&usage, segment_bytes, self.clock.monotonic());
         let (capacity_bytes, free_bytes) = state.disk.own_room();
         let memory_bytes = state.options.memory_bytes;
+        state.disk.watch_jobs(memory_bytes);
         *gauge.room.lock() = Room { capacity_bytes, free_bytes, memory_bytes };
         gauge.log_changes(&state);
         // Recycled files count as free, but only the journal can use them.

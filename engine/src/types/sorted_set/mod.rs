@@ -112,7 +112,10 @@ impl SortedSet {
     ) -> Result<()> {
         match digest.map(|digest| long_tag(score, member, digest)) {
             Some(tag) => store.insert(self.handle, ORDERED, rank, &tag, Value::offloaded(member)),
-            None => store.insert(self.handle, ORDERED, rank, &ordered(score, member), b"".into()),
+            None => {
+                store.note_added(self.handle, member);
+                store.insert(self.handle, ORDERED, rank, &ordered(score, member), b"".into())
+            }
         }
     }
 
@@ -192,7 +195,9 @@ impl SortedSet {
             Place::Short(..) => {}
             Place::Long(..) => self.unindex(store, rank..rank + 1)?,
         }
-        store.remove(self.handle, ORDERED, rank).map(|_| true)
+        store.remove(self.handle, ORDERED, rank)?;
+        store.note_taken(Some(member));
+        Ok(true)
     }
 
     /// The ordered part. With their values, its items convert to [`Scored`].

@@ -2,6 +2,7 @@
 
 mod draining;
 mod overfilling;
+mod retries;
 mod rig;
 mod sharing;
 mod workers;

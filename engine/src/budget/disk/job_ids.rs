@@ -1,0 +1,98 @@
+//! Finds the IDs in the jobs that a transaction handles, in whatever format they are.
+//!
+//! An ID is a word that is too long to occur twice by chance, such as a UUID. Frameworks keep it when
+//! they retry a job, although they change the rest.
+
+use crate::tuning::admission::{ID_BYTES, ID_EDGE_BYTES, SIGHTINGS_MAX};
+
+/// An ID, and the length of the value that it was found in.
+#[derive(Clone, Copy)]
+pub(super) struct Sighting {
+    pub fingerprint: u32,
+    pub value_bytes: u32,
+}
+
+/// What one transaction has met so far.
+#[derive(Default)]
+pub(crate) struct Sightings {
+    /// In what it has added to lists, queues and sorted sets.
+    pub(super) queued: Vec<Sighting>,
+    /// In what it has taken, or stored in other keys.
+    pub(super) handled: Vec<Sighting>,
+    has_handled: bool,
+    has_missed: bool,
+}
+
+impl Sightings {
+    pub fn note_queued(&mut self, value: &[u8]) {
+        self.has_missed |= !collect(&mut self.queued, value);
+    }
+
+    pub fn note_handled(&mut self, value: &[u8]) {
+        self.has_missed |= !collect(&mut self.handled, value);
+        self.has_handled = true;
+    }
+
+    /// For a job that it passes on without having it in memory.
+    pub fn note_unseen(&mut self) {
+        self.has_missed = true;
+    }
+
+    /// Whether a transaction that takes jobs has shown the IDs of them all.
+    pub(super) fn is_complete(&self) -> bool {
+        self.has_handled && !self.has_missed
+    }
+
+    /// The same for each try to add the same jobs, and otherwise different.
+    pub(super) fn queued_digest(&self) -> u32 {
+        self.queued.iter().fold(0, |digest, it| digest.rotate_left(1) ^ it.fingerprint)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.queued.clear();
+        self.handled.clear();
+        (self.has_handled, self.has_missed) = (false, false);
+    }
+}
+
+/// Adds the IDs in a value, and says whether there was room for them.
+fn collect(sightings: &mut Vec<Sighting>, value: &[u8]) -> bool {
+    if sightings.len() >= SIGHTINGS_MAX {
+        return false;
+    }
+    let value_bytes = value.len().try_into().unwrap_or(u32::MAX);
+    let sighting = |id| Sighting { fingerprint: crc32c::crc32c(id), value_bytes };
+    sightings.extend(ids(value).map(sighting));
+    true
+}
+
+/// Of a long value only the ends are searched, since an envelope comes before or after its payload.
+fn ids(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let (start, rest) = value.split_at(match value.len() > 2 * ID_EDGE_BYTES {
+        true => ID_EDGE_BYTES,
+        false => value.len(),
+    });
+    let end = &rest[rest.len().saturating_sub(ID_EDGE_BYTES)..];
+    // With its signs, a payload in Base64 is one word, which is too long.
+    let is_gap = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"-_+/".contains(byte);
+    let words = start.split(is_gap).chain(end.split(is_gap));
+    words.filter(|word| ID_BYTES.contains(&word.len()) && word.iter().any(u8::is_ascii_digit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_found_beside_a_payload_of_any_size() {
+        let (uuid, jid) = ("0b9f6c2e-51a7-4c1d-9d0e-7f3a2b8c4d55", "b4a577edbccf1d805744efa9");
+        for payload_bytes in [100, 3000, 1_000_000] {
+            let payload = "W1s3+iwg/Q==".repeat(payload_bytes / 12).replace('=', "x");
+            let job = format!(
+                r#"{{"jid":"{jid}","at":1767225600.25,"body":"{payload}","class":"SendWelcomeEmailJob",
+                "correlation_id":"{uuid}"}}"#
+            );
+            assert!(ids(job.as_bytes()).eq([jid, uuid].map(str::as_bytes)));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A job that comes back is known by its ID, however its worker and the producers are connected.
+
+use bytes::Bytes;
+use forebay_engine::batch::Attempt;
+use forebay_engine::{Db, End, Options};
+
+use super::rig::{DISK_BYTES, Rig};
+use crate::store::{job, small_options};
+
+const ID_BYTES: usize = 32;
+
+struct Site {
+    rig: Rig,
+    rng: fastrand::Rng,
+    payload_bytes: usize,
+}
+
+impl Site {
+    fn full(payload_bytes: usize, producers: usize) -> Self {
+        let options =
+            Options { disk_bytes: Some(DISK_BYTES), memory_bytes: 2 << 20, ..small_options() };
+        let (rig, rng) = (Rig::new(1, options), fastrand::Rng::with_seed(1));
+        let (mut site, mut client) = (Self { rig, rng, payload_bytes }, Attempt::default());
+        for producer in (0..producers).cycle() {
+            if !site.produce(&mut client, producer) {
+                break;
+            }
+        }
+        site
+    }
+
+    /// The IDs of a job and its producer, a payload, and a tag that is new for each delivery.
+    fn message(&mut self, ids: &[u8]) -> Bytes {
+        let tag = format!(" {:032x}", self.rng.u128(..));
+        [ids, &job(self.rng.usize(..), self.payload_bytes), tag.as_bytes()].concat().into()
+    }
+
+    fn push(&self, client: &mut Attempt, message: &Bytes) -> bool {
+        self.rig
+            .run(client, |txn| txn.list_push(Db::default(), b"jobs", End::Right, [message]))
+            .is_some()
+    }
+
+    fn produce(&mut self, client: &mut Attempt, producer: usize) -> bool {
+        let ids = format!("{:032x} {producer:032x} ", self.rng.u128(..));
+        let message = self.message(ids.as_bytes());
+        self.push(client, &message)
+    }
+
+    fn take(&self, client: &mut Attempt) -> Bytes {
+        self.rig
+            .run(client, |txn| txn.list_pop(Db::default(), b"jobs", End::Left))
+            .unwrap()
+            .unwrap()
+    }
+
+    fn retry(&mut self, client: &mut Attempt, taken: &Bytes) -> bool {
+        let message = self.message(&taken[..2 * (ID_BYTES + 1)]);
+        self.push(client, &message)
+    }
+
+    /// Takes eight jobs at a time and retries half of them, each on a new connection.
+    fn work(&mut self, rounds: usize, mut meanwhile: impl FnMut(&mut Self)) {
+        let mut popper = Attempt::default();
+        for round in 0..rounds {
+            let in_hand = [(); 8].map(|()| self.take(&mut popper));
+            meanwhile(self);
+            for taken in &in_hand[..4] {
+                assert!(self.retry(&mut Attempt::default(), taken), "refused in round {round}");
+            }
+        }
+    }
+}
+
+#[test]
+fn many_slow_producers_take_no_room_from_retries() {
+    const PRODUCERS: usize = 40;
+    for payload_bytes in [1000, 10_000, 30_000] {
+        let mut producers = Vec::from_iter((0..PRODUCERS).map(|_| Attempt::default()));
+        let (mut turns, mut accepted) = ((0..PRODUCERS).cycle(), 0);
+        Site::full(payload_bytes, PRODUCERS).work(40, |site| {
+            for turn in turns.by_ref().take(12) {
+                accepted += usize::from(site.produce(&mut producers[turn], turn));
+            }
+        });
+        assert!(accepted > 20, "the producers got only {accepted} jobs in");
+    }
+}
+
+#[test]
+fn producers_that_connect_for_each_job_take_no_room_from_retries() {
+    for payload_bytes in [1000, 30_000] {
+        Site::full(payload_bytes, 1).work(30, |site| {
+            (0..12).for_each(|_| _ = site.produce(&mut Attempt::default(), 0));
+        });
+    }
+}
+
+#[test]
+fn a_job_comes_back_however_long_it_ran_but_only_once() {
+    let mut site = Site::full(30_000, 1);
+    let taken = site.take(&mut Attempt::default());
+    site.rig.rest(120_000);
+    while site.produce(&mut Attempt::default(), 0) {}
+    assert!(site.retry(&mut Attempt::default(), &taken));
+    assert!(!site.retry(&mut Attempt::default(), &taken));
+}
