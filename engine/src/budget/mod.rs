@@ -8,7 +8,7 @@ mod expiry;
 mod memory;
 
 pub(crate) use disk::{
-    Demand, DiskBudget, DiskPressure, DiskUsage, Effect, Patience, Sightings, Standing, Verdict,
+    Demand, DiskBudget, DiskPressure, DiskUsage, Effect, Patience, Standing, Verdict,
 };
 pub(crate) use expiry::ExpiryDebt;
 

@@ -35,9 +35,9 @@ pub const TRANSACTION: Share = Share { divisor: 32, bytes_max: 16 * MIB };
 /// What the application is taken to hold when it has no probe to say so.
 pub const FOREIGN_GUESS: Share = Share { divisor: 4, bytes_max: 8 * MIB };
 /// The IDs of taken jobs, which a nearly full store remembers.
-pub const JOB_IDS: Share = Share { divisor: 64, bytes_max: 32 * MIB };
-/// What one of them takes in two hash tables that are as full as they can be.
-pub const JOB_ID_BYTES: usize = 37;
+pub const JOB_IDS: Share = Share { divisor: 32, bytes_max: 32 * MIB };
+/// The most that one of them takes, in two hash tables.
+pub const JOB_ID_BYTES: usize = 64;
 /// How much of the keys' share is spilled at a time: little enough to keep a turn short.
 pub const SPILL_STEP: Share = Share { divisor: 16, bytes_max: 256 * KIB };
 /// How much of a checkpoint is loaded between two looks at the memory that its keys take.

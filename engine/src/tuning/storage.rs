@@ -187,6 +187,11 @@ pub mod admission {
     pub const ID_BYTES: RangeInclusive<usize> = 16..=64;
     /// How much of each end of a job is searched for its ID: more than an envelope takes.
     pub const ID_EDGE_BYTES: usize = 2048;
+    /// A word is an ID while fewer other jobs than this have had it: a job's retries, and the jobs
+    /// that it starts.
+    pub const ID_SHARERS_MAX: u8 = 8;
+    /// So many producers that find no room in spite of their credit are a crowd.
+    pub const CROWD_CALLERS: u32 = 4;
     /// How many IDs are noted of one transaction: those of a large batch of jobs.
     pub const SIGHTINGS_MAX: usize = 4096;
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{State, Store};
-use crate::budget::{Demand, Patience, Sightings, Standing, Verdict};
+use crate::budget::{Demand, Patience, Standing, Verdict};
 use crate::checkpoint::Work;
 use crate::error::{Error, Result};
 use crate::keyspace::{Handle, Kind, Open, Slot, Space};
@@ -172,18 +172,15 @@ impl Store<'_> {
     pub(crate) fn note_added(&mut self, handle: Handle, value: &[u8]) {
         if self.state.disk.sightings().is_some() && handle.space != Space::SCRATCH {
             let is_queued = matches!(self.kind_of(handle), Kind::List | Kind::SortedSet);
-            let note = if is_queued { Sightings::note_queued } else { Sightings::note_handled };
-            self.state.disk.sightings().into_iter().for_each(|it| note(it, value));
+            self.state.disk.sightings().into_iter().for_each(|it| it.note_added(value, is_queued));
         }
     }
 
     /// Shows it a value that the caller gets or removes, or with `None` one that stays on disk.
     #[inline]
     pub(crate) fn note_taken(&mut self, value: Option<&[u8]>) {
-        match (self.state.disk.sightings().filter(|_| self.effect.takes()), value) {
-            (Some(sightings), Some(value)) => sightings.note_handled(value),
-            (Some(sightings), None) => sightings.note_unseen(),
-            (None, _) => {}
+        if let Some(sightings) = self.state.disk.sightings().filter(|_| self.effect.takes()) {
+            sightings.note_taken(value);
         }
     }
 

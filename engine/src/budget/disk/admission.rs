@@ -137,17 +137,17 @@ impl DiskBudget {
         let is_at_work = standing.is_at_work(effect)
             && !(zone.is_in_second_half() && standing.outpushes(effect))
             && !standing.is_filling(effect, zone);
-        let is_producing = !is_at_work && standing.is_producing(effect, self.now);
-        // However many producers there are, they leave what the jobs in hand need to come back.
-        let owed_bytes = self.consumption.owed_bytes().min(self.held_bytes());
-        let takes_owed_room = origin == Origin::Fresh
-            && !is_at_work
-            && !effect.is_bookkeeping()
-            && grown > room + self.room.zone_bytes / 2 - owed_bytes;
-        let lacks_credit = takes_owed_room || !is_at_work && !standing.affords(effect, zone);
-        let is_first_job = standing.adds_first_job(effect);
-        let is_held_back =
-            is_producing || takes_owed_room || self.is_full && (lacks_credit || is_first_job);
+        // Such a job may still come from a worker, so it is taken for a producer's only in a crowd.
+        let is_fresh = origin == Origin::Fresh && !is_at_work && !effect.is_bookkeeping();
+        let is_producing = !is_at_work && standing.is_producing(effect, self.now)
+            || is_fresh && self.crowd.is_there(self.now);
+        let mut lacks_credit = !is_at_work && !standing.affords(effect, zone);
+        if is_fresh && !is_producing && !lacks_credit && !zone.admits_first_job(grown) {
+            lacks_credit = true;
+            self.crowd.count(self.now);
+        }
+        let is_first_job = origin != Origin::Related && standing.adds_first_job(effect);
+        let is_held_back = is_producing || self.is_full && (lacks_credit || is_first_job);
         if grown <= (room - if is_held_back { self.held_bytes() } else { 0 }).max(0) {
             return Verdict::Admit;
         }
@@ -164,6 +164,7 @@ impl DiskBudget {
             false => !is_at_work && effect.is_new_work() && !zone.admits_later_job(),
         };
         if !is_at_work
+            && origin != Origin::Related
             && standing.is_newcomer(effect)
             && self.is_paced(demand, is_shut_out, patience)
         {

@@ -11,8 +11,6 @@ pub(super) struct Consumption {
     earned_bytes: i64,
     /// The largest job that was taken since they last paused.
     largest_bytes: i64,
-    /// What the last jobs to be taken have freed, less what has come back.
-    owed_bytes: i64,
     last_taken: Option<Duration>,
     /// How many first jobs of callers have entered the workers' zone since then.
     first_jobs: i64,
@@ -23,23 +21,14 @@ impl Consumption {
     #[inline]
     pub fn take(&mut self, jobs: i64, bytes: i64, now: Duration) {
         if !self.has_taken_within(IN_HAND, now) {
-            (self.largest_bytes, self.owed_bytes) = (0, 0);
+            self.largest_bytes = 0;
         }
         // This spares most pops the division.
         if bytes > self.largest_bytes {
             self.largest_bytes = self.largest_bytes.max(bytes / jobs);
         }
-        self.owed_bytes = (self.owed_bytes + bytes).min(HELD_JOBS * self.largest_bytes);
         self.earned_bytes += bytes + jobs * JOB_BYTES;
         (self.last_taken, self.first_jobs) = (Some(now), 0);
-    }
-
-    pub fn give_back(&mut self, bytes: i64) {
-        self.owed_bytes = (self.owed_bytes - bytes).max(0);
-    }
-
-    pub fn owed_bytes(&self) -> i64 {
-        self.owed_bytes
     }
 
     /// Counts what a worker has removed apart from its queue, such as the data of a finished job.

@@ -108,11 +108,6 @@ impl Effect {
         self.has_pushed
     }
 
-    #[inline]
-    pub fn pushed_bytes(&self) -> i64 {
-        self.pushed_bytes
-    }
-
     /// Whether it has made the store grow, and added to a list, a queue or a stream more than the
     /// jobs that it has taken. What a move adds is freed when they are acknowledged, maybe by another caller.
     #[inline]

@@ -1,52 +1,57 @@
-//! Knows a job that comes back by the ID with which it was taken.
+//! Knows a worker's push by the ID of a job that was taken.
 //!
-//! That tells a retry from a new job on any connection. An ID may come back once for each time that
-//! it was taken, so what is admitted in this way only replaces what has left. A word that is in many
-//! jobs, such as their producer's name, gives itself away by coming in two different jobs in a row.
+//! A retry has that ID, and so may a job that the other has started. A word that is in many jobs, such
+//! as their producer's name, gives itself away as they are taken.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::job_ids::Sightings;
-use crate::tuning::admission::{IN_HAND, SMALL_BYTES};
+use super::job_ids::{Sighting, Sightings};
+use crate::tuning::admission::{ID_SHARERS_MAX, IN_HAND, SMALL_BYTES};
 
-/// Where the jobs come from that a transaction adds.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Where the jobs come from that a transaction adds. The earlier is more surely a worker.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
-    /// A worker has taken them.
+    /// They take the place of a job that was taken.
     Returned,
-    /// They have IDs that no worker has taken.
+    /// They name such a job.
+    Related,
+    /// They have IDs, but of no such job.
     Fresh,
     Unknown,
 }
 
+/// What is known of a word in a job that was taken.
 #[derive(Clone, Copy)]
-enum Whereabouts {
-    /// It was taken, in a value of this length.
-    Taken(u32),
-    /// It has come back, in the jobs that have this digest.
-    Returned(u32),
-    /// It is the ID of no job.
-    Common,
+struct Trace {
+    /// The job that it was last seen in.
+    job: u32,
+    /// The size of that job while it is in hand, and otherwise 0.
+    taken_bytes: u32,
+    /// How many other jobs have had it.
+    sharers: u8,
 }
 
 /// The IDs of the jobs that were taken last. Whether a job is finished is not known, so the oldest
 /// are forgotten.
+#[derive(Default)]
 pub(super) struct InHand {
     pub sightings: Sightings,
-    newer: HashMap<u32, Whereabouts>,
-    older: HashMap<u32, Whereabouts>,
+    newer: HashMap<u32, Trace>,
+    older: HashMap<u32, Trace>,
     generation_len: usize,
     /// Until this monotonic time, jobs may be in hand whose IDs were not seen.
     blind_until: Duration,
 }
 
 impl InHand {
-    /// It remembers at least the last `len` IDs.
-    pub fn new(len: usize) -> Self {
-        let (sightings, newer, older, blind_until) = Default::default();
-        Self { sightings, newer, older, generation_len: len, blind_until }
+    /// Has it remember at least the last `len` IDs.
+    pub fn resize(&mut self, len: usize, now: Duration) {
+        if len < std::mem::replace(&mut self.generation_len, len) {
+            (self.newer, self.older) = Default::default();
+            self.note_unseen_jobs(now);
+        }
     }
 
     pub fn note_unseen_jobs(&mut self, now: Duration) {
@@ -54,58 +59,52 @@ impl InHand {
     }
 
     /// For the running transaction, which adds jobs and makes the store grow by `grown_bytes`.
-    pub fn origin(&mut self, grown_bytes: i64, now: Duration) -> Origin {
-        let (digest, mut is_fresh, mut taken_bytes) = (self.sightings.queued_digest(), false, 0);
-        for index in 0..self.sightings.queued.len() {
-            let fingerprint = self.sightings.queued[index].fingerprint;
-            match self.get(fingerprint) {
-                None => is_fresh = true,
-                Some(Whereabouts::Taken(bytes)) => taken_bytes = taken_bytes.max(bytes.into()),
-                Some(Whereabouts::Returned(earlier)) if earlier == digest => {}
-                Some(_) => self.set(fingerprint, Whereabouts::Common),
+    pub fn origin(&self, grown_bytes: i64, now: Duration) -> Origin {
+        let origin_of = |sighting: &Sighting| match self.get(sighting.id) {
+            // A retry may have gained an error and a backtrace.
+            Some(Trace { taken_bytes: bytes @ 1.., sharers: 0, .. })
+                if grown_bytes <= i64::from(bytes) + SMALL_BYTES =>
+            {
+                Origin::Returned
+            }
+            Some(trace) if trace.sharers < ID_SHARERS_MAX => Origin::Related,
+            None if now >= self.blind_until => Origin::Fresh,
+            _ => Origin::Unknown,
+        };
+        self.sightings.queued.iter().map(origin_of).min().unwrap_or(Origin::Unknown)
+    }
+
+    /// Follows the jobs of a transaction that has committed.
+    pub fn record(&mut self, is_workers: bool) {
+        while let Some(Sighting { id, job, bytes }) = self.sightings.taken.pop() {
+            let sharers =
+                self.get(id).map_or(0, |it| it.sharers.saturating_add((it.job != job).into()));
+            self.set(id, Trace { job, taken_bytes: bytes, sharers });
+        }
+        // A worker that stores a job shows the ID of one that was too large to be seen when taken.
+        while let Some(Sighting { id, job, bytes }) = self.sightings.stored.pop() {
+            if is_workers && self.get(id).is_none() {
+                self.set(id, Trace { job, taken_bytes: bytes, sharers: 0 });
             }
         }
-        // A retry may have gained an error and a backtrace.
-        if taken_bytes > 0 && grown_bytes <= 2 * taken_bytes + SMALL_BYTES {
-            Origin::Returned
-        } else if is_fresh && now >= self.blind_until {
-            Origin::Fresh
-        } else {
-            Origin::Unknown
-        }
-    }
-
-    /// Counts what a worker's transaction has handled as in hand.
-    pub fn hand_out(&mut self) {
-        while let Some(sighting) = self.sightings.handled.pop() {
-            let whereabouts = match self.get(sighting.fingerprint) {
-                Some(Whereabouts::Common) => Whereabouts::Common,
-                Some(Whereabouts::Taken(it)) => Whereabouts::Taken(it.max(sighting.value_bytes)),
-                _ => Whereabouts::Taken(sighting.value_bytes),
-            };
-            self.set(sighting.fingerprint, whereabouts);
-        }
-    }
-
-    /// Counts what a transaction has queued as no longer in hand.
-    pub fn take_back(&mut self) {
-        let digest = self.sightings.queued_digest();
-        while let Some(sighting) = self.sightings.queued.pop() {
-            if let Some(Whereabouts::Taken(_)) = self.get(sighting.fingerprint) {
-                self.set(sighting.fingerprint, Whereabouts::Returned(digest));
+        while let Some(Sighting { id, job, .. }) = self.sightings.queued.pop() {
+            if let Some(trace) = self.get(id) {
+                let is_another = trace.taken_bytes == 0 && trace.job != job;
+                let sharers = trace.sharers.saturating_add(is_another.into());
+                self.set(id, Trace { job, taken_bytes: 0, sharers });
             }
         }
     }
 
-    fn get(&self, fingerprint: u32) -> Option<Whereabouts> {
-        self.newer.get(&fingerprint).or_else(|| self.older.get(&fingerprint)).copied()
+    fn get(&self, id: u32) -> Option<Trace> {
+        self.newer.get(&id).or_else(|| self.older.get(&id)).copied()
     }
 
-    fn set(&mut self, fingerprint: u32, whereabouts: Whereabouts) {
+    fn set(&mut self, id: u32, trace: Trace) {
         if self.newer.len() >= self.generation_len {
             std::mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
         }
-        self.newer.insert(fingerprint, whereabouts);
+        self.newer.insert(id, trace);
     }
 }

@@ -5,64 +5,58 @@
 
 use crate::tuning::admission::{ID_BYTES, ID_EDGE_BYTES, SIGHTINGS_MAX};
 
-/// An ID, and the length of the value that it was found in.
+/// An ID in a job.
 #[derive(Clone, Copy)]
 pub(super) struct Sighting {
-    pub fingerprint: u32,
-    pub value_bytes: u32,
+    /// Fingerprints of the ID, and of all the job's IDs together.
+    pub id: u32,
+    pub job: u32,
+    /// The size of the job.
+    pub bytes: u32,
 }
 
 /// What one transaction has met so far.
 #[derive(Default)]
 pub(crate) struct Sightings {
-    /// In what it has added to lists, queues and sorted sets.
+    /// In what it has added to lists and sorted sets, and to other keys.
     pub(super) queued: Vec<Sighting>,
-    /// In what it has taken, or stored in other keys.
-    pub(super) handled: Vec<Sighting>,
-    has_handled: bool,
+    pub(super) stored: Vec<Sighting>,
+    pub(super) taken: Vec<Sighting>,
+    has_taken: bool,
     has_missed: bool,
 }
 
 impl Sightings {
-    pub fn note_queued(&mut self, value: &[u8]) {
-        self.has_missed |= !collect(&mut self.queued, value);
+    pub fn note_added(&mut self, value: &[u8], is_queued: bool) {
+        collect(if is_queued { &mut self.queued } else { &mut self.stored }, value);
     }
 
-    pub fn note_handled(&mut self, value: &[u8]) {
-        self.has_missed |= !collect(&mut self.handled, value);
-        self.has_handled = true;
-    }
-
-    /// For a job that it passes on without having it in memory.
-    pub fn note_unseen(&mut self) {
-        self.has_missed = true;
+    /// `None` is a job that it passes on without having it in memory.
+    pub fn note_taken(&mut self, job: Option<&[u8]>) {
+        self.has_missed |= !job.is_some_and(|job| collect(&mut self.taken, job));
+        self.has_taken = true;
     }
 
     /// Whether a transaction that takes jobs has shown the IDs of them all.
     pub(super) fn is_complete(&self) -> bool {
-        self.has_handled && !self.has_missed
-    }
-
-    /// The same for each try to add the same jobs, and otherwise different.
-    pub(super) fn queued_digest(&self) -> u32 {
-        self.queued.iter().fold(0, |digest, it| digest.rotate_left(1) ^ it.fingerprint)
+        self.has_taken && !self.has_missed
     }
 
     pub(super) fn clear(&mut self) {
-        self.queued.clear();
-        self.handled.clear();
-        (self.has_handled, self.has_missed) = (false, false);
+        [&mut self.queued, &mut self.stored, &mut self.taken].into_iter().for_each(Vec::clear);
+        (self.has_taken, self.has_missed) = (false, false);
     }
 }
 
 /// Adds the IDs in a value, and says whether there was room for them.
 fn collect(sightings: &mut Vec<Sighting>, value: &[u8]) -> bool {
-    if sightings.len() >= SIGHTINGS_MAX {
+    let (start, bytes) = (sightings.len(), value.len().try_into().unwrap_or(u32::MAX));
+    if start >= SIGHTINGS_MAX {
         return false;
     }
-    let value_bytes = value.len().try_into().unwrap_or(u32::MAX);
-    let sighting = |id| Sighting { fingerprint: crc32c::crc32c(id), value_bytes };
-    sightings.extend(ids(value).map(sighting));
+    sightings.extend(ids(value).map(|id| Sighting { id: crc32c::crc32c(id), job: 0, bytes }));
+    let job = sightings[start..].iter().fold(0, |job: u32, it| job.wrapping_add(it.id));
+    sightings[start..].iter_mut().for_each(|sighting| sighting.job = job);
     true
 }
 

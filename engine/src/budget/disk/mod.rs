@@ -4,6 +4,7 @@
 
 mod admission;
 mod consumption;
+mod crowd;
 mod effect;
 mod in_hand;
 mod job_ids;
@@ -16,12 +17,13 @@ use std::time::Duration;
 
 pub(crate) use admission::{Demand, Patience, Verdict};
 pub(crate) use effect::Effect;
-pub(crate) use job_ids::Sightings;
 pub(crate) use room::DiskUsage;
 pub(crate) use standing::Standing;
 
 use self::consumption::Consumption;
+use self::crowd::Crowd;
 use self::in_hand::{InHand, Origin};
+use self::job_ids::Sightings;
 use self::room::Room;
 use self::rounds::Rounds;
 use self::zone::Zone;
@@ -62,6 +64,7 @@ pub(crate) struct DiskBudget {
     /// The most live data that the disk was last known to have room for.
     live_bytes_max: i64,
     consumption: Consumption,
+    crowd: Crowd,
     /// Kept only while the disk is nearly full, since finding IDs takes time.
     in_hand: Option<Box<InHand>>,
     /// False where time does not pass while a transaction waits.
@@ -102,6 +105,7 @@ impl DiskBudget {
             excess_bytes: 0,
             live_bytes_max: 0,
             consumption: Consumption::default(),
+            crowd: Crowd::default(),
             in_hand: None,
             has_clock: true,
             is_full: false,
@@ -183,13 +187,16 @@ impl DiskBudget {
         if room_bytes > near_bytes + near_bytes / 2 {
             self.in_hand = None;
         } else if room_bytes < near_bytes && self.in_hand.is_none() {
-            let mut in_hand = InHand::new(JOB_IDS.of(memory_bytes as usize) / JOB_ID_BYTES);
+            let mut in_hand = InHand::default();
             // A store that starts this deep in the zone has no room to spare for a job that it has
             // forgotten.
             if self.consumption.in_hand_bytes(self.now) > 0 || self.zone().is_in_second_half() {
                 in_hand.note_unseen_jobs(self.now);
             }
             self.in_hand = Some(in_hand.into());
+        }
+        if let Some(in_hand) = &mut self.in_hand {
+            in_hand.resize(JOB_IDS.of(memory_bytes as usize) / JOB_ID_BYTES, self.now);
         }
     }
 
@@ -255,24 +262,15 @@ impl DiskBudget {
         if effect.takes() && !in_hand.sightings.is_complete() {
             in_hand.note_unseen_jobs(self.now);
         }
-        // A worker that stores a job shows the ID of one that was too large to be seen when taken.
-        if *effect != Effect::default()
-            && (origin == Origin::Returned || standing.is_at_work(effect))
-        {
-            in_hand.hand_out();
-        }
-        if effect.is_new_work() {
-            in_hand.take_back();
+        if *effect != Effect::default() {
+            in_hand.record(origin == Origin::Returned || standing.is_at_work(effect));
         }
         in_hand.sightings.clear();
-        if origin == Origin::Returned {
-            self.consumption.give_back(effect.pushed_bytes());
-        }
     }
 
     /// Where the jobs come from that the running transaction has added.
-    fn origin(&mut self, effect: &Effect) -> Origin {
-        let in_hand = self.in_hand.as_mut().filter(|_| effect.is_new_work());
+    fn origin(&self, effect: &Effect) -> Origin {
+        let in_hand = self.in_hand.as_ref().filter(|_| effect.is_new_work());
         in_hand.map_or(Origin::Unknown, |it| it.origin(effect.grown_bytes(), self.now))
     }
 

@@ -29,6 +29,15 @@ impl Site {
         site
     }
 
+    fn lower_the_budget(&self) {
+        let disk_bytes = Some(DISK_BYTES * 7 / 8);
+        self.rig.engine.reconfigure(&Options { disk_bytes, ..self.rig.options.clone() }).unwrap();
+    }
+
+    fn fresh_id(&mut self) -> String {
+        format!("{:032x} ", self.rng.u128(..))
+    }
+
     /// The IDs of a job and its producer, a payload, and a tag that is new for each delivery.
     fn message(&mut self, ids: &[u8]) -> Bytes {
         let tag = format!(" {:032x}", self.rng.u128(..));
@@ -42,7 +51,7 @@ impl Site {
     }
 
     fn produce(&mut self, client: &mut Attempt, producer: usize) -> bool {
-        let ids = format!("{:032x} {producer:032x} ", self.rng.u128(..));
+        let ids = format!("{}{producer:032x} ", self.fresh_id());
         let message = self.message(ids.as_bytes());
         self.push(client, &message)
     }
@@ -97,11 +106,56 @@ fn producers_that_connect_for_each_job_take_no_room_from_retries() {
 }
 
 #[test]
-fn a_job_comes_back_however_long_it_ran_but_only_once() {
+fn a_job_comes_back_however_long_it_ran() {
     let mut site = Site::full(30_000, 1);
     let taken = site.take(&mut Attempt::default());
     site.rig.rest(120_000);
     while site.produce(&mut Attempt::default(), 0) {}
     assert!(site.retry(&mut Attempt::default(), &taken));
-    assert!(!site.retry(&mut Attempt::default(), &taken));
+}
+
+#[test]
+fn a_job_that_has_started_another_can_still_be_retried() {
+    let mut site = Site::full(10_000, 1);
+    site.lower_the_budget();
+    let [mut popper, mut publisher, mut producer] = <[Attempt; 3]>::default();
+    for round in 0..60 {
+        let taken = site.take(&mut popper);
+        while site.produce(&mut producer, 0) {}
+        if round % 4 == 3 {
+            let child = [site.fresh_id().as_bytes(), &taken[..ID_BYTES]].concat().into();
+            assert!(site.push(&mut publisher, &child) && site.retry(&mut publisher, &taken));
+        }
+    }
+}
+
+#[test]
+fn a_job_may_start_one_that_does_not_name_it() {
+    for is_lowered in [false, true] {
+        let mut site = Site::full(20_000, 1);
+        if is_lowered {
+            site.lower_the_budget();
+        }
+        site.rig.rest(60_000);
+        let [mut popper, mut publisher] = <[Attempt; 2]>::default();
+        for step in 1..=80 {
+            site.take(&mut popper);
+            assert!(site.produce(&mut publisher, step), "refused in round {step}");
+        }
+    }
+}
+
+#[test]
+fn a_word_that_is_in_all_of_a_producers_jobs_is_no_id() {
+    let mut site = Site::full(2000, 1);
+    let [mut popper, mut keeper, mut producer] = <[Attempt; 3]>::default();
+    site.payload_bytes = 5000;
+    for _ in 0..200 {
+        let (db, taken) = (Db::default(), site.take(&mut popper));
+        site.produce(&mut producer, 0);
+        site.rig
+            .run(&mut keeper, |txn| txn.hash_set(db, b"held", [(&b"job"[..], &taken)]))
+            .unwrap();
+        site.rig.run(&mut keeper, |txn| txn.delete(db, b"held")).unwrap();
+    }
 }
