@@ -129,7 +129,14 @@ impl DiskBudget {
         }
         let origin = self.origin(&demand.effect);
         let workers_bytes = (room + self.room.zone_bytes).max(self.allowance_for(effect));
-        if origin == Origin::Returned {
+        let shared_bytes = self.crowd.balance_bytes() + zone.overdraft_bytes(self.held_bytes());
+        let is_marked = standing.is_producing(effect, self.now);
+        let is_workers = match origin {
+            Origin::Returned => true,
+            Origin::Related => !is_marked && grown <= shared_bytes && zone.admits_later_job(),
+            Origin::Fresh | Origin::Unknown => false,
+        };
+        if is_workers {
             let fits = grown <= workers_bytes.max(0);
             return if fits { Verdict::Admit } else { self.await_room(demand, is_first, patience) };
         }
@@ -138,15 +145,11 @@ impl DiskBudget {
             && !(zone.is_in_second_half() && standing.outpushes(effect))
             && !standing.is_filling(effect, zone);
         // Such a job may still come from a worker, so it is taken for a producer's only in a crowd.
-        let is_fresh = origin == Origin::Fresh && !is_at_work && !effect.is_bookkeeping();
-        let is_producing = !is_at_work && standing.is_producing(effect, self.now)
-            || is_fresh && self.crowd.is_there(self.now);
-        let mut lacks_credit = !is_at_work && !standing.affords(effect, zone);
-        if is_fresh && !is_producing && !lacks_credit && !zone.admits_first_job(grown) {
-            lacks_credit = true;
-            self.crowd.count(self.now);
-        }
-        let is_first_job = origin != Origin::Related && standing.adds_first_job(effect);
+        let is_new = origin != Origin::Unknown && !is_at_work && !effect.is_bookkeeping();
+        let is_producing = !is_at_work && is_marked || is_new && self.crowd.is_there(self.now);
+        let has_credit = is_at_work || standing.affords(effect, zone);
+        let lacks_credit = !has_credit || is_new && grown > shared_bytes.max(room);
+        let is_first_job = standing.adds_first_job(effect);
         let is_held_back = is_producing || self.is_full && (lacks_credit || is_first_job);
         if grown <= (room - if is_held_back { self.held_bytes() } else { 0 }).max(0) {
             return Verdict::Admit;
@@ -155,6 +158,9 @@ impl DiskBudget {
             let verdict = self.await_room(demand, is_first, patience);
             if lacks_credit && is_first || verdict == Verdict::Refuse {
                 standing.mark_as_producer(self.now);
+                if is_new && has_credit && !is_marked {
+                    self.crowd.count(self.now);
+                }
             }
             standing.forfeit_credit();
             return verdict;
@@ -164,7 +170,6 @@ impl DiskBudget {
             false => !is_at_work && effect.is_new_work() && !zone.admits_later_job(),
         };
         if !is_at_work
-            && origin != Origin::Related
             && standing.is_newcomer(effect)
             && self.is_paced(demand, is_shut_out, patience)
         {

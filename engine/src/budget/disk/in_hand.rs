@@ -10,10 +10,10 @@ use foldhash::HashMap;
 use super::job_ids::{Sighting, Sightings};
 use crate::tuning::admission::{ID_SHARERS_MAX, IN_HAND, SMALL_BYTES};
 
-/// Where the jobs come from that a transaction adds. The earlier is more surely a worker.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// Where the jobs come from that a transaction adds.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
-    /// They take the place of a job that was taken.
+    /// They take the place of a job that was taken, and most of their IDs are known.
     Returned,
     /// They name such a job.
     Related,
@@ -27,8 +27,9 @@ pub(super) enum Origin {
 struct Trace {
     /// The job that it was last seen in.
     job: u32,
-    /// The size of that job while it is in hand, and otherwise 0.
-    taken_bytes: u32,
+    /// The size of the one that it was last taken in, and whether that has yet to come back.
+    bytes: u32,
+    is_in_hand: bool,
     /// How many other jobs have had it.
     sharers: u8,
 }
@@ -60,38 +61,47 @@ impl InHand {
 
     /// For the running transaction, which adds jobs and makes the store grow by `grown_bytes`.
     pub fn origin(&self, grown_bytes: i64, now: Duration) -> Origin {
-        let origin_of = |sighting: &Sighting| match self.get(sighting.id) {
-            // A retry may have gained an error and a backtrace.
-            Some(Trace { taken_bytes: bytes @ 1.., sharers: 0, .. })
-                if grown_bytes <= i64::from(bytes) + SMALL_BYTES =>
-            {
-                Origin::Returned
-            }
-            Some(trace) if trace.sharers < ID_SHARERS_MAX => Origin::Related,
-            None if now >= self.blind_until => Origin::Fresh,
-            _ => Origin::Unknown,
-        };
-        self.sightings.queued.iter().map(origin_of).min().unwrap_or(Origin::Unknown)
+        let queued = &self.sightings.queued;
+        let known = || queued.iter().filter_map(|sighting| self.get(sighting.id));
+        // A retry may have gained an error and a backtrace.
+        let fits = |it: &Trace| grown_bytes <= i64::from(it.bytes) + SMALL_BYTES;
+        let is_in_hand =
+            known().any(|it| it.is_in_hand && it.sharers < ID_SHARERS_MAX && fits(&it));
+        let known_len = known().count();
+        if is_in_hand && 2 * known_len > queued.len() {
+            Origin::Returned
+        } else if known().any(|it| it.sharers < ID_SHARERS_MAX) {
+            Origin::Related
+        } else if known_len < queued.len() && now >= self.blind_until {
+            Origin::Fresh
+        } else {
+            Origin::Unknown
+        }
     }
 
     /// Follows the jobs of a transaction that has committed.
-    pub fn record(&mut self, is_workers: bool) {
+    pub fn record(&mut self, origin: Origin, is_at_work: bool) {
         while let Some(Sighting { id, job, bytes }) = self.sightings.taken.pop() {
             let sharers =
                 self.get(id).map_or(0, |it| it.sharers.saturating_add((it.job != job).into()));
-            self.set(id, Trace { job, taken_bytes: bytes, sharers });
+            self.set(id, Trace { job, bytes, is_in_hand: true, sharers });
         }
         // A worker that stores a job shows the ID of one that was too large to be seen when taken.
         while let Some(Sighting { id, job, bytes }) = self.sightings.stored.pop() {
-            if is_workers && self.get(id).is_none() {
-                self.set(id, Trace { job, taken_bytes: bytes, sharers: 0 });
+            if (is_at_work || origin == Origin::Returned) && self.get(id).is_none() {
+                self.set(id, Trace { job, bytes, is_in_hand: true, sharers: 0 });
             }
         }
         while let Some(Sighting { id, job, .. }) = self.sightings.queued.pop() {
             if let Some(trace) = self.get(id) {
-                let is_another = trace.taken_bytes == 0 && trace.job != job;
-                let sharers = trace.sharers.saturating_add(is_another.into());
-                self.set(id, Trace { job, taken_bytes: 0, sharers });
+                let sharers = trace.sharers.saturating_add(1);
+                self.set(
+                    id,
+                    match origin {
+                        Origin::Returned => Trace { job, is_in_hand: false, ..trace },
+                        _ => Trace { sharers, ..trace },
+                    },
+                );
             }
         }
     }

@@ -256,6 +256,7 @@ impl DiskBudget {
     #[cold]
     fn record_jobs(&mut self, effect: &Effect, standing: &Standing) {
         let origin = self.origin(effect);
+        self.crowd.record(effect, self.zone(), self.held_bytes());
         let Some(in_hand) = &mut self.in_hand else {
             return;
         };
@@ -263,7 +264,7 @@ impl DiskBudget {
             in_hand.note_unseen_jobs(self.now);
         }
         if *effect != Effect::default() {
-            in_hand.record(origin == Origin::Returned || standing.is_at_work(effect));
+            in_hand.record(origin, standing.is_at_work(effect));
         }
         in_hand.sightings.clear();
     }

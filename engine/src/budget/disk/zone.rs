@@ -44,6 +44,17 @@ impl Zone {
         self.depth_bytes >= 2 * self.quarter_bytes
     }
 
+    #[inline]
+    pub fn bytes(self) -> i64 {
+        4 * self.quarter_bytes
+    }
+
+    /// How far new jobs may together be ahead of the consumers: half of the zone, less what the jobs
+    /// in hand may take, but at least one job.
+    pub fn overdraft_bytes(self, held_bytes: i64) -> i64 {
+        (2 * self.quarter_bytes - held_bytes).max(self.retry_bytes)
+    }
+
     /// The most credit that one caller can have, so that a burst stays in the first quarter.
     #[inline]
     pub fn credit_bytes_max(self) -> i64 {

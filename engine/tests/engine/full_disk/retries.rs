@@ -75,7 +75,8 @@ impl Site {
             let in_hand = [(); 8].map(|()| self.take(&mut popper));
             meanwhile(self);
             for taken in &in_hand[..4] {
-                assert!(self.retry(&mut Attempt::default(), taken), "refused in round {round}");
+                let is_admitted = self.retry(&mut Attempt::default(), taken);
+                assert!(is_admitted, "{} bytes were refused in round {round}", taken.len());
             }
         }
     }
