@@ -126,6 +126,8 @@ pub struct MemberStatus {
     pub contact: Option<String>,
     /// The index of the last entry that it has synced.
     pub synced: Option<u64>,
+    /// That entry's term.
+    pub synced_term: Option<u64>,
     /// How many of the entries that this node knew to be committed it had not applied.
     pub lag: Option<u64>,
     /// What its disk can take.

@@ -7,8 +7,9 @@ use event_listener::Event;
 
 use crate::checkpoint::Basis;
 use crate::error::{Error, Result};
-use crate::io::Access;
+use crate::io::{Access, Mode};
 use crate::journal::log::{Copies, Log, Member};
+use crate::segment::mend::Unmended;
 use crate::segment::{Directory, FileName, Identity, SegmentId};
 use crate::tuning::replication::{RECENT_BYTES_MAX, RECENT_DIVISOR};
 use crate::txn::State;
@@ -36,7 +37,7 @@ pub(super) fn join(
     state: &mut State,
     directory: &Arc<Directory>,
     files: &BTreeMap<SegmentId, u64>,
-    (changed, copies): (Arc<Event>, Option<Copies>),
+    (changed, copies, mut unmended): (Arc<Event>, Option<Copies>, Unmended),
 ) -> Result<Arc<Log>> {
     let outline = state.checkpoint.manifest.log.clone().expect("a follower's manifest has a log");
     let (tip, ledger) = (outline.tip(), &mut state.dataset.ledger);
@@ -45,7 +46,8 @@ pub(super) fn join(
     let log =
         Arc::new(Log::recover(directory.clone(), outline, sizes, (changed, copies.as_ref()))?);
     if let Some(copies) = copies {
-        _ = directory.mender.set(copies.into_mender(Arc::downgrade(&log)));
+        unmended.retain(|(file, _)| directory.open(file, Mode::Read).is_ok());
+        _ = directory.mender.set(copies.into_mender(Arc::downgrade(&log), unmended));
     }
     let bytes = files.get(&tip.end.segment()).copied().unwrap_or_default();
     ledger.liveness.set_journal_bytes(tip.end.segment(), bytes);

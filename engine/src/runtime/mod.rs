@@ -1,5 +1,6 @@
 //! Runs an open store: its lock, group commit, retries and background jobs.
 
+pub(crate) mod bequest;
 mod commit;
 mod environment;
 mod gathering;

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use event_listener::Event;
 use parking_lot::Mutex;
 
+use super::bequest::Bequest;
 use super::jobs::{Job, Jobs, Schedule, segment_bytes};
 use super::loading::{Loader, OnFailure};
 use super::membership::{ensure_single, join};
@@ -27,6 +28,8 @@ use crate::segment::{Directory, Fetcher, FileName, SegmentId};
 use crate::tuning::task::RUNNING_MAX;
 use crate::txn::{Attempt, Logging, Outlet, State, Store};
 
+type Lengths = BTreeMap<SegmentId, u64>;
+
 /// Why a store is opened.
 pub(crate) enum Purpose {
     /// To serve as a single node.
@@ -35,7 +38,7 @@ pub(crate) enum Purpose {
     Settle,
     /// To follow a group's leader, with the event that tells of changes to the log. Nothing is
     /// replayed before the group says that it is committed.
-    Follow(Arc<Event>, Option<Copies>),
+    Follow(Arc<Event>, Option<Copies>, Bequest),
 }
 
 pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Runtime>> {
@@ -52,7 +55,8 @@ pub(crate) fn recover_for(
     let (writable, now_ms) = (access == Access::ReadWrite, clock.unix_ms());
     let (threads, segment_bytes) = (threads && writable, segment_bytes(&directory, &options)?);
 
-    if matches!(purpose, Purpose::Single) {
+    let is_single = matches!(purpose, Purpose::Single);
+    if is_single {
         ensure_single(&directory, access)?;
     }
     let mut keyspace = Keyspace::new((directory.secret(), directory.secret()));
@@ -61,11 +65,22 @@ pub(crate) fn recover_for(
     let bytes_max = MemoryBudget::new(options.memory_bytes).loading_share();
     let unloaded =
         checkpoint::load_within(&directory, &manifest, &mut keyspace, &mut liveness, bytes_max)?;
-    let files = check_files(&directory, &manifest, &mut liveness, writable)?;
+    let (group, bequest) = match purpose {
+        Purpose::Follow(changed, copies, bequest) => (Some((changed, copies)), bequest),
+        Purpose::Single | Purpose::Settle => (None, Bequest::default()),
+    };
+    let (files, unwanted) = check_files(&directory, &manifest, &mut liveness, writable)?;
+    let mut dead = Vec::new();
+    for (name, bytes) in unwanted.into_iter().filter(|_| writable) {
+        match name {
+            FileName::Segment(id) if bequest.has_readers() => dead.push((id, bytes)),
+            _ => directory.remove(name)?,
+        }
+    }
 
     let schedule = Schedule::default();
     let opener = threads.then(|| schedule.signal(Job::Opener));
-    let fetcher = Arc::new(Fetcher::new(directory.clone(), opener));
+    let fetcher = Arc::new(Fetcher::with_pins(directory.clone(), opener, bequest.segment_pins));
     let reserve = Arc::new(match writable {
         true => Reserve::take_over(directory.clone())?,
         false => Reserve::new(directory.clone()),
@@ -77,19 +92,17 @@ pub(crate) fn recover_for(
         directory.clone(),
         on_failure,
     );
-    let first_cold = SegmentId::cold_after(liveness.accounts().keys());
+    let first_cold =
+        SegmentId::cold_after(liveness.accounts().keys().chain(dead.iter().map(|it| &it.0)));
     let loaded = (manifest, keyspace, liveness);
     let mut state = State::new(options, segment_bytes, fetcher.clone(), loaded, first_cold);
     if writable {
         let ledger = &mut state.dataset.ledger;
         loader.writer().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
     }
-    let log = match &purpose {
-        Purpose::Follow(changed, copies) => {
-            Some(join(&mut state, &directory, &files, (changed.clone(), copies.clone()))?)
-        }
-        Purpose::Single | Purpose::Settle => None,
-    };
+    state.dataset.ledger.unfreed_bytes += dead.iter().map(|(_, bytes)| bytes).sum::<u64>();
+    let group = group.map(|(changed, copies)| (changed, copies, bequest.unmended));
+    let log = group.map(|group| join(&mut state, &directory, &files, group)).transpose()?;
     unloaded.map_or(Ok(()), |keys| loader.load_keys(&mut state, keys))?;
     let needs_checkpoint = writable && state.checkpoint.is_renumbered;
     let end = match &log {
@@ -127,8 +140,9 @@ pub(crate) fn recover_for(
         task_turns: Arc::new(async_lock::Semaphore::new(RUNNING_MAX)),
         withholds_commits: AtomicBool::new(false),
         is_serving: AtomicBool::new(is_serving),
-        is_lock_borrowed: !matches!(purpose, Purpose::Single),
+        is_lock_borrowed: !is_single,
     });
+    runtime.inherit_pins(bequest.snapshot_pins, dead);
     if writable {
         runtime.measure_disk()?;
     }
@@ -181,7 +195,7 @@ fn replay(
 fn resume_journal(
     state: &mut State,
     directory: &Directory,
-    files: &BTreeMap<SegmentId, u64>,
+    files: &Lengths,
     end: Position,
     writable: bool,
 ) -> Result<()> {
@@ -255,14 +269,14 @@ pub(crate) fn open_manifest(
     manifest.publish(directory).map(|()| manifest)
 }
 
-/// Checks that every segment with live records exists, syncs the journal so that what a replay
-/// reads stays true, and removes the files that nothing refers to. Returns the segments' lengths.
+/// Checks that every segment with live records exists, and syncs the journal so that what a replay
+/// reads stays true. Returns the lengths of the segments, and of the files that nothing refers to.
 fn check_files(
     directory: &Directory,
     manifest: &Manifest,
     liveness: &mut Liveness,
     writable: bool,
-) -> Result<BTreeMap<SegmentId, u64>> {
+) -> Result<(Lengths, Vec<(FileName, u64)>)> {
     let (mut segments, mut unwanted) = (BTreeMap::new(), Vec::new());
     for (name, bytes) in directory.list()? {
         match name {
@@ -277,7 +291,7 @@ fn check_files(
             }
             FileName::Checkpoint(number) if number == manifest.checkpoint_number => {}
             FileName::Manifest | FileName::Reserve | FileName::Identity | FileName::Plan => {}
-            _ => unwanted.push(name),
+            _ => unwanted.push((name, bytes)),
         }
     }
     if let Some((&id, _)) = liveness
@@ -288,6 +302,5 @@ fn check_files(
         return Err(directory.locate(FileName::Segment(id), 0).damaged("the file is missing"));
     }
     segments.iter().for_each(|(&id, &bytes)| liveness.set_file_bytes(id, bytes));
-    unwanted.into_iter().filter(|_| writable).try_for_each(|name| directory.remove(name))?;
-    Ok(segments)
+    Ok((segments, unwanted))
 }

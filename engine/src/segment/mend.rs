@@ -37,21 +37,36 @@ pub(crate) struct Intact {
     pub piece: Bytes,
 }
 
-/// Gets the piece that starts so far into a record's payload.
-type Fetch = Box<dyn Fn(Lack, u32) -> Option<Intact> + Send + Sync>;
+/// Where a copy goes on.
+#[derive(Clone, Copy)]
+pub(crate) struct Sequel {
+    /// The node that gave the first piece. Only that one has checked the record.
+    pub supplier: u64,
+    /// How much of the payload has come.
+    pub from: u32,
+}
+
+/// Gets the first piece of a record or a later one, with the node that has supplied it.
+type Fetch = Box<dyn Fn(Lack, Option<Sequel>) -> Option<(Intact, u64)> + Send + Sync>;
+
+/// The files and offsets of the damage that could not be mended.
+pub(crate) type Unmended = BTreeSet<(String, u64)>;
 
 /// Its methods block on the disk and on other nodes.
 pub(crate) struct Mender {
     fetch: Fetch,
     /// Whether files may still be written. It is held while one is.
     is_open: Mutex<bool>,
-    /// The files and offsets of the damage that could not be mended.
-    unmended: Mutex<BTreeSet<(String, u64)>>,
+    unmended: Mutex<Unmended>,
 }
 
 impl Mender {
-    pub fn new(fetch: impl Fn(Lack, u32) -> Option<Intact> + Send + Sync + 'static) -> Self {
-        Self { fetch: Box::new(fetch), is_open: Mutex::new(true), unmended: Mutex::default() }
+    pub fn new(fetch: Fetch, unmended: Unmended) -> Self {
+        Self { fetch, is_open: Mutex::new(true), unmended: Mutex::new(unmended) }
+    }
+
+    pub fn unmended(&self) -> Unmended {
+        self.unmended.lock().clone()
     }
 
     pub fn has_unmended(&self) -> bool {
@@ -79,12 +94,13 @@ impl Mender {
 
     /// A record's header, and its payload as far as the peers go on supplying it.
     fn fetch_pieces(&self, lack: Lack) -> Option<(RecordHeader, impl Iterator<Item = Bytes>)> {
-        let Intact { header, piece } =
-            (!lack.segment.is_cold()).then(|| (self.fetch)(lack, 0))??;
+        let (Intact { header, piece }, supplier) =
+            (!lack.segment.is_cold()).then(|| (self.fetch)(lack, None))??;
         let (mut first, mut from) = (Some(piece), 0);
         let pieces = std::iter::from_fn(move || {
             let left_bytes = Some(header.len - from).filter(|&left| left > 0)? as usize;
-            let piece = first.take().or_else(|| Some((self.fetch)(lack, from)?.piece));
+            let sequel = Some(Sequel { supplier, from });
+            let piece = first.take().or_else(|| Some((self.fetch)(lack, sequel)?.0.piece));
             let piece = piece.filter(|piece| (1..=left_bytes).contains(&piece.len()))?;
             from += piece.len() as u32;
             Some(piece)

@@ -71,6 +71,10 @@ impl SegmentPins {
         SegmentPin(self.clone(), id)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     pub fn contains(&self, id: SegmentId) -> bool {
         self.0.lock().contains_key(&id)
     }

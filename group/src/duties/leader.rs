@@ -203,6 +203,9 @@ async fn find_successor(node: &Node, address: Option<&str>) -> Result<u64> {
         loop {
             let report = peers::probe(node, address, &mut link).await;
             let report = report.map_err(|error| refused(error.to_string()))?;
+            if let Some(trouble) = report.trouble {
+                return Err(refused(trouble.to_string()));
+            }
             match report.log.filter(|_| report.node == id) {
                 Some(log) if log.applied >= committed => return Ok(id),
                 Some(_) => sleep(SUCCESSOR_PAUSE).await,

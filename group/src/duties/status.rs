@@ -20,6 +20,7 @@ pub(super) fn publish(node: &Node, raft: &Raft) {
     // A leader in a minority still sends heartbeats to the others in it.
     let lapsed_terms =
         Vec::from_iter(node.peers.lock().values().filter_map(|it| it.current().ok()?.lapsed_term));
+    let is_held_up = is_held_up(node);
     node.leadership.send_if_modified(|known| {
         let metrics = raft.metrics().borrow_watched().clone();
         let term = metrics.current_term;
@@ -36,7 +37,8 @@ pub(super) fn publish(node: &Node, raft: &Raft) {
                 let is_alone = metrics.membership_config.voter_ids().eq([id]);
                 let is_backed = is_alone
                     || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < CONTACT_MAX);
-                is_backed.then(|| Leadership::Here { term, engine: service.engine.clone() })
+                (is_backed && !is_held_up)
+                    .then(|| Leadership::Here { term, engine: service.engine.clone() })
             }
             (Some(id), _) if id != node.id && !lapsed_terms.contains(&term) => {
                 let is_heard =
@@ -49,6 +51,16 @@ pub(super) fn publish(node: &Node, raft: &Raft) {
         let leadership = leadership.unwrap_or_default();
         std::mem::replace(known, leadership.clone()) != leadership
     });
+}
+
+/// Whether there is no majority without a voter that answers heartbeats but can sync nothing.
+fn is_held_up(node: &Node) -> bool {
+    let (roster, peers) = (node.roster(), node.peers.lock());
+    let others = roster.voters().filter_map(|(_, seat)| peers.get(&seat.address));
+    let reports = others.filter(|peer| peer.is_present()).filter_map(|peer| peer.report());
+    let (unable, able): (Vec<_>, Vec<_>) =
+        reports.partition(|report| report.trouble.is_some_and(Trouble::holds_up_log));
+    !unable.is_empty() && 2 * (1 + able.len()) <= roster.voters().count()
 }
 
 /// Publishes each new leader at once, whatever else the node is waiting for.
@@ -128,6 +140,7 @@ pub(crate) fn status(node: &Node) -> Status {
             problem,
             contact: report.map(|report| report.contact.clone()),
             synced: log.map(|log| log.synced),
+            synced_term: log.map(|log| log.synced_term),
             lag: log.and(peer.map_or(own_lag, |peer| peer.lag())),
             room: log.map(|it| Room {
                 capacity_bytes: it.capacity_bytes,

@@ -64,6 +64,7 @@ pub(crate) struct Report {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct LogReport {
     pub synced: u64,
+    pub synced_term: u64,
     pub committed: u64,
     pub applied: u64,
     pub capacity_bytes: u64,

@@ -90,6 +90,7 @@ pub(crate) fn report(node: &Node) -> Report {
     let (replica, settings) = (node.replica(), &node.settings);
     let log = replica.progress().zip(replica.room()).map(|(progress, room)| LogReport {
         synced: progress.synced.index,
+        synced_term: progress.synced.term,
         committed: progress.committed.index,
         applied: progress.applied.index,
         capacity_bytes: room.capacity_bytes,

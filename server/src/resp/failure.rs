@@ -76,9 +76,10 @@ impl Failure {
                         None => "LTRIM or LSET of this element".into(),
                     };
                     format!(
-                        "ERR {damage}; nothing was changed. Stop the server and run forebay-tool \
-                         repair to save all that can be saved. To give the data up instead: DEL, \
-                         or in a list {in_a_list}"
+                        "ERR {damage}; nothing was changed. In a group, try again, since another \
+                         member takes over. On a single node, stop the server and run forebay-tool \
+                         repair to save all that can be saved, or give the data up: DEL, or in a \
+                         list {in_a_list}"
                     )
                     .into()
                 }

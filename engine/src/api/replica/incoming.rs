@@ -82,6 +82,11 @@ impl Incoming {
             return Err(malformed());
         }
         if !self.present.contains(&staged_name(&id)) {
+            // Another member's file of this name, or an earlier state of it, would take its room.
+            let is_superseded = |staged: &String| final_name(staged) == Some(&id.name);
+            for staged in self.present.extract_if(.., is_superseded) {
+                self.directory.remove(staged)?;
+            }
             let file = self.directory.open(PARTIAL, Mode::Create(Caching::Buffered))?;
             file.allocate(id.bytes)?;
             self.partial = Some((file, 0));

@@ -165,7 +165,7 @@ impl Replica {
     /// engine. The old one stops, so that nobody is shown what the group may not keep. This blocks.
     pub fn follow_from(&self, last: LogId) -> Result<()> {
         let mut options = self.options.lock();
-        let Running { log, .. } = self.stop(&mut options)?.ok_or(Error::Closed)?;
+        let Running { engine, log } = self.stop(&mut options)?.ok_or(Error::Closed)?;
         let committed = log.progress().committed;
         if last < committed {
             return Err(Error::invalid(format!(
@@ -173,7 +173,7 @@ impl Replica {
             )));
         }
         cut(&self.store.directory, log.find(last)?)?;
-        self.replace(|| self.store.follow(&options))?;
+        self.replace(|| self.store.succeed(engine.runtime.bequeath(), &options))?;
         self.commit(committed);
         Ok(())
     }
@@ -235,7 +235,8 @@ impl Replica {
     pub fn supply(&self, request: &[u8]) -> Option<Vec<u8>> {
         let Running { engine, log } = self.running().ok()?;
         // A log that has been cut since the request was checked may have another record there.
-        log.supply(request).filter(|_| engine.runtime.health().check().is_ok())
+        log.supply(self.identity().node, request)
+            .filter(|_| engine.runtime.health().check().is_ok())
     }
 
     /// Whether the engine has met damage that no other member could mend. That is the case with any

@@ -12,7 +12,7 @@ use crate::codec::{Decoder, Encode};
 use crate::error::{Error, Result};
 use crate::journal::{Position, tail};
 use crate::segment::format::{FIRST_OFFSET, RecordHeader};
-use crate::segment::mend::{Intact, Lack, Mender, find_intact};
+use crate::segment::mend::{Intact, Lack, Mender, Sequel, Unmended, find_intact};
 use crate::segment::{Directory, SegmentId};
 
 /// The way to the other members of a group, for their copies of damaged records.
@@ -31,8 +31,7 @@ pub(crate) struct Copies {
 
 struct Request {
     lack: Lack,
-    /// How much of its payload the asker has.
-    from: u32,
+    sequel: Option<Sequel>,
     /// An entry of the asker's log that ends after the record.
     witness: LogId,
     is_committed: bool,
@@ -43,32 +42,37 @@ impl Request {
         let (Lack { segment, slot, offset }, mut out) = (self.lack, Vec::new());
         let [slot, offset] = [slot, offset].map(|it| it.map_or(0, |it| u64::from(it) + 1));
         let LogId { term, index } = self.witness;
-        let (from, is_committed) = (self.from.into(), self.is_committed.into());
-        let fields = [segment.number(), slot, offset, from, term, index, is_committed];
-        fields.into_iter().for_each(|field| out.varint(field));
+        let fields = [segment.number(), slot, offset, term, index, self.is_committed.into()];
+        let sequel = self.sequel.iter().flat_map(|it| [it.supplier, it.from.into()]);
+        fields.into_iter().chain(sequel).for_each(|field| out.varint(field));
         out
     }
 
     fn decode(mut input: Decoder) -> Option<Self> {
         let segment = SegmentId::hot(input.number()?);
         let [slot, offset] = [input.number::<u32>()?, input.number()?].map(|it| it.checked_sub(1));
-        let from = input.number()?;
         let witness = LogId { term: input.varint()?, index: input.varint()? };
         let is_committed = input.varint()? == 1;
-        Some(Self { lack: Lack { segment, slot, offset }, from, witness, is_committed })
+        let sequel = match input.is_empty() {
+            true => None,
+            false => Some(Sequel { supplier: input.varint()?, from: input.number()? }),
+        };
+        Some(Self { lack: Lack { segment, slot, offset }, sequel, witness, is_committed })
     }
 }
 
 impl Copies {
-    fn fetch(&self, request: Request) -> Option<Intact> {
+    fn fetch(&self, request: Request) -> Option<(Intact, u64)> {
         let answer = self.peers.ask(self.group, &request.encode())?;
-        let header = RecordHeader::decode(&answer, 0, 0)?;
-        Some(Intact { header, piece: answer.slice(RecordHeader::BYTES..) })
+        let (supplier, record) = answer.split_first_chunk()?;
+        let header = RecordHeader::decode(record, 0, 0)?;
+        let piece = answer.slice_ref(&record[RecordHeader::BYTES..]);
+        Some((Intact { header, piece }, u64::from_le_bytes(*supplier)))
     }
 
     /// Mends whatever a member has synced, for as long as `log` is its log.
-    pub fn into_mender(self, log: Weak<Log>) -> Mender {
-        Mender::new(move |lack, from| {
+    pub fn into_mender(self, log: Weak<Log>, unmended: Unmended) -> Mender {
+        let fetch = move |lack: Lack, sequel| {
             // Only a segment that is complete is asked for by slot alone.
             let at = Position::new(lack.segment.number() as u32, lack.offset.unwrap_or(0));
             let (synced, settled, last_of_term) = {
@@ -78,9 +82,10 @@ impl Copies {
             };
             // A node that has just been elected is the only one with an entry of its term.
             let witness = last_of_term.map_or(synced.id, |id| id.min(synced.id));
-            let request = Request { lack, from, witness, is_committed: at < settled };
+            let request = Request { lack, sequel, witness, is_committed: at < settled };
             (at < synced.end).then(|| self.fetch(request))?
-        })
+        };
+        Mender::new(Box::new(fetch), unmended)
     }
 
     /// Mends the segment in which the search for the log's end has met damage. Nothing is known to be
@@ -88,9 +93,14 @@ impl Copies {
     pub(super) fn mend_tail(&self, directory: &Directory, damaged: Position) -> Result<bool> {
         let Some((witness, end)) = next_entry(directory, damaged)? else { return Ok(false) };
         let copies = self.clone();
-        let fetch =
-            move |lack, from| copies.fetch(Request { lack, from, witness, is_committed: false });
-        Mender::new(fetch).scrub(directory, damaged.segment(), end.offset_in(damaged.segment()))
+        let fetch = move |lack, sequel| {
+            copies.fetch(Request { lack, sequel, witness, is_committed: false })
+        };
+        Mender::new(Box::new(fetch), Unmended::new()).scrub(
+            directory,
+            damaged.segment(),
+            end.offset_in(damaged.segment()),
+        )
     }
 }
 
@@ -117,9 +127,10 @@ fn next_entry(directory: &Directory, mut from: Position) -> Result<Option<(LogId
 }
 
 impl Log {
-    /// Answers a peer's request. `None` unless this node has that record intact.
-    pub fn supply(&self, request: &[u8]) -> Option<Vec<u8>> {
-        let Request { lack, from, witness, is_committed } = Request::decode(Decoder(request))?;
+    /// Answers a peer's request. `None` unless this node, whose ID is `node`, has that record intact.
+    pub fn supply(&self, node: u64, request: &[u8]) -> Option<Vec<u8>> {
+        let Request { lack, sequel, witness, is_committed } = Request::decode(Decoder(request))?;
+        let from = sequel.map_or(Some(0), |it| (it.supplier == node).then_some(it.from))?;
         let (has_witness, settled) = {
             let inner = self.inner.lock();
             (inner.outline.contains(witness) && witness <= inner.synced.id, inner.settled)
@@ -128,7 +139,7 @@ impl Log {
             find_intact(&self.directory, lack, from).ok()??;
         let is_settled = Position::new(lack.segment.number() as u32, offset) < settled;
         (has_witness || is_committed && is_settled)
-            .then(|| [&header.encode(0, 0), &piece[..]].concat())
+            .then(|| [&node.to_le_bytes()[..], &header.encode(0, 0), &piece].concat())
     }
 
     /// Mends the segment in which reading an entry has stopped, or else the next, whose start record may

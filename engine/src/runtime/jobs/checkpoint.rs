@@ -63,8 +63,8 @@ impl Checkpointer {
     }
 
     /// What the checkpoint in progress will make unnecessary.
-    pub fn garbage(&self) -> Option<&Garbage> {
-        self.run.as_ref().map(|run| &run.garbage)
+    pub fn garbage(&mut self) -> Option<&mut Garbage> {
+        self.run.as_mut().map(|run| &mut run.garbage)
     }
 
     /// Says whether it did anything. After a full disk it goes on where it stopped.

@@ -32,6 +32,15 @@ pub(super) struct Garbage {
 }
 
 impl Garbage {
+    /// Segments that no checkpoint names.
+    pub fn dead(pin: Pin, dead: Vec<(SegmentId, u64)>) -> Self {
+        Self { pin, dead, sparse: Vec::new() }
+    }
+
+    pub fn take_pin(&mut self) -> Pin {
+        std::mem::take(&mut self.pin)
+    }
+
     pub fn is_pinned(&self) -> bool {
         self.pin.is_held()
     }
@@ -156,8 +165,8 @@ impl Reclaimer {
     }
 
     /// What is not freed yet.
-    pub fn pinned(&self) -> impl Iterator<Item = &Garbage> {
-        self.pinned.iter()
+    pub fn pinned(&mut self) -> impl Iterator<Item = &mut Garbage> {
+        self.pinned.iter_mut()
     }
 
     /// Removes or recycles the dead segments that no snapshot can refer to.

@@ -10,6 +10,7 @@ use super::reclaim::{Garbage, Reclaimer};
 use super::{AT_ONCE, Job};
 use crate::error::Result;
 use crate::runtime::Runtime;
+use crate::segment::{Pin, SegmentId};
 
 pub(super) struct Storage {
     checkpointer: Checkpointer,
@@ -40,6 +41,11 @@ impl Storage {
             return Ok(AT_ONCE);
         }
         Ok(pause)
+    }
+
+    /// What is not freed yet, the oldest first.
+    fn garbage(&mut self) -> impl Iterator<Item = &mut Garbage> {
+        self.reclaimer.pinned().chain(self.checkpointer.garbage())
     }
 
     fn begin_round_if_wanted(&mut self, runtime: &Runtime) {
@@ -107,9 +113,22 @@ impl Runtime {
 
     /// Whether any snapshot, however old, is still being read.
     pub(in crate::runtime) fn has_snapshots(&self) -> bool {
-        let storage = self.jobs.storage.lock();
-        let mut garbage = storage.reclaimer.pinned().chain(storage.checkpointer.garbage());
-        garbage.any(Garbage::is_pinned) || self.state().dataset.ledger.pin.is_held()
+        self.jobs.storage.lock().garbage().any(|garbage| garbage.is_pinned())
+            || self.state().dataset.ledger.pin.is_held()
+    }
+
+    /// Gives up the pins of those snapshots, once the engine has stopped.
+    pub(in crate::runtime) fn surrender_pins(&self) -> Vec<Pin> {
+        let older = Vec::from_iter(self.jobs.storage.lock().garbage().map(Garbage::take_pin));
+        let newest = std::mem::take(&mut self.state().dataset.ledger.pin);
+        older.into_iter().chain([newest]).filter(Pin::is_held).collect()
+    }
+
+    /// Has nothing freed, not even the `dead` segments, while another engine's snapshots are read.
+    pub(in crate::runtime) fn inherit_pins(&self, pins: Vec<Pin>, dead: Vec<(SegmentId, u64)>) {
+        let reclaimer = &mut self.jobs.storage.lock().reclaimer;
+        pins.into_iter().for_each(|pin| reclaimer.accept(Garbage::dead(pin, Vec::new())));
+        reclaimer.accept(Garbage::dead(Pin::default(), dead));
     }
 
     /// Frees what can be freed at once, and drops the rest of the work.

@@ -71,12 +71,20 @@ impl Drop for PanicGuard<'_> {
 
 impl Fetcher {
     pub fn new(directory: Arc<Directory>, opener: Option<Arc<Signal>>) -> Self {
+        Self::with_pins(directory, opener, SegmentPins::default())
+    }
+
+    pub fn with_pins(
+        directory: Arc<Directory>,
+        opener: Option<Arc<Signal>>,
+        pins: SegmentPins,
+    ) -> Self {
         Self {
             directory,
             cache: Mutex::new(Cache::new()),
             handles: Handles::new(),
             budget: Arc::default(),
-            pins: SegmentPins::default(),
+            pins,
             wanted_open: Mutex::default(),
             damaged: Mutex::default(),
             health: Health::default(),

@@ -1,6 +1,7 @@
 //! A member whose records are damaged, beside one that has them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use forebay_engine::batch::Attempt;
@@ -65,14 +66,17 @@ fn checkpoint(replica: &Replica) {
     work(replica).unwrap();
 }
 
-/// The file and offset of the start of a job that does not compress, the last if there are several.
-fn find(disk: &SimDisk, job: &[u8]) -> (String, u64) {
-    let names = disk.list().unwrap().into_iter().map(|file| file.name);
-    let found = names.filter_map(|name| {
+/// The files and offsets of the start of a job that does not compress.
+fn places(disk: &SimDisk, job: &[u8]) -> impl Iterator<Item = (String, u64)> {
+    disk.list().unwrap().into_iter().map(|file| file.name).filter_map(|name| {
         let offset = disk.contents(&name).unwrap().windows(40).position(|it| it == &job[..40])?;
         Some((name, offset as u64))
-    });
-    found.max().unwrap()
+    })
+}
+
+/// The last of them.
+fn find(disk: &SimDisk, job: &[u8]) -> (String, u64) {
+    places(disk, job).max().unwrap()
 }
 
 /// What a store has by itself.
@@ -99,6 +103,46 @@ fn a_value_of_any_size_is_mended_when_it_is_read() {
     assert_eq!((contents(&replica), mended(&replica)), (pushed.clone(), 3));
     assert!(!replica.is_damaged());
     assert_eq!(contents_alone(&disk), pushed);
+}
+
+/// Two peers that answer in turn, if they can.
+struct Alternating([Arc<Replica>; 2], AtomicUsize);
+
+impl Peers for Alternating {
+    fn ask(&self, _: u64, request: &[u8]) -> Option<Bytes> {
+        let first = self.1.fetch_add(1, Ordering::Relaxed);
+        (first..first + 2).find_map(|turn| self.0[turn % 2].supply(request)).map(Bytes::from)
+    }
+}
+
+#[test]
+fn a_peer_whose_copy_is_damaged_too_supplies_no_piece_of_it() {
+    let (pair, pushed) = (Pair::new(), [job(0, 1300 << 10)]);
+    pair.replicate(&pushed);
+    checkpoint(&pair.follower);
+    let (other, (name, offset)) = (pair.disk.after_power_loss(), find(&pair.disk, &pushed[0]));
+    for piece in 1..10 {
+        other.flip(&name, offset + piece * (128 << 10), 1).unwrap();
+    }
+    let peers = [pair.leader.clone(), Arc::new(open(&other).unwrap())];
+    let peers = Arc::new(Alternating(peers, AtomicUsize::new(0)));
+    let replica = open_with(&pair.damaged(&pushed), Some(peers)).unwrap();
+    commit_all(&replica);
+    assert_eq!(contents(&replica), pushed);
+}
+
+#[test]
+fn damage_is_remembered_by_the_next_engine() {
+    let (pair, pushed) = (Pair::new(), Vec::from_iter((0..200).map(|number| job(number, 100))));
+    pair.replicate(&pushed);
+    checkpoint(&pair.follower);
+    let disk = pair.disk.after_power_loss();
+    let (name, offset) = places(&disk, &pushed[100]).find(|it| it.0.starts_with("cold")).unwrap();
+    disk.flip(&name, offset, 1).unwrap();
+    let replica = pair.open_beside_leader(&disk).unwrap();
+    assert!(replica.inspect(|txn| txn.list_get(Db::default(), b"jobs", 100)).is_err());
+    replica.follow_from(last(&replica)).unwrap();
+    assert!(replica.is_damaged());
 }
 
 #[test]

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forebay_engine::batch::{Attempt, Ticket};
-use forebay_engine::replication::{Entry, LogId, Peers, Received, Replica, Slice, Vote};
+use forebay_engine::replication::{Entry, LogId, Peers, Received, Replica, Retention, Slice, Vote};
 use forebay_engine::simulation::{Job, SimDisk};
-use forebay_engine::{Db, End, Engine, Error, Result};
+use forebay_engine::{Db, End, Engine, Error, Payload, Result};
 use pollster::FutureExt;
 
 use crate::simulation::Time;
@@ -356,4 +356,64 @@ fn a_vote_survives_a_torn_write_and_damage_to_either_copy() {
         disk.flip("group.member", 4096 * (1 + calls % 2) + 17, 1).unwrap();
         assert_eq!(open(&disk).unwrap().identity().vote, vote);
     }
+}
+
+#[test]
+fn replies_of_a_leader_that_has_stepped_down_can_be_read_to_their_ends() {
+    let (disk, db) = (SimDisk::new(1), Db::default());
+    let replica = open(&disk).unwrap();
+    replica.found(7, "members".into()).unwrap();
+    let (engine, pushed) = (lead(&replica, 1), Vec::from_iter((0..8).map(|it| job(it, 40_000))));
+    let churn = |engine: &Engine| {
+        replica.retain(Retention { present: u64::MAX, all: u64::MAX });
+        for round in 0..12 {
+            push(engine, &[job(100 + round, 60_000)]);
+            let mut session = engine.lock();
+            session.run(&mut Attempt::default(), |txn| txn.delete(db, b"jobs")).unwrap();
+            _ = session.finish();
+            engine.request_checkpoint();
+            commit_all(&replica);
+        }
+    };
+    push(&engine, &pushed);
+    commit_all(&replica);
+    let mut session = engine.lock();
+    let replies = session.run(&mut Attempt::default(), |txn| {
+        txn.never_retry();
+        let popped = txn.list_pop_many_as::<Payload>(db, b"jobs", End::Left, 4)?.unwrap();
+        Ok::<_, Error>((popped, txn.list_range(db, b"jobs", 0, -1)?))
+    });
+    _ = session.finish();
+    let (popped, range) = replies.unwrap();
+    churn(&engine);
+
+    replica.follow_from(last(&replica)).unwrap();
+    churn(&lead(&replica, 2));
+    assert!(range.map(|item| item.unwrap().value).eq(pushed[4..].iter().cloned()));
+    let next = replica.engine().unwrap();
+    churn(&next);
+    for (payload, job) in popped.into_iter().zip(&pushed) {
+        let Payload::Reference(mut value) = payload else { panic!("it is in memory") };
+        assert_eq!(engine.block_on(value.read(usize::MAX)).unwrap(), job);
+    }
+    churn(&next);
+    assert!(disk.used_bytes() < 2 << 20, "{}", disk.used_bytes());
+}
+
+#[test]
+fn a_copy_from_another_member_takes_the_place_of_a_broken_one() {
+    let (leader, engine, follower, _) = pair();
+    push(&engine, &jobs(0..200));
+    ship(&leader, &follower);
+    let disk = SimDisk::new(3);
+    let newcomer = open(&disk).unwrap();
+    newcomer.join(7).unwrap();
+    let used_bytes = [&leader, &follower].map(|sender| {
+        commit_all(sender);
+        sender.engine().unwrap().request_checkpoint();
+        work(sender).unwrap();
+        receive(sender, &newcomer).unwrap();
+        disk.used_bytes()
+    });
+    assert!(used_bytes[1] < used_bytes[0] * 5 / 4, "{used_bytes:?}");
 }

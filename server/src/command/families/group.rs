@@ -36,7 +36,7 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Groups", com
 
 const ALONE: Failure = Failure::line("ERR this node is in no group; see raft-listen");
 
-fn describe_member(member: &MemberStatus) -> [(&'static str, Reply); 7] {
+fn describe_member(member: &MemberStatus) -> [(&'static str, Reply); 8] {
     let number = |number: Option<u64>| number.map_or(Reply::Nil, Reply::from);
     [
         ("address", member.address.clone().into()),
@@ -44,6 +44,7 @@ fn describe_member(member: &MemberStatus) -> [(&'static str, Reply); 7] {
         ("role", member.role.name().into()),
         ("state", member.problem.clone().unwrap_or("ok".into()).into()),
         ("synced", number(member.synced)),
+        ("synced-term", number(member.synced_term)),
         ("lag", number(member.lag)),
         ("room", number(member.room.map(|room| room.free_bytes))),
     ]
