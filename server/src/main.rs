@@ -19,7 +19,7 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static ALLOCATOR_OPTIONS: &[u8; 159] =
     b"narenas:1,dirty_decay_ms:40,muzzy_decay_ms:0,background_thread:true,oversize_threshold:0,\
-      tcache_nslots_small_min:8,tcache_ncached_max:1025-4096:8|4097-32768:2\0";
+      tcache_nslots_small_min:8,tcache_ncached_max:1025-4096:8|4097-32768:1\0";
 
 fn main() -> ExitCode {
     forebay::memory::refuse_huge_pages();

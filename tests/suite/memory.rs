@@ -93,11 +93,11 @@ fn very_long_members_leave_memory_too() {
 fn very_long_names_are_checkpointed_within_the_budget() {
     let mut server = Server::with_flags(BUDGET);
     let mut client = server.client();
-    for number in 0..12 {
-        client.call(&[b"SET", &job(number, 1_000_000)[..], b"value"]);
+    for number in 0..24 {
+        client.call(&[b"SET", &job(number, 500_000)[..], b"value"]);
     }
     client.check("SAVE", "OK");
-    assert_eq!(client.run("DBSIZE").integer(), 12);
+    assert_eq!(client.run("DBSIZE").integer(), 24);
     assert_within_budget(&mut server);
 }
 
@@ -105,13 +105,11 @@ fn very_long_names_are_checkpointed_within_the_budget() {
 fn a_name_that_would_not_fit_with_its_copies_is_refused() {
     let server = Server::with_flags(BUDGET);
     let (mut client, name) = (server.client(), job(0, (2 << 20) + 1));
-    for request in [
-        &[b"SADD", &b"key"[..], &name][..],
-        &[b"HSET", b"key", &name, b"value"],
-        &[b"SET", &name, b"value"],
-    ] {
+    for request in [&[b"SADD", &b"key"[..], &name][..], &[b"HSET", b"key", &name, b"value"]] {
         assert!(client.call(request).matches("-..at most 2097152 bytes.."));
     }
+    let key = &name[..(512 << 10) + 1];
+    assert!(client.call(&[b"SET", key, b"value"]).matches("-..at most 524288 bytes.."));
     client.check("DBSIZE", "0");
 }
 
@@ -166,6 +164,28 @@ fn key_names_beyond_the_budget_move_to_disk() {
     for n in (0..NAMES).step_by(97) {
         assert_eq!(client.call(&["LPOP", &name(n)]).text(), n.to_string());
     }
+    assert_within_budget(&mut server);
+}
+
+#[test]
+fn many_small_keys_give_way_to_wide_reads_and_large_elements() {
+    const KEYS: u64 = 120_000;
+    let mut server = Server::with_flags(BUDGET);
+    let mut client = server.client();
+    let name =
+        |n: u64| format!("result-{:032x}", fastrand::Rng::with_seed(n).u128(..)).into_bytes();
+    for first in (0..KEYS).step_by(1000) {
+        let set = |n| ["SETEX".into(), name(n), "86400".into(), job(n, 200)];
+        client.pipeline((first..first + 1000).map(set));
+    }
+    for first in 0..3 {
+        let some = || (first..KEYS).step_by(40);
+        let values =
+            client.call(&Vec::from_iter(["MGET".into()].into_iter().chain(some().map(name))));
+        assert!(values.items().iter().map(number_of).eq(some()));
+    }
+    assert_eq!(client.info_number("blocking_reads_total"), 0);
+    assert_eq!(client.call(&push("q", 0..1, 15 << 20)).integer(), 1);
     assert_within_budget(&mut server);
 }
 

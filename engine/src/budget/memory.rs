@@ -22,6 +22,8 @@ pub(crate) struct MemoryBudget {
     /// After the budget was lowered: what the keys may still take without holding anyone back.
     tolerated_bytes: usize,
     cache_limit: usize,
+    /// Whether the keys have been repacked since they were last squeezed.
+    is_repacked: bool,
 }
 
 impl MemoryBudget {
@@ -34,6 +36,7 @@ impl MemoryBudget {
             unspillable_bytes: None,
             tolerated_bytes: 0,
             cache_limit: 0,
+            is_repacked: false,
         }
     }
 
@@ -67,6 +70,7 @@ impl MemoryBudget {
         let before = self.foreign_bytes.unwrap_or(bytes);
         // The figure falls slowly, since what was needed once will be needed again.
         self.foreign_bytes = Some(bytes.max(before - before / FOREIGN_DECAY_DIVISOR));
+        self.is_repacked &= self.is_squeezed();
         self.expected_bytes -= self.expected_bytes / FOREIGN_DECAY_DIVISOR;
         self.lasting_bytes = bytes.min(self.lasting_bytes + bytes / FOREIGN_LASTING_MEASUREMENTS);
         bytes.abs_diff(before.max(self.expected_bytes)) > FOREIGN_NOISE_BYTES
@@ -150,6 +154,11 @@ impl MemoryBudget {
     /// Whether the keys are down to their least, so that they can make no more room.
     pub fn is_squeezed(&self) -> bool {
         self.keyspace_share() == self.budget / KEYSPACE_MIN_DIVISOR
+    }
+
+    /// Says, once each time that they are, that the keys should be moved together.
+    pub fn take_repacking(&mut self) -> bool {
+        self.is_squeezed() && !std::mem::replace(&mut self.is_repacked, true)
     }
 
     /// Whether memory outside the engine has kept them there for a while.

@@ -42,6 +42,20 @@ impl Pages {
         self.pages.shrink_to(2 * len);
     }
 
+    /// Moves the pages and the closed keys to new allocations, and returns the old ones.
+    pub fn reallocate(&mut self) -> impl Sized + use<> {
+        let mut old = Vec::with_capacity(self.allocated);
+        for page in self.pages.iter_mut().flatten() {
+            let slots = page.slots.each_mut().map(|slot| match slot {
+                Slot::Closed(encoding) => Slot::Closed(encoding.clone()),
+                open => std::mem::take(open),
+            });
+            let flags = page.flags;
+            old.push(std::mem::replace(page, Box::new(Page { slots, flags })));
+        }
+        old
+    }
+
     /// Above every slot that is in use.
     pub fn limit(&self) -> u32 {
         self.marks.len() as u32 * PAGE_SLOTS

@@ -140,6 +140,14 @@ impl Table {
         self.pages.trim();
     }
 
+    /// Moves its idle keys together in memory. The few that eviction has left would each keep one of
+    /// the allocator's pages. All are copied before any is freed, or the copies would take those places.
+    pub fn repack(&mut self) {
+        let old = self.pages.reallocate();
+        self.deadlines = self.deadlines.iter().copied().collect();
+        drop(old);
+    }
+
     /// Above every slot that is in use.
     pub fn slot_limit(&self) -> u32 {
         self.pages.limit()

@@ -39,6 +39,9 @@ impl Runtime {
             let has_room = || !self.threads || !self.lacks_room.load(Ordering::SeqCst);
             _ = self.health().wait_until(has_room).await;
         }
+        if least_bytes > 0 && bytes > 0 {
+            self.lock_as(caller).await.state().repack_if_squeezed(bytes);
+        }
     }
 
     async fn expect_memory(&self, bytes: usize, caller: Caller) -> Option<usize> {

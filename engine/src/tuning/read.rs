@@ -55,3 +55,7 @@ pub const REFERENCE_BYTES: usize = 384;
 pub const DECODER_BYTES: usize = 512 * KIB;
 /// Its window at the usual levels of compression.
 pub const DECODER_WINDOW_BYTES: usize = 2 * MIB;
+/// What a transaction lacks is added up after this many of its keys have proved to be on disk.
+pub const LOOKUPS_PER_CHECK: usize = 64;
+/// One that would need more batches of them than this reads in place, since each try goes through all.
+pub const LOOKUP_BATCHES_MAX: usize = 64;

@@ -45,6 +45,8 @@ pub mod transaction {
     pub const NAME_COPIES: usize = 6;
     /// A name may take this fraction of the largest reply, so that those copies fit too.
     pub const NAME_DIVISOR: u64 = 8;
+    /// That of a key may take this fraction of it.
+    pub const KEY_NAME_DIVISOR: usize = 4;
     /// A transaction looks at memory this many times while it grows by its share.
     pub const OVERFLOW_CHECKS: usize = 4;
     /// About what opening a small key adds to it.

@@ -8,7 +8,7 @@ use super::gate::Admission;
 use super::read_ahead::Demands;
 use super::task::{Finished, Tasks, Work};
 use crate::error::Error;
-use crate::segment::{Fetcher, Reads};
+use crate::segment::{Fetcher, Lookups, Reads};
 use crate::tuning::memory::UNANNOUNCED_BYTES;
 use crate::tuning::transaction::{FETCHED_EXCESS_DIVISOR, TRIES_MAX, WAITER_TRIES_MAX};
 
@@ -200,8 +200,11 @@ impl Attempt {
         }
         retry.tries += 1;
         reads.sort_wants();
-        let kept_bytes = reads.kept_bytes();
-        if kept_bytes as u64 > held_bytes_max + held_bytes_max / FETCHED_EXCESS_DIVISOR {
+        let (lookups, kept_bytes) = (reads.review_lookups(), reads.kept_bytes());
+        retry.excused_tries += u32::from(lookups == Lookups::Advancing);
+        if lookups == Lookups::Countless
+            || kept_bytes as u64 > held_bytes_max + held_bytes_max / FETCHED_EXCESS_DIVISOR
+        {
             retry.stop_retrying();
             reads.clear();
         } else if kept_bytes > UNANNOUNCED_BYTES {

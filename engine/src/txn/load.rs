@@ -41,23 +41,10 @@ fn load(
     name: &[u8],
     reads: &mut Reads,
 ) -> Result<Option<Place>> {
-    dataset.mark_used(index);
-    let Some((keys, finger)) = dataset.keyspace.table_mut(index.table).stored_keys() else {
-        return Ok(None);
-    };
-    let decode = |entry: Entry| {
-        StoredKey::decode(entry).and_then(|it| Some((it.to_slot()?, it.flags(), it.order)))
-    };
-    let reader = &mut Reader { fetcher: &dataset.fetcher, reads };
-    let (content, flags) = match keys.find_near(finger, &index::key_tag(name), reader, decode)? {
-        Some(found) => {
-            let (content, flags, order) = found.ok_or_else(malformed)?;
-            let leaf = finger.positions();
-            if dataset.neighbours.note_load(order) {
-                neighbours::hint_leaves(keys, leaf.end..leaf.end + counts_left(order), reader);
-            }
-            (content, flags)
-        }
+    let limit_bytes = dataset.fetcher.budget.limit_bytes();
+    let found = reads.ration(limit_bytes, |reads| read_stored(dataset, index, name, reads))?;
+    let (content, flags) = match found {
+        Some(found) => found,
         // A tombstone spares the next try the same fetch. Without a fetch, making and evicting one
         // would cost more than searching again, and frameworks ask for many keys that never exist.
         None if reads.has_fetched() => (Slot::tombstone(name), Flags::CLEAN),
@@ -69,6 +56,31 @@ fn load(
     dataset.keyspace.table_mut(place.table).insert(place.slot, content, flags);
     dataset.mark_used(place);
     Ok(Some(place))
+}
+
+/// What an index has under a name.
+pub(super) fn read_stored(
+    dataset: &mut Dataset,
+    index: Place,
+    name: &[u8],
+    reads: &mut Reads,
+) -> Result<Option<(Slot, Flags)>> {
+    dataset.mark_used(index);
+    let Some((keys, finger)) = dataset.keyspace.table_mut(index.table).stored_keys() else {
+        return Ok(None);
+    };
+    let decode = |entry: Entry| {
+        StoredKey::decode(entry).and_then(|it| Some((it.to_slot()?, it.flags(), it.order)))
+    };
+    let reader = &mut Reader { fetcher: &dataset.fetcher, reads };
+    let Some(found) = keys.find_near(finger, &index::key_tag(name), reader, decode)? else {
+        return Ok(None);
+    };
+    let ((content, flags, order), leaf) = (found.ok_or_else(malformed)?, finger.positions());
+    if dataset.neighbours.note_load(order) {
+        neighbours::hint_leaves(keys, leaf.end..leaf.end + counts_left(order), reader);
+    }
+    Ok(Some((content, flags)))
 }
 
 /// The first deadlines of an index, which are passed over since they or their keys cannot be read.

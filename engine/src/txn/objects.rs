@@ -41,7 +41,7 @@ impl Store<'_> {
         match self.locate(space, key)? {
             Some(handle) => Ok(Some(handle).filter(|&handle| !self.expire_if_due(handle))),
             // Whoever makes a key has first found it missing.
-            None => self.admit_name(key).map(|()| None),
+            None => self.admit_key_name(key).map(|()| None),
         }
     }
 
@@ -65,6 +65,20 @@ impl Store<'_> {
             Some(handle) if self.kind_of(handle) != kind => Err(Error::WrongType),
             found => Ok(found),
         }
+    }
+
+    /// The length of the first part of a key of this kind, if the key is on disk alone. It stays there.
+    pub(crate) fn stored_len(&mut self, db: Db, key: &[u8], kind: Kind) -> Result<Option<u64>> {
+        let dataset = &mut self.state.dataset;
+        let table = dataset.keyspace.map[Space::from(db).index()];
+        let slots = dataset.keyspace.table(table);
+        let Some(slot) = slots.index_slot().filter(|_| slots.find(key).is_none()) else {
+            return Ok(None);
+        };
+        let found = load::read_stored(dataset, Place { table, slot }, key, self.reader.reads)?;
+        let is_live = |slot: &Slot| slot.deadline().is_none_or(|deadline| deadline >= self.now_ms);
+        let found = found.map(|(slot, _)| slot).filter(|it| it.head().0 == kind && is_live(it));
+        Ok(found.map(|slot| slot.into_open().object.part(0).len()))
     }
 
     /// Like [`Store::find_as`], but a small idle key stays closed if `read` finds an answer in its

@@ -8,8 +8,9 @@
 
 use super::{Logging, State, Store, Txn};
 use crate::error::{Error, Result};
+use crate::keyspace::Table;
 use crate::tuning::memory::{FREED_BYTES_MAX, UNANNOUNCED_BYTES};
-use crate::tuning::transaction::{NAME_COPIES, NAME_DIVISOR};
+use crate::tuning::transaction::{KEY_NAME_DIVISOR, NAME_COPIES, NAME_DIVISOR};
 
 /// What one try of a transaction has announced.
 pub(super) struct WorkingMemory {
@@ -51,6 +52,14 @@ impl State {
             release((self.options.memory_bytes + FREED_BYTES_MAX).saturating_sub(bytes as u64));
         }
         Some(foreign_bytes)
+    }
+
+    /// The last resort for `bytes` that have been announced.
+    pub fn repack_if_squeezed(&mut self, bytes: usize) {
+        if self.memory.take_repacking() {
+            self.dataset.keyspace.tables.iter_mut().for_each(Table::repack);
+            self.expect_memory(bytes);
+        }
     }
 }
 
@@ -106,17 +115,28 @@ impl Store<'_> {
         (self.state.held_bytes_max() / NAME_DIVISOR) as usize
     }
 
+    /// The same for a key. Its limit is lower, since each database keeps in RAM the key that expires next.
+    #[inline]
+    pub(super) fn admit_key_name(&mut self, name: &[u8]) -> Result<()> {
+        self.check_name("key", name, self.name_bytes_max() / KEY_NAME_DIVISOR)?;
+        self.admit_name(name)
+    }
+
     #[cold]
     fn admit_long_name(&mut self, name: &[u8]) -> Result<()> {
-        let limit_bytes = self.name_bytes_max();
+        self.check_name("field or member", name, self.name_bytes_max())?;
+        self.announce_memory(name.len() * NAME_COPIES)
+    }
+
+    #[inline]
+    fn check_name(&self, owner: &str, name: &[u8], limit_bytes: usize) -> Result<()> {
         // An import takes what another server has held.
         if name.len() > limit_bytes && self.state.logging() == Logging::All {
             return Err(Error::invalid(format!(
-                "the name of a key, field or member may have at most {limit_bytes} bytes, which \
-                 is a sixteenth of the memory budget"
+                "the name of a {owner} may have at most {limit_bytes} bytes with this memory budget"
             )));
         }
-        self.announce_memory(name.len() * NAME_COPIES)
+        Ok(())
     }
 
     fn may_wait_for_memory(&self) -> bool {

@@ -137,7 +137,7 @@ fn lists_and_streams(txn: &mut Txn, db: Db, cursor: u64) -> Step {
     })?;
     for (key, kind) in keys {
         let counts = match kind {
-            Kind::List => txn.list_len(db, &key).map(Found::List),
+            Kind::List => txn.list_len_in_passing(db, &key).map(Found::List),
             _ => txn.stream(db, &key).map(|it| Found::Stream(it.map_or(0, |stream| stream.len()))),
         };
         // As with managed queues, a miss or a damaged key does not end the step.

@@ -7,6 +7,7 @@ mod direct;
 mod fetcher;
 mod handles;
 mod mending;
+mod ration;
 mod reader;
 mod reads;
 mod reference;
@@ -15,6 +16,7 @@ mod vicinity;
 
 pub(crate) use budget::Loan;
 pub(crate) use fetcher::{Fetcher, PanicGuard};
+pub(crate) use ration::Lookups;
 pub use reader::Payload;
 pub(crate) use reader::Reader;
 pub(crate) use reads::Reads;

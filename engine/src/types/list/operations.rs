@@ -26,6 +26,13 @@ impl Txn<'_> {
         })
     }
 
+    /// [`Txn::list_len`] for a walk through many lists. It brings none into RAM, where it would push
+    /// out the keys in use.
+    pub fn list_len_in_passing(&mut self, db: Db, key: &[u8]) -> Result<u64> {
+        let stored = self.operation(|store| store.stored_len(db, key, Kind::List))?;
+        stored.map_or_else(|| self.list_len(db, key), Ok)
+    }
+
     /// The size and age of a list.
     pub fn list_info(&mut self, db: Db, key: &[u8]) -> Result<Option<ListInfo>> {
         self.operation(|store| info(store, db, key))
