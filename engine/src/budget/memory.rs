@@ -156,9 +156,12 @@ impl MemoryBudget {
         self.keyspace_share() == self.budget / KEYSPACE_MIN_DIVISOR
     }
 
-    /// Says, once each time that they are, that the keys should be moved together.
-    pub fn take_repacking(&mut self) -> bool {
-        self.is_squeezed() && !std::mem::replace(&mut self.is_repacked, true)
+    /// Says, once each time that they are, that keys of `resident_bytes` should be moved together. Those
+    /// that have not been able to shrink are too many to copy.
+    pub fn take_repacking(&mut self, resident_bytes: usize) -> bool {
+        self.is_squeezed()
+            && resident_bytes <= 2 * self.keyspace_share() + self.unwritten_share()
+            && !std::mem::replace(&mut self.is_repacked, true)
     }
 
     /// Whether memory outside the engine has kept them there for a while.

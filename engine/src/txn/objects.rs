@@ -41,7 +41,8 @@ impl Store<'_> {
         match self.locate(space, key)? {
             Some(handle) => Ok(Some(handle).filter(|&handle| !self.expire_if_due(handle))),
             // Whoever makes a key has first found it missing.
-            None => self.admit_key_name(key).map(|()| None),
+            None if space.is_db() => self.admit_key_name(key).map(|()| None),
+            None => self.admit_name(key).map(|()| None),
         }
     }
 

@@ -56,7 +56,7 @@ impl State {
 
     /// The last resort for `bytes` that have been announced.
     pub fn repack_if_squeezed(&mut self, bytes: usize) {
-        if self.memory.take_repacking() {
+        if self.memory.take_repacking(self.dataset.keyspace.heap_bytes()) {
             self.dataset.keyspace.tables.iter_mut().for_each(Table::repack);
             self.expect_memory(bytes);
         }

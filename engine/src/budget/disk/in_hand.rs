@@ -3,6 +3,7 @@
 //! A retry has that ID, and so may a job that the other has started. A word that is in many jobs, such
 //! as their producer's name, gives itself away as they are taken.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -13,7 +14,7 @@ use crate::tuning::admission::{ID_SHARERS_MAX, IN_HAND, SMALL_BYTES};
 /// Where the jobs come from that a transaction adds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
-    /// They take the place of a job that was taken, and most of their IDs are known.
+    /// They take the place of a job that was taken, and have much the same IDs.
     Returned,
     /// They name such a job.
     Related,
@@ -63,12 +64,19 @@ impl InHand {
     pub fn origin(&self, grown_bytes: i64, now: Duration) -> Origin {
         let queued = &self.sightings.queued;
         let known = || queued.iter().filter_map(|sighting| self.get(sighting.id));
-        // A retry may have gained an error and a backtrace.
-        let fits = |it: &Trace| grown_bytes <= i64::from(it.bytes) + SMALL_BYTES;
-        let is_in_hand =
-            known().any(|it| it.is_in_hand && it.sharers < ID_SHARERS_MAX && fits(&it));
         let known_len = known().count();
-        if is_in_hand && 2 * known_len > queued.len() {
+        // A retry may have gained an error, with a backtrace and an ID of its own. But a producer's job
+        // looks like that too, until its producer's name has been seen twice.
+        let sharers_max = match (2 * known_len).cmp(&queued.len()) {
+            Ordering::Greater => ID_SHARERS_MAX,
+            Ordering::Equal => 2,
+            Ordering::Less => 0,
+        };
+        let returns = |it: Trace| {
+            let fits = grown_bytes <= 2 * i64::from(it.bytes) + SMALL_BYTES;
+            it.is_in_hand && it.sharers < sharers_max && fits
+        };
+        if self.sightings.queued_jobs == 1 && known().any(returns) {
             Origin::Returned
         } else if known().any(|it| it.sharers < ID_SHARERS_MAX) {
             Origin::Related
@@ -82,8 +90,10 @@ impl InHand {
     /// Follows the jobs of a transaction that has committed.
     pub fn record(&mut self, origin: Origin, is_at_work: bool) {
         while let Some(Sighting { id, job, bytes }) = self.sightings.taken.pop() {
-            let sharers =
-                self.get(id).map_or(0, |it| it.sharers.saturating_add((it.job != job).into()));
+            let known = self.get(id);
+            let sharers = known.map_or(0, |it| it.sharers.saturating_add((it.job != job).into()));
+            // A job that the one in hand has started may be taken first.
+            let bytes = known.filter(|it| it.is_in_hand).map_or(bytes, |it| it.bytes.max(bytes));
             self.set(id, Trace { job, bytes, is_in_hand: true, sharers });
         }
         // A worker that stores a job shows the ID of one that was too large to be seen when taken.
@@ -92,17 +102,15 @@ impl InHand {
                 self.set(id, Trace { job, bytes, is_in_hand: true, sharers: 0 });
             }
         }
-        while let Some(Sighting { id, job, .. }) = self.sightings.queued.pop() {
-            if let Some(trace) = self.get(id) {
-                let sharers = trace.sharers.saturating_add(1);
-                self.set(
-                    id,
-                    match origin {
-                        Origin::Returned => Trace { job, is_in_hand: false, ..trace },
-                        _ => Trace { sharers, ..trace },
-                    },
-                );
-            }
+        self.sightings.queued.sort_unstable_by_key(|sighting| sighting.id);
+        self.sightings.queued.dedup_by_key(|sighting| sighting.id);
+        while let Some(Sighting { id, job, bytes }) = self.sightings.queued.pop() {
+            let Some(trace) = self.get(id) else { continue };
+            let trace = match origin == Origin::Returned && bytes >= trace.bytes / 2 {
+                true => Trace { job, is_in_hand: false, ..trace },
+                false => Trace { job, sharers: trace.sharers.saturating_add(1), ..trace },
+            };
+            self.set(id, trace);
         }
     }
 

@@ -8,7 +8,7 @@ use crate::tuning::admission::{ID_BYTES, ID_EDGE_BYTES, SIGHTINGS_MAX};
 /// An ID in a job.
 #[derive(Clone, Copy)]
 pub(super) struct Sighting {
-    /// Fingerprints of the ID, and of all the job's IDs together.
+    /// Fingerprints of the ID and of the job.
     pub id: u32,
     pub job: u32,
     /// The size of the job.
@@ -22,13 +22,17 @@ pub(crate) struct Sightings {
     pub(super) queued: Vec<Sighting>,
     pub(super) stored: Vec<Sighting>,
     pub(super) taken: Vec<Sighting>,
+    /// How many of the values in `queued` have IDs.
+    pub(super) queued_jobs: usize,
     has_taken: bool,
     has_missed: bool,
 }
 
 impl Sightings {
     pub fn note_added(&mut self, value: &[u8], is_queued: bool) {
+        let before = self.queued.len();
         collect(if is_queued { &mut self.queued } else { &mut self.stored }, value);
+        self.queued_jobs += usize::from(self.queued.len() > before);
     }
 
     /// `None` is a job that it passes on without having it in memory.
@@ -44,32 +48,33 @@ impl Sightings {
 
     pub(super) fn clear(&mut self) {
         [&mut self.queued, &mut self.stored, &mut self.taken].into_iter().for_each(Vec::clear);
-        (self.has_taken, self.has_missed) = (false, false);
+        (self.queued_jobs, self.has_taken, self.has_missed) = (0, false, false);
     }
 }
 
 /// Adds the IDs in a value, and says whether there was room for them.
 fn collect(sightings: &mut Vec<Sighting>, value: &[u8]) -> bool {
-    let (start, bytes) = (sightings.len(), value.len().try_into().unwrap_or(u32::MAX));
-    if start >= SIGHTINGS_MAX {
+    if sightings.len() >= SIGHTINGS_MAX {
         return false;
     }
-    sightings.extend(ids(value).map(|id| Sighting { id: crc32c::crc32c(id), job: 0, bytes }));
-    let job = sightings[start..].iter().fold(0, |job: u32, it| job.wrapping_add(it.id));
-    sightings[start..].iter_mut().for_each(|sighting| sighting.job = job);
+    let job = ends(value).into_iter().fold(0, crc32c::crc32c_append);
+    let bytes = value.len().try_into().unwrap_or(u32::MAX);
+    sightings.extend(ids(value).map(|id| Sighting { id: crc32c::crc32c(id), job, bytes }));
     true
 }
 
 /// Of a long value only the ends are searched, since an envelope comes before or after its payload.
+fn ends(value: &[u8]) -> [&[u8]; 2] {
+    match value.len() > 2 * ID_EDGE_BYTES {
+        true => [&value[..ID_EDGE_BYTES], &value[value.len() - ID_EDGE_BYTES..]],
+        false => [value, &[]],
+    }
+}
+
 fn ids(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let (start, rest) = value.split_at(match value.len() > 2 * ID_EDGE_BYTES {
-        true => ID_EDGE_BYTES,
-        false => value.len(),
-    });
-    let end = &rest[rest.len().saturating_sub(ID_EDGE_BYTES)..];
     // With its signs, a payload in Base64 is one word, which is too long.
     let is_gap = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"-_+/".contains(byte);
-    let words = start.split(is_gap).chain(end.split(is_gap));
+    let words = ends(value).into_iter().flat_map(move |end| end.split(is_gap));
     words.filter(|word| ID_BYTES.contains(&word.len()) && word.iter().any(u8::is_ascii_digit))
 }
 

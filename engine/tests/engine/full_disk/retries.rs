@@ -160,3 +160,37 @@ fn a_word_that_is_in_all_of_a_producers_jobs_is_no_id() {
         site.rig.run(&mut keeper, |txn| txn.delete(db, b"held")).unwrap();
     }
 }
+
+#[test]
+fn a_job_with_one_id_may_come_back_with_an_error_that_has_another() {
+    let mut site = Site::full(10_000, 1);
+    let (db, mut worker) = (Db::default(), Attempt::default());
+    for gained_bytes in [0, 5000] {
+        let first = [site.fresh_id().as_bytes(), &job(1, 10_000)].concat();
+        site.take(&mut worker);
+        site.rig.run(&mut worker, |txn| txn.list_push(db, b"jobs", End::Left, [&first])).unwrap();
+        assert_eq!(site.take(&mut worker), first);
+        while site.produce(&mut Attempt::default(), 0) {}
+        let error = [b" ", site.fresh_id().as_bytes(), &job(2, gained_bytes)].concat();
+        assert!(site.push(&mut Attempt::default(), &[first, error].concat().into()));
+    }
+}
+
+#[test]
+fn jobs_that_have_only_their_producers_name_are_no_retries() {
+    let rig = Rig::new(1, Options { disk_bytes: Some(DISK_BYTES), ..small_options() });
+    let (db, mut numbers) = (Db::default(), 0..);
+    let [mut popper, mut keeper, mut producer] = <[Attempt; 3]>::default();
+    let mut produce = |len| {
+        let message = [&[b'7'; ID_BYTES][..], b" ", &job(numbers.next().unwrap(), len)].concat();
+        rig.run(&mut producer, |txn| txn.list_push(db, b"jobs", End::Right, [&message])).is_some()
+    };
+    while produce(2000) {}
+    for _ in 0..150 {
+        let taken =
+            rig.run(&mut popper, |txn| txn.list_pop(db, b"jobs", End::Left)).unwrap().unwrap();
+        produce(6000);
+        rig.run(&mut keeper, |txn| txn.hash_set(db, b"held", [(&b"job"[..], &taken)])).unwrap();
+        rig.run(&mut keeper, |txn| txn.delete(db, b"held")).unwrap();
+    }
+}
