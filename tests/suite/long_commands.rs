@@ -1,6 +1,6 @@
 //! Transactions and commands whose requests, replies or changes are too large for memory.
 
-use forebay_tests::{Client, Reply, Server, encode, wait_until};
+use forebay_tests::{Client, Reply, Server, encode, wait_until, words};
 
 use crate::jobs::{fill, job, number_of, push};
 use crate::memory::{assert_within_budget, full_of_data};
@@ -136,6 +136,24 @@ fn add_members(client: &mut Client, start: &str, count: u64) {
     let member = |number| score(number).into_iter().chain([job(number, 40)]).collect();
     for first in (0..count).step_by(500) {
         assert_eq!(client.call(&naming(start, first..first + 500, member)).integer(), 500);
+    }
+}
+
+#[test]
+fn a_transaction_that_changes_keys_and_then_goes_through_them_reads_off_the_lock() {
+    let mut server = Server::with_flags("--maxmemory 64mb");
+    add_members(&mut server.client(), "SADD s", 20_000);
+    add_members(&mut server.client(), "ZADD z", 10_000);
+    for (lines, count) in [
+        (["SADD s new", "SORT s ALPHA STORE sorted"], 20_001),
+        (["ZADD z 1 newer", "ZUNIONSTORE both 2 z s"], 20_002),
+    ] {
+        server.client().check("SAVE", "OK");
+        server.crash_and_restart();
+        let mut client = server.client();
+        let replies = transact(&mut client, lines.iter().map(|line| encode(&words(line))));
+        assert_eq!(replies.items()[1].integer(), count);
+        assert_eq!(client.info_number("blocking_reads_total"), 0, "{lines:?}");
     }
 }
 

@@ -132,6 +132,15 @@ impl Reader<'_> {
         }
     }
 
+    /// Counts as a miss if any record that is expected has not been fetched.
+    pub fn demand_expected(&mut self) -> Result<()> {
+        if self.reads.needs.is_empty() {
+            return Ok(());
+        }
+        (self.reads.missed, self.reads.is_unanswered) = (true, true);
+        Err(Error::Retry)
+    }
+
     /// The error for a record that passed its checksum and still makes no sense.
     pub fn malformed(&self, address: Address) -> Error {
         let offset =

@@ -28,8 +28,10 @@ pub(crate) use steps::{Driver, StepFuture, Steps};
 
 use self::detached::Progress;
 use super::Store;
+use super::gate::tree_bytes;
 use crate::error::{Error, Result};
 use crate::keyspace::{Handle, Space};
+use crate::sequence::Sequence;
 use crate::tuning::task::{
     CHUNK_BYTES_PER_STEP_ENTRY, QUICK_MISSES, QUICK_STEPS, STEP_ENTRIES, TRIES_PER_HALVING,
     WARM_FACTOR,
@@ -46,6 +48,9 @@ pub(crate) struct Name {
 /// that runs again recognises its task by those fields.
 pub(crate) trait Task: Clone + PartialEq + Send + Sync + 'static {
     type Outcome: Clone + Send + Sync + 'static;
+
+    /// Whether it mostly goes through all that its keys hold.
+    const READS_WHOLE_KEYS: bool = false;
 
     fn keys(&self) -> Vec<Held>;
 
@@ -161,11 +166,31 @@ impl Store<'_> {
                 Ok(outcome)
             }
             Progress::InPlace => {
+                if T::READS_WHOLE_KEYS && self.may_retry() {
+                    self.fetch_whole(task.keys())?;
+                }
                 // Starting over at each miss would take quadratic time.
                 self.never_retry();
                 self.run_steps(task)
             }
         }
+    }
+
+    /// Asks for a retry until all that these keys hold is in memory, if it fits there.
+    fn fetch_whole(&mut self, keys: Vec<Held>) -> Result<()> {
+        let mut room_bytes = self.reply_limit();
+        for key in keys {
+            let Held::Key(Name { space, key }) = key else { continue };
+            let Some(handle) = self.find(space, &key)? else { continue };
+            let parts = self.keyspace().slot(handle.place).as_open().object.parts();
+            for (part, summary) in (0..).zip(Vec::from_iter(parts.iter().map(Sequence::summary))) {
+                if let Some(left_bytes) = room_bytes.checked_sub(tree_bytes(summary)) {
+                    room_bytes = left_bytes;
+                    self.expect(handle, part, 0..summary.count, true);
+                }
+            }
+        }
+        self.reader.demand_expected()
     }
 
     /// Gives a key of the scratch space a name, and removes any key that had it.

@@ -55,6 +55,8 @@ pub(super) struct Combine {
 impl Task for Combine {
     type Outcome = Outcome;
 
+    const READS_WHOLE_KEYS: bool = true;
+
     fn keys(&self) -> Vec<Held> {
         self.operands.iter().map(|operand| Held::Key(operand.name.clone())).collect()
     }

@@ -40,6 +40,8 @@ pub(super) struct Sort {
 impl Task for Sort {
     type Outcome = Gathered;
 
+    const READS_WHOLE_KEYS: bool = true;
+
     fn keys(&self) -> Vec<Held> {
         let patterns = self.by.iter().chain(&self.gets).filter_map(|it| it.keys(self.db));
         patterns.chain([Held::Key(self.name.clone())]).collect()
