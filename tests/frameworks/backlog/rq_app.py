@@ -34,8 +34,13 @@ def submit() -> None:
         )
 
 
+class PromptWorker(SimpleWorker):
+    def unsubscribe(self) -> None:
+        """RQ's own waits a minute for its thread if the server answers before that is stopped."""
+
+
 def work() -> None:
-    SimpleWorker([queue], connection=connection).work(burst=True, logging_level="ERROR")
+    PromptWorker([queue], connection=connection).work(burst=True, logging_level="ERROR")
 
 
 if __name__ == "__main__":
