@@ -57,5 +57,7 @@ pub const DECODER_BYTES: usize = 512 * KIB;
 pub const DECODER_WINDOW_BYTES: usize = 2 * MIB;
 /// What a transaction lacks is added up after this many of its keys have proved to be on disk.
 pub const LOOKUPS_PER_CHECK: usize = 64;
-/// One that would need more batches of them than this reads in place, since each try goes through all.
-pub const LOOKUP_BATCHES_MAX: usize = 64;
+/// One try fetches this fraction of the reads' share for them, since three batches are kept at once.
+pub const LOOKUP_BATCH_DIVISOR: usize = 3;
+/// One that would need more batches than this reads in place, since each try goes through all its keys.
+pub const LOOKUP_BATCHES_MAX: usize = 128;

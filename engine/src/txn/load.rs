@@ -12,7 +12,7 @@ use crate::keyspace::index::{self, DEADLINES, StoredKey};
 use crate::keyspace::{Flags, Place, Quota, Slot, counts_left};
 use crate::segment::{Reader, Reads};
 use crate::sequence::{End, Entry};
-use crate::tuning::read::DEADLINES_AHEAD;
+use crate::tuning::read::{DEADLINES_AHEAD, LOOKUP_BATCH_DIVISOR};
 use crate::tuning::timers::{FAULT_PAUSE_MS, KEYS_PER_STEP, KEYS_PER_STEP_MAX};
 
 pub(super) fn malformed() -> Error {
@@ -41,7 +41,7 @@ fn load(
     name: &[u8],
     reads: &mut Reads,
 ) -> Result<Option<Place>> {
-    let limit_bytes = dataset.fetcher.budget.limit_bytes();
+    let limit_bytes = dataset.fetcher.budget.limit_bytes() / LOOKUP_BATCH_DIVISOR;
     let found = reads.ration(limit_bytes, |reads| read_stored(dataset, index, name, reads))?;
     let (content, flags) = match found {
         Some(found) => found,

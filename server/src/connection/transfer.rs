@@ -110,6 +110,10 @@ impl Connection {
             }
             return Ok(Received::Nothing);
         };
+        if growth > tuning::MEMORY_STEP_BYTES {
+            // The argument's earlier allocation would stay resident while the new one fills.
+            crate::memory::release_freed(self.caller.config.memory_budget());
+        }
         Ok(self.note_received(bytes))
     }
 
