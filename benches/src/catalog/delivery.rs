@@ -45,7 +45,7 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
             backlog: Some(backlog),
             cold,
             on_peers: Some(vec![move_then_remove((16, 4), share).within(scale.seconds(1.0))]),
-            target: 2.0,
+            target: 2.5,
             ..Workload::new(Label::new("delivery", name, about), bytes, [claim])
         }
     };

@@ -1,25 +1,20 @@
 //! The rows by which forebay's speed is stated.
 
-use super::lists::{brief, fill, move_then_remove, pop, push, push_then_pop, shared_backlog};
-use super::{Judged, Workload};
-use crate::load::{Content, Expect, Jobs, Pick};
+use super::lists::{brief, fill, move_then_remove, pop, push_then_pop, shared_backlog};
+use super::{Judged, Workload, crowds};
+use crate::load::{Content, Expect, Pick};
 use crate::options::{Label, Scale};
 
 pub fn workloads(scale: Scale) -> Vec<Workload> {
     let label = |name, about| Label::new("headline", name, about);
-    let queue = |name, about, shape, count| Workload {
-        target: 2.0,
+    let queue = |name, about, shape, count, target| Workload {
+        target,
         judged: Judged::Together,
         ..Workload::new(label(name, about), 100, push_then_pop(scale, shape, count))
     };
     let pushes = |name, about, bytes, shape, count, target| Workload {
         target,
-        read_back: Some(pop((4, 16), Jobs::Outstanding).within(scale.seconds(0.1))),
-        ..Workload::new(
-            label(name, about),
-            bytes,
-            [push(shape, scale.count(count)).within(scale.seconds(1.0))],
-        )
+        ..crowds::pushes(scale, label(name, about), bytes, shape, count)
     };
     let (large_backlog, large_share) = shared_backlog(scale, 16 << 10, 65_536);
     let (job_backlog, job_share) = shared_backlog(scale, 4 << 10, 150_000);
@@ -27,10 +22,10 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
     let lookups = brief(scale, (16, 4), "LINDEX @queue {n}", Expect::VALUE, 1_000_000);
 
     vec![
-        queue("pipelined", "100 B RPUSH then LPOP, 16 x 32", (16, 32), 1_000_000),
-        queue("unpipelined", "100 B RPUSH then LPOP, 50 x 1", (50, 1), 100_000),
-        pushes("one-client", "100 B RPUSH, 1 x 1", 100, (1, 1), 10_000, 1.25),
-        pushes("push-16kb-json", "16 KiB RPUSH of JSON, 16 x 4", 16 << 10, (16, 4), 65_536, 3.0),
+        queue("pipelined", "100 B RPUSH then LPOP, 16 x 32", (16, 32), 1_000_000, 3.0),
+        queue("unpipelined", "100 B RPUSH then LPOP, 50 x 1", (50, 1), 100_000, 2.0),
+        pushes("one-client", "100 B RPUSH, 1 x 1", 100, (1, 1), 10_000, 1.5),
+        pushes("push-16kb-json", "16 KiB RPUSH of JSON, 16 x 4", 16 << 10, (16, 4), 65_536, 4.0),
         Workload {
             content: Content::Random,
             ..pushes(
@@ -39,12 +34,13 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
                 16 << 10,
                 (16, 4),
                 65_536,
-                3.0,
+                4.0,
             )
         },
         Workload {
             backlog: Some(large_backlog),
             cold: true,
+            target: 1.5,
             ..Workload::new(
                 label("cold-pop", "LPOP of a cold 1 GiB backlog of 16 KiB, 16 x 4"),
                 16 << 10,
@@ -54,7 +50,7 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
         Workload {
             backlog: Some(job_backlog),
             cold: true,
-            target: 2.0,
+            target: 2.5,
             ..Workload::new(
                 label(
                     "cold-move",
@@ -66,7 +62,7 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
         },
         Workload {
             backlog: Some(fill(100, indexed)),
-            target: 2.0,
+            target: 3.0,
             ..Workload::new(
                 label("lindex", "random LINDEX in 5 million x 100 B, 16 x 4"),
                 100,

@@ -1,6 +1,8 @@
 //! The workloads that `compare` and `load` run.
 
+mod crowds;
 pub mod delivery;
+mod frameworks;
 mod headline;
 pub mod jobs;
 pub mod lists;
@@ -16,7 +18,14 @@ use crate::options::{RunOptions, Scale};
 
 /// The workloads that the user asked for, or `None` after listing them.
 pub fn choose(options: &RunOptions, scale: Scale) -> Result<Option<Vec<Workload>>> {
-    let groups = [headline::workloads, wide::workloads, delivery::workloads, types::workloads];
+    let groups = [
+        headline::workloads,
+        crowds::workloads,
+        frameworks::workloads,
+        wide::workloads,
+        delivery::workloads,
+        types::workloads,
+    ];
     let workloads = groups.into_iter().flat_map(|group| group(scale));
     options.choose(workloads.collect(), |row| &row.label, &["headline"])
 }

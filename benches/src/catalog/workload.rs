@@ -27,6 +27,8 @@ pub struct Workload {
     pub backlog: Option<Phase>,
     /// Whether the backlog is put out of every cache before it is used.
     pub cold: bool,
+    /// Whether the servers keep their data on a disk that takes a millisecond.
+    pub has_slow_disk: bool,
     pub phases: Vec<Phase>,
     /// What peers run instead, for commands that they lack.
     pub on_peers: Option<Vec<Phase>>,
@@ -51,6 +53,7 @@ impl Workload {
             setup: None,
             backlog: None,
             cold: false,
+            has_slow_disk: false,
             phases: phases.into(),
             on_peers: None,
             read_back: None,

@@ -13,7 +13,7 @@ use crate::load::{Measurement, Payloads, Session};
 use crate::options::RunOptions;
 use crate::report::{Report, format_number};
 use crate::servers::{Fsync, Product, Server, ServerOptions, Settings};
-use crate::system::{self, check_interrupt};
+use crate::system::{self, SlowDisk, check_interrupt};
 use standings::{Entry, Line};
 
 #[derive(clap::Args)]
@@ -44,11 +44,18 @@ pub fn run(args: &Args) -> Result<()> {
                 workload.label.about,
                 fsync.name()
             );
+            let slow_disk = match workload.has_slow_disk.then(SlowDisk::mount).transpose() {
+                Ok(slow_disk) => slow_disk,
+                Err(error) => {
+                    report.note_failure(&workload.label.name, &error, false);
+                    continue;
+                }
+            };
             let contest = Contest {
                 workload,
                 payloads: Payloads::generate(workload.content, workload.payload_bytes),
                 settings: Settings::new(fsync, "256mb"),
-                parent: &args.servers.dir,
+                parent: slow_disk.as_ref().map_or(&args.servers.dir, |disk| &disk.path),
             };
             lines.extend(contest.hold(&products, scale.rounds, &mut report));
         }

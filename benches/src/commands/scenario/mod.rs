@@ -1,6 +1,7 @@
 //! `scenario`: promises about memory, disk, restarts and isolation, each beside its target.
 
 mod backlog;
+mod cpu;
 mod disk;
 mod frameworks;
 mod group;
@@ -35,7 +36,7 @@ pub struct Args {
 
 type Script = fn(&Stage) -> Result<Vec<Figure>>;
 
-/// All but `group`, `keys` and `long`.
+/// All but `cpu`, `group`, `keys` and `long`.
 const DEFAULT_GROUPS: [&str; 8] =
     ["backlog", "memory", "timers", "trees", "disk", "isolation", "frameworks", "programs"];
 
@@ -81,6 +82,8 @@ const SCENARIOS: &[(&str, &str, Script, &str)] = &[
     ("frameworks", "rq", frameworks::rq, "100,000 x 16 KiB shaped like RQ's jobs, beside Redis"),
     ("frameworks", "bullmq", frameworks::bullmq, "100,000 x 16 KiB shaped like BullMQ's jobs, beside Redis"),
     ("frameworks", "bytes-per-key", frameworks::bytes_per_key, "the memory of a million small keys, beside Redis"),
+    ("cpu", "real-bullmq", cpu::real_bullmq, "the server's CPU for 50,000 jobs of BullMQ itself, beside Redis (needs Node and bullmq)"),
+    ("cpu", "light-load", cpu::light_load, "the server's CPU at 100, 1,000 and 5,000 jobs a second, beside Redis"),
     ("programs", "redis-benchmark", redis_benchmark::list_tests, "redis-benchmark's list tests, beside Redis"),
     ("programs", "library", library::push_then_pop, "the engine in this process, as threads x jobs per transaction"),
     ("programs", "tool-import", tool::import, "forebay-tool import, beside Redis loading the same RDB file"),
