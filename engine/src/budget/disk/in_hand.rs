@@ -3,10 +3,10 @@
 //! A retry has that ID, and so may a job that the other has started. A word that is in many jobs, such
 //! as their producer's name, gives itself away as they are taken.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::job_ids::{Sighting, Sightings};
 use crate::tuning::admission::{ID_SHARERS_MAX, IN_HAND, SMALL_BYTES};
@@ -14,7 +14,7 @@ use crate::tuning::admission::{ID_SHARERS_MAX, IN_HAND, SMALL_BYTES};
 /// Where the jobs come from that a transaction adds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
-    /// They take the place of a job that was taken, and have much the same IDs.
+    /// Each takes the place of a job that was taken, and has its ID.
     Returned,
     /// They name such a job.
     Related,
@@ -28,8 +28,9 @@ pub(super) enum Origin {
 struct Trace {
     /// The job that it was last seen in.
     job: u32,
-    /// The size of the one that it was last taken in, and whether that has yet to come back.
+    /// Of the one that it was last taken in: the size, the number of IDs, and whether it has yet to come back.
     bytes: u32,
+    ids: u8,
     is_in_hand: bool,
     /// How many other jobs have had it.
     sharers: u8,
@@ -65,18 +66,7 @@ impl InHand {
         let queued = &self.sightings.queued;
         let known = || queued.iter().filter_map(|sighting| self.get(sighting.id));
         let known_len = known().count();
-        // A retry may have gained an error, with a backtrace and an ID of its own. But a producer's job
-        // looks like that too, until its producer's name has been seen twice.
-        let sharers_max = match (2 * known_len).cmp(&queued.len()) {
-            Ordering::Greater => ID_SHARERS_MAX,
-            Ordering::Equal => 2,
-            Ordering::Less => 0,
-        };
-        let returns = |it: Trace| {
-            let fits = grown_bytes <= 2 * i64::from(it.bytes) + SMALL_BYTES;
-            it.is_in_hand && it.sharers < sharers_max && fits
-        };
-        if self.sightings.queued_jobs == 1 && known().any(returns) {
+        if self.returned_bytes().is_some_and(|bytes| grown_bytes <= 2 * bytes + SMALL_BYTES) {
             Origin::Returned
         } else if known().any(|it| it.sharers < ID_SHARERS_MAX) {
             Origin::Related
@@ -87,24 +77,47 @@ impl InHand {
         }
     }
 
+    /// If each job that is added takes the place of another one in hand, the size of those.
+    fn returned_bytes(&self) -> Option<i64> {
+        let mut places = HashSet::default();
+        let jobs = self.sightings.queued.chunk_by(|one, next| one.job == next.job);
+        let sizes = jobs.map(|ids| {
+            let known = || ids.iter().filter_map(|it| self.get(it.id));
+            // A retry keeps most of its IDs, and may gain others with an error. A producer's job that
+            // has its producer's name looks like that too, until the name has been seen in other jobs.
+            let twice_known = 2 * known().count();
+            let sharers_max = |it: &Trace| match twice_known.cmp(&ids.len().min(it.ids.into())) {
+                Ordering::Greater => ID_SHARERS_MAX,
+                Ordering::Equal => 2,
+                Ordering::Less => 0,
+            };
+            let candidates = known().filter(|it| it.is_in_hand && it.sharers < sharers_max(it));
+            let unused = candidates.filter(|it| !places.contains(&it.job));
+            let place = unused.min_by_key(|it| (it.sharers, Reverse(it.bytes)))?;
+            places.insert(place.job);
+            Some(i64::from(place.bytes))
+        });
+        sizes.sum::<Option<i64>>().filter(|&bytes| bytes > 0)
+    }
+
     /// Follows the jobs of a transaction that has committed.
     pub fn record(&mut self, origin: Origin, is_at_work: bool) {
-        while let Some(Sighting { id, job, bytes }) = self.sightings.taken.pop() {
+        while let Some(Sighting { id, job, bytes, ids }) = self.sightings.taken.pop() {
             let known = self.get(id);
             let sharers = known.map_or(0, |it| it.sharers.saturating_add((it.job != job).into()));
             // A job that the one in hand has started may be taken first.
             let bytes = known.filter(|it| it.is_in_hand).map_or(bytes, |it| it.bytes.max(bytes));
-            self.set(id, Trace { job, bytes, is_in_hand: true, sharers });
+            self.set(id, Trace { job, bytes, ids, is_in_hand: true, sharers });
         }
         // A worker that stores a job shows the ID of one that was too large to be seen when taken.
-        while let Some(Sighting { id, job, bytes }) = self.sightings.stored.pop() {
+        while let Some(Sighting { id, job, bytes, ids }) = self.sightings.stored.pop() {
             if (is_at_work || origin == Origin::Returned) && self.get(id).is_none() {
-                self.set(id, Trace { job, bytes, is_in_hand: true, sharers: 0 });
+                self.set(id, Trace { job, bytes, ids, is_in_hand: true, sharers: 0 });
             }
         }
         self.sightings.queued.sort_unstable_by_key(|sighting| sighting.id);
         self.sightings.queued.dedup_by_key(|sighting| sighting.id);
-        while let Some(Sighting { id, job, bytes }) = self.sightings.queued.pop() {
+        while let Some(Sighting { id, job, bytes, .. }) = self.sightings.queued.pop() {
             let Some(trace) = self.get(id) else { continue };
             let trace = match origin == Origin::Returned && bytes >= trace.bytes / 2 {
                 true => Trace { job, is_in_hand: false, ..trace },

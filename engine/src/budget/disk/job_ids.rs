@@ -11,8 +11,9 @@ pub(super) struct Sighting {
     /// Fingerprints of the ID and of the job.
     pub id: u32,
     pub job: u32,
-    /// The size of the job.
+    /// The size of the job, and how many IDs it has.
     pub bytes: u32,
+    pub ids: u8,
 }
 
 /// What one transaction has met so far.
@@ -22,17 +23,13 @@ pub(crate) struct Sightings {
     pub(super) queued: Vec<Sighting>,
     pub(super) stored: Vec<Sighting>,
     pub(super) taken: Vec<Sighting>,
-    /// How many of the values in `queued` have IDs.
-    pub(super) queued_jobs: usize,
     has_taken: bool,
     has_missed: bool,
 }
 
 impl Sightings {
     pub fn note_added(&mut self, value: &[u8], is_queued: bool) {
-        let before = self.queued.len();
         collect(if is_queued { &mut self.queued } else { &mut self.stored }, value);
-        self.queued_jobs += usize::from(self.queued.len() > before);
     }
 
     /// `None` is a job that it passes on without having it in memory.
@@ -48,7 +45,7 @@ impl Sightings {
 
     pub(super) fn clear(&mut self) {
         [&mut self.queued, &mut self.stored, &mut self.taken].into_iter().for_each(Vec::clear);
-        (self.queued_jobs, self.has_taken, self.has_missed) = (0, false, false);
+        (self.has_taken, self.has_missed) = (false, false);
     }
 }
 
@@ -59,7 +56,10 @@ fn collect(sightings: &mut Vec<Sighting>, value: &[u8]) -> bool {
     }
     let job = ends(value).into_iter().fold(0, crc32c::crc32c_append);
     let bytes = value.len().try_into().unwrap_or(u32::MAX);
-    sightings.extend(ids(value).map(|id| Sighting { id: crc32c::crc32c(id), job, bytes }));
+    let start = sightings.len();
+    sightings.extend(ids(value).map(|id| Sighting { id: crc32c::crc32c(id), job, bytes, ids: 0 }));
+    let count = (sightings.len() - start).try_into().unwrap_or(u8::MAX);
+    sightings[start..].iter_mut().for_each(|sighting| sighting.ids = count);
     true
 }
 

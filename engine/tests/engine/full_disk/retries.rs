@@ -162,18 +162,31 @@ fn a_word_that_is_in_all_of_a_producers_jobs_is_no_id() {
 }
 
 #[test]
-fn a_job_with_one_id_may_come_back_with_an_error_that_has_another() {
+fn a_job_with_one_id_may_come_back_with_an_error_that_has_others() {
     let mut site = Site::full(10_000, 1);
     let (db, mut worker) = (Db::default(), Attempt::default());
-    for gained_bytes in [0, 5000] {
+    for (gained_ids, gained_bytes) in [(1, 0), (1, 5000), (4, 0)] {
         let first = [site.fresh_id().as_bytes(), &job(1, 10_000)].concat();
         site.take(&mut worker);
         site.rig.run(&mut worker, |txn| txn.list_push(db, b"jobs", End::Left, [&first])).unwrap();
         assert_eq!(site.take(&mut worker), first);
         while site.produce(&mut Attempt::default(), 0) {}
-        let error = [b" ", site.fresh_id().as_bytes(), &job(2, gained_bytes)].concat();
+        let ids = String::from_iter((0..gained_ids).map(|_| format!(" {}", site.fresh_id())));
+        let error = [ids.as_bytes(), &job(2, gained_bytes)].concat();
         assert!(site.push(&mut Attempt::default(), &[first, error].concat().into()));
     }
+}
+
+#[test]
+fn several_jobs_may_come_back_at_once_on_a_producers_connection() {
+    let mut site = Site::full(10_000, 1);
+    let (db, [mut worker, mut pool]) = (Db::default(), <[Attempt; 2]>::default());
+    let in_hand = [(); 3].map(|()| site.take(&mut worker));
+    while site.produce(&mut pool, 0) {}
+    let mut push =
+        |jobs: &[_]| site.rig.run(&mut pool, |txn| txn.list_push(db, b"jobs", End::Left, jobs));
+    assert!(push(&[&in_hand[..], &in_hand[..]].concat()).is_none());
+    assert!(push(&in_hand).is_some());
 }
 
 #[test]
