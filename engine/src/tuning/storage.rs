@@ -81,6 +81,8 @@ pub mod reclaim {
     pub const WASTE_BYTES_MIN: u64 = 8192;
     /// Bounds the bitmaps that one checkpoint copies.
     pub const SPARSE_MAX: usize = 128;
+    /// A record beyond this fraction of the reads' memory is copied in slices, and not compressed.
+    pub const HELD_DIVISOR: usize = 4;
     /// How much is copied before a checkpoint gets the chance to start.
     pub const STEP_BYTES: u64 = 512 << 10;
     /// While clients write, compaction rests this many times as long as it works.

@@ -62,8 +62,17 @@ impl PackedWriter {
     }
 
     pub fn append(&mut self, header: RecordHeader, payload: &[u8]) -> Result<()> {
+        self.append_with(header, |records| records.put(payload))
+    }
+
+    /// See [`RecordWriter::append_with`].
+    pub fn append_with(
+        &mut self,
+        header: RecordHeader,
+        fill: impl FnOnce(&mut RecordWriter) -> Result<()>,
+    ) -> Result<()> {
         let start = self.records.offset() as u32;
-        self.records.append(header, payload)?;
+        self.records.append_with(header, fill)?;
         let mut index = self.segment.index.write();
         assert!(index.len() <= header.slot as usize + 1, "slots must rise");
         index.resize(header.slot as usize + 1, start);

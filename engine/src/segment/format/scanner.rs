@@ -37,6 +37,11 @@ impl Scanner {
     /// Says whether a whole record is at the offset, and if so moves past it. It never holds all of a
     /// long one.
     pub fn pass(&mut self) -> Result<bool> {
+        self.stream(|_| Ok(()))
+    }
+
+    /// Like [`Scanner::pass`], and shows the payload in slices, before it is known to be whole.
+    pub fn stream(&mut self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<bool> {
         let (start, Some(header)) = (self.offset, self.header()?) else { return Ok(false) };
         let (mut left, mut crc) = (header.len as usize, 0);
         self.offset += RecordHeader::BYTES as u64;
@@ -46,6 +51,7 @@ impl Scanner {
             if len == 0 {
                 break;
             }
+            visit(&bytes[..len])?;
             (crc, left) = (crc32c::crc32c_append(crc, &bytes[..len]), left - len);
             self.offset += len as u64;
         }

@@ -46,11 +46,20 @@ impl RecordWriter {
     /// Appends a record whose payload is these slices, one after another.
     #[inline]
     pub fn append_slices(&mut self, header: RecordHeader, payload: &[&[u8]]) -> Result<()> {
-        let len = payload.iter().map(|slice| slice.len()).sum();
-        let padding = span(len) - RecordHeader::BYTES - len;
+        self.append_with(header, |writer| payload.iter().try_for_each(|slice| writer.put(slice)))
+    }
+
+    /// Appends a record whose payload `fill` gives to [`RecordWriter::put`].
+    #[inline]
+    pub fn append_with(
+        &mut self,
+        header: RecordHeader,
+        fill: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let len = header.len as usize;
         self.put(&header.encode(self.salt, self.offset()))?;
-        payload.iter().try_for_each(|slice| self.put(slice))?;
-        self.put(&[0; RecordHeader::ALIGNMENT][..padding])
+        fill(self)?;
+        self.put(&[0; RecordHeader::ALIGNMENT][..span(len) - RecordHeader::BYTES - len])
     }
 
     /// Appends bytes as they are. Records among them are valid only at their old offsets.
