@@ -191,8 +191,6 @@ pub const SHORT_SCRIPT_STEPS: u64 = 512;
 pub const SCRIPT_STEP_ARGUMENTS: u64 = 8;
 /// The instructions between two looks count as this many steps.
 pub const SCRIPT_POLL_STEPS: u64 = 16;
-/// How many of its KEYS are looked up when a script misses. A short one cannot use more.
-pub const SCRIPT_PREFETCHED_KEYS_MAX: usize = SHORT_SCRIPT_STEPS as usize;
 /// How many lines of `redis.log` wait for their script to end, which takes at most a megabyte.
 pub const SCRIPT_LOG_LINES_MAX: usize = 256;
 /// By how much Lua's heap may grow before the engine makes room for it. The scripts of job

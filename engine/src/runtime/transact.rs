@@ -5,6 +5,9 @@ use std::sync::Arc;
 use super::{Job, Runtime, Session};
 use crate::error::Result;
 use crate::journal::Ticket;
+use crate::keyspace::order_of;
+use crate::segment::KeyName;
+use crate::tuning::read::LOOKUPS_PER_FETCH;
 use crate::txn::{Attempt, Txn, Wait};
 
 /// Whose thread a future runs on.
@@ -64,6 +67,7 @@ impl Runtime {
         match attempt.take_wait() {
             // A blocked thread may be the one that those ahead in the line are waiting to run on.
             Wait::Reads => attempt.fetch(&self.fetcher, caller == Caller::Async).await,
+            Wait::Keys(keys) => self.load_keys(keys, caller).await,
             Wait::Room(_) | Wait::Round(_) if caller == Caller::Blocking && !self.threads => {
                 self.make_room_here()
             }
@@ -73,6 +77,26 @@ impl Runtime {
             Wait::Task(index, work) => {
                 attempt.finish_task(index, self.run_task(work, caller).await)
             }
+        }
+    }
+
+    /// Loads keys in steps, in the order of the index, so that neighbours share their reads.
+    async fn load_keys(&self, mut keys: Vec<KeyName>, caller: Caller) {
+        keys.sort_by_cached_key(|(table, name)| (*table, order_of(name)));
+        for step in keys.chunks(LOOKUPS_PER_FETCH) {
+            let mut attempt = Attempt::default();
+            let load = |txn: &mut Txn| txn.operation(|store| store.load_keys(step));
+            while self.lock_as(caller).await.run(&mut attempt, load).is_err()
+                && attempt.is_waiting()
+            {
+                // A transaction that only loads waits for nothing but reads.
+                attempt.take_wait();
+                attempt.fetch(&self.fetcher, caller == Caller::Async).await;
+                if self.health().check().is_err() {
+                    return;
+                }
+            }
+            self.make_room_in_memory(0, caller).await;
         }
     }
 

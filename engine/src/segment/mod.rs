@@ -24,6 +24,6 @@ pub(crate) use directory::{Directory, FileName, NamedFile};
 pub use identity::{Identity, Vote};
 pub(crate) use ledger::{Ledger, Pager};
 pub(crate) use pin::{Pin, SegmentPin, SegmentPins, WeakPin};
-pub(crate) use read::{Fetcher, Loan, Lookups, PanicGuard, Reader, Reads};
+pub(crate) use read::{Fetcher, KeyName, Loan, PanicGuard, Reader, Reads};
 pub use read::{Payload, Reference};
 pub(crate) use sorter::{Sorted, Sorter};

@@ -55,9 +55,9 @@ pub const REFERENCE_BYTES: usize = 384;
 pub const DECODER_BYTES: usize = 512 * KIB;
 /// Its window at the usual levels of compression.
 pub const DECODER_WINDOW_BYTES: usize = 2 * MIB;
-/// What a transaction lacks is added up after this many of its keys have proved to be on disk.
-pub const LOOKUPS_PER_CHECK: usize = 64;
-/// One try fetches this fraction of the reads' share for them, since three batches are kept at once.
-pub const LOOKUP_BATCH_DIVISOR: usize = 3;
-/// One that would need more batches than this reads in place, since each try goes through all its keys.
-pub const LOOKUP_BATCHES_MAX: usize = 128;
+/// One fetch is for at most this many keys on disk, each of which may need a chunk of its own.
+pub const LOOKUPS_PER_FETCH: usize = 64;
+/// About what such a key takes once it is loaded, beside its name.
+pub const LOADED_KEY_BYTES: usize = 128;
+/// A transaction whose keys have been loaded this often over reads in place, rather than starve.
+pub const LOADS_PER_TRANSACTION: usize = 4;

@@ -8,7 +8,7 @@ use super::gate::Admission;
 use super::read_ahead::Demands;
 use super::task::{Finished, Tasks, Work};
 use crate::error::Error;
-use crate::segment::{Fetcher, Lookups, Reads};
+use crate::segment::{Fetcher, KeyName, Reads};
 use crate::tuning::memory::UNANNOUNCED_BYTES;
 use crate::tuning::transaction::{FETCHED_EXCESS_DIVISOR, TRIES_MAX, WAITER_TRIES_MAX};
 
@@ -85,6 +85,8 @@ pub(crate) enum Wait {
     /// A round of reclaiming that frees what the try has left in a journal of this length. Trying
     /// again sooner would use up each round's room anew, and so never end.
     Round(u64),
+    /// These must be loaded.
+    Keys(Vec<KeyName>),
     Reads,
 }
 
@@ -200,14 +202,13 @@ impl Attempt {
         }
         retry.tries += 1;
         reads.sort_wants();
-        let (lookups, kept_bytes) = (reads.review_lookups(), reads.kept_bytes());
-        retry.excused_tries += u32::from(lookups == Lookups::Advancing);
-        if lookups == Lookups::Countless
+        let kept_bytes = reads.kept_bytes();
+        if reads.keys.are_too_many()
             || kept_bytes as u64 > held_bytes_max + held_bytes_max / FETCHED_EXCESS_DIVISOR
         {
             retry.stop_retrying();
             reads.clear();
-        } else if kept_bytes > UNANNOUNCED_BYTES {
+        } else if kept_bytes > UNANNOUNCED_BYTES && !reads.keys.are_many() {
             retry.memory.wanted_bytes += kept_bytes - reads.fetched_bytes();
         }
     }
@@ -251,6 +252,9 @@ impl Attempt {
         match (hold, self.retry.tasks.take_work()) {
             (Some(released), _) => Wait::Hold(released),
             (None, Some((index, work))) => Wait::Task(index, work),
+            (None, None) if self.reads.keys.are_many() => {
+                Wait::Keys(self.reads.take_missing_keys())
+            }
             (None, None) => Wait::Reads,
         }
     }

@@ -5,14 +5,15 @@
 
 use std::ops::ControlFlow;
 
+use super::Store;
 use super::dataset::Dataset;
 use super::neighbours;
 use crate::error::{Error, Result};
 use crate::keyspace::index::{self, DEADLINES, StoredKey};
 use crate::keyspace::{Flags, Place, Quota, Slot, counts_left};
-use crate::segment::{Reader, Reads};
+use crate::segment::{KeyName, Reader, Reads};
 use crate::sequence::{End, Entry};
-use crate::tuning::read::{DEADLINES_AHEAD, LOOKUP_BATCH_DIVISOR};
+use crate::tuning::read::DEADLINES_AHEAD;
 use crate::tuning::timers::{FAULT_PAUSE_MS, KEYS_PER_STEP, KEYS_PER_STEP_MAX};
 
 pub(super) fn malformed() -> Error {
@@ -35,14 +36,31 @@ pub(super) fn locate(
     }
 }
 
+impl Store<'_> {
+    /// Loads keys for another transaction, which will meet any error itself.
+    pub(crate) fn load_keys(&mut self, keys: &[KeyName]) -> Result<()> {
+        let dataset = &mut self.state.dataset;
+        for (table, name) in keys {
+            // A table that has been flushed meanwhile is being released.
+            if dataset.keyspace.map.contains(table) {
+                _ = locate(dataset, *table, name, self.reader.reads);
+            }
+        }
+        self.check_answered()
+    }
+}
+
 fn load(
     dataset: &mut Dataset,
     index: Place,
     name: &[u8],
     reads: &mut Reads,
 ) -> Result<Option<Place>> {
-    let limit_bytes = dataset.fetcher.budget.limit_bytes() / LOOKUP_BATCH_DIVISOR;
-    let found = reads.ration(limit_bytes, |reads| read_stored(dataset, index, name, reads))?;
+    // The keys of one transaction may take twice as much as all that is being read.
+    let bytes_max = 2 * dataset.fetcher.budget.limit_bytes();
+    let found = reads.look_up_key((index.table, name), bytes_max, |reads| {
+        read_stored(dataset, index, name, reads)
+    })?;
     let (content, flags) = match found {
         Some(found) => found,
         // A tombstone spares the next try the same fetch. Without a fetch, making and evicting one

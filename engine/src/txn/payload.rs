@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::{Store, StoredValue, Txn};
 use crate::error::{Error, Result};
+use crate::keyspace::Db;
 use crate::segment::Payload;
 
 /// The form in which an operation returns values: [`Bytes`], or [`Payload`] to stay within the
@@ -91,6 +92,15 @@ impl Txn<'_> {
         // However many misses there were, none was ignored.
         self.misses = 1;
         Err(Error::Retry.into())
+    }
+
+    /// Has those of `keys` that are on disk fetched before the next try, all together.
+    pub fn look_up_keys<'k>(&mut self, db: Db, keys: impl IntoIterator<Item = &'k [u8]>) {
+        _ = self.gather(|txn| {
+            keys.into_iter()
+                .for_each(|key| _ = txn.operation(|store| store.locate(db.into(), key)));
+            Ok::<_, Error>(())
+        });
     }
 
     /// Whether the transaction has met data on disk, so that it will be undone and run again.

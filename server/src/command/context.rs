@@ -40,7 +40,7 @@ impl<'a, 'e> Context<'a, 'e> {
         let started = Instant::now();
         self.txn.load_payloads(self.in_script);
         let outcome = match entry.handler {
-            Handler::Engine(run) => self.nested(|cx| run(cx, args)),
+            Handler::Engine(run) => self.nested(|cx| cx.run(entry, run, args)),
             Handler::Local(run) => run(self.caller, args),
         };
         observe::record_nested(self.caller, entry, args, started.elapsed(), &outcome);
@@ -48,6 +48,23 @@ impl<'a, 'e> Context<'a, 'e> {
             Ok(Reply::Block(block)) => Ok(block.on_timeout),
             outcome => outcome,
         }
+    }
+
+    /// Runs a command's handler. One that misses may stop there, so all its keys are then looked up,
+    /// and come with the same fetch.
+    #[inline]
+    pub fn run(
+        &mut self,
+        entry: &Entry,
+        run: fn(&mut Context, Args) -> Outcome,
+        args: Args,
+    ) -> Outcome {
+        let outcome = run(self, args);
+        if outcome.as_ref().is_err_and(Failure::is_retry) && self.txn.has_missed() {
+            let (db, keys) = (self.db, entry.keys.indexes(args).unwrap_or_default());
+            self.txn.look_up_keys(db, keys.into_iter().map(|index| args.at(index)));
+        }
+        outcome
     }
 
     /// Runs many commands whose misses are to be fetched together; see [`Txn::gather`].

@@ -94,7 +94,7 @@ impl<'s> Batch<'s> {
                 }
                 // Of any other request, at least the keys are looked up.
                 let keys = entry.keys.indexes(args).unwrap_or_default().into_iter();
-                keys.take(EXPECTED_KEYS_MAX).for_each(|at| _ = txn.kind(caller.db, args.at(at)));
+                txn.look_up_keys(caller.db, keys.take(EXPECTED_KEYS_MAX).map(|at| args.at(at)));
             };
             if !session.prefetch_for(attempt, trial) {
                 return;
@@ -136,7 +136,7 @@ impl<'s> Batch<'s> {
         let outcome = match (entry.handler, &mut self.session) {
             (Handler::Local(run), _) => run(caller, args),
             (Handler::Engine(run), Some(session)) => {
-                transact(session, caller, attempt, &mut waiting, |cx| run(cx, args))
+                transact(session, caller, attempt, &mut waiting, |cx| cx.run(entry, run, args))
             }
             (Handler::Engine(_), None) => return Step::NeedsLock,
         };

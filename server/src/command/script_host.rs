@@ -48,10 +48,6 @@ pub(super) fn run(cx: &mut Context, invocation: &Invocation, may_write: bool) ->
     cx.txn.limit_replies(None);
     if outcome.as_ref().is_err_and(Failure::is_retry) {
         cx.caller.effects.nested().is_killed = is_killed;
-        // The script stopped at its first miss. The keys that it declares come with the same fetch.
-        for key in invocation.keys.iter().take(tuning::SCRIPT_PREFETCHED_KEYS_MAX) {
-            _ = cx.txn.kind(cx.db, key);
-        }
     }
     outcome
 }

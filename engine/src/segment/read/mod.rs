@@ -7,7 +7,7 @@ mod direct;
 mod fetcher;
 mod handles;
 mod mending;
-mod ration;
+mod missing_keys;
 mod reader;
 mod reads;
 mod reference;
@@ -16,7 +16,7 @@ mod vicinity;
 
 pub(crate) use budget::Loan;
 pub(crate) use fetcher::{Fetcher, PanicGuard};
-pub(crate) use ration::Lookups;
+pub(crate) use missing_keys::KeyName;
 pub use reader::Payload;
 pub(crate) use reader::Reader;
 pub(crate) use reads::Reads;

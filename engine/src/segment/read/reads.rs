@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Fetcher;
 use super::budget::Grant;
-use super::ration::Ration;
+use super::missing_keys::MissingKeys;
 use super::slices::Slices;
 use super::vicinity::Vicinity;
 use crate::error::Result;
@@ -43,7 +43,7 @@ pub(crate) struct Reads {
     /// Whether a miss is read on the spot, under the lock, instead of asking for a retry.
     pub blocking: bool,
     pub(super) vicinity: Vicinity,
-    pub(super) ration: Ration,
+    pub keys: MissingKeys,
     /// Whether a read has been answered with [`Error::Retry`](crate::Error::Retry), or with a
     /// stand-in, since the last fetch.
     pub missed: bool,
@@ -68,14 +68,14 @@ impl Reads {
     #[inline]
     pub fn begin_try(&mut self) {
         (self.missed, self.wants_whole, self.replied_bytes) = (false, false, 0);
-        self.ration.begin_try();
+        self.keys.begin_try();
     }
 
     /// Fetches what is lacking, and starts on the hints. This takes no grant, so it is for those
     /// who have a thread to themselves or who want little.
     pub async fn fetch(&mut self, fetcher: &Arc<Fetcher>) {
         self.missed = false;
-        self.ration.begin_try();
+        self.keys.begin_try();
         let batch_bytes = batch_bytes(fetcher);
         if self.sort_wants() <= batch_bytes {
             self.needs.extend(self.checks.drain(..).map(|blob| blob.address));
@@ -219,7 +219,7 @@ impl Reads {
         if self.fetched.capacity() + self.checked.capacity() + self.checks.capacity() > 0 {
             (self.fetched, self.checked, self.checks, self.dropped) = Default::default();
         }
-        (self.grant, self.ration) = Default::default();
+        (self.grant, self.keys) = Default::default();
     }
 }
 
