@@ -3,7 +3,7 @@
 use forebay_tests::{Client, Reply, Server, encode, wait_until, words};
 
 use crate::jobs::{fill, job, number_of, push};
-use crate::memory::{assert_within_budget, full_of_data};
+use crate::memory::{NEARLY_LARGEST_BYTES, assert_within_budget, full_of_data};
 
 const BUDGET: &str = "--maxmemory 32mb";
 
@@ -289,7 +289,7 @@ fn large_elements_are_sorted_within_the_budget_up_to_a_limit() {
 fn a_transaction_may_have_several_elements_of_nearly_half_the_budget() {
     let mut server = Server::with_flags(BUDGET);
     let mut client = server.client();
-    let pushes = (0..4).map(|number| encode(&push("q", number..number + 1, 15 << 20)));
+    let pushes = (0..4).map(|number| encode(&push("q", number..number + 1, NEARLY_LARGEST_BYTES)));
     assert!(transact(&mut client, pushes).items().iter().map(Reply::integer).eq(1..=4));
     assert_within_budget(&mut server);
 }

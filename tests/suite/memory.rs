@@ -6,6 +6,8 @@ use crate::jobs::{drain, fill, job, number_of, push};
 
 const BUDGET: &str = "--maxmemory 32mb";
 const RESIDENT_BYTES_MAX: u64 = (32 + 16) << 20;
+/// A request may have 10 MiB.
+pub const NEARLY_LARGEST_BYTES: usize = (10 << 20) - 1000;
 const BACKLOG_BYTES: u64 = 4 * (32 << 20);
 
 /// For a server with 32mb.
@@ -185,8 +187,37 @@ fn many_small_keys_give_way_to_wide_reads_and_large_elements() {
         assert!(values.items().iter().map(number_of).eq(some()));
     }
     assert_eq!(client.info_number("blocking_reads_total"), 0);
-    assert_eq!(client.call(&push("q", 0..1, 15 << 20)).integer(), 1);
+    for (first, command) in (3..).zip(["EXISTS", "TOUCH", "DEL"]) {
+        let names = (first..KEYS).step_by(15).map(name);
+        let count = client.call(&Vec::from_iter([command.into()].into_iter().chain(names)));
+        assert_eq!(count.integer() as u64, KEYS / 15, "{command}");
+        assert_eq!(client.info_number("blocking_reads_total"), 0, "{command}");
+    }
+    assert_eq!(client.call(&push("q", 0..1, NEARLY_LARGEST_BYTES)).integer(), 1);
     assert_within_budget(&mut server);
+}
+
+#[test]
+fn large_elements_are_compacted_within_the_budget() {
+    let (mut server, len) =
+        (Server::with_flags("--maxmemory 32mb --segment-size 32mb"), NEARLY_LARGEST_BYTES);
+    let mut client = server.client();
+    for number in 0..5 {
+        assert_eq!(
+            client.call(&push("large", number..number + 1, len)).integer() as u64,
+            number + 1
+        );
+        // These share its segment, and leave that sparse.
+        fill(&mut client, "small", 0..1000, 20_000);
+    }
+    fill(&mut client, "backlog", 0..20_000, 900);
+    client.check("DEL small", "1");
+    wait_until("the compactions", || {
+        client.check("SAVE", "OK");
+        client.info_number("compactions_total") >= 2
+    });
+    assert_within_budget(&mut server);
+    drain(&mut client, "large", 0..5, len);
 }
 
 #[test]
@@ -208,9 +239,10 @@ pub fn full_of_data(job_bytes: usize) -> Server {
 }
 
 #[test]
-fn the_engine_gives_way_to_elements_of_nearly_half_the_budget() {
+fn the_engine_gives_way_to_the_largest_elements() {
     for job_bytes in [900, 20_000] {
-        let (mut server, request) = (full_of_data(job_bytes), push("q", 0..1, 15 << 20));
+        let (mut server, request) =
+            (full_of_data(job_bytes), push("q", 0..1, NEARLY_LARGEST_BYTES));
         std::thread::scope(|scope| {
             for mut client in [(); 3].map(|()| server.client()) {
                 let request = &request;

@@ -21,6 +21,8 @@ use syntax::{Addresses, Secret, Size, Syntax};
 /// Limits that follow the memory budget go no lower than they are at this budget, the smallest
 /// for which the process promises to stay within it.
 const PROMISED_MEMORY_BYTES_MIN: u64 = 32 << 20;
+/// What the program itself and the least of keys and cache take, which cannot give way to a request.
+const FIXED_MEMORY_BYTES: u64 = 22 << 20;
 
 /// Other names that Redis accepts for a setting.
 pub const ALIASES: &[(&str, &str)] = &[("lua-time-limit", "busy-reply-threshold")];
@@ -93,10 +95,10 @@ impl Config {
 
     /// What one connection may send, where the other members have at least `peer_memory_bytes`.
     pub fn limits(&self, authenticated: bool, peer_memory_bytes: u64) -> Limits {
-        let of_peers = (peer_memory_bytes.max(PROMISED_MEMORY_BYTES_MIN) / 2) as usize;
-        let (request_bytes, request_setting) = (self.client_buffer_bytes() * 2, "maxmemory")
-            .min((self.request_bytes as usize, "client-query-buffer-limit"))
-            .min((of_peers, "maxmemory of another member"));
+        let (request_bytes, request_setting) =
+            (request_bytes_within(self.memory_budget()), "maxmemory")
+                .min((self.request_bytes as usize, "client-query-buffer-limit"))
+                .min((request_bytes_within(peer_memory_bytes), "maxmemory of another member"));
         Limits {
             bulk_bytes: self.bulk_bytes as usize,
             request_bytes,
@@ -121,4 +123,10 @@ impl Config {
             memory_release: Some(crate::memory::release_freed),
         }
     }
+}
+
+/// The largest request that a memory budget has room for.
+fn request_bytes_within(budget: u64) -> usize {
+    let budget = budget.max(PROMISED_MEMORY_BYTES_MIN);
+    (budget / 2).min(budget - FIXED_MEMORY_BYTES) as usize
 }

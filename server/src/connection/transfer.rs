@@ -101,7 +101,12 @@ impl Connection {
         }
         let limits = self.caller.limits();
         let reads_little = used > limit && !reservation.has_overdraft();
-        let Poll::Ready(bytes) = self.input.receive(&limits, reads_little, read)? else {
+        let received = self.input.receive(&limits, reads_little, read)?;
+        if growth > tuning::MEMORY_STEP_BYTES {
+            // The argument's earlier allocation would stay resident while the new one fills.
+            crate::memory::release_freed(self.caller.config.memory_budget());
+        }
+        let Poll::Ready(bytes) = received else {
             // This client has paused in mid-request. Unless memory is very short, another may use
             // the overdraft meanwhile.
             reservation.resize(self.input.bytes() + self.caller.queued_bytes());
@@ -110,10 +115,6 @@ impl Connection {
             }
             return Ok(Received::Nothing);
         };
-        if growth > tuning::MEMORY_STEP_BYTES {
-            // The argument's earlier allocation would stay resident while the new one fills.
-            crate::memory::release_freed(self.caller.config.memory_budget());
-        }
         Ok(self.note_received(bytes))
     }
 

@@ -51,7 +51,7 @@ fn a_large_argument_passes_through_a_script() {
     let mut server = full_of_data(20_000);
     let mut client = server.client();
     let script = b"return redis.call('RPUSH', 'q', ARGV[1])";
-    assert_eq!(client.call(&[b"EVAL", &script[..], b"0", &job(7, 11 << 20)]), Reply::Integer(1));
+    assert_eq!(client.call(&[b"EVAL", &script[..], b"0", &job(7, 9 << 20)]), Reply::Integer(1));
     assert_within_budget(&mut server);
     assert_eq!(number_of(&client.run("LPOP q")), 7);
 }
