@@ -13,7 +13,7 @@ use std::{io, mem};
 
 use io_uring::types::Fd;
 use io_uring::{IoUring, Probe, opcode, squeue};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::{Errno, retry_on_intr};
 
@@ -39,7 +39,11 @@ pub(super) struct Ring {
 
 struct Mailbox {
     inbox: Mutex<Inbox>,
+    /// Wakes a driver that waits in the ring.
     doorbell: OwnedFd,
+    /// Wakes one that has no read under way. In the ring, the kernel would count its core as
+    /// waiting for I/O.
+    posted: Condvar,
 }
 
 #[derive(Default)]
@@ -56,9 +60,15 @@ impl Mailbox {
         change(&mut inbox);
         let asleep = mem::take(&mut inbox.asleep);
         drop(inbox);
+        self.posted.notify_one();
         if asleep {
             self.ring_doorbell();
         }
+    }
+
+    fn wait_for_post(&self) {
+        let is_empty = |inbox: &mut Inbox| inbox.requests.is_empty() && !inbox.closed;
+        self.posted.wait_while(&mut self.inbox.lock(), is_empty);
     }
 
     fn ring_doorbell(&self) {
@@ -72,6 +82,7 @@ impl Ring {
         let mailbox = Arc::new(Mailbox {
             inbox: Mutex::default(),
             doorbell: eventfd(0, EventfdFlags::CLOEXEC)?,
+            posted: Condvar::new(),
         });
         let (report, outcome) = mpsc::channel();
         let shared = Arc::clone(&mailbox);
@@ -164,6 +175,9 @@ impl Driver {
 
     fn serve(&mut self) -> io::Result<()> {
         loop {
+            if self.free_slots.len() == SLOTS && self.backlog.is_empty() {
+                self.mailbox.wait_for_post();
+            }
             let has_completions = !self.ring.completion().is_empty();
             // With a backlog, a completion is due and nothing new could start before it.
             let closed = self.collect(!has_completions && self.backlog.is_empty());
@@ -299,8 +313,7 @@ impl Driver {
                 if closed {
                     return;
                 }
-                // The doorbell is no use, since the ring may still be reading it.
-                thread::sleep(std::time::Duration::from_millis(1));
+                self.mailbox.wait_for_post();
             }
             for request in self.backlog.drain(..) {
                 let mut buffer = AlignedBuf::new(request.span.buffer_bytes());
