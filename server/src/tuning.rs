@@ -18,6 +18,12 @@ pub const YIELD_AFTER: Duration = Duration::from_micros(12);
 /// How long a thread blocks on the engine's lock before it serves its other connections instead.
 /// Ordinary batches end well within this, and blocking costs less than suspending the task.
 pub const LOCK_TIMEOUT: Duration = Duration::from_millis(5);
+/// A thread runs up to this many connections that are ready before it looks at the sockets, or goes
+/// on with one that has yielded. All of them then share one sync.
+pub const TASKS_PER_POLL: u32 = 256;
+/// Connections that are woken by another thread, or are too many for a thread's own queue, wait in a
+/// shared one. It gets every second turn, or they would starve while the thread is busy.
+pub const SHARED_QUEUE_INTERVAL: u32 = 2;
 /// How long a thread that has run out of work polls its sockets before it sleeps. A client on the
 /// same machine sends its next request within about this time.
 pub const BUSY_POLL_TIME: Duration = Duration::from_micros(60);

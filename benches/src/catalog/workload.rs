@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::load::{Content, Ledger, Measurement, Order, Phase, Session};
 use crate::options::Label;
+use crate::resp::Client;
 
 /// What a workload's target applies to.
 #[derive(Clone, Copy, PartialEq)]
@@ -80,8 +81,10 @@ impl Workload {
     /// Runs one round. Gives a measurement for each of [`Self::line_names`].
     pub fn measure(&self, session: &mut Session, on_forebay: bool) -> Result<Vec<Measurement>> {
         let phases = self.on_peers.as_ref().filter(|_| !on_forebay).unwrap_or(&self.phases);
-        let mut lines =
-            phases.iter().map(|phase| session.run(phase)).collect::<Result<Vec<_>>>()?;
+        let mut lines = phases
+            .iter()
+            .map(|phase| run_noting_lock(session, phase))
+            .collect::<Result<Vec<_>>>()?;
         self.read_back.as_ref().map(|phase| session.run(phase)).transpose()?;
         self.length.map(|command| session.check_length(command)).transpose()?;
         if self.has_total() {
@@ -105,4 +108,15 @@ impl Workload {
     fn has_total(&self) -> bool {
         self.judged == Judged::Together && self.phases.len() > 1
     }
+}
+
+fn run_noting_lock(session: &mut Session, phase: &Phase) -> Result<Measurement> {
+    let mut client = Client::connect(&session.endpoint)?;
+    let mut held_seconds = || -> Result<Option<f64>> {
+        let micros = client.info("lock_held_microseconds_total")?;
+        Ok(micros.map(|micros| micros.parse::<f64>()).transpose()?.map(|micros| micros / 1e6))
+    };
+    let (before, measurement) = (held_seconds()?, session.run(phase)?);
+    let lock_seconds = held_seconds()?.zip(before).map(|(after, before)| after - before);
+    Ok(Measurement { lock_seconds, ..measurement })
 }

@@ -15,6 +15,7 @@ pub struct Sample {
     pub p999_ms: f64,
     pub max_ms: f64,
     pub server_cpu_us_per_job: Option<f64>,
+    pub lock_us_per_job: Option<f64>,
     pub generator_cpu_us_per_job: f64,
     /// These three are percentages of one core.
     pub server_cpu_percent: Option<f64>,
@@ -36,6 +37,7 @@ impl From<&Measurement> for Sample {
             p999_ms: measurement.latency_ms(99.9),
             max_ms: measurement.latency_ms(100.0),
             server_cpu_us_per_job: usage.server_cpu.map(per_job),
+            lock_us_per_job: measurement.lock_seconds.map(per_job),
             generator_cpu_us_per_job: per_job(usage.generator_cpu),
             server_cpu_percent: usage.server_cpu.map(percent),
             generator_cpu_percent: percent(usage.generator_cpu),
@@ -50,12 +52,13 @@ pub struct Samples(pub Vec<Sample>);
 
 impl Samples {
     /// The names of [`Self::cells`].
-    pub const COLUMNS: [&str; 9] = [
+    pub const COLUMNS: [&str; 10] = [
         "jobs/s",
         "p50 ms",
         "p99 ms",
         "p99.9 ms",
         "server µs/job",
+        "lock µs/job",
         "generator µs/job",
         "server CPU %",
         "generator CPU %",
@@ -75,11 +78,12 @@ impl Samples {
     }
 
     pub fn cells(&self) -> impl Iterator<Item = String> {
-        let columns: [fn(&Sample) -> Option<f64>; 8] = [
+        let columns: [fn(&Sample) -> Option<f64>; 9] = [
             |sample| Some(sample.p50_ms),
             |sample| Some(sample.p99_ms),
             |sample| Some(sample.p999_ms),
             |sample| sample.server_cpu_us_per_job,
+            |sample| sample.lock_us_per_job,
             |sample| Some(sample.generator_cpu_us_per_job),
             |sample| sample.server_cpu_percent,
             |sample| Some(sample.generator_cpu_percent),

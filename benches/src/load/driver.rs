@@ -195,7 +195,12 @@ pub fn drive(
         }
     }
     let usage = stopwatch.stop()?;
-    Ok(Measurement { jobs: schedule.started, usage, latency_ns: tracking.latencies.nanoseconds })
+    Ok(Measurement {
+        jobs: schedule.started,
+        usage,
+        lock_seconds: None,
+        latency_ns: tracking.latencies.nanoseconds,
+    })
 }
 
 fn set_timer(timer: &OwnedFd, delay: Duration) -> Result<()> {

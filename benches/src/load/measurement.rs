@@ -50,6 +50,8 @@ pub struct Measurement {
     /// A command that pushes or takes several payloads counts as that many jobs.
     pub jobs: u64,
     pub usage: Usage,
+    /// How long forebay's lock was held.
+    pub lock_seconds: Option<f64>,
     pub latency_ns: Histogram<u64>,
 }
 
@@ -65,7 +67,10 @@ impl Measurement {
 
     /// Adds a later phase that the same jobs went through.
     pub fn chain(&mut self, next: &Self) -> Result<()> {
-        self.usage = self.usage.plus(next.usage, self.jobs as f64 / next.jobs.max(1) as f64);
+        let factor = self.jobs as f64 / next.jobs.max(1) as f64;
+        self.usage = self.usage.plus(next.usage, factor);
+        let both = self.lock_seconds.zip(next.lock_seconds);
+        self.lock_seconds = both.map(|(ours, theirs)| ours + factor * theirs);
         Ok(self.latency_ns.add(&next.latency_ns)?)
     }
 }

@@ -60,11 +60,19 @@ impl Engine {
         self.runtime.durable(ticket, Caller::Async).await
     }
 
-    /// Like [`Engine::durable`], but a write that the caller makes itself is passed to `cover`,
-    /// which must call it. A disk can turn slow without warning, and `cover` can see to it that the
-    /// executor's other tasks then go on.
-    pub async fn durable_with(&self, ticket: Ticket, cover: fn(&mut dyn FnMut())) -> Result<()> {
-        self.runtime.durable_with(ticket, Caller::Async, cover).await
+    /// Like [`Engine::durable`], for many tasks on one executor. The first to wait for a write
+    /// awaits `pause`, which must let the others run, while [more are expected](Engine::expects_more).
+    /// The others rely on it, so such a future must be polled until it ends or is dropped.
+    ///
+    /// A write that it then makes itself is passed to `cover`, which must call it. A disk can turn
+    /// slow without warning, and `cover` can see to it that the executor's other tasks then go on.
+    pub async fn durable_together<F: Future<Output = ()>>(
+        &self,
+        ticket: Ticket,
+        pause: fn() -> F,
+        cover: fn(&mut dyn FnMut()),
+    ) -> Result<()> {
+        self.runtime.durable_together(ticket, pause, cover).await
     }
 }
 

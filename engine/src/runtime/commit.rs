@@ -1,6 +1,8 @@
 //! Group commit: whoever writes the journal writes it for everyone.
 
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
@@ -27,6 +29,31 @@ pub enum CommitStep {
 /// Calls the write that it is given, once.
 type Cover = fn(&mut dyn FnMut());
 
+/// The caller that has undertaken to have the pending batch written.
+struct Host<'a>(&'a Runtime);
+
+impl<'a> Host<'a> {
+    /// Becomes the host, or has the present one see to `position` too.
+    fn unless_hosted(runtime: &'a Runtime, position: Position) -> Option<Self> {
+        let hosted = &mut runtime.gathering.lock().hosted;
+        let earlier = std::mem::replace(hosted, Some(position).max(*hosted));
+        earlier.is_none().then(|| Self(runtime))
+    }
+
+    /// Returns how far the journal must be written.
+    fn resign(self) -> Position {
+        ManuallyDrop::new(self).0.gathering.lock().hosted.take().unwrap_or_default()
+    }
+}
+
+impl Drop for Host<'_> {
+    /// Its future was cancelled.
+    fn drop(&mut self) {
+        self.0.gathering.lock().hosted = None;
+        self.0.jobs.wake(Job::Journal);
+    }
+}
+
 impl Runtime {
     /// Notes a turn with the lock that has added to the journal.
     pub(super) fn gather(&self, state: &State, transactions: u32) {
@@ -49,10 +76,7 @@ impl Runtime {
 
     /// Whether other callers are likely to add to the pending batch in a moment.
     pub fn expects_more(&self) -> bool {
-        self.state.try_lock(&self.fetcher).is_some_and(|state| {
-            let pending_bytes = state.journal.pending_bytes();
-            self.gathering.lock().expects_more(pending_bytes, || self.clock.monotonic())
-        })
+        self.gathering.lock().expects_more(|| self.clock.monotonic())
     }
 
     #[inline]
@@ -78,26 +102,65 @@ impl Runtime {
     /// Has the ticket's batch written, by this caller or the journal's thread, and waits until
     /// its reply may leave.
     pub async fn durable(&self, ticket: Ticket, caller: Caller) -> Result<()> {
-        self.durable_with(ticket, caller, |write| write()).await
+        self.start_write(ticket.position, caller, |write| write());
+        self.wait_until_final(ticket).await
     }
 
-    /// Like [`Runtime::durable`]. An async caller's own write runs within `cover`.
-    pub async fn durable_with(&self, ticket: Ticket, caller: Caller, cover: Cover) -> Result<()> {
+    /// Like [`Runtime::durable`], for tasks that share a thread. Only the first to wait for a batch
+    /// takes turns with the others, by `pause`, and then sees to the write. The rest just sleep.
+    pub async fn durable_together<F: Future<Output = ()>>(
+        &self,
+        ticket: Ticket,
+        pause: fn() -> F,
+        cover: Cover,
+    ) -> Result<()> {
+        if self.is_committed(ticket) {
+            pause().await;
+        } else if let Some(host) = Host::unless_hosted(self, ticket.position) {
+            pause().await;
+            while !self.is_committed(ticket) && self.expects_more() {
+                pause().await;
+            }
+            match (host.resign(), self.is_committed(ticket)) {
+                (position, false) => self.start_write(position, Caller::Async, cover),
+                // Its own reply must not wait for the write of others.
+                (position, true) if position > self.journal.committed() => {
+                    self.jobs.wake(Job::Journal)
+                }
+                _ => {}
+            }
+        }
+        self.wait_until_final(ticket).await
+    }
+
+    /// Sees to it that the journal is written up to `position`. An async caller's own write runs
+    /// within `cover`.
+    fn start_write(&self, position: Position, caller: Caller, cover: Cover) {
+        let is_committed = position <= self.journal.committed();
+        if is_committed || self.health().check().is_err() || self.hold_batch() {
+            return;
+        }
+        let regroup = MutexGuard::map(self.gathering.lock(), |gathering| &mut gathering.regroup);
+        let (is_regrouping, has_timer) = (regroup.is_waiting(), regroup.has_timer());
+        drop(regroup);
+        let flushed = match caller {
+            _ if has_timer => return,
+            _ if is_regrouping => None,
+            Caller::Blocking => (!self.journal.writer.is_locked()).then(|| self.flush(false)),
+            Caller::Async => self.flush_if_quick(cover),
+        };
+        // On a full disk the journal's thread keeps trying. Other errors have stopped the engine.
+        if !matches!(flushed, Some(Ok(()))) {
+            self.jobs.wake(Job::Journal);
+        }
+    }
+
+    async fn wait_until_final(&self, ticket: Ticket) -> Result<()> {
         if let Some(log) = self.journal.log()
             && !self.is_final(ticket)
             && log.checks.want(ticket.check)
         {
             log.notify();
-        }
-        if !self.is_committed(ticket) && self.health().check().is_ok() && !self.hold_batch() {
-            let flushed = match caller {
-                Caller::Blocking => (!self.journal.writer.is_locked()).then(|| self.flush(false)),
-                Caller::Async => self.flush_if_quick(cover),
-            };
-            // On a full disk the journal's thread keeps trying. Other errors have stopped the engine.
-            if !matches!(flushed, Some(Ok(()))) {
-                self.jobs.wake(Job::Journal);
-            }
         }
         let waited = self.health().wait_until(|| self.may_reply(ticket)).await;
         // What was committed before the engine stopped has happened, and must not be called failed.
@@ -111,6 +174,15 @@ impl Runtime {
         let end = state.journal.seal(self.journal.synced(), true, liveness);
         self.jobs.wake(Job::Journal);
         end
+    }
+
+    /// The step of the journal's thread. It returns a pause if callers are awaited.
+    pub(super) fn flush_unless_regrouping(&self) -> Result<Option<Duration>> {
+        let set_timer = || self.gathering.lock().regroup.set_timer(self.clock.monotonic());
+        match set_timer() {
+            None => self.flush(false).map(|()| set_timer()),
+            pause => Ok(pause),
+        }
     }
 
     /// Takes all that is pending through every step. With `sync` it is synced even under
@@ -193,7 +265,7 @@ impl Runtime {
             self.health().stop_on_failure(completed)?;
         } else {
             self.complete(&mut writer)?;
-            self.gathering.lock().note_write(bytes, self.clock.monotonic() - started);
+            self.gathering.lock().write_times.note(bytes, self.clock.monotonic() - started);
             drop(writer);
         }
         self.commit_unless_withheld();
@@ -229,7 +301,7 @@ impl Runtime {
 
     fn prepare(&self, writer: &mut JournalWriter, state: &mut State, sync: bool) -> Result<()> {
         self.health().check()?;
-        self.gathering.lock().start_next();
+        self.gathering.lock().start_next(self.clock.monotonic());
         let liveness = &mut state.dataset.ledger.liveness;
         self.journal.prepare(writer, &mut state.journal, liveness, sync);
         Ok(())
@@ -256,6 +328,10 @@ impl Runtime {
             self.jobs.wake(Job::Replay);
         }
         if self.journal.commit() {
+            // Without threads nothing would end the wait.
+            if self.threads {
+                self.gathering.lock().note_commit(self.clock.monotonic());
+            }
             self.health().notify_progress();
             self.jobs.note_commit();
         }

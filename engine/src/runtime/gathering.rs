@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use crate::tuning::commit::{
-    AWAITED_CALLERS_MAX, GATHER_DIVISOR, GATHER_MIN, INLINE_BYTES_MAX, INLINE_TIME_MAX,
-    OUTLIER_FACTOR, OUTLIER_MIN, WRITE_TIME_SAMPLES,
-};
+use super::regroup::Regroup;
+use super::write_times::WriteTimes;
+use crate::journal::Position;
+use crate::tuning::commit::{GATHER_DIVISOR, GATHER_WRITES_MAX, INLINE_TIME_MAX};
 
 /// All times are the clock's monotonic ones.
 #[derive(Default)]
@@ -19,8 +19,12 @@ pub(super) struct Gathering {
     current: Turns,
     /// Those of the batch before, which this one will probably resemble.
     previous: Turns,
-    /// A moving average of what writing a small batch takes, with its sync.
-    write_time: Duration,
+    pub write_times: WriteTimes,
+    /// When the batch before was taken, until it is committed.
+    taken_at: Option<Duration>,
+    pub regroup: Regroup,
+    /// Set while one caller, the *host*, sees to the write for all who wait: the furthest that they need.
+    pub hosted: Option<Position>,
 }
 
 /// The turns with the lock that have added to a batch.
@@ -29,6 +33,9 @@ struct Turns {
     all: u32,
     /// Those with several transactions.
     pipelines: u32,
+    bytes: u64,
+    /// How many there were when a waiting caller last looked.
+    seen: u32,
 }
 
 impl Gathering {
@@ -36,43 +43,58 @@ impl Gathering {
     /// start on it now.
     pub fn add_turn(&mut self, transactions: u32, pending_bytes: u64, now: Duration) -> bool {
         self.current.all += 1;
+        self.current.bytes = pending_bytes;
         self.current.pipelines += u32::from(transactions > 1);
         let gathered = now.saturating_sub(*self.since.get_or_insert(now));
-        gathered > (self.write_time / GATHER_DIVISOR).max(GATHER_MIN)
+        if self.regroup.is_waiting() {
+            return self.regroup.arrive(now);
+        }
+        gathered > self.write_times.latency() / GATHER_DIVISOR
             && !self.suits_a_caller(pending_bytes)
     }
 
     /// Whether an async caller had better write the batch itself than wake the thread.
     pub fn suits_a_caller(&self, pending_bytes: u64) -> bool {
+        self.own_write_time(pending_bytes).is_some()
+    }
+
+    /// What it would then take.
+    fn own_write_time(&self, bytes: u64) -> Option<Duration> {
         // Several pipelines bring enough work to keep the caller's thread busy during the write.
-        self.current.pipelines.max(self.previous.pipelines) <= 1
-            && pending_bytes <= INLINE_BYTES_MAX
-            && self.write_time <= INLINE_TIME_MAX
+        let pipelines = self.current.pipelines.max(self.previous.pipelines);
+        self.write_times.of_small(bytes).filter(|&time| pipelines <= 1 && time <= INLINE_TIME_MAX)
     }
 
     /// Whether a caller who would write the batch should first wait for others.
-    pub fn expects_more(&self, pending_bytes: u64, now: impl FnOnce() -> Duration) -> bool {
-        let callers = self.current.all.max(self.previous.all);
-        let patience =
-            self.write_time / 2 + self.write_time * callers.min(AWAITED_CALLERS_MAX) / 32;
-        callers > 1
-            && self.suits_a_caller(pending_bytes)
-            && self.since.is_some_and(|since| now().saturating_sub(since) < patience)
+    pub fn expects_more(&mut self, now: impl FnOnce() -> Duration) -> bool {
+        let Turns { all: callers, bytes, ref mut seen, .. } = self.current;
+        let has_grown = std::mem::replace(seen, callers) < callers && callers > 1;
+        let (Some(since), Some(write_time)) = (self.since, self.own_write_time(bytes)) else {
+            return false;
+        };
+        let patience = match has_grown {
+            true => write_time * GATHER_WRITES_MAX,
+            false if callers < self.previous.all => write_time,
+            false => return false,
+        };
+        now().saturating_sub(since) < patience
     }
 
     /// Notes that the batch has been taken.
-    pub fn start_next(&mut self) {
+    pub fn start_next(&mut self, now: Duration) {
+        self.regroup.end();
         if self.since.take().is_some() {
             self.previous = std::mem::take(&mut self.current);
+            self.taken_at = Some(now);
         }
     }
 
-    /// Notes how long a batch took. Only small ones show the disk's latency.
-    pub fn note_write(&mut self, bytes: u64, took: Duration) {
-        if (1..=INLINE_BYTES_MAX).contains(&bytes) {
-            let sample = took.min((self.write_time * OUTLIER_FACTOR).max(OUTLIER_MIN));
-            self.write_time =
-                (self.write_time * (WRITE_TIME_SAMPLES - 1) + sample) / WRITE_TIME_SAMPLES;
+    /// Notes a commit, whose callers are about to be released.
+    pub fn note_commit(&mut self, now: Duration) {
+        let Some(taken_at) = self.taken_at.take() else { return };
+        // Callers who write for themselves do their own waiting, and a lone one has nobody to wait for.
+        if self.previous.all + self.current.all > 1 && !self.suits_a_caller(self.previous.bytes) {
+            self.regroup.begin(self.previous.all, now.saturating_sub(taken_at), now);
         }
     }
 }

@@ -1,13 +1,13 @@
 //! The engine's one lock, which threads and async tasks can both wait for.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicUsize, Ordering, fence};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
+use std::time::{Duration, Instant};
 
 use event_listener::{Event, EventListener};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::segment::{Fetcher, PanicGuard};
+use crate::segment::{Fetcher, PanicGuard, count};
 use crate::tuning::threads::LOCK_PATIENCE;
 use crate::txn::State;
 
@@ -22,9 +22,13 @@ pub(super) struct StateLock {
 /// half-changed state, and a task is woken only once the lock is free.
 pub(crate) struct StateGuard<'a> {
     panic: PanicGuard<'a>,
+    _timed: Timed<'a>,
     state: MutexGuard<'a, State>,
     _wake: WakeTask<'a>,
 }
+
+/// Adds the time since an instant to a counter of nanoseconds when it is dropped.
+struct Timed<'a>(Instant, &'a AtomicU64);
 
 struct WakeTask<'a>(&'a StateLock);
 
@@ -38,7 +42,8 @@ impl StateLock {
 
     #[inline]
     fn guard<'a>(&'a self, state: MutexGuard<'a, State>, fetcher: &'a Fetcher) -> StateGuard<'a> {
-        StateGuard { panic: fetcher.abort_on_panic(), state, _wake: WakeTask(self) }
+        let _timed = Timed(Instant::now(), &fetcher.directory.counters.lock_nanos);
+        StateGuard { panic: fetcher.abort_on_panic(), _timed, state, _wake: WakeTask(self) }
     }
 
     #[inline]
@@ -85,6 +90,13 @@ impl<'a> WaitingTask<'a> {
         lock.tasks.fetch_add(1, Ordering::Relaxed);
         // Listening ends with a full fence, which pairs with the one in `WakeTask`.
         (Self(lock), lock.released.listen())
+    }
+}
+
+impl Drop for Timed<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        count(self.1, self.0.elapsed().as_nanos() as u64);
     }
 }
 

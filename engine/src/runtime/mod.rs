@@ -10,10 +10,12 @@ mod lock;
 mod membership;
 mod memory;
 pub(crate) mod recovery;
+mod regroup;
 mod role;
 mod session;
 mod task;
 mod transact;
+mod write_times;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -28,10 +28,11 @@ impl Runtime {
 
     /// Goes on with what has waited for the commit of an entry.
     pub fn commit_entry(&self, log: &Log, id: LogId) {
-        if log.commit(id) {
+        let is_batch_due = log.commit(id);
+        self.commit();
+        if is_batch_due {
             self.jobs.wake(Job::Journal);
         }
-        self.commit();
     }
 
     /// Starts to run transactions, or goes on after a pause. `last` must be the log's last entry,

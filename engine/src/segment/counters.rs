@@ -12,6 +12,8 @@ pub(crate) struct Counters {
     pub batches: AtomicU64,
     pub syncs: AtomicU64,
     pub sync_nanos: AtomicU64,
+    /// How long the engine's lock has been held.
+    pub lock_nanos: AtomicU64,
     pub checkpoints: AtomicU64,
     pub compactions: AtomicU64,
     pub segments_freed: AtomicU64,

@@ -4,20 +4,26 @@
 pub mod commit {
     use std::time::Duration;
 
-    /// An async caller writes a batch itself only up to this size, which takes about as long as
-    /// handing it to the journal's thread.
-    pub const INLINE_BYTES_MAX: u64 = 32 << 10;
-    /// Nor on a disk slower than this, since the caller's other connections wait meanwhile.
+    /// An async caller writes no batch itself that takes longer, since its other connections wait
+    /// meanwhile, also for what needs no disk.
     pub const INLINE_TIME_MAX: Duration = Duration::from_micros(400);
     /// The journal's thread starts on a batch that has gathered for this fraction of a write.
     /// Sooner makes many tiny batches; later leaves the disk idle.
     pub const GATHER_DIVISOR: u32 = 8;
-    /// Waking the thread takes this long anyway.
-    pub const GATHER_MIN: Duration = Duration::from_micros(10);
-    /// Callers who write a batch themselves first wait for others: half of a write's time, and a
-    /// thirty-second more for each caller that is expected, since many take longer to arrive. This
-    /// many count, which keeps the wait below the write that it could save.
-    pub const AWAITED_CALLERS_MAX: u32 = 12;
+    /// A caller who writes the batch waits for as many others as the last one had, for the time of
+    /// a write at most. While more keep coming it waits this many, beyond which the write costs little.
+    pub const GATHER_WRITES_MAX: u32 = 16;
+    /// A batch waits for the callers that the last one has released for this share of the time that
+    /// it took. Beyond a whole one, they would be served sooner by taking turns with the others.
+    pub const REGROUP_TIME_SHARE: f32 = 0.75;
+    /// But never for longer than this, which a round trip within a data centre does not take.
+    pub const REGROUP_TIME_MAX: Duration = Duration::from_millis(5);
+    /// That has paid if this share of them came back. As many unrelated callers do not arrive by chance.
+    pub const REGROUP_TURNS_SHARE: f32 = 0.875;
+    /// While it does not pay, half this many commits go by between two tries.
+    pub const REGROUP_SKIPS_MAX: u32 = 127;
+    /// Writes are timed in this many sizes, which ends at a megabyte.
+    pub const SIZE_CLASSES: usize = 9;
     /// The time of a write is averaged over about this many batches.
     pub const WRITE_TIME_SAMPLES: u32 = 16;
     /// One write counts for at most this many times the average, so that a hiccup does not change

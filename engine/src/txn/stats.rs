@@ -95,6 +95,7 @@ impl State {
             ("journal_batches_total", read(&counters.batches)),
             ("journal_syncs_total", read(&counters.syncs)),
             ("journal_sync_microseconds_total", read(&counters.sync_nanos) / 1000),
+            ("lock_held_microseconds_total", read(&counters.lock_nanos) / 1000),
             ("checkpoints_total", read(&counters.checkpoints)),
             ("compactions_total", read(&counters.compactions)),
             ("records_mended_total", read(&counters.mended)),

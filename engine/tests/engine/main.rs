@@ -10,6 +10,7 @@ mod evictions;
 mod expiry;
 mod full_disk;
 mod fuzz;
+mod group_commit;
 mod ignored_errors;
 mod large_transactions;
 mod layers;

@@ -136,13 +136,10 @@ impl<'s> Driver<'s> {
         let (engine, ticket) = (&self.server.engine, self.connection.take_ticket());
         // Replies that show no data are not held back with those of writers.
         if ticket != Ticket::default() && !engine.is_durable(ticket) {
-            // Other connections that are ready run first, so that one sync covers them all.
-            self.yield_turn().await;
-            while !engine.is_durable(ticket) && engine.expects_more() {
-                self.yield_turn().await;
-            }
+            self.worked = Duration::ZERO;
             self.connection.client().set_awaits_journal(true);
-            engine.durable_with(ticket, standby::cover).await.map_err(io::Error::other)?;
+            let durable = engine.durable_together(ticket, yield_now, standby::cover);
+            durable.await.map_err(io::Error::other)?;
             self.connection.client().set_awaits_journal(false);
         } else if self.worked >= tuning::YIELD_AFTER {
             self.yield_turn().await;

@@ -174,7 +174,9 @@ impl Runtime {
         self.jobs.schedule.begin_step(job);
         self.check_writable()?;
         let stepped = match job {
-            Job::Journal => self.flush(false).map(|()| UNTIL_WOKEN),
+            Job::Journal => {
+                self.flush_unless_regrouping().map(|pause| pause.unwrap_or(UNTIL_WOKEN))
+            }
             Job::Cold => cold::step(self),
             Job::Storage => self.jobs.storage.lock().step(self),
             Job::Space => space::step(self),

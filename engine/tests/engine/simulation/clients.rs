@@ -12,9 +12,6 @@ use super::command::Step;
 use super::history::{Record, Serial};
 use super::task::yield_now;
 
-/// How often a connection lets others add to its batch.
-const YIELDS_MAX: usize = 3;
-
 /// What a client has done or been told.
 pub enum Event {
     Ran(Record),
@@ -114,10 +111,10 @@ pub async fn connection(engine: Engine, log: Log, steps: Vec<Step>, in_place: bo
         attempt.ready(&engine).await;
         yield_now().await;
     };
-    for _ in (0..YIELDS_MAX).take_while(|_| engine.expects_more()) {
-        yield_now().await;
-    }
-    engine.durable(ticket).await.map(|()| log.acknowledge(last))
+    engine
+        .durable_together(ticket, yield_now, |write| write())
+        .await
+        .map(|()| log.acknowledge(last))
 }
 
 /// Runs a transaction as a program that embeds the engine does.
