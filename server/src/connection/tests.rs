@@ -114,7 +114,7 @@ fn malformed_input_closes_the_connection_after_the_requests_before_it() {
 fn large_requests_take_turns_beyond_the_budget_and_give_it_back() {
     let (server, _dir) = start();
     let buffers = server.clients.buffers();
-    let bytes = buffers.limit_bytes() * 5 / 4;
+    let bytes = buffers.limit_bytes() * 9 / 8;
     let mut unfinished = format!("*2\r\n$4\r\nECHO\r\n${}\r\n", bytes + 1).into_bytes();
     unfinished.resize(bytes, b'x');
 

@@ -100,7 +100,11 @@ impl Life<'_> {
         let (mut rounds, mut naps) = (0, 0);
         while !self.tasks.is_empty() {
             match self.advance_all() {
-                Ok(true) => rounds += 1,
+                Ok(true) => {
+                    rounds += 1;
+                    // The host of a batch yields until a time has come.
+                    self.world.time.elapse(Duration::from_micros(1));
+                }
                 Ok(false) => {
                     naps += 1;
                     self.nap();
