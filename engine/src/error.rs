@@ -64,7 +64,7 @@ pub enum Error {
     /// The operating system refused or failed.
     #[error(transparent)]
     Io(Arc<IoFailure>),
-    /// The store was opened only for reading.
+    /// The store was opened only for reading, or follows a source.
     #[error("the store is open read-only")]
     ReadOnly,
     /// The store is a group's, and this node is not the one that runs its transactions.

@@ -50,7 +50,7 @@ mod txn;
 mod types;
 mod yielding;
 
-pub use api::Engine;
+pub use api::{Engine, Fork};
 pub use error::{Damage, DiskLimit, Error, IoFailure, Location, Result};
 pub use io::Backend;
 pub use keyspace::{Db, Kind};
@@ -58,7 +58,7 @@ pub use options::{Fsync, Options};
 pub use segment::format::FORMAT_VERSION;
 pub use segment::{Payload, Reference};
 pub use sequence::End;
-pub use txn::{Entries, Form, Item, KeyList, Stats, Txn, Value, Watch};
+pub use txn::{Entries, Form, Item, KeyList, Lookups, Stats, Txn, Value, Watch};
 pub use types::*;
 
 /// What a server needs to run many transactions under one hold of the lock, and to block on keys.
@@ -69,7 +69,7 @@ pub use types::*;
 pub mod batch {
     pub use crate::journal::Ticket;
     pub use crate::runtime::Session;
-    pub use crate::txn::{Attempt, Interest, Served, Waiter, WaiterId};
+    pub use crate::txn::{Attempt, Change, Interest, Observer, Served, Waiter, WaiterId};
 }
 
 /// What a consensus protocol needs to keep a group of stores the same.

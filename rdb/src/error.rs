@@ -24,7 +24,7 @@ pub enum Cause {
     #[error("not an RDB file: {0}")]
     Foreign(String),
     /// A release that is too old or too new wrote it.
-    #[error("RDB version {0} is not supported; those of Redis 5 to 8.8 and Valkey 9 are")]
+    #[error("RDB version {0} is not supported; those of Redis 5 to 8.10 and Valkey 9 are")]
     Version(u32),
     /// It ends early, or a damaged length points past its end.
     #[error("the data ends early: it is truncated or damaged")]
@@ -40,8 +40,11 @@ pub enum Cause {
     /// A type byte or opcode that the input's version does not have.
     #[error("damaged: unknown type or opcode {0}")]
     UnknownType(u8),
+    /// It has Redis 8.10's hashes that share their field names.
+    #[error("hash templates are not supported; have Redis store its hashes without them")]
+    Templates,
     /// One string is larger than the reader holds in memory.
-    #[error("a string of {0} bytes is past the limit of 1 GiB, or its length is damaged")]
+    #[error("a string of {0} bytes is too large to hold in memory, or its length is damaged")]
     TooLarge(u64),
     /// A payload holds more, once it is unpacked, than its reader allows.
     #[error("it unpacks to more than {0} bytes")]

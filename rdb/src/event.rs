@@ -42,13 +42,15 @@ pub enum Event<'a> {
         /// What it is, such as "an array".
         what: &'a str,
     },
-    /// Something other than a key was passed over, such as "a function library".
+    /// The code of a function library, which belongs to no key.
+    Library(&'a [u8]),
+    /// Something other than a key was passed over, such as "a module's own state".
     Ignored(&'static str),
 }
 
 impl Event<'_> {
     /// About the size of this event in a request: its bytes, and 8 more for each argument.
-    pub(crate) fn request_bytes(&self) -> u64 {
+    pub fn request_bytes(&self) -> u64 {
         let argument = |bytes: &[u8]| bytes.len() as u64 + 8;
         match *self {
             Event::Element(bytes) | Event::Scored(bytes, _) => argument(bytes),

@@ -4,6 +4,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 /// What a byte means where a key may start, if it is not a type.
 pub mod opcode {
+    pub const HASH_TEMPLATE: u8 = 242;
     /// Modules' data about the next key in Redis; a slot migration in progress in Valkey.
     pub const KEY_META_OR_SLOT_IMPORT: u8 = 243;
     pub const SLOT_INFO: u8 = 244;
@@ -48,6 +49,8 @@ pub mod encoding {
     pub const STREAM_8_6: u8 = 26;
     pub const STREAM_8_8: u8 = 27;
     pub const ARRAY: u8 = 28;
+    pub const HASH_TEMPLATE_FIRST: u8 = 29;
+    pub const HASH_TEMPLATE_LAST: u8 = 32;
 }
 
 /// Flags of an entry in a stream's node.

@@ -11,7 +11,7 @@ use forebay_engine::offline::{Bulk, Import, KeySorter};
 use forebay_engine::{Db, End, Kind, Policy, Result, StreamPiece, Txn};
 
 use crate::batch::{Batch, invalid};
-use crate::{Event, Key};
+use crate::{Event, Key, libraries};
 
 const BATCH_BYTES: usize = 16 << 10;
 /// This many keys fit in an import's memory, so their order does not matter.
@@ -19,15 +19,15 @@ const UNSORTED_KEYS_MAX: u64 = 20_000;
 
 /// Where keys go: into one transaction, or into an import.
 pub trait Destination {
-    /// Runs one step in a transaction that is never retried, since an event comes only once. Data
-    /// that is on disk is read while the step waits.
-    fn run<T>(&mut self, step: impl FnOnce(&mut Txn) -> Result<T>) -> Result<T>;
+    /// Runs one step, as often as it takes. Only its last run may have an effect.
+    fn run<T>(&mut self, step: impl FnMut(&mut Txn) -> Result<T>) -> Result<T>;
     /// The import, if this is one.
     fn import(&mut self) -> Option<&mut Import>;
 }
 
 impl Destination for Txn<'_> {
-    fn run<T>(&mut self, step: impl FnOnce(&mut Txn) -> Result<T>) -> Result<T> {
+    fn run<T>(&mut self, mut step: impl FnMut(&mut Txn) -> Result<T>) -> Result<T> {
+        // An event comes only once, so the transaction cannot be run again.
         self.never_retry();
         step(self)
     }
@@ -38,7 +38,7 @@ impl Destination for Txn<'_> {
 }
 
 impl Destination for Import {
-    fn run<T>(&mut self, step: impl FnOnce(&mut Txn) -> Result<T>) -> Result<T> {
+    fn run<T>(&mut self, step: impl FnMut(&mut Txn) -> Result<T>) -> Result<T> {
         Import::run(self, step)
     }
 
@@ -58,6 +58,8 @@ pub struct Tally {
     pub expired: u64,
     /// The keys that it left out because they had no elements.
     pub empty: u64,
+    /// The function libraries that it stored.
+    pub libraries: u64,
 }
 
 impl Tally {
@@ -134,8 +136,10 @@ impl<'d, D: Destination> Loader<'d, D> {
 
     /// Loads the next event. Unsupported keys are skipped.
     pub fn load(&mut self, event: Event<'_>) -> Result<()> {
-        if let Event::Begin(key) = event {
-            return self.begin(key);
+        match event {
+            Event::Begin(key) => return self.begin(key),
+            Event::Library(code) => return self.add_library(code),
+            _ => {}
         }
         let Some(key) = &mut self.key else {
             return Ok(());
@@ -196,6 +200,19 @@ impl<'d, D: Destination> Loader<'d, D> {
         if self.batch.parts.bytes() >= BATCH_BYTES { self.flush(false) } else { Ok(()) }
     }
 
+    fn add_library(&mut self, code: &[u8]) -> Result<()> {
+        let name =
+            libraries::name_in(code).ok_or_else(|| invalid("a function library has no name"))?;
+        self.tally.libraries += 1;
+        self.destination.run(|txn| match libraries::code(txn, name)? {
+            Some(old) if old != code && !self.replaces => Err(invalid(&format!(
+                "another function library is named {}, and replacing it was not asked for",
+                name.escape_ascii()
+            ))),
+            _ => libraries::store(txn, name, code),
+        })
+    }
+
     fn begin(&mut self, Key { db, name, kind, deadline_ms, .. }: Key<'_>) -> Result<()> {
         let last = Db::COUNT - 1;
         self.db = db;
@@ -210,7 +227,7 @@ impl<'d, D: Destination> Loader<'d, D> {
         if let Some(deadline_ms) = deadline_ms {
             if kind == Kind::Queue {
                 return Err(invalid("a queue's policy and held jobs cannot expire"));
-            } else if self.destination.run(|txn| Ok(deadline_ms <= txn.now_ms()))? {
+            } else if self.destination.run(|txn| Ok(txn.has_passed(deadline_ms)))? {
                 self.tally.expired += 1;
                 self.key = None;
             }
@@ -253,7 +270,7 @@ impl<'d, D: Destination> Loader<'d, D> {
     /// removed.
     fn write(
         &mut self,
-        step: impl FnOnce(&mut Txn, Db, &[u8], &Batch) -> Result<()>,
+        mut step: impl FnMut(&mut Txn, Db, &[u8], &Batch) -> Result<()>,
     ) -> Result<()> {
         let Some(key) = &mut self.key else {
             return Ok(());
@@ -262,12 +279,12 @@ impl<'d, D: Destination> Loader<'d, D> {
             // An earlier key of this name that was put aside must not replace this one.
             deferred.add(key.db, &self.name, &[])?;
         }
+        let is_first = !std::mem::replace(&mut key.is_started, true);
+        let before = self.tally;
         self.destination.run(|txn| {
-            if !std::mem::replace(&mut key.is_started, true) {
-                self.tally.keys += 1;
-                if key.remove_old(txn, &self.name)? {
-                    self.tally.replace(self.replaces)?;
-                }
+            self.tally = Tally { keys: before.keys + u64::from(is_first), ..before };
+            if is_first && key.remove_old(txn, &self.name)? {
+                self.tally.replace(self.replaces)?;
             }
             step(txn, key.db, &self.name, &self.batch)
         })

@@ -1,9 +1,11 @@
 //! `forebay-tool`: looks after a stopped store, moves data in and out, and watches a running one.
 
+mod cutover;
 mod inspect;
 mod jsonl;
 mod maintain;
 mod progress;
+mod remote;
 mod report;
 mod select;
 mod show;
@@ -50,6 +52,8 @@ enum Command {
     Export(transfer::Export),
     /// Add the keys of an RDB or JSON Lines file to a store, all or none
     Import(transfer::Import),
+    /// Hand the writes over from a Redis to the forebay that follows it
+    Cutover(cutover::Cutover),
     /// Watch the queues of a running server
     Top(top::Top),
     /// Print a completion script for a shell
@@ -74,6 +78,7 @@ impl Command {
             Self::Detach(detach) => detach.run(),
             Self::Export(export) => export.run(),
             Self::Import(import) => import.run(),
+            Self::Cutover(cutover) => cutover.run(),
             Self::Top(top) => top.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -24,6 +24,11 @@ impl Selection {
                 || patterns.any(|pattern| glob::matches(pattern.as_bytes(), name)))
     }
 
+    /// Whether it leaves nothing out, and so takes what belongs to no key too.
+    pub fn is_whole(&self) -> bool {
+        self.patterns.is_empty() && self.db.is_none()
+    }
+
     /// The databases of a store that are chosen.
     pub fn databases(&self) -> anyhow::Result<Vec<Db>> {
         self.db.map_or(Ok(Db::all().collect()), |index| Ok(vec![database(index)?]))

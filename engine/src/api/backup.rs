@@ -8,12 +8,32 @@ use std::path::{Path, PathBuf};
 
 use super::Engine;
 use crate::error::{Error, Result, failed};
+use crate::options::Options;
 use crate::segment::FileName;
 use crate::segment::copy::{copy_start, link_files, sync_folder};
 
 /// The folder within a store that holds its backups.
 const BACKUPS: &str = "backups";
 const NAME_BYTES_MAX: usize = 100;
+/// No backup can have this name.
+const FORK: &str = ".fork";
+
+/// See [`Engine::fork`]. Dropping it removes its files.
+pub struct Fork {
+    /// What is changed through it is not changed in the original.
+    pub engine: Engine,
+    _folder: Folder,
+}
+
+struct Folder(PathBuf);
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        _ = fs::remove_dir_all(&self.0);
+        // The folder of backups stays only if it has any.
+        _ = self.0.parent().map(fs::remove_dir);
+    }
+}
 
 impl Engine {
     /// Makes `backups/NAME` in the store's directory a store of its own that holds every
@@ -30,6 +50,22 @@ impl Engine {
                  does not start with '.'"
             )));
         }
+        self.link_as(name)
+    }
+
+    /// Opens a second engine on all transactions so far, for one who reads the whole store at one
+    /// moment. It costs hard links, and there can be one at a time. This blocks like a backup.
+    pub fn fork(&self, options: Options) -> Result<Fork> {
+        let folder = Folder(self.link_as(FORK)?);
+        Ok(Fork { engine: Engine::open(&folder.0, options)?, _folder: folder })
+    }
+
+    /// Removes the files of a fork that a crash has left. They would keep their space for good.
+    pub(super) fn discard_fork(&self) {
+        drop(Folder(self.runtime.directory.disk.path().join(BACKUPS).join(FORK)));
+    }
+
+    fn link_as(&self, name: &str) -> Result<PathBuf> {
         let backups = self.runtime.directory.disk.path().join(BACKUPS);
         // No name can collide with this one, and only one backup is made at a time.
         let (draft, path) = (backups.join(".unfinished"), backups.join(name));

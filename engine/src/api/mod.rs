@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
+pub use backup::Fork;
 pub use replica::{FileId, Fit, Incoming, ReadCheck, Received, Replica, Snapshot, SnapshotFile};
 pub(crate) use replica::{complete_install, discard_staged};
 
@@ -57,7 +58,7 @@ impl Engine {
         options.validate()?;
         let environment =
             Environment::system(directory.as_ref(), options.backend, Access::ReadWrite)?;
-        Self::open_on(environment, options)
+        Self::open_on(environment, options).inspect(Self::discard_fork)
     }
 
     /// Starts the threads of a store that has been recovered.

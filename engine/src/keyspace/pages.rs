@@ -9,6 +9,8 @@ const PAGE_SLOTS: u32 = u64::BITS;
 struct Page {
     slots: [Slot; PAGE_SLOTS as usize],
     flags: [Flags; PAGE_SLOTS as usize],
+    /// When each key was last used, in Unix seconds.
+    accessed_s: [u32; PAGE_SLOTS as usize],
 }
 
 #[derive(Default)]
@@ -17,6 +19,8 @@ pub(super) struct Pages {
     pub marks: Vec<Marks>,
     with_room: BTreeSet<u32>,
     allocated: usize,
+    /// The latest use of any key, which stands in for that of a key that is put in a slot.
+    latest_access_s: u32,
 }
 
 #[inline]
@@ -50,8 +54,8 @@ impl Pages {
                 Slot::Closed(encoding) => Slot::Closed(encoding.clone()),
                 open => std::mem::take(open),
             });
-            let flags = page.flags;
-            old.push(std::mem::replace(page, Box::new(Page { slots, flags })));
+            let (flags, accessed_s) = (page.flags, page.accessed_s);
+            old.push(std::mem::replace(page, Box::new(Page { slots, flags, accessed_s })));
         }
         old
     }
@@ -78,6 +82,18 @@ impl Pages {
         let (page, within) = split(slot);
         let page = self.pages[page].as_mut().expect("the slot is in use");
         (&mut page.slots[within], &mut page.flags[within])
+    }
+
+    pub fn accessed(&self, slot: u32) -> u32 {
+        let (page, within) = split(slot);
+        self.pages[page].as_ref().expect("the slot is in use").accessed_s[within]
+    }
+
+    #[inline]
+    pub fn set_accessed(&mut self, slot: u32, time_s: u32) {
+        let (page, within) = split(slot);
+        self.pages[page].as_mut().expect("the slot is in use").accessed_s[within] = time_s;
+        self.latest_access_s = self.latest_access_s.max(time_s);
     }
 
     /// The marks of a slot's page, and its bit in them.
@@ -124,9 +140,11 @@ impl Pages {
         let page = self.pages[page].get_or_insert_with(|| {
             self.allocated += 1;
             let slots = std::array::from_fn(|_| Slot::default());
-            Box::new(Page { slots, flags: [Flags::empty(); PAGE_SLOTS as usize] })
+            let (flags, accessed_s) = ([Flags::empty(); _], [0; _]);
+            Box::new(Page { slots, flags, accessed_s })
         });
         (page.slots[within], page.flags[within]) = (content, flags);
+        page.accessed_s[within] = self.latest_access_s;
     }
 
     pub fn remove(&mut self, slot: u32) -> Slot {

@@ -186,6 +186,16 @@ impl Table {
         self.pages.flags(slot)
     }
 
+    /// When a key was last used, in Unix seconds.
+    pub fn accessed(&self, slot: u32) -> u32 {
+        self.pages.accessed(slot)
+    }
+
+    #[inline]
+    pub fn set_accessed(&mut self, slot: u32, time_s: u32) {
+        self.pages.set_accessed(slot, time_s);
+    }
+
     /// The marks of a slot's page, and its bit in them.
     #[inline]
     pub fn marks_of(&mut self, slot: u32) -> (&mut Marks, u64) {

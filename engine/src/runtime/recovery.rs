@@ -114,6 +114,9 @@ pub(crate) fn recover_for(
         }
     };
     let is_serving = log.is_none();
+    if is_serving {
+        state.begin_serving(now_ms);
+    }
     if writable && is_serving {
         state.set_logging(Logging::All);
     } else if !writable {

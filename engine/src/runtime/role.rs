@@ -47,6 +47,7 @@ impl Runtime {
                 }
                 state.journal.lead(&*self.clock);
                 state.set_logging(Logging::All);
+                state.begin_serving(self.clock.unix_ms());
             }
             state.lease_grace_end_ms = state.journal.now_ms(&*self.clock) + LEASE_GRACE_MS;
             self.is_serving.store(true, Ordering::Relaxed);

@@ -143,3 +143,6 @@ pub const INTERESTING_KEY_BYTES: usize = 400;
 pub const INTEREST_BYTES: usize = 96;
 /// A table of such keys keeps room for this many, so that ordinary use never resizes it.
 pub const INTERESTS_SPARE: usize = 256;
+
+/// How many times of last use the keys on disk share. More make their idle times finer.
+pub const SHARED_ACCESS_TIMES: usize = 16 << 10;

@@ -7,13 +7,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::accesses::Accesses;
 use super::entries::Copies;
 use super::neighbours::Neighbours;
 use super::pinned::Pinned;
 use super::snapshot::SavedSlots;
 use crate::checkpoint::Capture;
 use crate::error::Result;
-use crate::keyspace::{Flags, Keyspace, Open, Place, Slot, Table};
+use crate::keyspace::{Flags, Keyspace, Marks, Open, Place, Slot, Table};
 use crate::segment::{Fetcher, Ledger, Pager, Reader, Reads};
 use crate::sequence::Shape;
 
@@ -29,6 +30,7 @@ pub(crate) struct Dataset {
     opened: VecDeque<Place>,
     pub(super) neighbours: Neighbours,
     pub(super) copies: Copies,
+    pub(super) accesses: Accesses,
 }
 
 impl Dataset {
@@ -48,6 +50,7 @@ impl Dataset {
             opened: VecDeque::new(),
             neighbours: Neighbours::default(),
             copies: Copies::default(),
+            accesses: Accesses::default(),
         }
     }
 
@@ -174,7 +177,11 @@ impl Dataset {
     /// Empties a slot without leaving a tombstone.
     pub(super) fn vacate(&mut self, place: Place) -> Slot {
         self.preserve(place);
-        self.keyspace.table_mut(place.table).remove(place.slot)
+        let table = self.keyspace.table_mut(place.table);
+        if table.is_marked(place.slot, Marks::visible) {
+            self.accesses.note_eviction(table.slot(place.slot).key(), table.accessed(place.slot));
+        }
+        table.remove(place.slot)
     }
 
     /// Starts the picture for a checkpoint: of everything, or of what changed since the last one.

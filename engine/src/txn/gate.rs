@@ -214,10 +214,9 @@ impl Store<'_> {
     #[inline]
     fn size_of_key(&self, handle: Handle) -> u64 {
         match self.keyspace().slot(handle.place) {
-            Slot::Open(open) => key_bytes(open),
             // Decoding takes time, so what the key has on disk counts only when room is short.
             Slot::Closed(encoding) if !self.state.is_short_of_disk() => encoding.len() as u64,
-            Slot::Closed(encoding) => Open::decode(encoding).map_or(0, |open| key_bytes(&open)),
+            slot => slot_bytes(slot),
         }
     }
 
@@ -255,6 +254,14 @@ impl Store<'_> {
 /// What the entries of a tree take, at least.
 pub(super) fn tree_bytes(summary: Summary) -> u64 {
     summary.bytes + summary.count * ENTRY_BYTES
+}
+
+/// What a key's name and contents take, at least.
+pub(super) fn slot_bytes(slot: &Slot) -> u64 {
+    match slot {
+        Slot::Open(open) => key_bytes(open),
+        Slot::Closed(encoding) => Open::decode(encoding).map_or(0, |open| key_bytes(&open)),
+    }
 }
 
 fn key_bytes(open: &Open) -> u64 {

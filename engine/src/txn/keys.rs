@@ -9,10 +9,11 @@ use std::ops::{ControlFlow, Range};
 use bytes::Bytes;
 
 use super::Store;
+use super::gate::slot_bytes;
 use super::load::{self, malformed};
 use crate::error::Result;
 use crate::keyspace::index::{self, KEYS, QUEUES, StoredKey};
-use crate::keyspace::{Flags, Handle, Kind, Marks, ORDER_BITS, Quota, Space};
+use crate::keyspace::{Flags, Handle, Kind, Marks, ORDER_BITS, Quota, Slot, Space};
 use crate::segment::Reader;
 use crate::sequence::{End, ReadPlan, Sequence};
 use crate::tuning::read::RANGE_BATCH_BYTES;
@@ -84,9 +85,10 @@ impl Store<'_> {
         self.keyspace().slot(handle.place).key()
     }
 
-    /// The RAM that a key takes now.
-    pub(crate) fn heap_bytes_of(&self, handle: Handle) -> usize {
-        self.keyspace().slot(handle.place).heap_bytes()
+    /// What a key takes in RAM, or its contents wherever they are if that is more.
+    pub(crate) fn bytes_of(&self, handle: Handle) -> u64 {
+        let slot = self.keyspace().slot(handle.place);
+        (slot.heap_bytes() as u64).max(slot_bytes(slot)) + size_of::<Slot>() as u64
     }
 
     /// Looks at about `count` keys from `cursor` on, shows `visit` those in scope, and returns the

@@ -71,7 +71,9 @@ fn load(
     let place = Place { slot: dataset.keyspace.table(index.table).vacancy(), ..index };
     dataset.ledger.note_loaded(content.heap_bytes());
     dataset.touch(place);
-    dataset.keyspace.table_mut(place.table).insert(place.slot, content, flags);
+    let table = dataset.keyspace.table_mut(place.table);
+    table.insert(place.slot, content, flags);
+    table.set_accessed(place.slot, dataset.accesses.of_evicted(name));
     dataset.mark_used(place);
     Ok(Some(place))
 }

@@ -1,9 +1,9 @@
 //! Finds, makes, moves and removes whole keys.
 
-use super::Store;
-use super::load;
+use super::accesses::seconds;
 use super::operation::Operation;
 use super::undo::Undo;
+use super::{Change, Store, load};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Marks, Object, Open, Place, Slot, Space};
 use crate::sequence::Packed;
@@ -31,6 +31,9 @@ impl Store<'_> {
             dataset.mark_used(place);
             return Ok(None);
         }
+        if self.counts_as_use {
+            dataset.keyspace.table_mut(table).set_accessed(place.slot, seconds(self.now_ms));
+        }
         self.overflow.note_use(place);
         Ok(Some(Handle { space, place }))
     }
@@ -38,12 +41,21 @@ impl Store<'_> {
     /// A key, not opened. One that has expired is removed instead.
     #[inline]
     pub(crate) fn peek(&mut self, space: Space, key: &[u8]) -> Result<Option<Handle>> {
-        match self.locate(space, key)? {
-            Some(handle) => Ok(Some(handle).filter(|&handle| !self.expire_if_due(handle))),
+        let found = match self.locate(space, key)? {
+            Some(handle) => Some(handle).filter(|&handle| !self.expire_if_due(handle)),
             // Whoever makes a key has first found it missing.
-            None if space.is_db() => self.admit_key_name(key).map(|()| None),
-            None => self.admit_name(key).map(|()| None),
+            None if space.is_db() => self.admit_key_name(key).map(|()| None)?,
+            None => self.admit_name(key).map(|()| None)?,
+        };
+        match found {
+            _ if !space.is_db() => {}
+            Some(_) => self.lookups.hits += 1,
+            None => {
+                self.lookups.misses += 1;
+                self.observe(space, key, Change::Missed);
+            }
         }
+        Ok(found)
     }
 
     /// A key of any type, ready for use.
@@ -116,23 +128,33 @@ impl Store<'_> {
         self.keyspace().slot(handle.place).deadline()
     }
 
+    /// Says whether a key has expired, and then removes it unless the keys are frozen.
     #[inline]
     pub(crate) fn expire_if_due(&mut self, handle: Handle) -> bool {
         let due = self.deadline_of(handle).is_some_and(|deadline| deadline < self.now_ms)
-            && handle.space.is_db();
-        if due {
-            let written = self.written;
-            self.break_holds_by_expiry(handle);
-            self.note_change(handle);
-            self.destroy_noted(handle);
-            self.written = written;
-            self.state.expired_keys += 1;
+            && handle.space.is_db()
+            && !self.is_source;
+        match due {
+            true if self.state.is_frozen(self.now_ms) => self.has_hidden = true,
+            true => self.expire(handle),
+            false => {}
         }
         due
     }
 
+    pub(super) fn expire(&mut self, handle: Handle) {
+        let written = self.written;
+        self.observe_expiry(handle);
+        self.break_holds_by_expiry(handle);
+        self.note_change(handle);
+        self.destroy_noted(handle);
+        self.written = written;
+        self.state.expired_keys += 1;
+    }
+
     /// Makes an empty object under a name that is free.
     pub(crate) fn create(&mut self, space: Space, key: &[u8], kind: Kind) -> Handle {
+        self.clear_name(space, key);
         self.journal(None, Operation::Create { space, key, kind });
         let open = Open::new(key, Object::new(kind));
         self.measure_addition(&open);
@@ -156,6 +178,8 @@ impl Store<'_> {
         self.state.interests.note_change(space, &open.key);
         self.note_write(space);
         let place = self.state.dataset.insert(place, open);
+        let table = self.state.dataset.keyspace.table_mut(place.table);
+        table.set_accessed(place.slot, seconds(self.now_ms));
         self.overflow.note_use(place);
         Handle { space, place }
     }
@@ -200,6 +224,7 @@ impl Store<'_> {
         // been removed to make way for this one.
         self.yield_to_waiters(handle)?;
         self.wait_for_holds(handle)?;
+        self.clear_name(space, key);
         self.note_change(handle);
         let mut open = self.take_out(handle, Operation::Rename { space, key }).into_open();
         let old_key = std::mem::replace(&mut open.key, key.into());
@@ -213,6 +238,7 @@ impl Store<'_> {
 
     /// Copies a key to a name that is free. Both share their chunks and values on disk.
     pub(crate) fn copy_object(&mut self, handle: Handle, space: Space, key: &[u8]) -> Handle {
+        self.clear_name(space, key);
         self.overflow.note_use(handle.place);
         self.state.dataset.open(handle.place);
         self.state.dataset.touch(handle.place);

@@ -16,6 +16,7 @@ struct Savepoint {
     undo: usize,
     journal: usize,
     interests: interests::Savepoint,
+    observed: usize,
     expired_keys: u64,
     written: bool,
     effect: Effect,
@@ -76,6 +77,8 @@ impl Store<'_> {
         undo.commit(dataset, trash, self.reader.reads);
         self.overflow.note_truncation(0);
         self.record_effect();
+        self.review_following();
+        self.commit_observed();
     }
 
     #[inline]
@@ -85,6 +88,7 @@ impl Store<'_> {
             undo: state.undo.len(),
             journal: state.journal.operations().len(),
             interests: state.interests.savepoint(),
+            observed: state.observer.as_ref().map_or(0, |observer| observer.position()),
             expired_keys: state.expired_keys,
             written: self.written,
             effect: self.effect,
@@ -136,11 +140,12 @@ impl Store<'_> {
             self.state.undo = UndoLog::default();
             self.overflow.check_at_once();
         }
-        let State { journal, redo, interests, .. } = self.state;
+        let State { journal, redo, interests, observer, .. } = self.state;
         journal.operations().truncate(savepoint.journal);
         self.overflow.note_truncation(savepoint.journal);
         redo.select(None);
         interests.roll_back(savepoint.interests);
+        observer.iter_mut().for_each(|observer| observer.roll_back(savepoint.observed));
         self.state.expired_keys = savepoint.expired_keys;
         (self.written, self.effect) = (savepoint.written, savepoint.effect);
     }

@@ -7,6 +7,7 @@ use super::evict::Evictor;
 use super::interests::Interests;
 use super::load::Unreadable;
 use super::meters::Meters;
+use super::observer::Observer;
 use super::obstacles::Obstacles;
 use super::redo::{Logging, RedoLog};
 use super::savepoint::Savepoints;
@@ -41,6 +42,10 @@ pub(crate) struct State {
     pub obstacles: Obstacles,
     /// No lease runs out before this date.
     pub lease_grace_end_ms: u64,
+    /// Whether only a source may write, as of the last commit.
+    pub(super) follows: bool,
+    pub(super) frozen_until_ms: u64,
+    pub(super) observer: Option<Box<dyn Observer>>,
     pub(super) redo: RedoLog,
     pub(super) undo: UndoLog,
     pub(super) savepoints: Savepoints,
@@ -86,6 +91,9 @@ impl State {
             expiry: ExpiryDebt::default(),
             obstacles: Obstacles::default(),
             lease_grace_end_ms: 0,
+            follows: false,
+            frozen_until_ms: 0,
+            observer: None,
             redo: RedoLog::default(),
             undo: UndoLog::default(),
             savepoints: Savepoints::default(),
@@ -106,6 +114,12 @@ impl State {
 
     pub fn logging(&self) -> Logging {
         self.redo.logging
+    }
+
+    /// Ends the replay: from now on the changes are this engine's own.
+    pub fn begin_serving(&mut self, now_ms: u64) {
+        self.follows = super::follows(&self.dataset.keyspace);
+        self.dataset.accesses.forget_before(now_ms);
     }
 
     pub fn set_logging(&mut self, logging: Logging) {

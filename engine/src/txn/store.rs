@@ -6,7 +6,7 @@ use super::gate::OnShortage;
 use super::meters::Meters;
 use super::overflow::Overflow;
 use super::working_memory::WorkingMemory;
-use super::{Attempt, Logging, Operation, Outlet, RetryState, State};
+use super::{Attempt, Logging, Lookups, Operation, Outlet, RetryState, State};
 use crate::budget::Effect;
 use crate::checkpoint::Work;
 use crate::error::{Error, Result};
@@ -39,6 +39,12 @@ pub(crate) struct Store<'a> {
     pub(super) first_value: Option<(Mark, usize)>,
     pub(super) overflow: Overflow<'a>,
     pub(super) working: WorkingMemory,
+    /// See [`Txn::act_as_source`](super::Txn::act_as_source).
+    pub(super) is_source: bool,
+    /// Whether a key that has expired was passed over and left in place.
+    pub(super) has_hidden: bool,
+    pub(super) counts_as_use: bool,
+    pub(super) lookups: Lookups,
 }
 
 impl<'a> Store<'a> {
@@ -67,6 +73,10 @@ impl<'a> Store<'a> {
             effect: Effect::default(),
             first_value: None,
             working: WorkingMemory::default(),
+            is_source: false,
+            has_hidden: false,
+            counts_as_use: true,
+            lookups: Lookups::default(),
         }
     }
 
@@ -145,11 +155,19 @@ impl<'a> Store<'a> {
         }
     }
 
-    /// Fails if the transaction has made a change that nothing would store.
+    /// Fails if the transaction has made a change that it may not, or that nothing would store.
     #[inline]
     pub(super) fn check_writable(&self) -> Result<()> {
-        let is_lost = self.written && self.state.logging() == Logging::Off;
-        if is_lost { Err(Error::ReadOnly) } else { Ok(()) }
+        match self.written {
+            true if self.state.follows && !self.is_source => Err(Error::ReadOnly),
+            true => self.check_journaled(),
+            false => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check_journaled(&self) -> Result<()> {
+        if self.state.logging() == Logging::Off { Err(Error::ReadOnly) } else { Ok(()) }
     }
 
     /// Whether something has asked for the transaction to wait and run again.
@@ -217,6 +235,9 @@ impl<'a> Store<'a> {
     /// Journals a change, to the key `subject` if it has one.
     #[inline]
     pub(super) fn journal(&mut self, subject: Option<Handle>, operation: Operation) {
+        if self.state.observer.is_some() {
+            self.observe_operation(subject, operation);
+        }
         let State { redo, journal, dataset, .. } = self.state;
         redo.append(journal, &dataset.keyspace, subject, operation);
     }

@@ -79,11 +79,9 @@ impl Txn<'_> {
         })
     }
 
-    /// The RAM that a key takes now. What is on disk does not count.
+    /// About how many bytes a key holds, in RAM and on disk, before compression.
     pub fn memory_usage(&mut self, db: Db, key: &[u8]) -> Result<Option<u64>> {
-        self.operation(|store| {
-            Ok(store.peek(db.into(), key)?.map(|handle| store.heap_bytes_of(handle) as u64 + 24))
-        })
+        self.operation(|store| Ok(store.peek(db.into(), key)?.map(|handle| store.bytes_of(handle))))
     }
 
     /// Shows `visit` about `count` keys from `cursor` on, and returns the next cursor. Start
@@ -150,7 +148,7 @@ pub(super) fn delete(store: &mut Store, db: Db, key: &[u8]) -> Result<bool> {
 
 pub(super) fn expire_at(store: &mut Store, handle: Handle, deadline: Option<u64>) -> Result<()> {
     match deadline {
-        Some(deadline) if deadline <= store.now_ms() => store.destroy(handle),
+        Some(deadline) if store.has_passed(deadline) => store.destroy(handle),
         _ if deadline.is_none() && store.deadline_of(handle).is_none() => Ok(()),
         _ => store.schedule(handle, deadline.map(|deadline| deadline.min(i64::MAX as u64))),
     }

@@ -13,6 +13,7 @@ mod hash;
 mod keys;
 pub(crate) mod layout;
 mod list;
+mod properties;
 mod queue;
 mod restore;
 mod sample;

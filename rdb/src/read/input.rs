@@ -4,8 +4,10 @@
 //! than the input holds.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::io::{ErrorKind, Read};
 use std::ops::Range;
+use std::rc::Rc;
 
 use crc_fast::Digest;
 
@@ -30,6 +32,9 @@ pub struct Input<'r> {
     decoded: Vec<u8>,
     /// The largest size that a compressed string may expand to.
     pub unpacked_bytes_max: u64,
+    /// A longer string is passed over and read as empty, and its length is left in `skipped_bytes`.
+    pub kept_bytes_max: u64,
+    pub skipped_bytes: Rc<Cell<Option<u64>>>,
 }
 
 /// The start of a string: its length, or the number of a special encoding.
@@ -56,6 +61,8 @@ impl<'r> Input<'r> {
             digest: crc64(),
             decoded: Vec::new(),
             unpacked_bytes_max: u64::MAX,
+            kept_bytes_max: u64::MAX,
+            skipped_bytes: Rc::default(),
         }
     }
 
@@ -180,6 +187,7 @@ impl<'r> Input<'r> {
     #[inline]
     pub fn string(&mut self) -> Result<&[u8], Error> {
         let number = match self.prefix()? {
+            Prefix::Length(len) if len > self.kept_bytes_max => return self.skip_string(len, len),
             Prefix::Length(len) => return self.bytes(len),
             Prefix::Encoded(0) => i8::from_le_bytes(self.array()?).into(),
             Prefix::Encoded(1) => i16::from_le_bytes(self.array()?).into(),
@@ -199,9 +207,21 @@ impl<'r> Input<'r> {
         Ok(())
     }
 
+    #[cold]
+    fn skip_string(&mut self, mut stored_len: u64, len: u64) -> Result<&[u8], Error> {
+        while stored_len > 0 {
+            stored_len -= self.consume(stored_len.min(BUFFER_BYTES as u64))?.len() as u64;
+        }
+        self.skipped_bytes.set(Some(len));
+        Ok(&[])
+    }
+
     fn compressed_string(&mut self) -> Result<&[u8], Error> {
         let offset = self.offset();
         let (stored_len, len) = (self.length()?, self.length()?);
+        if len.max(stored_len) > self.kept_bytes_max {
+            return self.skip_string(stored_len, len);
+        }
         if len > STRING_BYTES_MAX {
             return Err(Cause::TooLarge(len).at(offset));
         }

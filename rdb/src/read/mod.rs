@@ -7,7 +7,9 @@ mod skip;
 mod stream;
 mod value;
 
+use std::cell::Cell;
 use std::io::Read;
+use std::rc::Rc;
 
 use forebay_engine::Kind;
 
@@ -27,7 +29,7 @@ impl Family {
     fn of_version(version: u32) -> Result<Self, Cause> {
         match version {
             // Files have had a checksum since version 5.
-            5..=14 => Ok(Family::Redis),
+            5..=15 => Ok(Family::Redis),
             80 => Ok(Family::Valkey),
             _ => Err(Cause::Version(version)),
         }
@@ -82,9 +84,27 @@ const UNNAMED: Key<'static> =
 pub fn read_file<E: From<Error>>(
     source: &mut dyn Read,
     source_bytes: Option<u64>,
+    sink: impl FnMut(Event<'_>) -> Result<(), E>,
+) -> Result<(), E> {
+    read_whole(&mut Input::new(source, source_bytes), sink)
+}
+
+/// Like [`read_file`], but holds no string above `bytes_max`. A key with one ends in
+/// [`Event::Unsupported`], or in [`Cause::TooLarge`] if the string is a container of others.
+pub fn read_file_within<E: From<Error>>(
+    source: &mut dyn Read,
+    bytes_max: u64,
+    sink: impl FnMut(Event<'_>) -> Result<(), E>,
+) -> Result<(), E> {
+    let input = &mut Input::new(source, None);
+    input.kept_bytes_max = bytes_max;
+    read_whole(input, sink)
+}
+
+fn read_whole<E: From<Error>>(
+    input: &mut Input,
     mut sink: impl FnMut(Event<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let input = &mut Input::new(source, source_bytes);
     let family = read_header(input)?;
     read_keys(input, family, &mut sink).map_err(Stop::into_error)?;
 
@@ -139,6 +159,7 @@ fn read_keys<E>(input: &mut Input, family: Family, sink: &mut impl Sink<E>) -> R
             opcode::DEADLINE_S => {
                 deadline_ms = Some(u64::from(u32::from_le_bytes(input.array()?)) * 1000);
             }
+            opcode::FUNCTION => sink.emit(Event::Library(input.string()?))?,
             opcode @ opcode::KEY_META_OR_SLOT_IMPORT.. => {
                 if let Some(what) = skip::annotation(input, family, opcode)? {
                     sink.emit(Event::Ignored(what))?;
@@ -148,12 +169,39 @@ fn read_keys<E>(input: &mut Input, family: Family, sink: &mut impl Sink<E>) -> R
                 let encoding = value::Encoding::new(input, family, encoding)?;
                 input.string_into(&mut name)?;
                 let key = Key { db, name: &name, deadline_ms: deadline_ms.take(), ..UNNAMED };
-                value::read(input, encoding, key, sink).map_err(|stop| match stop {
+                read_value(input, encoding, key, sink).map_err(|stop| match stop {
                     Stop::Input(error) => Stop::Input(Error { key: Some(name.clone()), ..error }),
                     Stop::Sink(_) => stop,
                 })?;
             }
         }
+    }
+}
+
+/// Reads a value, of which nothing more is emitted once one of its strings has been passed over.
+fn read_value<E>(
+    input: &mut Input,
+    encoding: value::Encoding,
+    key: Key,
+    sink: &mut impl Sink<E>,
+) -> Result<(), Stop<E>> {
+    struct UntilSkip<'s, S>(&'s mut S, Rc<Cell<Option<u64>>>);
+
+    impl<E, S: Sink<E>> Sink<E> for UntilSkip<'_, S> {
+        #[inline]
+        fn emit(&mut self, event: Event<'_>) -> Result<(), Stop<E>> {
+            if self.1.get().is_some() { Ok(()) } else { self.0.emit(event) }
+        }
+    }
+
+    let mut until_skip = UntilSkip(sink, Rc::clone(&input.skipped_bytes));
+    match (value::read(input, encoding, key, &mut until_skip), input.skipped_bytes.take()) {
+        (Ok(()), Some(bytes)) => {
+            let what = &format!("a value with a string of {bytes} bytes");
+            sink.emit(Event::Unsupported { db: key.db, name: key.name, what })
+        }
+        (Err(_), Some(bytes)) => Err(Cause::TooLarge(bytes).at(input.offset()).into()),
+        (outcome, None) => outcome,
     }
 }
 
@@ -165,7 +213,7 @@ pub struct Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
-    /// Checks the footer.
+    /// Checks the footer. A checksum of 0 stands for none.
     pub fn new(bytes: &'a [u8]) -> Result<Self, Error> {
         let truncated = || Cause::Truncated.at(bytes.len() as u64);
         let (covered, stored) = bytes.split_last_chunk().ok_or_else(truncated)?;
@@ -175,7 +223,7 @@ impl<'a> Payload<'a> {
         let mut digest = crc64();
         digest.update(covered);
         let (stored, computed) = (u64::from_le_bytes(*stored), digest.finalize());
-        if stored != computed {
+        if stored != 0 && stored != computed {
             return Err(Cause::Checksum { stored, computed }.at(covered.len() as u64));
         }
         Ok(Self { value, family })
@@ -200,6 +248,21 @@ impl<'a> Payload<'a> {
             }
         };
         self.read_from(input, &mut sink)
+    }
+
+    /// Reads the payload of `FUNCTION DUMP`: the code of each library. All together may have `bytes_max`.
+    pub fn libraries(&self, bytes_max: u64) -> Result<Vec<Vec<u8>>, Error> {
+        let (input, mut libraries) = (&mut Input::of_slice(self.value), Vec::new());
+        input.unpacked_bytes_max = bytes_max;
+        while !input.peek(1)?.is_empty() {
+            match input.byte()? {
+                opcode::FUNCTION => libraries.push(input.string()?.to_vec()),
+                other => return Err(Cause::UnknownType(other).at(input.offset() - 1)),
+            }
+            let bytes = libraries.last().map_or(0, Vec::len) as u64;
+            input.unpacked_bytes_max = input.unpacked_bytes_max.saturating_sub(bytes);
+        }
+        Ok(libraries)
     }
 
     /// The most that [`Payload::read`] allocates to unpack one string, if that passes `bytes_min`.

@@ -23,10 +23,6 @@ pub fn annotation(
         opcode::IDLE => lengths(input, 1)?,
         opcode::RESIZE_DB => lengths(input, 2)?,
         opcode::SLOT_INFO => lengths(input, 3)?,
-        opcode::FUNCTION => {
-            input.string()?;
-            return Ok(Some("a function library"));
-        }
         opcode::MODULE_AUX => {
             module_value(input)?;
             return Ok(Some("a module's own state"));

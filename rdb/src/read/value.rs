@@ -6,6 +6,7 @@ use super::input::Input;
 use super::packed::{Layout, Packed};
 use super::{Family, Sink, Stop, skip, stream};
 use crate::format::encoding::*;
+use crate::format::opcode;
 use crate::{Cause, Error, Event, Key};
 
 const FIELD_TTLS: &str = "a hash with expiring fields";
@@ -58,6 +59,9 @@ impl Encoding {
             STREAM_5_0 | STREAM_7_0 | STREAM_7_2 | STREAM_8_6 | STREAM_8_8 => Self::Stream(byte),
             MODULE => Self::Module,
             ARRAY => Self::Array,
+            HASH_TEMPLATE_FIRST..=HASH_TEMPLATE_LAST | opcode::HASH_TEMPLATE => {
+                return Err(Cause::Templates.at(input.offset() - 1));
+            }
             _ => return Err(unknown()),
         })
     }

@@ -86,6 +86,10 @@ impl<W: Write> Writer<W> {
         }
         match event {
             Event::Begin(key) => self.begin(key)?,
+            Event::Library(code) => {
+                self.output.byte(opcode::FUNCTION);
+                self.output.string(code);
+            }
             Event::Element(element) | Event::Retried { element, .. } => self.output.string(element),
             Event::Field(field, value) => {
                 self.output.string(field);
@@ -151,6 +155,22 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
+    /// Starts an element, or a field's value, whose `len` bytes follow by [`Writer::append`].
+    pub(crate) fn begin_value(&mut self, field: Option<&[u8]>, len: usize) {
+        self.owed -= 1;
+        field.into_iter().for_each(|field| self.output.string(field));
+        self.output.length(len as u64);
+    }
+
+    pub(crate) fn append(&mut self, bytes: &[u8]) {
+        self.output.bytes(bytes);
+    }
+
+    /// Passes on what has gathered, if that is much.
+    pub(crate) fn flush_if_full(&mut self) -> io::Result<()> {
+        self.output.flush_if_full()
+    }
+
     /// The size of the output so far.
     pub fn written_bytes(&self) -> u64 {
         self.output.len()
@@ -185,17 +205,6 @@ impl Writer<Vec<u8>> {
         let is_disputed = self.stream.take().is_some_and(|stream| stream.has_padded());
         self.concessions.disputed_streams += u64::from(is_disputed);
         self.append(state);
-    }
-
-    /// Starts an element, or a field's value, whose `len` bytes follow by [`Writer::append`].
-    pub(crate) fn begin_value(&mut self, field: Option<&[u8]>, len: usize) {
-        self.owed -= 1;
-        field.into_iter().for_each(|field| self.output.string(field));
-        self.output.length(len as u64);
-    }
-
-    pub(crate) fn append(&mut self, bytes: &[u8]) {
-        self.output.bytes(bytes);
     }
 
     /// All that has been written since the last call.

@@ -21,6 +21,7 @@ fn events(mut file: impl Read) -> Result<Vec<String>, Error> {
         events.push(match event {
             Event::Begin(key) => format!("begin {}", key.name.escape_ascii()),
             Event::Unsupported { name, what, .. } => format!("{} is {what}", name.escape_ascii()),
+            Event::Library(_) => "a library".into(),
             _ => format!("{event:?}"),
         });
         Ok::<_, Error>(())
@@ -192,7 +193,7 @@ fn what_is_no_plain_key_is_passed_over() {
         let expected = [
             "Element([49])",
             "End",
-            "Ignored(\"a function library\")",
+            "a library",
             "begin kept",
             "sparse is an array",
             "vectors is a value of the module type vectorset",

@@ -3,7 +3,7 @@
 use forebay_engine::{End, Holding, Kind};
 use serde::{Deserialize, Serialize};
 
-use super::scalar::{Data, Id, ReceiptText, Score};
+use super::scalar::{Data, Id, ReceiptText, Score, whole};
 
 /// Every line names its key, so that `jq` and `grep` can pick keys out. Its parts apply in the
 /// order of the fields here.
@@ -12,23 +12,26 @@ use super::scalar::{Data, Id, ReceiptText, Score};
 pub struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forebay: Option<Mark>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub version: Option<u32>,
 
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub db: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Data<'a>>,
+    /// The code of a function library, on a line of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub library: Option<Data<'a>>,
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub kind: Option<KindName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub expires_at_ms: Option<u64>,
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<Data<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub elements: Vec<Data<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub attempts: Option<u32>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Data<'a>>,
@@ -104,6 +107,7 @@ pub struct Entry<'a> {
 pub struct Stream {
     pub last_id: Id,
     pub max_deleted_id: Id,
+    #[serde(deserialize_with = "whole")]
     pub entries_added: u64,
 }
 
@@ -112,6 +116,7 @@ pub struct Stream {
 pub struct Group<'a> {
     pub name: Data<'a>,
     pub last_id: Id,
+    #[serde(default, deserialize_with = "whole")]
     pub entries_read: Option<u64>,
 }
 
@@ -119,7 +124,9 @@ pub struct Group<'a> {
 #[serde(deny_unknown_fields)]
 pub struct Pending {
     pub id: Id,
+    #[serde(deserialize_with = "whole")]
     pub delivered_ms: u64,
+    #[serde(deserialize_with = "whole")]
     pub deliveries: u64,
 }
 
@@ -127,16 +134,22 @@ pub struct Pending {
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'a"))]
 pub struct Consumer<'a> {
     pub name: Data<'a>,
+    #[serde(deserialize_with = "whole")]
     pub seen_ms: u64,
+    #[serde(default, deserialize_with = "whole")]
     pub active_ms: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Idempotence {
+    #[serde(deserialize_with = "whole")]
     pub duration_s: u64,
+    #[serde(deserialize_with = "whole")]
     pub adds_max: u64,
+    #[serde(deserialize_with = "whole")]
     pub added: u64,
+    #[serde(deserialize_with = "whole")]
     pub duplicates: u64,
 }
 
@@ -144,9 +157,13 @@ pub struct Idempotence {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, bound(deserialize = "'de: 'a"))]
 pub struct Policy<'a> {
+    #[serde(deserialize_with = "whole")]
     pub maxlen: u64,
+    #[serde(deserialize_with = "whole")]
     pub maxbytes: u64,
+    #[serde(deserialize_with = "whole")]
     pub attempts: u64,
+    #[serde(deserialize_with = "whole")]
     pub backoff: u64,
     pub deadletter: Option<Data<'a>>,
 }
@@ -157,10 +174,13 @@ pub struct Job<'a> {
     #[serde(with = "HoldingNames")]
     pub state: Holding,
     pub receipt: ReceiptText,
+    #[serde(deserialize_with = "whole")]
     pub due_ms: u64,
     #[serde(with = "EndNames")]
     pub end: End,
+    #[serde(deserialize_with = "whole")]
     pub pushed_ms: u64,
+    #[serde(deserialize_with = "whole")]
     pub attempts: u32,
     pub element: Data<'a>,
 }

@@ -87,6 +87,10 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
             self.awaits_end = begins;
             return self.end_key();
         }
+        if let Some(Data(code)) = &line.library {
+            ensure!(line.key.is_none(), "a line cannot have both \"library\" and \"key\"");
+            return self.end_key().and_then(|()| (self.sink)(Event::Library(code)));
+        }
         let key = Key {
             db: line.db.unwrap_or(0),
             name: &line.key.as_ref().context("\"key\" is missing")?.0,

@@ -77,6 +77,19 @@ impl<'de> Visitor<'de> for DataVisitor {
     }
 }
 
+/// Reads an integer, or an optional one, that may be written as `2.0` or `2e3`. Programs whose
+/// numbers are all floats write them so.
+pub fn whole<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    /// Above this a float stands for several integers.
+    const EXACT_MAX: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    let value = serde_json::Value::deserialize(deserializer)?;
+    let exact =
+        value.as_f64().filter(|it| value.is_f64() && it.fract() == 0.0 && it.abs() <= EXACT_MAX);
+    T::deserialize(exact.map_or(value, |number| (number as i64).into())).map_err(de::Error::custom)
+}
+
 /// A number, or the string `inf` or `-inf`.
 #[derive(Debug, Clone, Copy)]
 pub struct Score(pub f64);

@@ -30,6 +30,10 @@ impl<W: Write> Writer<W> {
 
     pub fn write(&mut self, event: Event<'_>) -> io::Result<()> {
         use StreamPiece::{Consumer, Group, Header, Idempotence, Producer};
+        if let Event::Library(code) = event {
+            let line = Line { library: Some(Data::of(code)), ..Line::default() };
+            return write_line(&mut self.output, &line);
+        }
         let attempts = match event {
             Event::Retried { attempts, .. } => Some(attempts),
             _ => None,
@@ -67,7 +71,9 @@ impl<W: Write> Writer<W> {
                 line.expires_at_ms = key.deadline_ms;
                 return;
             }
-            Event::End | Event::Unsupported { .. } | Event::Ignored(_) => return,
+            Event::End | Event::Library(_) | Event::Unsupported { .. } | Event::Ignored(_) => {
+                return;
+            }
             Event::Element(element) | Event::Retried { element, .. } => match line.kind {
                 Some(KindName(Kind::String)) => line.value = Some(data(element)),
                 Some(KindName(Kind::Set)) => line.members.push(data(element)),

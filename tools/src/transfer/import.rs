@@ -119,6 +119,10 @@ impl Filter<'_> {
             Event::Unsupported { db, name, what } if self.options.selection.has(db, name) => {
                 self.skip(&format!("{} is {what}", show::key(db, name)))?;
             }
+            Event::Library(_) if self.options.selection.is_whole() => {
+                return Ok(self.loader.load(event)?);
+            }
+            Event::Library(_) => return self.take(Event::Ignored("a function library")),
             Event::Ignored(what) => *self.ignored.entry(what).or_default() += 1,
             _ => {}
         }
@@ -167,10 +171,13 @@ impl Filter<'_> {
         ];
         let notes = notes.into_iter().filter(|(_, count)| *count > 0);
         let lines = [("imported", tally.keys)].into_iter().chain(notes);
+        let libraries =
+            (tally.libraries > 0).then(|| format!("function libraries: {}\n", tally.libraries));
         let ignored =
             self.ignored.iter().map(|(what, count)| format!("not imported: {what} ({count})\n"));
         lines
             .map(|(note, count)| format!("{note}: {}\n", show::count(count, "key")))
+            .chain(libraries)
             .chain(ignored)
             .collect()
     }

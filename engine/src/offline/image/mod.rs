@@ -12,6 +12,8 @@ mod walk;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::keyspace::Space;
+use crate::txn::{follows, is_task_key};
 pub(super) use keys::{Key, has_expired, keys, space_of, spaces};
 pub(super) use leaves::{Leaves, Piece, stored_key};
 pub(super) use load::read_manifest;
@@ -79,13 +81,23 @@ impl Image {
         id.is_cold() && id >= self.first_unwritten
     }
 
+    /// The time by which keys count as expired. Those of a follower are its source's to remove.
+    fn expiry_ms(&self) -> u64 {
+        if follows(&self.state.dataset.keyspace) { 0 } else { self.now_ms }
+    }
+
     /// Removes the keys in RAM that were deleted or have expired, and says whether there were any. Their
     /// records stay in the accounts until the image is recounted.
     pub fn drop_garbage(&mut self) -> bool {
-        let keyspace = &mut self.state.dataset.keyspace;
+        let (now_ms, keyspace) = (self.expiry_ms(), &mut self.state.dataset.keyspace);
         let is_garbage = |&place: &Place| {
-            let deadline = keyspace.slot(place).deadline();
-            space_of(keyspace, place.table).is_none_or(|it| has_expired(it, deadline, self.now_ms))
+            let slot = keyspace.slot(place);
+            match space_of(keyspace, place.table) {
+                Some(space) => has_expired(space, slot.deadline(), now_ms),
+                None => {
+                    place.table != keyspace.map[Space::SCRATCH.index()] || is_task_key(slot.key())
+                }
+            }
         };
         let garbage: Vec<_> = places(keyspace).filter(is_garbage).collect();
         for &Place { table, slot } in &garbage {

@@ -81,7 +81,7 @@ impl Image {
 
     /// Rewrites each index that has deleted or expired keys without them, if the copy fits.
     pub fn drop_stored_garbage(&mut self, progress: &dyn Progress) -> Result<()> {
-        let (fetcher, now_ms) = (self.fetcher.clone(), self.now_ms);
+        let (fetcher, now_ms) = (self.fetcher.clone(), self.expiry_ms());
         for (space, table) in spaces(&self.state.dataset.keyspace) {
             let slots = self.state.dataset.keyspace.table(table);
             let Some(old) = slots.index().cloned() else { continue };
@@ -128,7 +128,7 @@ impl Image {
         {
             if let Some(first) = Packed(&piece?.0).next() {
                 let deadline = index::split_deadline_tag(first.tag).map(|(deadline, _)| deadline);
-                return Ok(has_expired(space, deadline, self.now_ms));
+                return Ok(has_expired(space, deadline, self.expiry_ms()));
             }
         }
         Ok(false)

@@ -60,7 +60,8 @@ fn run_due(store: &mut Store) -> Result<Option<u64>> {
     let now_ms = store.now_ms();
     store.sweep_scratch()?;
     store.meters().drop_unread(now_ms);
-    let next = [run_queue(store)?, store.fire_alarms()];
+    let queue_ms = if store.is_frozen() { None } else { run_queue(store)? };
+    let next = [queue_ms, store.fire_alarms()];
     Ok(next.into_iter().flatten().min().map(|time_ms| time_ms.saturating_sub(now_ms)))
 }
 
@@ -116,6 +117,9 @@ fn expire(runtime: &Arc<Runtime>) -> Result<Option<u64>> {
 }
 
 fn expire_keys(store: &mut Store, quota: usize) -> Result<Option<u64>> {
+    if store.is_frozen() {
+        return Ok(None);
+    }
     let (mut next_ms, mut quota, mut has_expired) = (None, Quota::new(quota), false);
     for db in Db::all() {
         loop {

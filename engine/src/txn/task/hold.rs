@@ -189,7 +189,7 @@ impl Store<'_> {
         }
         let (mut names, mut cursor) = (Vec::new(), Some(0));
         while let Some(start) = cursor {
-            let note = |name: &[u8], _| names.extend(<[u8; size_of::<u64>()]>::try_from(name));
+            let note = |name: &[u8], _| names.extend(is_task_key(name).then(|| name.to_vec()));
             let next = self.scan_space((Space::SCRATCH, Scope::All), start, usize::MAX, note)?;
             cursor = (next != 0).then_some(next);
         }
@@ -202,4 +202,10 @@ impl Store<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether a key of the scratch space is a task's, which has a serial number as its name. The others
+/// last.
+pub(crate) fn is_task_key(name: &[u8]) -> bool {
+    name.len() == size_of::<u64>()
 }

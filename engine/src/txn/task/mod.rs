@@ -15,6 +15,8 @@ mod hold;
 mod resumable;
 mod steps;
 
+pub(crate) use hold::is_task_key;
+
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;

@@ -200,7 +200,20 @@ impl<'t, 'e> Stream<'t, 'e> {
         name: &[u8],
         fields: &Fields,
     ) -> Result<(StreamId, bool), StreamError> {
-        self.operation(|stream| stream.add_once(producer, name, fields))
+        self.operation(|stream| stream.add_once(producer, name, NewId::Auto, fields))
+    }
+
+    /// Repeats an [`Stream::add_once`] that gave a new entry this ID elsewhere.
+    pub fn add_once_as(
+        &mut self,
+        producer: &[u8],
+        name: &[u8],
+        id: StreamId,
+        fields: &Fields,
+    ) -> Result<(), StreamError> {
+        self.operation(|stream| {
+            stream.add_once(producer, name, NewId::Exactly(id), fields).map(drop)
+        })
     }
 
     /// Its settings and totals for idempotent adds.

@@ -94,6 +94,7 @@ impl StreamParts<'_, '_> {
         &mut self,
         producer: &[u8],
         name: &[u8],
+        id: NewId,
         fields: &Fields,
     ) -> Result<(StreamId, bool), StreamError> {
         let mut info = self.idempotence()?;
@@ -101,15 +102,15 @@ impl StreamParts<'_, '_> {
         let earlier = self.find(ADDS, &prefix.clone().bytes(name), |mut id| id.id())?;
         let add = |id| Add { producer: producer.into(), name: name.into(), id };
         match earlier {
-            Some((_, id)) if id >= oldest => {
+            Some((_, earlier)) if earlier >= oldest && id == NewId::Auto => {
                 info.duplicates = info.duplicates.saturating_add(1);
                 self.set_idempotence(info)?;
-                return Ok((id, false));
+                return Ok((earlier, false));
             }
             Some((_, id)) => self.forget_add(&add(id))?,
             None => {}
         }
-        let id = self.add(NewId::Auto, fields)?;
+        let id = self.add(id, fields)?;
         self.remember_add(&add(id))?;
         info.added = info.added.saturating_add(1);
         self.set_idempotence(info)?;

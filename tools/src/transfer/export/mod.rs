@@ -1,7 +1,6 @@
 //! `export`: writes a store's keys to a file.
 
 mod rdb;
-mod source;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -12,11 +11,12 @@ use clap::Args;
 use forebay_engine::offline::{self, Progress};
 use forebay_rdb::{Event, unload, unload_queue};
 
-use self::source::Source;
 use super::{Format, is_pipe};
 use crate::progress::Bar;
 use crate::select::Selection;
 use crate::{jsonl, show};
+
+type Source<'a> = forebay_rdb::Source<'a, anyhow::Error>;
 
 #[derive(Args)]
 pub struct Export {
@@ -36,8 +36,13 @@ pub struct Export {
 impl Export {
     pub fn run(self) -> Result<()> {
         let format = Format::choose(self.format, &self.file)?;
-        let source =
-            Source { engine: offline::open_read_only(&self.dir)?, selection: &self.selection };
+        let source = Source {
+            engine: &offline::open_read_only(&self.dir)?,
+            databases: self.selection.databases()?,
+            is_chosen: &|db, name| self.selection.has(db.index() as u64, name),
+            has_libraries: self.selection.is_whole(),
+            locate: |error, db, name| error.context(show::key(db.index() as u64, name)),
+        };
         let bar = Bar::new();
         bar.begin("exporting", None);
         let write = |output: &mut dyn Write| {
@@ -66,9 +71,10 @@ impl Export {
 fn write_jsonl(source: &Source, output: impl Write) -> Result<Vec<String>> {
     let (mut writer, mut keys) = (jsonl::Writer::new(output)?, 0);
     let mut emit = |event: Event<'_>| -> Result<()> { Ok(writer.write(event)?) };
+    source.each_library(&mut emit)?;
     // Queues come last, so that an import has their lists before any job returns to one.
     for of_queues in [false, true] {
-        for db in source.selection.databases()? {
+        for &db in &source.databases {
             source.each_name(db, of_queues, |txn, name| {
                 let unload = if of_queues { unload_queue } else { unload };
                 unload(txn, db, name, &mut emit).map(|exists| keys += u64::from(exists))

@@ -2,12 +2,12 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use forebay_engine::{Db, Kind, Policy, Txn};
-use forebay_rdb::{Concessions, Event, Key, Target, unload, unload_queue};
+use forebay_engine::Policy;
+use forebay_rdb::{Concessions, Target, held_jobs};
 
-use super::source::Source;
+use super::Source;
 use crate::show;
 
 #[derive(Args)]
@@ -43,30 +43,11 @@ enum HeldJobs {
 impl Options {
     /// Writes the file, and returns notes for the user on what it holds and lacks.
     pub fn write(&self, source: &Source, output: impl Write) -> Result<Vec<String>> {
-        let databases = source.selection.databases()?;
-        let mut notes = self.check_queues(source, &databases)?;
+        let mut notes = self.check_queues(source)?;
         let target =
             if matches!(self.redis, Release::Old) { Target::Redis7_2 } else { Target::Redis8_8 };
-        let (mut writer, mut keys) = (forebay_rdb::Writer::file(output, target), 0);
-        let mut emit = |event: Event<'_>| -> Result<()> {
-            keys += u64::from(event == Event::End);
-            Ok(writer.write(event)?)
-        };
-        for db in databases {
-            let merges = |txn: &mut Txn, name: &[u8]| {
-                Ok::<_, anyhow::Error>(
-                    self.held_jobs == HeldJobs::Ready && held(txn, db, name)? > 0,
-                )
-            };
-            source.each_name(db, false, |txn, name| match merges(txn, name)? {
-                true => Ok(()),
-                false => unload(txn, db, name, &mut emit).map(drop),
-            })?;
-            source.each_name(db, true, |txn, name| match merges(txn, name)? {
-                true => unload_with_held_jobs(txn, db, name, &mut emit),
-                false => Ok(()),
-            })?;
-        }
+        let mut writer = forebay_rdb::Writer::file(output, target);
+        let keys = source.write(&mut writer, self.held_jobs == HeldJobs::Ready)?;
         notes.insert(0, format!("exported: {}", show::count(keys, "key")));
         notes.extend(describe(writer.concessions()));
         writer.finish()?.flush()?;
@@ -75,11 +56,11 @@ impl Options {
 
     /// Returns notes on the queue state that RDB cannot hold. If held jobs would be lost without
     /// the user's consent, it fails before anything is written.
-    fn check_queues(&self, source: &Source, databases: &[Db]) -> Result<Vec<String>> {
+    fn check_queues(&self, source: &Source) -> Result<Vec<String>> {
         let (mut jobs, mut policies) = (0, 0);
-        for &db in databases {
+        for &db in &source.databases {
             source.each_name(db, true, |txn, name| {
-                jobs += held(txn, db, name)?;
+                jobs += held_jobs(txn, db, name)?;
                 policies += u64::from(txn.queue_policy(db, name)? != Policy::default());
                 if jobs > 0 && self.held_jobs == HeldJobs::Refuse {
                     bail!(
@@ -97,42 +78,6 @@ impl Options {
         ];
         Ok(notes.into_iter().filter(|(count, _)| *count > 0).map(|(_, note)| note).collect())
     }
-}
-
-fn held(txn: &mut Txn, db: Db, name: &[u8]) -> Result<u64> {
-    let mut count = 0;
-    for holding in forebay_engine::Holding::ALL {
-        count += txn.queue_held(db, name, holding)?.iter().map(|jobs| jobs.len()).sum::<u64>();
-    }
-    Ok(count)
-}
-
-/// Emits a list with its held jobs appended. The list gets no deadline, since those jobs would not
-/// have expired.
-fn unload_with_held_jobs(
-    txn: &mut Txn,
-    db: Db,
-    name: &[u8],
-    emit: &mut impl FnMut(Event<'_>) -> Result<()>,
-) -> Result<()> {
-    let ready = txn.list_len(db, name).context("its held jobs have no list to go to")?;
-    let len = ready + held(txn, db, name)?;
-    emit(Event::Begin(Key {
-        db: db.index() as u64,
-        name,
-        kind: Kind::List,
-        deadline_ms: None,
-        len,
-        bytes: 0,
-    }))?;
-    let mut emit_jobs = |event: Event<'_>| match event {
-        Event::Held(.., job) => emit(Event::Element(job)),
-        item if item.is_item() => emit(item),
-        _ => Ok(()),
-    };
-    unload(txn, db, name, &mut emit_jobs)?;
-    unload_queue(txn, db, name, &mut emit_jobs)?;
-    emit(Event::End)
 }
 
 fn describe(concessions: Concessions) -> impl Iterator<Item = String> {

@@ -1,0 +1,145 @@
+//! Visits the chosen keys of a store that nothing else changes, and writes them as an RDB file.
+
+use std::io::{self, Write};
+
+use forebay_engine::batch::Attempt;
+use forebay_engine::{Db, Engine, Error, Holding, Kind, Txn};
+
+use crate::{Event, Key, Writer, libraries, unload, unload_queue};
+
+/// The first chunks of this many keys are prefetched together.
+const KEYS_PER_BATCH: usize = 128;
+/// A longer string is written in slices of this size.
+const STRING_SLICE_BYTES: u64 = 1 << 20;
+
+/// A part of a store, for one whose errors are of the type `E`.
+pub struct Source<'a, E> {
+    /// The store.
+    pub engine: &'a Engine,
+    /// The chosen databases.
+    pub databases: Vec<Db>,
+    /// Whether a key of those is chosen.
+    pub is_chosen: &'a dyn Fn(Db, &[u8]) -> bool,
+    /// Whether the function libraries are.
+    pub has_libraries: bool,
+    /// Adds to an error which key it is about.
+    pub locate: fn(E, Db, &[u8]) -> E,
+}
+
+impl<E: From<Error> + From<io::Error>> Source<'_, E> {
+    /// Visits the chosen keys of a database, or else the chosen names that have a queue.
+    pub fn each_name(
+        &self,
+        db: Db,
+        of_queues: bool,
+        mut visit: impl FnMut(&mut Txn, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut cursor, mut current) = (Some(0), Vec::<Vec<u8>>::new());
+        while cursor.is_some() || !current.is_empty() {
+            let (after, next) = self.engine.transact(|txn| {
+                let mut next = Vec::new();
+                let mut note =
+                    |name: &[u8]| next.extend((self.is_chosen)(db, name).then(|| name.to_vec()));
+                let after = match cursor {
+                    None => 0,
+                    Some(cursor) if of_queues => {
+                        txn.queue_scan(db, cursor, KEYS_PER_BATCH, note)?
+                    }
+                    Some(cursor) => txn.scan(db, cursor, KEYS_PER_BATCH, |name, _| note(name))?,
+                };
+                current.iter().chain(&next).for_each(|name| txn.prefetch(db, name));
+                Ok((after, next))
+            })?;
+            cursor = Some(after).filter(|&after| after != 0);
+            for name in std::mem::replace(&mut current, next) {
+                let visited =
+                    self.engine.lock().run(&mut Attempt::default(), |txn| visit(txn, &name));
+                visited.map_err(|error| (self.locate)(error, db, &name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Emits the function libraries, if they are chosen.
+    pub fn each_library(&self, mut emit: impl FnMut(Event<'_>) -> Result<(), E>) -> Result<(), E> {
+        let mut all = self.engine.transact(libraries::all)?.filter(|_| self.has_libraries);
+        all.try_for_each(|library| emit(Event::Library(&library?.value)))
+    }
+
+    /// Writes all that is chosen, and counts the keys. RDB has no held jobs: with `readies_held` they
+    /// are appended to their lists, and otherwise left out.
+    pub fn write<W: Write>(&self, writer: &mut Writer<W>, readies_held: bool) -> Result<u64, E> {
+        let mut keys = 0;
+        self.each_library(|event| Ok(writer.write(event)?))?;
+        for &db in &self.databases {
+            for of_queues in [false, true] {
+                self.each_name(db, of_queues, |txn, name| {
+                    txn.never_retry();
+                    let merges = readies_held && held_jobs(txn, db, name)? > 0;
+                    let is_written = match (merges, of_queues) {
+                        (false, false) => write_key::<_, E>(txn, db, name, writer)?,
+                        (true, true) => write_with_held_jobs::<_, E>(txn, db, name, writer)?,
+                        _ => false,
+                    };
+                    keys += u64::from(is_written);
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(keys)
+    }
+}
+
+/// How many jobs a queue holds outside its list.
+pub fn held_jobs(txn: &mut Txn, db: Db, name: &[u8]) -> Result<u64, Error> {
+    let mut count = 0;
+    for holding in Holding::ALL {
+        count += txn.queue_held(db, name, holding)?.iter().map(|jobs| jobs.len()).sum::<u64>();
+    }
+    Ok(count)
+}
+
+fn write_key<W: Write, E: From<Error> + From<io::Error>>(
+    txn: &mut Txn,
+    db: Db,
+    name: &[u8],
+    writer: &mut Writer<W>,
+) -> Result<bool, E> {
+    let Ok(Some(len @ STRING_SLICE_BYTES..)) = txn.string_len(db, name) else {
+        return unload(txn, db, name, |event| Ok(writer.write(event)?));
+    };
+    let (index, deadline_ms) = (db.index() as u64, txn.deadline(db, name)?.flatten());
+    let key = Key { db: index, name, kind: Kind::String, deadline_ms, len: 1, bytes: 0 };
+    writer.write(Event::Begin(key))?;
+    writer.begin_value(None, len as usize);
+    for start in (0..len).step_by(STRING_SLICE_BYTES as usize) {
+        writer.append(&txn.string_get_range(db, name, start..start + STRING_SLICE_BYTES)?);
+        writer.flush_if_full()?;
+    }
+    Ok(writer.write(Event::End).map(|()| true)?)
+}
+
+/// Writes a list with its held jobs appended. The list gets no deadline, since those jobs would not
+/// have expired.
+fn write_with_held_jobs<W: Write, E: From<Error> + From<io::Error>>(
+    txn: &mut Txn,
+    db: Db,
+    name: &[u8],
+    writer: &mut Writer<W>,
+) -> Result<bool, E> {
+    let ready = txn.list_len(db, name).map_err(|error| match error {
+        Error::WrongType => Error::Invalid("its held jobs have no list to go to".into()),
+        error => error,
+    })?;
+    let (index, len) = (db.index() as u64, ready + held_jobs(txn, db, name)?);
+    let key = Key { db: index, name, kind: Kind::List, deadline_ms: None, len, bytes: 0 };
+    writer.write(Event::Begin(key))?;
+    let mut emit_jobs = |event: Event<'_>| match event {
+        Event::Held(.., job) => writer.write(Event::Element(job)).map_err(E::from),
+        item if item.is_item() => writer.write(item).map_err(E::from),
+        _ => Ok(()),
+    };
+    unload(txn, db, name, &mut emit_jobs)?;
+    unload_queue(txn, db, name, &mut emit_jobs)?;
+    Ok(writer.write(Event::End).map(|()| true)?)
+}
