@@ -44,6 +44,8 @@ pub enum Event<'a> {
     },
     /// The code of a function library, which belongs to no key.
     Library(&'a [u8]),
+    /// The database that was selected in the stream of writes which follows a dump for a replica.
+    StreamDb(u64),
     /// Something other than a key was passed over, such as "a module's own state".
     Ignored(&'static str),
 }

@@ -6,18 +6,22 @@
 //! - `net` serves sockets, and `http` metrics and health checks.
 //! - `connection` is the protocol state of one client, apart from its socket.
 //! - `sentinel` is the same for a group's `sentinel-port`.
+//! - `follow` applies what a Redis sends to its replicas.
 //! - [`command`] holds the command table and the handlers.
 //! - [`state`] is what connections share.
 //! - [`script`] runs Lua.
+//! - [`acl`] defines users and their permissions.
 //! - [`config`] defines the settings.
 //! - [`resp`] parses requests and encodes replies.
 //! - [`spooler`] keeps in a file what connections have no memory for.
 //! - `tuning` has the times, sizes and thresholds that were chosen rather than given.
 
+pub mod acl;
 pub mod command;
 pub mod config;
 mod connection;
 pub mod daemon;
+mod follow;
 mod http;
 pub mod log;
 pub mod memory;

@@ -273,3 +273,43 @@ pub const WAIT_INTERVAL: Duration = Duration::from_millis(100);
 pub const SENTINEL_READ_BYTES: usize = 1 << 10;
 /// What the names of one connection's subscriptions may take there. Sentinel has some forty channels.
 pub const SENTINEL_SUBSCRIPTION_BYTES: usize = 4 << 10;
+
+// Users and clients that cache
+
+/// What all users may take in memory, which is enough for some thousands.
+pub const USERS_BYTES_MAX: usize = 2 << 20;
+/// What a key that clients cache takes beside its name, and each of its readers.
+pub const TRACKED_KEY_BYTES: usize = 128;
+pub const TRACKED_READER_BYTES: usize = 16;
+/// Such keys may take this fraction of the memory budget.
+pub const TRACKING_DIVISOR: u64 = 16;
+/// What the prefixes of one client may take.
+pub const TRACKED_PREFIX_BYTES_MAX: usize = 64 * KIB;
+
+// Following a Redis
+
+/// How much of what the source sends may wait in memory as it came. More goes to the spooler.
+pub const LINK_PLAIN_BYTES_MAX: usize = 512 * KIB;
+/// How much memory it may take in all before the source has to keep the rest. The handles of spooled
+/// blocks are a 2,000th of their contents.
+pub const LINK_MEMORY_BYTES_MAX: usize = 3 << 20;
+/// How often the source is told that the follower is alive, and a stalled one looks again.
+pub const LINK_TICK: Duration = Duration::from_millis(250);
+/// How long the source may be silent. It sends something every ten seconds.
+pub const LINK_SILENCE_MAX: Duration = Duration::from_secs(60);
+/// How long a connection and each step of the greeting may take.
+pub const LINK_GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// The pause before connecting again. The source's backlog fills meanwhile, so it is short.
+pub const LINK_RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The source's commands are applied in transactions of about this many, or of this size. They share
+/// their reads from disk, and readers wait for no more than one.
+pub const APPLIED_COMMANDS_MAX: usize = 128;
+pub const APPLIED_BYTES_MAX: u64 = 256 << 10;
+/// The follower waits for a sync when it has nothing to do, or after this much.
+pub const UNSYNCED_BYTES_MAX: u64 = 1 << 20;
+/// The memory budget of the engine that a whole dump is read from.
+pub const DUMP_ENGINE_BYTES: u64 = 4 << 20;
+/// How many instructions a function library may take to load, as the polls that they make.
+pub const LIBRARY_POLLS_MAX: u32 = 20_000;
+/// What a function takes in the catalog beside its name and description.
+pub const FUNCTION_BYTES: usize = 256;

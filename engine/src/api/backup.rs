@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use super::Engine;
 use crate::error::{Error, Result, failed};
+use crate::io::{Access, Scratch};
 use crate::options::Options;
+use crate::runtime::Environment;
 use crate::segment::FileName;
 use crate::segment::copy::{copy_start, link_files, sync_folder};
 
@@ -20,7 +22,7 @@ const FORK: &str = ".fork";
 
 /// See [`Engine::fork`]. Dropping it removes its files.
 pub struct Fork {
-    /// What is changed through it is not changed in the original.
+    /// It is read-only.
     pub engine: Engine,
     _folder: Folder,
 }
@@ -57,7 +59,12 @@ impl Engine {
     /// moment. It costs hard links, and there can be one at a time. This blocks like a backup.
     pub fn fork(&self, options: Options) -> Result<Fork> {
         let folder = Folder(self.link_as(FORK)?);
-        Ok(Fork { engine: Engine::open(&folder.0, options)?, _folder: folder })
+        let mut system = Environment::system(&folder.0, options.backend, Access::ReadOnly)?;
+        system.disk = Scratch::in_folder(system.disk, folder.0.clone());
+        let engine = Engine::open_on(system, options)?;
+        // Keys that expire would leave tombstones, which a read-only engine has to keep in RAM.
+        engine.transact(|txn| Ok(txn.freeze_until(u64::MAX)))?;
+        Ok(Fork { engine, _folder: folder })
     }
 
     /// Removes the files of a fork that a crash has left. They would keep their space for good.

@@ -35,6 +35,7 @@ pub struct Input<'r> {
     /// A longer string is passed over and read as empty, and its length is left in `skipped_bytes`.
     pub kept_bytes_max: u64,
     pub skipped_bytes: Rc<Cell<Option<u64>>>,
+    pub is_for_replica: bool,
 }
 
 /// The start of a string: its length, or the number of a special encoding.
@@ -63,6 +64,7 @@ impl<'r> Input<'r> {
             unpacked_bytes_max: u64::MAX,
             kept_bytes_max: u64::MAX,
             skipped_bytes: Rc::default(),
+            is_for_replica: false,
         }
     }
 

@@ -89,7 +89,8 @@ pub fn read_file<E: From<Error>>(
     read_whole(&mut Input::new(source, source_bytes), sink)
 }
 
-/// Like [`read_file`], but holds no string above `bytes_max`. A key with one ends in
+/// Like [`read_file`] for a replica, which gets [`Event::StreamDb`] too. It holds no string above
+/// `bytes_max`. A key with one ends in
 /// [`Event::Unsupported`], or in [`Cause::TooLarge`] if the string is a container of others.
 pub fn read_file_within<E: From<Error>>(
     source: &mut dyn Read,
@@ -97,7 +98,7 @@ pub fn read_file_within<E: From<Error>>(
     sink: impl FnMut(Event<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let input = &mut Input::new(source, None);
-    input.kept_bytes_max = bytes_max;
+    (input.kept_bytes_max, input.is_for_replica) = (bytes_max, true);
     read_whole(input, sink)
 }
 
@@ -161,8 +162,10 @@ fn read_keys<E>(input: &mut Input, family: Family, sink: &mut impl Sink<E>) -> R
             }
             opcode::FUNCTION => sink.emit(Event::Library(input.string()?))?,
             opcode @ opcode::KEY_META_OR_SLOT_IMPORT.. => {
-                if let Some(what) = skip::annotation(input, family, opcode)? {
-                    sink.emit(Event::Ignored(what))?;
+                if let Some(event) = skip::annotation(input, family, opcode)?
+                    .filter(|it| input.is_for_replica || !matches!(it, Event::StreamDb(_)))
+                {
+                    sink.emit(event)?;
                 }
             }
             encoding => {

@@ -3,20 +3,31 @@
 use super::Family;
 use super::input::Input;
 use crate::format::opcode;
-use crate::{Cause, Error};
+use crate::{Cause, Error, Event};
 
 /// Skips what follows `opcode`, and describes it if a user might miss it.
 pub fn annotation(
     input: &mut Input,
     family: Family,
     opcode: u8,
-) -> Result<Option<&'static str>, Error> {
+) -> Result<Option<Event<'static>>, Error> {
     match opcode {
         opcode::AUX => {
             // Redis 7 renamed the field. A plain dump has it too, with the value 0.
-            let marks_log = matches!(input.string()?, b"aof-base" | b"aof-preamble");
-            if input.string()? != b"0" && marks_log {
-                return Err(Cause::AppendOnly.at(input.offset()));
+            let name = input.string()?;
+            let (marks_log, is_db) =
+                (matches!(name, b"aof-base" | b"aof-preamble"), name == b"repl-stream-db");
+            match input.string()? {
+                value if marks_log && value != b"0" => {
+                    return Err(Cause::AppendOnly.at(input.offset()));
+                }
+                value if is_db => {
+                    return Ok(str::from_utf8(value)
+                        .ok()
+                        .and_then(|it| it.parse().ok())
+                        .map(Event::StreamDb));
+                }
+                _ => {}
             }
         }
         opcode::FREQUENCY => drop(input.byte()?),
@@ -25,21 +36,23 @@ pub fn annotation(
         opcode::SLOT_INFO => lengths(input, 3)?,
         opcode::MODULE_AUX => {
             module_value(input)?;
-            return Ok(Some("a module's own state"));
+            return Ok(Some(Event::Ignored("a module's own state")));
         }
         opcode::KEY_META_OR_SLOT_IMPORT if family == Family::Redis => {
             for _ in 0..input.length()? {
                 let _class = input.array::<4>()?;
                 module_items(input)?;
             }
-            return Ok(Some("a module's note on a key"));
+            return Ok(Some(Event::Ignored("a module's note on a key")));
         }
         opcode::KEY_META_OR_SLOT_IMPORT => {
             let _job = input.string()?;
             for _ in 0..input.length()? {
                 lengths(input, 2)?;
             }
-            return Ok(Some("an unfinished slot migration, whose keys may be incomplete"));
+            return Ok(Some(Event::Ignored(
+                "an unfinished slot migration, whose keys may be incomplete",
+            )));
         }
         _ => return Err(Cause::UnknownType(opcode).at(input.offset() - 1)),
     }

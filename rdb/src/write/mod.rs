@@ -116,7 +116,11 @@ impl<W: Write> Writer<W> {
                 }
                 self.stream.as_mut().ok_or_else(miscounted)?.write(&mut self.output, piece)?;
             }
-            Event::Policy(_) | Event::Held(..) | Event::Unsupported { .. } | Event::Ignored(_) => {
+            Event::Policy(_)
+            | Event::Held(..)
+            | Event::Unsupported { .. }
+            | Event::StreamDb(_)
+            | Event::Ignored(_) => {
                 return Err(miscounted());
             }
         }

@@ -7,9 +7,11 @@ use bytes::Bytes;
 use forebay_engine::batch::{Interest, Served, Ticket, Waiter};
 use forebay_engine::{Db, Error, Kind, Txn};
 
-use super::{Context, Outcome};
+use super::table::Entry;
+use super::{Caller, Context, Outcome, permissions};
+use crate::acl::{Need, Scene};
 use crate::resp::{Args, Block, Failure, Reply, Serve};
-use crate::state::{Answer, Client, Signals};
+use crate::state::{Answer, Client, Mark, Shared, Signals};
 
 /// What came of trying one key: `None` if it had nothing.
 pub type Taken = Result<Option<Reply>, Failure>;
@@ -56,16 +58,18 @@ pub struct Waiting {
 }
 
 /// Puts a client in line for the keys of `block`.
-pub(super) fn register_waiter(
-    txn: &mut Txn,
-    db: Db,
-    block: Block,
-    client: &Arc<Client>,
-) -> Waiting {
+pub(super) fn register_waiter(cx: &mut Context, entry: &'static Entry, block: Block) -> Waiting {
     let keys: Vec<&[u8]> = block.keys.iter().map(|key| &key[..]).collect();
-    let waiter =
-        BlockedClient { client: Arc::clone(client), serve: block.serve, reply: Reply::NOTHING };
-    client.set_waiter(txn.wait(db, &keys, block.interest, Box::new(waiter)));
+    let Caller { server, client, config_version, .. } = &*cx.caller;
+    let waiter = BlockedClient {
+        client: Arc::clone(client),
+        shared: Arc::clone(server.shared()),
+        checked_version: *config_version,
+        entry,
+        serve: block.serve,
+        reply: Reply::NOTHING,
+    };
+    client.set_waiter(cx.txn.wait(cx.db, &keys, block.interest, Box::new(waiter)));
     Waiting { timeout: block.timeout, on_timeout: block.on_timeout }
 }
 
@@ -80,8 +84,26 @@ pub fn unblock(txn: &mut Txn, client: &Client, answer: Answer) -> bool {
 
 struct BlockedClient {
     client: Arc<Client>,
+    shared: Arc<Shared>,
+    /// The version of the users at which its command was allowed.
+    checked_version: u64,
+    entry: &'static Entry,
     serve: Serve,
     reply: Reply,
+}
+
+impl BlockedClient {
+    /// Checks again that its user may use the key, if that may have changed while it waited.
+    fn check_permission(&self, key: &[u8]) -> Result<(), Failure> {
+        if self.shared.config_version() == self.checked_version {
+            return Ok(());
+        }
+        let (users, needs) = (self.shared.users(), [Need::Key(key, self.entry.key_access[0])]);
+        let user =
+            users.get(&self.client.username()).ok_or(Failure::line("NOPERM User is gone"))?;
+        permissions::check_needs(user, self.entry, key, &needs)
+            .map_err(|lack| lack.failure(user, Scene::TopLevel))
+    }
 }
 
 impl Waiter for BlockedClient {
@@ -96,11 +118,14 @@ impl Waiter for BlockedClient {
     }
 
     fn serve(&mut self, txn: &mut Txn, key: &[u8]) -> Served {
-        let (reply, served) = match (self.serve)(txn, key) {
+        let mark = Mark::new(txn);
+        let (reply, served) = match self.check_permission(key).and_then(|()| (self.serve)(txn, key))
+        {
             Ok(None) => return Served::NotYet,
             Ok(Some(reply)) => (reply, Served::Done),
             Err(failure) => (failure.into(), Served::Failed),
         };
+        mark.name_rest(txn, self.entry.event);
         self.reply = reply;
         served
     }

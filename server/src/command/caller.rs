@@ -11,10 +11,13 @@ use forebay_engine::{Db, Txn, Watch};
 use super::Outcome;
 use super::effects::Effects;
 use super::queue::Queue;
+use crate::acl::User;
 use crate::config::Config;
 use crate::resp::{Limits, Output, Protocol, Reply};
 use crate::spooler::Spooler;
-use crate::state::{Activity, Client, Direction, Scope, Server};
+use crate::state::{
+    Activity, Client, Direction, Label, Scope, Server, TrackingMode, TrackingOptions,
+};
 
 /// Work that a command leaves for after the engine's lock is released, and that makes its reply.
 /// Either that or the command's own is [`Reply::NOTHING`]. Such a command must be refused in
@@ -35,6 +38,13 @@ pub enum ReplyMode {
     Skip,
 }
 
+/// What SYNC is to send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum DumpRequest {
+    Everything,
+    Functions,
+}
+
 /// One connection's state.
 pub struct Caller {
     /// The daemon.
@@ -43,7 +53,7 @@ pub struct Caller {
     pub client: Arc<Client>,
     /// The settings, as of the start of this batch of commands.
     pub config: Arc<Config>,
-    config_version: u64,
+    pub(super) config_version: u64,
     /// The protocol of its replies.
     pub protocol: Protocol,
     /// Which replies it wants.
@@ -53,7 +63,18 @@ pub struct Caller {
     /// Filled by [`Caller::defer`].
     pub deferred: Option<Deferred>,
     pub(super) db: Db,
+    /// Its user, as of the same time as the settings.
+    pub(super) user: Arc<User>,
     pub(super) has_authenticated: bool,
+    /// Whether the default user needs no password.
+    is_open: bool,
+    pub(super) tracking: Option<Box<TrackingOptions>>,
+    /// Whether CLIENT CACHING was the command before this one, or before its MULTI.
+    pub(super) has_caching_hint: bool,
+    pub(super) is_spared: bool,
+    pub(super) leaves_keys_idle: bool,
+    /// Whether it has said that it wants a dump and no stream of writes.
+    pub(super) dump_request: Option<DumpRequest>,
     pub(super) last_command: Option<&'static str>,
     pub(super) queue: Option<Box<Queue>>,
     pub(super) watch: Watch,
@@ -69,8 +90,16 @@ impl Caller {
     /// The state of a new connection.
     pub fn new(server: Arc<Server>, client: Arc<Client>) -> Caller {
         let (config_version, config) = (server.config_version(), server.config());
+        let users = server.users();
         Caller {
-            has_authenticated: config.password.is_none(),
+            user: Arc::clone(users.default_user()),
+            has_authenticated: users.is_open(),
+            is_open: users.is_open(),
+            tracking: None,
+            has_caching_hint: false,
+            is_spared: false,
+            leaves_keys_idle: false,
+            dump_request: None,
             server,
             client,
             config,
@@ -91,12 +120,51 @@ impl Caller {
         }
     }
 
-    /// Picks up changed settings.
+    /// Picks up changed settings and users. A connection whose user is gone may do nothing more.
+    #[inline]
     pub fn refresh_config(&mut self) {
         let version = self.server.config_version();
         if version != self.config_version {
+            let users = self.server.users();
             (self.config_version, self.config) = (version, self.server.config());
+            match users.get(&self.user.name) {
+                Some(user) => (self.user, self.is_open) = (Arc::clone(user), users.is_open()),
+                None => {
+                    (self.has_authenticated, self.is_open, self.is_closing) = (false, false, true)
+                }
+            }
         }
+    }
+
+    /// Has its commands run as `user`.
+    pub(super) fn log_in(&mut self, user: Arc<User>) {
+        self.client.set_label(Label::User, user.name.clone());
+        (self.user, self.has_authenticated) = (user, true);
+    }
+
+    /// Makes it the default user's, as a new connection is.
+    pub(super) fn log_out(&mut self) {
+        self.log_in(Arc::clone(self.server.users().default_user()));
+        self.has_authenticated = self.is_open;
+    }
+
+    /// Starts, changes or ends CLIENT TRACKING.
+    pub(super) fn set_tracking(&mut self, options: Option<TrackingOptions>) {
+        if options.is_some() || self.tracking.is_some() {
+            self.server.tracking.set(&self.client, options.as_ref());
+            self.tracking = options.map(Box::new);
+        }
+    }
+
+    /// Whether it is to be told when the keys that it reads now change.
+    #[inline]
+    pub(super) fn caches_reads(&self) -> bool {
+        self.tracking.as_ref().is_some_and(|tracking| match tracking.mode {
+            TrackingMode::Reads => true,
+            TrackingMode::OptIn => self.has_caching_hint,
+            TrackingMode::OptOut => !self.has_caching_hint,
+            TrackingMode::Broadcast => false,
+        })
     }
 
     /// What it may send.
@@ -107,7 +175,7 @@ impl Caller {
 
     /// Whether it may run any command.
     pub fn is_authenticated(&self) -> bool {
-        self.has_authenticated || self.config.password.is_none()
+        self.has_authenticated || self.is_open
     }
 
     /// Whether it speaks RESP2 and has subscriptions. Few commands are allowed then, because the
@@ -151,6 +219,9 @@ impl Caller {
             is_monitor: self.is_monitor,
             queued: self.queue.as_ref().map(|queue| queue.len()),
             watched: self.watched,
+            tracking: self.tracking.as_ref().map(|tracking| tracking.redirect),
+            is_spared: self.is_spared,
+            leaves_keys_idle: self.leaves_keys_idle,
             ..Activity::default()
         }
     }
@@ -173,9 +244,10 @@ impl Caller {
         }
     }
 
-    /// Ends its transaction, watch, subscriptions and monitoring.
+    /// Ends its transaction, watch, subscriptions, tracking and monitoring.
     pub fn end_session(&mut self) {
         self.discard();
+        self.set_tracking(None);
         for scope in Scope::ALL {
             for name in std::mem::take(&mut self.subscriptions[scope as usize]) {
                 self.server.pubsub.unsubscribe(scope, &name, self.client.id);

@@ -2,11 +2,15 @@
 
 use std::time::Instant;
 
-use forebay_engine::{Db, Txn};
+use forebay_engine::batch::Ticket;
+use forebay_engine::{Db, Lookups, Txn};
 
 use super::table::Entry;
-use super::{Caller, Handler, Outcome, observe};
+use super::{Caller, Flags, Handler, Keys, Outcome, observe};
+use crate::acl::Categories;
 use crate::resp::{Args, Failure, Protocol, Reply};
+use crate::state::Mark;
+use crate::tuning::TRACKING_DIVISOR;
 
 /// A command's transaction and its caller.
 pub struct Context<'a, 'e> {
@@ -59,12 +63,59 @@ impl<'a, 'e> Context<'a, 'e> {
         run: fn(&mut Context, Args) -> Outcome,
         args: Args,
     ) -> Outcome {
+        let (db, mark) = (self.db, Mark::for_client(self.txn, self.caller.client.id));
+        let is_use =
+            !self.caller.leaves_keys_idle && !entry.is(Flags::NO_TOUCH) || entry.name == "touch";
+        let (counted, before) = (self.txn.count_as_use(is_use), self.txn.lookups());
         let outcome = run(self, args);
-        if outcome.as_ref().is_err_and(Failure::is_retry) && self.txn.has_missed() {
-            let (db, keys) = (self.db, entry.keys.indexes(args).unwrap_or_default());
-            self.txn.look_up_keys(db, keys.into_iter().map(|index| args.at(index)));
+        self.txn.count_as_use(counted);
+        match &outcome {
+            Err(failure) if failure.is_retry() && self.txn.has_missed() => {
+                let keys = entry.keys.indexes(args).unwrap_or_default();
+                self.txn.look_up_keys(db, keys.into_iter().map(|index| args.at(index)));
+            }
+            Err(_) => {}
+            Ok(_) => {
+                mark.name_rest(self.txn, entry.event);
+                if entry.categories.contains(Categories::READ) {
+                    self.note_read(entry, args, before);
+                }
+            }
         }
         outcome
+    }
+
+    /// Counts the keys that a command has looked up since `before`, and remembers them if its client
+    /// caches. Many commands look their one key up more than once.
+    fn note_read(&mut self, entry: &Entry, args: Args, before: Lookups) {
+        let (stats, after) = (&self.caller.server.stats, self.txn.lookups());
+        let count_max = if matches!(entry.keys, Keys::Range(1, 1, _)) { 1 } else { u64::MAX };
+        for (counter, count) in [
+            (&stats.keyspace_hits, after.hits - before.hits),
+            (&stats.keyspace_misses, after.misses - before.misses),
+        ] {
+            if count > 0 {
+                counter.add(count.min(count_max));
+            }
+        }
+        if self.caller.caches_reads() {
+            self.remember_keys(entry, args);
+        }
+    }
+
+    #[cold]
+    fn remember_keys(&mut self, entry: &Entry, args: Args) {
+        let Caller { server, client, config, .. } = &*self.caller;
+        let keys_max =
+            if config.tracked_keys_max == 0 { usize::MAX } else { config.tracked_keys_max };
+        let bytes_max = (config.memory_budget() / TRACKING_DIVISOR) as usize;
+        for index in entry.keys.indexes(args).unwrap_or_default() {
+            server.tracking.remember(&args[index], client.id);
+        }
+        // The table is not rolled back, so neither is the news of what it has forgotten.
+        let mut outbox = Vec::new();
+        server.tracking.trim(keys_max, bytes_max, &server.clients, &mut outbox);
+        server.deliver(&mut outbox, config, Ticket::default());
     }
 
     /// Runs many commands whose misses are to be fetched together; see [`Txn::gather`].

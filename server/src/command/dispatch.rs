@@ -7,9 +7,11 @@ use forebay_engine::batch::{Attempt, Session, Ticket};
 
 use super::blocking::{Waiting, register_waiter};
 use super::table::{self, Entry, Mismatch};
-use super::{Caller, Context, Flags, Handler, Outcome, observe};
+use super::{Caller, Context, Flags, Handler, Outcome, observe, permissions};
+use crate::acl::Scene;
 use crate::resp::{Args, Failure, Reply};
-use crate::state::{Busy, Direction, Server, Signals};
+use crate::script::{Access, Source};
+use crate::state::{Direction, Paused, Server, Signals};
 use crate::tuning::{
     EXPECTED_KEYS_MAX, PREFETCHED_REQUEST_BYTES_MAX, PREFETCHED_REQUESTS_MAX, SPOOLED_BYTES_MIN,
 };
@@ -27,6 +29,8 @@ pub enum Step {
     /// Another thread holds the engine. End the batch, await [`Server::session_unless_busy`], and
     /// run it again.
     NeedsLock,
+    /// CLIENT PAUSE holds it back. Run it again when that has ended.
+    Paused,
     /// Messages were published before it. Put them in the output, and run it again.
     AfterMessages,
 }
@@ -104,6 +108,7 @@ impl<'s> Batch<'s> {
 
     /// Runs one request.
     pub fn run(&mut self, caller: &mut Caller, attempt: &mut Attempt, args: Args) -> Step {
+        caller.refresh_config();
         let entry = match admit(caller, args) {
             Ok(entry) => entry,
             Err(reply) => {
@@ -113,15 +118,21 @@ impl<'s> Batch<'s> {
                 return Step::Replied(reply);
             }
         };
-        if caller.queue.is_some() && !entry.is(Flags::UNQUEUED) {
-            return Step::Replied(enqueue(caller, entry, args));
-        }
-        if matches!(entry.handler, Handler::Engine(_)) && self.session.is_none() {
+        let is_queued = caller.queue.is_some() && !entry.is(Flags::UNQUEUED);
+        if matches!(entry.handler, Handler::Engine(_)) && self.session.is_none() && !is_queued {
             self.session = self.server.try_session();
             if self.session.is_none() {
                 return Step::NeedsLock;
             }
             self.mark = Instant::now();
+        }
+        // A pause begins under the lock, so no write that has got this far comes after it.
+        if is_paused(caller, entry, args) {
+            attempt.abandon();
+            return Step::Paused;
+        }
+        if is_queued {
+            return Step::Replied(enqueue(caller, entry, args));
         }
         if caller.client.signals().contains(Signals::MESSAGES) {
             return Step::AfterMessages;
@@ -136,7 +147,9 @@ impl<'s> Batch<'s> {
         let outcome = match (entry.handler, &mut self.session) {
             (Handler::Local(run), _) => run(caller, args),
             (Handler::Engine(run), Some(session)) => {
-                transact(session, caller, attempt, &mut waiting, |cx| cx.run(entry, run, args))
+                transact(session, caller, attempt, (entry, &mut waiting), |cx| {
+                    cx.run(entry, run, args)
+                })
             }
             (Handler::Engine(_), None) => return Step::NeedsLock,
         };
@@ -150,7 +163,7 @@ impl<'s> Batch<'s> {
                 (caller.effects, caller.is_closing) = (Default::default(), true);
                 return Step::Replied(Reply::NOTHING);
             }
-            Err(_) => caller.effects.retract_published(0),
+            Err(_) => caller.effects.fail(),
             Ok(reply)
                 if reply.is_snapshot()
                     && entry.is(Flags::READONLY)
@@ -168,7 +181,9 @@ impl<'s> Batch<'s> {
         if !caller.effects.is_empty() {
             let ticket = self.session.as_ref().map(Session::ticket).unwrap_or_default();
             caller.effects.release(self.server, &caller.config, ticket);
+            caller.refresh_config();
         }
+        caller.has_caching_hint &= caller.queue.is_some() || entry.name == "client|caching";
         let started = std::mem::replace(&mut self.mark, Instant::now());
         observe::record(caller, entry, args, self.mark - started, &outcome);
         match waiting {
@@ -210,7 +225,7 @@ fn transact(
     session: &mut Session,
     caller: &mut Caller,
     attempt: &mut Attempt,
-    waiting: &mut Option<Waiting>,
+    (entry, waiting): (&'static Entry, &mut Option<Waiting>),
     handler: impl FnOnce(&mut Context) -> Outcome,
 ) -> Outcome {
     let db = caller.db;
@@ -224,7 +239,7 @@ fn transact(
             return Ok(reply);
         };
         cx.txn.admit_interests(db, block.keys.iter().map(|key| &key[..]))?;
-        *waiting = Some(register_waiter(cx.txn, db, *block, &cx.caller.client));
+        *waiting = Some(register_waiter(&mut cx, entry, *block));
         Ok(Reply::NOTHING)
     });
     // The handler may have succeeded in a transaction that was then undone.
@@ -250,6 +265,11 @@ fn admit(caller: &mut Caller, args: Args) -> Result<&'static Entry, Reply> {
         Failure::line("NOAUTH Authentication required.")
     } else if caller.queue.is_some() && entry.is(Flags::NO_MULTI) {
         Failure::line("ERR Command not allowed inside a transaction")
+    } else if let Err(lack) = permissions::check(&caller.user, entry, args) {
+        let scene = if caller.queue.is_some() { Scene::Multi } else { Scene::TopLevel };
+        lack.log(caller, scene).failure(&caller.user, scene)
+    } else if let Some(failure) = refusal_of_follower(caller, entry) {
+        failure
     } else if caller.is_in_subscribed_mode() && !entry.is(Flags::WHILE_SUBSCRIBED) {
         Failure::err(format_args!(
             "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are \
@@ -257,7 +277,7 @@ fn admit(caller: &mut Caller, args: Args) -> Result<&'static Entry, Reply> {
             entry.name
         ))
     } else if caller.server.busy.is_overdue() && !entry.is(Flags::ALLOW_BUSY) {
-        Busy::FAILURE
+        caller.server.busy.failure()
     } else if caller.is_monitor && entry.is(Flags::READONLY | Flags::WRITE) {
         Failure::line("ERR Replica can't interact with the keyspace")
     } else {
@@ -266,10 +286,52 @@ fn admit(caller: &mut Caller, args: Args) -> Result<&'static Entry, Reply> {
     Err(reject(caller, Some(entry), failure))
 }
 
+/// Why a server that follows a source does not run a command now.
+#[inline]
+pub(super) fn refusal_of_follower(caller: &Caller, entry: &Entry) -> Option<Failure> {
+    let upstream = &caller.server.upstream;
+    if !upstream.is_following() {
+        None
+    } else if entry.is(Flags::WRITE) {
+        Some(Failure::READ_ONLY)
+    } else if !entry.is(Flags::READONLY) {
+        None
+    } else if upstream.is_loading() {
+        Some(Failure::line("LOADING the copy of the source is not whole yet"))
+    } else {
+        (!caller.config.serves_stale_data && !upstream.status().is_up()).then_some(Failure::line(
+            "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.",
+        ))
+    }
+}
+
+#[inline]
+fn is_paused(caller: &Caller, entry: &Entry, args: Args) -> bool {
+    caller.server.pause.current().is_some_and(|(paused, _)| {
+        paused == Paused::All
+            || may_replicate(caller, entry, args)
+            || entry.name == "exec" && caller.queue.as_ref().is_some_and(|it| it.may_replicate())
+    })
+}
+
+/// Whether a request may change or publish anything.
+fn may_replicate(caller: &Caller, entry: &Entry, args: Args) -> bool {
+    let scripts = &caller.server.scripts;
+    match entry.name {
+        "eval" => !scripts.only_reads(Source::Text(&args[1])),
+        "evalsha" => !scripts.only_reads(Source::Digest(&args[1])),
+        "fcall" => {
+            scripts.catalog().function(&args[1]).is_none_or(|(_, it)| it.access != Access::Reads)
+        }
+        _ => entry.is(Flags::WRITE | Flags::MAY_REPLICATE),
+    }
+}
+
 fn enqueue(caller: &mut Caller, entry: &'static Entry, args: Args) -> Reply {
+    let may_replicate = may_replicate(caller, entry, args);
     let (server, config) = (&caller.server, &caller.config);
     let (limits, queue) = (caller.limits(), caller.queue.get_or_insert_default());
-    queue.push(entry, args);
+    queue.push(args, entry.is(Flags::NO_RETRY), may_replicate);
     let is_long = queue.latest_bytes() >= SPOOLED_BYTES_MIN
         && (queue.bytes() > queue.latest_bytes()
             || server.clients.buffers().is_short_for(Direction::Input, queue.latest_bytes()));

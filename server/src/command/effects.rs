@@ -3,7 +3,6 @@
 //! A try can be undone at any point up to its commit, and then runs again. So nothing that others
 //! can see happens during a try: it is collected here, and then released or dropped.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,22 +11,26 @@ use forebay_engine::batch::Ticket;
 use super::script_memory::ScriptMemory;
 use crate::config::Config;
 use crate::script::LogLine;
-use crate::state::{BacklogLimits, Client, Direction, Message, Server, Signals, SlowEntry, Tally};
+use crate::state::{Message, Outbox, Server, Signals, SlowEntry, Tally};
 use crate::tuning;
 
 /// The effects of the request that a connection is running.
 #[derive(Default)]
 pub(super) struct Effects {
     /// Published messages and lines for monitors.
-    pub outbox: Vec<(Arc<Client>, Message)>,
-    /// Only EXEC and scripts have these, so other connections pay one word for them.
+    pub outbox: Outbox,
+    /// Few requests but EXEC and scripts have these, so other connections pay one word for them.
     nested: Option<Box<Nested>>,
 }
+
+type Action = Box<dyn FnOnce(&Server) + Send + Sync>;
 
 /// What the commands and scripts inside a request leave.
 #[derive(Default)]
 pub(super) struct Nested {
     tally: Tally,
+    /// What the request changes in the daemon.
+    actions: Vec<Action>,
     slow: Vec<SlowEntry>,
     /// What the lines for monitors take, or would if all had been kept.
     monitored_bytes: usize,
@@ -50,12 +53,23 @@ impl Effects {
         self.nested.get_or_insert_default()
     }
 
+    /// Leaves a change to the daemon for when the transaction is final, with the lock still held.
+    pub fn then(&mut self, action: impl FnOnce(&Server) + Send + Sync + 'static) {
+        self.nested().actions.push(Box::new(action));
+    }
+
+    /// Drops what must not happen for a request that has failed.
+    pub fn fail(&mut self) {
+        self.retract_published(0);
+        self.nested.iter_mut().for_each(|nested| nested.actions.clear());
+    }
+
     /// Queues a line for each monitor. A long script's lines are kept only up to the backlog at
     /// which a monitor is closed.
     pub fn monitor(&mut self, line: Bytes, server: &Server, config: &Config) {
         let monitors = server.pubsub.monitors();
         if let Some(nested) = &mut self.nested {
-            let is_over = nested.monitored_bytes > backlog_limit(server, config);
+            let is_over = nested.monitored_bytes > server.backlog_limit(config);
             nested.monitored_bytes += line.len() + tuning::MESSAGE_OVERHEAD_BYTES;
             if is_over {
                 return monitors.iter().for_each(|monitor| monitor.signal(Signals::KILL));
@@ -93,42 +107,16 @@ impl Effects {
     pub fn release(&mut self, server: &Server, config: &Config, ticket: Ticket) {
         if let Some(mut nested) = self.nested.take() {
             nested.write_log();
+            nested.actions.into_iter().for_each(|action| action(server));
             server.stats.add(nested.tally);
             for entry in nested.slow {
                 server.slowlog.record(entry, config.slowlog_len);
             }
         }
         if !self.outbox.is_empty() {
-            self.deliver(server, config, ticket);
+            server.deliver(&mut self.outbox, config, ticket);
         }
     }
-
-    fn deliver(&mut self, server: &Server, config: &Config, ticket: Ticket) {
-        let buffers = server.clients.buffers();
-        let limit = backlog_limit(server, config);
-        // Messages cannot wait on disk. So the further all output is over its budget, the sooner a
-        // subscriber that does not read is closed.
-        let excess = buffers.used_bytes(Direction::Output) / buffers.limit_bytes();
-        let stalled_bytes = limit / tuning::STALLED_SUBSCRIBER_DIVISOR.pow(excess.min(2) as u32);
-        let limits = BacklogLimits { reading_bytes: limit, stalled_bytes };
-        for (client, message) in self.outbox.drain(..) {
-            if !client.deliver(message, ticket, limits) {
-                server.stats.output_disconnections.add(1);
-                let peer = &client.endpoints.peer;
-                tracing::warn!(
-                    peer,
-                    limit,
-                    "closing a subscriber that fell behind; see max-subscriber-buffer"
-                );
-            }
-        }
-        self.outbox.shrink_to(4);
-    }
-}
-
-/// How far a subscriber or monitor may fall behind.
-fn backlog_limit(server: &Server, config: &Config) -> usize {
-    (config.subscriber_bytes as usize).min(server.clients.buffers().limit_bytes())
 }
 
 impl Nested {

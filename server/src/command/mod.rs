@@ -11,11 +11,14 @@ mod caller;
 mod context;
 pub mod dispatch;
 mod effects;
+mod events;
 pub mod families;
 mod observe;
+mod permissions;
 mod queue;
 #[cfg(test)]
 mod reference;
+pub(crate) mod replay;
 mod script_host;
 mod script_memory;
 mod spec;
@@ -31,13 +34,26 @@ pub mod prelude {
 
     pub use super::arguments::{Keyword, Options, TimeUnit};
     pub use super::{Caller, Command, Context, Family, Flags, Keys, Outcome};
+    pub use crate::config::EventClasses;
     pub use crate::resp::{Args, Failure, Layout, Protocol, Reply};
+    pub use crate::state::{Event, Mark};
 }
 
 /// The parts of some commands that need no engine, for a port that has none.
 pub(crate) mod node {
     pub use super::families::admin::parse_shutdown;
-    pub use super::families::config::{changed_settings, matching_settings};
-    pub use super::families::connection::{Hello, check_password, greeting};
+    pub use super::families::config::{changed_settings, matching_settings, names_password};
+    pub use super::families::connection::{Hello, WRONG_PASSWORD, greeting};
     pub use super::families::group::{describe, info_fields};
+
+    use super::{permissions, table};
+    use crate::acl::{Scene, User};
+    use crate::resp::{Args, Failure};
+
+    /// Checks that a user may send a request, as far as that is one of the table's.
+    pub fn check_permission(user: &User, args: Args) -> Result<(), Failure> {
+        let checked =
+            table::resolve(args).map_or(Ok(()), |entry| permissions::check(user, entry, args));
+        checked.map_err(|lack| lack.failure(user, Scene::TopLevel))
+    }
 }

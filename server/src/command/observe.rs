@@ -54,6 +54,10 @@ pub(super) fn record(
         server.stats.record_error(&line);
     }
     stats.record(elapsed);
+    if (1..=elapsed.as_millis() as u64).contains(&caller.config.latency_ms) {
+        let event = if entry.is(Flags::FAST) { "fast-command" } else { "command" };
+        server.latency.record(event, elapsed.as_millis() as u64);
+    }
     // The commands of a transaction are logged one by one instead.
     if is_slow(caller, elapsed) && entry.name != "exec" {
         let slow = SlowEntry::new(redacted(entry, args), elapsed, &caller.client);
@@ -99,6 +103,7 @@ fn redacted<'a>(entry: &Entry, args: Args<'a>) -> impl ExactSizeIterator<Item = 
             |word, distance| index.checked_sub(distance).is_some_and(|at| args.is(at, word));
         let is_secret = match name {
             "auth" => index > 0,
+            "acl|setuser" | "acl|dryrun" => index > 1,
             "hello" => follows("auth", 1) || follows("auth", 2),
             "config|set" => {
                 follows("requirepass", 1)
@@ -110,7 +115,7 @@ fn redacted<'a>(entry: &Entry, args: Args<'a>) -> impl ExactSizeIterator<Item = 
     })
 }
 
-/// An unknown name counts as secret: it may be Redis's `masterauth`, or `requirepass` misspelt.
+/// An unknown name counts as secret: it may be `requirepass` misspelt.
 fn is_public_setting(name: &[u8]) -> bool {
     let name = String::from_utf8_lossy(name).to_lowercase();
     Setting::find(&name).is_some_and(|setting| !setting.is_secret())

@@ -3,14 +3,14 @@
 use std::io::{self, Read, Write};
 use std::sync::{Arc, OnceLock};
 
+use super::Context;
 use super::table::{self, Entry};
-use super::{Context, Flags};
 use crate::resp::{Args, Failure, Requests};
 use crate::spooler::{Block, BlockReader, BlockWriter, Spooler};
 
 /// The commands since MULTI.
 #[derive(Default)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     spooled: Vec<Spooled>,
     /// What all but the last of those take in memory, and what the requests of all would.
     block_bytes: usize,
@@ -18,8 +18,10 @@ pub(super) struct Queue {
     /// The commands that came after them.
     latest: Requests,
     len: usize,
-    /// Whether any of the commands has [`Flags::NO_RETRY`].
+    /// Whether any of the commands has [`NO_RETRY`](super::Flags::NO_RETRY).
     has_lasting_effects: bool,
+    /// Whether any may change or publish anything.
+    may_replicate: bool,
     /// Whether a command was refused, so that EXEC must fail.
     is_aborted: bool,
 }
@@ -39,6 +41,10 @@ impl Queue {
 
     pub fn has_lasting_effects(&self) -> bool {
         self.has_lasting_effects
+    }
+
+    pub fn may_replicate(&self) -> bool {
+        self.may_replicate
     }
 
     pub fn is_aborted(&self) -> bool {
@@ -68,11 +74,12 @@ impl Queue {
         *self = Queue { is_aborted: true, ..Queue::default() };
     }
 
-    pub fn push(&mut self, entry: &Entry, args: Args) {
+    pub fn push(&mut self, args: Args, has_lasting_effects: bool, may_replicate: bool) {
         if !self.is_aborted {
             self.latest.push(args);
             self.len += 1;
-            self.has_lasting_effects |= entry.is(Flags::NO_RETRY);
+            self.has_lasting_effects |= has_lasting_effects;
+            self.may_replicate |= may_replicate;
         }
     }
 
@@ -98,11 +105,19 @@ impl Queue {
         cx: &mut Context,
         mut run: impl FnMut(&mut Context, &'static Entry, Args) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
+        self.for_each_request(cx, |cx, args| {
+            run(cx, table::resolve(args).map_err(|mismatch| mismatch.failure(args))?, args)
+        })
+    }
+
+    /// The same for requests that may match no command.
+    pub fn for_each_request(
+        &self,
+        cx: &mut Context,
+        mut run: impl FnMut(&mut Context, Args) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let mut run_all = |cx: &mut Context, requests: &Requests| {
-            requests.iter().try_for_each(|args| {
-                let entry = table::resolve(args).map_err(|mismatch| mismatch.failure(args))?;
-                run(cx, entry, args)
-            })
+            requests.iter().try_for_each(|args| run(cx, args))
         };
         for spooled in &self.spooled {
             cx.txn.announce_memory(spooled.bytes)?;

@@ -5,28 +5,41 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use forebay_engine::Txn;
+use forebay_rdb::libraries;
 
+use super::arguments::excerpt;
+use super::dispatch::refusal_of_follower;
 use super::table::{self, Mismatch};
-use super::{Context, Flags, Outcome};
+use super::{Context, Flags, Outcome, permissions};
+use crate::acl::Scene;
 use crate::resp::{Args, Failure, Protocol, Reply};
-use crate::script::{Access, Host, Invocation, LogLine};
+use crate::script::{Access, Host, LogLine, Scripts};
 use crate::state::Interrupt;
 use crate::tuning;
 
+/// How much of a request FUNCTION STATS shows.
+const DESCRIBED_ARGUMENTS_MAX: usize = 32;
 const KILLED: Failure = Failure::line("ERR Script killed by user with SCRIPT KILL...");
 
-/// Runs one try of a script.
-pub(super) fn run(cx: &mut Context, invocation: &Invocation, may_write: bool) -> Outcome {
+/// Has `work` run one try of the script or the function that `request` asks for.
+pub(super) fn run<T>(
+    cx: &mut Context,
+    request: Args,
+    may_write: bool,
+    work: impl FnOnce(&Scripts, &mut dyn Host) -> Result<T, Failure>,
+) -> Result<T, Failure> {
     if std::mem::take(&mut cx.caller.effects.nested().is_killed) {
         return Err(KILLED);
     }
     cx.caller.effects.nested().memory.begin(cx.txn);
     let server = cx.caller.server.clone();
-    server.busy.begin(match cx.caller.config.busy_ms {
+    let overdue_after = match cx.caller.config.busy_ms {
         0 => Duration::MAX,
         millis => Duration::from_millis(millis),
-    });
+    };
+    server.busy.begin(overdue_after, !request.keyword(0).starts_with(b"eval"));
     let mut host = ScriptHost {
         // The script has a database and a protocol of its own.
         cx: Context {
@@ -37,13 +50,14 @@ pub(super) fn run(cx: &mut Context, invocation: &Invocation, may_write: bool) ->
             is_nested: true,
             in_script: true,
         },
+        request,
         may_write,
         calls: 0,
         steps: 0,
         has_written: false,
         published_bytes: 0,
     };
-    let outcome = server.scripts.run(invocation, &mut host);
+    let outcome = work(&server.scripts, &mut host);
     let is_killed = server.busy.end();
     cx.txn.limit_replies(None);
     if outcome.as_ref().is_err_and(Failure::is_retry) {
@@ -54,6 +68,7 @@ pub(super) fn run(cx: &mut Context, invocation: &Invocation, may_write: bool) ->
 
 struct ScriptHost<'a, 'e> {
     cx: Context<'a, 'e>,
+    request: Args<'a>,
     may_write: bool,
     calls: u64,
     /// The work that another try would repeat; see [`tuning::SHORT_SCRIPT_STEPS`].
@@ -67,6 +82,11 @@ impl Host for ScriptHost<'_, '_> {
         if access == Access::Writes && !self.may_write {
             return Err(Failure::line(
                 "ERR Can not execute a script with write flag using *_ro command.",
+            ));
+        }
+        if access == Access::Writes && self.cx.txn.is_following() && !self.cx.txn.is_source() {
+            return Err(Failure::line(
+                "READONLY Can not run script with write flag on readonly replica",
             ));
         }
         self.may_write &= access != Access::Reads;
@@ -85,6 +105,17 @@ impl Host for ScriptHost<'_, '_> {
             }
             Err(_) => return refusal("ERR Unknown Redis command called from script"),
         };
+        if let Err(lack) = permissions::check(&self.cx.caller.user, entry, args) {
+            return Ok(lack
+                .log(self.cx.caller, Scene::Lua)
+                .failure(&self.cx.caller.user, Scene::Lua)
+                .into());
+        }
+        if let Some(failure) =
+            refusal_of_follower(self.cx.caller, entry).filter(|_| !self.cx.txn.is_source())
+        {
+            return Ok(failure.into());
+        }
         let publishes = matches!(entry.name, "publish" | "spublish");
         if entry.is(Flags::WRITE) || publishes {
             if !self.may_write {
@@ -117,6 +148,18 @@ impl Host for ScriptHost<'_, '_> {
         }
     }
 
+    fn allows(&mut self, args: Args) -> Result<bool, &'static str> {
+        match table::resolve(args) {
+            Ok(entry) => Ok(permissions::check(&self.cx.caller.user, entry, args).is_ok()),
+            Err(Mismatch::Arity(_)) => Err("ERR Wrong number of args for redis.acl_check_cmd()"),
+            Err(_) => Err("ERR Invalid command passed to redis.acl_check_cmd()"),
+        }
+    }
+
+    fn library_code(&mut self, name: &[u8]) -> Result<Bytes, Failure> {
+        libraries::code(self.cx.txn, name)?.ok_or(Failure::line("ERR Library not found"))
+    }
+
     fn poll(&mut self) -> Result<(), Failure> {
         self.note_work(tuning::SCRIPT_POLL_STEPS);
         self.check()
@@ -147,7 +190,14 @@ impl Host for ScriptHost<'_, '_> {
 impl ScriptHost<'_, '_> {
     /// Fails if the script must end.
     fn check(&self) -> Result<(), Failure> {
-        self.cx.caller.server.busy.check().map_err(|interrupt| match interrupt {
+        let busy = &self.cx.caller.server.busy;
+        if busy.is_long() {
+            let shortened = |it: &[u8]| Bytes::from(excerpt(it).into_owned());
+            busy.note_request(|| {
+                self.request.iter().take(DESCRIBED_ARGUMENTS_MAX).map(shortened).collect()
+            });
+        }
+        busy.check().map_err(|interrupt| match interrupt {
             Interrupt::Killed => KILLED,
             Interrupt::Shutdown => {
                 Failure::line("ERR Script discarded because the server is stopping.")

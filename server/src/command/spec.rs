@@ -49,13 +49,20 @@ bitflags::bitflags! {
         /// Has effects outside the engine, so a transaction or script that includes it reads the
         /// disk in place rather than run twice.
         const NO_RETRY = 1 << 13;
+/// Is no write, but a pause of writes holds it back.
+const MAY_REPLICATE = 1 << 14;
+/// Only looks at its keys, which leaves their idle times as they are.
+const NO_TOUCH = 1 << 15;
     }
 }
 
 impl Flags {
     /// The flags that mean nothing to a Redis client.
-    pub const INTERNAL: Flags =
-        Flags::UNQUEUED.union(Flags::WHILE_SUBSCRIBED).union(Flags::NO_RETRY);
+    pub const INTERNAL: Flags = Flags::UNQUEUED
+        .union(Flags::WHILE_SUBSCRIBED)
+        .union(Flags::NO_RETRY)
+        .union(Flags::MAY_REPLICATE)
+        .union(Flags::NO_TOUCH);
 }
 
 /// Which arguments are keys. The command's name is argument 0.

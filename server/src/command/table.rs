@@ -7,8 +7,10 @@ use foldhash::HashMap;
 
 use super::arguments::excerpt;
 use super::families::FAMILIES;
-use super::{Caller, Command, Family, Flags, Outcome};
+use super::{Caller, Command, Family, Flags, Outcome, events, permissions};
+use crate::acl::{Access, Categories, Row};
 use crate::resp::{Args, Failure, Reply};
+use crate::state::Event;
 
 /// A row with its place in the table.
 pub struct Entry {
@@ -19,6 +21,11 @@ pub struct Entry {
     pub index: usize,
     /// Its subcommands, HELP among them.
     pub subcommands: Vec<Entry>,
+    /// What rules such as `+@read` see in it.
+    pub categories: Categories,
+    /// What it does with its first key, and with the others.
+    pub(super) key_access: [Access; 2],
+    pub(super) event: Option<Event>,
 }
 
 impl Deref for Entry {
@@ -30,6 +37,18 @@ impl Deref for Entry {
 }
 
 impl Entry {
+    fn new(command: Command, family: &'static Family, index: usize) -> Entry {
+        Entry {
+            categories: permissions::categories(&command, family),
+            key_access: permissions::key_access(&command),
+            event: events::of(&command, family),
+            command,
+            family,
+            index,
+            subcommands: Vec::new(),
+        }
+    }
+
     /// Whether it has any of these flags.
     pub fn is(&self, flags: Flags) -> bool {
         self.flags.intersects(flags)
@@ -64,7 +83,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 impl Table {
     fn add(&mut self, command: Command, family: &'static Family) {
         let container = command.name.split_once('|').map(|(name, _)| self.container(name, family));
-        let entry = Entry { command, family, index: self.rows, subcommands: Vec::new() };
+        let entry = Entry::new(command, family, self.rows);
         self.rows += 1;
         match container {
             Some(at) => self.entries[at].subcommands.push(entry),
@@ -89,12 +108,7 @@ impl Table {
         if self.entries[at].subcommands.is_empty() {
             let command = Command::query(format!("{name}|help").leak(), 2, help)
                 .doc("", "Lists the subcommands.");
-            self.entries[at].subcommands.push(Entry {
-                command,
-                family,
-                index: self.rows,
-                subcommands: Vec::new(),
-            });
+            self.entries[at].subcommands.push(Entry::new(command, family, self.rows));
             self.rows += 1;
         }
         at
@@ -121,6 +135,16 @@ pub fn commands() -> &'static [Entry] {
 /// Every command, each followed by its subcommands.
 pub fn rows() -> impl Iterator<Item = &'static Entry> {
     commands().iter().flat_map(|entry| [entry].into_iter().chain(&entry.subcommands))
+}
+
+/// The same as users' rules see them, by index.
+pub fn acl_rows() -> &'static [Row] {
+    static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+        let mut entries = Vec::from_iter(rows());
+        entries.sort_by_key(|entry| entry.index);
+        entries.into_iter().map(|it| Row { name: it.name, categories: it.categories }).collect()
+    });
+    &ROWS
 }
 
 /// Finds a command by its name in any case.

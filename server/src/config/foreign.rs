@@ -9,18 +9,17 @@ pub const FIXED: &[(&str, &str)] = &[
     ("daemonize", "no"),
     ("databases", "16"),
     ("maxmemory-policy", "noeviction"),
-    ("notify-keyspace-events", ""),
-    ("replicaof", ""),
     ("save", ""),
-    ("slaveof", ""),
 ];
 
 /// Directives that protect something, the value (if any) at which they do not, and what to do
 /// instead.
 const PROTECTIVE: &[(&[&str], &str, &str)] = &[
-    (&["user", "aclfile"], "", "there are no ACLs; use requirepass"),
-    (&["rename-command"], "", "commands cannot be renamed or disabled"),
-    (&["replicaof", "slaveof"], "no one", "nodes replicate as a group; see raft-members"),
+    (
+        &["rename-command"],
+        "",
+        "commands cannot be renamed; deny them to users with rules such as -flushall",
+    ),
     (
         &["min-replicas-to-write", "min-slaves-to-write"],
         "0",
@@ -34,29 +33,47 @@ const PROTECTIVE: &[(&[&str], &str, &str)] = &[
     ),
     (&["tls-ca-cert-dir"], "", "use tls-ca-cert-file"),
     (&["tls-key-file-pass"], "", "the key file must not be encrypted"),
-    (&["tls-auth-clients-user"], "off", "there are no ACLs; use requirepass"),
+    (&["tls-auth-clients-user"], "off", "a certificate names no user; use passwords"),
+];
+
+/// Directives whose loss changes what clients see, the values (if any) at which it does not, and what
+/// they see instead.
+const NOTICEABLE: &[(&str, &str, &str)] = &[
+    ("databases", "", "there are 16 databases"),
+    ("loadmodule", "", "a module's commands are unknown"),
+    ("locale-collate", "C", "SORT compares bytes"),
+    ("maxmemory-policy", "", "no key is evicted, so a cache needs deadlines"),
+    ("replica-read-only", "yes", "a follower refuses writes"),
+    ("slave-read-only", "yes", "a follower refuses writes"),
+    (
+        "stream-idmp-duration",
+        "100",
+        "a stream remembers adds for 100 seconds unless XCFGSET says otherwise",
+    ),
+    ("stream-idmp-maxsize", "100", "a stream remembers 100 adds unless XCFGSET says otherwise"),
+    ("unixsocketgroup", "", "the socket has the daemon's group"),
 ];
 
 /// The other directives of Redis and Valkey. Following them would make nothing safer here.
 #[rustfmt::skip]
 const INERT: &[&str] = &[
-    "*-cpulist", "*-max-listpack-*", "*-max-ziplist-*", "*_cpulist", "acl*", "active*",
+    "*-cpulist", "*-max-listpack-*", "*-max-ziplist-*", "*_cpulist", "active*",
     "always-show-logo", "aof-*", "append*name", "appendonly", "array-*", "auto-aof-*",
-    "availability-zone", "bind-source-addr", "client-output-buffer-limit", "cluster-*",
+    "availability-zone", "bind-source-addr", "cluster-*",
     "commandlog-*", "crash-*", "daemonize", "databases", "dbfilename", "disable-thp",
     "dual-channel-*", "dynamic-hz", "enable-*", "extended-redis-compatibility", "gopher-enabled",
-    "hash-seed", "hide-user-data-from-log", "hll-*", "hz", "ignore-warnings", "import-mode",
+    "hash-seed", "hide-user-data-from-log", "hz", "ignore-warnings", "import-mode",
     "io-threads-do-reads", "jemalloc-bg-thread", "key-load-delay", "key-memory-histograms",
     "latency-*", "lazyfree-*", "lfu-*", "list-compress-depth", "loadmodule", "locale-collate",
-    "log-timestamp-format", "lookahead", "lua-replicate-commands", "master*", "max-new-*",
+    "log-timestamp-format", "lookahead", "lua-replicate-commands", "master-*", "max-new-*",
     "maxmemory-*", "min-replicas-*", "min-slaves-*", "mptcp", "no-appendfsync-on-rewrite",
-    "notify-keyspace-events", "oom-score-*", "pidfile", "prefetch-*", "primary*",
+    "oom-score-*", "pidfile", "prefetch-*", "primary-*",
     "proc-title-template", "propagation-error-behavior", "rdb*", "rdma-*", "repl*",
     "sanitize-dump-payload", "save", "set-max-*", "set-proc-title", "shutdown-*", "slave*",
     "slot-migration-*", "slowlog-entry-*", "socket-mark-id", "stop-writes-on-bgsave-error",
     "stream-*", "supervised", "syslog-*", "tls-auto-reload-interval", "tls-client-*", "tls-cluster",
-    "tls-dh-params-file", "tls-prefer-server-ciphers", "tls-replication", "tls-session-*",
-    "tracking-table-max-keys", "unixsocketgroup", "use-exit-on-panic", "vset-*", "watchdog-period",
+    "tls-dh-params-file", "tls-prefer-server-ciphers", "tls-session-*",
+    "unixsocketgroup", "use-exit-on-panic", "vset-*", "watchdog-period",
 ];
 
 /// The names under which a Redis with this configuration would keep its data.
@@ -93,6 +110,8 @@ pub(super) enum Verdict {
     Satisfied,
     /// It is reported and skipped.
     Ignored,
+    /// It is skipped, and the report says what clients see instead.
+    Noticeable(&'static str),
     /// It stops the start, for this reason.
     Refused(&'static str),
     /// It stops the start too, because it may be a misspelling of a setting that matters.
@@ -102,6 +121,11 @@ pub(super) enum Verdict {
 pub(super) fn judge(name: &str, value: &str) -> Verdict {
     if FIXED.iter().any(|(fixed, only)| *fixed == name && only.eq_ignore_ascii_case(value)) {
         return Verdict::Satisfied;
+    }
+    if let Some((_, usual, instead)) = NOTICEABLE.iter().find(|(known, ..)| *known == name) {
+        let is_usual =
+            usual.eq_ignore_ascii_case(value) || name == "locale-collate" && value.is_empty();
+        return if is_usual { Verdict::Satisfied } else { Verdict::Noticeable(instead) };
     }
     let is_named = |pattern: &&str| glob::matches(pattern.as_bytes(), name.as_bytes());
     match PROTECTIVE.iter().find(|(names, ..)| names.contains(&name)) {

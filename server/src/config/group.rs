@@ -29,6 +29,10 @@ impl Config {
             let stray = given.iter().find(|(_, is_given)| *is_given);
             return stray.map_or(Ok(()), |(name, _)| anyhow::bail!("{name} needs raft-listen"));
         }
+        ensure!(
+            self.replica_of.is_none(),
+            "a member of a group cannot have replicaof; promote it first"
+        );
         for (name, is_given) in &given[..2] {
             ensure!(is_given, "raft-listen needs {name}");
         }

@@ -8,7 +8,7 @@ pub(super) fn cores() -> usize {
 }
 
 /// The machine's memory, or the tightest limit of the cgroups that the process is in.
-pub(super) fn memory_bytes() -> u64 {
+pub fn memory_bytes() -> u64 {
     let system = rustix::system::sysinfo();
     let installed = system.totalram as u64 * u64::from(system.mem_unit);
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();

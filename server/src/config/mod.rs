@@ -1,15 +1,19 @@
 //! Settings: their definitions, where their values come from, and what follows from them.
 
+mod events;
 mod foreign;
 mod group;
 mod machine;
+mod output_limits;
 mod settings;
 mod sources;
 mod syntax;
 
 use forebay_engine::Options;
 
+pub use events::{EventClasses, Notifications};
 pub use foreign::{FIXED, RedisNames};
+pub use machine::memory_bytes as machine_memory_bytes;
 pub use settings::{ClientAuth, Config, LogFormat, SETTINGS, Setting};
 pub use sources::{Loaded, command_line, join_lists, load, read_unmarked};
 pub use syntax::{BindAddress, Endpoint};
@@ -25,7 +29,13 @@ const PROMISED_MEMORY_BYTES_MIN: u64 = 32 << 20;
 const FIXED_MEMORY_BYTES: u64 = 22 << 20;
 
 /// Other names that Redis accepts for a setting.
-pub const ALIASES: &[(&str, &str)] = &[("lua-time-limit", "busy-reply-threshold")];
+pub const ALIASES: &[(&str, &str)] = &[
+    ("lua-time-limit", "busy-reply-threshold"),
+    ("primaryauth", "masterauth"),
+    ("primaryuser", "masteruser"),
+    ("slave-serve-stale-data", "replica-serve-stale-data"),
+    ("slaveof", "replicaof"),
+];
 
 impl Setting {
     /// Finds a setting by its lower-case name or alias.
@@ -36,7 +46,7 @@ impl Setting {
 
     /// Whether its value is several words.
     fn is_list(&self) -> bool {
-        self.placeholder == Addresses::PLACEHOLDER
+        [Addresses::PLACEHOLDER, syntax::WORDS].contains(&self.placeholder)
     }
 
     /// Whether its value is never shown.

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use forebay_engine::{Backend, Fsync, Options};
 use tracing::Level;
 
+use super::events::{Letters, Notifications};
+use super::output_limits;
 use super::syntax::{
-    Addresses, BindAddress, Choice, Directory, Endpoint, Endpoints, Integer, Mode,
+    Addresses, BindAddress, Choice, Directory, Endpoint, Endpoints, HostAndPort, Integer, Mode,
     OptionalEndpoint, OptionalWord, Path, Secret, Size, SizeOrZero, Syntax, Word, YesNo,
 };
 
@@ -84,11 +86,15 @@ macro_rules! settings {
         #[derive(Clone)]
         pub struct Config {
             $($(#[doc = $help])+ pub $field: $type,)*
+            /// The words after each `user` in the file.
+            pub user_lines: Vec<Vec<String>>,
+            /// The bytes and seconds of the soft limit in `client-output-buffer-limit pubsub`.
+            pub subscriber_soft_limit: (u64, u64),
         }
 
         impl Default for Config {
             fn default() -> Config {
-                Config { $($field: $default,)* }
+                Config { $($field: $default,)* user_lines: Vec::new(), subscriber_soft_limit: (0, 0) }
             }
         }
 
@@ -100,7 +106,7 @@ macro_rules! settings {
             live: $live,
             get: |config| $syntax.show(&config.$field),
             set: |config, text| $syntax.parse(text).map(|value| config.$field = value),
-        },)*];
+        },)* output_limits::SETTING];
     };
 }
 
@@ -162,6 +168,13 @@ settings! {
     LIVE "requirepass" password: Option<String> = None, Secret;
     /// A file whose first line is the password.
     AT_START "requirepass-file" password_file: Option<PathBuf> = None, Path;
+    /// A file that defines the users, in place of `user` lines.
+    AT_START "aclfile" acl_file: Option<PathBuf> = None, Path;
+    /// Whether a new user has `allchannels` or `resetchannels`.
+    LIVE "acl-pubsub-default" has_all_channels: bool = false,
+        Choice(&[("allchannels", true), ("resetchannels", false)]);
+    /// How many denials `ACL LOG` keeps.
+    LIVE "acllog-max-len" acl_log_len: usize = 128, Integer(0..=1000);
     /// Refuses clients from other machines while there is no password.
     LIVE "protected-mode" protected_mode: bool = true, YesNo;
     /// The TLS port. 0 turns TLS off.
@@ -193,6 +206,33 @@ settings! {
     /// The port at which they reach it. 0 stands for `port`, or for `tls-port` if that is the only one.
     AT_START "sentinel-announce-port" sentinel_announce_port: u16 = 0, Integer(0..=u16::MAX);
 
+    /// The host and the port of a Redis to follow, until this server is promoted.
+    AT_START "replicaof" replica_of: Option<Endpoint> = None, HostAndPort;
+    /// The user to log in as there.
+    LIVE "masteruser" master_user: Option<String> = None, OptionalWord;
+    /// Its password.
+    LIVE "masterauth" master_password: Option<String> = None, Secret;
+    /// Whether the link to it uses TLS. Its certificate must come from `tls-ca-cert-file`.
+    LIVE "tls-replication" tls_replication: bool = false, YesNo;
+    /// Whether that certificate must also be for its host, which Redis does not check.
+    LIVE "tls-replication-verify-name" verifies_source_name: bool = true, YesNo;
+    /// The certificate chain to show it, if that is not `tls-cert-file`.
+    AT_START "tls-client-cert-file" tls_client_cert_file: Option<PathBuf> = None, Path;
+    /// The private key of that.
+    AT_START "tls-client-key-file" tls_client_key_file: Option<PathBuf> = None, Path;
+    /// Whether the source's keys that cannot be stored are left out. Otherwise following stops at one.
+    LIVE "replica-skip-unsupported" skips_unsupported: bool = false, YesNo;
+    /// Whether a follower serves reads while its link is down.
+    LIVE "replica-serve-stale-data" serves_stale_data: bool = true, YesNo;
+
+    /// Which changes to keys are published, in Redis's letters.
+    LIVE "notify-keyspace-events" notifications: Notifications = Notifications::default(), Letters;
+    /// How many keys are remembered for clients that cache. 0 leaves only the limit of a sixteenth of
+    /// `maxmemory`.
+    LIVE "tracking-table-max-keys" tracked_keys_max: usize = 1_000_000, Integer(0..=isize::MAX as usize);
+    /// The size above which a HyperLogLog takes its dense form.
+    LIVE "hll-sparse-max-bytes" hll_sparse_bytes: u64 = 3000, Size(0..=UNBOUNDED);
+
     /// The most connections at once.
     LIVE "maxclients" clients_max: u32 = 20_000, Integer(1..=u32::MAX);
     /// The largest argument, and so the largest element.
@@ -216,6 +256,8 @@ settings! {
     LIVE "metrics-max-queues" metrics_queues: usize = 100, Integer(0..=10_000);
     /// Microseconds from which a command enters the slow log. -1 turns the log off.
     LIVE "slowlog-log-slower-than" slowlog_micros: i64 = 10_000, Integer(-1..=i64::MAX);
+    /// Milliseconds from which `LATENCY` notes a command. 0 turns that off.
+    LIVE "latency-monitor-threshold" latency_ms: u64 = 0, Integer(0..=UNBOUNDED);
     /// How many commands the slow log keeps.
     LIVE "slowlog-max-len" slowlog_len: usize = 128, Integer(0..=100_000);
     /// `debug`, `verbose`, `notice`, `warning`, or `nothing`, which leaves only errors.

@@ -1,5 +1,6 @@
 //! Runs a connection's requests, and puts their replies and its messages into the output.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use forebay_engine::batch::{Attempt, Session};
@@ -7,7 +8,7 @@ use forebay_engine::batch::{Attempt, Session};
 use super::{Blocked, Connection};
 use crate::command::dispatch::{Batch, Step};
 use crate::command::{Deferred, Outcome, ReplyMode, blocking};
-use crate::resp::{Failure, ProtocolError, Reply};
+use crate::resp::{Failure, Protocol, ProtocolError, Reply};
 use crate::state::{Answer, Message, Server};
 use crate::tuning;
 
@@ -78,6 +79,11 @@ impl Connection {
                 Step::NeedsRoom if self.output.is_empty() => return Wait::Snapshot,
                 Step::NeedsRoom => return Wait::Send,
                 Step::NeedsLock => return Wait::Lock,
+                Step::Paused => {
+                    self.is_paused = true;
+                    self.caller.server.pause.waiting.fetch_add(1, Ordering::Relaxed);
+                    return Wait::Send;
+                }
                 Step::AfterMessages => {
                     self.take_messages();
                     continue;
@@ -107,6 +113,13 @@ impl Connection {
             }
         }
         self.attempt.ready(&self.caller.server.engine).await;
+    }
+
+    /// Stops waiting for a pause to end.
+    pub fn resume(&mut self) {
+        if std::mem::take(&mut self.is_paused) {
+            self.caller.server.pause.waiting.fetch_sub(1, Ordering::Relaxed);
+        }
     }
 
     /// Replies to the command that left work for after the lock.
@@ -173,11 +186,27 @@ impl Connection {
     pub fn take_messages(&mut self) {
         let (messages, ticket) = self.caller.client.take_messages();
         self.ticket = self.ticket.max(ticket);
-        let protocol = self.caller.protocol;
+        let (protocol, is_subscribed) = (self.caller.protocol, self.caller.is_in_subscribed_mode());
         for message in messages {
             match message {
                 Message::Published(kind, parts) => self.output.push_message(kind, &parts, protocol),
                 Message::Monitored(line) => self.output.push(Reply::Status(line), protocol),
+                Message::Invalidated { keys, is_redirected } => {
+                    let keys = keys.map_or(Reply::Nil, |keys| Reply::array(keys.iter().cloned()));
+                    // RESP2 has no place for news but in the stream of a subscriber.
+                    let parts = match protocol {
+                        Protocol::Resp3 => vec!["invalidate".into(), keys],
+                        _ if is_redirected && is_subscribed => {
+                            vec!["message".into(), "__redis__:invalidate".into(), keys]
+                        }
+                        Protocol::Resp2 => continue,
+                    };
+                    self.output.push(Reply::Push(parts), protocol);
+                }
+                Message::RedirectBroken(id) if protocol == Protocol::Resp3 => self
+                    .output
+                    .push(Reply::Push(vec!["tracking-redir-broken".into(), id.into()]), protocol),
+                Message::RedirectBroken(_) => {}
             }
         }
     }

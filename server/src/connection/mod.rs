@@ -40,6 +40,8 @@ pub enum Event {
     Answer,
     /// The blocked command has timed out, or its client has left. Call [`Connection::unblock`].
     Unblock,
+    /// The pause that has held its request back is over. Call [`Connection::resume`].
+    Resume,
     /// A reply needs its next batch from disk. Await [`Connection::refill`].
     Refill,
     /// Await [`Connection::turn_spool`].
@@ -70,6 +72,8 @@ pub struct Connection {
     attempt: Attempt,
     ticket: Ticket,
     blocked: Option<Blocked>,
+    /// Whether CLIENT PAUSE holds its current request back.
+    is_paused: bool,
     /// The size of the output when the requests that are running now began.
     earlier_output_bytes: Option<usize>,
     /// When bytes last moved or a command last ran.
@@ -95,6 +99,7 @@ impl Connection {
             attempt: Attempt::default(),
             ticket: Ticket::default(),
             blocked: None,
+            is_paused: false,
             earlier_output_bytes: None,
             is_output_stuck: false,
             refused: None,
@@ -119,7 +124,8 @@ impl Connection {
     }
 
     /// What to do, given the client's signals and how far the output has been sent. With `None`
-    /// there is nothing but to receive. `has_passed` is asked about a blocked command's deadline.
+    /// there is nothing but to receive. `has_passed` is asked about the deadline of a blocked
+    /// command or a pause.
     pub fn next_event(
         &mut self,
         signals: Signals,
@@ -145,6 +151,16 @@ impl Connection {
         } else if let Some(blocked) = &self.blocked {
             let is_over = self.input.has_ended() || blocked.deadline.is_some_and(has_passed);
             is_over.then_some(Event::Unblock).or(messages)
+        } else if self.is_paused {
+            // As behind a blocked command, the requests of a client that has left are dropped.
+            self.client().clear(Signals::RESUME);
+            match self.caller.server.pause.current() {
+                _ if self.input.has_ended() => Some(Event::Close),
+                Some((_, end)) if !signals.contains(Signals::RESUME) && !has_passed(end) => {
+                    messages
+                }
+                _ => Some(Event::Resume),
+            }
         } else if let Some(refused) = self.refused {
             let has_more = self.input.has_work() || is_sent && refused > 0;
             has_more.then_some(Event::Refuse).or(is_drained.then_some(Event::Close))
@@ -178,6 +194,7 @@ impl Connection {
             output_bytes: self.output.reserved_bytes(),
             holds_snapshot: self.output.holds_snapshot(),
             progress_ms: self.progress_ms,
+            is_paused: self.is_paused,
             ..self.caller.activity()
         };
         self.client().park(activity, waker);
@@ -210,6 +227,7 @@ impl Connection {
     /// or a watch of it, which [`Connection::unblock`] must then remove.
     #[must_use]
     pub fn close(&mut self) -> bool {
+        self.resume();
         self.input.abandon();
         self.output = Output::default();
         self.caller.end_session();

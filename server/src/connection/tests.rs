@@ -12,7 +12,8 @@ fn start() -> (Arc<Server>, tempfile::TempDir) {
     let dir = tempfile::tempdir().unwrap();
     let engine = Engine::open(&dir, Options::default()).unwrap();
     let config = Config { memory_bytes: Some(32 << 20), ..Config::default() };
-    (Arc::new(Server::new(engine, config, None, table::rows().count())), dir)
+    let users = crate::acl::Users::configured(&config, table::acl_rows()).unwrap();
+    (Arc::new(Server::new(engine, config, None, users)), dir)
 }
 
 impl Connection {

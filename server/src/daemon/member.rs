@@ -9,6 +9,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::timeout;
 
 use super::{Signals, announce, cannot_open, drain, start};
+use crate::acl::Users;
 use crate::command::table;
 use crate::config::{Config, Endpoint, read_unmarked};
 use crate::net::{Dialer, Front, Listeners, Router, listen_for_peers, serve_peers};
@@ -48,6 +49,7 @@ pub(super) async fn serve(config: Config, file: Option<PathBuf>, runtime: Handle
     let mut signals = Signals::new()?;
     let settings = settings(&config, config.raft_address().context("raft-listen is not set")?)?;
     let dialer = Arc::new(Dialer::new(&config)?);
+    let users = Users::configured(&config, table::acl_rows())?;
     let opening = Group::open(config.dir.clone(), config.engine_options(), settings, dialer);
     let group = runtime.spawn(opening).await?.map_err(|error| match error {
         Error::Store(error) => cannot_open(&config, error, REMEDY),
@@ -61,8 +63,8 @@ pub(super) async fn serve(config: Config, file: Option<PathBuf>, runtime: Handle
     announce(&config);
 
     let member = Member { group: group.clone(), runtime: runtime.clone() };
-    let shared =
-        Arc::new(Shared::new(Store::Member(member.clone()), config, file, table::rows().count()));
+    let shared = Arc::new(Shared::new(Store::Member(member.clone()), config, file, users));
+    shared.refresh_member_users();
     let router = Arc::new(Router::new(Arc::clone(&shared), group.clone()));
     let peers = runtime.spawn(serve_peers(peers, tls, Arc::clone(&router), Handle::current()));
     runtime.spawn(Arc::clone(&router).interrupt_deposed_scripts());

@@ -13,8 +13,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
+use crate::acl::Users;
 use crate::command::table;
 use crate::config::{Config, Loaded};
+use crate::follow;
 use crate::net::{Front, Listeners, busy_poll, standby};
 use crate::redis_files;
 use crate::state::{self, Server, Shared};
@@ -72,18 +74,24 @@ fn prepare_descriptors() {
 }
 
 /// Returns once the connections have been drained.
-async fn serve(config: Config, file: Option<PathBuf>) -> Result<Arc<Server>> {
-    let mut signals = Signals::new()?;
+async fn serve(mut config: Config, file: Option<PathBuf>) -> Result<Arc<Server>> {
+    let (mut signals, users) = (Signals::new()?, Users::configured(&config, table::acl_rows())?);
     let engine = Engine::open(&config.dir, config.engine_options()).map_err(|error| {
         let remedy =
             format!("`forebay-tool repair {}` saves what can be read", config.dir.display());
         cannot_open(&config, error, &remedy)
     })?;
-    let listeners = Listeners::bind(&config).inspect_err(|_| _ = engine.close())?;
+    let mut prepare = || {
+        let stored =
+            engine.transact(|txn| users.drop_voided(txn).and_then(|()| users.refreshed(txn)))?;
+        anyhow::Ok((Listeners::bind(&config)?, stored, follow::resume(&engine, &mut config)?))
+    };
+    let (listeners, stored, source) = prepare().inspect_err(|_| _ = engine.close())?;
     announce(&config);
-
-    let server = Arc::new(Server::new(engine, config, file, table::rows().count()));
+    let server = Arc::new(Server::new(engine, config, file, stored.unwrap_or(users)));
+    source.map_or(Ok(()), |source| follow::start(&server, source))?;
     let mut accepting = start(listeners, server.shared(), Front::Single(Arc::clone(&server)));
+    accepting.spawn(follow::run(Arc::clone(&server)));
     tokio::select! {
         () = signals.wait(&server) => {}
         error = server.engine.failed() => bail!("the store can take no more writes: {error}"),
@@ -159,6 +167,11 @@ async fn housekeeping(server: Arc<Shared>, front: Front) {
         let now_ms = server.started.elapsed().as_millis() as u64;
         if now_ms / 1000 != server.clients.now_ms() / 1000 {
             server.stats.sample();
+            // A member that does not lead needs the users for its own ports.
+            let is_free = |engine: Engine| engine.try_lock_for(tuning::LOCK_TIMEOUT).is_some();
+            if server.store.member().is_some() && server.store.engine().is_some_and(is_free) {
+                server.refresh_member_users();
+            }
         }
         let stats = front.server().and_then(|server| Some(server.try_session()?.stats()));
         if let Some(room_bytes) = stats.as_ref().and_then(|stats| stats.figure("disk_room_bytes")) {

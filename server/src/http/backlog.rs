@@ -65,7 +65,7 @@ async fn read<T>(
     let mut found = Vec::new();
     for (db, key) in ranking.keys() {
         // A key that has changed type or cannot be read is left out, and the page is still served.
-        if let (Ok(info), _) = server.engine.run_async(|txn| info(txn, db, &key)).await {
+        if let Ok(info) = server.look(|txn| info(txn, db, &key)).await {
             found.push((format!("db=\"{}\",{}", db.index(), label(noun, &key)), info));
         }
         tokio::task::coop::consume_budget().await;

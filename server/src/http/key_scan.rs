@@ -83,7 +83,7 @@ impl KeyScan {
         let (start, keys_max) = (Instant::now(), server.config().metrics_queues);
         loop {
             let visit = if self.is_at_managed_queues { managed_queues } else { lists_and_streams };
-            let (step, _) = server.engine.run_async(|txn| visit(txn, self.db, self.cursor)).await;
+            let step = server.look(|txn| visit(txn, self.db, self.cursor)).await;
             let (found, cursor) = step?;
             found.into_iter().for_each(|(key, found)| self.count(key, found, keys_max));
             if !self.move_to(cursor) || start.elapsed() >= time {

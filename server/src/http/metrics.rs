@@ -11,7 +11,7 @@ use super::page::{Page, label};
 use super::{backlog, group};
 use crate::command::table;
 use crate::memory;
-use crate::state::{LATENCY_BOUNDS_MICROS, Server, Shared};
+use crate::state::{Server, Shared};
 use crate::tuning::KEY_SCAN_TIME;
 
 /// A member of a group has no `server` before its first snapshot.
@@ -27,6 +27,7 @@ pub(super) async fn render(
     process(&mut page, server, &stats);
     storage(&mut page, &stats);
     commands(&mut page, server);
+    upstream(&mut page, server);
     // Only the leader describes the queues, so that a sum over all members counts each once.
     if status.is_some_and(|status| status.role != Role::Leader) {
         return Ok(page.0);
@@ -76,19 +77,41 @@ fn storage(page: &mut Page, stats: &Stats) {
 fn commands(page: &mut Page, server: &Server) {
     let help = "Time that commands ran, without their wait for the disk.";
     page.describe("command_seconds", "histogram", help);
-    let seconds = LATENCY_BOUNDS_MICROS.iter().map(|&micros| (micros as f64 / 1e6).to_string());
-    let bounds: Vec<_> = seconds.chain(["+Inf".into()]).collect();
     for entry in table::rows() {
         let stats = &server.stats.commands[entry.index];
         if stats.calls() == 0 {
             continue;
         }
-        let (command, mut calls) = (format!("command=\"{}\"", entry.name), 0);
-        for (bound, bucket) in bounds.iter().zip(&stats.buckets) {
-            calls += bucket.get();
+        let command = format!("command=\"{}\"", entry.name);
+        let decades = Vec::from_iter(stats.histogram().filter(|(micros, _)| micros % 10 == 0));
+        let calls = stats.calls();
+        let bounds =
+            decades.into_iter().map(|(micros, calls)| ((micros as f64 / 1e6).to_string(), calls));
+        for (bound, calls) in bounds.chain([("+Inf".into(), calls)]) {
             page.sample("command_seconds_bucket", &format!("{command},le=\"{bound}\""), calls);
         }
         page.sample("command_seconds_sum", &command, stats.nanos.get() as f64 / 1e9);
         page.sample("command_seconds_count", &command, calls);
+    }
+}
+
+fn upstream(page: &mut Page, server: &Server) {
+    let link = server.upstream.status().clone();
+    if link.source.is_some() {
+        page.single(
+            "source_link_up",
+            "Whether the copy of the source is whole and is being kept up.",
+            u8::from(link.is_up()),
+        );
+        page.single(
+            "source_lag_bytes",
+            "What has come from the source and is not stored yet.",
+            link.lag_bytes(),
+        );
+        page.single(
+            "source_skipped_keys",
+            "Keys of the source that were left out.",
+            link.skipped_keys,
+        );
     }
 }

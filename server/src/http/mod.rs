@@ -82,6 +82,12 @@ async fn respond(
     let body = match path {
         "/healthz" => Ok(Ok("ok\n".into())),
         "/readyz" => match (shared.store.status(), server) {
+            (None, _) if shared.upstream.is_loading() => {
+                return (
+                    "503 Service Unavailable",
+                    "the copy of the source is not whole yet\n".into(),
+                );
+            }
             (None, Some(server)) => {
                 let reach = server.engine.run_async(|_| Ok("ready\n".into()));
                 timeout(HTTP_STORE_TIMEOUT, reach).await.map(|(body, _)| body)

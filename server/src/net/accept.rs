@@ -15,6 +15,7 @@ use super::group::{Router, serve_sentinel};
 use super::socket::keep_alive;
 use super::transport::Transport;
 use super::{Listener, Socket, tls};
+use crate::acl::Users;
 use crate::config::{BindAddress, ClientAuth, Config};
 use crate::connection::Connection;
 use crate::log::Throttle;
@@ -225,7 +226,7 @@ pub(super) fn register(
 ) -> Result<Arc<Client>, &'static str> {
     static WARNED: Throttle = Throttle::new();
     let (config, peer) = (shared.config(), endpoints.peer.clone());
-    let client = match is_denied(&config, is_trusted) {
+    let client = match is_denied(&config, &shared.users(), is_trusted) {
         true => Err(DENIED),
         false => (shared.clients.register(socket, endpoints, clients_max(&config)))
             .ok_or("-ERR max number of clients reached\r\n"),
@@ -245,8 +246,8 @@ fn is_trusted(config: &Config, peer: Option<SocketAddr>, is_tls: bool) -> bool {
 }
 
 /// Protected mode.
-fn is_denied(config: &Config, is_trusted: bool) -> bool {
-    config.protected_mode && config.password.is_none() && !is_trusted
+fn is_denied(config: &Config, users: &Users, is_trusted: bool) -> bool {
+    config.protected_mode && users.is_open() && !is_trusted
 }
 
 fn log_failed_handshake(peer: &str, error: &std::io::Error) {
@@ -272,7 +273,8 @@ mod tests {
     #[test]
     fn protected_mode_denies_only_unknown_clients_of_other_machines() {
         let denied = |config: &Config, peer: &str, is_tls| {
-            is_denied(config, is_trusted(config, peer.parse().ok(), is_tls))
+            let users = Users::configured(config, crate::command::table::acl_rows()).unwrap();
+            is_denied(config, &users, is_trusted(config, peer.parse().ok(), is_tls))
         };
         let config = Config::default();
         assert!(denied(&config, "192.0.2.1:5", false));

@@ -44,7 +44,7 @@ pub(super) struct Driver<'s> {
     connection: Connection,
     /// The time spent on commands since the task last yielded.
     worked: Duration,
-    /// Runs while a command is blocked with a timeout.
+    /// Runs while a command is blocked with a timeout, or is paused.
     timeout: Timer,
     /// Runs while reading is throttled for lack of memory.
     backoff: Timer,
@@ -88,6 +88,10 @@ impl<'s> Driver<'s> {
                 Event::Answer => {
                     self.timeout.stop();
                     self.connection.take_answer();
+                }
+                Event::Resume => {
+                    self.timeout.stop();
+                    self.connection.resume();
                 }
                 Event::Unblock => Box::pin(self.unblock()).await,
                 Event::Refill => {

@@ -4,12 +4,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tokio_rustls::rustls::client::WebPkiServerVerifier;
+use tokio_rustls::rustls::client::danger::{
+    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
+};
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
+    SignatureScheme,
+};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::config::{ClientAuth, Config, read_unmarked};
@@ -34,6 +41,75 @@ pub(super) fn peer_connector(config: &Config) -> Result<TlsConnector> {
     let client =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(Arc::new(client.with_root_certificates(roots).with_no_client_auth()).into())
+}
+
+/// For the connection to a source, which by default asks for a certificate too.
+pub(super) fn source_connector(config: &Config) -> Result<TlsConnector> {
+    let roots = authorities(config).context("tls-replication checks the source's certificate")?;
+    let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?;
+    let client =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let client = match config.verifies_source_name {
+        true => client.with_webpki_verifier(verifier),
+        false => client.dangerous().with_custom_certificate_verifier(Arc::new(AnyName(verifier))),
+    };
+    let (chain, key) = match config.tls_client_cert_file {
+        Some(_) => (&config.tls_client_cert_file, &config.tls_client_key_file),
+        None => (&config.tls_cert_file, &config.tls_key_file),
+    };
+    if chain.is_none() {
+        return Ok(Arc::new(client.with_no_client_auth()).into());
+    }
+    let (chain, mut key) =
+        (read_pem("a certificate", chain)?, read_pem("the certificate's key", key)?);
+    let own = SingleCertAndKey::from(identity(chain, key.swap_remove(0), &provider())?);
+    Ok(Arc::new(client.with_client_cert_resolver(Arc::new(own))).into())
+}
+
+/// Checks all of a certificate but whom it is for, as Redis does between a master and its replicas.
+#[derive(Debug)]
+struct AnyName(Arc<WebPkiServerVerifier>);
+
+impl ServerCertVerifier for AnyName {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        others: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        use CertificateError::{NotValidForName, NotValidForNameContext};
+        // The name is what is checked last.
+        match self.0.verify_server_cert(own, others, name, ocsp, now) {
+            Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.0.verify_tls12_signature(message, own, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.0.verify_tls13_signature(message, own, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
 }
 
 pub(super) fn acceptor(config: &Config, client_auth: ClientAuth) -> Result<TlsAcceptor> {
@@ -82,7 +158,7 @@ fn identity(
 
 /// Reads at least one item from the file that a setting names.
 fn read_pem<T: PemObject>(setting: &str, path: &Option<PathBuf>) -> Result<Vec<T>> {
-    let path = path.as_ref().with_context(|| format!("tls-port needs {setting}"))?;
+    let path = path.as_ref().with_context(|| format!("TLS needs {setting}"))?;
     let items: Result<Vec<T>, _> = T::pem_slice_iter(&read_unmarked(path)?).collect();
     let items = items.with_context(|| format!("{setting} {} is not PEM", path.display()))?;
     ensure!(

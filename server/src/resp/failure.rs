@@ -24,6 +24,10 @@ impl Failure {
     /// An argument that should be a float.
     pub const NOT_FLOAT: Failure = Failure::line("ERR value is not a valid float");
 
+    /// A write on a server that follows a source.
+    pub const READ_ONLY: Failure =
+        Failure::line("READONLY You can't write against a read only replica.");
+
     /// A fixed error line that starts with its code.
     pub const fn line(line: &'static str) -> Failure {
         Failure::Line(Bytes::from_static(line.as_bytes()))
@@ -67,6 +71,7 @@ impl Failure {
                 Error::WrongType => {
                     "WRONGTYPE Operation against a key holding the wrong kind of value".into()
                 }
+                Error::ReadOnly => Failure::READ_ONLY.into_line(),
                 Error::NoSuchKey => "ERR no such key".into(),
                 Error::IndexOutOfRange => "ERR index out of range".into(),
                 Error::QueueFull { .. } => format!("FULL {error}").into(),

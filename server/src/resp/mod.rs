@@ -12,7 +12,7 @@ pub mod words;
 pub use failure::Failure;
 pub use output::Output;
 pub use parser::{Limits, Parser, ProtocolError};
-pub use reply::{Block, Layout, Reply, Serve, Streamed};
+pub use reply::{Block, Layout, Pipe, Reply, Serve, Streamed};
 pub use requests::{Args, Requests};
 
 /// The version of RESP that a connection or a script speaks.

@@ -53,11 +53,16 @@ pub enum Reply {
     Streamed(Box<Streamed>),
     /// An array of the names of keys, likewise.
     Keys(Box<KeyList>),
+    /// Bytes that a thread makes as the socket takes them, framed as they are to be sent.
+    Piped(Box<Pipe>),
     /// One that has been encoded already.
     Encoded(Box<super::Output>),
     /// No answer yet: the command waits for a key. Only a handler's outermost reply may be one.
     Block(Box<Block>),
 }
+
+/// See [`Reply::Piped`]. An error closes the connection.
+pub type Pipe = tokio::sync::mpsc::Receiver<std::io::Result<Bytes>>;
 
 impl Reply {
     /// `+OK`.

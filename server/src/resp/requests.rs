@@ -55,6 +55,11 @@ impl Requests {
         Some(Args { store: self, spans: &self.spans[start..end] })
     }
 
+    /// No arguments.
+    pub fn nothing(&self) -> Args<'_> {
+        Args { store: self, spans: &[] }
+    }
+
     /// The whole requests in order.
     pub fn iter(&self) -> impl Iterator<Item = Args<'_>> {
         (0..).map_while(|index| self.get(index))

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use mlua::{Error, IntoLua, Lua, Value};
 
-use super::{Digest, convert, running};
+use super::{convert, running};
 
 /// The name of the sandbox's own Lua in error messages.
 pub(super) const SANDBOX: &str = "sandbox";
@@ -175,13 +175,13 @@ impl Report {
     }
 
     /// Adds to an error line which script raised it, and where.
-    pub fn locate(&self, line: &[u8], digest: Digest) -> Bytes {
+    pub fn locate(&self, line: &[u8], name: &dyn std::fmt::Display) -> Bytes {
         let place = match &self.position {
             Some(Position { chunk, line }) => format!("{chunk}:{line}"),
             // A call in a `return` statement leaves no frame behind.
             None => "user_script:?".into(),
         };
-        let suffix = format!(" script: {digest}, on @{place}.");
+        let suffix = format!(" script: {name}, on @{place}.");
         [line, suffix.as_bytes()].concat().into()
     }
 }

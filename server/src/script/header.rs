@@ -34,8 +34,8 @@ pub(super) fn split(text: &[u8]) -> Result<(Access, &[u8]), Failure> {
         for flag in flags.split(|&byte| byte == b',').filter(|_| !flags.is_empty()) {
             match flag {
                 b"no-writes" => access = Access::Reads,
-                // These flags change nothing here: no script is refused for memory before its first
-                // write, and there are no replicas or slots.
+                // These flags change nothing here: no script is refused before its first
+                // command, and there are no slots.
                 b"allow-oom" | b"allow-stale" | b"no-cluster" | b"allow-cross-slot-keys" => {}
                 _ => return Err(refusal("Unexpected flag in script shebang", flag)),
             }

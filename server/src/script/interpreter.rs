@@ -1,5 +1,8 @@
 //! A Lua state, and the only way for text to become a function in it.
 
+use std::fmt::Display;
+
+use bytes::Bytes;
 use mlua::chunk::ChunkMode;
 use mlua::{
     Function, HookTriggers, Lua, LuaOptions, LuaString, RegistryKey, StdLib, Table, Value, VmState,
@@ -11,8 +14,8 @@ use super::fault::{self, Fault, NO_MEMORY, Report, SANDBOX};
 use super::library::{self, json};
 use super::room::Room;
 use super::running::{self, State};
-use super::{Digest, Host, Invocation};
-use crate::resp::{Args, Failure, Protocol, Reply};
+use super::{Access, Digest, Host, Invocation, Library, functions};
+use crate::resp::{Args, Failure, Protocol, Reply, Requests};
 use crate::tuning;
 
 /// Far below the gigabyte at which Lua's lexer overflows on a long bracket (CVE-2025-46819).
@@ -25,12 +28,16 @@ pub(super) struct Interpreter {
     lua: Lua,
     /// The read-only globals.
     environment: Table,
-    /// The sandbox's function that runs a script.
+    /// The sandbox's functions that run a script, a library's function, and a library's own code.
     run: Function,
+    invoke: Function,
+    register: Function,
     /// The sandbox's function that lets go of the last script's KEYS and ARGV.
     forget: Function,
     /// Kept in the registry, since mlua has room for only 8000 handles.
     functions: Cache<RegistryKey>,
+    /// For each function library, a table of its functions by name.
+    libraries: Cache<RegistryKey>,
     json: json::Shared,
     memory_bytes: usize,
     threads: usize,
@@ -52,7 +59,7 @@ impl Interpreter {
         lua.globals().clear()?;
         let standard = lua.create_table_from(standard)?;
         let sandbox = compile(&lua, sandbox, &format!("={SANDBOX}"), standard)?;
-        let (environment, run, forget) = sandbox.call(arguments)?;
+        let (environment, run, invoke, register, forget) = sandbox.call(arguments)?;
         let triggers = HookTriggers::new().every_nth_instruction(tuning::SCRIPT_POLL_INSTRUCTIONS);
         lua.set_global_hook(triggers, |lua, _| {
             running::poll(lua).map_err(|fault| fault.raise(lua))?;
@@ -63,6 +70,9 @@ impl Interpreter {
             memory_bytes: 0,
             threads,
             functions: Cache::default(),
+            libraries: Cache::default(),
+            invoke,
+            register,
             lua,
             environment,
             run,
@@ -110,29 +120,128 @@ impl Interpreter {
         // Lua's memory does not grow for strings that it already had, so count at least the text.
         let bytes = self.lua.used_memory().saturating_sub(before).max(body.len());
         let key = self.lua.create_registry_value(&function)?;
-        let share_bytes = (self.memory_bytes / self.threads).max(tuning::SCRIPT_THREAD_SHARE_MIN);
-        self.functions.insert(digest, key, bytes, origin, share_bytes.min(self.memory_bytes));
+        self.functions.insert(digest, key, bytes, origin, self.share_bytes());
         self.lua.expire_registry_values();
         Ok(function)
     }
 
+    /// What this thread's compiled code may take.
+    fn share_bytes(&self) -> usize {
+        (self.memory_bytes / self.threads)
+            .max(tuning::SCRIPT_THREAD_SHARE_MIN)
+            .min(self.memory_bytes)
+    }
+
+    /// Runs the code of a library, and keeps the functions that it registers.
+    pub fn load_library(
+        &mut self,
+        code: &[u8],
+        host: &mut dyn Host,
+    ) -> Result<(Library, Table), Failure> {
+        let ((name, body), before) = (functions::split(code)?, self.lua.used_memory());
+        let chunk = compile(&self.lua, body, "@user_function", self.environment.clone());
+        let chunk = chunk.map_err(|error| match error {
+            mlua::Error::SyntaxError { message, .. } => {
+                Failure::err(format_args!("Error compiling function: {message}"))
+            }
+            error => self.failure(error.into()),
+        })?;
+        let (no_request, mut registered) = (Requests::default(), None);
+        let (nothing, locate) = (no_request.nothing(), |_: &Report, line: &[u8]| {
+            [b"ERR Error registering functions: ", line].concat().into()
+        });
+        let keep = |value: &Value| {
+            registered = value.as_table().cloned();
+            Ok(Reply::Nil)
+        };
+        let state = State { polls_left: Some(tuning::LIBRARY_POLLS_MAX), ..State::default() };
+        if let Reply::Error(line) = self.enter(
+            (&self.register, chunk),
+            (nothing, nothing),
+            state,
+            host,
+            locate,
+            Some(keep),
+        )? {
+            return Err(Failure::Line(line));
+        }
+        let registered = registered.ok_or(Failure::line("ERR No functions registered"))?;
+        let (digest, functions) =
+            (Digest::of(code), describe(&registered).map_err(|error| self.failure(error.into()))?);
+        let key = self
+            .lua
+            .create_registry_value(&registered)
+            .map_err(|error| self.failure(error.into()))?;
+        if !self.libraries.contains(&digest) {
+            let bytes = self.lua.used_memory().saturating_sub(before).max(code.len());
+            self.libraries.insert(digest, key, bytes, Origin::Load, self.share_bytes());
+        }
+        self.lua.expire_registry_values();
+        Ok((Library { name: Bytes::copy_from_slice(name), digest, functions }, registered))
+    }
+
+    /// Runs a function, after its library's code unless this thread has run that.
+    pub fn run_function(
+        &mut self,
+        library: &Library,
+        function: &super::Function,
+        invocation: &Invocation,
+        host: &mut dyn Host,
+    ) -> Result<Reply, Failure> {
+        let registered = match self.libraries.get(&library.digest) {
+            Some((key, _)) => self.lua.registry_value(key),
+            None => Ok(self.load_library(&host.library_code(&library.name)?, host)?.1),
+        };
+        let callback =
+            registered.and_then(|all: Table| all.raw_get(convert::string(&function.name)));
+        let callback = callback.map_err(|error| self.failure(error.into()))?;
+        self.run_named((&self.invoke, callback), &function.name.escape_ascii(), invocation, host)
+    }
+
     /// See [`Scripts::run`](super::Scripts::run).
-    pub fn run(
+    pub fn run_script(
         &self,
         script: Function,
         digest: Digest,
         invocation: &Invocation,
         host: &mut dyn Host,
     ) -> Result<Reply, Failure> {
+        self.run_named((&self.run, script), &digest, invocation, host)
+    }
+
+    fn run_named(
+        &self,
+        code: (&Function, Function),
+        name: &dyn Display,
+        invocation: &Invocation,
+        host: &mut dyn Host,
+    ) -> Result<Reply, Failure> {
+        let (request, locate) =
+            ((invocation.keys, invocation.arguments), |report: &Report, line: &[u8]| {
+                report.locate(line, name)
+            });
+        self.enter(code, request, State::default(), host, locate, None::<fn(&Value) -> _>)
+    }
+
+    /// Has a function of the sandbox run some code. `locate` words an error, and `keep` takes the
+    /// result in place of making a reply of it.
+    fn enter(
+        &self,
+        code: (&Function, Function),
+        (keys, arguments): (Args, Args),
+        state: State,
+        host: &mut dyn Host,
+        locate: impl Fn(&Report, &[u8]) -> Bytes,
+        keep: Option<impl FnOnce(&Value) -> Result<Reply, Fault>>,
+    ) -> Result<Reply, Failure> {
         self.json.reset();
-        let Invocation { keys, arguments, .. } = *invocation;
         let request_bytes = keys.iter().chain(arguments.iter()).map(<[u8]>::len).sum();
         let mut room = Room::new(&self.lua, self.memory_bytes, request_bytes);
         room.follow(&self.lua, host).map_err(|fault| self.failure(fault))?;
         let is_large = |&index: &usize| arguments[index].len() >= tuning::SCRIPT_SHARED_BYTES_MIN;
         let large_arguments = (0..arguments.len()).filter(is_large).map(|at| arguments.bytes(at));
-        let state = State { room, large_arguments: large_arguments.collect(), ..State::default() };
-        let call = || self.call(script, invocation, request_bytes);
+        let state = State { room, large_arguments: large_arguments.collect(), ..state };
+        let call = || self.call(code, (keys, arguments), request_bytes);
         let (result, state) = running::enter(host, state, call);
 
         let State { stop, report, room, protocol, has_outgrown, .. } = state;
@@ -140,11 +249,13 @@ impl Interpreter {
             _ if has_outgrown => Err(Fault::OutOfMemory),
             (Some(stop @ Failure::Engine(_)), ..) | (Some(stop), None, _) => return Err(stop),
             (Some(stop), Some(report), _) => {
-                return Err(Failure::Line(report.locate(&stop.into_line(), digest)));
+                return Err(Failure::Line(locate(&report, &stop.into_line())));
             }
-            (None, _, Ok((true, value))) => self.reply(&value, protocol, room),
+            (None, _, Ok((true, value))) => {
+                keep.map_or_else(|| self.reply(&value, protocol, room), |keep| keep(&value))
+            }
             (None, Some(report), Ok(_)) => match &report.line {
-                Some(line) => Ok(Reply::Error(report.locate(line, digest))),
+                Some(line) => Ok(Reply::Error(locate(&report, line))),
                 None => Err(Fault::OutOfMemory),
             },
             // Lua reports neither a refused allocation nor an error while it reports one.
@@ -193,19 +304,18 @@ impl Interpreter {
     /// Whether the script came to its end, and its result or error.
     fn call(
         &self,
-        script: Function,
-        invocation: &Invocation,
+        (entry, code): (&Function, Function),
+        (keys, arguments): (Args, Args),
         request_bytes: usize,
     ) -> Result<(bool, Value), Fault> {
-        let count = invocation.keys.len() + invocation.arguments.len();
+        let count = keys.len() + arguments.len();
         if request_bytes + count * STRING_OVERHEAD_BYTES > running::room().in_heap(&self.lua) {
             return Err(Fault::OutOfMemory);
         }
         let strings = |args: Args| self.lua.create_sequence_from(args.iter().map(convert::string));
-        let (keys, arguments) = running::unmetered(&self.lua, || {
-            Ok((strings(invocation.keys)?, strings(invocation.arguments)?))
-        })?;
-        Ok(self.run.call((script, keys, arguments))?)
+        let (keys, arguments) =
+            running::unmetered(&self.lua, || Ok((strings(keys)?, strings(arguments)?)))?;
+        Ok(entry.call((code, keys, arguments))?)
     }
 
     fn failure(&self, fault: Fault) -> Failure {
@@ -218,6 +328,26 @@ impl Interpreter {
             fault => Failure::err(fault),
         }
     }
+}
+
+/// The functions that the sandbox has listed for a library.
+fn describe(registered: &Table) -> mlua::Result<Vec<super::Function>> {
+    let bytes = |text: LuaString| Bytes::copy_from_slice(&text.as_bytes());
+    let describe = |listed: Table| {
+        let flags =
+            Vec::from_iter(listed.raw_get::<Vec<LuaString>>("flags")?.into_iter().map(bytes));
+        Ok(super::Function {
+            name: bytes(listed.raw_get("name")?),
+            description: listed.raw_get::<Option<LuaString>>("description")?.map(bytes),
+            access: if flags.iter().any(|flag| flag == "no-writes") {
+                Access::Reads
+            } else {
+                Access::Writes
+            },
+            flags,
+        })
+    };
+    registered.sequence_values().map(|listed| describe(listed?)).collect()
 }
 
 /// Compiles text, and never bytecode, which Lua does not verify.

@@ -7,6 +7,7 @@ mod cache;
 mod convert;
 mod digest;
 mod fault;
+mod functions;
 mod header;
 mod interpreter;
 mod library;
@@ -15,12 +16,15 @@ mod room;
 mod running;
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use self::cache::{Cache, Origin};
 pub use self::digest::Digest;
+pub use self::functions::{Catalog, Function, Library};
 pub use self::header::Access;
 use self::interpreter::Interpreter;
 pub use self::log::LogLine;
@@ -50,6 +54,10 @@ pub trait Host {
         reply_bytes: usize,
     ) -> Result<Reply, Failure>;
 
+    /// Whether the script's user may run a command. The error is a line for the script.
+    fn allows(&mut self, args: Args) -> Result<bool, &'static str>;
+    /// Reads the code of a function library.
+    fn library_code(&mut self, name: &[u8]) -> Result<Bytes, Failure>;
     /// Says whether the script may go on. It is called every few microseconds.
     fn poll(&mut self) -> Result<(), Failure>;
 
@@ -76,6 +84,8 @@ pub enum Source<'a> {
     Text(&'a [u8]),
     /// By its SHA-1 in hexadecimal.
     Digest(&'a [u8]),
+    /// As a function of a library.
+    Function(&'a Library, &'a Function),
 }
 
 /// One run of a script.
@@ -101,6 +111,8 @@ pub struct Scripts {
     /// How many threads have an interpreter.
     threads: usize,
     cache: Mutex<Cache<Script>>,
+    /// The function libraries that the store had when that was last asked.
+    catalog: Mutex<Arc<Catalog>>,
     cached: AtomicUsize,
     evicted: AtomicUsize,
     used_bytes: AtomicUsize,
@@ -115,8 +127,8 @@ thread_local! {
 impl Scripts {
     /// An empty cache, for scripts that run on this many threads.
     pub fn new(threads: usize) -> Scripts {
-        let (cache, [cached, evicted, used_bytes]) = Default::default();
-        Scripts { threads: threads.max(1), cache, cached, evicted, used_bytes }
+        let (cache, catalog, [cached, evicted, used_bytes]) = Default::default();
+        Scripts { threads: threads.max(1), cache, catalog, cached, evicted, used_bytes }
     }
 
     /// Runs a script. One that raises an error gives [`Reply::Error`] and keeps its writes, as in
@@ -126,12 +138,50 @@ impl Scripts {
             let digest = match invocation.source {
                 Source::Text(text) => add(interpreter, cache, text, Origin::Eval)?,
                 Source::Digest(hex) => Digest::parse(hex).ok_or(UNKNOWN)?,
+                Source::Function(library, function) => {
+                    host.admit(function.access)?;
+                    return interpreter.run_function(library, function, invocation, host);
+                }
             };
             let (script, origin) = cache.get(&digest).ok_or(UNKNOWN)?;
             host.admit(script.access)?;
             let function = interpreter.function(digest, &script.body, origin)?;
-            interpreter.run(function, digest, invocation, host)
+            interpreter.run_script(function, digest, invocation, host)
         })
+    }
+
+    /// Runs the code of a function library, and returns what it has registered.
+    pub fn load_library(
+        &self,
+        code: &[u8],
+        memory_bytes: usize,
+        host: &mut dyn Host,
+    ) -> Result<Library, Failure> {
+        self.with_interpreter(memory_bytes, |interpreter, _| {
+            Ok(interpreter.load_library(code, host)?.0)
+        })
+    }
+
+    /// The function libraries as they were last seen.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        Arc::clone(&self.catalog.lock())
+    }
+
+    /// Replaces that.
+    pub fn set_catalog(&self, catalog: Arc<Catalog>) {
+        *self.catalog.lock() = catalog;
+    }
+
+    /// Whether a script is known to declare that it does not write.
+    pub fn only_reads(&self, source: Source) -> bool {
+        let access = match source {
+            Source::Text(text) => header::split(text).ok().map(|(access, _)| access),
+            // The script that is running holds the cache.
+            Source::Digest(hex) => Digest::parse(hex)
+                .and_then(|digest| Some(self.cache.try_lock()?.get(&digest)?.0.access)),
+            Source::Function(_, function) => Some(function.access),
+        };
+        access == Some(Access::Reads)
     }
 
     /// Compiles a script for later runs by its digest.

@@ -15,7 +15,8 @@ use super::room::Room;
 use crate::resp::{Failure, Protocol, Reply, Requests};
 use crate::tuning;
 
-const NO_ARGUMENTS: &str = "ERR Please specify at least one argument for this redis lib call";
+pub(super) const NO_ARGUMENTS: &str =
+    "ERR Please specify at least one argument for this redis lib call";
 
 /// What lasts for one run, so that no script can change it for the next.
 #[derive(Default)]
@@ -29,6 +30,8 @@ pub(super) struct State {
     pub has_outgrown: bool,
     /// The state of `math.random`, once it has been used.
     pub random: Option<u64>,
+    /// How much longer a library's own code may run.
+    pub polls_left: Option<u32>,
     /// Why the script must end. Once this is set, nothing catches an error.
     pub stop: Option<Failure>,
     /// The error that nothing caught.
@@ -77,7 +80,11 @@ pub(super) fn poll(lua: &Lua) -> Result<(), Fault> {
     if !HOST.is_set() {
         return Ok(());
     }
-    with_host(|host| host.poll())?;
+    let count_down = |left: &mut u32| std::mem::replace(left, left.saturating_sub(1)) == 0;
+    let is_overdue = state(|state| state.polls_left.as_mut().is_some_and(count_down));
+    with_host(|host| {
+        if is_overdue { Err(Failure::line("ERR FUNCTION LOAD timeout")) } else { host.poll() }
+    })?;
     grow_if_due(lua)
 }
 

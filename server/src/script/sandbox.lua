@@ -1,5 +1,5 @@
--- Builds the globals that scripts see, and returns them with the functions that run a script and
--- that let go of its KEYS and ARGV.
+-- Builds the globals that scripts see, and returns them with the functions that run a script, a
+-- library's function and a library's own code, and one that lets go of the last KEYS and ARGV.
 --
 -- A script holds no table that outlives it: it sees each library through an empty table whose
 -- metatable is hidden. Whatever can catch an error asks first whether the script must end.
@@ -217,25 +217,131 @@ for name, library in pairs(libraries) do
 end
 getmetatable("").__metatable = read_only({ __index = globals.string })
 
-setmetatable(globals, {
-  __index = function(_, name)
-    error("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'", 2)
-  end,
-})
+local function refuse_unknown(_, name)
+  error("Script attempted to access nonexistent global variable '" .. tostring(name) .. "'", 2)
+end
+
+setmetatable(globals, { __index = refuse_unknown })
+
+local redis = globals.redis
+
+---@param keys string[]|false
+---@param arguments string[]|false
+---@param api table
+local function prepare(keys, arguments, api)
+  if is_dirty then undo_last_script() end
+  globals.KEYS, globals.ARGV, globals.redis = keys, arguments, api
+end
 
 ---@param script function
 ---@param keys string[]
 ---@param arguments string[]
 ---@return boolean ok, any result
 local function run(script, keys, arguments)
-  if is_dirty then undo_last_script() end
-  globals.KEYS = keys
-  globals.ARGV = arguments
+  prepare(keys, arguments, redis)
   return xpcall(script, report)
+end
+
+-- Function libraries
+
+---@param callback function
+---@param keys string[]
+---@param arguments string[]
+---@return boolean ok, any result
+local function invoke(callback, keys, arguments)
+  prepare(false, false, redis)
+  return xpcall(function() return (callback(keys, arguments)) end, report)
+end
+
+local FLAGS = { "no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys" }
+local ARGUMENT_TYPES = { function_name = "string", callback = "function", description = "string", flags = "table" }
+
+---@type table? While a library's own code runs: each function by its name, and a list that describes them.
+local registered
+
+---@param condition any
+---@param message string
+local function require_that(condition, message)
+  if not condition then error({ err = "ERR " .. message }) end
+end
+
+---@param given table
+---@return string[]
+local function known_flags(given)
+  local wanted, flags, count = {}, {}, 0
+  for _, flag in ipairs(given) do
+    local name = type(flag) == "string" and flag:lower() or flag
+    if not wanted[name] then wanted[name], count = true, count + 1 end
+  end
+  for _, flag in ipairs(FLAGS) do
+    if wanted[flag] then flags[#flags + 1] = flag end
+  end
+  require_that(#flags == count, "unknown flag given")
+  return flags
+end
+
+---@param named any
+---@return table
+local function checked_arguments(named)
+  require_that(type(named) == "table", "calling redis.register_function with a single argument is only "
+    .. "applicable to Lua table (representing named arguments).")
+  for key, value in next, named do
+    require_that(type(key) == "string", "named argument key given to redis.register_function is not a string")
+    local expected = ARGUMENT_TYPES[key]
+    require_that(expected, "unknown argument given to redis.register_function")
+    require_that(key ~= "flags" or type(value) == expected,
+      "flags argument to redis.register_function must be a table representing function flags")
+    require_that(type(value) == expected, key .. " argument given to redis.register_function must be a " .. expected)
+  end
+  require_that(rawget(named, "function_name"), "redis.register_function must get a function name argument")
+  require_that(rawget(named, "callback"), "redis.register_function must get a callback argument")
+  return named
+end
+
+local function register_function(...)
+  require_that(registered, "redis.register_function can only be called on FUNCTION LOAD command")
+  local count, name, callback = select("#", ...), ...
+  require_that(count == 1 or count == 2, "wrong number of arguments to redis.register_function")
+  local description, flags
+  if count == 1 then
+    local named = checked_arguments(name)
+    name, callback = rawget(named, "function_name"), rawget(named, "callback")
+    description, flags = rawget(named, "description"), rawget(named, "flags")
+  end
+  require_that(type(name) == "string", "first argument to redis.register_function must be a string")
+  require_that(type(callback) == "function", "second argument to redis.register_function must be a function")
+  require_that(name:find("^[%w_]+$"), "Library names can only contain letters, numbers, or underscores(_) "
+    .. "and must be at least one character long")
+  for _, earlier in ipairs(registered) do
+    require_that(earlier.name:lower() ~= name:lower(), "Function already exists in the library")
+  end
+  registered[#registered + 1] = { name = name, description = description, flags = known_flags(flags or {}) }
+  registered[name] = callback
+end
+
+-- A library's own code runs again on each thread, so it gets nothing that reaches the data.
+local loading = setmetatable({ register_function = register_function }, { __index = refuse_unknown })
+for name, value in next, libraries.redis do
+  if name == "log" or name == "setresp" or name:find("^LOG_") or name:find("^REDIS_VERSION") then
+    loading[name] = value
+  end
+end
+loading = read_only(loading)
+
+---@param chunk function
+---@return boolean ok, any registered
+local function register(chunk)
+  prepare(false, false, loading)
+  registered = {}
+  local ok, problem = xpcall(chunk, report)
+  local all = registered
+  registered = nil
+  if not ok then return ok, problem end
+  return ok, all[1] and all
 end
 
 local function forget()
   globals.KEYS, globals.ARGV = false, false
 end
 
-return environment, run, forget
+return environment, run, invoke, register, forget

@@ -2,7 +2,7 @@
 //! after this one node. Nothing here is passed to the leader, or needs one.
 //!
 //! As with a Sentinel's defaults, finding the leader takes no password. The other commands take the
-//! one that clients give.
+//! one that clients give, of a user who may send them.
 
 mod discovery;
 
@@ -25,7 +25,8 @@ pub struct Session {
     group: Group,
     id: u64,
     protocol: Protocol,
-    has_authenticated: bool,
+    /// The user that it has logged in as.
+    username: Option<Bytes>,
     /// The channels, and the patterns.
     subscriptions: [BTreeSet<Bytes>; 2],
     /// The leader that its subscriptions have last been told of.
@@ -46,7 +47,7 @@ impl Session {
             group,
             id,
             protocol,
-            has_authenticated: false,
+            username: None,
             subscriptions,
             leader,
             output,
@@ -63,7 +64,15 @@ impl Session {
     async fn answer(&mut self, args: Args<'_>) -> Outcome {
         let (name, config) = (args[0].to_ascii_lowercase(), self.shared.config());
         let is_subscribed = self.protocol == Protocol::Resp2 && self.subscription_count() > 0;
-        let is_admitted = self.has_authenticated || config.password.is_none();
+        let users = self.shared.users();
+        let user = match &self.username {
+            Some(name) => users.get(name),
+            None => users.is_open().then(|| users.default_user()),
+        };
+        let admitted = user
+            .ok_or(Failure::line("NOAUTH Authentication required."))
+            .and_then(|user| node::check_permission(user, args));
+        let is_admitted = admitted.is_ok();
         Ok(match (&name[..], args.len()) {
             (b"ping", 1 | 2) if is_subscribed => {
                 Reply::array(["pong".into(), Reply::copied(args.get(1).unwrap_or_default())])
@@ -87,14 +96,22 @@ impl Session {
             }
             (b"info", _) => discovery::info(&self.shared, &self.group.status(), is_admitted),
             (b"sentinel", 2..) => discovery::answer(&self.shared, &self.group, args).await?,
-            (b"raft" | b"config" | b"shutdown", _) if !is_admitted => {
-                return Err(Failure::line("NOAUTH Authentication required."));
+            (b"raft" | b"config" | b"shutdown", _) if let Err(failure) = admitted => {
+                return Err(failure);
             }
             (b"raft", 2) if args.is(1, "status") => node::describe(&self.group.status()),
             (b"config", 3..) if args.is(1, "get") => node::matching_settings(&config, args),
             (b"config", 4..) if args.is(1, "set") => {
                 let changed = node::changed_settings(&config, args)?;
+                if changed.notifications != config.notifications {
+                    return Err(Failure::line(
+                        "ERR notify-keyspace-events is changed through the port for commands",
+                    ));
+                }
                 self.shared.set_member_config(changed).await.map_err(Failure::err)?;
+                if node::names_password(args) {
+                    self.shared.apply_password();
+                }
                 Reply::OK
             }
             (b"shutdown", _) => {
@@ -117,8 +134,11 @@ impl Session {
     }
 
     fn authenticate(&mut self, username: &[u8], password: &[u8]) -> Outcome {
-        node::check_password(&self.shared, &self.shared.config(), username, password)?;
-        self.has_authenticated = true;
+        let Some(user) = self.shared.users().authenticate(username, password) else {
+            self.shared.stats.auth_failures.add(1);
+            return Err(node::WRONG_PASSWORD);
+        };
+        self.username = Some(user.name.clone());
         Ok(Reply::OK)
     }
 
@@ -128,7 +148,7 @@ impl Session {
             self.authenticate(username, password)?;
         }
         self.protocol = hello.protocol;
-        Ok(node::greeting(self.protocol, self.id, "sentinel"))
+        Ok(node::greeting(self.protocol, self.id, "sentinel", "sentinel"))
     }
 
     fn subscription_count(&self) -> usize {

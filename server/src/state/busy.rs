@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -31,6 +32,16 @@ struct Script {
     overdue_after: Duration,
     has_written: bool,
     killed: bool,
+    is_function: bool,
+    request: Vec<Bytes>,
+}
+
+fn busy(is_function: bool) -> Failure {
+    let command = if is_function { "FUNCTION" } else { "SCRIPT" };
+    let line = format!(
+        "BUSY Redis is busy running a script. You can only call {command} KILL or SHUTDOWN NOSAVE."
+    );
+    Failure::Line(line.into())
 }
 
 /// The state of the one script that can be running.
@@ -44,17 +55,34 @@ pub struct Busy {
 
 impl Busy {
     /// What other clients get while a script is overdue.
-    pub const FAILURE: Failure = Failure::line(
-        "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.",
-    );
+    pub fn failure(&self) -> Failure {
+        busy(self.script.lock().as_ref().is_some_and(|script| script.is_function))
+    }
 
-    /// Notes that a script starts, and how long it may run before others get [`Busy::FAILURE`].
-    pub fn begin(&self, overdue_after: Duration) {
+    /// The request of the function that is running, if it has run for long, and for how long.
+    pub fn running_function(&self) -> Option<(Vec<Bytes>, Duration)> {
+        let script = self.script.lock();
+        let script =
+            script.as_ref().filter(|script| script.is_function && !script.request.is_empty())?;
+        Some((script.request.clone(), script.started.elapsed()))
+    }
+
+    /// Keeps the request of a script that has run for long.
+    pub fn note_request(&self, request: impl FnOnce() -> Vec<Bytes>) {
+        if let Some(script) = self.script.lock().as_mut().filter(|it| it.request.is_empty()) {
+            script.request = request();
+        }
+    }
+
+    /// Notes that a script starts, and how long it may run before others get [`Busy::failure`].
+    pub fn begin(&self, overdue_after: Duration, is_function: bool) {
         *self.script.lock() = Some(Script {
             started: Instant::now(),
             overdue_after,
             has_written: false,
             killed: false,
+            is_function,
+            request: Vec::new(),
         });
     }
 
@@ -97,8 +125,8 @@ impl Busy {
         script.is_some_and(|script| script.killed)
     }
 
-    /// Carries out SCRIPT KILL.
-    pub fn kill(&self) -> Result<(), Failure> {
+    /// Carries out SCRIPT KILL or FUNCTION KILL, each of which is for its own kind.
+    pub fn kill(&self, is_function: bool) -> Result<(), Failure> {
         match &mut *self.script.lock() {
             None => Err(Failure::line("NOTBUSY No scripts in execution right now.")),
             Some(script) if script.has_written => Err(Failure::line(
@@ -106,6 +134,7 @@ impl Busy {
                  You can either wait the script termination or kill the server in a hard way \
                  using the SHUTDOWN NOSAVE command.",
             )),
+            Some(script) if script.is_function != is_function => Err(busy(script.is_function)),
             Some(script) => {
                 script.killed = true;
                 Ok(())
@@ -128,7 +157,7 @@ impl Busy {
         self.phase.load(Relaxed) != QUICK
     }
 
-    /// Whether other clients get [`Busy::FAILURE`].
+    /// Whether other clients get [`Busy::failure`].
     pub fn is_overdue(&self) -> bool {
         self.phase.load(Relaxed) == OVERDUE
     }
@@ -166,8 +195,8 @@ mod tests {
         let busy = Arc::new(Busy::default());
         let script = tokio::spawn(async move {
             let killer = Arc::clone(&busy);
-            busy.begin(Duration::ZERO);
-            tokio::spawn(async move { killer.kill() });
+            busy.begin(Duration::ZERO, false);
+            tokio::spawn(async move { killer.kill(false) });
             std::iter::repeat_with(|| busy.check()).find_map(Result::err)
         });
         assert_eq!(script.await.unwrap(), Some(Interrupt::Killed));
@@ -176,9 +205,9 @@ mod tests {
     #[test]
     fn a_script_that_has_written_yields_only_to_shutdown() {
         let busy = Busy::default();
-        busy.begin(Duration::MAX);
+        busy.begin(Duration::MAX, false);
         busy.note_write();
-        assert!(busy.kill().unwrap_err().into_line().starts_with(b"UNKILLABLE"));
+        assert!(busy.kill(false).unwrap_err().into_line().starts_with(b"UNKILLABLE"));
         assert_eq!(busy.check(), Ok(()));
         busy.interrupt_for_shutdown();
         assert_eq!(busy.check(), Err(Interrupt::Shutdown));

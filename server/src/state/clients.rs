@@ -83,22 +83,33 @@ impl Clients {
     }
 }
 
-#[cfg(test)]
+struct Detached;
+
+impl Peer for Detached {
+    fn descriptor(&self) -> i32 {
+        -1
+    }
+
+    fn has_hung_up(&self) -> bool {
+        false
+    }
+
+    fn shut_down(&self) {}
+}
+
 impl Clients {
+    /// A client that has no socket and is not in the registry, for commands that come from `peer` another way.
+    pub fn detached(&self, peer: String) -> Arc<Client> {
+        let (endpoints, output) = (
+            Endpoints { peer, local: String::new(), is_unix: false },
+            self.buffers.reserve(Direction::Output),
+        );
+        Arc::new(Client::new(0, Arc::new(Detached), endpoints, self.now_ms(), output))
+    }
+
     /// Registers a connection that has no socket and never hangs up.
+    #[cfg(test)]
     pub(crate) fn register_detached(&self) -> Arc<Client> {
-        struct Detached;
-        impl Peer for Detached {
-            fn descriptor(&self) -> i32 {
-                -1
-            }
-
-            fn has_hung_up(&self) -> bool {
-                false
-            }
-
-            fn shut_down(&self) {}
-        }
         let endpoints = Endpoints { peer: String::new(), local: String::new(), is_unix: true };
         self.register(Arc::new(Detached), endpoints, usize::MAX).unwrap()
     }

@@ -32,7 +32,10 @@ pub(super) fn evict(clients: &Clients, idle_seconds: u64, is_space_short: impl F
             activity.holds_snapshot && stalled_for(activity, REPLY_STALL_MS) && *is_space_short;
         let is_idle = idle_seconds > 0
             && stalled_for(activity, idle_seconds * 1000)
-            && !(activity.is_subscribed() || activity.is_monitor || client.waiter().is_some());
+            && !(activity.is_subscribed()
+                || activity.is_monitor
+                || activity.is_paused
+                || client.waiter().is_some());
         if pins_space || is_idle {
             client.signal(Signals::EVICT);
         }
@@ -48,7 +51,8 @@ fn evict_largest(
 ) {
     let mut total: usize = clients.iter().map(|(activity, _)| bytes(activity)).sum();
     let mut stalled: Vec<_> = clients.iter().filter(|(activity, _)| is_stalled(activity)).collect();
-    stalled.sort_by_key(|(activity, _)| Reverse(bytes(activity)));
+    // The budget holds even against CLIENT NO-EVICT, which only puts a connection last.
+    stalled.sort_by_key(|(activity, _)| (activity.is_spared, Reverse(bytes(activity))));
     for (activity, client) in stalled {
         if total <= limit_bytes {
             break;

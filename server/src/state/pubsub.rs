@@ -97,6 +97,15 @@ impl PubSub {
         }
     }
 
+    /// Shows `visit` each subscription.
+    pub fn each_subscription(&self, mut visit: impl FnMut(Scope, &[u8], &Client)) {
+        for (scope, names) in Scope::ALL.into_iter().zip(&*self.scopes.lock()) {
+            names
+                .iter()
+                .for_each(|(name, all)| all.values().for_each(|client| visit(scope, name, client)));
+        }
+    }
+
     /// The names that have subscribers.
     pub fn names(&self, scope: Scope) -> Vec<Bytes> {
         self.scopes.lock()[scope as usize].keys().cloned().collect()

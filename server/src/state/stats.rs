@@ -6,8 +6,41 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-/// The upper bounds of the latency buckets. A last bucket takes the rest.
-pub const LATENCY_BOUNDS_MICROS: [u64; 6] = [10, 100, 1_000, 10_000, 100_000, 1_000_000];
+/// The upper bounds of the latency buckets, in microseconds: the powers of two that Redis reports, and
+/// the powers of ten that the metrics do. A last bucket takes the rest.
+const BOUNDS_MICROS: [u64; 31] = [
+    1,
+    2,
+    4,
+    8,
+    10,
+    16,
+    32,
+    64,
+    100,
+    128,
+    256,
+    512,
+    1_000,
+    1 << 10,
+    1 << 11,
+    1 << 12,
+    1 << 13,
+    10_000,
+    1 << 14,
+    1 << 15,
+    1 << 16,
+    100_000,
+    1 << 17,
+    1 << 18,
+    1 << 19,
+    1_000_000,
+    1 << 20,
+    1 << 21,
+    1 << 22,
+    1 << 23,
+    1 << 24,
+];
 /// Scripts can invent error codes, so only this many are told apart.
 const ERROR_CODES_MAX: usize = 128;
 
@@ -34,8 +67,8 @@ impl Counter {
 /// The counters of one command.
 #[derive(Debug, Default)]
 pub struct CommandStats {
-    /// Calls by how long they ran; see [`LATENCY_BOUNDS_MICROS`].
-    pub buckets: [Counter; LATENCY_BOUNDS_MICROS.len() + 1],
+    /// Calls by how long they ran.
+    buckets: [Counter; BOUNDS_MICROS.len() + 1],
     /// The time of all calls together.
     pub nanos: Counter,
     /// Requests refused before they ran.
@@ -52,6 +85,15 @@ impl CommandStats {
         self.nanos.add(nanos);
     }
 
+    /// For each power of two or ten, how many calls took at most that many microseconds.
+    pub fn histogram(&self) -> impl Iterator<Item = (u64, u64)> {
+        let total = |calls: &mut u64, bucket: &Counter| {
+            *calls += bucket.get();
+            Some(*calls)
+        };
+        BOUNDS_MICROS.into_iter().zip(self.buckets.iter().scan(0, total))
+    }
+
     /// The number of calls.
     pub fn calls(&self) -> u64 {
         self.buckets.iter().map(Counter::get).sum()
@@ -59,7 +101,7 @@ impl CommandStats {
 }
 
 fn bucket_of(nanos: u64) -> usize {
-    LATENCY_BOUNDS_MICROS.iter().take_while(|&&bound| nanos > bound * 1000).count()
+    BOUNDS_MICROS.iter().take_while(|&&bound| nanos > bound * 1000).count()
 }
 
 /// Error replies by code.
@@ -131,6 +173,16 @@ pub struct Stats {
     pub output_disconnections: Counter,
     /// Wrong passwords.
     pub auth_failures: Counter,
+    /// Requests whose user lacks the command.
+    pub denied_commands: Counter,
+    /// Those whose user lacks a key.
+    pub denied_keys: Counter,
+    /// Those whose user lacks a channel.
+    pub denied_channels: Counter,
+    /// Keys that reads have found.
+    pub keyspace_hits: Counter,
+    /// Keys that reads have not found.
+    pub keyspace_misses: Counter,
     /// Bytes read from clients.
     pub input_bytes: Counter,
     /// Bytes written to clients.
@@ -195,6 +247,11 @@ impl Stats {
             &self.input_disconnections,
             &self.output_disconnections,
             &self.auth_failures,
+            &self.denied_commands,
+            &self.denied_keys,
+            &self.denied_channels,
+            &self.keyspace_hits,
+            &self.keyspace_misses,
             &self.input_bytes,
             &self.output_bytes,
             &self.commands_per_second,

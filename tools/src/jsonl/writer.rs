@@ -71,7 +71,11 @@ impl<W: Write> Writer<W> {
                 line.expires_at_ms = key.deadline_ms;
                 return;
             }
-            Event::End | Event::Library(_) | Event::Unsupported { .. } | Event::Ignored(_) => {
+            Event::End
+            | Event::Library(_)
+            | Event::Unsupported { .. }
+            | Event::StreamDb(_)
+            | Event::Ignored(_) => {
                 return;
             }
             Event::Element(element) | Event::Retried { element, .. } => match line.kind {

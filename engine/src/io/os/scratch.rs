@@ -26,6 +26,11 @@ impl Scratch {
     /// `store` must come from [`open`](super::open), since it serves the reads of all files.
     pub fn over(store: Arc<dyn Disk>) -> Arc<dyn Disk> {
         let folder = std::env::var_os("TMPDIR").map_or(DEFAULT_FOLDER.into(), PathBuf::from);
+        Self::in_folder(store, folder)
+    }
+
+    /// The same, with the temporary files on the filesystem of `folder`.
+    pub fn in_folder(store: Arc<dyn Disk>, folder: PathBuf) -> Arc<dyn Disk> {
         Arc::new(Self { store, folder, files: Mutex::default() })
     }
 

@@ -1,7 +1,7 @@
 //! Checkpoints, the slow log and stopping.
 
 use crate::command::prelude::*;
-use crate::state::{Busy, SlowEntry, unix_time};
+use crate::state::{SlowEntry, unix_time};
 
 const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
 
@@ -75,7 +75,7 @@ fn shutdown(caller: &mut Caller, args: Args) -> Outcome {
     if parse_shutdown(args)? {
         caller.server.busy.interrupt_for_shutdown();
     } else if caller.server.busy.is_overdue() {
-        return Err(Busy::FAILURE);
+        return Err(caller.server.busy.failure());
     }
     caller.server.shutdown.notify_one();
     caller.is_closing = true;

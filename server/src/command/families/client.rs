@@ -1,6 +1,7 @@
 //! CLIENT and its subcommands.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use forebay_engine::batch::Ticket;
@@ -8,7 +9,7 @@ use forebay_engine::batch::Ticket;
 use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
 use crate::command::{ReplyMode, blocking};
-use crate::state::{Activity, Answer, Client, Label, Signals};
+use crate::state::{Activity, Answer, Client, Label, Paused, Signals};
 
 const OWN: Flags = Flags::NOSCRIPT;
 const OTHERS: Flags = Flags::NOSCRIPT.union(Flags::ADMIN).union(Flags::NO_RETRY);
@@ -34,6 +35,16 @@ pub(super) const FAMILY: Family = Family { group: "connection", title: "Connecti
              "Closes connections."),
     Command::engine("client|unblock", -3, Keys::None, unblock).with(OTHERS)
         .doc("id [TIMEOUT|ERROR]", "Ends another connection's wait."),
+    Command::engine("client|pause", -3, Keys::None, pause).with(OTHERS)
+        .doc("milliseconds [WRITE|ALL]", "Holds back all clients' commands, or their writes, and expiry and the timers of queues."),
+    Command::engine("client|unpause", 2, Keys::None, unpause).with(OTHERS)
+        .doc("", "Ends a pause."),
+    Command::local("client|no-evict", 3, |caller, args| switch(args).map(|is_on| caller.is_spared = is_on).map(|()| Reply::OK)).with(OTHERS)
+        .doc("ON|OFF", "Makes the connection the last to be closed when stalled ones hold too much memory."),
+    Command::local("client|no-touch", 3, |caller, args| switch(args).map(|is_on| caller.leaves_keys_idle = is_on).map(|()| Reply::OK)).with(OWN)
+        .doc("ON|OFF", "Has the connection's commands, other than TOUCH, leave keys' idle times as they are."),
+    Command::query("client|capa", -3, |_, _| Ok(Reply::OK)).with(OWN)
+        .doc("capability [capability ...]", "Says what the client can handle. No reply here depends on that."),
 ]};
 
 /// Labels appear in CLIENT LIST, whose fields are separated by spaces.
@@ -82,7 +93,7 @@ fn reply(caller: &mut Caller, args: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-fn describe(caller: &Caller, client: &Client) -> String {
+pub(in crate::command) fn describe(caller: &Caller, client: &Client) -> String {
     let now_ms = caller.server.clients.now_ms();
     let activity = match client.id == caller.client.id {
         true => Activity { progress_ms: now_ms, ..caller.activity() },
@@ -92,8 +103,11 @@ fn describe(caller: &Caller, client: &Client) -> String {
         (activity.is_monitor, 'O'),
         (activity.is_subscribed(), 'P'),
         (activity.queued.is_some(), 'x'),
-        (client.waiter().is_some(), 'b'),
+        (client.waiter().is_some() || activity.is_paused, 'b'),
+        (activity.tracking.is_some(), 't'),
         (client.endpoints.is_unix, 'U'),
+        (activity.is_spared, 'e'),
+        (activity.leaves_keys_idle, 'T'),
     ];
     let flags: String =
         letters.into_iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
@@ -102,7 +116,7 @@ fn describe(caller: &Caller, client: &Client) -> String {
     format!(
         "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} \
          psub={patterns} ssub={shards} multi={} watch={} qbuf={} omem={} tot-mem={} cmd={} \
-         user=default resp={} lib-name={} lib-ver={}\n",
+         user={} redir={} resp={} lib-name={} lib-ver={}\n",
         client.id,
         client.endpoints.peer,
         client.endpoints.local,
@@ -118,6 +132,8 @@ fn describe(caller: &Caller, client: &Client) -> String {
         activity.output_bytes,
         activity.input_bytes + activity.output_bytes,
         activity.command.unwrap_or("NULL"),
+        String::from_utf8_lossy(&client.username()),
+        activity.tracking.map_or(-1, |redirect| redirect.unwrap_or(0) as i64),
         activity.protocol as u8,
         label(Label::Library),
         label(Label::LibraryVersion),
@@ -204,7 +220,9 @@ fn retain_filtered(
             b"type" => retain_type(clients, args, at)?,
             b"addr" => clients.retain(|client| client.endpoints.peer.as_bytes() == &args[at]),
             b"laddr" => clients.retain(|client| client.endpoints.local.as_bytes() == &args[at]),
-            b"user" if &args[at] == b"default" => {}
+            b"user" if caller.server.users().get(&args[at]).is_some() => {
+                clients.retain(|client| client.username() == args[at])
+            }
             b"user" => {
                 return Err(Failure::err(format_args!("No such user '{}'", options.last())));
             }
@@ -233,4 +251,36 @@ fn unblock(cx: &mut Context, args: Args) -> Outcome {
     };
     let client = cx.caller.server.clients.get(args.integer(2)? as u64);
     Ok(client.is_some_and(|client| blocking::unblock(cx.txn, &client, answer)).into())
+}
+
+/// Reads the ON or OFF after a subcommand.
+pub(super) fn switch(args: Args) -> Result<bool, Failure> {
+    match &*args.keyword(2) {
+        b"on" => Ok(true),
+        b"off" => Ok(false),
+        _ => Err(Failure::SYNTAX),
+    }
+}
+
+fn pause(cx: &mut Context, args: Args) -> Outcome {
+    /// Longer than any run, and short enough for any clock.
+    const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
+    let paused = match args.len() {
+        3 => Paused::All,
+        4 if args.is(3, "all") => Paused::All,
+        4 if args.is(3, "write") => Paused::Writes,
+        4 => return Err(Failure::line("ERR CLIENT PAUSE mode must be WRITE or ALL")),
+        _ => return Err(args.subcommand_syntax()),
+    };
+    let (now, length) = (Instant::now(), args.timeout_millis(2, cx.txn.now_ms())?);
+    let end = cx.caller.server.pause.begin(paused, now + length.unwrap_or_default().min(LONGEST));
+    cx.txn.freeze_until(cx.txn.now_ms() + (end - now).as_millis() as u64);
+    Ok(Reply::OK)
+}
+
+fn unpause(cx: &mut Context, _: Args) -> Outcome {
+    cx.caller.server.pause.end();
+    cx.txn.freeze_until(0);
+    cx.caller.server.clients.all().iter().for_each(|client| client.signal(Signals::RESUME));
+    Ok(Reply::OK)
 }

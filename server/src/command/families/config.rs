@@ -7,6 +7,7 @@ use forebay_engine::glob;
 use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
 use crate::config::{ALIASES, Config, FIXED, SETTINGS, Setting};
+use crate::state::Feed;
 
 const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
 
@@ -34,9 +35,23 @@ pub fn matching_settings(config: &Config, args: Args) -> Reply {
 
 fn set(cx: &mut Context, args: Args) -> Outcome {
     let config = changed_settings(&cx.caller.server.config(), args)?;
-    cx.caller.server.set_config(cx.txn, config)?;
+    let server = &cx.caller.server;
+    if let Some(source) = server.upstream.status().source.clone().filter(|_| cx.txn.is_following())
+    {
+        source.store(cx.txn, &config)?;
+    }
+    server.set_config(cx.txn, config)?;
+    if names_password(args) {
+        server.apply_password();
+    }
+    Feed::review(cx.txn, server);
     cx.caller.refresh_config();
     Ok(Reply::OK)
+}
+
+/// Whether CONFIG SET gives `requirepass`, even with the value that it has.
+pub fn names_password(args: Args) -> bool {
+    args.skip(2).chunks(2).any(|pair| pair.is(0, "requirepass"))
 }
 
 /// The settings that CONFIG SET asks for.

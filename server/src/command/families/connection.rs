@@ -1,18 +1,20 @@
 //! Greeting, authenticating and leaving.
 
 use bytes::Bytes;
-use ring::digest::{SHA256, digest};
-use subtle::ConstantTimeEq;
 
 use super::client::checked_name;
-use crate::command::ReplyMode;
+use crate::acl::Scene;
 use crate::command::prelude::*;
-use crate::config::Config;
-use crate::state::{Label, Shared};
+use crate::command::{ReplyMode, permissions};
+use crate::state::Label;
 
 const OPEN: Flags = Flags::NO_AUTH.union(Flags::NOSCRIPT).union(Flags::FAST);
 const ENTRY: Flags = OPEN.union(Flags::ALLOW_BUSY);
 const EXIT: Flags = OPEN.union(Flags::UNQUEUED).union(Flags::WHILE_SUBSCRIBED);
+
+/// The error for any login that fails.
+pub const WRONG_PASSWORD: Failure =
+    Failure::line("WRONGPASS invalid username-password pair or user is disabled.");
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "connection", title: "Connections", commands: &[
@@ -23,7 +25,7 @@ pub(super) const FAMILY: Family = Family { group: "connection", title: "Connecti
     Command::local("hello", -1, hello).with(ENTRY)
         .doc("[2|3 [AUTH username password] [SETNAME name]]", "Chooses the protocol and describes the daemon."),
     Command::local("auth", -2, auth).with(ENTRY)
-        .doc("[username] password", "Gives the password. The only username is `default`."),
+        .doc("[username] password", "Logs in, as `default` if no user is named."),
     Command::engine("reset", 1, Keys::None, reset).with(EXIT)
         .doc("", "Makes the connection as good as new."),
     Command::local("quit", -1, quit).with(EXIT).with(Flags::ALLOW_BUSY)
@@ -95,12 +97,17 @@ fn hello(caller: &mut Caller, args: Args) -> Outcome {
         caller.client.set_label(Label::Name, name);
     }
     caller.protocol = protocol;
-    Ok(greeting(protocol, caller.client.id, "standalone"))
+    let role = if caller.server.upstream.is_following() { "replica" } else { "master" };
+    Ok(greeting(protocol, caller.client.id, "standalone", role))
 }
 
 /// The reply to HELLO.
-pub fn greeting(protocol: Protocol, client_id: u64, mode: &'static str) -> Reply {
-    let role = if mode == "standalone" { "master" } else { mode };
+pub fn greeting(
+    protocol: Protocol,
+    client_id: u64,
+    mode: &'static str,
+    role: &'static str,
+) -> Reply {
     Reply::map([
         ("server", Reply::from("redis")),
         ("version", crate::REDIS_VERSION.into()),
@@ -114,7 +121,7 @@ pub fn greeting(protocol: Protocol, client_id: u64, mode: &'static str) -> Reply
 
 fn auth(caller: &mut Caller, args: Args) -> Outcome {
     match args.len() {
-        2 if caller.config.password.is_none() => Err(Failure::line(
+        2 if caller.server.users().default_user().needs_no_password() => Err(Failure::line(
             "ERR AUTH <password> called without any password configured for the default user. \
              Are you sure your configuration is correct?",
         )),
@@ -125,30 +132,14 @@ fn auth(caller: &mut Caller, args: Args) -> Outcome {
 }
 
 fn authenticate(caller: &mut Caller, username: &[u8], password: &[u8]) -> Outcome {
-    check_password(&caller.server, &caller.config, username, password)?;
-    caller.has_authenticated = true;
-    Ok(Reply::OK)
-}
-
-/// Counts a failure.
-pub fn check_password(
-    shared: &Shared,
-    config: &Config,
-    username: &[u8],
-    password: &[u8],
-) -> Result<(), Failure> {
-    // Comparing digests hides the password's length as well as its bytes.
-    let is_right = |expected: &String| {
-        digest(&SHA256, expected.as_bytes())
-            .as_ref()
-            .ct_eq(digest(&SHA256, password).as_ref())
-            .into()
+    let Some(user) = caller.server.users().authenticate(username, password) else {
+        caller.server.stats.auth_failures.add(1);
+        let scene = if caller.queue.is_some() { Scene::Multi } else { Scene::TopLevel };
+        permissions::log(caller, "auth", scene, b"AUTH", username);
+        return Err(WRONG_PASSWORD);
     };
-    if username != b"default" || !config.password.as_ref().is_none_or(is_right) {
-        shared.stats.auth_failures.add(1);
-        return Err(Failure::line("WRONGPASS invalid username-password pair or user is disabled."));
-    }
-    Ok(())
+    caller.log_in(user);
+    Ok(Reply::OK)
 }
 
 fn reset(cx: &mut Context, _: Args) -> Outcome {
@@ -159,7 +150,8 @@ fn reset(cx: &mut Context, _: Args) -> Outcome {
     caller.release_stale_watch(cx.txn);
     caller.protocol = Protocol::default();
     caller.reply_mode = ReplyMode::On;
-    caller.has_authenticated = caller.config.password.is_none();
+    (caller.is_spared, caller.leaves_keys_idle) = (false, false);
+    caller.log_out();
     Ok(Reply::status("RESET"))
 }
 

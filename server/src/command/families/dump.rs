@@ -14,7 +14,7 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Moving data
     Command::read("dump", 2, Keys::FIRST, dump)
         .doc("key", "Returns a value in Redis's serialised form."),
     Command::grow("restore", -4, Keys::FIRST, restore)
-        .doc("key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", "Makes a key of what DUMP gave in forebay, Redis or Valkey. No access times are kept."),
+        .doc("key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", "Makes a key of what DUMP gave in forebay, Redis or Valkey.  The key counts as just used."),
     Command::grow("restore-asking", -4, Keys::FIRST, restore)
         .doc("key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", "The same as RESTORE. A cluster node's MIGRATE sends it."),
     Command::local("backup", -1, backup).with(Flags::ADMIN).with(Flags::NOSCRIPT).with(Flags::NO_MULTI)

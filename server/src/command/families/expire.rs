@@ -12,13 +12,13 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Expiry", co
         .doc("key unix-seconds [NX|XX|GT|LT]", "Sets the deadline."),
     Command::write("pexpireat", -3, Keys::FIRST, |cx, args| expire(cx, args, TimeUnit::UnixMillis)).fast()
         .doc("key unix-milliseconds [NX|XX|GT|LT]", "Sets the deadline in milliseconds."),
-    Command::read("ttl", 2, Keys::FIRST, |cx, args| ttl(cx, args, TimeUnit::Seconds)).fast()
+    Command::read("ttl", 2, Keys::FIRST, |cx, args| ttl(cx, args, TimeUnit::Seconds)).with(Flags::NO_TOUCH).fast()
         .doc("key", "Returns the seconds to live: -1 without a deadline, -2 without a key."),
-    Command::read("pttl", 2, Keys::FIRST, |cx, args| ttl(cx, args, TimeUnit::Millis)).fast()
+    Command::read("pttl", 2, Keys::FIRST, |cx, args| ttl(cx, args, TimeUnit::Millis)).with(Flags::NO_TOUCH).fast()
         .doc("key", "TTL in milliseconds."),
-    Command::read("expiretime", 2, Keys::FIRST, |cx, args| ttl(cx, args, TimeUnit::UnixSeconds)).fast()
+    Command::read("expiretime", 2, Keys::FIRST, |cx, args| ttl(cx, args, TimeUnit::UnixSeconds)).with(Flags::NO_TOUCH).fast()
         .doc("key", "Returns the deadline in Unix seconds."),
-    Command::read("pexpiretime", 2, Keys::FIRST, |cx, args| ttl(cx, args, TimeUnit::UnixMillis)).fast()
+    Command::read("pexpiretime", 2, Keys::FIRST, |cx, args| ttl(cx, args, TimeUnit::UnixMillis)).with(Flags::NO_TOUCH).fast()
         .doc("key", "Returns the deadline in Unix milliseconds."),
     Command::write("persist", 2, Keys::FIRST, persist).fast()
         .doc("key", "Removes the deadline."),
@@ -58,7 +58,7 @@ fn expire(cx: &mut Context, args: Args, unit: TimeUnit) -> Outcome {
     };
     Ok(Reply::from(match is_refused {
         true => false,
-        false if deadline <= now_ms => cx.txn.delete(cx.db, key)?,
+        false if cx.txn.has_passed(deadline) => cx.txn.delete(cx.db, key)?,
         false => cx.txn.set_deadline(cx.db, key, Some(deadline))?,
     }))
 }

@@ -27,7 +27,7 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Groups", com
     Command::local("raft|transfer", -2, transfer).with(CHANGE)
         .doc("[host:port]", "Has another member lead. All connections are closed once they have their replies."),
     Command::engine("role", 1, Keys::None, role).with(Flags::NOSCRIPT).fast()
-        .doc("", "Answers that this is the master, with the other members of its group as replicas."),
+        .doc("", "Answers that this is the master, with the other members of its group as replicas, or whom it follows."),
     Command::engine("wait", 3, Keys::None, |cx, args| wait(cx, args, None)).with(Flags::BLOCKING)
         .doc("numreplicas milliseconds", "Waits until that many other members have synced all writes so far, and counts them."),
     Command::engine("waitaof", 4, Keys::None, waitaof).with(Flags::BLOCKING)
@@ -123,6 +123,9 @@ fn transfer(caller: &mut Caller, args: Args) -> Outcome {
 
 /// It runs as a transaction, so that its reply leaves only once a majority has confirmed the leader.
 fn role(cx: &mut Context, _: Args) -> Outcome {
+    if let Some(role) = super::following::role(&cx.caller.server) {
+        return Ok(role);
+    }
     let status = cx.caller.server.store.status();
     let replicas = status.iter().flat_map(replicas).filter_map(|member| {
         let Contact { host, port, .. } = Contact::of(member)?;

@@ -16,6 +16,8 @@ pub(super) const FAMILY: Family = Family { group: "hash", title: "Hashes", comma
         .doc(PAIRS, "Sets fields and counts the new ones."),
     Command::grow("hmset", -4, Keys::FIRST, |cx, args| set(cx, args, "hmset").map(|_| Reply::OK)).fast()
         .doc(PAIRS, "HSET that answers OK."),
+    Command::grow("hsetex", -6, Keys::FIRST, hsetex).fast()
+        .doc("key [FNX|FXX] [KEEPTTL] FIELDS numfields field value [field value ...]", "Sets all of the fields or none. Fields cannot expire."),
     Command::grow("hsetnx", 4, Keys::FIRST, hsetnx).fast()
         .doc("key field value", "Sets a field if it is missing."),
     Command::grow("hincrby", 4, Keys::FIRST, hincrby).fast()
@@ -69,6 +71,36 @@ fn hsetnx(cx: &mut Context, args: Args) -> Outcome {
         Some(_) => Ok(false.into()),
         None => set(cx, args, "hsetnx"),
     }
+}
+
+fn hsetex(cx: &mut Context, args: Args) -> Outcome {
+    let (mut options, mut must_exist) = (args.options(2), None);
+    let pairs = loop {
+        match &*options.keyword().ok_or(Failure::err("wrong number of arguments"))? {
+            b"fnx" | b"fxx" if must_exist.is_some() => {
+                return Err(Failure::err("Only one of FXX or FNX arguments can be specified"));
+            }
+            word @ (b"fnx" | b"fxx") => must_exist = Some(word == b"fxx"),
+            b"keepttl" => {}
+            b"ex" | b"px" | b"exat" | b"pxat" => {
+                return Err(Failure::err("fields cannot expire here; give the key a deadline"));
+            }
+            b"fields" => {
+                let count = args.at_least(options.value()?, 1, "ERR invalid number of fields")?;
+                break Some(options.rest())
+                    .filter(|rest| rest.len() as u64 == count.saturating_mul(2));
+            }
+            _ => return Err(Failure::err(format_args!("unknown argument: {}", options.last()))),
+        }
+    };
+    let pairs = pairs.ok_or(Failure::err("wrong number of arguments"))?.chunks(2);
+    for pair in pairs.clone().filter(|_| must_exist.is_some()) {
+        if Some(cx.txn.hash_value_len(cx.db, &args[1], &pair[0])?.is_some()) != must_exist {
+            return Ok(false.into());
+        }
+    }
+    cx.txn.hash_set(cx.db, &args[1], pairs.map(|pair| (pair.at(0), pair.value(1))))?;
+    Ok(true.into())
 }
 
 fn hincrby(cx: &mut Context, args: Args) -> Outcome {

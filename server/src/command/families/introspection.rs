@@ -2,6 +2,8 @@
 
 use forebay_engine::glob;
 
+use crate::acl::{Access, Need};
+use crate::command::permissions;
 use crate::command::prelude::*;
 use crate::command::table::{self, Entry, Mismatch};
 
@@ -19,6 +21,8 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Server", com
         .doc("[FILTERBY MODULE name|ACLCAT category|PATTERN pattern]", "Lists the commands' names."),
     Command::query("command|getkeys", -3, getkeys)
         .doc("command [argument ...]", "Returns the keys of a request."),
+    Command::query("command|getkeysandflags", -3, getkeys)
+        .doc("command [argument ...]", "The same, each with the permission that it needs."),
 ]};
 
 /// The commands named after the subcommand, or all if none is.
@@ -27,26 +31,6 @@ fn named(args: Args) -> Vec<Option<&'static Entry>> {
         ..=2 => table::commands().iter().map(Some).collect(),
         _ => args.skip(2).iter().map(table::find_row).collect(),
     }
-}
-
-fn categories(entry: &Entry) -> impl Iterator<Item = &'static str> {
-    let group = match entry.family.group {
-        "generic" => "keyspace",
-        "sorted-set" => "sortedset",
-        "transactions" => "transaction",
-        group => group,
-    };
-    let categories = [
-        (entry.is(Flags::WRITE), "write"),
-        (entry.is(Flags::READONLY), "read"),
-        (group != "server", group),
-        (entry.is(Flags::ADMIN), "admin"),
-        (entry.is(Flags::FAST), "fast"),
-        (!entry.is(Flags::FAST), "slow"),
-        (entry.is(Flags::BLOCKING), "blocking"),
-        (entry.is(Flags::ADMIN), "dangerous"),
-    ];
-    categories.into_iter().filter_map(|(applies, name)| applies.then_some(name))
 }
 
 fn describe(entry: &Entry) -> Reply {
@@ -66,7 +50,7 @@ fn describe(entry: &Entry) -> Reply {
         first.into(),
         Reply::Integer(last as i64),
         step.into(),
-        Reply::Set(categories(entry).map(|name| status(format!("@{name}"))).collect()),
+        Reply::Set(entry.categories.names().map(|name| status(format!("@{name}"))).collect()),
         // Tips and key specifications guide cluster clients only.
         Reply::Set(Vec::new()),
         Reply::Set(Vec::new()),
@@ -118,9 +102,8 @@ fn list(_: &mut Caller, args: Args) -> Outcome {
         let pattern = args[4].to_ascii_lowercase();
         match &*args.keyword(3) {
             b"module" => entries.clear(),
-            b"aclcat" => {
-                entries.retain(|entry| categories(entry).any(|category| args.is(4, category)))
-            }
+            b"aclcat" => entries
+                .retain(|entry| entry.categories.names().any(|category| args.is(4, &category))),
             b"pattern" => entries.retain(|entry| glob::matches(&pattern, entry.name.as_bytes())),
             _ => return Err(Failure::SYNTAX),
         }
@@ -144,5 +127,20 @@ fn getkeys(_: &mut Caller, args: Args) -> Outcome {
         .keys
         .indexes(request)
         .ok_or(Failure::line("ERR Invalid arguments specified for command"))?;
-    Ok(Reply::array(indexes.into_iter().map(|index| request.bytes(index))))
+    if args.is(1, "getkeys") {
+        return Ok(Reply::array(indexes.into_iter().map(|index| request.bytes(index))));
+    }
+    Ok(Reply::array(permissions::needs(entry, request).into_iter().filter_map(|need| {
+        let Need::Key(key, access) = need else { return None };
+        let flags: &[_] = match access {
+            Access::READ => &["RO", "access"],
+            Access::WRITE => &["RW", "update"],
+            _ if access.is_empty() => &["RO"],
+            _ => &["RW", "access", "update"],
+        };
+        Some(Reply::array([
+            Reply::copied(key),
+            Reply::Set(flags.iter().map(|it| Reply::status(it)).collect()),
+        ]))
+    })))
 }

@@ -13,11 +13,11 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", comm
         .doc("key [key ...]", "Removes keys. Their space is freed in the background."),
     Command::write("unlink", -2, Keys::ALL, del).fast()
         .doc("key [key ...]", "The same as DEL."),
-    Command::read("exists", -2, Keys::ALL, exists).fast()
+    Command::read("exists", -2, Keys::ALL, exists).with(Flags::NO_TOUCH).fast()
         .doc("key [key ...]", "Counts the keys that exist."),
     Command::read("touch", -2, Keys::ALL, exists).fast()
-        .doc("key [key ...]", "The same as EXISTS, since no access times are kept."),
-    Command::read("type", 2, Keys::FIRST, type_of).fast()
+        .doc("key [key ...]", "EXISTS that counts as a use of the keys."),
+    Command::read("type", 2, Keys::FIRST, type_of).with(Flags::NO_TOUCH).fast()
         .doc("key", "Returns the type."),
     Command::write("rename", 3, Keys::FIRST_TWO, |cx, args| rename(cx, args, true).map(|_| Reply::OK))
         .doc("key newkey", "Renames a key, replacing any other of that name."),
@@ -33,15 +33,15 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", comm
         .doc("cursor [MATCH pattern] [COUNT count] [TYPE type]", "Walks the keys a few at a time."),
     Command::read("randomkey", 1, Keys::None, |cx, _| Ok(cx.txn.random_key(cx.db)?.into()))
         .doc("", "Returns a random key."),
-    Command::read("memory|usage", -3, THIRD, memory_usage)
-        .doc("key [SAMPLES count]", "Returns the bytes of RAM that a key takes."),
-    Command::read("object|encoding", 3, THIRD, |cx, args| object(cx, args, |kind| Ok(encoding(kind).into())))
+    Command::read("memory|usage", -3, THIRD, memory_usage).with(Flags::NO_TOUCH)
+        .doc("key [SAMPLES count]", "Returns the bytes that a key holds, in RAM and on disk, before compression."),
+    Command::read("object|encoding", 3, THIRD, |cx, args| object(cx, args, |kind| Ok(encoding(kind).into()))).with(Flags::NO_TOUCH)
         .doc("key", "Returns Redis's name for the general encoding of the key's type."),
-    Command::read("object|refcount", 3, THIRD, |cx, args| object(cx, args, |_| Ok(Reply::Integer(1))))
+    Command::read("object|refcount", 3, THIRD, |cx, args| object(cx, args, |_| Ok(Reply::Integer(1)))).with(Flags::NO_TOUCH)
         .doc("key", "Returns 1, since keys share no values."),
-    Command::read("object|idletime", 3, THIRD, |cx, args| object(cx, args, |_| Err(NOT_TRACKED)))
-        .doc("key", "Fails for a key that exists, since no access times are kept."),
-    Command::read("object|freq", 3, THIRD, |cx, args| object(cx, args, |_| Err(NOT_TRACKED)))
+    Command::read("object|idletime", 3, THIRD, |cx, args| Ok(cx.txn.idle_seconds(cx.db, &args[2])?.into())).with(Flags::NO_TOUCH)
+        .doc("key", "Returns the seconds since the key was used, or fewer if it has been on disk or the server has started since."),
+    Command::read("object|freq", 3, THIRD, |cx, args| object(cx, args, |_| Err(NOT_TRACKED))).with(Flags::NO_TOUCH)
         .doc("key", "Fails for a key that exists, since no access counts are kept."),
     Command::read("dbsize", 1, Keys::None, |cx, _| Ok(cx.txn.key_count(cx.db)?.into())).fast()
         .doc("", "Counts the keys of the selected database."),
@@ -56,8 +56,9 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", comm
 ]};
 
 const SAME_OBJECT: Failure = Failure::line("ERR source and destination objects are the same");
-const NOT_TRACKED: Failure =
-    Failure::line("ERR access times and frequencies are not tracked, since nothing is evicted");
+const NOT_TRACKED: Failure = Failure::line(
+    "ERR An LFU maxmemory policy is not selected, access frequency not tracked, since nothing is evicted",
+);
 
 fn count_keys(args: Args, mut counts: impl FnMut(&[u8]) -> Result<bool, Error>) -> Outcome {
     Ok(args.skip(1).iter().map(|key| counts(key).map(u64::from)).sum::<Result<u64, _>>()?.into())
@@ -76,7 +77,21 @@ fn type_of(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn rename(cx: &mut Context, args: Args, replace: bool) -> Result<bool, Failure> {
-    Ok(cx.txn.rename(cx.db, &args[1], cx.db, &args[2], replace)?)
+    Ok(relocate(cx, &args[1], (cx.db, &args[2]), replace, ["rename_from", "rename_to"])?)
+}
+
+fn relocate(
+    cx: &mut Context,
+    key: &[u8],
+    (to_db, to_key): (Db, &[u8]),
+    replace: bool,
+    [from, to]: [&'static str; 2],
+) -> Result<bool, Error> {
+    let mark = Mark::new(cx.txn);
+    let is_moved = cx.txn.rename(cx.db, key, to_db, to_key, replace)?;
+    let arrival = Event::replacing(EventClasses::GENERIC, to);
+    mark.name(cx.txn, &[(cx.db, key, Event::moving(from)), (to_db, to_key, arrival)]);
+    Ok(is_moved)
 }
 
 fn copy(cx: &mut Context, args: Args) -> Outcome {
@@ -100,7 +115,7 @@ fn move_to(cx: &mut Context, args: Args) -> Outcome {
     if to_db == cx.db {
         return Err(SAME_OBJECT);
     }
-    match cx.txn.rename(cx.db, &args[1], to_db, &args[1], false) {
+    match relocate(cx, &args[1], (to_db, &args[1]), false, ["move_from", "move_to"]) {
         Err(Error::NoSuchKey) => Ok(false.into()),
         moved => Ok(moved?.into()),
     }

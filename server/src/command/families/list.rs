@@ -6,6 +6,7 @@ use forebay_engine::Search;
 
 use crate::command::arguments::MultiPop;
 use crate::command::blocking::{self, Taken};
+use crate::command::events;
 use crate::command::prelude::*;
 
 const ELEMENTS: &str = "key element [element ...]";
@@ -85,9 +86,10 @@ fn pop(cx: &mut Context, args: Args, name: &str, end: End) -> Outcome {
 fn blocking_pop(cx: &mut Context, args: Args, end: End) -> Outcome {
     let (keys, timeout) = (args.slice(1..args.len() - 1), last_as_timeout(cx, args)?);
     blocking::first_or_wait(cx, keys, Kind::List, timeout, move |txn, db, key| {
-        Ok(txn
-            .list_pop_as::<Payload>(db, key, end)?
-            .map(|element| Reply::array([Reply::copied(key), element.into()])))
+        let mark = Mark::new(txn);
+        let element = txn.list_pop_as::<Payload>(db, key, end)?;
+        mark.name_rest(txn, Some(events::pop(end)));
+        Ok(element.map(|element| Reply::array([Reply::copied(key), element.into()])))
     })
 }
 
@@ -97,7 +99,9 @@ fn last_as_timeout(cx: &Context, args: Args) -> Result<Option<Duration>, Failure
 
 fn pop_many(end: End, count: u64) -> impl FnMut(&mut Txn, Db, &[u8]) -> Taken {
     move |txn, db, key| {
+        let mark = Mark::new(txn);
         let elements = txn.list_pop_many_as::<Payload>(db, key, end, count)?;
+        mark.name_rest(txn, Some(events::pop(end)));
         Ok(elements.map(|elements| Reply::array([Reply::copied(key), Reply::array(elements)])))
     }
 }
@@ -115,7 +119,19 @@ fn blmpop(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn move_element(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
-    Ok(cx.txn.list_move_as::<Payload>(cx.db, &args[1], from, &args[2], to)?.into())
+    Ok(take_and_push(cx.txn, cx.db, (&args[1], from), (&args[2], to))?.into())
+}
+
+fn take_and_push(
+    txn: &mut Txn,
+    db: Db,
+    (source, from): (&[u8], End),
+    (destination, to): (&[u8], End),
+) -> Taken {
+    let mark = Mark::new(txn);
+    let element = txn.list_move_as::<Payload>(db, source, from, destination, to)?;
+    mark.name(txn, &[(db, destination, events::push(to)), (db, source, events::pop(from))]);
+    Ok(element.map(Reply::from))
 }
 
 fn blocking_move(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
@@ -126,7 +142,7 @@ fn blocking_move(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
     }
     let destination = args.bytes(2);
     blocking::first_or_wait(cx, args.slice(1..2), Kind::List, timeout, move |txn, db, source| {
-        Ok(txn.list_move_as::<Payload>(db, source, from, &destination, to)?.map(Reply::from))
+        take_and_push(txn, db, (source, from), (&destination, to))
     })
 }
 

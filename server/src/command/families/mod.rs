@@ -2,19 +2,23 @@
 
 use super::Family;
 
+mod acl;
 pub(super) mod admin;
-mod client;
+pub(super) mod client;
 mod collection;
 pub(super) mod config;
 pub(super) mod connection;
 mod counter;
 mod dump;
 mod expire;
+mod following;
+mod function;
 pub(super) mod group;
 mod hash;
 mod info;
 mod introspection;
 mod key;
+mod latency;
 mod list;
 mod pubsub;
 mod queue;
@@ -24,6 +28,7 @@ mod sort;
 mod sorted_set;
 mod stream;
 mod string;
+mod tracking;
 mod transaction;
 
 /// Every family, in the order of the manual.
@@ -42,12 +47,17 @@ pub static FAMILIES: &[Family] = &[
     dump::FAMILY,
     transaction::FAMILY,
     scripting::FAMILY,
+    function::FAMILY,
     pubsub::FAMILY,
     connection::FAMILY,
     client::FAMILY,
+    tracking::FAMILY,
+    acl::FAMILY,
     admin::FAMILY,
     config::FAMILY,
     info::FAMILY,
+    latency::FAMILY,
     introspection::FAMILY,
     group::FAMILY,
+    following::FAMILY,
 ];

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::command::prelude::*;
-use crate::state::Scope;
+use crate::state::{Feed, Scope};
 use forebay_engine::glob;
 
 const LISTENS: Flags =
@@ -16,7 +16,7 @@ const LISTENS: Flags =
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "pubsub", title: "Pub/sub", commands: &[
-    Command::engine("publish", 3, Keys::None, |cx, args| publish(cx, args, Scope::Channel)).with(Flags::PUBSUB).fast()
+    Command::engine("publish", 3, Keys::None, |cx, args| publish(cx, args, Scope::Channel)).with(Flags::PUBSUB).with(Flags::MAY_REPLICATE).fast()
         .doc("channel message", "Sends a message, once the writes before it are durable."),
     Command::engine("subscribe", -2, Keys::None, |cx, args| subscribe(cx, args, Scope::Channel, "subscribe")).with(LISTENS)
         .doc("channel [channel ...]", "Listens to channels."),
@@ -26,7 +26,7 @@ pub(super) const FAMILY: Family = Family { group: "pubsub", title: "Pub/sub", co
         .doc("pattern [pattern ...]", "Listens to the channels that match patterns."),
     Command::engine("punsubscribe", -1, Keys::None, |cx, args| unsubscribe(cx, args, Scope::Pattern, "punsubscribe")).with(LISTENS)
         .doc("[pattern ...]", "Stops listening to some or all patterns."),
-    Command::engine("spublish", 3, Keys::None, |cx, args| publish(cx, args, Scope::Shard)).with(Flags::PUBSUB).fast()
+    Command::engine("spublish", 3, Keys::None, |cx, args| publish(cx, args, Scope::Shard)).with(Flags::PUBSUB).with(Flags::MAY_REPLICATE).fast()
         .doc("channel message", "PUBLISH among shard channels, which have names of their own."),
     Command::engine("ssubscribe", -2, Keys::None, |cx, args| subscribe(cx, args, Scope::Shard, "ssubscribe")).with(LISTENS)
         .doc("channel [channel ...]", "Listens to shard channels."),
@@ -80,6 +80,7 @@ fn admit_subscriptions(caller: &Caller, scope: Scope, names: Args) -> Result<(),
 fn subscribe(cx: &mut Context, args: Args, scope: Scope, kind: &'static str) -> Outcome {
     let caller = &mut *cx.caller;
     admit_subscriptions(caller, scope, args.skip(1))?;
+    Feed::review(cx.txn, &caller.server);
     let confirmations = (1..args.len()).map(|index| {
         let name = args.bytes(index);
         caller.subscriptions[scope as usize].insert(name.clone());

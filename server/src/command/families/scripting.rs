@@ -22,11 +22,12 @@ pub(super) const FAMILY: Family = Family { group: "scripting", title: "Scripts",
         .doc("sha1 [sha1 ...]", "Says which of the scripts are cached."),
     Command::engine("script|flush", -2, Keys::None, flush).with(CACHE)
         .doc("[ASYNC|SYNC]", "Empties the script cache."),
-    Command::local("script|kill", 2, |caller, _| caller.server.busy.kill().map(|()| Reply::OK)).with(Flags::NOSCRIPT).with(Flags::ALLOW_BUSY)
+    Command::local("script|kill", 2, |caller, _| caller.server.busy.kill(false).map(|()| Reply::OK)).with(Flags::NOSCRIPT).with(Flags::ALLOW_BUSY)
         .doc("", "Ends the running script, unless it has written."),
 ]};
 
-fn eval(cx: &mut Context, args: Args, source: Source, may_write: bool) -> Outcome {
+/// Runs what a request of the form `command what numkeys [key ...] [arg ...]` asks for.
+pub(super) fn eval(cx: &mut Context, args: Args, source: Source, may_write: bool) -> Outcome {
     let key_count = usize::try_from(args.integer(2)?)
         .map_err(|_| Failure::line("ERR Number of keys can't be negative"))?;
     if key_count > args.len() - 3 {
@@ -38,7 +39,7 @@ fn eval(cx: &mut Context, args: Args, source: Source, may_write: bool) -> Outcom
         arguments: args.skip(3 + key_count),
         memory_bytes: cx.caller.config.script_memory_bytes(),
     };
-    script_host::run(cx, &invocation, may_write)
+    script_host::run(cx, args, may_write, |scripts, host| scripts.run(&invocation, host))
 }
 
 fn load(cx: &mut Context, args: Args) -> Outcome {

@@ -56,7 +56,12 @@ fn srem(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn smove(cx: &mut Context, args: Args) -> Outcome {
-    Ok(cx.txn.set_move(cx.db, &args[1], &args[2], &args[3])?.into())
+    let mark = Mark::new(cx.txn);
+    let is_moved = cx.txn.set_move(cx.db, &args[1], &args[2], &args[3])?;
+    let (taken, added) =
+        (Event::taking(EventClasses::SET, "srem"), Event::new(EventClasses::SET, "sadd"));
+    mark.name(cx.txn, &[(cx.db, &args[1], taken), (cx.db, &args[2], added)]);
+    Ok(is_moved.into())
 }
 
 fn spop(cx: &mut Context, args: Args) -> Outcome {

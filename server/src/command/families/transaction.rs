@@ -1,5 +1,8 @@
 //! Transactions.
 
+use crate::acl::Scene;
+use crate::command::dispatch::refusal_of_follower;
+use crate::command::permissions;
 use crate::command::prelude::*;
 use crate::command::queue::Queue;
 use crate::resp::Output;
@@ -16,7 +19,7 @@ pub(super) const FAMILY: Family = Family { group: "transactions", title: "Transa
         .doc("", "Runs the queued commands as one unit, which a crash never splits."),
     Command::local("discard", 1, discard).with(CONTROL).with(Flags::ALLOW_BUSY).fast()
         .doc("", "Drops the queued commands."),
-    Command::engine("watch", -2, Keys::ALL, watch).with(CONTROL).fast()
+    Command::engine("watch", -2, Keys::ALL, watch).with(CONTROL).with(Flags::NO_TOUCH).fast()
         .doc("key [key ...]", "Makes the next EXEC fail if one of the keys changes."),
     Command::query("unwatch", 1, unwatch).with(Flags::NOSCRIPT).with(Flags::ALLOW_BUSY).fast()
         .doc("", "Forgets the watched keys."),
@@ -72,6 +75,13 @@ fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
     if cx.caller.watched > 0 && !cx.txn.is_intact(&cx.caller.watch) {
         return Ok(Reply::NilArray);
     }
+    // The server may have begun to follow since the commands were queued.
+    if cx.caller.server.upstream.is_following() {
+        let refuse = |cx: &mut Context, entry, _: Args| {
+            refusal_of_follower(cx.caller, entry).map_or(Ok(()), Err)
+        };
+        queue.for_each(cx, refuse).map_err(discarded)?;
+    }
     if queue.has_lasting_effects() {
         rehearse(cx, queue)?;
         cx.txn.never_retry();
@@ -102,7 +112,9 @@ fn run_commands(cx: &mut Context, queue: &Queue) -> Outcome {
     let (mut replies, limit) = (Output::default(), cx.caller.limits().request_bytes);
     replies.begin_array(queue.len());
     queue.for_each(cx, |cx, entry, args| {
-        let reply = match cx.call(entry, args) {
+        let allowed = permissions::check(&cx.caller.user, entry, args)
+            .map_err(|lack| lack.log(cx.caller, Scene::Multi).failure_since_queued());
+        let reply = match allowed.and_then(|()| cx.call(entry, args)) {
             // This try will be undone. It goes on so that one fetch serves all of the commands.
             _ if cx.txn.has_missed() => return Ok(()),
             Err(failure) if failure.is_retry() => return Err(failure),
@@ -158,7 +170,11 @@ fn grow(
 
 /// Has a refusal for lack of space say that none of the commands took effect.
 fn abort(failure: Failure) -> Failure {
-    if !failure.is_disk_full() {
+    if failure.is_disk_full() { discarded(failure) } else { failure }
+}
+
+fn discarded(failure: Failure) -> Failure {
+    if failure.is_retry() {
         return failure;
     }
     let line = [b"EXECABORT Transaction discarded because of: ", &failure.into_line()[..]].concat();

@@ -74,6 +74,7 @@ impl Loaded {
             "include" => included(&values.join(" "))?
                 .iter()
                 .try_for_each(|path| self.read_file(path, depth + 1)),
+            "user" => Ok(self.config.user_lines.push(values.to_vec())),
             _ => self.apply(&name, &values.join(" ")),
         }
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, value_parser};
 
-use crate::config::{Config, FIXED, SETTINGS, Setting};
+use crate::config::{ALIASES, Config, FIXED, SETTINGS, Setting};
 
 pub(super) const VARIABLE_PREFIX: &str = "FOREBAY_";
 
@@ -25,6 +25,9 @@ pub fn command_line() -> clap::Command {
             // A password that starts with a hyphen would otherwise be printed as an unknown flag.
             .allow_hyphen_values(setting.is_secret())
             .help(help)
+            .aliases(
+                ALIASES.iter().filter(|(_, name)| *name == setting.name).map(|(alias, _)| *alias),
+            )
             .env(variable(setting.name))
             .hide_env_values(true)
     });

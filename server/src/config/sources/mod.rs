@@ -27,8 +27,8 @@ pub struct Loaded {
     pub file: Option<PathBuf>,
     /// Directives and variables that were skipped, to be logged once there is a log.
     pub ignored: Vec<String>,
-    /// Values that stand in for the ones given, to be logged likewise.
-    pub substituted: Vec<&'static str>,
+    /// What happens in place of what was asked for, to be logged likewise.
+    pub substituted: Vec<String>,
     /// The files that Redis would look for in the data directory.
     pub redis_names: RedisNames,
 }
@@ -80,7 +80,7 @@ pub fn load(matches: &ArgMatches) -> Result<Loaded> {
 impl Loaded {
     fn apply(&mut self, name: &str, value: &str) -> Result<()> {
         if name == "appendfsync" && value.eq_ignore_ascii_case("no") {
-            self.substituted.push("appendfsync no is read as everysec, which is safer");
+            self.substituted.push("appendfsync no is read as everysec, which is safer".into());
             return self.apply(name, "everysec");
         }
         if let Some(setting) = Setting::find(name) {
@@ -91,6 +91,9 @@ impl Loaded {
         match foreign::judge(name, value) {
             Verdict::Satisfied => {}
             Verdict::Ignored => self.ignored.push(name.into()),
+            Verdict::Noticeable(instead) => {
+                self.substituted.push(format!("{name} has no effect: {instead}"))
+            }
             Verdict::Refused(reason) => bail!(
                 "{name} is not supported, and starting without it would be less safe: {reason}"
             ),

@@ -16,6 +16,12 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// One that is given as two words.
+    pub fn of(host: &str, port: &str) -> Result<Endpoint, String> {
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+            .parse()
+    }
+
     /// Looks the host up, which may block.
     pub fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         (self.host.as_str(), self.port).to_socket_addrs().map(Vec::from_iter)
@@ -46,6 +52,25 @@ impl fmt::Display for Endpoint {
             Ok(ip) => SocketAddr::new(ip, self.port).fmt(f),
             Err(_) => write!(f, "{}:{}", self.host, self.port),
         }
+    }
+}
+
+/// An [`Endpoint`] as two words; empty or `no one` for none.
+pub(in crate::config) struct HostAndPort;
+
+impl Syntax<Option<Endpoint>> for HostAndPort {
+    const PLACEHOLDER: &'static str = super::WORDS;
+
+    fn parse(&self, text: &str) -> Result<Option<Endpoint>, String> {
+        match Vec::from_iter(text.to_ascii_lowercase().split_whitespace())[..] {
+            [] | ["no", "one"] => Ok(None),
+            [host, port] => Endpoint::of(host, port).map(Some),
+            _ => Err("argument must be a host and a port, with a space between them".into()),
+        }
+    }
+
+    fn show(&self, value: &Option<Endpoint>) -> String {
+        value.as_ref().map(|Endpoint { host, port }| format!("{host} {port}")).unwrap_or_default()
     }
 }
 

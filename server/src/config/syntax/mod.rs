@@ -8,7 +8,10 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 pub use endpoint::Endpoint;
-pub(super) use endpoint::{Endpoints, OptionalEndpoint, OptionalWord, Word};
+pub(super) use endpoint::{Endpoints, HostAndPort, OptionalEndpoint, OptionalWord, Word};
+
+/// The placeholder of a value that has several words.
+pub(super) const WORDS: &str = "WORDS";
 
 /// The text form of settings of type `T`.
 pub(super) trait Syntax<T> {

@@ -30,7 +30,13 @@ impl Dialer {
         Ok(Dialer(config.tls_cert_file.is_some().then(|| tls::peer_connector(config)).transpose()?))
     }
 
-    async fn dial(&self, address: &str) -> io::Result<Connection> {
+    /// Makes the connections to the Redis that is followed instead.
+    pub fn for_source(config: &Config) -> Result<Dialer> {
+        Ok(Dialer(config.tls_replication.then(|| tls::source_connector(config)).transpose()?))
+    }
+
+    /// Connects to `host:port`.
+    pub async fn dial(&self, address: &str) -> io::Result<Connection> {
         let Endpoint { host, port } = address.parse().map_err(io::Error::other)?;
         let stream = TcpStream::connect(&resolve(&host, port).await?[..]).await?;
         stream.set_nodelay(true)?;

@@ -91,8 +91,11 @@ impl Router {
     fn server(&self, term: u64, engine: Engine) -> Arc<Server> {
         let mut led = self.led.lock();
         let known = led.1.upgrade().filter(|_| led.0 == term);
-        let server =
-            known.unwrap_or_else(|| Arc::new(Server::on(Arc::clone(&self.shared), engine)));
+        let server = known.unwrap_or_else(|| {
+            // The last leader may have changed them.
+            self.shared.refresh_member_users();
+            Arc::new(Server::on(Arc::clone(&self.shared), engine))
+        });
         *led = (term, Arc::downgrade(&server));
         drop(led);
         self.interrupt_if_deposed();
@@ -167,10 +170,11 @@ impl Router {
             return;
         };
         let Some((endpoints, is_trusted)) = decode_origin(&origin) else { return };
+        let server = self.server(term, engine);
         match register(&self.shared, socket.clone(), endpoints, is_trusted) {
             Ok(client) => {
                 let (id, transport) = (client.id, Transport::Forwarded(connection, socket));
-                drive(self.server(term, engine), client, transport, leadership).await;
+                drive(server, client, transport, leadership).await;
                 self.shared.clients.unregister(id);
             }
             Err(line) => {

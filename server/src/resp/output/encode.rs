@@ -61,6 +61,7 @@ impl Output {
             }
             Reply::Referred(value) => self.referred_bulk(value),
             Reply::Dump(dump) => self.push_piece(Piece::Dump(dump)),
+            Reply::Piped(pipe) => self.push_piece(Piece::Piped(pipe)),
             Reply::Keys(keys) => self.push_piece(Piece::Keys { keys, counted: Some(0) }),
             Reply::Encoded(output) => self.append(*output),
             Reply::Array(items) => self.collection(b'*', items, protocol, overflow),

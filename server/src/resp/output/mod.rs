@@ -20,7 +20,7 @@ use smallvec::SmallVec;
 
 use self::refill::Referred;
 pub use self::spool::Overflow;
-use super::{Protocol, Streamed};
+use super::{Pipe, Protocol, Streamed};
 use crate::spooler::Block;
 use crate::tuning::{
     PIECE_OVERHEAD_BYTES, SHARED_VALUE_BYTES_MIN, SPOOL_BLOCK_BYTES, STREAM_BATCH_BYTES,
@@ -33,6 +33,7 @@ enum Piece {
     Unread(Box<Streamed>, Protocol),
     Referred(Referred),
     Dump(Box<Dump>),
+    Piped(Box<Pipe>),
     /// Until the array's length has been encoded, with how many have been counted.
     Keys {
         keys: Box<KeyList>,
@@ -181,7 +182,9 @@ impl Output {
                 self.piece_bytes += block.memory_bytes();
                 self.blocks += 1;
             }
-            Piece::Unread(..) | Piece::Dump(_) | Piece::Keys { .. } => self.streams += 1,
+            Piece::Unread(..) | Piece::Dump(_) | Piece::Piped(_) | Piece::Keys { .. } => {
+                self.streams += 1
+            }
             Piece::Referred(referred) => self.referred_bytes += referred.value.len(),
         }
         self.snapshot_bytes += piece.snapshot_bytes();
@@ -201,7 +204,9 @@ impl Output {
                 self.piece_bytes -= block.memory_bytes();
                 self.blocks -= 1;
             }
-            Piece::Unread(..) | Piece::Dump(_) | Piece::Keys { .. } => self.streams -= 1,
+            Piece::Unread(..) | Piece::Dump(_) | Piece::Piped(_) | Piece::Keys { .. } => {
+                self.streams -= 1
+            }
             Piece::Referred(referred) => self.referred_bytes -= referred.value.len(),
         }
     }

@@ -57,6 +57,12 @@ impl Output {
                 Piece::Unread(stream, protocol) => {
                     batch.read_stream(stream, protocol, bytes_max).await
                 }
+                Piece::Piped(mut pipe) => {
+                    if let Some(part) = pipe.recv().await {
+                        batch.push_encoded(part?);
+                        batch.push_piece(Piece::Piped(pipe));
+                    }
+                }
                 Piece::Dump(dump) => {
                     batch.read_dump(dump, bytes_max).await.map_err(io::Error::other)?
                 }

@@ -161,6 +161,7 @@ impl IntoLua for Incoming<'_> {
                 Reply::Referred(_)
                 | Reply::Dump(_)
                 | Reply::Keys(_)
+                | Reply::Piped(_)
                 | Reply::Encoded(_)
                 | Reply::Lazy(_)
                 | Reply::Streamed(_)

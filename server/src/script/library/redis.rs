@@ -37,8 +37,7 @@ pub(super) fn open(lua: &Lua) -> mlua::Result<Table> {
     library.function("setresp", setresp)?;
     library.function("set_repl", set_repl)?;
     library.function("replicate_commands", |_| Ok(true))?;
-    // There are no users, so every command is allowed.
-    library.function("acl_check_cmd", |call| call.string(1).map(|_| true))?;
+    library.function("acl_check_cmd", acl_check_cmd)?;
     // These do the same in Redis unless its debugger is attached.
     library.function("breakpoint", |_| Ok(false))?;
     library.function("debug", |_| Ok(()))?;
@@ -70,6 +69,17 @@ fn command(Call { lua, values }: Call, is_protected: bool) -> Result<Value, Faul
         Reply::Error(line) if !is_protected => Err(Fault::Reply(line)),
         reply => running::unmetered(lua, || convert::incoming(lua, reply, protocol)),
     }
+}
+
+fn acl_check_cmd(Call { lua, values }: Call) -> Result<bool, Fault> {
+    let (mut request, mut room_bytes) = (Requests::default(), running::room().beside_heap(lua));
+    values.iter().try_for_each(|value| push_argument(&mut request, value, &mut room_bytes))?;
+    request.end_request();
+    let args = request
+        .get(0)
+        .filter(|args| !args.is_empty())
+        .ok_or_else(|| Fault::reply(running::NO_ARGUMENTS))?;
+    running::with_host(|host| Ok(host.allows(args)))?.map_err(Fault::reply)
 }
 
 fn push_argument(

@@ -30,6 +30,14 @@ pub struct Activity {
     pub queued: Option<usize>,
     /// The keys named to WATCH.
     pub watched: usize,
+    /// Whether it has sent CLIENT TRACKING ON, and then the connection that is told in its place.
+    pub tracking: Option<Option<u64>>,
+    /// CLIENT NO-EVICT.
+    pub is_spared: bool,
+    /// CLIENT NO-TOUCH.
+    pub leaves_keys_idle: bool,
+    /// Whether it waits for the end of a pause.
+    pub is_paused: bool,
     /// The memory held by requests that have not run.
     pub input_bytes: usize,
     /// The memory held by replies that have not been sent.
@@ -56,4 +64,6 @@ pub enum Label {
     Library,
     /// CLIENT SETINFO LIB-VER.
     LibraryVersion,
+    /// The user that it has logged in as.
+    User,
 }

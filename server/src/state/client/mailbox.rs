@@ -23,7 +23,19 @@ pub enum Message {
     Published(&'static str, Arc<[Bytes]>),
     /// A line for a monitor.
     Monitored(Bytes),
+    /// Keys that a client caches have changed.
+    Invalidated {
+        /// `None` stands for all.
+        keys: Option<Arc<[Bytes]>>,
+        /// Whether that client is another than the one that gets this.
+        is_redirected: bool,
+    },
+    /// The connection with this ID, which was to be told of changed keys, is gone.
+    RedirectBroken(u64),
 }
+
+/// Messages with their recipients.
+pub type Outbox = Vec<(Arc<Client>, Message)>;
 
 impl Message {
     fn bytes(&self) -> usize {
@@ -32,6 +44,10 @@ impl Message {
             + match self {
                 Message::Published(_, parts) => parts.iter().map(Bytes::len).sum(),
                 Message::Monitored(line) => line.len(),
+                Message::Invalidated { keys, .. } => {
+                    keys.iter().flat_map(|it| &**it).map(|it| it.len() + size_of::<Bytes>()).sum()
+                }
+                Message::RedirectBroken(_) => 0,
             }
     }
 }
@@ -43,6 +59,10 @@ pub struct BacklogLimits {
     pub reading_bytes: usize,
     /// While its socket is full.
     pub stalled_bytes: usize,
+    /// Bytes that it may be behind for only so many seconds, unless they are 0.
+    pub soft: (u64, u64),
+    /// By [`Clients::now_ms`](crate::state::Clients::now_ms).
+    pub now_ms: u64,
 }
 
 /// What has been sent to a connection and not yet taken by it.
@@ -53,6 +73,8 @@ pub(super) struct Mailbox {
     messages: Vec<Message>,
     message_bytes: usize,
     message_ticket: Ticket,
+    /// Since when each message has found it past the soft limit.
+    behind_since_ms: Option<u64>,
 }
 
 impl Mailbox {
@@ -109,7 +131,13 @@ impl Client {
         }
         let is_stalled = shared.activity.output_bytes > 0;
         let limit_bytes = if is_stalled { limits.stalled_bytes } else { limits.reading_bytes };
-        let fits = shared.unsent_bytes() <= limit_bytes;
+        let (soft_bytes, soft_s) = limits.soft;
+        let is_behind = (1..shared.unsent_bytes() as u64).contains(&soft_bytes);
+        let since_ms = is_behind.then(|| shared.mailbox.behind_since_ms.unwrap_or(limits.now_ms));
+        shared.mailbox.behind_since_ms = since_ms;
+        let is_overdue =
+            since_ms.is_some_and(|since_ms| limits.now_ms.saturating_sub(since_ms) / 1000 > soft_s);
+        let fits = shared.unsent_bytes() <= limit_bytes && !is_overdue;
         if fits {
             shared.mailbox.push(message, ticket);
         } else {

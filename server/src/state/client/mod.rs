@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 pub use activity::{Activity, Endpoints, Label};
-pub use mailbox::{Answer, BacklogLimits, Message};
+pub use mailbox::{Answer, BacklogLimits, Message, Outbox};
 
 use super::Reservation;
 use mailbox::Mailbox;
@@ -30,6 +30,8 @@ bitflags::bitflags! {
         const ANSWER = 1 << 3;
         /// There are [`Message`]s.
         const MESSAGES = 1 << 4;
+/// A pause has been ended.
+const RESUME = 1 << 5;
     }
 }
 
@@ -48,7 +50,7 @@ pub trait Peer: Send + Sync {
 struct Shared {
     waker: Option<Waker>,
     activity: Activity,
-    labels: [Bytes; 3],
+    labels: [Bytes; 4],
     mailbox: Mailbox,
     /// Covers the replies and the messages. It is kept here because other threads add messages.
     output: Reservation,
@@ -193,6 +195,13 @@ impl Client {
     /// A label; empty if it is not set.
     pub fn label(&self, label: Label) -> Bytes {
         self.shared.lock().labels[label as usize].clone()
+    }
+
+    /// The name of its user.
+    pub fn username(&self) -> Bytes {
+        Some(self.label(Label::User))
+            .filter(|name| !name.is_empty())
+            .unwrap_or(crate::acl::DEFAULT.into())
     }
 
     /// Sets a label.

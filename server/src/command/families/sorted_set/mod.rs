@@ -148,7 +148,9 @@ fn add(cx: &mut Context, args: Args, mut increments: bool) -> Outcome {
         must_be: gt.then_some(Ordering::Greater).or(lt.then_some(Ordering::Less)),
     };
     if increments {
+        let mark = Mark::new(cx.txn);
         let sum = cx.txn.sorted_set_increment(cx.db, &args[1], rule, pairs.float(0)?, &pairs[1]);
+        mark.name_rest(cx.txn, Some(Event::new(EventClasses::SORTED_SET, "zincr")));
         return Ok(sum?.into());
     }
     let members = pairs.chunks(2).map(|pair| Ok((pair.float(0)?, pair.at(1))));

@@ -3,6 +3,7 @@
 use super::{listing, pair};
 use crate::command::arguments::MultiPop;
 use crate::command::blocking::{self, Taken};
+use crate::command::events;
 use crate::command::prelude::*;
 
 fn end(args: Args, index: usize) -> Result<End, Failure> {
@@ -14,7 +15,9 @@ fn end(args: Args, index: usize) -> Result<End, Failure> {
 }
 
 fn pop_one(txn: &mut Txn, db: Db, key: &[u8], from: End) -> Result<Option<[Reply; 2]>, Error> {
+    let mark = Mark::new(txn);
     let popped = txn.sorted_set_pop(db, key, from, 1)?.pop();
+    mark.name_rest(txn, Some(events::sorted_pop(from)));
     Ok(popped.map(|scored| pair(scored).into()))
 }
 
@@ -40,7 +43,9 @@ pub fn blocking_pop(cx: &mut Context, args: Args, from: End) -> Outcome {
 
 fn pop_many(from: End, count: u64) -> impl FnMut(&mut Txn, Db, &[u8]) -> Taken {
     move |txn, db, key| {
+        let mark = Mark::new(txn);
         let popped = txn.sorted_set_pop_many(db, key, from, count)?;
+        mark.name_rest(txn, Some(events::sorted_pop(from)));
         let layout = Layout::Array(|item| Reply::array(<[Reply; 2]>::from(pair(item.into()))));
         let reply = |popped| Reply::array([Reply::copied(key), Reply::streamed(popped, layout)]);
         Ok((!popped.is_empty()).then(|| reply(popped)))

@@ -53,7 +53,9 @@ impl TrimOptions {
         Ok(true)
     }
 
-    fn finish(self, is_required: bool) -> Result<Option<Trim>, Failure> {
+    /// A source turns `~` into the bound that it reached, and leaves the LIMIT, which then means nothing.
+    fn finish(mut self, is_required: bool, is_source: bool) -> Result<Option<Trim>, Failure> {
+        self.limit.take_if(|_| is_source);
         let limit = match self.limit {
             Some(1..) if self.bound.is_none() => {
                 Err("LIMIT cannot be used without specifying a trimming strategy")
@@ -116,10 +118,10 @@ pub fn xadd(cx: &mut Context, args: Args) -> Outcome {
             }
         }
     }
-    if once.is_some() && id != NewId::Auto {
+    if once.is_some() && id != NewId::Auto && !cx.txn.is_source() {
         return Err(syntax("IDMP/IDMPAUTO can be used only with auto-generated IDs"));
     }
-    let (trim, pairs) = (trim.finish(false)?, options.rest());
+    let (trim, pairs) = (trim.finish(false, cx.txn.is_source())?, options.rest());
     if pairs.is_empty() || pairs.len() % 2 == 1 {
         return Err(Failure::arity("xadd"));
     }
@@ -129,15 +131,28 @@ pub fn xadd(cx: &mut Context, args: Args) -> Outcome {
     if !creates && cx.txn.stream(cx.db, &args[1])?.is_none() {
         return Ok(Reply::Nil);
     }
-    let mut stream = cx.txn.stream_or_create(cx.db, &args[1])?;
     let fields = Fields::new(pairs.iter());
-    let (id, is_new) = match once {
-        Some((producer, Some(name))) => stream.add_once(producer, name, &fields)?,
-        Some((producer, None)) => stream.add_once(producer, &fields.fingerprint(), &fields)?,
-        None => (stream.add(id, &fields)?, true),
+    let fingerprint = once.filter(|(_, name)| name.is_none()).map(|_| fields.fingerprint());
+    let once = once.and_then(|(producer, name)| {
+        Some((producer, name.or(fingerprint.as_ref().map(|it| &it[..]))?))
+    });
+    let (mark, is_source) = (Mark::new(cx.txn), cx.txn.is_source());
+    let mut stream = cx.txn.stream_or_create(cx.db, &args[1])?;
+    let (id, is_new) = match (once, id) {
+        // A source passes on even a repeat, and tells it from an add by giving it no ID.
+        (Some(_), NewId::Auto) if is_source => return Ok(Reply::Nil),
+        (Some((producer, name)), NewId::Exactly(id)) => {
+            stream.add_once_as(producer, name, id, &fields).map(|()| (id, true))?
+        }
+        (Some((producer, name)), _) => stream.add_once(producer, name, &fields)?,
+        (None, _) => (stream.add(id, &fields)?, true),
     };
-    if let Some(trim) = trim.filter(|_| is_new) {
-        stream.trim(trim)?;
+    let trimmed = trim.filter(|_| is_new).map_or(Ok(0), |trim| stream.trim(trim))?;
+    let events =
+        ["xadd", "xtrim"].map(|name| (cx.db, &args[1], Event::new(EventClasses::STREAM, name)));
+    match is_new {
+        true => mark.name(cx.txn, &events[..1 + usize::from(trimmed > 0)]),
+        false => mark.name_rest(cx.txn, None),
     }
     Ok(id.into())
 }
@@ -149,7 +164,7 @@ pub fn xtrim(cx: &mut Context, args: Args) -> Outcome {
             return Err(Failure::SYNTAX);
         }
     }
-    Ok(match (trim.finish(true)?, cx.txn.stream(cx.db, &args[1])?) {
+    Ok(match (trim.finish(true, cx.txn.is_source())?, cx.txn.stream(cx.db, &args[1])?) {
         (Some(trim), Some(mut stream)) => stream.trim(trim)?.into(),
         _ => Reply::Integer(0),
     })

@@ -12,6 +12,7 @@ use forebay_engine::{ConsumerGroup, StreamError};
 
 use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
+use crate::state::Feed;
 
 const SECOND: Keys = Keys::Range(2, 2, 1);
 
@@ -101,6 +102,22 @@ fn find_group<'t, 'e>(
     name: &[u8],
 ) -> Result<Option<ConsumerGroup<'t, 'e>>, Error> {
     txn.stream(db, key)?.map_or(Ok(None), |stream| stream.into_group(name))
+}
+
+/// Makes a consumer ahead of the command that would, if that event is published.
+fn announce_consumer(
+    txn: &mut Txn,
+    db: Db,
+    key: &[u8],
+    group: &[u8],
+    consumer: &[u8],
+) -> Result<(), Error> {
+    if Feed::publishes(txn, EventClasses::STREAM) {
+        let mark = Mark::new(txn);
+        find_group(txn, db, key, group)?.map(|mut it| it.create_consumer(consumer)).transpose()?;
+        mark.name_rest(txn, Some(Event::new(EventClasses::STREAM, "xgroup-createconsumer")));
+    }
+    Ok(())
 }
 
 /// The error for a group or a stream that is missing.

@@ -2,7 +2,7 @@
 
 use forebay_engine::{ConsumerGroup, Delivery, PendingEntry, PendingQuery, Release, Takeover};
 
-use super::{find_group, ids, no_key_or_group, replies};
+use super::{announce_consumer, find_group, ids, no_key_or_group, replies};
 use crate::command::prelude::*;
 
 const AUTO_CLAIM_COUNT: u64 = 100;
@@ -25,9 +25,16 @@ pub fn xack(cx: &mut Context, args: Args) -> Outcome {
 }
 
 pub fn xackdel(cx: &mut Context, args: Args) -> Outcome {
+    let len = |cx: &mut Context| cx.txn.stream(cx.db, &args[1]).map(|it| it.map(|it| it.len()));
+    let (mark, len_before) = (Mark::new(cx.txn), len(cx)?);
     let group = find_group(cx.txn, cx.db, &args[1], &args[2])?;
     let (references, ids) = ids::to_delete(args.skip(3))?;
-    replies::deletions(group, ids, |group, ids| group.acknowledge_and_delete_all(ids, references))
+    let reply = replies::deletions(group, ids, |group, ids| {
+        group.acknowledge_and_delete_all(ids, references)
+    })?;
+    let event = (len(cx)? < len_before).then_some(Event::new(EventClasses::STREAM, "xdel"));
+    mark.name_rest(cx.txn, event);
+    Ok(reply)
 }
 
 pub fn xnack(cx: &mut Context, args: Args) -> Outcome {
@@ -107,6 +114,7 @@ fn summary(mut group: ConsumerGroup) -> Outcome {
 }
 
 pub fn xclaim(cx: &mut Context, args: Args) -> Outcome {
+    announce_consumer(cx.txn, cx.db, &args[1], &args[2], &args[3])?;
     let now_ms = cx.txn.now_ms();
     let mut group = group(cx, args)?;
     let idle_ms = args.integer_or(4, "ERR Invalid min-idle-time argument for XCLAIM")?;
@@ -152,6 +160,7 @@ pub fn xautoclaim(cx: &mut Context, args: Args) -> Outcome {
             return Err(Failure::line(BAD_COUNT));
         }
     }
+    announce_consumer(cx.txn, cx.db, &args[1], &args[2], &args[3])?;
     let outcome = group(cx, args)?.auto_claim(&args[3], start, count, terms)?;
     Ok(Reply::array([
         outcome.next.unwrap_or_default().into(),

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use forebay_engine::batch::Interest;
 use forebay_engine::{ConsumerGroup, Delivery, StreamId};
 
-use super::{find_group, ids, no_key_or_group, replies};
+use super::{announce_consumer, find_group, ids, no_key_or_group, replies};
 use crate::command::blocking::Taken;
 use crate::command::prelude::*;
 use crate::resp::Block;
@@ -195,6 +195,7 @@ pub fn xreadgroup(cx: &mut Context, args: Args) -> Outcome {
     let (name, consumer) = request.member.ok_or(missing)?;
     let (terms, mut found) = (request.terms, Found::default());
     for (key, id) in request.keys.iter().zip(request.ids.iter()) {
+        announce_consumer(cx.txn, db, key, name, consumer)?;
         let mut group = group(cx.txn, db, key, name)?;
         let after = match id {
             b">" => StreamId::MAX,

@@ -9,6 +9,7 @@ use bitfield::bitfield;
 use comparison::{Comparison, digest};
 use options::SetOptions;
 
+use crate::command::events;
 use crate::command::prelude::*;
 use crate::resp::number::parse_integer;
 
@@ -98,14 +99,20 @@ fn write(
     deadline: Option<u64>,
     keeps_ttl: bool,
 ) -> Result<(), Error> {
-    let is_past = deadline.is_some_and(|deadline| deadline <= cx.txn.now_ms());
+    let is_past = deadline.is_some_and(|deadline| cx.txn.has_passed(deadline));
     pairs.chunks(2).try_for_each(|pair| {
+        let mark = Mark::new(cx.txn);
         let deadline = match keeps_ttl {
             _ if is_past => return cx.txn.delete(cx.db, &pair[0]).map(drop),
             true => cx.txn.deadline(cx.db, &pair[0])?.flatten(),
             false => deadline,
         };
-        cx.txn.string_set(cx.db, &pair[0], pair.value(1), deadline)
+        cx.txn.string_set(cx.db, &pair[0], pair.value(1), deadline)?;
+        mark.name_rest(
+            cx.txn,
+            Some(if keeps_ttl { events::SET.with_deadline() } else { events::SET }),
+        );
+        Ok(())
     })
 }
 
