@@ -35,4 +35,4 @@ pub use sort::{Order, Sorting};
 pub use sorted_set::{Edge, Rescored, Rescoring, Scored, Selection, Span};
 pub(crate) use sorted_set::{append_sorted, sorted_entries};
 pub use stream::*;
-pub use string::STRING_BYTES_MAX;
+pub use string::{BitOperator, STRING_BYTES_MAX};

@@ -1,12 +1,16 @@
 //! The operations on strings.
 
+mod bits;
+mod bitwise;
+mod extent;
 mod pieces;
 
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 
-use self::pieces::{PIECES, Pieces};
+pub use self::bitwise::BitOperator;
+use self::pieces::{PIECE_BYTES, PIECES, Pieces, ZEROS};
 use super::batch::inline_value;
 use super::{Allowance, batch, keys};
 use crate::error::{Error, Result};
@@ -19,8 +23,6 @@ use crate::txn::{Form, Lookup, Store, Txn, Value};
 pub const STRING_BYTES_MAX: u64 = 512 << 20;
 /// What is appended joins the last piece while the two are no longer than this.
 const JOINED_BYTES_MAX: u64 = 256;
-/// The zeros that fill a gap are stored in pieces of at most this size.
-const GAP_PIECE_BYTES: usize = 64 << 10;
 
 fn check_len(len: u64) -> Result<u64> {
     let too_long = || Error::invalid("string exceeds maximum allowed size (proto-max-bulk-len)");
@@ -49,6 +51,35 @@ fn append(store: &mut Store, db: Db, key: &[u8], suffix: &[u8]) -> Result<u64> {
     }
     string.insert(store, pieces, len, suffix.into())?;
     Ok(new_len)
+}
+
+/// Adds zeros to the end of a string, which may be new. The longest gap is only some thousand
+/// references to one record, so it needs no task.
+fn pad(store: &mut Store, db: Db, key: &[u8], gap_bytes: u64) -> Result<()> {
+    if gap_bytes == 0 {
+        return Ok(());
+    }
+    let whole_pieces = (gap_bytes - 1) / PIECE_BYTES as u64;
+    append(store, db, key, &ZEROS[..(gap_bytes - whole_pieces * PIECE_BYTES as u64) as usize])?;
+    let (string, mut earlier) = (Pieces::find_or_create(store, db, key)?, None);
+    for _ in 0..whole_pieces {
+        earlier = Some(string.push_zeros(store, earlier)?);
+    }
+    Ok(())
+}
+
+fn len_or_zero(store: &mut Store, db: Db, key: &[u8]) -> Result<u64> {
+    Ok(Pieces::find(store, db, key)?.map_or(0, |string| string.len_bytes(store)))
+}
+
+/// Replaces whatever a key holds with a string.
+#[inline]
+fn set(store: &mut Store, db: Db, key: &[u8], value: Value) -> Result<Pieces> {
+    if let Some(old) = store.peek(db.into(), key)? {
+        store.destroy(old)?;
+    }
+    let string = Pieces { handle: store.create(db.into(), key, Kind::String) };
+    string.insert(store, 0, 0, value).map(|()| string)
 }
 
 impl Txn<'_> {
@@ -125,11 +156,7 @@ impl Txn<'_> {
         deadline: Option<u64>,
     ) -> Result<()> {
         self.operation(|store| {
-            if let Some(old) = store.peek(db.into(), key)? {
-                store.destroy(old)?;
-            }
-            let string = Pieces { handle: store.create(db.into(), key, Kind::String) };
-            string.insert(store, 0, 0, value)?;
+            let string = set(store, db, key, value)?;
             keys::expire_at(store, string.handle, deadline)
         })
     }
@@ -157,6 +184,33 @@ impl Txn<'_> {
         self.operation(|store| append(store, db, key, suffix))
     }
 
+    /// Fills a string, which may be new, with zeros until it has at least `len` bytes.
+    pub fn string_extend(&mut self, db: Db, key: &[u8], len: u64) -> Result<()> {
+        self.operation(|store| {
+            let gap_bytes = check_len(len)?.saturating_sub(len_or_zero(store, db, key)?);
+            pad(store, db, key, gap_bytes)
+        })
+    }
+
+    /// [`Txn::string_set_range`] for a change that is only convenient. It is left out if the disk
+    /// is short of room, so that it does not get a transaction refused which otherwise only reads.
+    pub fn string_set_range_if_room(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        offset: u64,
+        patch: &[u8],
+    ) -> Result<()> {
+        if self.store().is_short_of_disk() {
+            return Ok(());
+        }
+        let outcome = self.nested(|txn| {
+            txn.string_set_range(db, key, offset, patch)?;
+            txn.check_room()
+        });
+        if matches!(outcome, Err(Error::DiskFull(_))) { Ok(()) } else { outcome }
+    }
+
     /// Overwrites bytes from `offset` on, and returns the string's length. A gap is filled with
     /// zeros, and must fit [`Options::reply_bytes`](crate::Options::reply_bytes).
     pub fn string_set_range(
@@ -167,24 +221,15 @@ impl Txn<'_> {
         patch: &[u8],
     ) -> Result<u64> {
         self.operation(|store| {
-            let len = Pieces::find(store, db, key)?.map_or(0, |string| string.len_bytes(store));
+            let len = len_or_zero(store, db, key)?;
             if patch.is_empty() {
                 return Ok(len);
             }
             let end = check_len(offset.saturating_add(patch.len() as u64))?;
             if offset >= len {
                 Allowance::new(store).check(offset - len)?;
-                // A long gap is added a bit at a time, so that it is never in memory whole.
-                let zeros = vec![0; ((offset - len) as usize).min(GAP_PIECE_BYTES)];
-                let mut gap = (offset - len) as usize;
-                while gap > 0 && gap + patch.len() > GAP_PIECE_BYTES {
-                    append(store, db, key, &zeros[..gap.min(GAP_PIECE_BYTES)])?;
-                    gap = gap.saturating_sub(GAP_PIECE_BYTES);
-                }
-                return match gap {
-                    0 => append(store, db, key, patch),
-                    _ => append(store, db, key, &[&zeros[..gap], patch].concat()),
-                };
+                pad(store, db, key, offset - len)?;
+                return append(store, db, key, patch);
             }
             let string = Pieces::find_or_create(store, db, key)?;
             let (pieces, base) = string.covering(store, offset..end)?;

@@ -5,13 +5,11 @@ use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 
+use super::extent::{Extent, Join};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
-use crate::sequence::End;
-use crate::tuning::task::BYTES_PER_CHANGE;
-use crate::txn::{Form, Held, Item, Name, Steps, Store, Task, Value};
+use crate::txn::{Form, Store, Value};
 use crate::types::batch::held_value;
-use crate::types::bulk::Walk;
 use crate::types::{Allowance, batch};
 
 pub(super) const PIECES: u8 = 0;
@@ -19,7 +17,11 @@ pub(super) const PIECES: u8 = 0;
 /// A range that is rewritten is stored as up to this many pieces of at least this size, so that the
 /// next change to it rewrites less.
 const CUTS_MAX: usize = 32;
-const CUT_BYTES_MIN: usize = 1024;
+const CUT_BYTES_MIN: usize = 256;
+
+/// The size of the pieces of what the engine makes itself: a gap, or the result of an operation.
+pub(super) const PIECE_BYTES: usize = 64 << 10;
+pub(super) static ZEROS: [u8; PIECE_BYTES] = [0; PIECE_BYTES];
 
 fn offset_of(tag: &[u8]) -> u64 {
     tag.first_chunk().map_or(0, |&tag| u32::from_be_bytes(tag).into())
@@ -52,6 +54,22 @@ impl Pieces {
         store.insert(self.handle, PIECES, at, if at == 0 { &[] } else { &tag }, piece)
     }
 
+    /// Adds a piece to the end, and returns its position.
+    pub fn push(self, store: &mut Store, piece: Value) -> Result<u64> {
+        let total = store.part(self.handle, PIECES).summary();
+        self.insert(store, total.count, total.bytes, piece).map(|()| total.count)
+    }
+
+    /// Adds [`ZEROS`] to the end, and returns their position. They share the record of the piece
+    /// at `earlier`, which this has added too, so a sparse string takes little disk.
+    pub fn push_zeros(self, store: &mut Store, earlier: Option<u64>) -> Result<u64> {
+        let Some(earlier) = earlier else {
+            return self.push(store, Value::offloaded(&ZEROS));
+        };
+        let shared = batch::inspect(store, self.handle, PIECES, earlier, held_value)?;
+        self.push(store, shared.as_value())
+    }
+
     /// The pieces that hold some bytes, and the offset of the first. Bytes past the end count as
     /// part of the last piece.
     pub fn covering(self, store: &mut Store, bytes: Range<u64>) -> Result<(Range<u64>, u64)> {
@@ -65,20 +83,26 @@ impl Pieces {
         Ok((pieces, offset))
     }
 
+    /// Where some bytes are, which exist.
+    pub fn extent(self, store: &mut Store, bytes: Range<u64>) -> Result<Extent> {
+        let (pieces, base) = self.covering(store, bytes.clone())?;
+        let wanted = bytes.start - base..bytes.end - base;
+        Ok(Extent { name: store.name(self.handle), pieces, wanted })
+    }
+
     /// Some of its bytes, which exist.
     pub fn read(self, store: &mut Store, bytes: Range<u64>) -> Result<Bytes> {
-        let (pieces, base) = self.covering(store, bytes.clone())?;
-        let (count, wanted) = (pieces.end - pieces.start, bytes.start - base..bytes.end - base);
-        if count == 1 {
+        let extent = self.extent(store, bytes)?;
+        let Extent { pieces, wanted, .. } = &extent;
+        if pieces.end - pieces.start == 1 {
             let piece = batch::value_at(store, self.handle, PIECES, pieces.start)?;
             return Ok(piece.slice(wanted.start as usize..wanted.end as usize));
         }
         // A single piece arrived in one request, so it fits in memory. A string of several may have
         // been appended to until it is far larger than the budget.
-        let len = bytes.end - bytes.start;
-        Allowance::new(store).check(len)?;
-        let join = Join { name: store.name(self.handle), pieces, wanted };
-        store.run_task(&join, count + len / BYTES_PER_CHANGE)
+        Allowance::new(store).check(extent.len_bytes())?;
+        let effort = extent.effort();
+        store.run_task(&Join(extent), effort)
     }
 
     #[inline]
@@ -121,39 +145,5 @@ impl Pieces {
             self.insert(store, at + index, offset + index * step as u64, (&piece).into())?;
         }
         Ok(())
-    }
-}
-
-/// Puts a range of several pieces together.
-#[derive(Clone, PartialEq)]
-struct Join {
-    name: Name,
-    pieces: Range<u64>,
-    /// Counted from the start of the first piece.
-    wanted: Range<u64>,
-}
-
-impl Task for Join {
-    type Outcome = Bytes;
-
-    fn keys(&self) -> Vec<Held> {
-        vec![Held::Key(self.name.clone())]
-    }
-
-    fn outcome_bytes(&self) -> usize {
-        (self.wanted.end - self.wanted.start) as usize
-    }
-
-    async fn run(&self, steps: &mut Steps<'_>) -> Result<Bytes> {
-        let (len, mut skip) = (self.outcome_bytes(), self.wanted.start as usize);
-        let (mut joined, positions) = (Vec::with_capacity(len), self.pieces.clone());
-        let mut walk = Walk { name: &self.name, part: PIECES, positions, from: End::Left };
-        while !walk.positions.is_empty() {
-            for Item { value, .. } in walk.items(steps).await? {
-                let rest = &value[std::mem::take(&mut skip)..];
-                joined.extend_from_slice(&rest[..rest.len().min(len - joined.len())]);
-            }
-        }
-        Ok(joined.into())
     }
 }
