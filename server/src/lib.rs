@@ -9,6 +9,7 @@
 //! - [`command`] holds the command table and the handlers.
 //! - [`state`] is what connections share.
 //! - [`script`] runs Lua.
+//! - `hyperloglog` has Redis's format and estimator for counting distinct elements.
 //! - [`config`] defines the settings.
 //! - [`resp`] parses requests and encodes replies.
 //! - [`spooler`] keeps in a file what connections have no memory for.
@@ -19,6 +20,7 @@ pub mod config;
 mod connection;
 pub mod daemon;
 mod http;
+mod hyperloglog;
 pub mod log;
 pub mod memory;
 mod net;

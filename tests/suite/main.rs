@@ -5,6 +5,7 @@
 mod access;
 mod accounts;
 mod bench;
+mod bitmaps;
 mod blocking;
 mod clients;
 mod collections;
@@ -16,6 +17,7 @@ mod frameworks;
 mod full_frameworks;
 mod group;
 mod harness;
+mod hyperloglogs;
 mod jobs;
 mod keys;
 mod large_backlogs;

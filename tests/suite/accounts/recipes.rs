@@ -95,6 +95,15 @@ SUBSTR text 1 -1
 SETRANGE text 1000 $big
 BITFIELD text GET u8 0 SET u8 800000 1
 BITFIELD_RO text GET u8 800000
+SETBIT text 4294967295 1
+GETBIT text 800000
+BITCOUNT text 1 -1 BIT
+SETBIT new 4294967295 1 ; BITPOS new 1
+BITOP ONE new text text2 text
+PFADD new $items
+PFADD new $items ; PFCOUNT new none
+PFADD new $items ; PFMERGE other new
+PFADD new $items ; PFDEBUG GETREG new
 LCS text text2 LEN
 INCR new
 DECR new

@@ -3,8 +3,10 @@
 //! To cover another data type, describe its commands as a [`family::Family`] in a module of its
 //! own, with a test of that family alone, and add it to [`ALL`].
 
+mod bitmaps;
 mod family;
 mod hashes;
+mod hyperloglogs;
 mod keys;
 mod lists;
 mod pair;

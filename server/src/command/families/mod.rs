@@ -3,6 +3,7 @@
 use super::Family;
 
 pub(super) mod admin;
+mod bitmap;
 mod client;
 mod collection;
 pub(super) mod config;
@@ -12,6 +13,7 @@ mod dump;
 mod expire;
 pub(super) mod group;
 mod hash;
+mod hyperloglog;
 mod info;
 mod introspection;
 mod key;
@@ -33,6 +35,8 @@ pub static FAMILIES: &[Family] = &[
     stream::FAMILY,
     string::FAMILY,
     counter::FAMILY,
+    bitmap::FAMILY,
+    hyperloglog::FAMILY,
     hash::FAMILY,
     set::FAMILY,
     sorted_set::FAMILY,

@@ -1,11 +1,9 @@
 //! Strings.
 
-mod bitfield;
 mod comparison;
 mod lcs;
 mod options;
 
-use bitfield::bitfield;
 use comparison::{Comparison, digest};
 use options::SetOptions;
 
@@ -56,11 +54,6 @@ pub(super) const FAMILY: Family = Family { group: "string", title: "Strings", co
         .doc("key start end", "The same as GETRANGE."),
     Command::grow("setrange", 4, Keys::FIRST, setrange)
         .doc("key offset value", "Overwrites bytes and returns the length. A gap is filled with zeros."),
-    Command::grow("bitfield", -2, Keys::FIRST, |cx, args| bitfield(cx, args, true))
-        .doc("key [GET encoding offset|SET encoding offset value|INCRBY encoding offset increment|OVERFLOW WRAP|SAT|FAIL ...]",
-             "Reads and changes integers of any width at bit offsets."),
-    Command::read("bitfield_ro", -2, Keys::FIRST, |cx, args| bitfield(cx, args, false)).fast()
-        .doc("key [GET encoding offset ...]", "BITFIELD that only reads."),
     Command::read("lcs", -3, Keys::FIRST_TWO, lcs::lcs)
         .doc("key key [LEN] [IDX] [MINMATCHLEN length] [WITHMATCHLEN]", "Returns the longest subsequence that two values share."),
 ]};

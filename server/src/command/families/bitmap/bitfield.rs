@@ -2,8 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use forebay_engine::STRING_BYTES_MAX;
-
+use super::bit_offset;
 use crate::command::prelude::*;
 use crate::resp::number::parse_integer;
 
@@ -36,8 +35,6 @@ impl Field {
             "ERR Invalid bitfield type. Use something like i16 u8. Note that u64 is not supported \
              but i64 is.",
         );
-        const BAD_OFFSET: Failure =
-            Failure::line("ERR bit offset is not an integer or out of range");
         let (sign, width) = encoding.split_first().ok_or(BAD_ENCODING)?;
         let (is_signed, width) = match (sign, parse_integer(width)) {
             (b'i', Some(width @ 1..=64)) => (true, width),
@@ -45,10 +42,7 @@ impl Field {
             _ => return Err(BAD_ENCODING),
         };
         let (count, step) = offset.strip_prefix(b"#").map_or((offset, 1), |count| (count, width));
-        let offset_bits = parse_integer(count)
-            .and_then(|count| u64::try_from(count.checked_mul(step)?).ok())
-            .filter(|bits| bits / 8 < STRING_BYTES_MAX)
-            .ok_or(BAD_OFFSET)?;
+        let offset_bits = bit_offset(count, step)?;
         Ok(Field { is_signed, width_bits: width as u32, offset_bits })
     }
 
@@ -140,9 +134,7 @@ pub(super) fn bitfield(cx: &mut Context, args: Args, may_write: bool) -> Outcome
         return Err(Failure::line("ERR BITFIELD_RO only supports the GET subcommand"));
     }
     // The string grows even for a write that changes nothing.
-    if cx.txn.string_len(cx.db, key)?.unwrap_or(0) < len_min {
-        cx.txn.string_set_range(cx.db, key, len_min - 1, &[0])?;
-    }
+    cx.txn.string_extend(cx.db, key, len_min)?;
     let replies = steps.into_iter().map(|(field, action)| field.apply(cx, key, action));
     Ok(Reply::array(replies.collect::<Result<Vec<_>, _>>()?))
 }
