@@ -41,3 +41,4 @@ mod strings;
 mod tls;
 mod tool;
 mod transactions;
+mod wide_calls;
