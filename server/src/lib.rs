@@ -11,6 +11,7 @@
 //! - [`state`] is what connections share.
 //! - [`script`] runs Lua.
 //! - [`acl`] defines users and their permissions.
+//! - `hyperloglog` has Redis's format and estimator for counting distinct elements.
 //! - [`config`] defines the settings.
 //! - [`resp`] parses requests and encodes replies.
 //! - [`spooler`] keeps in a file what connections have no memory for.
@@ -23,6 +24,7 @@ mod connection;
 pub mod daemon;
 mod follow;
 mod http;
+mod hyperloglog;
 pub mod log;
 pub mod memory;
 mod net;

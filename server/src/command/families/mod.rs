@@ -4,6 +4,7 @@ use super::Family;
 
 mod acl;
 pub(super) mod admin;
+mod bitmap;
 pub(super) mod client;
 mod collection;
 pub(super) mod config;
@@ -15,6 +16,7 @@ mod following;
 mod function;
 pub(super) mod group;
 mod hash;
+mod hyperloglog;
 mod info;
 mod introspection;
 mod key;
@@ -38,6 +40,8 @@ pub static FAMILIES: &[Family] = &[
     stream::FAMILY,
     string::FAMILY,
     counter::FAMILY,
+    bitmap::FAMILY,
+    hyperloglog::FAMILY,
     hash::FAMILY,
     set::FAMILY,
     sorted_set::FAMILY,
