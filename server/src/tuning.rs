@@ -205,9 +205,7 @@ pub const SCRIPT_FIRST_GRANT_BYTES: usize = 4 * MIB;
 /// A script that runs out of memory gets this many times as much in its next try. More would send
 /// keys to disk for nothing, and less would repeat more work.
 pub const SCRIPT_GRANT_GROWTH: usize = 4;
-/// A string of this size that a script passes to a command is looked for among its arguments, to
-/// save a copy. They can be only few, so the search is short.
-pub const SCRIPT_SHARED_BYTES_MIN: usize = MIB;
+
 /// A reply with this many items is freed as it goes into Lua, which is slower for each.
 pub const SCRIPT_LONG_REPLY_ITEMS: usize = 64;
 /// So is one with an item of this size.

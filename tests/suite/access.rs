@@ -65,7 +65,7 @@ fn the_password_comes_from_a_file_or_a_variable_and_is_never_shown() {
             HELLO 2 AUTH default hunter2 => [..]
             watcher: => ..] "HELLO" "2" "AUTH" "(redacted)" "(redacted)"
             CONFIG SET requirepass hunter2 => OK
-            CONFIG SET MasterAuth hunter2 => -ERR ..
+            CONFIG SET MasterAuth hunter2 => OK
             CONFIG SET timeout 77 tls-key-file-pass hunter2 requirpass hunter2 => -ERR ..
             "#,
         );

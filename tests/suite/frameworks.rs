@@ -12,9 +12,13 @@ use std::fs;
 use std::process::Command;
 
 use forebay_tests::{
-    Group, Process, Server, binary, peer, repository, stdout_of, wait_until, words,
+    Group, Process, Relay, Server, binary, peer, repository, stdout_of, wait_until, words,
 };
 use tempfile::TempDir;
+
+use crate::following::cutover::cutover;
+use crate::following::{follower, source};
+use crate::tool::sample::Contents;
 
 struct Framework {
     application: &'static str,
@@ -154,6 +158,29 @@ impl Framework {
         });
     }
 
+    /// The application starts on Redis. At the gate forebay takes over, and gets Redis's address.
+    fn run_across_a_cutover(&self) {
+        let (old, folder) = (source("redis", ""), TempDir::new().unwrap());
+        let (new, relay) = (follower(old.port(), ""), Relay::to(old.port()));
+        let [mut submit, work, report] = ["submit", "work", "report"].map(|verb| {
+            let mut command = command(self.application, verb, &old, &folder);
+            command.env("REDIS_URL", format!("redis://127.0.0.1:{}", relay.port()));
+            command
+        });
+        stdout_of(&mut submit);
+        let take_over = || {
+            stdout_of(&mut cutover(old.port(), new.port()));
+            // A key may expire between the two readings.
+            wait_until("the same data", || {
+                let difference = Contents::of(&old).replicated().difference(&new);
+                difference.inspect(|difference| eprintln!("{difference}")).is_none()
+            });
+        };
+        self.work_and_report([work, report], &folder, || {
+            relay.repoint_after(take_over, new.port())
+        });
+    }
+
     fn run_after(&self, move_data: fn(&Server) -> Server) {
         let redis = Server::redis();
         self.submit(&redis);
@@ -203,6 +230,11 @@ macro_rules! test_framework {
             #[test]
             fn runs_its_jobs_across_a_failover_through_sentinel() {
                 $framework.run_across_a_failover(true);
+            }
+
+            #[test]
+            fn runs_its_jobs_across_a_cutover_from_redis() {
+                $framework.run_across_a_cutover();
             }
 
             #[test]

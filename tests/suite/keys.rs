@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use forebay_tests::{Server, same_as_redis, wait_until};
 
 #[test]
-fn object_describes_a_key_and_invents_no_access_times() {
+fn object_describes_a_key_and_invents_no_frequency() {
     Server::start().converse(
         r#"
         RPUSH q a => 1
         OBJECT ENCODING q => "quicklist"
         OBJECT REFCOUNT q => 1
-        OBJECT IDLETIME q => -ERR access times and frequencies are not tracked..
-        OBJECT FREQ q => -ERR access times and frequencies are not tracked..
+        OBJECT FREQ q => -ERR ..not tracked..
         OBJECT IDLETIME missing => nil
         "#,
     );

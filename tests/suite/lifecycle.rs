@@ -113,6 +113,32 @@ fn files_of_redis_are_told_from_others_by_their_contents_or_configured_names() {
 }
 
 #[test]
+fn a_file_that_a_peer_has_rewritten_starts() {
+    for name in ["redis-6.2", "redis-7.2", "redis-7.4", "redis", "valkey"] {
+        let (mut peer, mut server) = (Server::stopped_peer(name, ""), Server::stopped(""));
+        let (conf, mut command) = (peer.dir.join("redis.conf"), Command::new(peer.program()));
+        fs::write(&conf, "").unwrap();
+
+        let flags = peer.command();
+        peer.launch_with(command.arg(&conf).args(flags.get_args()));
+        peer.converse(
+            r#"CONFIG SET notify-keyspace-events Ex => OK
+        CONFIG SET client-output-buffer-limit "pubsub 1mb 0 0" => OK
+        ACL SETUSER worker on >secret ~jobs +@list => OK
+        CONFIG REWRITE => OK"#,
+        );
+        server.flags.push(conf.display().to_string());
+        server.launch();
+        server.converse(
+            r#"CONFIG GET notify-keyspace-events => [.., "xE"]
+        AUTH worker secret => OK
+        RPUSH jobs a => 1
+        RPUSH other a => -NOPERM .."#,
+        );
+    }
+}
+
+#[test]
 fn a_bad_flag_is_named() {
     for flags in [
         "--maxmemory lots",

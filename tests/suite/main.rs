@@ -13,6 +13,7 @@ mod compare;
 mod crashes;
 mod disk;
 mod examples;
+mod following;
 mod frameworks;
 mod full_frameworks;
 mod group;

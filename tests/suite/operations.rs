@@ -44,9 +44,9 @@ fn accidental_variables_change_nothing() {
 
 #[test]
 fn a_directive_whose_loss_would_weaken_security_stops_the_start() {
-    let server = with_file("maxclients 11\nuser default on >hunter2 ~* +@all\n", "");
+    let server = with_file("maxclients 11\ntls-key-file-pass hunter2\n", "");
     let log = server.refusal();
-    assert!(log.contains("forebay.conf line 2: user is not supported"), "{log}");
+    assert!(log.contains("forebay.conf line 2: tls-key-file-pass is not supported"), "{log}");
     assert!(!log.contains("hunter2") && !server.dir.exists());
 }
 

@@ -193,16 +193,18 @@ fn catch_up(old: &mut Server, new: &mut Server, deadline: Instant) -> Result<()>
 }
 
 /// A pause holds back this transaction too. Both go in one write, so few writers get in between,
-/// and those that do are ahead of the token.
+/// and those that do are ahead of the token. The paused ones are hung up on before they can be
+/// refused, since every client gets over that, but not every one over an unknown error.
 fn hand_over(old: &mut Server, channel: &str, token: &str) -> Result<()> {
     let mut requests = redis::pipe();
     requests.cmd("CLIENT").arg("UNPAUSE").cmd("MULTI").publish(channel, token);
     for (name, value) in FENCE {
         requests.cmd("CONFIG").arg("SET").arg(name).arg(value);
     }
-    let replies: Vec<Value> = (requests.cmd("EXEC").ignore_errors().query(&mut old.connection))
+    requests.cmd("EXEC").cmd("CLIENT").arg("KILL").arg("TYPE").arg("normal");
+    let replies: Vec<Value> = (requests.ignore_errors().query(&mut old.connection))
         .map_err(|error| anyhow!("{}: {error}", old.address))?;
-    let outcome = replies.into_iter().last().map(Value::extract_error).transpose();
+    let outcome = replies.into_iter().nth_back(1).map(Value::extract_error).transpose();
     outcome.map(drop).map_err(|error| anyhow!("{}: {error}", old.address))
 }
 

@@ -238,9 +238,10 @@ impl Interpreter {
         let request_bytes = keys.iter().chain(arguments.iter()).map(<[u8]>::len).sum();
         let mut room = Room::new(&self.lua, self.memory_bytes, request_bytes);
         room.follow(&self.lua, host).map_err(|fault| self.failure(fault))?;
-        let is_large = |&index: &usize| arguments[index].len() >= tuning::SCRIPT_SHARED_BYTES_MIN;
+        let is_large = |&index: &usize| arguments[index].len() >= tuning::OWN_ARGUMENT_BYTES_MIN;
         let large_arguments = (0..arguments.len()).filter(is_large).map(|at| arguments.bytes(at));
-        let state = State { room, large_arguments: large_arguments.collect(), ..state };
+        let mut state = State { room, large_arguments: large_arguments.collect(), ..state };
+        state.large_arguments.sort_unstable();
         let call = || self.call(code, (keys, arguments), request_bytes);
         let (result, state) = running::enter(host, state, call);
 

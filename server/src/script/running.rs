@@ -24,7 +24,7 @@ pub(super) struct State {
     /// The protocol in which the script sees replies.
     pub protocol: Protocol,
     pub room: Room,
-    /// The large ones of ARGV, which a command that is given one shares instead of copying it.
+    /// The large ones of ARGV, sorted. A command that is given one shares it instead of copying it.
     pub large_arguments: Vec<Bytes>,
     /// Whether it has run out of memory where another try could have more.
     pub has_outgrown: bool,

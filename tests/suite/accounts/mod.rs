@@ -21,13 +21,12 @@ const KEY_BYTES: u64 = 24 * MB;
 const ARGUMENT_BYTES: u64 = 4 * MB;
 const KINDS: [&str; 6] = ["list", "hash", "set", "zset", "stream", "text"];
 /// What a command may answer instead of succeeding: it has a stated limit, or no use here.
-const REFUSALS: [&str; 5] = [
-    "raise max-pop-reply",
-    "max-script-memory",
-    "LCS",
-    "not allowed from script",
-    "are not tracked",
-];
+const REFUSALS: [&str; 5] =
+    ["raise max-pop-reply", "max-script-memory", "LCS", "not allowed from script", "not tracked"];
+
+const LIBRARY: &str = "#!lua name=jobs
+    local function read(keys) return #redis.call('LRANGE', keys[1], 0, 99) end
+    redis.register_function{function_name='read', callback=read, flags={'no-writes'}}";
 
 type Request = Vec<Vec<u8>>;
 
@@ -47,7 +46,8 @@ fn every_command_has_a_recipe() {
     let names = Server::start().client().run("COMMAND LIST");
     let unknown = names.items().iter().map(Reply::text).filter(|name| {
         let container = name.split('|').next().unwrap();
-        let is_without_data = WITHOUT_DATA.split_whitespace().any(|it| it == container);
+        let is_without_data =
+            WITHOUT_DATA.split_whitespace().any(|it| it == container || it == *name);
         !(known.contains(*name) || is_without_data || name.ends_with("|help"))
     });
     assert_eq!(unknown.collect::<Vec<_>>(), [""; 0]);
@@ -104,6 +104,7 @@ impl Shape {
             }
             "$fields" => (0..self.count).map(|n| text(n.to_string())).collect(),
             "$ids" => (1..=self.count).map(|n| text(format!("{n}-1"))).collect(),
+            "$library" => vec![text(format!("{LIBRARY} --{}", "x".repeat(MB as usize / 2)))],
             "$reply" => vec![reply.bytes().to_vec()],
             "$receipts" => {
                 reply.items().iter().map(|job| job.items()[1].bytes().to_vec()).collect()

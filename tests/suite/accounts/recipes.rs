@@ -10,12 +10,14 @@
 //! | `$one`, `$big`, `$name` | An item that they have; a value of megabytes; the longest member. |
 //! | `$items`, `$pairs`, `$scored` | Megabytes of items: alone, after their fields, or after scores. |
 //! | `$fields`, `$ids` | All fields of `hash`; all IDs of `stream`, which are pending in its group `g`. |
+//! | `$library` | The code of a long library `jobs`, with the function `read`. |
 //! | `$reply`, `$receipts` | The reply to the command before; the receipts in that. |
 
 /// Commands, or containers of them, that touch no stored data and take no large argument.
 pub const WITHOUT_DATA: &str = "acl auth bgrewriteaof client command config discard hello lastsave
     monitor multi psubscribe pubsub punsubscribe quit reset role script shutdown slowlog ssubscribe
-    subscribe sunsubscribe time unsubscribe unwatch wait waitaof raft";
+    subscribe sunsubscribe time unsubscribe unwatch wait waitaof raft cutover latency replconf
+    replicaof slaveof function|kill sync";
 
 pub const RECIPES: &str = "
 LPUSH list $items
@@ -114,6 +116,7 @@ INCREX new BYINT 2
 HSET hash $pairs
 HMSET hash $pairs
 HSETNX hash new $big
+HSETEX hash FIELDS 1 new $big
 HINCRBY hash new 1
 HINCRBYFLOAT hash new 0.5
 HGET hash 300
@@ -193,6 +196,7 @@ MSET $pairs ; KEYS *
 MSET $pairs ; SCAN 0 COUNT $all
 RANDOMKEY
 MEMORY USAGE zset SAMPLES 0
+MEMORY STATS
 OBJECT ENCODING zset
 OBJECT REFCOUNT zset
 OBJECT IDLETIME zset
@@ -221,6 +225,15 @@ EVAL while(redis.call('LMOVE',KEYS[1],'new','LEFT','LEFT'))do--[[]]end 1 list
 SCRIPT LOAD return(#redis.call('LRANGE',KEYS[1],0,300)) ; EVALSHA $reply 1 list
 EVAL_RO return(ARGV) 0 $items
 SCRIPT LOAD return(redis.call('HVALS',KEYS[1])) ; EVALSHA_RO $reply 1 hash
+FUNCTION LOAD REPLACE $library
+FUNCTION LOAD REPLACE $library ; FCALL read 1 list $big
+FUNCTION LOAD REPLACE $library ; FCALL_RO read 1 list $items
+FUNCTION LOAD REPLACE $library ; FUNCTION LIST WITHCODE
+FUNCTION LOAD REPLACE $library ; FUNCTION DUMP
+FUNCTION LOAD REPLACE $library ; FUNCTION DUMP ; FUNCTION RESTORE $reply REPLACE
+FUNCTION LOAD REPLACE $library ; FUNCTION DELETE jobs
+FUNCTION LOAD REPLACE $library ; FUNCTION FLUSH
+FUNCTION STATS
 PUBLISH news $big
 SPUBLISH news $big
 PING $big

@@ -6,7 +6,7 @@ use super::family::{Family, decimal, one_of, rule};
 use super::{compare, compare_refusals};
 
 #[rustfmt::skip]
-const BITMAPS: Family = Family {
+pub const BITMAPS: Family = Family {
     key_prefix: "bitmap",
     slots: &[
         // The longest strings span several blocks of BITOP.

@@ -6,7 +6,7 @@ use super::family::{Family, rule};
 use super::{compare, compare_refusals};
 
 #[rustfmt::skip]
-const HYPERLOGLOGS: Family = Family {
+pub const HYPERLOGLOGS: Family = Family {
     key_prefix: "hll",
     slots: &[("element", |rng| (0..rng.u8(..20)).map(|_| rng.u8(..)).collect())],
     rules: &[

@@ -19,7 +19,7 @@ mod strings;
 use forebay_tests::TINY;
 
 use family::Family;
-use pair::{compare, compare_refusals};
+use pair::{compare, compare_following, compare_refusals};
 
 const ALL: &[&Family] = &[
     // Keys of every type meet the commands of every other.
@@ -56,4 +56,12 @@ fn with_tiny_limits_the_thread_pool_and_everysec() {
 #[test]
 fn with_bad_arguments_in_every_place() {
     compare_refusals(ALL);
+}
+
+#[test]
+fn as_a_follower_of_each_release() {
+    for name in ["redis-6.2", "redis-7.2", "redis-7.4", "redis", "valkey"] {
+        compare_following(ALL, name, TINY);
+    }
+    compare_following(&[&bitmaps::BITMAPS, &hyperloglogs::HYPERLOGLOGS], "redis", "");
 }

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use forebay_tests::{Client, Reply, Server, test_seed, words};
 
 use super::family::{Call, Family, Generator, equal};
+use crate::following;
 
 const ROUNDS: usize = 4;
 const BATCHES_PER_ROUND: usize = 120;
@@ -45,6 +46,21 @@ pub fn compare(families: &'static [&'static Family], flags: &str) {
         }
     }
     assert_same_wording(wording);
+}
+
+/// Sends seeded random commands to the peer `name` alone, and compares the data of a forebay that
+/// follows it. That is killed in some rounds, in the midst of its work.
+pub fn compare_following(families: &'static [&'static Family], name: &str, flags: &str) {
+    let (mut generator, source) = (generator(families, name), following::source(name, ""));
+    let (mut client, mut follower) = (source.client(), following::follower(source.port(), flags));
+    for round in 0..10 * ROUNDS {
+        let calls = Vec::from_iter((0..200).map(|_| generator.call()));
+        client.pipeline(calls.iter().map(|call| &call.args));
+        if round % 10 == 5 {
+            follower.crash_and_restart();
+        }
+        following::assert_copied(&source, &follower);
+    }
 }
 
 /// Compares the replies to every command with bad arguments in every place.

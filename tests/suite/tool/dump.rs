@@ -153,3 +153,14 @@ fn a_backup_is_a_store_of_its_moment() {
     restored.launch();
     expected.assert_same(&restored);
 }
+
+#[test]
+fn a_checksum_of_zero_is_not_checked() {
+    let server = Server::start();
+    let client = &mut server.client();
+    client.check("SET k v", "OK");
+    let mut payload = client.run("DUMP k").bytes().to_vec();
+    *payload.last_chunk_mut().unwrap() = [0; 8];
+    assert!(restore(client, "copy 0", &payload, "").matches("OK"));
+    client.check("GET copy", r#""v""#);
+}

@@ -286,3 +286,33 @@ fn delayed_jobs_that_look_alike_are_all_kept() {
     server.launch();
     server.converse("QPURGE q => 3");
 }
+
+#[test]
+fn a_whole_number_may_have_a_fraction_of_zero() {
+    let mut server = Server::stopped("");
+    let line = |db| {
+        format!(
+            r#"{{"db":{db},"key":"k","type":"string","value":"v","expires_at_ms":4.1024448e12}}"#
+        )
+    };
+    import_lines(&server, "", &line("0.5")).gives(1, &["line 1"]);
+    import_lines(&server, "", &line("0.0")).gives(0, &["imported: 1 key"]);
+    server.launch();
+    server.converse("PEXPIRETIME k => 4102444800000");
+}
+
+#[test]
+fn function_libraries_pass_through_both_formats() {
+    for name in ["all.rdb", "all.jsonl"] {
+        let (mut first, mut second) = (Server::start(), Server::stopped(""));
+        let code = "#!lua name=jobs\nredis.register_function('seven', function() return 7 end)";
+        assert!(!first.client().call(&["FUNCTION", "LOAD", code]).is_error());
+        first.stop();
+        let folder = TempDir::new().unwrap();
+        let file = folder.path().join(name);
+        tool("export", &[&first.dir, &file], "").gives(0, &[]);
+        tool("import", &[&second.dir, &file], "").gives(0, &[]);
+        second.launch();
+        second.converse("FCALL seven 0 => 7");
+    }
+}

@@ -8,7 +8,7 @@ mod import;
 mod many_keys;
 mod owner;
 mod rdb;
-mod sample;
+pub mod sample;
 mod store;
 mod top;
 

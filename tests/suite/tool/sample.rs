@@ -8,7 +8,7 @@ use forebay_tests::{Client, Reply, Server, words};
 
 /// The first millisecond of the year 2100.
 pub const DEADLINE_MS: i64 = 4_102_444_800_000;
-const DATABASES: [u8; 2] = [0, 15];
+const DATABASES: [u8; 3] = [0, 1, 15];
 
 /// Numbers at both sides of every width that a packed container has, and some that only look so.
 const NUMBERS: &str = "0 12 13 127 128 -1 -128 -129 4095 4096 -4096 -4097 32767 32768 -32768 \
@@ -197,17 +197,25 @@ impl Contents {
         }
     }
 
-    /// Compares with another server, in all that the releases of both can report.
+    /// Leaves out what Redis does not tell its replicas: when consumers last read.
+    pub fn replicated(mut self) -> Self {
+        self.0.retain(|path, _| !path.ends_with("/seen-time") && !path.ends_with("/active-time"));
+        self
+    }
+
+    /// The first difference from another server, in all that the releases of both can report.
+    pub fn difference(&self, server: &Server) -> Option<String> {
+        Self::of(server).0.into_iter().find_map(|(path, got)| {
+            let expected = self.0.get(&path).filter(|&expected| *expected != got)?;
+            let [expected, got] = [expected, &got].map(Reply::to_string);
+            Some(format!("{path}\nexpected: {expected:.600}\n     got: {got:.600}"))
+        })
+    }
+
     #[track_caller]
     pub fn assert_same(&self, server: &Server) {
-        for (path, got) in Self::of(server).0 {
-            let expected = self.0.get(&path).unwrap_or(&got);
-            assert!(
-                *expected == got,
-                "{path}\nexpected: {:.600}\n     got: {:.600}",
-                expected.to_string(),
-                got.to_string()
-            );
+        if let Some(difference) = self.difference(server) {
+            panic!("{difference}");
         }
     }
 }

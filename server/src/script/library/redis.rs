@@ -8,7 +8,7 @@ use crate::resp::number::format_double;
 use crate::resp::{Protocol, Reply, Requests};
 use crate::script::convert::{self, tagged};
 use crate::script::fault::Fault;
-use crate::script::running;
+use crate::script::running::{self, State};
 use crate::script::{Digest, LogLine};
 use crate::{REDIS_VERSION, tuning};
 
@@ -116,10 +116,13 @@ fn push_argument(
 /// The argument of the script that has these bytes, if they are many.
 #[inline]
 fn large_argument(bytes: &[u8]) -> Option<Bytes> {
-    if bytes.len() < tuning::SCRIPT_SHARED_BYTES_MIN {
+    if bytes.len() < tuning::OWN_ARGUMENT_BYTES_MIN {
         return None;
     }
-    running::state(|state| state.large_arguments.iter().find(|&it| it == bytes).cloned())
+    running::state(|State { large_arguments, .. }| {
+        let found = large_arguments.binary_search_by(|argument| argument[..].cmp(bytes));
+        found.ok().map(|index| large_arguments[index].clone())
+    })
 }
 
 /// The table that stands for a status or an error. Misuse gives an error table, and raises nothing.
