@@ -16,6 +16,7 @@ mod frameworks;
 mod full_frameworks;
 mod group;
 mod harness;
+mod java_and_go;
 mod jobs;
 mod keys;
 mod large_backlogs;
