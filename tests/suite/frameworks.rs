@@ -172,7 +172,7 @@ impl Framework {
             stdout_of(&mut cutover(old.port(), new.port()));
             // A key may expire between the two readings.
             wait_until("the same data", || {
-                let difference = Contents::of(&old).replicated().difference(&new);
+                let difference = Contents::replicated_by(&old).difference(&new);
                 difference.inspect(|difference| eprintln!("{difference}")).is_none()
             });
         };

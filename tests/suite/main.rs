@@ -19,6 +19,7 @@ mod full_frameworks;
 mod group;
 mod harness;
 mod hyperloglogs;
+mod java_and_go;
 mod jobs;
 mod keys;
 mod large_backlogs;

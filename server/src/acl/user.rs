@@ -81,7 +81,8 @@ impl User {
         has_all_channels: bool,
     ) -> Result<(), RuleError> {
         match (&rule.to_ascii_lowercase()[..], rule) {
-            (b"", _) => {}
+            // Valkey writes the second into its files. No user is confined to some databases here.
+            (b"" | b"alldbs", _) => {}
             (b"on", _) => self.is_on = true,
             (b"off", _) => self.is_on = false,
             (b"sanitize-payload", _) => self.skips_sanitizing = false,

@@ -7,7 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::io::BufRead;
 
-use forebay_engine::{Db, Error, Txn};
+use forebay_engine::{Db, Engine, Error, Txn};
 use forebay_rdb::{Cause, Destination, Event, Loader, libraries};
 
 use super::apply::{Applier, Ending};
@@ -15,7 +15,7 @@ use super::backlog::{Receiver, Sign};
 use super::position::Position;
 use crate::command::replay::{MARKS, Selection, describe_key, unsupported};
 use crate::resp::Failure;
-use crate::state::{Mark, has_data, unix_time};
+use crate::state::{Mark, Source, has_data, unix_time};
 
 /// What an event counts for beside its bytes.
 const EVENT_BYTES: u64 = 32;
@@ -185,6 +185,9 @@ impl Applier {
             }
             let backup =
                 self.server.engine.backup(&format!("before-resync-{}", unix_time().as_millis()))?;
+            // Whoever starts a server on the backup wants its data, and not the new source's.
+            let copy = Engine::open(&backup, self.server.make_room_for_second_engine())?;
+            copy.transact(Source::end).and_then(|()| copy.close())?;
             tracing::warn!(
                 ?backup,
                 "the source has another history; the earlier copy is kept as a backup"

@@ -218,3 +218,13 @@ impl Upstream {
         self.order.send_replace(Order::Serve);
     }
 }
+
+impl super::Server {
+    /// Blocks until an engine with the options that it returns fits beside the server's own.
+    pub fn make_room_for_second_engine(&self) -> Options {
+        let memory_bytes = crate::tuning::DUMP_ENGINE_BYTES;
+        // Beside its budget it has buffers, and so has whoever uses it.
+        self.engine.block_on(self.engine.announce_memory(2 * memory_bytes as usize));
+        Options { memory_bytes, memory_probe: None, ..self.config().engine_options() }
+    }
+}

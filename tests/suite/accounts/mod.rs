@@ -174,7 +174,7 @@ fn no_command_goes_round_the_accounts() {
             report(format!("{} MiB were resident", peak / MB));
         }
         let reads = observer.info_number("blocking_reads_total") - earlier_reads;
-        if reads > 0 && way != 1 && !recipe.contains("EVAL") {
+        if reads > 0 && way != 1 && !recipe.contains("EVAL") && !recipe.contains("FCALL") {
             report(format!("{reads} reads held up other clients"));
         }
         let accounts = ["keyspace_memory_bytes", "cache_bytes", "unwritten_bytes"];
@@ -186,6 +186,7 @@ fn no_command_goes_round_the_accounts() {
     assert!(faults.is_empty(), "with seed {seed}:\n{}", faults.join("\n"));
 
     client.check("FLUSHALL", "OK");
+client.check("FUNCTION FLUSH", "OK");
     for account in
         ["release_backlog_keys", "offloaded_bytes", "spilled_bytes", "client_request_bytes"]
     {

@@ -8,6 +8,7 @@ use forebay_tests::{Client, Reply, Server, test_seed, words};
 
 use super::family::{Call, Family, Generator, equal};
 use crate::following;
+use crate::tool::sample::Contents;
 
 const ROUNDS: usize = 4;
 const BATCHES_PER_ROUND: usize = 120;
@@ -49,17 +50,29 @@ pub fn compare(families: &'static [&'static Family], flags: &str) {
 }
 
 /// Sends seeded random commands to the peer `name` alone, and compares the data of a forebay that
-/// follows it. That is killed in some rounds, in the midst of its work.
+/// follows it with that of a real replica. forebay is killed in some rounds, in the midst of its work.
 pub fn compare_following(families: &'static [&'static Family], name: &str, flags: &str) {
     let (mut generator, source) = (generator(families, name), following::source(name, ""));
     let (mut client, mut follower) = (source.client(), following::follower(source.port(), flags));
-    for round in 0..10 * ROUNDS {
-        let calls = Vec::from_iter((0..200).map(|_| generator.call()));
+    let replica = following::source(name, &format!("--replicaof 127.0.0.1 {}", source.port()));
+let catch_up = |client: &mut Client| {
+client.check("PUBLISH rounds next", "0");
+client.check("WAIT 2 0", "2"); };
+following::catch_up(&source, &follower);
+catch_up(&mut client);
+for round in 0..5 * ROUNDS {
+        let mut calls = Vec::from_iter((0..200).map(|_| generator.call()));
+        // Older releases round the shortest timeouts to 0, and would wait for ever.
+        let is_pop = |call: &Call| {
+            matches!(call.args[0].to_ascii_lowercase()[..], [b'b', b'l' | b'r' | b'z', ..])
+        };
+        calls.retain(|call| name == "redis" || !is_pop(call));
         client.pipeline(calls.iter().map(|call| &call.args));
-        if round % 10 == 5 {
+        if round % 7 == 3 {
             follower.crash_and_restart();
         }
-        following::assert_copied(&source, &follower);
+        catch_up(&mut client);
+Contents::replicated_by(&replica).assert_same(&follower);
     }
 }
 

@@ -18,7 +18,7 @@ fn a_server_with_data_does_not_follow() {
         source.port()
     ));
     server.stop();
-    server.flags.extend(["--replicaof".into(), format!("127.0.0.1:{}", source.port())]);
+    server.flags.extend(["--replicaof".into(), format!("127.0.0.1 {}", source.port())]);
     assert!(server.refusal().contains("this server has data"));
 }
 
@@ -46,9 +46,9 @@ fn a_copy_of_another_history_is_kept_as_a_backup() {
     follower.stop();
     let backup = follower.dir.join("backups").read_dir().unwrap().next().unwrap();
     follower.dir = backup.unwrap().path();
-    first.client().check("CLIENT PAUSE 100000", "OK");
+
     follower.launch();
-    follower.converse("REPLICAOF NO ONE => OK\nLPOP jobs => \"a\"");
+    follower.converse("LPOP jobs => \"a\"");
 }
 
 #[test]

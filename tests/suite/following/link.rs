@@ -100,7 +100,9 @@ fn the_link_can_use_tls_with_certificates_on_both_sides() {
 fn the_setting_has_no_effect_after_a_promotion() {
     let source = source("redis", "");
     source.client().check("RPUSH jobs a", "1");
-    let mut follower = Server::with_flags(&format!("--replicaof 127.0.0.1:{}", source.port()));
+    let mut follower = Server::stopped("--replicaof");
+    follower.flags.push(format!("127.0.0.1 {}", source.port()));
+    follower.launch();
     catch_up(&source, &follower);
     follower.converse("REPLICAOF NO ONE => OK\nRPUSH jobs b => 2\n! crash\nRPUSH jobs c => 3");
 }

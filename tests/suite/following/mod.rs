@@ -41,7 +41,7 @@ pub fn catch_up(source: &Server, follower: &Server) {
 #[track_caller]
 pub fn assert_copied(source: &Server, follower: &Server) {
     catch_up(source, follower);
-    Contents::of(source).replicated().assert_same(follower);
+    Contents::replicated_by(source).assert_same(follower);
 }
 
 /// Waits until following has stopped, and returns why.
@@ -119,8 +119,9 @@ fn only_the_source_expires_keys_until_the_promotion() {
     let mut follower = follower(source.port(), "");
     catch_up(&source, &follower);
     source.converse(
-        "SET kept v PX 100000
-        SET gone v PX 1
+        "SET kept v PX 100000 => OK
+        SET gone v PX 1 => OK
+
         ! until EXISTS gone => 0
         MULTI => OK
         SET late v PX 200 => QUEUED

@@ -197,10 +197,14 @@ impl Contents {
         }
     }
 
-    /// Leaves out what Redis does not tell its replicas: when consumers last read.
-    pub fn replicated(mut self) -> Self {
-        self.0.retain(|path, _| !path.ends_with("/seen-time") && !path.ends_with("/active-time"));
-        self
+    /// Without what a peer does not tell its replicas: when consumers last read, how many adds were
+    /// repeated, and before Redis 8 how much a group has read.
+    pub fn replicated_by(source: &Server) -> Self {
+        let untold = ["/seen-time", "/active-time", "/iids-duplicates", "/entries-read", "/lag"];
+        let count = if source.client().info("redis_version").starts_with('8') { 3 } else { 5 };
+        let mut contents = Self::of(source);
+        contents.0.retain(|path, _| !untold[..count].iter().any(|end| path.ends_with(end)));
+        contents
     }
 
     /// The first difference from another server, in all that the releases of both can report.
