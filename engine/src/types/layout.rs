@@ -2,7 +2,7 @@
 
 use super::dictionary::{HASH_BYTES, HASHED, LISTED};
 use super::sorted_set::SortedSet;
-use super::{queue, sorted_set, stream};
+use super::{list, queue, sorted_set, stream};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Object};
 use crate::txn::{Store, Txn};
@@ -37,7 +37,7 @@ pub(crate) fn part(object: &Object, part: u8) -> Part {
     };
     match object.kind {
         Kind::String => Part::named("pieces (and so the whole value)"),
-        Kind::List => Part::named("elements"),
+        Kind::List => list::describe(part),
         Kind::Hash => Part { label, ..Part::named("fields") },
         Kind::Set => Part { label, ..Part::named("members") },
         Kind::SortedSet => sorted_set::describe(object, part),
@@ -63,7 +63,8 @@ pub(crate) fn reconcile(store: &mut Store, handle: Handle) -> Result<()> {
         Kind::Stream => return stream::reconcile(store, handle),
         Kind::SortedSet => SortedSet::at(handle).reconcile(store)?,
         Kind::Queue => queue::reconcile(store, handle)?,
-        Kind::List | Kind::Hash | Kind::Set => {}
+        Kind::List => list::reconcile(store, handle)?,
+        Kind::Hash | Kind::Set => {}
     }
     store.destroy_if_empty(handle)
 }

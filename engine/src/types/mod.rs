@@ -28,7 +28,10 @@ pub(crate) use dictionary::{HASHED, hashed};
 pub use dictionary::{Page, Step};
 pub(crate) use list::{ELEMENTS, stamp, stamped_ms};
 pub use list::{ListInfo, Search};
-pub use queue::{Claim, HeldJob, Holding, ID_WINDOW_MS, Policy, Push, QueueInfo, Receipt};
+pub use queue::{
+    Claim, Controls, GROUP_BYTES_MAX, HeldJob, Holding, ID_WINDOW_MS, JobCursor, JobId, JobQuery,
+    JobRecord, JobState, Lease, ListedJob, Note, Notes, Policy, Push, QueueInfo, Rate, Receipt,
+};
 pub(crate) use queue::{Waking, run_queue_timer};
 pub use sample::Sample;
 pub use sort::{Order, Sorting};

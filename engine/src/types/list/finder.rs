@@ -4,14 +4,14 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 
-use super::ELEMENTS;
+use super::{ELEMENTS, List};
 use crate::error::Result;
 use crate::keyspace::Handle;
-use crate::sequence::{Content, End, ReadPlan};
+use crate::sequence::{Content, End, ReadPlan, Tag};
 use crate::tuning::read::SCAN_AHEAD_BYTES;
 use crate::tuning::task::{COMPARISONS_MIN, COMPARISONS_PER_CHANGE};
 use crate::txn::{Resumable, Store};
-use crate::types::batch;
+use crate::types::{batch, queue};
 
 /// Which occurrences of a value are wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,14 +78,17 @@ impl Finder {
     }
 
     /// Removes up to `count` of the matches. The furthest go first, so that the others keep their
-    /// distances.
-    pub fn remove(&mut self, store: &mut Store, list: Handle, count: usize) -> Result<()> {
-        let kept = self.found.len().saturating_sub(count);
+    /// distances. Returns the tags of those that were the heads of groups.
+    pub fn remove(&mut self, store: &mut Store, list: Handle, count: usize) -> Result<Vec<Tag>> {
+        let (kept, mut heads) = (self.found.len().saturating_sub(count), Vec::new());
         batch::for_each(store, self.found.drain(kept..).rev(), |store, distance| {
             let position = self.search.from.position(distance, store.part(list, ELEMENTS).len());
             self.removed += 1;
-            store.remove(list, ELEMENTS, position).map(drop)
-        })
+            let tag = store.remove(list, ELEMENTS, position)?.tag;
+            heads.extend(queue::group_in(tag).map(|_| Tag::from_slice(tag)));
+            Ok(())
+        })?;
+        Ok(heads)
     }
 
     /// Compares for about as long as `changes` would take. It can go on after a miss.
@@ -143,8 +146,8 @@ impl Resumable for LongSearch {
     fn step(&mut self, store: &mut Store, list: Handle) -> Result<bool> {
         let (compared, step_len) = (self.finder.compared, store.step_len());
         if self.edits() {
-            self.finder.remove(store, list, step_len as usize)?;
-            return Ok(false);
+            let heads = self.finder.remove(store, list, step_len as usize)?;
+            return List { handle: list }.lose_heads(store, &heads).map(|()| false);
         }
         let advance = |store: &mut Store| self.finder.advance(store, list, &self.needle, step_len);
         // What was compared before a miss is kept, so only a step that got nowhere is run again.

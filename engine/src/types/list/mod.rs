@@ -1,14 +1,17 @@
-//! A list is one sequence. Each element's tag says when it was pushed.
+//! A list is one sequence. Each element's tag says when it was pushed, and what its queue knows of it.
 
 mod finder;
+mod heads;
 mod operations;
 mod search;
+pub(super) mod sole;
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 pub use finder::Search;
+pub(super) use heads::{describe, reconcile};
 
 use super::queue;
 use crate::error::{Error, Result};
@@ -19,7 +22,7 @@ use crate::txn::{Form, OwnedEntry, Store, Value};
 pub(crate) const ELEMENTS: u8 = 0;
 
 /// Five bytes of hundredths of a second last until the year 2318. Both are part of the format.
-const STAMP_BYTES: usize = 5;
+pub(super) const STAMP_BYTES: usize = 5;
 const STAMP_UNIT_MS: u64 = 10;
 /// What an element of a counted pop costs beside its bytes.
 const POPPED_ELEMENT_BYTES: u64 = 64;
@@ -73,6 +76,15 @@ impl List {
         Ok(store.find_as(db, key, Kind::List)?.map(|handle| Self { handle }))
     }
 
+    /// Like [`List::find`], for one who takes elements: a paused list is not there.
+    #[inline]
+    pub(super) fn find_unpaused(store: &mut Store, db: Db, key: &[u8]) -> Result<Option<Self>> {
+        match Self::find(store, db, key)? {
+            Some(_) if queue::is_paused(store, db, key)? => Ok(None),
+            found => Ok(found),
+        }
+    }
+
     /// Like [`List::find`], but `None` if the key holds another type.
     pub(super) fn find_unless_other(
         store: &mut Store,
@@ -91,6 +103,10 @@ impl List {
         store.find_or_create(db, key, Kind::List).map(|handle| Self { handle })
     }
 
+    pub(super) fn handle(self) -> Handle {
+        self.handle
+    }
+
     #[inline]
     pub(super) fn len(self, store: &Store) -> u64 {
         store.part(self.handle, ELEMENTS).len()
@@ -105,7 +121,7 @@ impl List {
     /// An empty list does not exist, so an operation that may leave one ends with this.
     #[inline]
     pub(super) fn destroy_if_empty(self, store: &mut Store) -> Result<()> {
-        store.destroy_if_empty(self.handle)
+        if self.len(store) == 0 { store.destroy(self.handle) } else { Ok(()) }
     }
 
     /// Removes the outermost element of a list, which may be left empty.
@@ -210,7 +226,7 @@ pub(super) fn append_moved(
     let list = list.unwrap_or_else(|| List { handle: store.create(db.into(), key, Kind::List) });
     list.push(store, end, tag, value)?;
     store.count_pushes(db, key, 1);
-    Ok(())
+    queue::add_ready_head(store, db, key, list, tag)
 }
 
 /// Checks that the bounds of a list, which need not exist, allow `count` and `bytes` more.

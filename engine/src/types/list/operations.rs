@@ -4,13 +4,13 @@ use bytes::Bytes;
 
 use super::{
     ELEMENTS, List, ListInfo, append_moved, check_bounds, clamp_range, info, position_of, push,
-    stamp,
 };
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
 use crate::txn::{Entries, Form, Lookup, Txn, Value};
 use crate::types::batch;
+use crate::types::queue::{self, JobRecord, Note};
 
 impl Txn<'_> {
     /// How many elements a list has. A missing key is an empty list, here and elsewhere.
@@ -57,11 +57,12 @@ impl Txn<'_> {
     /// [`Txn::list_pop`], in any [`Form`].
     pub fn list_pop_as<F: Form>(&mut self, db: Db, key: &[u8], end: End) -> Result<Option<F>> {
         self.operation(|store| {
-            let Some(list) = List::find(store, db, key)? else {
+            let Some(list) = List::find_unpaused(store, db, key)? else {
                 return Ok(None);
             };
             let element = list.take_one(store, end)?;
             let bytes = store.output(element.value)?;
+            queue::end_ready_turn(store, db, key, list, &element.tag)?;
             list.destroy_if_empty(store).map(|()| Some(bytes))
         })
     }
@@ -87,10 +88,11 @@ impl Txn<'_> {
         count: u64,
     ) -> Result<Option<Vec<F>>> {
         self.operation(|store| {
-            let Some(list) = List::find(store, db, key)? else {
+            let Some(list) = List::find_unpaused(store, db, key)? else {
                 return Ok(None);
             };
             let elements = list.take_many::<F>(store, end, count)?;
+            list.end_turns(store, db, key, elements.iter().map(|element| &element.tag[..]))?;
             let values = elements
                 .into_iter()
                 .map(|element| store.output(element.value))
@@ -122,7 +124,7 @@ impl Txn<'_> {
         to_end: End,
     ) -> Result<Option<F>> {
         self.operation(|store| {
-            let Some(source) = List::find(store, db, from)? else {
+            let Some(source) = List::find_unpaused(store, db, from)? else {
                 return Ok(None);
             };
             let target = List::find(store, db, to)?;
@@ -132,7 +134,18 @@ impl Txn<'_> {
                 check_bounds(store, db, to, target, 1, value.len())?;
             }
             let bytes = store.output(element.value.clone())?;
-            append_moved(store, db, to, to_end, &element.tag, value)?;
+            if queue::group_in(&element.tag).is_none() {
+                append_moved(store, db, to, to_end, &element.tag, value)?;
+            } else if target == Some(source) {
+                // A job that stays in its list is still its group's head.
+                source.push(store, to_end, &element.tag, value)?;
+                store.count_pushes(db, to, 1);
+            } else {
+                let mut job = JobRecord::from_element(&element.tag);
+                job.notes.set(Note::Group, None);
+                append_moved(store, db, to, to_end, &job.element_tag(), value)?;
+                queue::end_ready_turn(store, db, from, source, &element.tag)?;
+            }
             source.destroy_if_empty(store).map(|()| Some(bytes))
         })
     }
@@ -156,16 +169,19 @@ impl Txn<'_> {
         })
     }
 
-    /// Replaces the element at an index. The old one is not read.
+    /// Replaces the element at an index. The old one is not read, and the new one keeps its
+    /// [`Notes`](crate::Notes).
     pub fn list_set(&mut self, db: Db, key: &[u8], index: i64, value: Value) -> Result<()> {
         self.operation(|store| {
             let list = List::find(store, db, key)?.ok_or(Error::NoSuchKey)?;
             let position = position_of(index, list.len(store)).ok_or(Error::IndexOutOfRange)?;
-            let old_len = store.remove(list.handle, ELEMENTS, position)?.content.len();
+            let old = store.remove(list.handle, ELEMENTS, position)?;
+            let (old_len, mut job) = (old.content.len(), JobRecord::from_element(old.tag));
+            (job.held.pushed_ms, job.held.attempts) = (store.now_ms(), 0);
             if value.len() > old_len {
                 check_bounds(store, db, key, Some(list), 0, value.len())?;
             }
-            store.insert(list.handle, ELEMENTS, position, &stamp(store.now_ms()), value)
+            store.insert(list.handle, ELEMENTS, position, &job.element_tag(), value)
         })
     }
 
@@ -180,7 +196,8 @@ impl Txn<'_> {
         })
     }
 
-    /// Keeps only the elements from `start` to `stop` inclusive. The others are not read.
+    /// Keeps only the elements from `start` to `stop` inclusive. The others are not read, unless
+    /// the list has grouped jobs.
     pub fn list_trim(&mut self, db: Db, key: &[u8], start: i64, stop: i64) -> Result<()> {
         self.operation(|store| {
             let Some(list) = List::find(store, db, key)? else {
@@ -190,6 +207,8 @@ impl Txn<'_> {
             let kept = clamp_range(start, stop, len);
             if kept.is_empty() {
                 return store.destroy(list.handle);
+            } else if list.has_heads(store) {
+                return list.trim_heads(store, db, key, [kept.start, len - kept.end]);
             }
             for (end, count) in [(End::Left, kept.start), (End::Right, len - kept.end)] {
                 store.discard(|store| store.trim(list.handle, ELEMENTS, end, count))?;

@@ -69,8 +69,9 @@ impl Txn<'_> {
                 Search::first(from, if count == 0 { u64::MAX } else { count.unsigned_abs() });
             let len = list.len(store);
             let mut found = Finder::run(store, list.handle, value, search, true)?;
-            found.remove(store, list.handle, usize::MAX)?;
+            let heads = found.remove(store, list.handle, usize::MAX)?;
             let removed = len - list.len(store);
+            list.end_turns(store, db, key, heads.iter().map(|tag| &tag[..]))?;
             list.destroy_if_empty(store).map(|()| removed)
         })
     }

@@ -22,8 +22,17 @@ const WIDTH_MIN_MS: u64 = NEAR_MS / BUCKETS_PER_DELAY;
 
 /// The sort time of a bucket for a job that is due `distance_ms` after the first.
 fn bucket_of(due_ms: u64, distance_ms: u64) -> u64 {
-    let power = (distance_ms / BUCKETS_PER_DELAY).ilog2();
+    bucket_at(due_ms, (distance_ms / BUCKETS_PER_DELAY).ilog2())
+}
+
+fn bucket_at(due_ms: u64, power: u32) -> u64 {
     (((due_ms >> power) - 1) << power) + u64::from(power)
+}
+
+/// The sort time of each bucket that can hold a job which is due then: one of each width.
+pub(super) fn buckets_for(due_ms: u64) -> impl Iterator<Item = u64> {
+    let widest = (due_ms / BUCKETS_PER_DELAY).checked_ilog2().unwrap_or(0);
+    (WIDTH_MIN_MS.ilog2()..=widest).map(move |power| bucket_at(due_ms, power))
 }
 
 /// The time before which no job of a bucket is due.
@@ -64,9 +73,7 @@ impl Queue<'_> {
 
     /// How many entries of a part that is sorted by time come before `time_ms`.
     pub(super) fn count_before(self, store: &mut Store, part: u8, time_ms: u64) -> Result<u64> {
-        let (Ok(position) | Err(position)) =
-            store.seek(self.handle, part, &encode_time(time_ms))?;
-        Ok(position)
+        self.lower_bound(store, part, &encode_time(time_ms))
     }
 
     pub(super) fn outermost_time(
@@ -79,7 +86,7 @@ impl Queue<'_> {
         (len > 0).then(|| self.time_at(store, part, end.position(0, len))).transpose()
     }
 
-    fn time_at(self, store: &mut Store, part: u8, position: u64) -> Result<u64> {
+    pub(super) fn time_at(self, store: &mut Store, part: u8, position: u64) -> Result<u64> {
         batch::inspect(store, self.handle, part, position, |entry| decode_time(entry.tag))
     }
 }

@@ -1,41 +1,23 @@
-//! Jobs that are not in their list: leased, delayed or parked.
+//! Jobs that are not in their list: how they are filed, and how they get back.
 
-use std::fmt;
+use std::ops::Range;
 
-use bytes::Bytes;
-use smallvec::SmallVec;
-
+use super::record::{receipt_in, sort_key};
 use super::{
-    FAR, LEASE_ENDS, LEASES, NEAR, PARKED, Queue, STRANDED, TIME_BYTES, decode_time, encode_time,
+    FAR, HELD_HEADS, JobRecord, LEASE_ENDS, LEASES, NEAR, PARKED, Queue, Receipt, SEAL, STRANDED,
+    SWEEP, WAITING,
 };
-use crate::codec::Decoder;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Item, Store, Txn, Value};
-use crate::types::list::{stamp, stamped_ms};
+use crate::txn::{Store, StoredValue, Txn, Value};
+use crate::types::{batch, list};
 
-/// Proves a lease. No two are the same, also across restarts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Receipt(pub(super) u128);
+/// The sort time of parked and waiting jobs, whose receipts rise in the order of their arrival.
+/// Jobs that version 1 parked have 0, and their receipts are in no order.
+pub(super) const BY_RECEIPT: u64 = 1;
 
-impl Receipt {
-    /// Reads the form that `Display` writes.
-    pub fn parse(text: &[u8]) -> Option<Self> {
-        let digit = |number: u128, &digit: &u8| {
-            Some(number << 4 | u128::from(char::from(digit).to_digit(16)?))
-        };
-        text.iter().try_fold(0, digit).filter(|_| text.len() == 32).map(Self)
-    }
-}
-
-impl fmt::Display for Receipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
-    }
-}
-
-/// Why a job is not in its list.
+/// Why a job is not in its list, unless it waits for its group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Holding {
     /// A worker has it.
@@ -62,95 +44,28 @@ impl Holding {
     }
 }
 
-/// All about a held job but its bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct HeldJob {
-    /// Names it, and orders jobs that are due together.
-    pub receipt: Receipt,
-    /// When its lease or delay ends, in Unix milliseconds.
-    pub due_ms: u64,
-    /// The end of the list that it goes to.
-    pub end: End,
-    /// When it was pushed, in Unix milliseconds.
-    pub pushed_ms: u64,
-    /// How often it has been claimed.
-    pub attempts: u32,
-}
+/// The parts whose entries are jobs.
+pub(super) const JOB_PARTS: [u8; 6] = [LEASES, NEAR, FAR, PARKED, STRANDED, WAITING];
 
-pub(super) type JobTag = SmallVec<[u8; 64]>;
-
-/// A time and a receipt, which is how jobs and lease ends are sorted.
-pub(super) fn sort_key(time_ms: u64, receipt: Receipt) -> JobTag {
-    encode_time(time_ms).into_iter().chain(receipt.0.to_be_bytes()).collect()
-}
-
-pub(super) fn receipt_in(tag: &[u8]) -> Receipt {
-    let bytes = tag.get(TIME_BYTES..).and_then(|rest| rest.first_chunk());
-    Receipt(bytes.map_or(0, |bytes| u128::from_be_bytes(*bytes)))
-}
-
-impl HeldJob {
-    /// A job from the tag that it had in its list.
-    pub(super) fn from_element(tag: &[u8], receipt: Receipt, due_ms: u64, end: End) -> Self {
-        let attempts = tag.get(stamp(0).len()..).and_then(|rest| Decoder(rest).u32()).unwrap_or(0);
-        Self { receipt, due_ms, end, pushed_ms: stamped_ms(tag), attempts }
-    }
-
-    /// Its tag in a list: the time of the push, then the attempts if there were any.
-    pub(super) fn element_tag(&self) -> JobTag {
-        let attempts = self.attempts.to_le_bytes().into_iter().filter(|_| self.attempts > 0);
-        stamp(self.pushed_ms).into_iter().chain(attempts).collect()
-    }
-
-    fn encode(&self, sort_ms: u64) -> JobTag {
-        let mut tag = sort_key(sort_ms, self.receipt);
-        tag.extend_from_slice(&encode_time(self.due_ms));
-        tag.push(self.end as u8);
-        tag.extend_from_slice(&self.element_tag());
-        tag
-    }
-
-    pub(super) fn decode(tag: &[u8]) -> Self {
-        let rest = tag.get(TIME_BYTES + size_of::<Receipt>()..).unwrap_or_default();
-        let end =
-            if rest.get(TIME_BYTES) == Some(&(End::Right as u8)) { End::Right } else { End::Left };
-        Self::from_element(
-            rest.get(TIME_BYTES + 1..).unwrap_or_default(),
-            receipt_in(tag),
-            decode_time(rest),
-            end,
-        )
-    }
-
-    /// The job and the bytes in an item from [`Txn::queue_held`].
-    pub fn from_item(item: Item) -> (Self, Bytes) {
-        (Self::decode(&item.tag), item.value)
-    }
-}
-
-impl Item {
-    /// How often an element of a list has been claimed.
-    pub fn attempts(&self) -> u32 {
-        HeldJob::from_element(&self.tag, Receipt(0), 0, End::Right).attempts
-    }
+/// Reads the tag of an entry in one of [`JOB_PARTS`].
+pub(super) fn job_in(part: u8, tag: &[u8]) -> JobRecord {
+    if part == WAITING { JobRecord::from_waiting(tag) } else { JobRecord::from_held(tag) }
 }
 
 impl Txn<'_> {
-    /// Drops a queue's leased, delayed and parked jobs, and returns how many they were. Its list,
-    /// its policy and the IDs of recent pushes stay.
+    /// Drops a queue's leased, delayed, parked and waiting jobs, and returns how many they were.
+    /// Its list, its policy and the IDs of recent pushes stay.
     pub fn queue_purge(&mut self, db: Db, key: &[u8]) -> Result<u64> {
         self.operation(|store| {
-            let Some(Queue { handle, .. }) = Queue::find(store, db, key)? else {
+            let Some(queue) = Queue::find(store, db, key)? else {
                 return Ok(0);
             };
             store.stir_obstacle(key);
-            let mut jobs = 0;
-            for part in [LEASES, LEASE_ENDS, NEAR, FAR, PARKED, STRANDED] {
-                let len = store.part(handle, part).len();
-                store.trim(handle, part, End::Left, len)?;
-                jobs += if part == LEASE_ENDS { 0 } else { len };
+            let jobs = queue.count(store, &JOB_PARTS);
+            for part in JOB_PARTS.into_iter().chain([LEASE_ENDS, HELD_HEADS, SEAL, SWEEP]) {
+                batch::clear_part(store, queue.handle, part)?;
             }
-            store.destroy_if_empty(handle).map(|()| jobs)
+            store.destroy_if_empty(queue.handle).map(|()| jobs)
         })
     }
 }
@@ -161,35 +76,110 @@ impl Queue<'_> {
         self,
         store: &mut Store,
         holding: Holding,
-        job: HeldJob,
+        job: &JobRecord,
         value: Value,
     ) -> Result<()> {
-        let handle = self.handle;
+        let (handle, held) = (self.handle, job.held);
         let wake_ms = match holding {
             Holding::Leased => {
-                store.put(handle, LEASES, &job.encode(0), value)?;
-                store.put(handle, LEASE_ENDS, &sort_key(job.due_ms, job.receipt), b"".into())?;
-                job.due_ms
+                store.put(handle, LEASES, &job.held_tag(0), value)?;
+                store.put(handle, LEASE_ENDS, &sort_key(held.due_ms, held.receipt), b"".into())?;
+                held.due_ms
             }
             Holding::Delayed => {
-                let (part, sort_ms) = self.place_delayed(store, job.due_ms)?;
+                let (part, sort_ms) = self.place_delayed(store, held.due_ms)?;
                 // Imported jobs may have equal tags, so this inserts where `put` would replace.
-                let tag = job.encode(sort_ms);
-                let (Ok(position) | Err(position)) = store.seek(handle, part, &tag)?;
+                let tag = job.held_tag(sort_ms);
+                let position = self.lower_bound(store, part, &tag)?;
                 store.insert(handle, part, position, &tag, value)?;
                 sort_ms
             }
             Holding::Parked | Holding::Stranded => {
-                store.push(handle, holding.parts()[0], End::Right, &job.encode(0), value)?;
+                let part = holding.parts()[0];
+                let all = 0..self.count(store, &[part]);
+                self.append_by_receipt(store, (part, &[], all), job.clone(), value)?;
                 store.now_ms()
             }
         };
         self.wake_by(store, wake_ms)
     }
-}
 
-pub(super) fn new_receipt(store: &mut Store) -> Receipt {
-    let (time, serial) = (u128::from(store.now_ms()), u128::from(store.next_serial()));
-    // The random part tells runs apart even if the clock was set back between them.
-    Receipt(time << 80 | (serial & ((1 << 48) - 1)) << 32 | u128::from(store.random().u32(..)))
+    /// Holds a job as parked or stranded, behind those that are already.
+    pub(super) fn park(
+        self,
+        store: &mut Store,
+        holding: Holding,
+        mut job: JobRecord,
+        value: Value,
+    ) -> Result<()> {
+        (job.held.receipt, job.held.due_ms) = (Receipt::draw(store), store.now_ms());
+        self.hold_job(store, holding, &job, value)
+    }
+
+    /// Adds a job behind those at `positions` of a part, whose tags start with `prefix`, and returns
+    /// its receipt. That is raised if it would sort earlier, as after the clock was set back.
+    pub(super) fn append_by_receipt(
+        self,
+        store: &mut Store,
+        (part, prefix, positions): (u8, &[u8], Range<u64>),
+        mut job: JobRecord,
+        value: Value,
+    ) -> Result<Receipt> {
+        let key = [prefix, &sort_key(BY_RECEIPT, job.held.receipt)].concat();
+        if !positions.is_empty() && self.lower_bound(store, part, &key)? < positions.end {
+            let last = batch::inspect(store, self.handle, part, positions.end - 1, |entry| {
+                receipt_in(&entry.tag[prefix.len()..])
+            })?;
+            let next = last.0.checked_add(1).map(Receipt);
+            job.held.receipt = next.ok_or_else(|| Error::invalid("a receipt is too high"))?;
+        }
+        let tag = [prefix, &job.held_tag(BY_RECEIPT)].concat();
+        store.insert(self.handle, part, positions.end, &tag, value).map(|()| job.held.receipt)
+    }
+
+    /// The job at a position of one of [`JOB_PARTS`].
+    pub(super) fn job_at(self, store: &mut Store, part: u8, position: u64) -> Result<JobRecord> {
+        batch::inspect(store, self.handle, part, position, |entry| job_in(part, entry.tag))
+    }
+
+    /// Removes that job, and returns its value. The caller sees to its group.
+    #[inline]
+    pub(super) fn remove_job(
+        self,
+        store: &mut Store,
+        part: u8,
+        position: u64,
+        job: &JobRecord,
+    ) -> Result<StoredValue> {
+        let value = store.remove(self.handle, part, position)?.content.into();
+        if part == LEASES {
+            store.unset(self.handle, LEASE_ENDS, &sort_key(job.held.due_ms, job.held.receipt))?;
+        } else if part == WAITING && !self.has_waiting(store) {
+            self.drop_seal(store)?;
+        }
+        Ok(value)
+    }
+
+    /// Removes the outermost job of a part that is being drained from that end.
+    pub(super) fn take_job(
+        self,
+        store: &mut Store,
+        part: u8,
+        end: End,
+    ) -> Result<(JobRecord, StoredValue)> {
+        store.read_ahead(self.handle, part, end, 0, 1, false);
+        let position = end.position(0, self.count(store, &[part]));
+        let job = self.job_at(store, part, position)?;
+        self.remove_job(store, part, position, &job).map(|value| (job, value))
+    }
+
+    /// Puts a job that was held in its list, whatever the bounds. If the key holds another type, the
+    /// job is kept as stranded until that is gone.
+    pub(super) fn make_ready(self, store: &mut Store, job: JobRecord, value: Value) -> Result<()> {
+        match list::append_moved(store, self.db, self.key, job.held.end, &job.element_tag(), value)
+        {
+            Err(Error::WrongType) => self.park(store, Holding::Stranded, job, value),
+            outcome => outcome.and_then(|()| self.unmark_held(store, &job)),
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The state of a queue at a glance.
 
-use super::{Holding, Policy, Queue, policy_of};
+use super::{Holding, Policy, Queue, WAITING, policy_of};
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::txn::Txn;
@@ -19,7 +19,7 @@ pub struct QueueInfo {
     pub parked: u64,
     /// The length of the ready jobs.
     pub bytes: u64,
-    /// The length of the others.
+    /// The length of the others, with those that wait for their groups.
     pub held_bytes: u64,
     /// The part of `bytes` that is in the value log.
     pub offloaded_bytes: u64,
@@ -74,8 +74,16 @@ impl Txn<'_> {
                     } += held.count;
                 }
             }
+            info.held_bytes += queue.map_or(0, |it| store.part(it.handle, WAITING).summary().bytes);
             (info.pushed, info.popped) = store.meters().read(db, key, info.ready, now_ms);
             Ok(info)
+        })
+    }
+
+    /// How many jobs wait for an earlier one of their group.
+    pub fn queue_waiting_len(&mut self, db: Db, key: &[u8]) -> Result<u64> {
+        self.operation(|store| {
+            Ok(Queue::find(store, db, key)?.map_or(0, |queue| queue.count(store, &[WAITING])))
         })
     }
 }

@@ -1,15 +1,17 @@
 //! Claims jobs, and ends their leases.
 
+use std::ops::ControlFlow;
+
 use bytes::Bytes;
 
-use super::held::{new_receipt, receipt_in, sort_key};
-use super::{HeldJob, Holding, LEASE_ENDS, LEASES, Policy, Queue, Receipt, timers};
-use crate::error::{Error, Result};
+use super::record::{receipt_in, sort_key};
+use super::{Holding, JobRecord, LEASE_ENDS, LEASES, Note, Queue, Receipt, seal, timers};
+use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
 use crate::txn::{Form, OwnedEntry, Store, StoredValue, Txn, Value};
 use crate::types::batch;
-use crate::types::list::{self, List};
+use crate::types::list::List;
 
 /// A job under a new lease.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,9 +24,23 @@ pub struct Claim<F = Bytes> {
     pub attempt: u32,
 }
 
+/// How [`Txn::queue_claim_with`] leases jobs.
+#[derive(Debug, Clone, Copy)]
+pub struct Lease<'a> {
+    /// The end of the list.
+    pub end: End,
+    /// The most jobs.
+    pub count: u64,
+    /// How long each lease lasts.
+    pub lease_ms: u64,
+    /// Who takes them, for those who list the leases.
+    pub holder: Option<&'a [u8]>,
+}
+
 impl Txn<'_> {
-    /// Leases up to `count` jobs from an end of a list. Each returns to that end unless it is
-    /// acknowledged within `lease_ms`. A full disk or memory does not refuse this.
+    /// Leases up to `count` jobs from an end of a list, as far as its
+    /// [`Controls`](super::Controls) allow. Each returns to that end unless it is acknowledged
+    /// within `lease_ms`. A full disk or memory does not refuse this.
     pub fn queue_claim(
         &mut self,
         db: Db,
@@ -45,36 +61,40 @@ impl Txn<'_> {
         count: u64,
         lease_ms: u64,
     ) -> Result<Vec<Claim<F>>> {
+        self.queue_claim_with(db, key, Lease { end, count, lease_ms, holder: None })
+    }
+
+    /// [`Txn::queue_claim_as`], for a holder with a name.
+    pub fn queue_claim_with<F: Form>(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        lease: Lease,
+    ) -> Result<Vec<Claim<F>>> {
         self.operation(|store| {
-            timers::run_if_due(store, db, key)?;
-            let Some(list) = List::find(store, db, key)?.filter(|_| count > 0) else {
+            let queue = timers::run_if_due(store, db, key)?;
+            let Some(list) = List::find(store, db, key)? else {
                 return Ok(Vec::new());
             };
-            let elements = if count == 1 {
-                vec![list.take_one(store, end)?]
-            } else {
-                list.take_many::<F>(store, end, count)?
+            let controls = queue.map(|it| it.controls(store)).transpose()?.unwrap_or_default();
+            let allowed = queue.map_or(Ok(u64::MAX), |it| it.claims_allowed(store, &controls))?;
+            let elements = match lease.count.min(allowed) {
+                0 => return Ok(Vec::new()),
+                1 => vec![list.take_one(store, lease.end)?],
+                count => list.take_many::<F>(store, lease.end, count)?,
             };
-            list.destroy_if_empty(store)?;
-            let (queue, due_ms) =
-                (Queue::find_or_create(store, db, key)?, store.now_ms().saturating_add(lease_ms));
+            let queue = queue.unwrap_or_else(|| Queue::create(store, db, key));
             store.announce_memory(elements.len() * size_of::<Claim<F>>())?;
-            let mut claims = Vec::with_capacity(elements.len());
-            let mut lease = |OwnedEntry { tag, value }| {
-                let bytes = store.output(StoredValue::clone(&value))?;
-                let mut job = HeldJob::from_element(&tag, new_receipt(store), due_ms, end);
-                job.attempts = job.attempts.saturating_add(1);
-                queue.hold_job(store, Holding::Leased, job, value.as_value())?;
-                Ok(Claim { receipt: job.receipt, job: bytes, attempt: job.attempts })
-            };
-            elements.into_iter().try_for_each(|it| lease(it).map(|claim| claims.push(claim)))?;
-            Ok(claims)
+            let claims =
+                batch::map_each(store, elements, |store, it| queue.lease(store, list, it, lease))?;
+            queue.count_claims(store, &controls, claims.len() as u64)?;
+            list.destroy_if_empty(store).map(|()| claims)
         })
     }
 
     /// Finishes a job. False if its lease has run out or never was.
     pub fn queue_ack(&mut self, db: Db, key: &[u8], receipt: Receipt) -> Result<bool> {
-        self.operation(|store| end_lease(store, db, key, receipt, |_, _, _, _| Ok(())))
+        self.operation(|store| acknowledge(store, db, key, receipt))
     }
 
     /// Like [`Txn::queue_ack`] for each receipt, but what they need from disk is fetched together.
@@ -86,9 +106,7 @@ impl Txn<'_> {
         receipts: impl IntoIterator<Item = Receipt>,
     ) -> Result<u64> {
         self.operation(|store| {
-            batch::count_each(store, receipts, |store, receipt| {
-                end_lease(store, db, key, receipt, |_, _, _, _| Ok(()))
-            })
+            batch::count_each(store, receipts, |store, it| acknowledge(store, db, key, it))
         })
     }
 
@@ -100,11 +118,23 @@ impl Txn<'_> {
         receipt: Receipt,
         delay_ms: Option<u64>,
     ) -> Result<bool> {
+        self.queue_nack_with(db, key, receipt, delay_ms, None)
+    }
+
+    /// [`Txn::queue_nack`], with a reason that stays with the job until it fails again.
+    pub fn queue_nack_with(
+        &mut self,
+        db: Db,
+        key: &[u8],
+        receipt: Receipt,
+        delay_ms: Option<u64>,
+        reason: Option<&[u8]>,
+    ) -> Result<bool> {
         self.operation(|store| {
-            end_lease(store, db, key, receipt, |store, queue, job, value| {
+            end_lease(store, db, key, receipt, |store, queue, mut job, value| {
+                job.note_failure(reason);
                 let policy = queue.policy(store)?;
-                let backoff_ms = delay_ms.unwrap_or(policy.backoff_ms);
-                queue.fail_attempt(store, &Policy { backoff_ms, ..policy }, job, value)
+                queue.fail_attempt(store, &policy, job, value, delay_ms)
             })
         })
     }
@@ -118,105 +148,76 @@ impl Txn<'_> {
         lease_ms: u64,
     ) -> Result<bool> {
         self.operation(|store| {
-            end_lease(store, db, key, receipt, |store, queue, job, value| {
-                let due_ms = store.now_ms().saturating_add(lease_ms);
-                queue.hold_job(store, Holding::Leased, HeldJob { due_ms, ..job }, value)
+            end_lease(store, db, key, receipt, |store, queue, mut job, value| {
+                job.held.due_ms = store.now_ms().saturating_add(lease_ms);
+                queue.hold_job(store, Holding::Leased, &job, value)
             })
         })
     }
 }
 
 impl Queue<'_> {
+    /// Holds an element that was just taken from `list`.
+    #[inline]
+    fn lease<F: Form>(
+        self,
+        store: &mut Store,
+        list: List,
+        OwnedEntry { tag, value }: OwnedEntry,
+        lease: Lease,
+    ) -> Result<Claim<F>> {
+        let bytes = store.output(StoredValue::clone(&value))?;
+        let mut job = JobRecord::from_element(&tag);
+        (job.held.receipt, job.held.end) = (Receipt::draw(store), lease.end);
+        job.held.due_ms = store.now_ms().saturating_add(lease.lease_ms);
+        job.held.attempts = job.held.attempts.saturating_add(1);
+        if lease.holder.is_some() {
+            job.notes.set(Note::Holder, lease.holder);
+            // Or a full disk would take the name for something that the worker has pushed.
+            store.note_delivery(0, job.notes.0.len() as u64);
+        }
+        if let Some(group) = job.group() {
+            seal::change_heads(store, self.db, self.key, list, |it| list.remove_head(it, group))?;
+            self.mark_held(store, &job)?;
+        }
+        self.hold_job(store, Holding::Leased, &job, value.as_value())?;
+        Ok(Claim { receipt: job.held.receipt, job: bytes, attempt: job.held.attempts })
+    }
+
+    /// The position of a lease, and its job.
     pub(super) fn find_lease(
         self,
         store: &mut Store,
         receipt: Receipt,
-    ) -> Result<Option<(u64, HeldJob)>> {
+    ) -> Result<Option<(u64, JobRecord)>> {
         // A lease's tag is its sort key and then more, so a search for the sort key alone stops
         // just before it.
-        let (Ok(position) | Err(position)) =
-            store.seek(self.handle, LEASES, &sort_key(0, receipt))?;
+        let position = self.lower_bound(store, LEASES, &sort_key(0, receipt))?;
         let next = position..store.part(self.handle, LEASES).len().min(position + 1);
         let found = store.visit(self.handle, LEASES, next, End::Left, |_, entry| {
-            std::ops::ControlFlow::Break(
-                (receipt_in(entry.tag) == receipt).then(|| HeldJob::decode(entry.tag)),
+            ControlFlow::Break(
+                (receipt_in(entry.tag) == receipt).then(|| JobRecord::from_held(entry.tag)),
             )
         })?;
         Ok(found.flatten().map(|job| (position, job)))
     }
 
-    pub(super) fn remove_lease(
+    /// [`Queue::find_lease`], unless the lease has run out.
+    #[inline]
+    pub(super) fn find_running_lease(
         self,
         store: &mut Store,
-        position: u64,
-        job: HeldJob,
-    ) -> Result<StoredValue> {
-        store.unset(self.handle, LEASE_ENDS, &sort_key(job.due_ms, job.receipt))?;
-        Ok(store.remove(self.handle, LEASES, position)?.content.into())
+        receipt: Receipt,
+    ) -> Result<Option<(u64, JobRecord)>> {
+        let lease = self.find_lease(store, receipt)?;
+        let (grace_end_ms, now_ms) = (store.lease_grace_end_ms(), store.now_ms());
+        Ok(lease.filter(|(_, job)| job.held.due_ms.max(grace_end_ms) > now_ms))
     }
+}
 
-    /// Sends a job on after a failed attempt: back to its list, at once or after the backoff, or
-    /// to the dead-letter list if it is out of attempts. It is parked if that list cannot take it.
-    pub(super) fn fail_attempt(
-        self,
-        store: &mut Store,
-        policy: &Policy,
-        job: HeldJob,
-        value: Value,
-    ) -> Result<()> {
-        if policy.returns_at_once(&job) {
-            self.make_ready(store, job, value)
-        } else if !policy.is_out_of_attempts(&job) {
-            let due_ms = store.now_ms().saturating_add(policy.backoff_ms);
-            self.hold_job(store, Holding::Delayed, HeldJob { due_ms, ..job }, value)
-        } else if self.can_dead_letter(store, policy, value.len())? {
-            self.dead_letter(store, policy, job, value)
-        } else {
-            self.hold_job(store, Holding::Parked, job, value)
-        }
-    }
-
-    /// Puts a job in its list, whatever the bounds. If the key holds another type, the job is kept
-    /// as stranded until that is gone.
-    pub(super) fn make_ready(self, store: &mut Store, job: HeldJob, value: Value) -> Result<()> {
-        match list::append_moved(store, self.db, self.key, job.end, &job.element_tag(), value) {
-            Err(Error::WrongType) => self.hold_job(store, Holding::Stranded, job, value),
-            outcome => outcome,
-        }
-    }
-
-    /// Whether there is a dead-letter list with room for `bytes`.
-    pub(super) fn can_dead_letter(
-        self,
-        store: &mut Store,
-        policy: &Policy,
-        bytes: u64,
-    ) -> Result<bool> {
-        let Some(key) = &policy.dead_letter else {
-            return Ok(false);
-        };
-        let Some(list) = List::find_unless_other(store, self.db, key)? else {
-            return Ok(false);
-        };
-        match list::check_bounds(store, self.db, key, list, 1, bytes) {
-            Err(Error::QueueFull { .. }) => Ok(false),
-            outcome => outcome.map(|()| true),
-        }
-    }
-
-    /// Moves a job to the dead-letter list. Its count of attempts is reset, so that it gets all its
-    /// attempts again if someone moves it back.
-    pub(super) fn dead_letter(
-        self,
-        store: &mut Store,
-        policy: &Policy,
-        job: HeldJob,
-        value: Value,
-    ) -> Result<()> {
-        let key = policy.dead_letter.as_deref().unwrap_or_default();
-        let tag = HeldJob { attempts: 0, ..job }.element_tag();
-        list::append_moved(store, self.db, key, End::Right, &tag, value)
-    }
+#[inline]
+fn acknowledge(store: &mut Store, db: Db, key: &[u8], receipt: Receipt) -> Result<bool> {
+    end_lease(store, db, key, receipt, |store, queue, job, _| queue.end_turn(store, &job))
 }
 
 /// Takes a job from a lease that is still running, and leaves it to `then`.
@@ -225,22 +226,20 @@ fn end_lease(
     db: Db,
     key: &[u8],
     receipt: Receipt,
-    then: impl FnOnce(&mut Store, Queue, HeldJob, Value) -> Result<()>,
+    then: impl FnOnce(&mut Store, Queue, JobRecord, Value) -> Result<()>,
 ) -> Result<bool> {
     let Some(queue) = Queue::find(store, db, key)? else {
         return Ok(false);
     };
-    let is_running =
-        |job: &HeldJob, store: &Store| job.due_ms.max(store.lease_grace_end_ms()) > store.now_ms();
-    let lease = queue.find_lease(store, receipt)?.filter(|(_, job)| is_running(job, store));
-    let Some((position, job)) = lease else {
+    let Some((position, job)) = queue.find_running_lease(store, receipt)? else {
         return Ok(false);
     };
-    if store.is_prefetch() {
+    if store.is_prefetch() && job.group().is_none() {
         // Finding both entries reads all that removing them would, and leaves nothing to undo.
-        return store.seek(queue.handle, LEASE_ENDS, &sort_key(job.due_ms, receipt)).map(|_| true);
+        let end = sort_key(job.held.due_ms, receipt);
+        return store.seek(queue.handle, LEASE_ENDS, &end).map(|_| true);
     }
-    let value = queue.remove_lease(store, position, job)?;
+    let value = queue.remove_job(store, LEASES, position, &job)?;
     then(store, queue, job, value.as_value())?;
     store.destroy_if_empty(queue.handle).map(|()| true)
 }

@@ -1,30 +1,53 @@
-//! Leases, delays and bounds on plain lists.
+//! Leases, delays, groups and bounds on plain lists.
 //!
 //! The ready jobs are the list itself. Everything else is in an object of the same name in the
 //! database's queue space, whose deadline is when its timer next fires. A job moves between
 //! the two as an entry, so a large one stays where it is on disk.
 
+mod controls;
 mod delays;
+mod failure;
+mod groups;
 mod held;
+mod id;
 mod info;
 mod lease;
+mod listing;
+mod names;
+mod notes;
 mod obstructed;
 mod policy;
 mod push;
+mod rate;
 mod reconcile;
+mod record;
+mod redrive;
+mod seal;
+mod steer;
 mod timers;
 mod transfer;
 
-pub use held::{HeldJob, Holding, Receipt};
+use std::ops::Range;
+
+pub(super) use controls::is_paused;
+pub use controls::{Controls, Rate};
+pub(super) use groups::{add_ready_head, end_ready_turn};
+pub use held::Holding;
+pub use id::{JobId, Receipt};
 pub use info::QueueInfo;
-pub use lease::Claim;
+pub use lease::{Claim, Lease};
+pub use listing::{JobCursor, JobQuery, JobState, ListedJob};
+pub use notes::{GROUP_BYTES_MAX, Note, Notes};
 pub(crate) use obstructed::Waking;
 pub use policy::Policy;
 pub(super) use policy::policy_of;
 pub use push::{ID_WINDOW_MS, Push};
 pub(super) use reconcile::{describe, held_count, reconcile};
+pub(super) use record::group_in;
+pub use record::{HeldJob, JobRecord};
 pub(crate) use timers::run_queue_timer;
 
+use self::record::JobTag;
 use crate::error::Result;
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::txn::Store;
@@ -47,6 +70,18 @@ const STRANDED: u8 = 6;
 const IDS: u8 = 7;
 /// That time, then the ID.
 const ID_ENDS: u8 = 8;
+/// One entry, unless the controls are the default.
+const CONTROLS: u8 = 9;
+/// The jobs that wait for an earlier one of their group, by group and then as they came.
+const WAITING: u8 = 10;
+/// The name of the group of each leased, delayed or parked job that has one.
+const HELD_HEADS: u8 = 11;
+/// While jobs wait: the seal that the list had when its heads were last known.
+const SEAL: u8 = 12;
+/// How far the search for groups without a head has come, while there is one.
+const SWEEP: u8 = 13;
+/// The claims that count against the rate, by time.
+const CLAIMS: u8 = 14;
 
 /// The length of a time in a tag, which is part of the format.
 const TIME_BYTES: usize = 6;
@@ -75,8 +110,35 @@ impl<'k> Queue<'k> {
         Ok(store.find(Space::queues(db), key)?.map(|handle| Self { db, key, handle }))
     }
 
+    fn create(store: &mut Store, db: Db, key: &'k [u8]) -> Self {
+        Self { db, key, handle: store.create(Space::queues(db), key, Kind::Queue) }
+    }
+
     fn find_or_create(store: &mut Store, db: Db, key: &'k [u8]) -> Result<Self> {
-        let create = |store: &mut Store| store.create(Space::queues(db), key, Kind::Queue);
-        Ok(Self::find(store, db, key)?.unwrap_or_else(|| Self { db, key, handle: create(store) }))
+        Ok(Self::find(store, db, key)?.unwrap_or_else(|| Self::create(store, db, key)))
+    }
+
+    /// How many entries some parts have together.
+    #[inline]
+    fn count(self, store: &Store, parts: &[u8]) -> u64 {
+        parts.iter().map(|&part| store.part(self.handle, part).len()).sum()
+    }
+
+    /// How many entries of a sorted part come before `tag`.
+    #[inline]
+    fn lower_bound(self, store: &mut Store, part: u8, tag: &[u8]) -> Result<u64> {
+        let (Ok(position) | Err(position)) = store.seek(self.handle, part, tag)?;
+        Ok(position)
+    }
+
+    /// The positions of the entries of a sorted part whose tags start with `prefix`.
+    fn starting_with(self, store: &mut Store, part: u8, prefix: &[u8]) -> Result<Range<u64>> {
+        let start = self.lower_bound(store, part, prefix)?;
+        let Some(last) = prefix.iter().rposition(|&byte| byte < u8::MAX) else {
+            return Ok(start..self.count(store, &[part]));
+        };
+        let mut next = JobTag::from_slice(&prefix[..=last]);
+        next[last] += 1;
+        Ok(start..self.lower_bound(store, part, &next)?)
     }
 }

@@ -1,8 +1,10 @@
-//! The index of the queues whose parked or stranded jobs wait for a key to change.
+//! The index of the queues that wait for a key to change: for their parked or stranded jobs, or to
+//! learn that the heads of their groups are gone.
 //!
 //! Such a queue sets no timer for them. It files its name under that key's [`Obstacle`], and the
 //! timer thread wakes it after a change. A record names no database, so it stays right over a swap.
 
+use super::seal::CHECK_DELAY_MS;
 use super::{PARKED, Queue, STRANDED};
 use crate::error::Result;
 use crate::keyspace::{Db, Kind, Space};
@@ -81,10 +83,10 @@ impl Waking {
 fn wake(store: &mut Store, key: &[u8]) -> Result<bool> {
     let mut waits = false;
     for db in Db::all() {
-        if let Some(queue) = Queue::find(store, db, key)?
-            && [PARKED, STRANDED].into_iter().any(|part| !store.part(queue.handle, part).is_empty())
-        {
-            queue.wake_by(store, store.now_ms())?;
+        let Some(queue) = Queue::find(store, db, key)? else { continue };
+        let is_parked = queue.count(store, &[PARKED, STRANDED]) > 0;
+        if is_parked || queue.has_waiting(store) {
+            queue.wake_by(store, store.now_ms() + if is_parked { 0 } else { CHECK_DELAY_MS })?;
             waits = true;
         }
     }

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::Summary;
 use crate::txn::{Store, Txn};
+use crate::types::list::sole;
 
 /// The rules of one queue. Zero means no limit, and is the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -50,6 +51,15 @@ impl Policy {
         (1..=job.attempts.into()).contains(&self.attempts_max)
     }
 
+    fn encode(&self) -> Vec<u8> {
+        let mut tag = Vec::new();
+        [self.len_max, self.bytes_max, self.attempts_max, self.backoff_ms]
+            .into_iter()
+            .for_each(|field| tag.varint(field));
+        self.dead_letter.iter().for_each(|key| tag.counted(key));
+        tag
+    }
+
     fn decode(tag: &[u8]) -> Option<Self> {
         let mut input = Decoder(tag);
         Some(Self {
@@ -76,17 +86,8 @@ impl Txn<'_> {
                 return Err(Error::invalid("a queue cannot be its own dead-letter key"));
             }
             let queue = Queue::find_or_create(store, db, key)?;
-            if !store.part(queue.handle, POLICY).is_empty() {
-                store.remove(queue.handle, POLICY, 0)?;
-            }
-            if *policy != Policy::default() {
-                let mut tag = Vec::new();
-                [policy.len_max, policy.bytes_max, policy.attempts_max, policy.backoff_ms]
-                    .into_iter()
-                    .for_each(|field| tag.varint(field));
-                policy.dead_letter.iter().for_each(|key| tag.counted(key));
-                store.insert(queue.handle, POLICY, 0, &tag, b"".into())?;
-            }
+            let tag = (*policy != Policy::default()).then(|| policy.encode());
+            sole::set(store, queue.handle, POLICY, tag.as_deref())?;
             // Parked jobs may have somewhere to go now, also those of queues that send theirs here.
             store.stir_obstacle(key);
             queue.wake_by(store, store.now_ms())?;
@@ -97,10 +98,8 @@ impl Txn<'_> {
 
 impl Queue<'_> {
     pub(super) fn policy(self, store: &mut Store) -> Result<Policy> {
-        if store.part(self.handle, POLICY).is_empty() {
-            return Ok(Policy::default());
-        }
-        let policy = Policy::decode(&store.entry(self.handle, POLICY, 0)?.tag);
+        let tag = sole::get(store, self.handle, POLICY)?;
+        let policy = tag.map_or(Some(Policy::default()), |tag| Policy::decode(&tag));
         policy.ok_or_else(|| Error::invalid("the stored policy of the queue is malformed"))
     }
 }

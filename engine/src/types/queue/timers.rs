@@ -1,19 +1,22 @@
 //! Does what has become due in a queue, a bounded amount at a time.
 
-use super::held::receipt_in;
 use super::push::ID_SWEEP_MS;
+use super::record::receipt_in;
 use super::{
-    FAR, HeldJob, Holding, ID_ENDS, IDS, LEASE_ENDS, NEAR, PARKED, Policy, Queue, STRANDED,
-    TIME_BYTES,
+    FAR, Holding, ID_ENDS, IDS, LEASE_ENDS, LEASES, NEAR, PARKED, Policy, Queue, STRANDED,
+    TIME_BYTES, WAITING,
 };
 use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{OwnedEntry, Store};
+use crate::txn::Store;
+use crate::types::batch;
 use crate::types::list::List;
 
 /// The most entries of each part that one run moves, which bounds its time under the lock.
-const BATCH: u64 = 64;
+pub(super) const BATCH: u64 = 64;
+/// The reason of a job that was not acknowledged in time.
+const EXPIRED: &[u8] = b"lease expired";
 
 impl Queue<'_> {
     /// Makes the queue's timer fire no later than `time_ms`.
@@ -36,22 +39,26 @@ impl Queue<'_> {
             self.expire_leases(store, &policy)?;
         }
         for _ in 0..self.due_count(store, FAR)?.min(BATCH) {
-            let OwnedEntry { tag, value } = self.take_first(store, FAR)?;
-            self.hold_job(store, Holding::Delayed, HeldJob::decode(&tag), value.as_value())?;
+            let (job, value) = self.take_job(store, FAR, End::Left)?;
+            self.hold_job(store, Holding::Delayed, &job, value.as_value())?;
         }
         for _ in 0..self.returnable_count(store)?.min(BATCH) {
-            let OwnedEntry { tag, value } = self.take_first(store, NEAR)?;
-            self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
+            let (job, value) = self.take_job(store, NEAR, End::Left)?;
+            self.make_ready(store, job, value.as_value())?;
         }
+        let sweep_ms = self.sweep(store)?.then_some(now_ms);
+        let claims_ms = self.forget_claims(store)?;
 
-        for (part, obstacle) in
-            [(STRANDED, Some(self.key)), (PARKED, policy.dead_letter.as_deref())]
-        {
+        for (part, obstacle) in [
+            (STRANDED, Some(self.key)),
+            (WAITING, Some(self.key)),
+            (PARKED, policy.dead_letter.as_deref()),
+        ] {
             if let Some(key) = obstacle.filter(|_| !store.part(handle, part).is_empty()) {
                 self.wait_for(store, key)?;
             }
         }
-        let mut next_ms = parked_ms;
+        let mut next_ms = [parked_ms, sweep_ms, claims_ms].into_iter().flatten().min();
         for (part, slack_ms) in [(LEASE_ENDS, 0), (NEAR, 0), (FAR, 0), (ID_ENDS, ID_SWEEP_MS)] {
             // The timer is never set in the past, or a queue with a backlog would always come first
             // and starve the timers of the others.
@@ -70,11 +77,6 @@ impl Queue<'_> {
         self.count_before(store, part, store.now_ms() + 1)
     }
 
-    fn take_first(self, store: &mut Store, part: u8) -> Result<OwnedEntry> {
-        store.read_ahead(self.handle, part, End::Left, 0, 1, false);
-        store.remove(self.handle, part, 0).map(OwnedEntry::from)
-    }
-
     /// Ends a batch of the leases that have run out. Each job is pushed to the end that it was
     /// claimed from, so the latest claims go first, and the list gets its old order back.
     fn expire_leases(self, store: &mut Store, policy: &Policy) -> Result<()> {
@@ -82,18 +84,19 @@ impl Queue<'_> {
         let mut others = Vec::new();
         for position in (due.saturating_sub(BATCH)..due).rev() {
             let receipt = receipt_in(&store.entry(self.handle, LEASE_ENDS, position)?.tag);
-            let (position, job) = self.find_lease(store, receipt)?.expect("each end has its lease");
-            let value = self.remove_lease(store, position, job)?;
-            if policy.returns_at_once(&job) {
+            let (position, mut job) =
+                self.find_lease(store, receipt)?.expect("each end has its lease");
+            let value = self.remove_job(store, LEASES, position, &job)?;
+            job.note_failure(Some(EXPIRED));
+            if policy.returns_at_once(&job.held) {
                 self.make_ready(store, job, value.as_value())?;
             } else {
                 others.push((job, value));
             }
         }
-        others
-            .into_iter()
-            .rev()
-            .try_for_each(|(job, value)| self.fail_attempt(store, policy, job, value.as_value()))
+        others.into_iter().rev().try_for_each(|(job, value)| {
+            self.fail_attempt(store, policy, job, value.as_value(), None)
+        })
     }
 
     /// Moves a batch of stranded jobs to their list, and of parked ones to the dead-letter list, as
@@ -104,33 +107,39 @@ impl Queue<'_> {
             if is_parked(store, STRANDED)
                 && List::find_unless_other(store, self.db, self.key)?.is_some()
             {
-                let OwnedEntry { tag, value } = self.take_first(store, STRANDED)?;
-                self.make_ready(store, HeldJob::decode(&tag), value.as_value())?;
+                let (job, value) = self.take_job(store, STRANDED, End::Left)?;
+                self.make_ready(store, job, value.as_value())?;
                 continue;
             }
-            let first = (is_parked(store, PARKED) && policy.dead_letter.is_some())
-                .then(|| store.entry(self.handle, PARKED, 0));
-            match first.transpose()? {
-                Some(OwnedEntry { tag, value })
-                    if self.can_dead_letter(store, policy, value.as_value().len())? =>
-                {
-                    self.take_first(store, PARKED)?;
-                    self.dead_letter(store, policy, HeldJob::decode(&tag), value.as_value())?;
-                }
-                _ => return Ok(None),
+            if !is_parked(store, PARKED) || policy.dead_letter.is_none() {
+                return Ok(None);
             }
+            let bytes = batch::inspect(store, self.handle, PARKED, 0, |it| it.content.len())?;
+            if !self.can_dead_letter(store, policy, bytes)? {
+                return Ok(None);
+            }
+            let (job, value) = self.take_job(store, PARKED, End::Left)?;
+            self.dead_letter(store, policy, job, value.as_value())?;
         }
         Ok(Some(store.now_ms()))
     }
 }
 
 /// Runs a batch of what is due, so that a claim need not wait for the timer thread to see a job.
-pub(super) fn run_if_due(store: &mut Store, db: Db, key: &[u8]) -> Result<()> {
-    let is_due = |store: &Store, queue: &Queue| {
-        store.deadline_of(queue.handle).is_some_and(|deadline| deadline <= store.now_ms())
-    };
-    let due = Queue::find(store, db, key)?.filter(|queue| is_due(store, queue));
-    due.map_or(Ok(()), |queue| queue.run_due(store))
+/// Returns the queue, if there still is one.
+#[inline]
+pub(super) fn run_if_due<'k>(
+    store: &mut Store,
+    db: Db,
+    key: &'k [u8],
+) -> Result<Option<Queue<'k>>> {
+    match Queue::find(store, db, key)? {
+        Some(queue) if store.deadline_of(queue.handle).is_some_and(|it| it <= store.now_ms()) => {
+            queue.run_due(store)?;
+            Queue::find(store, db, key)
+        }
+        found => Ok(found),
+    }
 }
 
 /// What the timer thread does for a queue: it forgets a batch of expired push IDs, which no command
@@ -141,7 +150,8 @@ pub(crate) fn run_queue_timer(store: &mut Store, db: Db, key: &[u8]) -> Result<(
     };
     let (due, mut ids) = (queue.due_count(store, ID_ENDS)?.min(BATCH), Vec::new());
     for _ in 0..due {
-        ids.push(queue.take_first(store, ID_ENDS)?.tag);
+        store.read_ahead(queue.handle, ID_ENDS, End::Left, 0, 1, false);
+        ids.push(store.remove(queue.handle, ID_ENDS, 0)?.tag.to_vec());
     }
     // The IDs are scattered over their part. Seeking all of them before the first miss is returned
     // lets one retry fetch all their leaves.
