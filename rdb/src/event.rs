@@ -3,7 +3,7 @@
 //! The RDB format announces each series by its length, so some events carry *counts* for the
 //! [`Writer`](crate::Writer). Readers learn them too late and leave them 0.
 
-use forebay_engine::{HeldJob, Holding, Kind, Policy, StreamPiece};
+use forebay_engine::{Controls, HeldJob, Holding, Kind, Notes, Policy, StreamPiece};
 
 /// One piece of a key.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -19,6 +19,15 @@ pub enum Event<'a> {
         /// Its claims so far.
         attempts: u32,
     },
+    /// A list's next element, if it has a group or has failed. RDB keeps only its bytes.
+    Noted {
+        /// Its bytes.
+        element: &'a [u8],
+        /// Its claims so far.
+        attempts: u32,
+        /// What else is known of it.
+        notes: &'a Notes,
+    },
     /// A hash's field and its value.
     Field(&'a [u8], &'a [u8]),
     /// A sorted set's member and its score, which is never NaN.
@@ -28,8 +37,12 @@ pub enum Event<'a> {
     /// The policy in a key of the kind [`Kind::Queue`], which stands beside the list of its name.
     /// RDB has no such keys.
     Policy(&'a Policy),
+    /// The controls in such a key.
+    Controls(&'a Controls),
     /// A job in such a key.
     Held(Holding, HeldJob, &'a [u8]),
+    /// The same for a job with notes.
+    NotedHeld(HeldItem<'a>),
     /// The key is complete.
     End,
     /// A key that cannot be expressed in events. If that is found only midway through a hash, this
@@ -48,7 +61,52 @@ pub enum Event<'a> {
     Ignored(&'static str),
 }
 
-impl Event<'_> {
+/// A job that is not in its list.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct HeldItem<'a> {
+    /// Why it is held, or `None` if it waits for its group.
+    pub holding: Option<Holding>,
+    /// Its times and counts.
+    pub job: HeldJob,
+    /// Its group, its holder and its last failure.
+    pub notes: &'a Notes,
+    /// Its bytes.
+    pub element: &'a [u8],
+}
+
+impl<'a> From<HeldItem<'a>> for Event<'a> {
+    fn from(item: HeldItem<'a>) -> Self {
+        match item.holding {
+            Some(holding) if item.notes.is_empty() => Self::Held(holding, item.job, item.element),
+            _ => Self::NotedHeld(item),
+        }
+    }
+}
+
+impl<'a> Event<'a> {
+    /// The simplest event for an element of a list.
+    pub fn of_element(element: &'a [u8], attempts: u32, notes: &'a Notes) -> Self {
+        match attempts {
+            _ if !notes.is_empty() => Self::Noted { element, attempts, notes },
+            0 => Self::Element(element),
+            _ => Self::Retried { element, attempts },
+        }
+    }
+
+    /// The job, if this is [`Event::Held`] or [`Event::NotedHeld`].
+    pub fn held_item(self) -> Option<HeldItem<'a>> {
+        match self {
+            Self::Held(holding, job, element) => Some(HeldItem {
+                holding: Some(holding),
+                job,
+                notes: const { &Notes::NONE },
+                element,
+            }),
+            Self::NotedHeld(item) => Some(item),
+            _ => None,
+        }
+    }
+
     /// About the size of this event in a request: its bytes, and 8 more for each argument.
     pub fn request_bytes(&self) -> u64 {
         let argument = |bytes: &[u8]| bytes.len() as u64 + 8;
@@ -62,10 +120,15 @@ impl Event<'_> {
 
     /// Whether this is an element, field, member or entry, which is what [`Key::len`] counts.
     pub fn is_item(&self) -> bool {
-        use Event::{Element, Field, Retried, Scored, Stream};
+        use Event::{Element, Field, Noted, Retried, Scored, Stream};
         matches!(
             self,
-            Element(_) | Retried { .. } | Field(..) | Scored(..) | Stream(StreamPiece::Entry(..))
+            Element(_)
+                | Retried { .. }
+                | Noted { .. }
+                | Field(..)
+                | Scored(..)
+                | Stream(StreamPiece::Entry(..))
         )
     }
 }

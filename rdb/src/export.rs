@@ -92,7 +92,7 @@ impl<E: From<Error> + From<io::Error>> Source<'_, E> {
 
 /// How many jobs a queue holds outside its list.
 pub fn held_jobs(txn: &mut Txn, db: Db, name: &[u8]) -> Result<u64, Error> {
-    let mut count = 0;
+    let mut count = txn.queue_waiting_len(db, name)?;
     for holding in Holding::ALL {
         count += txn.queue_held(db, name, holding)?.iter().map(|jobs| jobs.len()).sum::<u64>();
     }
@@ -134,10 +134,10 @@ fn write_with_held_jobs<W: Write, E: From<Error> + From<io::Error>>(
     let (index, len) = (db.index() as u64, ready + held_jobs(txn, db, name)?);
     let key = Key { db: index, name, kind: Kind::List, deadline_ms: None, len, bytes: 0 };
     writer.write(Event::Begin(key))?;
-    let mut emit_jobs = |event: Event<'_>| match event {
-        Event::Held(.., job) => writer.write(Event::Element(job)).map_err(E::from),
-        item if item.is_item() => writer.write(item).map_err(E::from),
-        _ => Ok(()),
+    let mut emit_jobs = |event: Event<'_>| match event.held_item() {
+        Some(held) => writer.write(Event::Element(held.element)).map_err(E::from),
+        None if event.is_item() => writer.write(event).map_err(E::from),
+        None => Ok(()),
     };
     unload(txn, db, name, &mut emit_jobs)?;
     unload_queue(txn, db, name, &mut emit_jobs)?;

@@ -8,10 +8,10 @@
 //! index when it is finished, or before a queue that may refer to them.
 
 use forebay_engine::offline::{Bulk, Import, KeySorter};
-use forebay_engine::{Db, End, Kind, Policy, Result, StreamPiece, Txn};
+use forebay_engine::{Controls, Db, End, JobRecord, Kind, Policy, Result, StreamPiece, Txn};
 
 use crate::batch::{Batch, invalid};
-use crate::{Event, Key, libraries};
+use crate::{Event, HeldItem, Key, libraries};
 
 const BATCH_BYTES: usize = 16 << 10;
 /// This many keys fit in an import's memory, so their order does not matter.
@@ -163,6 +163,12 @@ impl<'d, D: Destination> Loader<'d, D> {
             (Kind::List, Event::Retried { element, attempts }) => {
                 self.add_element(element, attempts)?
             }
+            (Kind::List, Event::Noted { element, attempts, notes }) => {
+                self.flush(false)?;
+                self.write(|txn, db, name, _| {
+                    txn.list_restore_noted(db, name, attempts, notes, [element])
+                })?;
+            }
             (Kind::String, Event::Element(_)) if key.is_started || parts.bytes() > 0 => {
                 return Err(invalid("a string has only one value"));
             }
@@ -188,10 +194,11 @@ impl<'d, D: Destination> Loader<'d, D> {
             (Kind::Queue, Event::Policy(policy)) => {
                 self.write(|txn, db, name, _| txn.queue_configure(db, name, policy))?;
             }
-            (Kind::Queue, Event::Held(holding, job, bytes)) => {
-                self.write(|txn, db, name, _| {
-                    txn.queue_restore(db, name, holding, job, bytes.into())
-                })?;
+            (Kind::Queue, Event::Controls(controls)) => {
+                self.write(|txn, db, name, _| txn.queue_control(db, name, controls))?;
+            }
+            (Kind::Queue, _) if let Some(held) = event.held_item() => {
+                self.write(|txn, db, name, _| restore_job(txn, db, name, held))?;
             }
             (_, Event::End) => self.end()?,
             (_, Event::Unsupported { .. }) => self.key = None,
@@ -333,6 +340,15 @@ impl<'d, D: Destination> Loader<'d, D> {
     }
 }
 
+fn restore_job(txn: &mut Txn, db: Db, name: &[u8], item: HeldItem) -> Result<()> {
+    let (job, value) =
+        (JobRecord { held: item.job, notes: item.notes.clone() }, item.element.into());
+    match item.holding {
+        Some(holding) => txn.queue_restore_held(db, name, holding, &job, value),
+        None => txn.queue_restore_waiting(db, name, &job, value),
+    }
+}
+
 impl OpenKey {
     /// Removes the key or queue of this name, and says whether there was one.
     fn remove_old(&self, txn: &mut Txn, name: &[u8]) -> Result<bool> {
@@ -340,9 +356,11 @@ impl OpenKey {
             return txn.delete(self.db, name);
         }
         let had_policy = txn.queue_policy(self.db, name)? != Policy::default();
+        let had_controls = txn.queue_controls(self.db, name)? != Controls::default();
         let had_jobs = txn.queue_purge(self.db, name)? > 0;
         txn.queue_configure(self.db, name, &Policy::default())?;
-        Ok(had_policy || had_jobs)
+        txn.queue_control(self.db, name, &Controls::default())?;
+        Ok(had_policy || had_controls || had_jobs)
     }
 
     /// Checks that each pending entry is owned or released by the end of its group. The stream

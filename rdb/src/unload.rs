@@ -3,11 +3,11 @@
 
 use bytes::Bytes;
 use forebay_engine::{
-    Db, Entries, Error, HeldJob, Holding, Item, Kind, Policy, Scored, Span, StreamEntry,
-    StreamPiece, Txn,
+    Controls, Db, Entries, Error, Holding, Item, JobRecord, Kind, Policy, Scored, Span,
+    StreamEntry, StreamPiece, Txn,
 };
 
-use crate::{Event, Key};
+use crate::{Event, HeldItem, Key};
 
 /// Emits a key, with its counts, and says whether it exists.
 pub fn unload<E: From<Error>>(
@@ -71,14 +71,15 @@ pub(crate) fn emit_item<T>(kind: Kind, item: Item, emit: impl FnOnce(Event<'_>) 
             let StreamEntry { id, fields } = item.into();
             emit(Event::Stream(StreamPiece::Entry(id, &fields)))
         }
-        _ => emit(match item.attempts() {
-            0 => Event::Element(&item.value),
-            attempts => Event::Retried { element: &item.value, attempts },
-        }),
+        _ => {
+            let JobRecord { held, notes } = JobRecord::from_element(&item.tag);
+            emit(Event::of_element(&item.value, held.attempts, &notes))
+        }
     }
 }
 
-/// Emits the policy and the held jobs of a name, and says whether it has any.
+/// Emits the rules and the held jobs of a name, and says whether it has any. The jobs that wait for
+/// their groups come last.
 pub fn unload_queue<E: From<Error>>(
     txn: &mut Txn,
     db: Db,
@@ -87,12 +88,16 @@ pub fn unload_queue<E: From<Error>>(
 ) -> Result<bool, E> {
     txn.never_retry();
     let policy = Some(txn.queue_policy(db, name)?).filter(|policy| *policy != Policy::default());
+    let controls = Some(txn.queue_controls(db, name)?).filter(|it| *it != Controls::default());
     let mut ranges = Vec::new();
     for holding in Holding::ALL {
-        ranges.extend(txn.queue_held(db, name, holding)?.into_iter().map(|jobs| (holding, jobs)));
+        ranges.extend(
+            txn.queue_held(db, name, holding)?.into_iter().map(|jobs| (Some(holding), jobs)),
+        );
     }
+    ranges.push((None, txn.queue_waiting(db, name)?));
     let len = ranges.iter().map(|(_, jobs)| jobs.len()).sum();
-    if len == 0 && policy.is_none() {
+    if len == 0 && policy.is_none() && controls.is_none() {
         return Ok(false);
     }
     emit(Event::Begin(Key {
@@ -104,10 +109,13 @@ pub fn unload_queue<E: From<Error>>(
         bytes: 0,
     }))?;
     policy.iter().try_for_each(|policy| emit(Event::Policy(policy)))?;
+    controls.iter().try_for_each(|controls| emit(Event::Controls(controls)))?;
     for (holding, jobs) in ranges {
+        let read = if holding.is_some() { JobRecord::from_held } else { JobRecord::from_waiting };
         for item in jobs {
-            let (job, bytes) = HeldJob::from_item(item?);
-            emit(Event::Held(holding, job, &bytes))?;
+            let Item { tag, value } = item?;
+            let JobRecord { held, notes } = read(&tag);
+            emit(HeldItem { holding, job: held, notes: &notes, element: &value }.into())?;
         }
     }
     emit(Event::End).map(|()| true)

@@ -31,6 +31,7 @@ mod packaging;
 mod pipelines;
 mod protocol;
 mod pubsub;
+mod queues;
 mod recovery;
 mod replies;
 mod scripts;

@@ -5,6 +5,7 @@ mod inspect;
 mod jsonl;
 mod maintain;
 mod progress;
+mod queue;
 mod remote;
 mod report;
 mod select;
@@ -54,6 +55,8 @@ enum Command {
     Import(transfer::Import),
     /// Hand the writes over from a Redis to the forebay that follows it
     Cutover(cutover::Cutover),
+    /// List, pause and mend the queues of a running server
+    Queue(queue::Queue),
     /// Watch the queues of a running server
     Top(top::Top),
     /// Print a completion script for a shell
@@ -79,6 +82,7 @@ impl Command {
             Self::Export(export) => export.run(),
             Self::Import(import) => import.run(),
             Self::Cutover(cutover) => cutover.run(),
+            Self::Queue(queue) => queue.run(),
             Self::Top(top) => top.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -11,6 +11,7 @@ mod expiry;
 mod full_disk;
 mod fuzz;
 mod group_commit;
+mod groups;
 mod ignored_errors;
 mod large_transactions;
 mod layers;

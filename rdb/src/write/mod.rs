@@ -90,7 +90,9 @@ impl<W: Write> Writer<W> {
                 self.output.byte(opcode::FUNCTION);
                 self.output.string(code);
             }
-            Event::Element(element) | Event::Retried { element, .. } => self.output.string(element),
+            Event::Element(element)
+            | Event::Retried { element, .. }
+            | Event::Noted { element, .. } => self.output.string(element),
             Event::Field(field, value) => {
                 self.output.string(field);
                 self.output.string(value);
@@ -116,7 +118,12 @@ impl<W: Write> Writer<W> {
                 }
                 self.stream.as_mut().ok_or_else(miscounted)?.write(&mut self.output, piece)?;
             }
-            Event::Policy(_) | Event::Held(..) | Event::Unsupported { .. } | Event::Ignored(_) => {
+            Event::Policy(_)
+            | Event::Controls(_)
+            | Event::Held(..)
+            | Event::NotedHeld(_)
+            | Event::Unsupported { .. }
+            | Event::Ignored(_) => {
                 return Err(miscounted());
             }
         }

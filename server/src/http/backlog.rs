@@ -11,19 +11,27 @@ use crate::tuning::METRICS_GROUPS_MAX;
 type Gauge<T, V> = (&'static str, &'static str, fn(&T) -> V);
 
 #[rustfmt::skip]
-const QUEUE_GAUGES: [Gauge<QueueInfo, f64>; 6] = [
-    ("queue_length", "Ready jobs.", |info| info.ready as f64),
-    ("queue_bytes", "Their total length.", |info| info.bytes as f64),
-    ("queue_oldest_seconds", "The age of the oldest.", |info| info.oldest_age_ms as f64 / 1e3),
-    ("queue_leased", "Jobs that workers have claimed.", |info| info.leased as f64),
-    ("queue_delayed", "Jobs whose time has not come.", |info| info.delayed as f64),
-    ("queue_parked", "Jobs that wait for a key that can take them.", |info| info.parked as f64),
+const QUEUE_GAUGES: [Gauge<Backlog, f64>; 8] = [
+    ("queue_length", "Ready jobs.", |it| it.info.ready as f64),
+    ("queue_bytes", "Their total length.", |it| it.info.bytes as f64),
+    ("queue_oldest_seconds", "The age of the oldest.", |it| it.info.oldest_age_ms as f64 / 1e3),
+    ("queue_leased", "Jobs that workers have claimed.", |it| it.info.leased as f64),
+    ("queue_delayed", "Jobs whose time has not come.", |it| it.info.delayed as f64),
+    ("queue_parked", "Jobs that wait for a key that can take them.", |it| it.info.parked as f64),
+    ("queue_waiting", "Jobs that wait for an earlier one of their group.", |it| it.waiting as f64),
+    ("queue_paused", "1 while it hands out no jobs.", |it| u8::from(it.is_paused).into()),
 ];
 
 const GROUP_GAUGES: [Gauge<GroupInfo, Option<i64>>; 2] = [
     ("group_lag", "Entries that a group has yet to deliver.", |info| info.lag),
     ("group_pending", "Entries not yet acknowledged.", |info| info.pending.try_into().ok()),
 ];
+
+struct Backlog {
+    info: QueueInfo,
+    waiting: u64,
+    is_paused: bool,
+}
 
 struct StreamInfo {
     len: u64,
@@ -34,7 +42,7 @@ struct StreamInfo {
 pub(super) async fn render(page: &mut Page, server: &Server, totals: Totals) {
     page.single("queues", "All lists.", totals.lists);
     page.single("queued_jobs", "Elements in all lists.", totals.jobs);
-    let queues = read(server, "queue", totals.queues, |txn, db, key| txn.queue_info(db, key)).await;
+    let queues = read(server, "queue", totals.queues, backlog).await;
     for (name, help, value) in QUEUE_GAUGES {
         page.describe(name, "gauge", help);
         queues.iter().for_each(|(labels, info)| page.sample(name, labels, value(info)));
@@ -71,6 +79,11 @@ async fn read<T>(
         tokio::task::coop::consume_budget().await;
     }
     found
+}
+
+fn backlog(txn: &mut Txn, db: Db, key: &[u8]) -> Result<Backlog, Error> {
+    let (info, waiting) = (txn.queue_info(db, key)?, txn.queue_waiting_len(db, key)?);
+    Ok(Backlog { info, waiting, is_paused: txn.queue_controls(db, key)?.is_paused })
 }
 
 fn stream_info(txn: &mut Txn, db: Db, key: &[u8]) -> Result<StreamInfo, Error> {

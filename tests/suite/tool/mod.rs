@@ -7,6 +7,7 @@ mod formats;
 mod import;
 mod many_keys;
 mod owner;
+mod queue;
 mod rdb;
 mod sample;
 mod store;

@@ -4,7 +4,7 @@ use super::sample::run_all;
 use super::*;
 
 #[test]
-fn one_table_shows_lists_streams_and_waiters() {
+fn one_table_shows_every_kind_of_queue_and_its_waiters() {
     let server = Server::with_flags("--requirepass secret --maxmemory 64mb");
     let (client, waiter) = (&mut server.client(), &mut server.client());
     run_all(
@@ -16,6 +16,9 @@ fn one_table_shows_lists_streams_and_waiters() {
         XADD events 1-1 f v
         XADD events 2-1 f v
         XGROUP CREATE events crew 0
+        ZADD scheduled 1 a 2 b 3 c 4 d
+        QPUSH later RIGHT GROUP g DELAY 1000000 ELEMENTS a b c
+        QPAUSE paused
         SET other x"#,
     );
     waiter.check("AUTH secret", "OK");
@@ -28,12 +31,15 @@ fn one_table_shows_lists_streams_and_waiters() {
         table.lines().skip(5).map(|row| row.split_whitespace().collect()).collect();
     // The age is left out, and is the fifth cell.
     let rows: Vec<_> =
-        rows.iter().map(|row| [&row[..4], &row[row.len() - 6..]].concat().join(" ")).collect();
+        rows.iter().map(|row| [&row[..4], &row[row.len() - 8..]].concat().join(" ")).collect();
     let expected = [
-        "jobs 3 0 0 0 1 0 0 3 B",
-        "events 2 0 - - - 0 - - -",
-        r"\x1b[2J 1 0 0 0 0 0 0 1 B",
-        "empty 0 0 0 1 0 0 0 0 B",
+        "scheduled 4 - - - - - - - - - -",
+        "jobs 3 0 0 0 1 0 0 0 - 3 B",
+        "events 2 0 - - - 0 - - - - -",
+        r"\x1b[2J 1 0 0 0 0 0 0 0 - 1 B",
+        "empty 0 0 0 1 0 0 0 0 - 0 B",
+        "later 0 0 0 0 0 1 0 2 - 0 B",
+        "paused 0 0 0 0 0 0 0 0 yes 0 B",
     ];
     assert_eq!(rows, expected, "{table}");
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use forebay_engine::batch::Attempt;
 use forebay_engine::{HeldJob, Kind, StreamPiece, offline};
-use forebay_rdb::{Event, unload, unload_queue};
+use forebay_rdb::{Event, HeldItem, unload, unload_queue};
 use serde_json::json;
 
 use super::Output;
@@ -69,7 +69,7 @@ fn show_range(
     let shown = source(&mut |event| {
         if let Event::Begin(key) = event {
             wanted = resolve(start, key.len)..=resolve(stop, key.len);
-        } else if event.is_item() || matches!(event, Event::Held(..)) {
+        } else if event.is_item() || event.held_item().is_some() {
             if wanted.contains(&index) {
                 show_item(output, index, event)?;
             }
@@ -83,7 +83,11 @@ fn show_range(
 
 fn show_item(output: &mut Output, index: i64, item: Event<'_>) -> Result<()> {
     let (mut object, text) = match item {
-        Event::Element(value) => (json!({"value": Data::of(value)}), output.quoted(value)),
+        Event::Element(value)
+        | Event::Retried { element: value, .. }
+        | Event::Noted { element: value, .. } => {
+            (json!({"value": Data::of(value)}), output.quoted(value))
+        }
         Event::Field(field, value) => (
             json!({"field": Data::of(field), "value": Data::of(value)}),
             format!("{} {}", output.quoted(field), output.quoted(value)),
@@ -100,12 +104,14 @@ fn show_item(output: &mut Output, index: i64, item: Event<'_>) -> Result<()> {
                 format!("{id} {}", texts.join(" ")),
             )
         }
-        Event::Held(holding, HeldJob { due_ms, attempts, .. }, value) => {
-            let state = format!("{holding:?}").to_lowercase();
+        _ if let Some(HeldItem { holding, job, element: value, .. }) = item.held_item() => {
+            let HeldJob { due_ms, attempts, .. } = job;
+            let state = holding.map_or("waiting".into(), |it| format!("{it:?}").to_lowercase());
+            // A job that waits for its group need not have a time.
+            let due = if due_ms > 0 { format!(", due {}", show::time(due_ms)) } else { "".into() };
             let text = format!(
-                "{} {state}, due {}, {}",
+                "{} {state}{due}, {}",
                 output.quoted(value),
-                show::time(due_ms),
                 show::count(attempts.into(), "attempt")
             );
             let value = Data::of(value);

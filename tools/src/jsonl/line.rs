@@ -1,8 +1,9 @@
 //! The shape of one line, for reading and writing alike.
 
-use forebay_engine::{End, Holding, Kind};
+use forebay_engine::{End, Kind};
 use serde::{Deserialize, Serialize};
 
+use super::queue::{Controls, Notes, State};
 use super::scalar::{Data, Id, ReceiptText, Score, whole};
 
 /// Every line names its key, so that `jq` and `grep` can pick keys out. Its parts apply in the
@@ -33,6 +34,8 @@ pub struct Line<'a> {
     pub elements: Vec<Data<'a>>,
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "whole")]
     pub attempts: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notes: Option<Notes<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Data<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -63,6 +66,8 @@ pub struct Line<'a> {
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<Policy<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controls: Option<Controls>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<Job<'a>>,
 }
@@ -171,8 +176,7 @@ pub struct Policy<'a> {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, bound(deserialize = "'de: 'a"))]
 pub struct Job<'a> {
-    #[serde(with = "HoldingNames")]
-    pub state: Holding,
+    pub state: State,
     pub receipt: ReceiptText,
     #[serde(deserialize_with = "whole")]
     pub due_ms: u64,
@@ -182,16 +186,9 @@ pub struct Job<'a> {
     pub pushed_ms: u64,
     #[serde(deserialize_with = "whole")]
     pub attempts: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notes: Option<Notes<'a>>,
     pub element: Data<'a>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Holding", rename_all = "lowercase")]
-enum HoldingNames {
-    Leased,
-    Delayed,
-    Parked,
-    Stranded,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The JSON Lines format, which `docs/moving-data.md` describes.
 
 mod line;
+mod queue;
 mod reader;
 mod scalar;
 mod writer;

@@ -7,9 +7,10 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use forebay_engine::{
     Fields, HeldJob, IdempotenceInfo, IdempotenceWindow, Kind, Policy, StreamPiece,
 };
-use forebay_rdb::{Event, Key};
+use forebay_rdb::{Event, HeldItem, Key};
 
 use super::line::{self, Line, Mark, VERSION};
+use super::queue::Notes;
 use super::scalar::{Data, Id};
 
 /// Room for the largest element with every byte escaped.
@@ -138,6 +139,7 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
     fn contents(&mut self, line: &Line<'_>, kind: Kind) -> Result<()> {
         let sink = &mut self.sink;
         ensure!(kind != Kind::String || line.value.is_some(), "\"value\" is missing");
+        let notes = line.notes.as_ref().map(Notes::to_engine).unwrap_or_default();
         for (name, owner, elements) in [
             ("value", Kind::String, line.value.as_slice()),
             ("elements", Kind::List, &line.elements),
@@ -145,10 +147,7 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
         ] {
             ensure!(elements.is_empty() || kind == owner, "a {} has no \"{name}\"", kind.name());
             elements.iter().try_for_each(|Data(element)| {
-                sink(line.attempts.map_or(Event::Element(element), |attempts| Event::Retried {
-                    element,
-                    attempts,
-                }))
+                sink(Event::of_element(element, line.attempts.unwrap_or(0), &notes))
             })?;
         }
         for (field, value) in &line.fields {
@@ -175,12 +174,18 @@ impl<S: FnMut(Event<'_>) -> Result<()>> Reader<S> {
                 dead_letter: policy.deadletter.as_ref().map(|name| name.0.to_vec().into()),
             }))?;
         }
-        line.jobs.iter().try_for_each(
-            |&line::Job { state, receipt, due_ms, end, pushed_ms, attempts, ref element }| {
-                let job = HeldJob { receipt: receipt.0, due_ms, end, pushed_ms, attempts };
-                (self.sink)(Event::Held(state, job, &element.0))
-            },
-        )
+        if let Some(controls) = &line.controls {
+            (self.sink)(Event::Controls(&controls.to_engine()))?;
+        }
+        line.jobs.iter().try_for_each(|stored| {
+            let line::Job { state, receipt, due_ms, end, pushed_ms, attempts, .. } = *stored;
+            let job = HeldJob { receipt: receipt.0, due_ms, end, pushed_ms, attempts };
+            let notes = &stored.notes.as_ref().map(Notes::to_engine).unwrap_or_default();
+            (self.sink)(
+                HeldItem { holding: state.holding(), job, notes, element: &stored.element.0 }
+                    .into(),
+            )
+        })
     }
 
     fn stream_parts(&mut self, line: &Line<'_>) -> Result<()> {

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::mem;
 
 use forebay_engine::{HeldJob, Kind, StreamPiece};
-use forebay_rdb::Event;
+use forebay_rdb::{Event, HeldItem};
 
 use super::line::*;
+use super::queue::{Controls, Notes, State};
 use super::scalar::{Data, Id, ReceiptText, Score};
 
 /// A line ends with the item that takes it past this size.
@@ -34,11 +35,15 @@ impl<W: Write> Writer<W> {
             let line = Line { library: Some(Data::of(code)), ..Line::default() };
             return write_line(&mut self.output, &line);
         }
-        let attempts = match event {
-            Event::Retried { attempts, .. } => Some(attempts),
-            _ => None,
+        let (attempts, notes) = match event {
+            Event::Retried { attempts, .. } => (Some(attempts), None),
+            Event::Noted { attempts, notes, .. } => {
+                (Some(attempts).filter(|&it| it > 0), Notes::of(notes))
+            }
+            _ => (None, None),
         };
         let starts_part = attempts != self.line.attempts
+            || notes != self.line.notes
             || matches!(
                 event,
                 Event::Stream(
@@ -52,7 +57,7 @@ impl<W: Write> Writer<W> {
         if self.line_bytes >= LINE_BYTES || (starts_part && self.line_bytes > 0) {
             self.end_line()?;
         }
-        self.line.attempts = attempts;
+        (self.line.attempts, self.line.notes) = (attempts, notes);
         self.add(event);
         Ok(())
     }
@@ -74,7 +79,9 @@ impl<W: Write> Writer<W> {
             Event::End | Event::Library(_) | Event::Unsupported { .. } | Event::Ignored(_) => {
                 return;
             }
-            Event::Element(element) | Event::Retried { element, .. } => match line.kind {
+            Event::Element(element)
+            | Event::Retried { element, .. }
+            | Event::Noted { element, .. } => match line.kind {
                 Some(KindName(Kind::String)) => line.value = Some(data(element)),
                 Some(KindName(Kind::Set)) => line.members.push(data(element)),
                 _ => line.elements.push(data(element)),
@@ -91,9 +98,9 @@ impl<W: Write> Writer<W> {
                     deadletter: policy.dead_letter.as_deref().map(data),
                 });
             }
-            Event::Held(state, HeldJob { receipt, due_ms, end, pushed_ms, attempts }, element) => {
-                let (receipt, element) = (ReceiptText(receipt), data(element));
-                line.jobs.push(Job { state, receipt, due_ms, end, pushed_ms, attempts, element });
+            Event::Controls(controls) => line.controls = Some(Controls::of(controls)),
+            Event::Held(..) | Event::NotedHeld(_) => {
+                line.jobs.extend(event.held_item().map(|item| job_of(item, data)));
             }
         }
         self.line_bytes += ITEM_BYTES;
@@ -112,6 +119,13 @@ impl<W: Write> Writer<W> {
         write_line(&mut self.output, &Line { forebay: Some(Mark::End), ..Line::default() })?;
         Ok(self.output)
     }
+}
+
+fn job_of(item: HeldItem<'_>, mut data: impl FnMut(&[u8]) -> Data<'static>) -> Job<'static> {
+    let HeldJob { receipt, due_ms, end, pushed_ms, attempts } = item.job;
+    let (state, notes) = (State::of(item.holding), Notes::of(item.notes));
+    let (receipt, element) = (ReceiptText(receipt), data(item.element));
+    Job { state, receipt, due_ms, end, pushed_ms, attempts, notes, element }
 }
 
 fn add_stream_piece(

@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use redis::{Client, Connection, FromRedisValue, IntoConnectionInfo, Value, cmd};
+use redis::{Client, Cmd, Connection, FromRedisValue, IntoConnectionInfo, Value, cmd};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// How long `SCAN` may search for each type of queue, in the first sample and in each later one. A
+/// How long it may search for each type of queue, in the first sample and in each later one. A
 /// search resumes at the cursor where the last one stopped.
 const FIRST_SEARCH: Duration = Duration::from_secs(2);
 const LATER_SEARCH: Duration = Duration::from_millis(25);
 const SCAN_COUNT: usize = 1000;
-/// How many of the deepest queues are kept. Each sample also measures up to as many new ones.
+/// How many queues are kept: those in trouble, and then the deepest. Each sample also measures up to as many new ones.
 const QUEUES_MAX: usize = 1000;
-/// A queue that workers keep empty rarely exists when `SCAN` looks for it. So once it is found, it
+/// A queue that workers keep empty rarely exists when it is searched for. So once it is found, it
 /// is kept for this many samples after it was last seen.
 const IDLE_SAMPLES_MAX: u32 = 60;
 
@@ -26,7 +26,7 @@ pub struct Sample {
     pub queues: Vec<Queue>,
 }
 
-/// A list or a stream. A figure that its type does not have is `None`.
+/// A list, a stream or a sorted set. A figure that its type does not have is `None`.
 #[derive(Clone, Default)]
 pub struct Queue {
     pub name: Vec<u8>,
@@ -34,6 +34,9 @@ pub struct Queue {
     pub leased: Option<u64>,
     pub delayed: Option<u64>,
     pub parked: Option<u64>,
+    /// The jobs that wait for an earlier one of their group.
+    pub grouped: Option<u64>,
+    pub is_paused: bool,
     pub bytes: Option<u64>,
     pub oldest_ms: Option<u64>,
     pub waiters: Option<u64>,
@@ -41,17 +44,40 @@ pub struct Queue {
     pub out_rate: Option<u64>,
     in_total: Option<u64>,
     out_total: Option<u64>,
-    is_stream: bool,
+    kind: Kind,
     is_pinned: bool,
     idle_samples: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Kind {
+    #[default]
+    List,
+    Stream,
+    SortedSet,
+}
+
+impl Kind {
+    const ALL: [Self; 3] = [Self::List, Self::Stream, Self::SortedSet];
+
+    /// The command for one step of the search for such queues.
+    fn search(self, cursor: u64) -> Cmd {
+        let mut search = cmd(if matches!(self, Self::List) { "QLIST" } else { "SCAN" });
+        match self {
+            Self::List => search.arg(("CURSOR", cursor)),
+            Self::Stream => search.arg((cursor, "TYPE", "stream")),
+            Self::SortedSet => search.arg((cursor, "TYPE", "zset")),
+        };
+        search
+    }
 }
 
 pub struct Poller {
     client: Client,
     connection: Option<Connection>,
     pattern: String,
-    /// The `SCAN` cursors, one for lists and one for streams.
-    cursors: [u64; 2],
+    /// The cursor of the search for each [`Kind`].
+    cursors: [u64; 3],
     queues: BTreeMap<Vec<u8>, Queue>,
     sampled_at: Instant,
     commands: Option<u64>,
@@ -79,7 +105,7 @@ impl Poller {
             client: Client::open(target)?,
             connection: None,
             pattern,
-            cursors: [0; 2],
+            cursors: [0; 3],
             queues: pinned.collect(),
             sampled_at: Instant::now(),
             commands: None,
@@ -119,18 +145,17 @@ impl Poller {
     }
 
     fn discover(&mut self, connection: &mut Connection) -> Result<()> {
-        for (kind, cursor) in ["list", "stream"].into_iter().zip(&mut self.cursors) {
+        for (kind, cursor) in Kind::ALL.into_iter().zip(&mut self.cursors) {
             let limit = self.queues.len() + QUEUES_MAX;
             let until =
                 Instant::now() + if self.commands.is_none() { FIRST_SEARCH } else { LATER_SEARCH };
             while Instant::now() < until {
-                let mut scan = cmd("SCAN");
-                scan.arg(*cursor).arg(("MATCH", &self.pattern, "COUNT", SCAN_COUNT, "TYPE", kind));
+                let mut scan = kind.search(*cursor);
+                scan.arg(("MATCH", &self.pattern, "COUNT", SCAN_COUNT));
                 let (next, names): (u64, Vec<Vec<u8>>) = scan.query(connection)?;
                 for name in names {
                     let new = || Queue { name: name.clone(), ..Queue::default() };
-                    self.queues.entry(name.clone()).or_insert_with(new).is_stream =
-                        kind == "stream";
+                    self.queues.entry(name.clone()).or_insert_with(new).kind = kind;
                 }
                 *cursor = next;
                 if next == 0 || self.queues.len() >= limit {
@@ -144,12 +169,14 @@ impl Poller {
     fn measure(&mut self, connection: &mut Connection, elapsed: Duration) -> Result<()> {
         let mut pipeline = redis::pipe();
         for queue in self.queues.values() {
-            if queue.is_stream {
-                pipeline.cmd("XINFO").arg("STREAM").arg(&queue.name);
-                pipeline.cmd("XINFO").arg("GROUPS").arg(&queue.name);
-            } else {
-                pipeline.cmd("QINFO").arg(&queue.name);
-            }
+            let name = &queue.name;
+            match queue.kind {
+                Kind::List => pipeline.cmd("QINFO").arg((name, "FULL")),
+                Kind::Stream => {
+                    pipeline.cmd("XINFO").arg(("STREAM", name)).cmd("XINFO").arg(("GROUPS", name))
+                }
+                Kind::SortedSet => pipeline.cmd("ZCARD").arg(name),
+            };
         }
         if pipeline.is_empty() {
             return Ok(());
@@ -159,15 +186,18 @@ impl Poller {
         let mut replies = replies.into_iter();
         for queue in self.queues.values_mut() {
             let (in_before, out_before) = (queue.in_total, queue.out_total);
-            let fields = parse(replies.next());
-            if queue.is_stream {
-                queue.set_stream(&fields, &parse::<Vec<Fields>>(replies.next()));
-            } else {
-                queue.set_list(&fields);
+            let first = replies.next();
+            match queue.kind {
+                Kind::List => queue.set_list(&parse(first)),
+                Kind::Stream => {
+                    queue.set_stream(&parse(first), &parse::<Vec<Fields>>(replies.next()))
+                }
+                Kind::SortedSet => queue.ready = parse(first),
             }
             queue.in_rate = rate(in_before, queue.in_total, elapsed);
             queue.out_rate = rate(out_before, queue.out_total, elapsed);
             let is_idle = queue.depth() == 0
+                && !queue.is_paused
                 && [queue.in_rate, queue.waiters].iter().flatten().all(|n| *n == 0);
             queue.idle_samples = if is_idle { queue.idle_samples + 1 } else { 0 };
         }
@@ -177,7 +207,9 @@ impl Poller {
     fn forget_least_interesting(&mut self) {
         let mut queues: Vec<_> = std::mem::take(&mut self.queues).into_iter().collect();
         queues.retain(|(_, queue)| queue.is_pinned || queue.idle_samples <= IDLE_SAMPLES_MAX);
-        queues.sort_by_key(|(_, queue)| Reverse((queue.is_pinned, queue.depth())));
+        queues.sort_by_key(|(_, queue)| {
+            Reverse((queue.is_pinned, queue.is_paused || queue.is_stuck(), queue.depth()))
+        });
         self.queues = queues.into_iter().take(QUEUES_MAX).collect();
     }
 }
@@ -201,8 +233,12 @@ fn rate(before: Option<u64>, now: Option<u64>, elapsed: Duration) -> Option<u64>
 }
 
 impl Queue {
+    pub fn is_stuck(&self) -> bool {
+        self.parked.is_some_and(|parked| parked > 0)
+    }
+
     fn depth(&self) -> u64 {
-        [self.ready, self.leased, self.delayed, self.parked].iter().flatten().sum()
+        [self.ready, self.leased, self.delayed, self.parked, self.grouped].iter().flatten().sum()
     }
 
     fn set_list(&mut self, info: &Fields) {
@@ -210,6 +246,8 @@ impl Queue {
         self.leased = number(info, "leased");
         self.delayed = number(info, "delayed");
         self.parked = number(info, "parked");
+        self.grouped = number(info, "waiting");
+        self.is_paused = number(info, "paused") == Some(1);
         self.bytes = number(info, "bytes");
         self.oldest_ms = number(info, "oldest-age-ms");
         self.waiters = number(info, "waiters");

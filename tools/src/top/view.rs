@@ -23,7 +23,7 @@ const fn number(title: &'static str, width: u16, value: fn(&Queue) -> Option<u64
     Column { title, width, value, format: |number| number.to_string() }
 }
 
-const COLUMNS: [Column; 9] = [
+const COLUMNS: [Column; 11] = [
     number("READY", 9, |queue| queue.ready),
     number("IN/S", 7, |queue| queue.in_rate),
     number("OUT/S", 7, |queue| queue.out_rate),
@@ -32,10 +32,15 @@ const COLUMNS: [Column; 9] = [
     number("LEASED", 7, |queue| queue.leased),
     number("DELAYED", 8, |queue| queue.delayed),
     number("PARKED", 6, |queue| queue.parked),
+    number("GROUPED", 8, |queue| queue.grouped),
+    Column {
+        format: |_| "yes".into(),
+        ..number("PAUSED", 6, |queue| queue.is_paused.then_some(1))
+    },
     Column { format: show::size, ..number("BYTES", 10, |queue| queue.bytes) },
 ];
 const NAME_WIDTH_MIN: u16 = 16;
-const TEXT_WIDTH: u16 = 120;
+const TEXT_WIDTH: u16 = 136;
 
 pub struct View {
     sample: Sample,
@@ -155,9 +160,12 @@ impl View {
             let cells = columns.iter().map(|column| {
                 Line::from((column.value)(queue).map_or("-".into(), column.format)).right_aligned()
             });
-            let is_stuck = queue.parked.is_some_and(|parked| parked > 0);
-            Row::new([show::escaped(&queue.name).into()].into_iter().chain(cells))
-                .style(if is_stuck { Style::new().yellow() } else { Style::new() })
+            let style = match (queue.is_stuck(), queue.is_paused) {
+                (true, _) => Style::new().yellow(),
+                (_, true) => Style::new().cyan(),
+                _ => Style::new(),
+            };
+            Row::new([show::escaped(&queue.name).into()].into_iter().chain(cells)).style(style)
         });
         let titles = columns.iter().enumerate().map(|(index, column)| {
             let title = Line::from(column.title).right_aligned();

@@ -86,7 +86,7 @@ impl Queue<'_> {
         (len > 0).then(|| self.time_at(store, part, end.position(0, len))).transpose()
     }
 
-    pub(super) fn time_at(self, store: &mut Store, part: u8, position: u64) -> Result<u64> {
+    fn time_at(self, store: &mut Store, part: u8, position: u64) -> Result<u64> {
         batch::inspect(store, self.handle, part, position, |entry| decode_time(entry.tag))
     }
 }

@@ -68,7 +68,7 @@ impl JobState {
     }
 
     /// The start of a tag by which its part is sorted. A list is not sorted at all.
-    fn key_of(self, tag: &[u8]) -> &[u8] {
+    pub(super) fn key_of(self, tag: &[u8]) -> &[u8] {
         let len = match self {
             Self::Ready => 0,
             Self::Parked if decode_time(tag) < BY_RECEIPT => TIME_BYTES,

@@ -65,6 +65,9 @@ impl Note {
 pub struct Notes(pub(super) Vec<u8>);
 
 impl Notes {
+    /// None at all.
+    pub const NONE: Self = Self(Vec::new());
+
     /// Whether there are none.
     #[inline]
     pub fn is_empty(&self) -> bool {

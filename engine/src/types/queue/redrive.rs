@@ -5,15 +5,15 @@ use std::ops::Range;
 use super::{JobRecord, Note, Queue, end_ready_turn};
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
-use crate::sequence::End;
-use crate::txn::{OwnedEntry, Txn};
+use crate::sequence::{End, Tag};
+use crate::txn::{OwnedEntry, Store, Txn};
 use crate::types::batch;
 use crate::types::list::{ELEMENTS, List};
 
 impl Txn<'_> {
     /// Moves those elements at `indexes` of the list `key` that `origin` has dead-lettered to the
     /// tail of that queue, and returns how many. Each is a new job there, at the back of its old
-    /// group. If the bounds of `origin` refuse one, none is moved.
+    /// group. It stops at the first that the bounds of `origin` refuse, and fails if it has moved none.
     pub fn queue_redrive(
         &mut self,
         db: Db,
@@ -43,18 +43,23 @@ impl Txn<'_> {
             let mut tags = Vec::new();
             for position in positions {
                 let position = position - tags.len() as u64;
-                let OwnedEntry { tag, value } =
-                    store.remove(list.handle(), ELEMENTS, position)?.into();
-                let mut job = JobRecord::new(store.now_ms(), End::Right);
-                job.notes
-                    .set(Note::Group, JobRecord::from_element(&tag).notes.get(Note::OriginGroup));
-                let queue = Queue::find_or_create(store, db, origin)?;
-                queue.add_jobs(store, job, &[value.as_value()], |_| {})?;
-                store.destroy_if_empty(queue.handle)?;
-                tags.push(tag);
+                match store.nested(|store| send_back(store, db, list, position, origin)) {
+                    Err(Error::QueueFull { .. }) if !tags.is_empty() => break,
+                    outcome => tags.push(outcome?),
+                }
             }
             tags.iter().try_for_each(|tag| end_ready_turn(store, db, key, list, tag))?;
             list.destroy_if_empty(store).map(|()| tags.len() as u64)
         })
     }
+}
+
+/// Moves one element, and returns the tag that it had.
+fn send_back(store: &mut Store, db: Db, list: List, position: u64, origin: &[u8]) -> Result<Tag> {
+    let OwnedEntry { tag, value } = store.remove(list.handle(), ELEMENTS, position)?.into();
+    let mut job = JobRecord::new(store.now_ms(), End::Right);
+    job.notes.set(Note::Group, JobRecord::from_element(&tag).notes.get(Note::OriginGroup));
+    let queue = Queue::find_or_create(store, db, origin)?;
+    queue.add_jobs(store, job, &[value.as_value()], |_| {})?;
+    store.destroy_if_empty(queue.handle).map(|()| tag)
 }

@@ -4,14 +4,14 @@ use std::ops::ControlFlow;
 
 use super::delays::buckets_for;
 use super::held::{BY_RECEIPT, job_in};
-use super::record::{group_prefix, receipt_in, sort_key};
+use super::record::{JobTag, group_prefix, receipt_in, sort_key};
 use super::{
     FAR, JobId, JobRecord, JobState, LEASE_ENDS, LEASES, NEAR, Note, PARKED, Queue, STRANDED,
     WAITING,
 };
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
-use crate::sequence::End;
+use crate::sequence::{End, Entry};
 use crate::txn::{Store, Txn, Value};
 use crate::types::batch;
 use crate::types::list::List;
@@ -78,7 +78,7 @@ impl Txn<'_> {
             queue.expect_all(store, state);
             // A lease returns to the end that it came from, so the last one claimed goes first.
             let end = if state == JobState::Leased { End::Right } else { End::Left };
-            while let Some(part) = queue.earliest_of(store, state.parts())? {
+            while let Some(part) = queue.first_part(store, state)? {
                 let (job, value) = queue.take_job(store, part, end)?;
                 queue.release(store, part, job, value.as_value())?;
             }
@@ -136,14 +136,17 @@ impl Queue<'_> {
         }
     }
 
-    /// The part whose first entry has the lowest sort time, unless all are empty.
-    fn earliest_of(self, store: &mut Store, parts: &[u8]) -> Result<Option<u8>> {
-        let mut earliest = None;
-        for &part in parts {
-            let first = self.outermost_time(store, part, End::Left)?.map(|time_ms| (time_ms, part));
-            earliest = earliest.into_iter().chain(first).min();
+    /// The part that has the first job of a state, unless there is none.
+    fn first_part(self, store: &mut Store, state: JobState) -> Result<Option<u8>> {
+        let mut first = None;
+        for &part in state.parts() {
+            if self.count(store, &[part]) > 0 {
+                let key = |entry: Entry| JobTag::from_slice(state.key_of(entry.tag));
+                let key = batch::inspect(store, self.handle, part, 0, key)?;
+                first = first.into_iter().chain([(key, part)]).min();
+            }
         }
-        Ok(earliest.map(|(_, part)| part))
+        Ok(first.map(|(_, part)| part))
     }
 
     fn find_job(self, store: &mut Store, id: &JobId) -> Result<Option<Found>> {

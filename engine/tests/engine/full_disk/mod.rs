@@ -1,6 +1,7 @@
 //! A full store answers, restarts and can be drained.
 
 mod draining;
+mod groups;
 mod overfilling;
 mod retries;
 mod rig;

@@ -1,6 +1,7 @@
 //! The tool's work on real directories. `tests/suite/tool` covers the binary and the other types.
 
 mod damage;
+mod groups;
 mod guessing;
 mod rewriting;
 mod stored_keys;

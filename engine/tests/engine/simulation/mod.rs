@@ -126,6 +126,13 @@ fn every_type_survives_crashes_and_failures() {
 }
 
 #[test]
+fn queues_keep_their_rules_through_crashes_and_a_full_disk() {
+    let scenario = Scenario { every_type: true, mostly_queues: true, failures: true, ..crashing() };
+    run_batch(8, &scenario, |tally| tally.crashes > 0 && tally.retries > 0);
+    run_batch(2, &Scenario { small_disk: true, failures: false, ..scenario }, |it| it.crashes > 0);
+}
+
+#[test]
 fn crashes_with_real_threads_lose_nothing_acknowledged() {
     let scenario = Scenario { threads: true, ..crashing() };
     run_batch(6, &scenario, |tally| tally.crashes > 0);

@@ -11,6 +11,8 @@ pub struct Scenario {
     pub actions: u32,
     /// Every type, in place of lists and strings alone.
     pub every_type: bool,
+    /// With every type: mostly the verbs of queues.
+    pub mostly_queues: bool,
     /// Hundreds of keys and larger segments, so that a checkpoint or a compaction takes many steps.
     pub large: bool,
     /// About how many calls on the disk pass before each crash or restart.

@@ -7,7 +7,7 @@ use forebay_engine::{Db, End, Fsync, Options};
 
 use super::command::{Args, Key, Step, Verb};
 use super::scenario::Scenario;
-use super::verbs::{FLUSH, Family, GENERIC, PUSH};
+use super::verbs::{FLUSH, Family, GENERIC, PUSH, queues};
 use crate::store::job;
 
 const RECENT_VALUES: usize = 64;
@@ -55,6 +55,9 @@ impl Workload {
             // Lists are always there. Of the other families each seed has a few.
             let share = match family {
                 None => 1,
+                Some(index) if scenario.mostly_queues => {
+                    if families[index].prefix == queues::FAMILY.prefix { 8 } else { 0 }
+                }
                 Some(0) => rng.u32(1..4),
                 Some(_) => rng.u32(0..6).saturating_sub(2),
             };

@@ -4,7 +4,6 @@ use std::io::Write;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use forebay_engine::Policy;
 use forebay_rdb::{Concessions, Target, held_jobs};
 
 use super::Source;
@@ -15,7 +14,7 @@ pub struct Options {
     /// For RDB: the oldest Redis that must load the file
     #[arg(long, value_name = "VERSION", default_value = "7.2")]
     redis: Release,
-    /// For RDB, which has no leased, delayed or parked jobs: what becomes of them
+    /// For RDB, which has no leased, delayed, parked or waiting jobs: what becomes of them
     #[arg(long, value_name = "CHOICE", default_value = "refuse")]
     held_jobs: HeldJobs,
 }
@@ -61,7 +60,8 @@ impl Options {
         for &db in &source.databases {
             source.each_name(db, true, |txn, name| {
                 jobs += held_jobs(txn, db, name)?;
-                policies += u64::from(txn.queue_policy(db, name)? != Policy::default());
+                let rules = (txn.queue_policy(db, name)?, txn.queue_controls(db, name)?);
+                policies += u64::from(rules != Default::default());
                 if jobs > 0 && self.held_jobs == HeldJobs::Refuse {
                     bail!(
                         "RDB cannot hold its {}; export to .jsonl, or choose --held-jobs ready or drop",

@@ -5,6 +5,7 @@
 
 pub mod group;
 pub mod queue;
+mod rate;
 pub mod stream;
 mod timers;
 

@@ -12,6 +12,7 @@ mod picture;
 pub mod queues;
 mod sets;
 mod sorted_sets;
+mod steering;
 mod streams;
 mod strings;
 

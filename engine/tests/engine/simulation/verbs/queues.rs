@@ -1,4 +1,4 @@
-//! Leases, delays, bounds, push IDs and dead letters.
+//! Leases, delays, groups, bounds, push IDs and dead letters.
 //!
 //! Each verb answers with a picture of the queues and with its own outcome. The model first follows
 //! the timers to that picture, and then knows the outcome exactly.
@@ -6,12 +6,13 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use forebay_engine::{End, Kind, Policy, Push, Result, Txn};
+use forebay_engine::{End, Kind, Lease, Note, Policy, Push, Result, Txn};
 
-use super::picture::{NAMES, Unread, db, leases, serial, set_serial};
+use super::picture::{Unread, db, leases, serial, set_serial};
+use super::steering::{CANCEL, CONTROL, REDRIVE, RELEASE, RELEASE_ALL, REMOVE, TRIM};
 use super::{Family, reply};
 use crate::simulation::command::{Args, Key, Verb, refusal};
-use crate::simulation::model::queue::{DEAD, Held, Picture, Queues, State};
+use crate::simulation::model::queue::{DEAD, Held, NAMES, Picture, Queues, State};
 use crate::simulation::model::{Model, pop, push};
 use crate::simulation::reply::Reply;
 
@@ -25,14 +26,27 @@ const PUSH: Verb = Verb {
         pictured(txn, |txn| {
             let serial = serial(txn)?;
             let terms = terms(a, txn.now_ms());
-            let is_new = txn.queue_push(db(), name(a), terms, &jobs(a, serial))?;
+            let is_new = txn.queue_push_with(
+                db(),
+                name(a),
+                terms,
+                group(a).as_deref(),
+                &jobs(a, serial),
+                |_| {},
+            )?;
             reply(set_serial(txn, serial + 1).map(|()| is_new))
         })
     },
     model: |model, a, seen| {
         following(model, seen, |queues, now_ms| {
             let (jobs, seems_new) = (jobs(a, queues.picture.serial), *seen.at(1) != false.into());
-            let is_new = queues.push(index(a), terms(a, now_ms), jobs, now_ms, seems_new)?;
+            let is_new = queues.push(
+                index(a),
+                (terms(a, now_ms), group(a).as_deref()),
+                &jobs,
+                now_ms,
+                seems_new,
+            )?;
             queues.picture.serial += 1;
             Ok(is_new.into())
         })
@@ -45,8 +59,8 @@ pub const CLAIM: Verb = Verb {
     weight: 20,
     engine: |txn, a| {
         txn.nested(|txn| {
-            let lease_ms = span_ms(a, txn.now_ms());
-            let claims = txn.queue_claim(db(), name(a), a.end, a.count + 1, lease_ms)?.into_iter();
+            let lease = lease(a, txn.now_ms());
+            let claims = txn.queue_claim_with::<Bytes>(db(), name(a), lease)?.into_iter();
             let claims = claims.map(|it| (it.job, Reply::debug((it.receipt, it.attempt))));
             Ok((Unread::take(txn)?.read()?, Vec::from_iter(claims)).into())
         })
@@ -59,15 +73,18 @@ pub const CLAIM: Verb = Verb {
         let mut before = Picture::clone(after);
         let queue = &mut before.queues[index(a)];
         for job in seen.at(1).items().iter().rev().filter_map(|claim| claim.at(0).bytes()) {
-            let attempts = queue.held.remove(job).map_or(0, |held| held.attempts.saturating_sub(1));
-            push(&mut queue.ready, a.end, (job.clone(), attempts));
+            let mut facts = queue.held.remove(job).map(|held| held.facts).unwrap_or_default();
+            facts.attempts = facts.attempts.saturating_sub(1);
+            push(&mut queue.ready, a.end, (job.clone(), facts.with(Note::Holder, None)));
         }
-        let due_ms = model.now_ms + span_ms(a, model.now_ms);
+        let (now_ms, lease) = (model.now_ms, lease(a, model.now_ms));
         Ok(follow(model, &before).map_or_else(Reply::Text, |queues| {
-            let claims = (0..=a.count).map_while(|_| queues.claim(index(a), a.end, due_ms, after));
+            let count =
+                queues.claimable(index(a), lease.count, now_ms, seen.at(1).items().len() as u64);
+            let claims = (0..count).map(|_| queues.claim(index(a), lease, now_ms, after));
             let claims = Vec::from_iter(claims.map(|(job, held)| {
                 let State::Leased { receipt, .. } = held.state else { unreachable!() };
-                (job, Reply::debug((receipt, held.attempts)))
+                (job, Reply::debug((receipt, held.facts.attempts)))
             }));
             (queues.picture.clone(), claims).into()
         }))
@@ -78,18 +95,28 @@ const ACKNOWLEDGE: Verb = Verb {
     name: "acknowledge",
     weight: 6,
     engine: |txn, a| on_leases(txn, a, |txn, receipt| txn.queue_ack(db(), name(a), receipt)),
-    model: |model, a, seen| on_model_leases(model, a, seen, |_, _, _, _| {}),
+    model: |model, a, seen| {
+        on_model_leases(model, a, seen, |picture, _, held, now_ms| {
+            picture.queues[index(a)].end_turn(&held.facts, now_ms)
+        })
+    },
 };
 
 const GIVE_BACK: Verb = Verb {
     name: "give-back",
     weight: 5,
     engine: |txn, a| {
-        on_leases(txn, a, |txn, receipt| txn.queue_nack(db(), name(a), receipt, delay_ms(a)))
+        on_leases(txn, a, |txn, receipt| {
+            txn.queue_nack_with(db(), name(a), receipt, delay_ms(a), reason(a))
+        })
     },
     model: |model, a, seen| {
         on_model_leases(model, a, seen, |picture, job, held, now_ms| {
-            let delay_ms = delay_ms(a).unwrap_or(picture.queues[index(a)].policy.backoff_ms);
+            let backoff_ms = picture.queues[index(a)].backoff_ms(held.facts.attempts);
+            let drawn_ms = due_in(seen.at(1).at(1), index(a), &job).saturating_sub(now_ms);
+            let delay_ms =
+                delay_ms(a).unwrap_or(drawn_ms.clamp(*backoff_ms.start(), *backoff_ms.end()));
+            let held = Held { facts: held.facts.after_failure(reason(a)), ..held };
             picture.fail(index(a), job, held, now_ms, delay_ms);
         })
     },
@@ -137,11 +164,13 @@ const POP: Verb = Verb {
         })
     },
     model: |model, a, seen| {
-        following(model, seen, |queues, _| {
+        following(model, seen, |queues, now_ms| {
             let queue = &mut queues.picture.queues[any_index(a)];
             queue.check_type()?;
-            let jobs = (0..a.count).map_while(|_| pop(&mut queue.ready, a.end));
-            Ok(Vec::from_iter(jobs.map(|(job, _)| job)).into())
+            let count = if queue.controls.is_paused { 0 } else { a.count };
+            let jobs = Vec::from_iter((0..count).map_while(|_| pop(&mut queue.ready, a.end)));
+            jobs.iter().for_each(|(_, facts)| queue.end_turn(facts, now_ms));
+            Ok(Vec::from_iter(jobs.into_iter().map(|(job, _)| job)).into())
         })
     },
 };
@@ -176,7 +205,10 @@ const PURGE: Verb = Verb {
     engine: |txn, a| pictured(txn, |txn| reply(txn.queue_purge(db(), name(a)))),
     model: |model, a, seen| {
         following(model, seen, |queues, _| {
-            Ok(std::mem::take(&mut queues.picture.queues[index(a)].held).len().into())
+            let queue = &mut queues.picture.queues[index(a)];
+            let count = std::mem::take(&mut queue.held).len() + queue.waiting_len();
+            queue.waiting.clear();
+            Ok(count.into())
         })
     },
 };
@@ -195,6 +227,7 @@ const FLUSH: Verb = Verb {
         let queues = Rc::make_mut(&mut model.queues);
         queues.picture = Picture { serial: queues.picture.serial + 1, ..Picture::default() };
         queues.ids.clear();
+        queues.claims = Default::default();
         Ok(Reply::Nil)
     },
 };
@@ -219,12 +252,33 @@ pub const AT_REST: Verb = Verb {
 
 pub const FAMILY: Family = Family {
     prefix: "spare",
-    verbs: &[PUSH, CLAIM, ACKNOWLEDGE, GIVE_BACK, EXTEND, CONFIGURE, POP, OBSTRUCT, PURGE, FLUSH],
+    verbs: &[
+        PUSH,
+        CLAIM,
+        ACKNOWLEDGE,
+        GIVE_BACK,
+        EXTEND,
+        CONFIGURE,
+        POP,
+        OBSTRUCT,
+        PURGE,
+        FLUSH,
+        CONTROL,
+        CANCEL,
+        RELEASE,
+        RELEASE_ALL,
+        REDRIVE,
+        TRIM,
+        REMOVE,
+    ],
     summary: Some(&LOOK),
 };
 
 /// Answers with a picture from before `act`, and with its outcome.
-fn pictured(txn: &mut Txn, act: impl FnOnce(&mut Txn) -> Result<Reply>) -> Result<Reply> {
+pub(super) fn pictured(
+    txn: &mut Txn,
+    act: impl FnOnce(&mut Txn) -> Result<Reply>,
+) -> Result<Reply> {
     txn.nested(|txn| {
         let before = Unread::take(txn)?;
         let outcome = txn.nested(act).or_else(refusal)?;
@@ -233,7 +287,7 @@ fn pictured(txn: &mut Txn, act: impl FnOnce(&mut Txn) -> Result<Reply>) -> Resul
 }
 
 /// The model's side of [`pictured`]. `act` is also given the time.
-fn following(
+pub(super) fn following(
     model: &mut Model,
     seen: &Reply,
     act: impl FnOnce(&mut Queues, u64) -> Result<Reply>,
@@ -253,7 +307,7 @@ fn follow<'m>(model: &'m mut Model, seen: &Picture) -> Result<&'m mut Queues, St
     Ok(queues)
 }
 
-/// Tries to end some leases, including any that have run out.
+/// Tries to end some leases, including any that have run out, and adds a picture of the outcome.
 fn on_leases(
     txn: &mut Txn,
     a: &Args,
@@ -261,7 +315,8 @@ fn on_leases(
 ) -> Result<Reply> {
     pictured(txn, |txn| {
         let chosen = leases(txn, name(a))?.into_iter().take(a.count as usize + 1);
-        reply(chosen.map(|(lease, _)| end(txn, lease.receipt)).collect::<Result<Vec<_>>>())
+        let ended = chosen.map(|(lease, _)| end(txn, lease.receipt)).collect::<Result<Vec<_>>>()?;
+        Ok((ended, Unread::take(txn)?.read()?).into())
     })
 }
 
@@ -279,21 +334,30 @@ fn on_model_leases(
             let held = picture.queues[index(a)].end_lease(&job, now_ms);
             held.map(|held| then(picture, job, held, now_ms)).is_some()
         });
-        Ok(Vec::from_iter(ended).into())
+        Ok((Vec::from_iter(ended), picture.clone()).into())
     })
 }
 
+/// When a job is due according to a picture, or 0 if it is not delayed there.
+fn due_in(picture: &Reply, index: usize, job: &Bytes) -> u64 {
+    let Reply::Queues(picture) = picture else { return 0 };
+    match picture.queues[index].held.get(job) {
+        Some(Held { state: State::Delayed { due_ms }, .. }) => *due_ms,
+        _ => 0,
+    }
+}
+
 /// One of the two queues.
-fn index(a: &Args) -> usize {
+pub(super) fn index(a: &Args) -> usize {
     usize::from(a.other_end == End::Left)
 }
 
 /// One of the two queues, or the dead letters.
-fn any_index(a: &Args) -> usize {
+pub(super) fn any_index(a: &Args) -> usize {
     a.pick(&[index(a), index(a), DEAD])
 }
 
-fn name(a: &Args) -> &'static [u8] {
+pub(super) fn name(a: &Args) -> &'static [u8] {
     NAMES[index(a)]
 }
 
@@ -306,12 +370,25 @@ fn jobs(a: &Args, serial: u64) -> Vec<Bytes> {
     a.values.iter().take(PUSHED_MAX).enumerate().map(job).map(Bytes::from).collect()
 }
 
-fn span_ms(a: &Args, now_ms: u64) -> u64 {
+pub(super) fn span_ms(a: &Args, now_ms: u64) -> u64 {
     a.deadline.unwrap_or(0).saturating_sub(now_ms)
 }
 
 fn delay_ms(a: &Args) -> Option<u64> {
     a.flag.then_some(a.index.unsigned_abs())
+}
+
+fn group(a: &Args) -> Option<Vec<u8>> {
+    (!a.needle.len().is_multiple_of(3)).then(|| format!("group {}", a.count).into())
+}
+
+fn reason(a: &Args) -> Option<&'static [u8]> {
+    a.pick(&[None, Some(&b"timeout"[..]), Some(b"")])
+}
+
+fn lease(a: &Args, now_ms: u64) -> Lease<'static> {
+    let holder = a.flag.then_some(&b"worker"[..]);
+    Lease { end: a.end, count: a.count + 1, lease_ms: span_ms(a, now_ms), holder }
 }
 
 fn terms(a: &Args, now_ms: u64) -> Push<'static> {
