@@ -45,7 +45,8 @@ fn the_backlog_of_one_group_costs_another_only_a_few_reads() {
     assert_eq!(engine.transact(|txn| finish(txn, 9)).unwrap(), [job(0, 20), small[0].clone()]);
     assert_eq!(engine.transact(|txn| finish(txn, 9)).unwrap(), [job(1, 20), small[1].clone()]);
     let reads = disk.counts().reads - before;
-    assert!(reads <= 12, "{reads} reads");
+    // The backlog has thousands of chunks, in a tree of a few levels.
+    assert!(reads <= 20, "{reads} reads");
 }
 
 #[test]

@@ -29,10 +29,14 @@ fn bucket_at(due_ms: u64, power: u32) -> u64 {
     (((due_ms >> power) - 1) << power) + u64::from(power)
 }
 
-/// The sort time of each bucket that can hold a job which is due then: one of each width.
+/// The sort time of each bucket that can hold a job which is due then: one of each width, as it is
+/// written now and as version 1 wrote it, without the width.
 pub(super) fn buckets_for(due_ms: u64) -> impl Iterator<Item = u64> {
     let widest = (due_ms / BUCKETS_PER_DELAY).checked_ilog2().unwrap_or(0);
-    (WIDTH_MIN_MS.ilog2()..=widest).map(move |power| bucket_at(due_ms, power))
+    (WIDTH_MIN_MS.ilog2()..=widest).flat_map(move |power| {
+        let sort_ms = bucket_at(due_ms, power);
+        [sort_ms, sort_ms - u64::from(power)]
+    })
 }
 
 /// The time before which no job of a bucket is due.

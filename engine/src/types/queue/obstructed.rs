@@ -6,7 +6,7 @@
 
 use super::seal::CHECK_DELAY_MS;
 use super::{PARKED, Queue, STRANDED};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind, Space};
 use crate::sequence::End;
 use crate::txn::{Obstacle, Stirred, Store};
@@ -86,7 +86,16 @@ fn wake(store: &mut Store, key: &[u8]) -> Result<bool> {
         let Some(queue) = Queue::find(store, db, key)? else { continue };
         let is_parked = queue.count(store, &[PARKED, STRANDED]) > 0;
         if is_parked || queue.has_waiting(store) {
-            queue.wake_by(store, store.now_ms() + if is_parked { 0 } else { CHECK_DELAY_MS })?;
+            match queue.wake_by(store, store.now_ms() + if is_parked { 0 } else { CHECK_DELAY_MS })
+            {
+                // Its blocked clients come first. The timers must not wait for them, so the next
+                // round tries again.
+                Err(Error::Retry) if store.give_up_waiting_for_hold() => {
+                    queue.wait_for(store, key)?;
+                    store.stir_obstacle(key);
+                }
+                outcome => outcome?,
+            }
             waits = true;
         }
     }
