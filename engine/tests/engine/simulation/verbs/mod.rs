@@ -15,6 +15,7 @@ mod sorted_sets;
 mod steering;
 mod streams;
 mod strings;
+mod terms;
 
 use std::ops::Range;
 

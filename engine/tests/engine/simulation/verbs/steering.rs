@@ -6,7 +6,8 @@ use forebay_engine::{
 };
 
 use super::picture::{count_serial, db};
-use super::queues::{any_index, following, index, name, pictured, span_ms};
+use super::queues::{following, pictured};
+use super::terms::{any_index, index, name, span_ms};
 use super::{reply, span};
 use crate::simulation::command::{Args, Verb};
 use crate::simulation::model::queue::{DEAD, Held, NAMES, Queue, State};
