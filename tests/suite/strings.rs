@@ -76,11 +76,11 @@ fn small_changes_to_a_long_string_write_little() {
 }
 
 #[test]
-fn a_gap_larger_than_the_budget_is_refused() {
+fn a_gap_may_be_larger_than_the_budget() {
     Server::with_flags(TINY).converse(
         r#"
-        SETRANGE s 500000000 x => -ERR ..maxmemory..
-        EXISTS s => 0
+        SETRANGE s 500000000 x => 500000001
+        BITCOUNT s => 4
         "#,
     );
 }

@@ -123,6 +123,7 @@ impl<W: Write> Writer<W> {
             | Event::Held(..)
             | Event::NotedHeld(_)
             | Event::Unsupported { .. }
+            | Event::StreamDb(_)
             | Event::Ignored(_) => {
                 return Err(miscounted());
             }

@@ -83,7 +83,7 @@ impl KeyScan {
         let (start, keys_max) = (Instant::now(), server.config().metrics_queues);
         loop {
             let visit = if self.is_at_managed_queues { managed_queues } else { lists_and_streams };
-            let (step, _) = server.engine.run_async(|txn| visit(txn, self.db, self.cursor)).await;
+            let step = server.look(|txn| visit(txn, self.db, self.cursor)).await;
             let (found, cursor) = step?;
             found.into_iter().for_each(|(key, found)| self.count(key, found, keys_max));
             if !self.move_to(cursor) || start.elapsed() >= time {
@@ -175,8 +175,10 @@ mod tests {
         let push = |txn: &mut Txn, n: u64| txn.list_push(db, &n.to_be_bytes(), End::Right, [b"x"]);
         let keys = || (0..LISTS).chain([LISTS - 1]);
         engine.transact(|txn| keys().try_for_each(|n| push(txn, n).map(drop))).unwrap();
-        let server =
-            Server::new(engine, Config { metrics_queues: 1, ..Config::default() }, None, 0);
+        let config = Config { metrics_queues: 1, ..Config::default() };
+        let users =
+            crate::acl::Users::configured(&config, crate::command::table::acl_rows()).unwrap();
+        let server = Server::new(engine, config, None, users);
 
         let mut key_scan = KeyScan::default();
         let first = key_scan.advance(&server, Duration::ZERO).await.unwrap();

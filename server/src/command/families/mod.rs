@@ -2,19 +2,25 @@
 
 use super::Family;
 
+mod acl;
 pub(super) mod admin;
-mod client;
+mod bitmap;
+pub(super) mod client;
 mod collection;
 pub(super) mod config;
 pub(super) mod connection;
 mod counter;
 mod dump;
 mod expire;
+mod following;
+mod function;
 pub(super) mod group;
 mod hash;
+mod hyperloglog;
 mod info;
 mod introspection;
 mod key;
+mod latency;
 mod list;
 mod pubsub;
 mod queue;
@@ -24,6 +30,7 @@ mod sort;
 mod sorted_set;
 mod stream;
 mod string;
+mod tracking;
 mod transaction;
 
 /// Every family, in the order of the manual.
@@ -33,6 +40,8 @@ pub static FAMILIES: &[Family] = &[
     stream::FAMILY,
     string::FAMILY,
     counter::FAMILY,
+    bitmap::FAMILY,
+    hyperloglog::FAMILY,
     hash::FAMILY,
     set::FAMILY,
     sorted_set::FAMILY,
@@ -42,12 +51,17 @@ pub static FAMILIES: &[Family] = &[
     dump::FAMILY,
     transaction::FAMILY,
     scripting::FAMILY,
+    function::FAMILY,
     pubsub::FAMILY,
     connection::FAMILY,
     client::FAMILY,
+    tracking::FAMILY,
+    acl::FAMILY,
     admin::FAMILY,
     config::FAMILY,
     info::FAMILY,
+    latency::FAMILY,
     introspection::FAMILY,
     group::FAMILY,
+    following::FAMILY,
 ];

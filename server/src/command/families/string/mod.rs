@@ -1,14 +1,13 @@
 //! Strings.
 
-mod bitfield;
 mod comparison;
 mod lcs;
 mod options;
 
-use bitfield::bitfield;
 use comparison::{Comparison, digest};
 use options::SetOptions;
 
+use crate::command::events;
 use crate::command::prelude::*;
 use crate::resp::number::parse_integer;
 
@@ -56,11 +55,6 @@ pub(super) const FAMILY: Family = Family { group: "string", title: "Strings", co
         .doc("key start end", "The same as GETRANGE."),
     Command::grow("setrange", 4, Keys::FIRST, setrange)
         .doc("key offset value", "Overwrites bytes and returns the length. A gap is filled with zeros."),
-    Command::grow("bitfield", -2, Keys::FIRST, |cx, args| bitfield(cx, args, true))
-        .doc("key [GET encoding offset|SET encoding offset value|INCRBY encoding offset increment|OVERFLOW WRAP|SAT|FAIL ...]",
-             "Reads and changes integers of any width at bit offsets."),
-    Command::read("bitfield_ro", -2, Keys::FIRST, |cx, args| bitfield(cx, args, false)).fast()
-        .doc("key [GET encoding offset ...]", "BITFIELD that only reads."),
     Command::read("lcs", -3, Keys::FIRST_TWO, lcs::lcs)
         .doc("key key [LEN] [IDX] [MINMATCHLEN length] [WITHMATCHLEN]", "Returns the longest subsequence that two values share."),
 ]};
@@ -98,14 +92,20 @@ fn write(
     deadline: Option<u64>,
     keeps_ttl: bool,
 ) -> Result<(), Error> {
-    let is_past = deadline.is_some_and(|deadline| deadline <= cx.txn.now_ms());
+    let is_past = deadline.is_some_and(|deadline| cx.txn.has_passed(deadline));
     pairs.chunks(2).try_for_each(|pair| {
+        let mark = Mark::new(cx.txn);
         let deadline = match keeps_ttl {
             _ if is_past => return cx.txn.delete(cx.db, &pair[0]).map(drop),
             true => cx.txn.deadline(cx.db, &pair[0])?.flatten(),
             false => deadline,
         };
-        cx.txn.string_set(cx.db, &pair[0], pair.value(1), deadline)
+        cx.txn.string_set(cx.db, &pair[0], pair.value(1), deadline)?;
+        mark.name_rest(
+            cx.txn,
+            Some(if keeps_ttl { events::SET.with_deadline() } else { events::SET }),
+        );
+        Ok(())
     })
 }
 
