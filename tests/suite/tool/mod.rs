@@ -9,7 +9,7 @@ mod many_keys;
 mod owner;
 mod queue;
 mod rdb;
-mod sample;
+pub mod sample;
 mod store;
 mod top;
 
