@@ -12,8 +12,10 @@ mod picture;
 pub mod queues;
 mod sets;
 mod sorted_sets;
+mod steering;
 mod streams;
 mod strings;
+mod terms;
 
 use std::ops::Range;
 
