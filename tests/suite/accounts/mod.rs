@@ -186,7 +186,7 @@ fn no_command_goes_round_the_accounts() {
     assert!(faults.is_empty(), "with seed {seed}:\n{}", faults.join("\n"));
 
     client.check("FLUSHALL", "OK");
-client.check("FUNCTION FLUSH", "OK");
+    client.check("FUNCTION FLUSH", "OK");
     for account in
         ["release_backlog_keys", "offloaded_bytes", "spilled_bytes", "client_request_bytes"]
     {

@@ -55,24 +55,21 @@ pub fn compare_following(families: &'static [&'static Family], name: &str, flags
     let (mut generator, source) = (generator(families, name), following::source(name, ""));
     let (mut client, mut follower) = (source.client(), following::follower(source.port(), flags));
     let replica = following::source(name, &format!("--replicaof 127.0.0.1 {}", source.port()));
-let catch_up = |client: &mut Client| {
-client.check("PUBLISH rounds next", "0");
-client.check("WAIT 2 0", "2"); };
-following::catch_up(&source, &follower);
-catch_up(&mut client);
-for round in 0..5 * ROUNDS {
+    let catch_up = |client: &mut Client, follower: &Server| {
+        client.check("PUBLISH rounds next", "0"); following::catch_up(&source, follower);
+        client.check("WAIT 2 0", "2");
+    };
+    catch_up(&mut client, &follower);
+    for round in 0..5 * ROUNDS {
         let mut calls = Vec::from_iter((0..200).map(|_| generator.call()));
-        // Older releases round the shortest timeouts to 0, and would wait for ever.
-        let is_pop = |call: &Call| {
-            matches!(call.args[0].to_ascii_lowercase()[..], [b'b', b'l' | b'r' | b'z', ..])
-        };
-        calls.retain(|call| name == "redis" || !is_pop(call));
+// Other releases read some timeouts and IDs differently, and would wait for ever.
+calls.retain(|call| name == "redis" || !may_block(call));
         client.pipeline(calls.iter().map(|call| &call.args));
         if round % 7 == 3 {
             follower.crash_and_restart();
         }
-        catch_up(&mut client);
-Contents::replicated_by(&replica).assert_same(&follower);
+        catch_up(&mut client, &follower);
+        Contents::replicated_by(&replica).assert_same(&follower);
     }
 }
 
@@ -195,4 +192,9 @@ impl Drop for Pair {
             eprintln!("--- the commands before\n{}", recent.join("\n"));
         }
     }
+}
+
+fn may_block(call: &Call) -> bool {
+let is_pop = matches!(call.args[0].to_ascii_lowercase()[..], [b'b', b'l' | b'r' | b'z', ..]);
+is_pop || call.args.iter().any(|arg| arg.eq_ignore_ascii_case(b"block"))
 }
