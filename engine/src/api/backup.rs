@@ -63,7 +63,10 @@ impl Engine {
         system.disk = Scratch::in_folder(system.disk, folder.0.clone());
         let engine = Engine::open_on(system, options)?;
         // Keys that expire would leave tombstones, which a read-only engine has to keep in RAM.
-        engine.transact(|txn| Ok(txn.freeze_until(u64::MAX)))?;
+        engine.transact(|txn| {
+            txn.freeze_until(u64::MAX);
+            Ok(())
+        })?;
         Ok(Fork { engine, _folder: folder })
     }
 

@@ -126,6 +126,9 @@ pub mod disk {
     /// that fraction of each job behind can drain a full store.
     pub const WORKER_SEGMENTS: i64 = 2;
     pub const WORKER_DIVISOR: i64 = 16;
+    /// The blocks that a round takes beyond its bytes: the heads and ends of a checkpoint, of a
+    /// manifest and of a cold segment with its index.
+    pub const ROUND_BLOCKS: i64 = 8;
     /// No start lets live data grow into this many half segments: two journal files, a checkpoint or a
     /// compaction, and the whole blocks that even the smallest change takes.
     pub const LAST_HALF_SEGMENTS: u64 = 7;

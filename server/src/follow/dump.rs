@@ -124,9 +124,13 @@ impl Applier {
         let mut take = |event: Event<'_>| -> Result<(), Failure> {
             bytes.set(bytes.get() + event.request_bytes() + EVENT_BYTES);
             match event {
-                Event::StreamDb(db) => return Ok(stream_db = db),
+                Event::StreamDb(db) => {
+                    stream_db = db;
+                    return Ok(());
+                }
                 Event::Ignored(what) => {
-                    return Ok(tracing::warn!("leaving out {what} of the source"));
+                    tracing::warn!("leaving out {what} of the source");
+                    return Ok(());
                 }
                 _ if !std::mem::replace(is_cleared, true) => {
                     applier.borrow_mut().make_way(history, false)?

@@ -61,8 +61,8 @@ fn with_bad_arguments_in_every_place() {
 #[test]
 fn as_a_follower_of_each_release() {
     // Redis 6.2 lets a deleted entry of a stream be claimed, where later ones drop it.
-compare_following(&ALL[..ALL.len() - 1], "redis-6.2", TINY);
-for name in ["redis-7.2", "redis-7.4", "redis", "valkey"] {
+    compare_following(&ALL[..ALL.len() - 1], "redis-6.2", TINY);
+    for name in ["redis-7.2", "redis-7.4", "redis", "valkey"] {
         compare_following(ALL, name, TINY);
     }
     compare_following(&[&bitmaps::BITMAPS, &hyperloglogs::HYPERLOGLOGS], "redis", "");

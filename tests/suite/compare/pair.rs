@@ -56,14 +56,14 @@ pub fn compare_following(families: &'static [&'static Family], name: &str, flags
     let (mut client, mut follower) = (source.client(), following::follower(source.port(), flags));
     let replica = following::source(name, &format!("--replicaof 127.0.0.1 {}", source.port()));
     let catch_up = |client: &mut Client, follower: &Server| {
-        client.check("PUBLISH rounds next", "0"); following::catch_up(&source, follower);
+        client.check("PUBLISH rounds next", "0");
+        following::catch_up(&source, follower);
         client.check("WAIT 2 0", "2");
     };
     catch_up(&mut client, &follower);
     for round in 0..5 * ROUNDS {
         let mut calls = Vec::from_iter((0..200).map(|_| generator.call()));
-// Other releases read some timeouts and IDs differently, and would wait for ever.
-calls.retain(|call| name == "redis" || !may_block(call));
+        calls.retain(|call| name == "redis" || !depends_on_release(call));
         client.pipeline(calls.iter().map(|call| &call.args));
         if round % 7 == 3 {
             follower.crash_and_restart();
@@ -194,7 +194,9 @@ impl Drop for Pair {
     }
 }
 
-fn may_block(call: &Call) -> bool {
-let is_pop = matches!(call.args[0].to_ascii_lowercase()[..], [b'b', b'l' | b'r' | b'z', ..]);
-is_pop || call.args.iter().any(|arg| arg.eq_ignore_ascii_case(b"block"))
+/// Other releases would wait for ever on some timeouts and IDs, and sort by some that are no numbers.
+fn depends_on_release(call: &Call) -> bool {
+    let is_pop = matches!(call.args[0].to_ascii_lowercase()[..], [b'b', b'l' | b'r' | b'z', ..]);
+    is_pop
+        || call.args.iter().any(|arg| matches!(&arg.to_ascii_lowercase()[..], b"block" | b"sort"))
 }

@@ -6,9 +6,10 @@
 
 use crate::checkpoint::Work;
 use crate::error::DiskLimit;
+use crate::io::BLOCK_BYTES;
 use crate::tuning::disk::{
-    CHECKPOINT_SLACK_DIVISOR, KEPT_SEGMENTS, LITTER_SEGMENTS, SLACK_SEGMENTS, WORKER_DIVISOR,
-    WORKER_SEGMENTS,
+    CHECKPOINT_SLACK_DIVISOR, KEPT_SEGMENTS, LITTER_SEGMENTS, ROUND_BLOCKS, SLACK_SEGMENTS,
+    WORKER_DIVISOR, WORKER_SEGMENTS,
 };
 use crate::tuning::reclaim::CRITICAL_SPARSE_DIVISOR;
 
@@ -125,7 +126,8 @@ impl Room {
             jobs_bytes: available + reclaimable - likely - slack - zone_bytes,
             zone_bytes,
             flow_bytes: if usage.cannot_spill { -1 } else { Self::AMPLE }.min(available - worst),
-            safe_bytes: on_filesystem + full_reserve - worst,
+
+            safe_bytes: on_filesystem + full_reserve - worst - ROUND_BLOCKS * BLOCK_BYTES as i64,
             journal_bytes: usage.supplied_bytes + unallocated_bytes,
             unallocated_bytes,
             unreserved_bytes: usage.supplied_bytes + beside_reserve / segment * segment,

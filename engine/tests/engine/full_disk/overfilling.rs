@@ -179,8 +179,9 @@ fn restarts_do_not_let_a_store_grow_whose_removals_free_nothing() {
             txn.string_set(db, name, value.into(), None)
         },
     ];
-    for way in ways {
-        let (mut rig, mut numbers) = (Rig::new(1, small_options()), 0_usize..);
+    for (seed, way) in (0..8 * scale()).zip(ways.into_iter().cycle()) {
+        println!("seed {seed}");
+        let (mut rig, mut numbers) = (Rig::new(seed, small_options()), 0_usize..);
         (0..100).for_each(|_| assert!(rig.push(&mut Attempt::default(), 60, 150)));
         rig.run(&mut Attempt::default(), |txn| txn.copy(db, b"jobs", db, b"copy", false)).unwrap();
         rig.fill(&mut Attempt::default(), 4000);

@@ -11,14 +11,17 @@ const NO_KEY: Failure = Failure::line(
 );
 
 /// The options of CREATE and SETID: whether MKSTREAM is given, and ENTRIESREAD.
-fn options(args: Args, may_create: bool) -> Result<(bool, Option<u64>), Failure> {
+fn options(cx: &Context, args: Args, may_create: bool) -> Result<(bool, Option<u64>), Failure> {
     let (mut options, mut creates, mut entries_read) = (args.options(5), false, None);
     while let Some(word) = options.keyword() {
         match &*word {
             b"mkstream" if may_create => creates = true,
             b"entriesread" if !options.rest().is_empty() => {
                 entries_read = match args.integer(options.value()?)? {
-                    ..-1 => Err(Failure::err("value for ENTRIESREAD must be positive or -1")),
+                    // A source may send one that has overflowed, and so is unknown.
+                    ..-1 if !cx.txn.is_source() => {
+                        Err(Failure::err("value for ENTRIESREAD must be positive or -1"))
+                    }
                     count => Ok(count.try_into().ok()),
                 }?;
             }
@@ -37,7 +40,7 @@ fn group<'t, 'e>(stream: Stream<'t, 'e>, args: Args) -> Result<ConsumerGroup<'t,
 }
 
 pub fn create(cx: &mut Context, args: Args) -> Outcome {
-    let (creates, entries_read) = options(args, true)?;
+    let (creates, entries_read) = options(cx, args, true)?;
     let mut stream = match creates {
         true => cx.txn.stream_or_create(cx.db, &args[2])?,
         false => stream(cx, args)?,
@@ -54,7 +57,7 @@ pub fn create(cx: &mut Context, args: Args) -> Outcome {
 }
 
 pub fn set_id(cx: &mut Context, args: Args) -> Outcome {
-    let (_, entries_read) = options(args, false)?;
+    let (_, entries_read) = options(cx, args, false)?;
     let mut stream = stream(cx, args)?;
     let (newest, mut group) = (stream.last_id()?, group(stream, args)?);
     let last_id = match &args[4] {
