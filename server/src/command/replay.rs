@@ -134,7 +134,7 @@ impl Selection {
         // Of a command that was cut short or is unknown, only the first key can be told.
         let first = entry
             .filter(|_| !is_too_large)
-            .and_then(|it| it.keys.indexes(args).ok()?.into_iter().next());
+            .and_then(|it| it.keys.indexes(args)?.into_iter().next());
         let key = args.get(first.unwrap_or(1)).unwrap_or_default();
         let has_other_keys =
             is_too_large && entry.is_some_and(|it| !matches!(it.keys, Keys::Range(1, 1, _)));
