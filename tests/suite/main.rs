@@ -37,6 +37,7 @@ mod protocol;
 mod pubsub;
 mod queues;
 mod recovery;
+mod reloading;
 mod replies;
 mod scripts;
 mod streams;

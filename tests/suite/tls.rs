@@ -3,14 +3,20 @@
 use std::fs;
 use std::io::{self, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::process::Command;
 use std::sync::Arc;
 
-use forebay_tests::{Port, Reply, Server, encode};
-use rcgen::{KeyPair, generate_simple_self_signed};
+use forebay_tests::{Port, Reply, Server, encode, peer, stdout_of};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+    generate_simple_self_signed,
+};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
+
+use crate::reloading::reload;
 
 struct Identity {
     cert: CertificateDer<'static>,
@@ -61,6 +67,10 @@ impl Site {
             flags += &format!(" --{setting} {}", files.path().join(setting).display());
         }
         Site { server: Server::stopped(&flags), port, own, trusted, files }
+    }
+
+    fn write(&self, setting: &str, pem: String) {
+        fs::write(self.files.path().join(setting), pem).unwrap();
     }
 
     /// Sends one command on a new connection.
@@ -142,4 +152,64 @@ fn the_cause_of_failed_handshakes_is_logged_once() {
     let log = site.server.log();
     assert_eq!(log.matches("TLS handshake failed").count(), 1, "{log}");
     assert!(log.contains("UnsupportedCertVersion"), "{log}");
+}
+
+#[test]
+fn a_reload_takes_a_new_certificate_unless_it_is_bad() {
+    let (mut site, new) = (Site::stopped("no"), identity());
+    site.server.launch();
+    site.write("tls-cert-file", new.pem());
+    reload(&mut site.server);
+    assert!(site.server.log().contains("keeping the old certificates"));
+    assert!(site.call(None, &["PING"]).is_ok());
+    site.write("tls-key-file", new.signing_key.serialize_pem());
+    reload(&mut site.server);
+    assert!(site.call(None, &["PING"]).is_err());
+    site.own = new;
+    assert!(site.call(None, &["PING"]).is_ok());
+}
+
+fn authority(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::new(["localhost".into()]).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}
+
+#[test]
+fn an_intermediate_is_taken_from_the_authorities() {
+    let (mut site, key) = (Site::stopped("no"), || KeyPair::generate().unwrap());
+    let root = CertifiedIssuer::self_signed(authority("root"), key()).unwrap();
+    let middle = CertifiedIssuer::signed_by(authority("middle"), key(), &root).unwrap();
+    let params = CertificateParams::new(["localhost".into()]).unwrap();
+    site.write("tls-cert-file", params.signed_by(&site.own.signing_key, &middle).unwrap().pem());
+    site.write("tls-ca-cert-file", root.pem() + &middle.pem());
+    site.own.cert = root.der().clone();
+    site.server.launch();
+    assert!(site.call(None, &["PING"]).unwrap().matches("PONG"));
+}
+
+#[test]
+fn a_client_may_show_the_authoritys_own_certificate_while_that_is_valid() {
+    let made = |last_year| {
+        let (mut params, signing_key) = (authority("all"), KeyPair::generate().unwrap());
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        Identity { cert: params.self_signed(&signing_key).unwrap().into(), signing_key }
+    };
+    let (mut site, [valid, expired, stranger]) =
+        (Site::stopped("yes"), [3000, 2000, 3000].map(made));
+    site.write("tls-ca-cert-file", valid.pem() + &expired.pem());
+    site.server.launch();
+    let is_served = |identity| site.call(Some(identity), &["PING"]).is_ok();
+    assert_eq!([&valid, &expired, &stranger].map(is_served), [true, false, false]);
+}
+
+#[test]
+fn a_key_of_a_curve_that_is_not_served_gets_the_command_for_another() {
+    let (site, mut openssl) = (Site::stopped("no"), Command::new(peer("redis/bin/openssl")));
+    site.write(
+        "tls-key-file",
+        stdout_of(openssl.args(["ecparam", "-genkey", "-name", "secp521r1"])),
+    );
+    assert!(site.server.refusal().contains("not P-521; make one with `openssl"));
 }

@@ -15,7 +15,7 @@ pub use events::{EventClasses, Notifications};
 pub use foreign::{FIXED, RedisNames};
 pub use machine::memory_bytes as machine_memory_bytes;
 pub use settings::{ClientAuth, Config, LogFormat, SETTINGS, Setting};
-pub use sources::{Loaded, command_line, join_lists, load, read_unmarked};
+pub use sources::{Loaded, command_line, join_lists, load, read_password, read_unmarked};
 pub use syntax::{BindAddress, Endpoint};
 
 use crate::resp::Limits;

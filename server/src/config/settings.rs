@@ -261,7 +261,7 @@ settings! {
     /// How many commands the slow log keeps.
     LIVE "slowlog-max-len" slowlog_len: usize = 128, Integer(0..=100_000);
     /// `debug`, `verbose`, `notice`, `warning`, or `nothing`, which leaves only errors.
-    AT_START "loglevel" log_level: Level = Level::INFO, LOG_LEVELS;
+    LIVE "loglevel" log_level: Level = Level::INFO, LOG_LEVELS;
     /// `text`, or `json` for one object per line.
     AT_START "log-format" log_format: LogFormat = LogFormat::Text,
         Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);

@@ -12,7 +12,7 @@ use super::{Signals, announce, cannot_open, drain, start};
 use crate::acl::Users;
 use crate::command::table;
 use crate::config::{Config, Endpoint, read_unmarked};
-use crate::net::{Dialer, Front, Listeners, Router, listen_for_peers, serve_peers};
+use crate::net::{Certificates, Dialer, Front, Listeners, Router, listen_for_peers, serve_peers};
 use crate::state::{Contact, Member, Shared, Store};
 use crate::tuning;
 
@@ -48,15 +48,16 @@ fn settings(config: &Config, own: &Endpoint) -> Result<Settings> {
 pub(super) async fn serve(config: Config, file: Option<PathBuf>, runtime: Handle) -> Result<()> {
     let mut signals = Signals::new()?;
     let settings = settings(&config, config.raft_address().context("raft-listen is not set")?)?;
-    let dialer = Arc::new(Dialer::new(&config)?);
+    let certificates = Certificates::read(&config)?;
+    let dialer = Arc::new(Dialer::new(certificates.clone()));
     let users = Users::configured(&config, table::acl_rows())?;
     let opening = Group::open(config.dir.clone(), config.engine_options(), settings, dialer);
     let group = runtime.spawn(opening).await?.map_err(|error| match error {
         Error::Store(error) => cannot_open(&config, error, REMEDY),
         error => error.into(),
     })?;
-    let listeners = Listeners::bind(&config)?;
-    let (peers, tls) = {
+    let listeners = Listeners::bind(&config, &certificates)?;
+    let peers = {
         let _within = runtime.enter();
         listen_for_peers(&config)?
     };
@@ -66,13 +67,18 @@ pub(super) async fn serve(config: Config, file: Option<PathBuf>, runtime: Handle
     let shared = Arc::new(Shared::new(Store::Member(member.clone()), config, file, users));
     shared.refresh_member_users();
     let router = Arc::new(Router::new(Arc::clone(&shared), group.clone()));
-    let peers = runtime.spawn(serve_peers(peers, tls, Arc::clone(&router), Handle::current()));
+    let peers = runtime.spawn(serve_peers(
+        peers,
+        certificates.clone(),
+        Arc::clone(&router),
+        Handle::current(),
+    ));
     runtime.spawn(Arc::clone(&router).interrupt_deposed_scripts());
     runtime.spawn(Arc::clone(&router).disconnect_deposed_writers());
     let mut running = runtime.spawn(async move { group.run().await });
     let mut accepting = start(listeners, &shared, Front::Member(Arc::clone(&router)));
     tokio::select! {
-        () = signals.wait(&shared) => {}
+        () = signals.wait(&shared, certificates) => {}
         ended = &mut running => {
             let Err(error) = ended?;
             let is_damage = matches!(error, Error::Store(forebay_engine::Error::Damaged(_)));

@@ -1,6 +1,7 @@
 //! The daemon's life: start, housekeeping and stop.
 
 mod member;
+mod reload;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,11 +14,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
+use self::reload::Reloader;
 use crate::acl::Users;
 use crate::command::table;
 use crate::config::{Config, Loaded};
 use crate::follow;
-use crate::net::{Front, Listeners, busy_poll, standby};
+use crate::net::{Certificates, Front, Listeners, busy_poll, standby};
 use crate::redis_files;
 use crate::state::{self, Server, Shared};
 use crate::tuning;
@@ -76,6 +78,7 @@ fn prepare_descriptors() {
 /// Returns once the connections have been drained.
 async fn serve(mut config: Config, file: Option<PathBuf>) -> Result<Arc<Server>> {
     let (mut signals, users) = (Signals::new()?, Users::configured(&config, table::acl_rows())?);
+    let certificates = Certificates::read(&config)?;
     let engine = Engine::open(&config.dir, config.engine_options()).map_err(|error| {
         let remedy =
             format!("`forebay-tool repair {}` saves what can be read", config.dir.display());
@@ -84,7 +87,11 @@ async fn serve(mut config: Config, file: Option<PathBuf>) -> Result<Arc<Server>>
     let mut prepare = || {
         let stored =
             engine.transact(|txn| users.drop_voided(txn).and_then(|()| users.refreshed(txn)))?;
-        anyhow::Ok((Listeners::bind(&config)?, stored, follow::resume(&engine, &mut config)?))
+        anyhow::Ok((
+            Listeners::bind(&config, &certificates)?,
+            stored,
+            follow::resume(&engine, &mut config)?,
+        ))
     };
     let (listeners, stored, source) = prepare().inspect_err(|_| _ = engine.close())?;
     announce(&config);
@@ -93,7 +100,7 @@ async fn serve(mut config: Config, file: Option<PathBuf>) -> Result<Arc<Server>>
     let mut accepting = start(listeners, server.shared(), Front::Single(Arc::clone(&server)));
     accepting.spawn(follow::run(Arc::clone(&server)));
     tokio::select! {
-        () = signals.wait(&server) => {}
+        () = signals.wait(server.shared(), certificates) => {}
         error = server.engine.failed() => bail!("the store can take no more writes: {error}"),
     };
     accepting.shutdown().await;
@@ -107,8 +114,7 @@ async fn serve(mut config: Config, file: Option<PathBuf>) -> Result<Arc<Server>>
 struct Signals {
     terminate: Signal,
     interrupt: Signal,
-    /// A closed terminal is no reason to stop.
-    _hangup: Signal,
+    hangup: Signal,
 }
 
 impl Signals {
@@ -116,13 +122,15 @@ impl Signals {
         Ok(Signals {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
-            _hangup: signal(SignalKind::hangup())?,
+            hangup: signal(SignalKind::hangup())?,
         })
     }
 
-    /// Waits for a reason to stop.
-    async fn wait(&mut self, shared: &Shared) {
+    /// Waits for a reason to stop, and meanwhile reloads at each SIGHUP.
+    async fn wait(&mut self, shared: &Arc<Shared>, certificates: Certificates) {
+        let reloader = Reloader::new(Arc::clone(shared), certificates);
         let cause = tokio::select! {
+            () = reloader.run(&mut self.hangup) => "a failed reload",
             _ = self.terminate.recv() => "SIGTERM",
             _ = self.interrupt.recv() => "SIGINT",
             () = shared.shutdown.notified() => "SHUTDOWN",

@@ -14,7 +14,7 @@ use super::driver::Driver;
 use super::group::{Router, serve_sentinel};
 use super::socket::keep_alive;
 use super::transport::Transport;
-use super::{Listener, Socket, tls};
+use super::{Certificates, Listener, Socket};
 use crate::acl::Users;
 use crate::config::{BindAddress, ClientAuth, Config};
 use crate::connection::Connection;
@@ -48,7 +48,7 @@ impl Front {
 /// A socket that clients connect to.
 struct Port {
     listener: Listener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Certificates>,
     is_sentinel: bool,
 }
 
@@ -63,9 +63,8 @@ pub struct Listeners {
 
 impl Listeners {
     /// Opens what the settings ask for.
-    pub fn bind(config: &Config) -> Result<Listeners> {
-        let acceptor = || tls::acceptor(config, config.tls_client_auth);
-        let tls = (config.tls_port != 0).then(acceptor).transpose()?;
+    pub fn bind(config: &Config, certificates: &Certificates) -> Result<Listeners> {
+        let tls = (config.tls_port != 0).then(|| certificates.clone());
         let mut resp = Vec::new();
         // Sentinel's port is like the one that it sends clients to.
         let sentinel = (config.sentinel_port, "sentinel", tls.clone().filter(|_| config.port == 0));
@@ -108,8 +107,8 @@ impl Listeners {
     }
 }
 
-/// Opens `raft-listen`, with TLS if the node has a certificate.
-pub fn listen_for_peers(config: &Config) -> Result<(Listener, Option<TlsAcceptor>)> {
+/// Opens `raft-listen`.
+pub fn listen_for_peers(config: &Config) -> Result<Listener> {
     let endpoint = config.raft_listen.as_ref().context("raft-listen is not set")?;
     let listen = || {
         let address = endpoint.resolve()?.into_iter().min().ok_or(ErrorKind::AddrNotAvailable)?;
@@ -117,8 +116,7 @@ pub fn listen_for_peers(config: &Config) -> Result<(Listener, Option<TlsAcceptor
     };
     let listener = listen().with_context(|| format!("cannot listen on {endpoint}"))?;
     tracing::info!(address = %endpoint, protocol = "raft", "listening");
-    let tls = config.tls_cert_file.is_some().then(|| tls::acceptor(config, ClientAuth::Off));
-    Ok((listener, tls.transpose()?))
+    Ok(listener)
 }
 
 fn bind_tcp(
@@ -191,8 +189,8 @@ fn admit(
     if peer.is_some() && config.keepalive_seconds > 0 {
         _ = keep_alive(&socket.descriptor(), Duration::from_secs(config.keepalive_seconds));
     }
-    let (shared, front, tls, is_sentinel) =
-        (Arc::clone(shared), front.clone(), port.tls.clone(), port.is_sentinel);
+    let (shared, front, is_sentinel) = (Arc::clone(shared), front.clone(), port.is_sentinel);
+    let tls = port.tls.as_ref().and_then(Certificates::for_clients);
     tokio::spawn(async move {
         let id = client.id;
         let transport = match tls {

@@ -12,3 +12,4 @@ mod transport;
 pub use accept::{Front, Listeners, accept_forever, listen_for_peers};
 pub use group::{Dialer, Router, serve_peers};
 pub use socket::{Listener, Socket};
+pub use tls::Certificates;

@@ -168,6 +168,12 @@ impl Shared {
         self.config_version.fetch_add(1, Ordering::Release);
     }
 
+    /// Changes `requirepass` alone.
+    pub fn set_password(&self, password: Option<String>) {
+        Arc::make_mut(&mut self.config.write()).password = password;
+        self.apply_password();
+    }
+
     /// The engine's share of `config`. A follower syncs every write, since its source counts on that.
     pub fn engine_options(&self, config: &Config) -> Options {
         let fsync = if self.upstream.is_following() { Fsync::Always } else { config.fsync };
@@ -198,6 +204,7 @@ impl Shared {
 
     fn adopt(&self, config: Config) {
         self.clients.buffers().set_limit_bytes(config.client_buffer_bytes());
+        crate::log::set_level(config.log_level);
         *self.config.write() = Arc::new(config);
         self.config_version.fetch_add(1, Ordering::Release);
     }

@@ -5,7 +5,7 @@ mod flags;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ArgMatches;
@@ -65,16 +65,21 @@ pub fn load(matches: &ArgMatches) -> Result<Loaded> {
             config.password.is_none(),
             "requirepass and requirepass-file are both set; keep one"
         );
-        let text = String::from_utf8(read_unmarked(file)?)
-            .with_context(|| format!("{} is not UTF-8 text", file.display()))?;
-        let password = text.lines().next().filter(|line| !line.is_empty());
-        let password = password
-            .with_context(|| format!("{} has no password on its first line", file.display()))?;
-        config.password = Some(password.into());
+        config.password = Some(read_password(file)?);
     }
     config.check_group()?;
     config.resolve();
     Ok(loaded)
+}
+
+/// The first line of `requirepass-file`.
+pub fn read_password(file: &Path) -> Result<String> {
+    let text = String::from_utf8(read_unmarked(file)?)
+        .with_context(|| format!("{} is not UTF-8 text", file.display()))?;
+    let password = text.lines().next().filter(|line| !line.is_empty());
+    let password = password
+        .with_context(|| format!("{} has no password on its first line", file.display()))?;
+    Ok(password.into())
 }
 
 impl Loaded {

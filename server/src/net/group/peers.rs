@@ -18,21 +18,22 @@ use super::Router;
 use crate::config::{Config, Endpoint};
 use crate::log::Throttle;
 use crate::net::socket::keep_alive;
-use crate::net::{Listener, Socket, accept_forever, tls};
+use crate::net::{Certificates, Listener, Socket, accept_forever, tls};
 use crate::tuning;
 
 /// Makes the connections to other members.
-pub struct Dialer(Option<TlsConnector>);
+pub struct Dialer(Box<dyn Fn() -> Option<TlsConnector> + Send + Sync>);
 
 impl Dialer {
-    /// Reads the authorities that the members' certificates must come from.
-    pub fn new(config: &Config) -> Result<Dialer> {
-        Ok(Dialer(config.tls_cert_file.is_some().then(|| tls::peer_connector(config)).transpose()?))
+    /// Each connection trusts the authorities of its moment.
+    pub fn new(certificates: Certificates) -> Dialer {
+        Dialer(Box::new(move || Some(certificates.for_peers()?.1)))
     }
 
     /// Makes the connections to the Redis that is followed instead.
     pub fn for_source(config: &Config) -> Result<Dialer> {
-        Ok(Dialer(config.tls_replication.then(|| tls::source_connector(config)).transpose()?))
+        let tls = config.tls_replication.then(|| tls::source_connector(config)).transpose()?;
+        Ok(Dialer(Box::new(move || tls.clone())))
     }
 
     /// Connects to `host:port`.
@@ -41,7 +42,7 @@ impl Dialer {
         let stream = TcpStream::connect(&resolve(&host, port).await?[..]).await?;
         stream.set_nodelay(true)?;
         keep_alive(&stream, tuning::PEER_KEEPALIVE)?;
-        let Some(tls) = &self.0 else { return Ok(Box::new(stream)) };
+        let Some(tls) = self.0() else { return Ok(Box::new(stream)) };
         let name = ServerName::try_from(host).map_err(io::Error::other)?;
         Ok(Box::new(tls.connect(name, stream).await?))
     }
@@ -72,12 +73,13 @@ async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
 /// go on to `clients`.
 pub async fn serve_peers(
     listener: Listener,
-    tls: Option<TlsAcceptor>,
+    certificates: Certificates,
     router: Arc<Router>,
     clients: Handle,
 ) {
     accept_forever(&listener, |socket, peer| {
-        let (tls, router, clients) = (tls.clone(), Arc::clone(&router), clients.clone());
+        let (router, clients) = (Arc::clone(&router), clients.clone());
+        let tls = certificates.for_peers().map(|(acceptor, _)| acceptor);
         tokio::spawn(async move {
             if let Err(error) = serve_peer(socket, tls, router, clients).await {
                 log_failure(peer, &error);

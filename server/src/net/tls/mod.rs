@@ -1,0 +1,124 @@
+//! The TLS settings as rustls wants them.
+
+mod files;
+mod verify;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::RwLock;
+use tokio_rustls::rustls::client::WantsClientCert;
+use tokio_rustls::rustls::client::WebPkiServerVerifier;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use self::files::{Authorities, identity};
+use self::verify::Verifier;
+use crate::config::{ClientAuth, Config};
+
+/// What new connections use. It can be read again while the daemon runs.
+#[derive(Clone)]
+pub struct Certificates(Arc<RwLock<Contexts>>);
+
+struct Contexts {
+    for_clients: Option<TlsAcceptor>,
+    /// The members of a group show each other no client certificate, but the secret.
+    for_peers: Option<(TlsAcceptor, TlsConnector)>,
+}
+
+impl Contexts {
+    fn read(config: &Config) -> Result<Contexts> {
+        let for_clients = || acceptor(config, config.tls_client_auth);
+        let for_peers = || {
+            let client = client(config, true)
+                .context("the members of a group check each other's certificates")?;
+            anyhow::Ok((
+                acceptor(config, ClientAuth::Off)?,
+                Arc::new(client.with_no_client_auth()).into(),
+            ))
+        };
+        let has_peers = config.raft_listen.is_some() && config.tls_cert_file.is_some();
+        Ok(Contexts {
+            for_clients: (config.tls_port != 0).then(for_clients).transpose()?,
+            for_peers: has_peers.then(for_peers).transpose()?,
+        })
+    }
+}
+
+impl Certificates {
+    /// Reads the files that the settings need.
+    pub fn read(config: &Config) -> Result<Certificates> {
+        Ok(Certificates(Arc::new(RwLock::new(Contexts::read(config)?))))
+    }
+
+    /// Reads them again. If one is bad, all stay as they were.
+    pub fn renew(&self, config: &Config) -> Result<()> {
+        Contexts::read(config).map(|contexts| *self.0.write() = contexts)
+    }
+
+    pub(super) fn for_clients(&self) -> Option<TlsAcceptor> {
+        self.0.read().for_clients.clone()
+    }
+
+    pub(super) fn for_peers(&self) -> Option<(TlsAcceptor, TlsConnector)> {
+        self.0.read().for_peers.clone()
+    }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    Arc::new(ring::default_provider())
+}
+
+fn client(
+    config: &Config,
+    checks_name: bool,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    let authorities = Authorities::read(config)?;
+    let usual =
+        WebPkiServerVerifier::builder_with_provider(authorities.roots()?, provider()).build()?;
+    let client =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let verifier = Arc::new(Verifier { usual, authorities, checks_name });
+    Ok(client.dangerous().with_custom_certificate_verifier(verifier))
+}
+
+/// For the connection to a source, which by default asks for a certificate too.
+pub(super) fn source_connector(config: &Config) -> Result<TlsConnector> {
+    let client = client(config, config.verifies_source_name)
+        .context("tls-replication checks the source's certificate")?;
+    let files = match config.tls_client_cert_file {
+        Some(_) => [
+            ("tls-client-cert-file", &config.tls_client_cert_file),
+            ("tls-client-key-file", &config.tls_client_key_file),
+        ],
+        None if config.tls_cert_file.is_some() => files::own(config),
+        None => return Ok(Arc::new(client.with_no_client_auth()).into()),
+    };
+    Ok(Arc::new(client.with_client_cert_resolver(identity(config, files)?)).into())
+}
+
+fn acceptor(config: &Config, client_auth: ClientAuth) -> Result<TlsAcceptor> {
+    let identity = identity(config, files::own(config))?;
+    let server =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let server = if client_auth == ClientAuth::Off {
+        server.with_no_client_auth()
+    } else {
+        let authorities = Authorities::read(config)
+            .context("clients' certificates are checked unless tls-auth-clients is no")?;
+        let usual = WebPkiClientVerifier::builder_with_provider(authorities.roots()?, provider());
+        let usual = match client_auth {
+            ClientAuth::Optional => usual.allow_unauthenticated().build()?,
+            _ => usual.build()?,
+        };
+        server.with_client_cert_verifier(Arc::new(Verifier {
+            usual,
+            authorities,
+            checks_name: false,
+        }))
+    };
+    Ok(Arc::new(server.with_cert_resolver(identity)).into())
+}
