@@ -283,6 +283,8 @@ pub const TRACKED_KEY_BYTES: usize = 128;
 pub const TRACKED_READER_BYTES: usize = 16;
 /// Such keys may take this fraction of the memory budget.
 pub const TRACKING_DIVISOR: u64 = 16;
+/// How many changed keys one message names.
+pub const INVALIDATED_KEYS_MAX: usize = 256;
 /// What the prefixes of one client may take.
 pub const TRACKED_PREFIX_BYTES_MAX: usize = 64 * KIB;
 

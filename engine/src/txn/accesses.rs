@@ -59,15 +59,16 @@ impl Txn<'_> {
         std::mem::replace(&mut self.store.counts_as_use, counts)
     }
 
-    /// For how many seconds a key has not been used. It is too low for a key that has been on disk
-    /// or was last used before the engine began to serve, and never too high.
+    /// For how many seconds a key has not been used. It may be one too low, and more for a key that
+    /// has been on disk or was last used before the engine began to serve. It is never too high.
     pub fn idle_seconds(&mut self, db: Db, key: &[u8]) -> Result<Option<u64>> {
         let counted = self.count_as_use(false);
         let idle = self.operation(|store| {
             Ok(store.peek(db.into(), key)?.map(|handle| {
                 let own_s = store.keyspace().table(handle.place.table).accessed(handle.place.slot);
                 let accessed_s = own_s.max(store.state.dataset.accesses.known_since_s);
-                seconds(store.now_ms).saturating_sub(accessed_s).into()
+                // The use may have come at the very end of its second.
+                seconds(store.now_ms).saturating_sub(accessed_s).saturating_sub(1).into()
             }))
         });
         self.count_as_use(counted);

@@ -96,11 +96,13 @@ impl Txn<'_> {
 
     /// Has those of `keys` that are on disk fetched before the next try, all together.
     pub fn look_up_keys<'k>(&mut self, db: Db, keys: impl IntoIterator<Item = &'k [u8]>) {
+        let counted = self.count_as_use(false);
         _ = self.gather(|txn| {
             keys.into_iter()
                 .for_each(|key| _ = txn.operation(|store| store.locate(db.into(), key)));
             Ok::<_, Error>(())
         });
+        self.count_as_use(counted);
     }
 
     /// Whether the transaction has met data on disk, so that it will be undone and run again.

@@ -38,7 +38,7 @@ const ABSENT_COMMANDS: &str = "*.* arcount ardel ardelrange arget argetrange arg
     arlastitems arlen armget armset arnext arop arring arscan arseek arset asking client|import-source \
     cluster cluster|* commandlog commandlog|* config|rewrite debug debug|* delifeq failover geoadd \
     geodist geohash geopos georadius* geosearch* hexpire* hgetex hotkeys hotkeys|* hpersist hpexpire* \
-    hpttl httl lolwut memory|doctor memory|malloc-stats memory|purge migrate module module|* pfselftest \
+    hpttl httl lolwut memory|malloc-stats memory|purge migrate module module|* pfselftest \
     psync readonly readwrite script|debug script|show trimslots vadd vcard vdim vemb vgetattr vinfo \
     vismember vlinks vrandmember vrange vrem vsetattr vsim xidmprecord";
 

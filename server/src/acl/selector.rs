@@ -23,8 +23,8 @@ bitflags::bitflags! {
 pub enum Need<'a> {
     /// To use a key.
     Key(&'a [u8], Access),
-    /// To read the keys that this pattern names, which may be any.
-    AllKeys(&'a [u8]),
+    /// To read the keys that a pattern names, which may be any, for this option of SORT.
+    AllKeys(&'static str),
     /// To use a channel.
     Channel(&'a [u8]),
     /// To listen to a pattern of channels, which a rule must give word for word.
@@ -188,7 +188,9 @@ impl Selector {
             (Some(_), None) if command.contains(&b'|') => Err(RuleError::ArgumentOfSubcommand),
             (Some(_), None) if argument.is_empty() => Err(RuleError::Syntax),
             (Some(row), None) => {
-                Ok(self.first_arguments.push((row, Bytes::copy_from_slice(argument))))
+                let exception = (row, Bytes::copy_from_slice(argument));
+                self.first_arguments.retain(|known| *known != exception);
+                Ok(self.first_arguments.push(exception))
             }
             _ => Err(RuleError::UnknownName),
         }

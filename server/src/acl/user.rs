@@ -37,7 +37,7 @@ impl User {
     /// One that is off and may do nothing, but with `has_all_channels` use those. `None` for a name that
     /// a line of rules could not hold.
     pub fn new(name: &[u8], rows: &[Row], has_all_channels: bool) -> Option<User> {
-        is_word(name).then(|| User {
+        (!name.is_empty() && is_word(name)).then(|| User {
             name: Bytes::copy_from_slice(name),
             is_on: false,
             needs_no_password: false,

@@ -58,7 +58,12 @@ pub struct Waiting {
 }
 
 /// Puts a client in line for the keys of `block`.
-pub(super) fn register_waiter(cx: &mut Context, entry: &'static Entry, block: Block) -> Waiting {
+pub(super) fn register_waiter(
+    cx: &mut Context,
+    entry: &'static Entry,
+    args: Args,
+    block: Block,
+) -> Waiting {
     let keys: Vec<&[u8]> = block.keys.iter().map(|key| &key[..]).collect();
     let Caller { server, client, config_version, .. } = &*cx.caller;
     let waiter = BlockedClient {
@@ -66,6 +71,7 @@ pub(super) fn register_waiter(cx: &mut Context, entry: &'static Entry, block: Bl
         shared: Arc::clone(server.shared()),
         checked_version: *config_version,
         entry,
+        destination: matches!(entry.name, "blmove" | "brpoplpush").then(|| args.bytes(2)),
         serve: block.serve,
         reply: Reply::NOTHING,
     };
@@ -88,21 +94,29 @@ struct BlockedClient {
     /// The version of the users at which its command was allowed.
     checked_version: u64,
     entry: &'static Entry,
+    /// The key that it uses beside the one that it has waited for.
+    destination: Option<Bytes>,
     serve: Serve,
     reply: Reply,
 }
 
 impl BlockedClient {
-    /// Checks again that its user may use the key, if that may have changed while it waited.
+    /// Checks again that its user may use the keys, if that may have changed while it waited.
     fn check_permission(&self, key: &[u8]) -> Result<(), Failure> {
         if self.shared.config_version() == self.checked_version {
             return Ok(());
         }
-        let (users, needs) = (self.shared.users(), [Need::Key(key, self.entry.key_access[0])]);
+        let keys = [key].into_iter().chain(self.destination.as_deref());
+        let needs = Vec::from_iter(
+            keys.zip(self.entry.key_access).map(|(key, access)| Need::Key(key, access)),
+        );
+        let (users, scene) = (self.shared.users(), Scene::TopLevel);
         let user =
             users.get(&self.client.username()).ok_or(Failure::line("NOPERM User is gone"))?;
-        permissions::check_needs(user, self.entry, key, &needs)
-            .map_err(|lack| lack.failure(user, Scene::TopLevel))
+        permissions::check_needs(user, self.entry, key, &needs).map_err(|lack| {
+            lack.log_for(&self.shared, &self.client, self.client.activity(), scene)
+                .failure(user, scene)
+        })
     }
 }
 
@@ -118,7 +132,7 @@ impl Waiter for BlockedClient {
     }
 
     fn serve(&mut self, txn: &mut Txn, key: &[u8]) -> Served {
-        let mark = Mark::new(txn);
+        let mark = Mark::for_client(txn, self.client.id);
         let (reply, served) = match self.check_permission(key).and_then(|()| (self.serve)(txn, key))
         {
             Ok(None) => return Served::NotYet,

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use forebay_engine::batch::Ticket;
 use forebay_engine::{Db, Lookups, Txn};
 
 use super::table::Entry;
@@ -10,7 +9,6 @@ use super::{Caller, Flags, Handler, Keys, Outcome, observe};
 use crate::acl::Categories;
 use crate::resp::{Args, Failure, Protocol, Reply};
 use crate::state::Mark;
-use crate::tuning::TRACKING_DIVISOR;
 
 /// A command's transaction and its caller.
 pub struct Context<'a, 'e> {
@@ -69,15 +67,19 @@ impl<'a, 'e> Context<'a, 'e> {
         let (counted, before) = (self.txn.count_as_use(is_use), self.txn.lookups());
         let outcome = run(self, args);
         self.txn.count_as_use(counted);
+        let is_read = entry.categories.contains(Categories::READ);
         match &outcome {
             Err(failure) if failure.is_retry() && self.txn.has_missed() => {
                 let keys = entry.keys.indexes(args).unwrap_or_default();
                 self.txn.look_up_keys(db, keys.into_iter().map(|index| args.at(index)));
             }
+            Err(failure) if failure.is_retry() => {}
+            // A client may cache an error too.
+            Err(_) if is_read => self.note_read(entry, args, before),
             Err(_) => {}
             Ok(_) => {
                 mark.name_rest(self.txn, entry.event);
-                if entry.categories.contains(Categories::READ) {
+                if is_read {
                     self.note_read(entry, args, before);
                 }
             }
@@ -106,16 +108,10 @@ impl<'a, 'e> Context<'a, 'e> {
     #[cold]
     fn remember_keys(&mut self, entry: &Entry, args: Args) {
         let Caller { server, client, config, .. } = &*self.caller;
-        let keys_max =
-            if config.tracked_keys_max == 0 { usize::MAX } else { config.tracked_keys_max };
-        let bytes_max = (config.memory_budget() / TRACKING_DIVISOR) as usize;
         for index in entry.keys.indexes(args).unwrap_or_default() {
             server.tracking.remember(&args[index], client.id);
+            server.trim_tracking(config);
         }
-        // The table is not rolled back, so neither is the news of what it has forgotten.
-        let mut outbox = Vec::new();
-        server.tracking.trim(keys_max, bytes_max, &server.clients, &mut outbox);
-        server.deliver(&mut outbox, config, Ticket::default());
     }
 
     /// Runs many commands whose misses are to be fetched together; see [`Txn::gather`].

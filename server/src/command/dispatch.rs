@@ -92,6 +92,7 @@ impl<'s> Batch<'s> {
             let Ok(entry) = table::resolve(args) else { continue };
             let Handler::Engine(run) = entry.handler else { continue };
             let trial = |txn: &mut Txn| {
+                txn.count_as_use(false);
                 if is_worth_prefetching(entry, args) {
                     _ = run(&mut Context::new(txn, caller), args);
                     return;
@@ -125,6 +126,10 @@ impl<'s> Batch<'s> {
                 return Step::NeedsLock;
             }
             self.mark = Instant::now();
+            // Users change under the lock, so one may have lost a permission during the wait for it.
+            if caller.config_version != self.server.config_version() {
+                return self.run(caller, attempt, args);
+            }
         }
         // A pause begins under the lock, so no write that has got this far comes after it.
         if is_paused(caller, entry, args) {
@@ -147,9 +152,7 @@ impl<'s> Batch<'s> {
         let outcome = match (entry.handler, &mut self.session) {
             (Handler::Local(run), _) => run(caller, args),
             (Handler::Engine(run), Some(session)) => {
-                transact(session, caller, attempt, (entry, &mut waiting), |cx| {
-                    cx.run(entry, run, args)
-                })
+                transact(session, caller, attempt, (entry, &mut waiting), run, args)
             }
             (Handler::Engine(_), None) => return Step::NeedsLock,
         };
@@ -226,20 +229,21 @@ fn transact(
     caller: &mut Caller,
     attempt: &mut Attempt,
     (entry, waiting): (&'static Entry, &mut Option<Waiting>),
-    handler: impl FnOnce(&mut Context) -> Outcome,
+    handler: fn(&mut Context, Args) -> Outcome,
+    args: Args,
 ) -> Outcome {
     let db = caller.db;
     let mut selected = db;
     let outcome = session.run(attempt, |txn| {
         caller.release_stale_watch(txn);
         let mut cx = Context::new(txn, caller);
-        let reply = handler(&mut cx)?;
+        let reply = cx.run(entry, handler, args)?;
         selected = cx.db;
         let Reply::Block(block) = reply else {
             return Ok(reply);
         };
         cx.txn.admit_interests(db, block.keys.iter().map(|key| &key[..]))?;
-        *waiting = Some(register_waiter(&mut cx, entry, *block));
+        *waiting = Some(register_waiter(&mut cx, entry, args, *block));
         Ok(Reply::NOTHING)
     });
     // The handler may have succeeded in a transaction that was then undone.

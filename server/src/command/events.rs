@@ -19,7 +19,7 @@ const UNNAMED: &str = "del delex expire expireat flushall flushdb getdel getex p
 #[rustfmt::skip]
 const LISTED: &[(Event, &str)] = &[
     (SET, "bitop getset mset msetex msetnx psetex set setex setnx"),
-    (Event::new(Class::STRING, "incrby"), "decr decrby incr increx"),
+    (Event::new(Class::STRING, "incrby"), "decr decrby incr"),
     (Event::new(Class::STRING, "setbit"), "bitfield"),
     (Event::new(Class::STRING, "pfadd"), "pfmerge"),
     (Event::new(Class::LIST, "lpush"), "lpushx"),
@@ -27,10 +27,9 @@ const LISTED: &[(Event, &str)] = &[
     (Event::replacing(Class::LIST, "sortstore"), "sort"),
     (Event::new(Class::HASH, "hset"), "hmset hsetex hsetnx"),
     (Event::taking(Class::HASH, "hdel"), "hgetdel"),
-    
     (Event::new(Class::STREAM, "xdel"), "xdelex"),
-    (Event::replacing(Class::GENERIC, "copy_to"), "copy"),
-    (Event::replacing(Class::GENERIC, "restore").with_deadline(), "restore restore-asking"),
+    (Event::arriving("copy_to"), "copy"),
+    (Event::arriving("restore"), "restore restore-asking"),
 ];
 
 pub(super) fn of(command: &Command, family: &Family) -> Option<Event> {

@@ -3,12 +3,12 @@
 use smallvec::SmallVec;
 
 use super::arguments::excerpt;
-use super::families::client::describe;
+use super::families::client::client_line;
 use super::table::Entry;
 use super::{Caller, Command, Family, Flags};
 use crate::acl::{Access, Categories, Denial, Denied, Need, Scene, User};
 use crate::resp::{Args, Failure};
-use crate::state::unix_time;
+use crate::state::{Activity, Client, Shared, unix_time};
 
 const READ: Access = Access::READ;
 const WRITE: Access = Access::WRITE;
@@ -22,12 +22,12 @@ const KEY_ACCESS: &[([Access; 2], &str)] = &[
         object|idletime object|refcount scard sismember strlen touch type watch xlen zcard"),
     ([READ; 2], "pfdebug xreadgroup"),
     ([WRITE; 2], "append del delex expire expireat hdel hmset hset hsetex hsetnx linsert lpush lpushx \
-        lrem lset ltrim mset msetex msetnx persist pexpire pexpireat pfadd psetex qack qcancel qextend \
-        qnack qpause qpurge qpush qrelease qresume restore restore-asking rpush rpushx sadd setex setnx \
+        lrem lset ltrim mset msetex msetnx persist pexpire pexpireat pfadd psetex qack qextend \
+        qnack qpurge qpush restore restore-asking rpush rpushx sadd setex setnx \
         setrange srem unlink xack xackdel xadd xautoclaim xcfgset xclaim xdel xdelex xgroup|create \
         xgroup|createconsumer xgroup|delconsumer xgroup|destroy xgroup|setid xnack xsetid xtrim zadd \
         zrem zremrangebylex zremrangebyrank zremrangebyscore"),
-    ([BOTH, WRITE], "blmove brpoplpush lmove rename renamenx rpoplpush smove"),
+    ([BOTH, WRITE], "blmove brpoplpush lmove qconfig rename renamenx rpoplpush smove"),
     ([WRITE, READ], "bitop sdiffstore sinterstore sunionstore zdiffstore zinterstore zrangestore zunionstore"),
     ([READ, WRITE], "copy sort"),
     ([BOTH, READ], "pfmerge"),
@@ -39,14 +39,14 @@ const CATEGORIES: &[(Categories, Categories, &str)] = {
     use Categories as C;
     const SORTABLE: C = C::LIST.union(C::SET).union(C::SORTEDSET);
     &[
-        (C::DANGEROUS, C::empty(), "flushall flushdb info keys qlist restore restore-asking swapdb"),
+        (C::DANGEROUS, C::empty(), "flushall flushdb info keys restore restore-asking swapdb"),
         (C::DANGEROUS.union(SORTABLE), C::KEYSPACE, "sort sort_ro"),
         (C::DANGEROUS.union(C::ADMIN), C::empty(), "lastsave role"),
         (C::CONNECTION, C::KEYSPACE, "command command|count command|docs command|getkeys \
             command|getkeysandflags command|help command|info command|list select wait waitaof"),
         (C::SLOW, C::FAST, "lindex"),
         (C::empty(), C::READ, "eval_ro evalsha_ro fcall_ro"),
-        (C::empty(), C::KEYSPACE.union(C::PUBSUB), "backup memory|help memory|stats memory|usage monitor pubsub|help"),
+        (C::empty(), C::KEYSPACE.union(C::PUBSUB), "backup memory|doctor memory|help memory|stats memory|usage monitor pubsub|help"),
     ]
 };
 
@@ -90,20 +90,17 @@ pub(super) fn needs<'a>(entry: &Entry, args: Args<'a>) -> SmallVec<[Need<'a>; 4]
         "publish" | "spublish" => return [Need::Channel(args.at(1))].into_iter().collect(),
         "subscribe" | "ssubscribe" => return args.skip(1).iter().map(Need::Channel).collect(),
         "psubscribe" => return args.skip(1).iter().map(Need::Pattern).collect(),
-        // A comparison shows something of the old value too.
-        "set" if !["get", "ifeq", "ifne", "ifdeq", "ifdne"].iter().any(|it| has(it, 3)) => {
-            [WRITE; 2]
-        }
+        "set" if !has("get", 3) => [WRITE; 2],
         "bitfield" if !has("set", 2) && !has("incrby", 2) => [READ; 2],
         _ => entry.key_access,
     };
     let keys = entry.keys.indexes(args).unwrap_or_default().into_iter().enumerate();
     let keys = keys.map(|(rank, at)| Need::Key(args.at(at), if rank == 0 { first } else { rest }));
     let sorts = matches!(entry.name, "sort" | "sort_ro");
-    let patterns = (3..if sorts { args.len() } else { 0 }).filter(|&at| {
-        (args.is(at - 1, "by") || args.is(at - 1, "get")) && args[at].contains(&b'*')
-    });
-    keys.chain(patterns.map(|at| Need::AllKeys(args.at(at)))).collect()
+    let patterns = (3..if sorts { args.len() } else { 0 })
+        .filter(|&at| args[at].contains(&b'*'))
+        .filter_map(|at| ["BY", "GET"].into_iter().find(|option| args.is(at - 1, option)));
+    keys.chain(patterns.map(Need::AllKeys)).collect()
 }
 
 /// What a user lacks for a request.
@@ -112,6 +109,8 @@ pub(super) enum Lack<'a> {
     Command(&'static str),
     Key(&'a [u8]),
     Channel(&'a [u8]),
+    /// To read all keys, for this option of SORT.
+    AllKeys(&'static str),
 }
 
 #[inline]
@@ -131,7 +130,8 @@ pub(super) fn check_needs<'a>(
     user.check(entry.index, first_argument, needs).map_err(|denial| match denial {
         Denial::Command => Lack::Command(entry.name),
         Denial::Need(at) => match needs[at] {
-            Need::Key(key, _) | Need::AllKeys(key) => Lack::Key(key),
+            Need::Key(key, _) => Lack::Key(key),
+            Need::AllKeys(option) => Lack::AllKeys(option),
             Need::Channel(name) | Need::Pattern(name) => Lack::Channel(name),
         },
     })
@@ -144,6 +144,7 @@ impl Lack<'_> {
             Lack::Command(name) => ("run", name.into(), "command"),
             Lack::Key(key) => ("access", excerpt(key), "key"),
             Lack::Channel(name) => ("access", excerpt(name), "channel"),
+            Lack::AllKeys(option) => ("read all keys for", option.into(), "option"),
         };
         format!("User {} has no permissions to {verb} the '{object}' {noun}", excerpt(&user.name))
     }
@@ -154,6 +155,11 @@ impl Lack<'_> {
             Lack::Command(_) => self.describe(user),
             Lack::Key(_) => "No permissions to access a key".into(),
             Lack::Channel(_) => "No permissions to access a channel".into(),
+            Lack::AllKeys(option) => {
+                return Failure::err(format_args!(
+                    "{option} option of SORT denied due to insufficient ACL permissions."
+                ));
+            }
         };
         let lead = if scene == Scene::Lua { "ERR ACL failure in script:" } else { "NOPERM" };
         Failure::Line(format!("{lead} {text}").into())
@@ -163,7 +169,7 @@ impl Lack<'_> {
     pub fn failure_since_queued(self) -> Failure {
         let reason = match self {
             Lack::Command(_) => "execute the command or subcommand",
-            Lack::Key(_) => "touch the specified keys",
+            Lack::Key(_) | Lack::AllKeys(_) => "touch the specified keys",
             Lack::Channel(_) => "access one of the channels used as arguments",
         };
         Failure::Line(
@@ -179,35 +185,49 @@ impl Lack<'_> {
     /// Counts the denial, and adds it to `ACL LOG`.
     #[cold]
     pub fn log(self, caller: &Caller, scene: Scene) -> Self {
-        let stats = &caller.server.stats;
+        self.log_for(&caller.server, &caller.client, caller.activity(), scene)
+    }
+
+    /// The same from another thread than the client's.
+    pub fn log_for(
+        self,
+        shared: &Shared,
+        client: &Client,
+        activity: Activity,
+        scene: Scene,
+    ) -> Self {
+        let stats = &shared.stats;
         let (counter, reason, object) = match self {
             Lack::Command(name) => (&stats.denied_commands, "command", name.as_bytes()),
             Lack::Key(key) => (&stats.denied_keys, "key", key),
+            Lack::AllKeys(_) => (&stats.denied_keys, "key", &b"*"[..]),
             Lack::Channel(name) => (&stats.denied_channels, "channel", name),
         };
         counter.add(1);
-        log(caller, reason, scene, object, &caller.user.name);
+        log(shared, (client, activity), reason, scene, object, &client.username());
         self
     }
 }
 
 pub(super) fn log(
-    caller: &Caller,
+    shared: &Shared,
+    (client, activity): (&Client, Activity),
     reason: &'static str,
     scene: Scene,
     object: &[u8],
     username: &[u8],
 ) {
     let now_ms = unix_time().as_millis() as u64;
+    let activity = Activity { progress_ms: shared.clients.now_ms(), ..activity };
     let denied = Denied {
         reason,
         scene,
         object: excerpt(object).into(),
         username: excerpt(username).into(),
-        client: describe(caller, &caller.client).trim_end().chars().take(1024).collect(),
+        client: client_line(shared, client, activity).trim_end().chars().take(1024).collect(),
         count: 1,
         id: 0,
         times_ms: (now_ms, now_ms),
     };
-    caller.server.denials.record(denied, caller.config.acl_log_len);
+    shared.denials.record(denied, shared.config().acl_log_len);
 }

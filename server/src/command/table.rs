@@ -103,6 +103,8 @@ impl Table {
                     .doc("subcommand", "Has subcommands, which HELP lists."),
                 family,
             );
+            // Its subcommands may be of several families.
+            self.entries[self.by_name[&key_of(name)]].categories = Categories::SLOW;
         }
         let at = self.by_name[&key_of(name)];
         if self.entries[at].subcommands.is_empty() {

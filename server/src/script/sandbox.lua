@@ -54,7 +54,9 @@ local function read_only(target, view)
 end
 
 read_only({}, hidden)
-local environment = read_only(globals)
+local environment_metatable = { __index = globals, __newindex = refuse_write, __metatable = hidden }
+local environment = setmetatable({}, environment_metatable)
+viewed[environment] = globals
 globals._G = environment
 
 ---@param original function
@@ -223,14 +225,12 @@ end
 
 setmetatable(globals, { __index = refuse_unknown })
 
-local redis = globals.redis
-
 ---@param keys string[]|false
 ---@param arguments string[]|false
----@param api table
-local function prepare(keys, arguments, api)
+---@param visible table The globals that the code will see.
+local function prepare(keys, arguments, visible)
   if is_dirty then undo_last_script() end
-  globals.KEYS, globals.ARGV, globals.redis = keys, arguments, api
+  globals.KEYS, globals.ARGV, environment_metatable.__index = keys, arguments, visible
 end
 
 ---@param script function
@@ -238,7 +238,7 @@ end
 ---@param arguments string[]
 ---@return boolean ok, any result
 local function run(script, keys, arguments)
-  prepare(keys, arguments, redis)
+  prepare(keys, arguments, globals)
   return xpcall(script, report)
 end
 
@@ -249,7 +249,7 @@ end
 ---@param arguments string[]
 ---@return boolean ok, any result
 local function invoke(callback, keys, arguments)
-  prepare(false, false, redis)
+  prepare(false, false, globals)
   return xpcall(function() return (callback(keys, arguments)) end, report)
 end
 
@@ -319,14 +319,15 @@ local function register_function(...)
   registered[name] = callback
 end
 
--- A library's own code runs again on each thread, so it gets nothing that reaches the data.
+-- A library's own code runs again on each thread, so it gets nothing that reaches the data or
+-- differs between runs. With no more than it gets in Redis, a library that loads here loads there too.
 local loading = setmetatable({ register_function = register_function }, { __index = refuse_unknown })
 for name, value in next, libraries.redis do
-  if name == "log" or name == "setresp" or name:find("^LOG_") or name:find("^REDIS_VERSION") then
+  if name == "log" or name:find("^LOG_") or name:find("^REDIS_VERSION") then
     loading[name] = value
   end
 end
-loading = read_only(loading)
+loading = setmetatable({ redis = read_only(loading) }, { __index = refuse_unknown })
 
 ---@param chunk function
 ---@return boolean ok, any registered

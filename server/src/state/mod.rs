@@ -266,6 +266,15 @@ impl Server {
         outbox.shrink_to(4);
     }
 
+    /// Brings the table of cached keys within its limits. It is not rolled back with a transaction, so
+    /// the news of what it forgets leaves at once.
+    pub fn trim_tracking(&self, config: &Config) {
+        let mut outbox = Outbox::new();
+        while self.tracking.shrink(config, &self.clients, &mut outbox) {
+            self.deliver(&mut outbox, config, Ticket::default());
+        }
+    }
+
     /// Reads for monitoring, which waits for no sync and counts as no use of a key.
     pub async fn look<T>(
         &self,

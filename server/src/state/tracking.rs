@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Client, Clients, Message, Outbox};
-use crate::tuning::{TRACKED_KEY_BYTES, TRACKED_READER_BYTES};
+use crate::config::Config;
+use crate::tuning::{TRACKED_KEY_BYTES, TRACKED_READER_BYTES, TRACKING_DIVISOR};
 
 /// Which keys a client is told of.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -134,14 +135,13 @@ impl Tracking {
         }
     }
 
-    /// Forgets the keys that were read longest ago until the rest are within the limits.
-    pub fn trim(&self, keys_max: usize, bytes_max: usize, clients: &Clients, outbox: &mut Outbox) {
+    /// Forgets the key that was read longest ago if the table is past its limits, and says whether it was.
+    pub(super) fn shrink(&self, config: &Config, clients: &Clients, outbox: &mut Outbox) -> bool {
         let mut table = self.table.lock();
-        while (table.keys.len() > keys_max || table.bytes > bytes_max)
-            && let Some(key) = table.keys.peek_lru().map(|(key, _)| key.clone())
-        {
-            table.tell_readers(&key, None, clients, outbox);
-        }
+        let is_over = (1..table.keys.len()).contains(&config.tracked_keys_max)
+            || table.bytes as u64 > config.memory_budget() / TRACKING_DIVISOR;
+        let oldest = table.keys.peek_lru().filter(|_| is_over).map(|(key, _)| key.clone());
+        oldest.map(|key| table.tell_readers(&key, None, clients, outbox)).is_some()
     }
 
     /// Tells those who track them of keys that have changed, each with the client that changed it.

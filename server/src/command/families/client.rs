@@ -9,7 +9,7 @@ use forebay_engine::batch::Ticket;
 use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
 use crate::command::{ReplyMode, blocking};
-use crate::state::{Activity, Answer, Client, Label, Paused, Signals};
+use crate::state::{Activity, Answer, Client, Label, Paused, Shared, Signals};
 
 const OWN: Flags = Flags::NOSCRIPT;
 const OTHERS: Flags = Flags::NOSCRIPT.union(Flags::ADMIN).union(Flags::NO_RETRY);
@@ -93,12 +93,22 @@ fn reply(caller: &mut Caller, args: Args) -> Outcome {
     Ok(Reply::OK)
 }
 
-pub(in crate::command) fn describe(caller: &Caller, client: &Client) -> String {
+fn describe(caller: &Caller, client: &Client) -> String {
     let now_ms = caller.server.clients.now_ms();
     let activity = match client.id == caller.client.id {
         true => Activity { progress_ms: now_ms, ..caller.activity() },
         false => client.activity(),
     };
+    client_line(&caller.server, client, activity)
+}
+
+/// A connection's line in CLIENT LIST. Clients' parsers insist on the fields that are constant here.
+pub(in crate::command) fn client_line(
+    shared: &Shared,
+    client: &Client,
+    activity: Activity,
+) -> String {
+    let now_ms = shared.clients.now_ms();
     let letters = [
         (activity.is_monitor, 'O'),
         (activity.is_subscribed(), 'P'),
@@ -115,8 +125,9 @@ pub(in crate::command) fn describe(caller: &Caller, client: &Client) -> String {
     let [channels, patterns, shards] = activity.subscriptions;
     format!(
         "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} \
-         psub={patterns} ssub={shards} multi={} watch={} qbuf={} omem={} tot-mem={} cmd={} \
-         user={} redir={} resp={} lib-name={} lib-ver={}\n",
+         psub={patterns} ssub={shards} multi={} watch={} qbuf={} qbuf-free=0 argv-mem=0 \
+         multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem={} tot-mem={} events=r cmd={} user={} redir={} \
+         resp={} lib-name={} lib-ver={}\n",
         client.id,
         client.endpoints.peer,
         client.endpoints.local,

@@ -45,6 +45,7 @@ fn set(cx: &mut Context, args: Args) -> Outcome {
         server.apply_password();
     }
     Feed::review(cx.txn, server);
+    server.trim_tracking(&server.config());
     cx.caller.refresh_config();
     Ok(Reply::OK)
 }

@@ -135,7 +135,8 @@ fn authenticate(caller: &mut Caller, username: &[u8], password: &[u8]) -> Outcom
     let Some(user) = caller.server.users().authenticate(username, password) else {
         caller.server.stats.auth_failures.add(1);
         let scene = if caller.queue.is_some() { Scene::Multi } else { Scene::TopLevel };
-        permissions::log(caller, "auth", scene, b"AUTH", username);
+        let source = (&*caller.client, caller.activity());
+        permissions::log(&caller.server, source, "auth", scene, b"AUTH", username);
         return Err(WRONG_PASSWORD);
     };
     caller.log_in(user);

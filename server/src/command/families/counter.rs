@@ -213,10 +213,13 @@ fn add_bounded<Q: Quantity>(cx: &mut Context, args: Args, options: &Bounded) -> 
         _ => lower,
     };
     let applied = new.minus(old).ok_or_else(|| Failure::err(Q::OVERFLOW))?;
+    let mark = Mark::new(cx.txn);
     cx.txn.string_update(cx.db, key, |_| Ok::<_, Error>(new.to_string()))?;
     let keeps = options.keeps_deadline && cx.txn.deadline(cx.db, key)?.flatten().is_some();
     if (options.persists || deadline.is_some()) && !keeps {
         cx.txn.set_deadline(cx.db, key, deadline)?;
     }
+    let event = if options.is_float { "incrbyfloat" } else { "incrby" };
+    mark.name_rest(cx.txn, Some(Event::new(EventClasses::STRING, event)));
     Ok(Reply::array([new.reply(cx.protocol), applied.reply(cx.protocol)]))
 }

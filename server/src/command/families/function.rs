@@ -85,6 +85,7 @@ fn fcall(cx: &mut Context, args: Args, may_write: bool) -> Outcome {
 fn add(cx: &mut Context, request: Args, codes: &[impl AsRef<[u8]>], replaces: bool) -> Outcome {
     let (mut catalog, mut last) = (Arc::unwrap_or_clone(catalog(cx, request)?), Reply::Nil);
     for code in codes.iter().map(AsRef::as_ref) {
+        let library = compile(cx, request, code)?;
         let name = libraries::name_in(code).unwrap_or_default();
         if !replaces && catalog.library(name).is_some() {
             let quote = if request.is(1, "load") { "'" } else { "" };
@@ -93,7 +94,7 @@ fn add(cx: &mut Context, request: Args, codes: &[impl AsRef<[u8]>], replaces: bo
                 excerpt(name)
             )));
         }
-        catalog.add(compile(cx, request, code)?)?;
+        catalog.add(library)?;
         libraries::store(cx.txn, name, code)?;
         last = Reply::copied(name);
     }

@@ -18,6 +18,8 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Server", com
         .doc("[section ...]", "Describes the daemon. `commandstats` and `latencystats` appear only by name or under `all`."),
     Command::engine("memory|stats", 2, Keys::None, memory_stats)
         .doc("", "Says what the process's memory is used for."),
+    Command::engine("memory|doctor", 2, Keys::None, memory_doctor)
+        .doc("", "Sums that up in words."),
 ]};
 
 type Section = fn(&mut Report, &Server, &Stats);
@@ -147,6 +149,19 @@ fn memory_stats(cx: &mut Context, _: Args) -> Outcome {
         ("fragmentation.bytes", resident.saturating_sub(allocated).into()),
         ("disk.bytes", stats.figure("disk_bytes").into()),
     ]))
+}
+
+fn memory_doctor(cx: &mut Context, _: Args) -> Outcome {
+    let (server, stats) = (&cx.caller.server, cx.txn.stats());
+    Ok(Reply::text(format!(
+        "{} bytes are resident, of a budget of {}. Data takes {}, clients' buffers {} and scripts {}.\n\
+         Data that does not fit is on disk; see INFO storage.\n",
+        memory::resident_bytes().0,
+        cx.caller.config.memory_budget(),
+        dataset_bytes(&stats),
+        client_bytes(server),
+        server.scripts.used_bytes(),
+    )))
 }
 
 fn memory(report: &mut Report, server: &Server, stats: &Stats) {

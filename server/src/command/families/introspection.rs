@@ -126,6 +126,7 @@ fn getkeys(_: &mut Caller, args: Args) -> Outcome {
     let indexes = entry
         .keys
         .indexes(request)
+        .filter(|indexes| !indexes.is_empty() || !matches!(entry.keys, Keys::Found(_)))
         .ok_or(Failure::line("ERR Invalid arguments specified for command"))?;
     if args.is(1, "getkeys") {
         return Ok(Reply::array(indexes.into_iter().map(|index| request.bytes(index))));

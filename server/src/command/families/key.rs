@@ -89,8 +89,9 @@ fn relocate(
 ) -> Result<bool, Error> {
     let mark = Mark::new(cx.txn);
     let is_moved = cx.txn.rename(cx.db, key, to_db, to_key, replace)?;
-    let arrival = Event::replacing(EventClasses::GENERIC, to);
-    mark.name(cx.txn, &[(cx.db, key, Event::moving(from)), (to_db, to_key, arrival)]);
+    let arrival = |event| (to_db, to_key, event);
+    let departure = (cx.db, key, Event::moving(from));
+    mark.name(cx.txn, &[arrival(Event::NEW), departure, arrival(Event::arriving(to))]);
     Ok(is_moved)
 }
 

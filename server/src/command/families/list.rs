@@ -8,6 +8,7 @@ use crate::command::arguments::MultiPop;
 use crate::command::blocking::{self, Taken};
 use crate::command::events;
 use crate::command::prelude::*;
+use crate::state::Feed;
 
 const ELEMENTS: &str = "key element [element ...]";
 const ALL_BUT_TIMEOUT: Keys = Keys::Range(1, -2, 1);
@@ -191,6 +192,9 @@ fn lrem(cx: &mut Context, args: Args) -> Outcome {
 
 fn ltrim(cx: &mut Context, args: Args) -> Outcome {
     cx.txn.list_trim(cx.db, &args[1], args.integer(2)?, args.integer(3)?)?;
+    if Feed::publishes(cx.txn, EventClasses::LIST) && cx.txn.kind(cx.db, &args[1])?.is_some() {
+        Feed::touch(cx.txn, cx.db, &args[1]);
+    }
     Ok(Reply::OK)
 }
 

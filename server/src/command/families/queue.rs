@@ -25,7 +25,7 @@ pub(super) const FAMILY: Family = Family { group: "queue", title: "Leases", comm
         .doc("key receipt ms", "Makes a lease end that long from now."),
     Command::grow("qpush", -5, Keys::FIRST, qpush).with(Flags::BLOCKING)
         .doc("key LEFT|RIGHT [DELAY ms] [ID id] [BLOCK ms] ELEMENTS element [element ...]", "A push that can be delayed, is safe to repeat and can wait for room."),
-    Command::grow("qconfig", -2, Keys::FIRST, qconfig)
+    Command::grow("qconfig", -2, Keys::Found(qconfig_keys), qconfig)
         .doc("key [MAXLEN count] [MAXBYTES bytes] [ATTEMPTS count] [DEADLETTER key] [BACKOFF ms]", "Changes the policy of a queue."),
     Command::read("qinfo", 2, Keys::FIRST, qinfo).fast()
         .doc("key", "Returns the counts, sizes and policy of a queue."),
@@ -163,6 +163,12 @@ fn wait_for_room(
         on_timeout,
         serve: Box::new(serve),
     })))
+}
+
+/// The queue and its dead-letter key, since whoever names that has jobs pushed to it.
+fn qconfig_keys(args: Args) -> Vec<usize> {
+    let is_key = |&at: &usize| args.is(at - 1, "deadletter") && !args[at].is_empty();
+    [1].into_iter().chain((3..args.len()).step_by(2).filter(is_key)).collect()
 }
 
 fn qconfig(cx: &mut Context, args: Args) -> Outcome {

@@ -17,6 +17,7 @@ pub use naming::{Event, Named};
 use super::{Outbox, Scope, Server, Signals};
 use crate::config::{Config, EventClasses};
 use crate::log::Throttle;
+use crate::tuning::INVALIDATED_KEYS_MAX;
 
 /// What a timer does to a list: it returns jobs, or sends them to a dead-letter key.
 const READY: Event = Event::new(EventClasses::LIST, "qready");
@@ -123,6 +124,11 @@ impl Feed {
         txn.observer::<Feed>().is_some_and(|feed| feed.classes().intersects(class))
     }
 
+    /// Has a key count as changed, for a command whose event comes even if it has left the key as it was.
+    pub fn touch(txn: &mut Txn, db: Db, key: &[u8]) {
+        txn.observer::<Feed>().into_iter().for_each(|feed| feed.note(db, key, Change::Modified));
+    }
+
     fn classes(&self) -> EventClasses {
         self.config.notifications.published()
     }
@@ -146,7 +152,8 @@ impl Feed {
         taken
     }
 
-    fn address(&mut self, server: &Server) -> Outbox {
+    /// Messages count against their recipients' limits only once delivered, so few wait in the outbox.
+    fn send(&mut self, server: &Server, ticket: Ticket) {
         let (mut outbox, mut changed) = (Outbox::new(), Vec::new());
         for Entry { db, key, what } in std::mem::take(&mut self.entries) {
             match what {
@@ -159,10 +166,13 @@ impl Feed {
                 }
                 What::Unnamed(_) => {}
             }
+            server.deliver(&mut outbox, &self.config, ticket);
         }
         self.bytes = 0;
-        server.tracking.invalidate(&changed, &server.clients, &mut outbox);
-        outbox
+        for changed in changed.chunks(INVALIDATED_KEYS_MAX) {
+            server.tracking.invalidate(changed, &server.clients, &mut outbox);
+            server.deliver(&mut outbox, &self.config, ticket);
+        }
     }
 
     fn publish(
@@ -233,8 +243,7 @@ impl Observer for Feed {
         self.author = None;
         if !self.entries.is_empty() {
             self.settle(0, &[], Some(READY));
-            let mut outbox = self.address(&server);
-            server.deliver(&mut outbox, &self.config, ticket);
+            self.send(&server, ticket);
         }
         self.is_tracking = server.tracking.is_used();
         if self.config_version != server.config_version() {

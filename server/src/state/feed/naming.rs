@@ -29,6 +29,8 @@ enum Role {
     Takes,
     /// It puts a new value in the place of any other.
     Replaces,
+    /// It puts a whole key in the place of any other, which always counts as `new`.
+    Arrives,
     /// It takes the key away, which is no `del`.
     Moves,
 }
@@ -39,6 +41,9 @@ pub type Named<'k> = (Db, &'k [u8], Event);
 impl Event {
     /// The event of a command that only reads, for each key that it does not find.
     pub const MISS: Event = Event::new(Class::MISSED, "keymiss");
+
+    /// For a command whose `new` comes before its event of another key.
+    pub const NEW: Event = Event::new(Class::NEW, "new");
 
     /// For a command that adds or changes.
     pub const fn new(class: Class, name: &'static str) -> Event {
@@ -53,6 +58,11 @@ impl Event {
     /// For one that replaces the whole value.
     pub const fn replacing(class: Class, name: &'static str) -> Event {
         Event { role: Role::Replaces, ..Event::new(class, name) }
+    }
+
+    /// For one that brings a whole key from elsewhere, with its deadline.
+    pub const fn arriving(name: &'static str) -> Event {
+        Event { role: Role::Arrives, ..Event::new(Class::GENERIC, name).with_deadline() }
     }
 
     /// For one that gives the key another name or database.
@@ -161,7 +171,10 @@ impl Feed {
             return;
         };
         let role = own.map(|own| own.role);
-        let is_replaced = role == Some(Role::Replaces) && summary.removed.is_some() && !is_gone;
+        let [replaces, arrives] =
+            [Role::Replaces, Role::Arrives].map(|it| role == Some(it) && !is_gone);
+        let is_overwritten = summary.removed.is_some();
+        let is_retyped = is_overwritten && summary.removed != summary.created;
         let own_shows = summary.is_changed
             && !is_read
             && (!is_gone || matches!(role, Some(Role::Takes | Role::Moves)));
@@ -170,14 +183,12 @@ impl Feed {
             .filter(|_| !is_gone && !own.is_some_and(|own| own.implies_deadline));
         let (own_class, own_name) = own.map_or((Class::empty(), ""), |own| (own.class, own.name));
         for (happens, class, name) in [
-            (is_first && !existed, Class::NEW, "new"),
-            (is_replaced, Class::OVERWRITTEN, "overwritten"),
-            (
-                is_replaced && summary.removed != summary.created,
-                Class::TYPE_CHANGED,
-                "type_changed",
-            ),
+            (is_first && (!existed || arrives) && own_class != Class::NEW, Class::NEW, "new"),
+            (replaces && is_overwritten, Class::OVERWRITTEN, "overwritten"),
+            (replaces && is_retyped, Class::TYPE_CHANGED, "type_changed"),
             (own_shows, own_class, own_name),
+            (arrives && is_overwritten, Class::OVERWRITTEN, "overwritten"),
+            (arrives && is_retyped, Class::TYPE_CHANGED, "type_changed"),
             (is_last && deadline == Some(true), Class::GENERIC, "expire"),
             (is_last && deadline == Some(false), Class::GENERIC, "persist"),
             (is_last && is_gone && role != Some(Role::Moves), Class::GENERIC, "del"),
