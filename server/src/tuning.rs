@@ -281,7 +281,7 @@ pub const USERS_BYTES_MAX: usize = 2 << 20;
 /// What a key that clients cache takes beside its name, and each of its readers.
 pub const TRACKED_KEY_BYTES: usize = 128;
 pub const TRACKED_READER_BYTES: usize = 16;
-/// Such keys may take this fraction of the memory budget.
+/// Such keys may take this fraction of the memory budget, and so may all clients' prefixes.
 pub const TRACKING_DIVISOR: u64 = 16;
 /// How many changed keys one message names.
 pub const INVALIDATED_KEYS_MAX: usize = 256;

@@ -67,6 +67,10 @@ impl Txn<'_> {
             Ok(store.peek(db.into(), key)?.map(|handle| {
                 let own_s = store.keyspace().table(handle.place.table).accessed(handle.place.slot);
                 let accessed_s = own_s.max(store.state.dataset.accesses.known_since_s);
+                if store.state.follows {
+                    // It may be in use at the source.
+                    return 0;
+                }
                 // The use may have come at the very end of its second.
                 seconds(store.now_ms).saturating_sub(accessed_s).saturating_sub(1).into()
             }))

@@ -284,7 +284,8 @@ impl Store<'_> {
     pub(crate) fn clear_space(&mut self, space: Space) {
         let len = self.keyspace().table_of(space).len();
         if len == 0 {
-            return;
+            // What is loaded after a flush may go unreported, so the flush itself never does.
+            return self.observe(space, &[], Change::Flushed);
         }
         self.before_remap(&[space], Operation::Clear(space));
         let spare = self.keyspace().unnamed().find(|(_, table)| table.slots_in_use() == 0);

@@ -43,6 +43,13 @@ pub struct TrackingOptions {
     pub prefixes: BTreeSet<Bytes>,
 }
 
+impl TrackingOptions {
+    /// About how much memory its prefixes take.
+    pub fn bytes(&self) -> usize {
+        self.prefixes.iter().map(|prefix| prefix.len() + TRACKED_KEY_BYTES).sum()
+    }
+}
+
 struct Tracker {
     client: Arc<Client>,
     options: TrackingOptions,
@@ -56,6 +63,7 @@ struct Table {
     bytes: usize,
     /// The IDs of each prefix's listeners.
     prefixes: HashMap<Bytes, BTreeSet<u64>>,
+    prefix_bytes: usize,
 }
 
 /// The registry.
@@ -82,6 +90,7 @@ impl Default for Tracking {
             readers: 0,
             bytes: 0,
             prefixes: HashMap::new(),
+            prefix_bytes: 0,
         };
         Tracking { table: Mutex::new(table), is_used: false.into() }
     }
@@ -97,9 +106,10 @@ impl Tracking {
     /// Starts to track a client, changes how, or with `None` stops.
     pub fn set(&self, client: &Arc<Client>, options: Option<&TrackingOptions>) {
         let mut table = self.table.lock();
-        for prefix in
-            table.trackers.remove(&client.id).into_iter().flat_map(|old| old.options.prefixes)
-        {
+        let old = table.trackers.remove(&client.id).map(|old| old.options).unwrap_or_default();
+        table.prefix_bytes =
+            table.prefix_bytes - old.bytes() + options.map_or(0, TrackingOptions::bytes);
+        for prefix in old.prefixes {
             if table
                 .prefixes
                 .get_mut(&prefix)
@@ -118,6 +128,11 @@ impl Tracking {
             table.forget_keys();
         }
         self.is_used.store(!table.trackers.is_empty(), Relaxed);
+    }
+
+    /// What the prefixes of all clients take.
+    pub fn prefix_bytes(&self) -> usize {
+        self.table.lock().prefix_bytes
     }
 
     /// Notes that a client has read a key.

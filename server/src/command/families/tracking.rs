@@ -8,7 +8,7 @@ use super::client::switch;
 use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
 use crate::state::{Feed, TrackingMode, TrackingOptions};
-use crate::tuning::{TRACKED_KEY_BYTES, TRACKED_PREFIX_BYTES_MAX};
+use crate::tuning::{TRACKED_KEY_BYTES, TRACKED_PREFIX_BYTES_MAX, TRACKING_DIVISOR};
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "connection", title: "Connections", commands: &[
@@ -25,9 +25,22 @@ pub(super) const FAMILY: Family = Family { group: "connection", title: "Connecti
 fn tracking(cx: &mut Context, args: Args) -> Outcome {
     let (options, prefixes) = parse(cx.caller, args)?;
     let options = switch(args)?.then(|| combine(cx.caller.tracking.as_deref(), options, &prefixes));
-    cx.caller.set_tracking(options.transpose()?);
+    let options = options.transpose()?;
+    options.iter().try_for_each(|options| admit(cx.caller, options))?;
+    cx.caller.set_tracking(options);
     Feed::review(cx.txn, &cx.caller.server);
     Ok(Reply::OK)
+}
+
+fn admit(caller: &Caller, new: &TrackingOptions) -> Result<(), Failure> {
+    let added = new.bytes() - caller.tracking.as_deref().map_or(0, TrackingOptions::bytes);
+    let limit = (caller.config.memory_budget() / TRACKING_DIVISOR) as usize;
+    if added > 0 && caller.server.tracking.prefix_bytes() + added > limit {
+        return Err(Failure::err(format_args!(
+            "all clients' prefixes may take at most {limit} bytes; raise maxmemory to accept more"
+        )));
+    }
+    Ok(())
 }
 
 fn parse(caller: &Caller, args: Args) -> Result<(TrackingOptions, Vec<Bytes>), Failure> {
@@ -89,7 +102,7 @@ fn combine(
         )));
     }
     new.prefixes = old.map_or_else(BTreeSet::new, |old| old.prefixes.clone());
-    if new.prefixes.iter().chain(given).map(|it| it.len() + TRACKED_KEY_BYTES).sum::<usize>()
+    if new.bytes() + given.iter().map(|it| it.len() + TRACKED_KEY_BYTES).sum::<usize>()
         > TRACKED_PREFIX_BYTES_MAX
     {
         return Err(Failure::err(format_args!(

@@ -38,7 +38,8 @@ pub enum Message {
 pub type Outbox = Vec<(Arc<Client>, Message)>;
 
 impl Message {
-    fn bytes(&self) -> usize {
+    /// About how much memory it takes until it is sent.
+    pub fn bytes(&self) -> usize {
         const OVERHEAD_BYTES: usize = 160;
         OVERHEAD_BYTES
             + match self {

@@ -152,27 +152,44 @@ impl Feed {
         taken
     }
 
-    /// Messages count against their recipients' limits only once delivered, so few wait in the outbox.
     fn send(&mut self, server: &Server, ticket: Ticket) {
-        let (mut outbox, mut changed) = (Outbox::new(), Vec::new());
-        for Entry { db, key, what } in std::mem::take(&mut self.entries) {
+        let entries = std::mem::take(&mut self.entries);
+        self.bytes = 0;
+        if !self.try_send(entries, server, ticket) {
+            let mut outbox = Outbox::new();
+            server.tracking.invalidate_all(&server.clients, &mut outbox);
+            server.deliver(&mut outbox, &self.config, ticket);
+            self.close_subscribers(server);
+        }
+    }
+
+    /// Says whether all was sent. No recipient can read a message before the commit is durable, so the
+    /// messages of all recipients together must fit in memory.
+    fn try_send(&self, entries: Vec<Entry>, server: &Server, ticket: Ticket) -> bool {
+        let (mut outbox, mut changed, mut is_flushed) = (Outbox::new(), Vec::new(), false);
+        let mut sent_bytes = 0;
+        let mut deliver = |outbox: &mut Outbox| {
+            sent_bytes += outbox.iter().map(|(_, message)| message.bytes()).sum::<usize>();
+            server.deliver(outbox, &self.config, ticket);
+            sent_bytes <= 2 * self.config.client_buffer_bytes()
+        };
+        for Entry { db, key, what } in entries {
             match what {
                 What::Event(name) => self.publish(server, db, &key, name, &mut outbox),
                 What::Changed(author) => changed.push((key, author)),
+                What::Flushed if std::mem::replace(&mut is_flushed, true) => {}
                 What::Flushed => server.tracking.invalidate_all(&server.clients, &mut outbox),
-                What::Lost => {
-                    server.tracking.invalidate_all(&server.clients, &mut outbox);
-                    self.close_subscribers(server);
-                }
+                What::Lost => return false,
                 What::Unnamed(_) => {}
             }
-            server.deliver(&mut outbox, &self.config, ticket);
+            if !outbox.is_empty() && !deliver(&mut outbox) {
+                return false;
+            }
         }
-        self.bytes = 0;
-        for changed in changed.chunks(INVALIDATED_KEYS_MAX) {
+        changed.chunks(INVALIDATED_KEYS_MAX).all(|changed| {
             server.tracking.invalidate(changed, &server.clients, &mut outbox);
-            server.deliver(&mut outbox, &self.config, ticket);
-        }
+            deliver(&mut outbox)
+        })
     }
 
     fn publish(
