@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use forebay_engine::batch::Attempt;
 use forebay_engine::{Db, Engine, Error, Holding, Kind, Txn};
 
-use crate::{Event, Key, Writer, libraries, unload, unload_queue};
+use crate::{Concessions, Event, Key, Target, Writer, libraries, unload, unload_queue};
 
 /// The first chunks of this many keys are prefetched together.
 const KEYS_PER_BATCH: usize = 128;
@@ -52,18 +52,58 @@ impl<E: From<Error> + From<io::Error>> Source<'_, E> {
             })?;
             cursor = Some(after).filter(|&after| after != 0);
             for name in std::mem::replace(&mut current, next) {
-                let visited =
-                    self.engine.lock().run(&mut Attempt::default(), |txn| visit(txn, &name));
-                visited.map_err(|error| (self.locate)(error, db, &name))?;
+                self.visit(db, &name, &mut visit)?;
             }
         }
         Ok(())
+    }
+
+    fn visit(
+        &self,
+        db: Db,
+        name: &[u8],
+        mut work: impl FnMut(&mut Txn, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let visited = self.engine.lock().run(&mut Attempt::default(), |txn| work(txn, name));
+        visited.map_err(|error| (self.locate)(error, db, name))
     }
 
     /// Emits the function libraries, if they are chosen.
     pub fn each_library(&self, mut emit: impl FnMut(Event<'_>) -> Result<(), E>) -> Result<(), E> {
         let mut all = self.engine.transact(libraries::all)?.filter(|_| self.has_libraries);
         all.try_for_each(|library| emit(Event::Library(&library?.value)))
+    }
+
+    /// The oldest release whose format holds every stream exactly. Only the streams are read for it.
+    pub fn exact_target(&self) -> Result<Target, E> {
+        let mut writer = Writer::file(io::sink(), Target::Redis7_2);
+        for &db in &self.databases {
+            let mut cursor = Some(0);
+            while let Some(at) = cursor.filter(|_| writer.concessions() == Concessions::default()) {
+                let (after, streams) = self.engine.transact(|txn| {
+                    let mut streams = Vec::new();
+                    let note = |name: &[u8], kind| {
+                        streams.extend(
+                            (kind == Kind::Stream && (self.is_chosen)(db, name))
+                                .then(|| name.to_vec()),
+                        )
+                    };
+                    Ok((txn.scan(db, at, KEYS_PER_BATCH, note)?, streams))
+                })?;
+                cursor = Some(after).filter(|&after| after != 0);
+                for name in streams {
+                    self.visit(db, &name, |txn, name| {
+                        txn.never_retry();
+                        write_key::<_, E>(txn, db, name, &mut writer).map(drop)
+                    })?;
+                }
+            }
+        }
+        Ok(if writer.concessions() == Concessions::default() {
+            Target::Redis7_2
+        } else {
+            Target::Redis8_8
+        })
     }
 
     /// Writes all that is chosen, and counts the keys. RDB has no held jobs: with `readies_held` they
@@ -92,7 +132,7 @@ impl<E: From<Error> + From<io::Error>> Source<'_, E> {
 
 /// How many jobs a queue holds outside its list.
 pub fn held_jobs(txn: &mut Txn, db: Db, name: &[u8]) -> Result<u64, Error> {
-    let mut count = 0;
+    let mut count = txn.queue_waiting_len(db, name)?;
     for holding in Holding::ALL {
         count += txn.queue_held(db, name, holding)?.iter().map(|jobs| jobs.len()).sum::<u64>();
     }
@@ -134,10 +174,10 @@ fn write_with_held_jobs<W: Write, E: From<Error> + From<io::Error>>(
     let (index, len) = (db.index() as u64, ready + held_jobs(txn, db, name)?);
     let key = Key { db: index, name, kind: Kind::List, deadline_ms: None, len, bytes: 0 };
     writer.write(Event::Begin(key))?;
-    let mut emit_jobs = |event: Event<'_>| match event {
-        Event::Held(.., job) => writer.write(Event::Element(job)).map_err(E::from),
-        item if item.is_item() => writer.write(item).map_err(E::from),
-        _ => Ok(()),
+    let mut emit_jobs = |event: Event<'_>| match event.held_item() {
+        Some(held) => writer.write(Event::Element(held.element)).map_err(E::from),
+        None if event.is_item() => writer.write(event).map_err(E::from),
+        None => Ok(()),
     };
     unload(txn, db, name, &mut emit_jobs)?;
     unload_queue(txn, db, name, &mut emit_jobs)?;

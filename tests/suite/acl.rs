@@ -119,6 +119,10 @@ fn rules_bind_leases_and_the_dead_letter_key() {
         QPURGE other => -NOPERM ..
         QCONFIG own ATTEMPTS 1 DEADLETTER other => -NOPERM ..
         QCONFIG own DEADLETTER own:dead DEADLETTER other => -NOPERM ..
+        QCONFIG own RATE 1 1000 DEADLETTER other => -NOPERM ..
+        QREDRIVE own other => -NOPERM ..
+        QREDRIVE own inbox => 0
+        QJOBS inbox READY => -NOPERM ..
         QCONFIG inbox DEADLETTER own => -NOPERM ..
         QCONFIG own DEADLETTER inbox => OK
         QCONFIG own DEADLETTER "" => OK

@@ -190,7 +190,8 @@ impl Selector {
             (Some(row), None) => {
                 let exception = (row, Bytes::copy_from_slice(argument));
                 self.first_arguments.retain(|known| *known != exception);
-                Ok(self.first_arguments.push(exception))
+                self.first_arguments.push(exception);
+                Ok(())
             }
             _ => Err(RuleError::UnknownName),
         }

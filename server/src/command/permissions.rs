@@ -22,12 +22,12 @@ const KEY_ACCESS: &[([Access; 2], &str)] = &[
         object|idletime object|refcount scard sismember strlen touch type watch xlen zcard"),
     ([READ; 2], "pfdebug xreadgroup"),
     ([WRITE; 2], "append del delex expire expireat hdel hmset hset hsetex hsetnx linsert lpush lpushx \
-        lrem lset ltrim mset msetex msetnx persist pexpire pexpireat pfadd psetex qack qextend \
-        qnack qpurge qpush restore restore-asking rpush rpushx sadd setex setnx \
+        lrem lset ltrim mset msetex msetnx persist pexpire pexpireat pfadd psetex qack qcancel qextend \
+        qnack qpause qpurge qpush qrelease qresume restore restore-asking rpush rpushx sadd setex setnx \
         setrange srem unlink xack xackdel xadd xautoclaim xcfgset xclaim xdel xdelex xgroup|create \
         xgroup|createconsumer xgroup|delconsumer xgroup|destroy xgroup|setid xnack xsetid xtrim zadd \
         zrem zremrangebylex zremrangebyrank zremrangebyscore"),
-    ([BOTH, WRITE], "blmove brpoplpush lmove qconfig rename renamenx rpoplpush smove"),
+    ([BOTH, WRITE], "blmove brpoplpush lmove qconfig qredrive rename renamenx rpoplpush smove"),
     ([WRITE, READ], "bitop sdiffstore sinterstore sunionstore zdiffstore zinterstore zrangestore zunionstore"),
     ([READ, WRITE], "copy sort"),
     ([BOTH, READ], "pfmerge"),
@@ -39,7 +39,7 @@ const CATEGORIES: &[(Categories, Categories, &str)] = {
     use Categories as C;
     const SORTABLE: C = C::LIST.union(C::SET).union(C::SORTEDSET);
     &[
-        (C::DANGEROUS, C::empty(), "flushall flushdb info keys restore restore-asking swapdb"),
+        (C::DANGEROUS, C::empty(), "flushall flushdb info keys qlist restore restore-asking swapdb"),
         (C::DANGEROUS.union(SORTABLE), C::KEYSPACE, "sort sort_ro"),
         (C::DANGEROUS.union(C::ADMIN), C::empty(), "lastsave role"),
         (C::CONNECTION, C::KEYSPACE, "command command|count command|docs command|getkeys \

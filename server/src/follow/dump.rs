@@ -7,7 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::io::BufRead;
 
-use forebay_engine::{Db, Error, Txn};
+use forebay_engine::{Db, Engine, Error, Txn};
 use forebay_rdb::{Cause, Destination, Event, Loader, libraries};
 
 use super::apply::{Applier, Ending};
@@ -15,7 +15,7 @@ use super::backlog::{Receiver, Sign};
 use super::position::Position;
 use crate::command::replay::{MARKS, Selection, describe_key, unsupported};
 use crate::resp::Failure;
-use crate::state::{Mark, has_data, unix_time};
+use crate::state::{Mark, Source, has_data, unix_time};
 
 /// What an event counts for beside its bytes.
 const EVENT_BYTES: u64 = 32;
@@ -124,9 +124,13 @@ impl Applier {
         let mut take = |event: Event<'_>| -> Result<(), Failure> {
             bytes.set(bytes.get() + event.request_bytes() + EVENT_BYTES);
             match event {
-                Event::StreamDb(db) => return Ok(stream_db = db),
+                Event::StreamDb(db) => {
+                    stream_db = db;
+                    return Ok(());
+                }
                 Event::Ignored(what) => {
-                    return Ok(tracing::warn!("leaving out {what} of the source"));
+                    tracing::warn!("leaving out {what} of the source");
+                    return Ok(());
                 }
                 _ if !std::mem::replace(is_cleared, true) => {
                     applier.borrow_mut().make_way(history, false)?
@@ -185,6 +189,9 @@ impl Applier {
             }
             let backup =
                 self.server.engine.backup(&format!("before-resync-{}", unix_time().as_millis()))?;
+            // Whoever starts a server on the backup wants its data, and not the new source's.
+            let copy = Engine::open(&backup, self.server.make_room_for_second_engine())?;
+            copy.transact(Source::end).and_then(|()| copy.close())?;
             tracing::warn!(
                 ?backup,
                 "the source has another history; the earlier copy is kept as a backup"

@@ -153,7 +153,8 @@ impl Shared {
         let Some(member) = self.store.member() else { return };
         let refresh = |txn: &mut Txn| {
             let changed = self.users().refreshed(txn)?;
-            Ok(changed.into_iter().for_each(|users| self.set_users(users, None)))
+            changed.into_iter().for_each(|users| self.set_users(users, None));
+            Ok(())
         };
         if let Err(error @ (Error::Invalid(_) | Error::Damaged(_) | Error::Io(_))) =
             member.group.replica().inspect(refresh)

@@ -10,12 +10,14 @@
 //! | `$one`, `$big`, `$name` | An item that they have; a value of megabytes; the longest member. |
 //! | `$items`, `$pairs`, `$scored` | Megabytes of items: alone, after their fields, or after scores. |
 //! | `$fields`, `$ids` | All fields of `hash`; all IDs of `stream`, which are pending in its group `g`. |
+//! | `$library` | The code of a long library `jobs`, with the function `read`. |
 //! | `$reply`, `$receipts` | The reply to the command before; the receipts in that. |
 
 /// Commands, or containers of them, that touch no stored data and take no large argument.
 pub const WITHOUT_DATA: &str = "acl auth bgrewriteaof client command config discard hello lastsave
     monitor multi psubscribe pubsub punsubscribe quit reset role script shutdown slowlog ssubscribe
-    subscribe sunsubscribe time unsubscribe unwatch wait waitaof raft";
+    subscribe sunsubscribe time unsubscribe unwatch wait waitaof raft cutover latency replconf
+    replicaof slaveof function|kill sync";
 
 pub const RECIPES: &str = "
 LPUSH list $items
@@ -47,6 +49,16 @@ QCLAIM 1 list LEFT LEASE 600000 ; QEXTEND list $receipts 600000
 QPUSH list RIGHT DELAY 600000 ELEMENTS $items
 QCONFIG list MAXLEN 10
 QINFO list
+QPUSH list RIGHT GROUP g WITHIDS ELEMENTS $items
+QLIST COUNT $all
+QJOBS list READY COUNT $all
+QPUSH list RIGHT GROUP g ELEMENTS $items ; QJOBS list WAITING COUNT $all
+QCLAIM 1 list LEFT LEASE 600000 COUNT 300 ; QCANCEL list $receipts
+QCLAIM 1 list LEFT LEASE 600000 COUNT 300 ; QRELEASE list $receipts
+QPUSH list RIGHT DELAY 600000 ELEMENTS $items ; QRELEASE list ALL DELAYED
+QCONFIG list ATTEMPTS 1 DEADLETTER new ; QCLAIM 1 list LEFT LEASE 1 COUNT 300 ; BLMOVE new new LEFT LEFT 0 ; QREDRIVE new list
+QPAUSE list
+QPAUSE list ; QRESUME list
 QPUSH list RIGHT DELAY 600000 ELEMENTS $items ; QPURGE list
 XADD stream MAXLEN 10 * $pairs
 XLEN stream
@@ -114,6 +126,7 @@ INCREX new BYINT 2
 HSET hash $pairs
 HMSET hash $pairs
 HSETNX hash new $big
+HSETEX hash FIELDS 1 new $big
 HINCRBY hash new 1
 HINCRBYFLOAT hash new 0.5
 HGET hash 300
@@ -193,6 +206,8 @@ MSET $pairs ; KEYS *
 MSET $pairs ; SCAN 0 COUNT $all
 RANDOMKEY
 MEMORY USAGE zset SAMPLES 0
+MEMORY DOCTOR
+MEMORY STATS
 OBJECT ENCODING zset
 OBJECT REFCOUNT zset
 OBJECT IDLETIME zset
@@ -221,6 +236,15 @@ EVAL while(redis.call('LMOVE',KEYS[1],'new','LEFT','LEFT'))do--[[]]end 1 list
 SCRIPT LOAD return(#redis.call('LRANGE',KEYS[1],0,300)) ; EVALSHA $reply 1 list
 EVAL_RO return(ARGV) 0 $items
 SCRIPT LOAD return(redis.call('HVALS',KEYS[1])) ; EVALSHA_RO $reply 1 hash
+FUNCTION LOAD REPLACE $library
+FUNCTION LOAD REPLACE $library ; FCALL read 1 list $big
+FUNCTION LOAD REPLACE $library ; FCALL_RO read 1 list $items
+FUNCTION LOAD REPLACE $library ; FUNCTION LIST WITHCODE
+FUNCTION LOAD REPLACE $library ; FUNCTION DUMP
+FUNCTION LOAD REPLACE $library ; FUNCTION DUMP ; FUNCTION RESTORE $reply REPLACE
+FUNCTION LOAD REPLACE $library ; FUNCTION DELETE jobs
+FUNCTION LOAD REPLACE $library ; FUNCTION FLUSH
+FUNCTION STATS
 PUBLISH news $big
 SPUBLISH news $big
 PING $big

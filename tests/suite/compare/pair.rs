@@ -7,6 +7,8 @@ use fastrand::Rng;
 use forebay_tests::{Client, Reply, Server, test_seed, words};
 
 use super::family::{Call, Family, Generator, equal};
+use crate::following;
+use crate::tool::sample::Contents;
 
 const ROUNDS: usize = 4;
 const BATCHES_PER_ROUND: usize = 120;
@@ -45,6 +47,31 @@ pub fn compare(families: &'static [&'static Family], flags: &str) {
         }
     }
     assert_same_wording(wording);
+}
+
+/// Sends seeded random commands to the peer `name` alone, and compares the data of a forebay that
+/// follows it with that of a real replica. forebay is killed in some rounds, in the midst of its work.
+pub fn compare_following(families: &'static [&'static Family], name: &str, flags: &str) {
+    let (mut generator, source) = (generator(families, name), following::source(name, ""));
+    let (mut client, mut follower) = (source.client(), following::follower(source.port(), flags));
+    let replica = following::source(name, &format!("--replicaof 127.0.0.1 {}", source.port()));
+    let catch_up = |client: &mut Client, follower: &Server| {
+        client.check("PUBLISH rounds next", "0");
+        following::catch_up(&source, follower);
+        client.check("WAIT 2 0", "2");
+    };
+    catch_up(&mut client, &follower);
+    for round in 0..5 * ROUNDS {
+        let mut calls = Vec::from_iter((0..200).map(|_| generator.call()));
+        // Other releases read some timeouts and IDs differently, and would wait for ever.
+        calls.retain(|call| name == "redis" || !may_block(call));
+        client.pipeline(calls.iter().map(|call| &call.args));
+        if round % 7 == 3 {
+            follower.crash_and_restart();
+        }
+        catch_up(&mut client, &follower);
+        Contents::replicated_by(&replica).assert_same(&follower);
+    }
 }
 
 /// Compares the replies to every command with bad arguments in every place.
@@ -166,4 +193,9 @@ impl Drop for Pair {
             eprintln!("--- the commands before\n{}", recent.join("\n"));
         }
     }
+}
+
+fn may_block(call: &Call) -> bool {
+    let is_pop = matches!(call.args[0].to_ascii_lowercase()[..], [b'b', b'l' | b'r' | b'z', ..]);
+    is_pop || call.args.iter().any(|arg| arg.eq_ignore_ascii_case(b"block"))
 }

@@ -7,8 +7,9 @@ mod formats;
 mod import;
 mod many_keys;
 mod owner;
+mod queue;
 mod rdb;
-mod sample;
+pub mod sample;
 mod store;
 mod top;
 

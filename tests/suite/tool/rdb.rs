@@ -141,8 +141,8 @@ fn foreign_files_are_named() {
     assert!(message(b"REDIS0011\xff\0\0\0\0\0\0\0\0*1\r\n").contains("at byte 18: data follows"));
     assert_eq!(
         message(b"REDIS0011\x00\x01k\x81\x10\0\0\0\0\0\0\0"),
-        "at byte 21, in key \"k\": a string of 1152921504606846976 bytes is past the limit of \
-         1 GiB, or its length is damaged"
+        "at byte 21, in key \"k\": a string of 1152921504606846976 bytes is too large to \
+         hold in memory, or its length is damaged"
     );
 }
 

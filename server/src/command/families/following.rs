@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use forebay_engine::batch::Ticket;
-use forebay_rdb::{Concessions, Target, Writer};
+use forebay_rdb::Writer;
 use tokio::sync::mpsc;
 
 use crate::command::blocking;
@@ -14,7 +14,7 @@ use crate::command::caller::DumpRequest;
 use crate::command::prelude::*;
 use crate::config::Endpoint;
 use crate::state::{Answer, CUTOVER_CHANNEL, LinkStatus, Order, Server, Source};
-use crate::tuning::{DUMP_ENGINE_BYTES, STREAM_BATCH_BYTES};
+use crate::tuning::STREAM_BATCH_BYTES;
 
 const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT).union(Flags::NO_MULTI);
 
@@ -185,11 +185,7 @@ fn sync(caller: &mut Caller, _: Args) -> Outcome {
 /// The size of the dump is not known beforehand, so it lies between two copies of a random mark.
 /// Returns the second.
 fn send_dump(server: &Server, request: DumpRequest, sink: &mut Sink) -> anyhow::Result<String> {
-    let mut options = server.config().engine_options();
-    (options.memory_bytes, options.memory_probe) = (DUMP_ENGINE_BYTES, None);
-    // Beside its budget, the second engine has buffers and the dump has its own.
-    server.engine.block_on(server.engine.announce_memory(2 * DUMP_ENGINE_BYTES as usize));
-    let fork = server.engine.fork(options)?;
+    let fork = server.engine.fork(server.make_room_for_second_engine())?;
     let source = forebay_rdb::Source::<anyhow::Error> {
         engine: &fork.engine,
         databases: Db::all().filter(|_| request == DumpRequest::Everything).collect(),
@@ -199,18 +195,13 @@ fn send_dump(server: &Server, request: DumpRequest, sink: &mut Sink) -> anyhow::
             error.context(format!("key \"{}\" of database {}", key.escape_ascii(), db.index()))
         },
     };
+    let target = source.exact_target()?;
     let mark: String = (0..40).map(|_| fastrand::digit(16)).collect();
     sink.write_all(format!("$EOF:{mark}\r\n").as_bytes())?;
-    let mut writer = Writer::file(sink, Target::Redis7_2);
-    let (keys, concessions) = (source.write(&mut writer, true)?, writer.concessions());
+    let mut writer = Writer::file(sink, target);
+    let keys = source.write(&mut writer, true)?;
     writer.finish()?;
-    tracing::info!(keys, "sent a dump");
-    if concessions != Concessions::default() {
-        tracing::warn!(
-            ?concessions,
-            "the dump could not hold all of some streams; forebay-tool export can"
-        );
-    }
+    tracing::info!(keys, ?target, "sent a dump");
     Ok(mark)
 }
 

@@ -168,7 +168,7 @@ fn info(caller: &mut Caller, _: Args) -> Outcome {
             "broken_redirect",
         ),
     ];
-    let flags = flags.into_iter().filter_map(|(is_set, name)| is_set.then(|| name.into()));
+    let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| name.into());
     Ok(Reply::map([
         ("flags", Reply::Set(flags.collect())),
         ("redirect", redirect(caller)),
