@@ -153,7 +153,8 @@ impl Shared {
         let Some(member) = self.store.member() else { return };
         let refresh = |txn: &mut Txn| {
             let changed = self.users().refreshed(txn)?;
-            Ok(changed.into_iter().for_each(|users| self.set_users(users, None)))
+            changed.into_iter().for_each(|users| self.set_users(users, None));
+            Ok(())
         };
         if let Err(error @ (Error::Invalid(_) | Error::Damaged(_) | Error::Io(_))) =
             member.group.replica().inspect(refresh)
@@ -271,6 +272,15 @@ impl Server {
             }
         }
         outbox.shrink_to(4);
+    }
+
+    /// Brings the table of cached keys within its limits. It is not rolled back with a transaction, so
+    /// the news of what it forgets leaves at once.
+    pub fn trim_tracking(&self, config: &Config) {
+        let mut outbox = Outbox::new();
+        while self.tracking.shrink(config, &self.clients, &mut outbox) {
+            self.deliver(&mut outbox, config, Ticket::default());
+        }
     }
 
     /// Reads for monitoring, which waits for no sync and counts as no use of a key.

@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Client, Clients, Message, Outbox};
-use crate::tuning::{TRACKED_KEY_BYTES, TRACKED_READER_BYTES};
+use crate::config::Config;
+use crate::tuning::{TRACKED_KEY_BYTES, TRACKED_READER_BYTES, TRACKING_DIVISOR};
 
 /// Which keys a client is told of.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -42,6 +43,13 @@ pub struct TrackingOptions {
     pub prefixes: BTreeSet<Bytes>,
 }
 
+impl TrackingOptions {
+    /// About how much memory its prefixes take.
+    pub fn bytes(&self) -> usize {
+        self.prefixes.iter().map(|prefix| prefix.len() + TRACKED_KEY_BYTES).sum()
+    }
+}
+
 struct Tracker {
     client: Arc<Client>,
     options: TrackingOptions,
@@ -55,6 +63,7 @@ struct Table {
     bytes: usize,
     /// The IDs of each prefix's listeners.
     prefixes: HashMap<Bytes, BTreeSet<u64>>,
+    prefix_bytes: usize,
 }
 
 /// The registry.
@@ -81,6 +90,7 @@ impl Default for Tracking {
             readers: 0,
             bytes: 0,
             prefixes: HashMap::new(),
+            prefix_bytes: 0,
         };
         Tracking { table: Mutex::new(table), is_used: false.into() }
     }
@@ -96,9 +106,10 @@ impl Tracking {
     /// Starts to track a client, changes how, or with `None` stops.
     pub fn set(&self, client: &Arc<Client>, options: Option<&TrackingOptions>) {
         let mut table = self.table.lock();
-        for prefix in
-            table.trackers.remove(&client.id).into_iter().flat_map(|old| old.options.prefixes)
-        {
+        let old = table.trackers.remove(&client.id).map(|old| old.options).unwrap_or_default();
+        table.prefix_bytes =
+            table.prefix_bytes - old.bytes() + options.map_or(0, TrackingOptions::bytes);
+        for prefix in old.prefixes {
             if table
                 .prefixes
                 .get_mut(&prefix)
@@ -119,6 +130,11 @@ impl Tracking {
         self.is_used.store(!table.trackers.is_empty(), Relaxed);
     }
 
+    /// What the prefixes of all clients take.
+    pub fn prefix_bytes(&self) -> usize {
+        self.table.lock().prefix_bytes
+    }
+
     /// Notes that a client has read a key.
     pub fn remember(&self, key: &[u8], reader: u64) {
         let table = &mut *self.table.lock();
@@ -134,14 +150,13 @@ impl Tracking {
         }
     }
 
-    /// Forgets the keys that were read longest ago until the rest are within the limits.
-    pub fn trim(&self, keys_max: usize, bytes_max: usize, clients: &Clients, outbox: &mut Outbox) {
+    /// Forgets the key that was read longest ago if the table is past its limits, and says whether it was.
+    pub(super) fn shrink(&self, config: &Config, clients: &Clients, outbox: &mut Outbox) -> bool {
         let mut table = self.table.lock();
-        while (table.keys.len() > keys_max || table.bytes > bytes_max)
-            && let Some(key) = table.keys.peek_lru().map(|(key, _)| key.clone())
-        {
-            table.tell_readers(&key, None, clients, outbox);
-        }
+        let is_over = (1..table.keys.len()).contains(&config.tracked_keys_max)
+            || table.bytes as u64 > config.memory_budget() / TRACKING_DIVISOR;
+        let oldest = table.keys.peek_lru().filter(|_| is_over).map(|(key, _)| key.clone());
+        oldest.map(|key| table.tell_readers(&key, None, clients, outbox)).is_some()
     }
 
     /// Tells those who track them of keys that have changed, each with the client that changed it.

@@ -17,6 +17,7 @@ pub use naming::{Event, Named};
 use super::{Outbox, Scope, Server, Signals};
 use crate::config::{Config, EventClasses};
 use crate::log::Throttle;
+use crate::tuning::INVALIDATED_KEYS_MAX;
 
 /// What a timer does to a list: it returns jobs, or sends them to a dead-letter key.
 const READY: Event = Event::new(EventClasses::LIST, "qready");
@@ -123,6 +124,11 @@ impl Feed {
         txn.observer::<Feed>().is_some_and(|feed| feed.classes().intersects(class))
     }
 
+    /// Has a key count as changed, for a command whose event comes even if it has left the key as it was.
+    pub fn touch(txn: &mut Txn, db: Db, key: &[u8]) {
+        txn.observer::<Feed>().into_iter().for_each(|feed| feed.note(db, key, Change::Modified));
+    }
+
     fn classes(&self) -> EventClasses {
         self.config.notifications.published()
     }
@@ -146,23 +152,44 @@ impl Feed {
         taken
     }
 
-    fn address(&mut self, server: &Server) -> Outbox {
-        let (mut outbox, mut changed) = (Outbox::new(), Vec::new());
-        for Entry { db, key, what } in std::mem::take(&mut self.entries) {
+    fn send(&mut self, server: &Server, ticket: Ticket) {
+        let entries = std::mem::take(&mut self.entries);
+        self.bytes = 0;
+        if !self.try_send(entries, server, ticket) {
+            let mut outbox = Outbox::new();
+            server.tracking.invalidate_all(&server.clients, &mut outbox);
+            server.deliver(&mut outbox, &self.config, ticket);
+            self.close_subscribers(server);
+        }
+    }
+
+    /// Says whether all was sent. No recipient can read a message before the commit is durable, so the
+    /// messages of all recipients together must fit in memory.
+    fn try_send(&self, entries: Vec<Entry>, server: &Server, ticket: Ticket) -> bool {
+        let (mut outbox, mut changed, mut is_flushed) = (Outbox::new(), Vec::new(), false);
+        let mut sent_bytes = 0;
+        let mut deliver = |outbox: &mut Outbox| {
+            sent_bytes += outbox.iter().map(|(_, message)| message.bytes()).sum::<usize>();
+            server.deliver(outbox, &self.config, ticket);
+            sent_bytes <= 2 * self.config.client_buffer_bytes()
+        };
+        for Entry { db, key, what } in entries {
             match what {
                 What::Event(name) => self.publish(server, db, &key, name, &mut outbox),
                 What::Changed(author) => changed.push((key, author)),
+                What::Flushed if std::mem::replace(&mut is_flushed, true) => {}
                 What::Flushed => server.tracking.invalidate_all(&server.clients, &mut outbox),
-                What::Lost => {
-                    server.tracking.invalidate_all(&server.clients, &mut outbox);
-                    self.close_subscribers(server);
-                }
+                What::Lost => return false,
                 What::Unnamed(_) => {}
             }
+            if !outbox.is_empty() && !deliver(&mut outbox) {
+                return false;
+            }
         }
-        self.bytes = 0;
-        server.tracking.invalidate(&changed, &server.clients, &mut outbox);
-        outbox
+        changed.chunks(INVALIDATED_KEYS_MAX).all(|changed| {
+            server.tracking.invalidate(changed, &server.clients, &mut outbox);
+            deliver(&mut outbox)
+        })
     }
 
     fn publish(
@@ -233,8 +260,7 @@ impl Observer for Feed {
         self.author = None;
         if !self.entries.is_empty() {
             self.settle(0, &[], Some(READY));
-            let mut outbox = self.address(&server);
-            server.deliver(&mut outbox, &self.config, ticket);
+            self.send(&server, ticket);
         }
         self.is_tracking = server.tracking.is_used();
         if self.config_version != server.config_version() {

@@ -5,6 +5,18 @@ use forebay_engine::{Controls, Rate};
 use super::options::{MILLIS_MAX, millis, number_of, unknown};
 use crate::command::prelude::*;
 
+/// The queue and its dead-letter key, since whoever names that has jobs pushed to it. The values of all
+/// other options are numbers.
+pub(super) fn keys(args: Args) -> Vec<usize> {
+    let (mut keys, mut options) = (vec![1], args.options(2));
+    while let Some(word) = options.keyword() {
+        if &*word == b"deadletter" {
+            keys.extend(options.value().ok().filter(|&at| !args[at].is_empty()));
+        }
+    }
+    keys
+}
+
 pub(super) fn qconfig(cx: &mut Context, args: Args) -> Outcome {
     let (mut policy, mut options) = (cx.txn.queue_policy(cx.db, &args[1])?, args.options(2));
     let mut controls = cx.txn.queue_controls(cx.db, &args[1])?;

@@ -26,7 +26,7 @@ pub(super) const FAMILY: Family = Family { group: "queue", title: "Leases", comm
         .doc("key receipt ms", "Makes a lease end that long from now."),
     Command::grow("qpush", -5, Keys::FIRST, qpush).with(Flags::BLOCKING)
         .doc("key LEFT|RIGHT [DELAY ms|AT unix-ms] [GROUP group] [ID id] [BLOCK ms] [WITHIDS] ELEMENTS element [element ...]", "A push that can be delayed or kept in order, is safe to repeat and can wait for room."),
-    Command::grow("qconfig", -2, Keys::FIRST, qconfig)
+    Command::grow("qconfig", -2, Keys::Found(config::keys), qconfig)
         .doc("key [MAXLEN count] [MAXBYTES bytes] [ATTEMPTS count] [DEADLETTER key] [BACKOFF ms] [MAXBACKOFF ms] [CONCURRENCY count] [RATE count ms] [DEDUPE ms] [MAXHELD count]", "Changes the policy of a queue."),
     Command::read("qinfo", -2, Keys::FIRST, qinfo).fast()
         .doc("key [FULL]", "Returns the counts, sizes and policy of a queue."),
