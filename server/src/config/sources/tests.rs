@@ -43,7 +43,7 @@ fn inert_directives_are_reported() {
 fn protective_unknown_and_malformed_directives_stop_the_start() {
     for (file, expected) in [
         ("\nrename-command FLUSHALL \"\"", "line 2: rename-command is not supported"),
-        ("replicaof 10.0.0.1 6379", "nodes replicate as a group"),
+        ("min-replicas-to-write 1", "a group always writes to a majority"),
         ("requirpass hunter2", "unknown directive \"requirpass\""),
         ("requirepass hunter2 more", "takes one value"),
         ("requirepass", "needs a value"),
