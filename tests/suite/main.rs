@@ -12,6 +12,7 @@ mod clients;
 mod collections;
 mod compare;
 mod crashes;
+mod deployment;
 mod disk;
 mod examples;
 mod following;

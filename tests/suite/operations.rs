@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
-use forebay_tests::{Port, Reply, Server, repository, same_as_redis};
+use forebay_tests::{Port, Reply, Server, same_as_redis};
 
 /// A stopped server whose configuration file has this text.
 fn with_file(text: &str, flags: &str) -> Server {
@@ -202,20 +202,5 @@ fn a_queue_with_only_held_jobs_has_metrics() {
     for (metric, value) in [("length", 0), ("leased", 1), ("delayed", 2)] {
         let line = format!(r#"forebay_queue_{metric}{{db="0",queue="mail"}} {value}"#);
         assert!(page.lines().any(|found| found == line), "{line}");
-    }
-}
-
-#[test]
-fn the_example_alerts_use_metrics_that_exist() {
-    let (server, port) = with_http("");
-    server.client().check("RPUSH q a", "1");
-    let page = http(&port, "GET /metrics");
-    let manual = fs::read_to_string(repository().join("docs/operations.md")).unwrap();
-    let words = manual.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let metrics: Vec<_> =
-        words.filter(|word| word.starts_with("forebay_") && !word.ends_with('_')).collect();
-    assert!(metrics.len() > 5);
-    for metric in metrics {
-        assert!(page.contains(&format!("# TYPE {metric} ")), "{metric} is not served");
     }
 }

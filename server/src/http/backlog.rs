@@ -1,4 +1,4 @@
-//! The metrics of queues and streams.
+//! The metrics of queues, streams and sorted sets.
 
 use forebay_engine::{Db, Error, GroupInfo, QueueInfo, Txn};
 
@@ -46,6 +46,12 @@ pub(super) async fn render(page: &mut Page, server: &Server, totals: Totals) {
     for (name, help, value) in QUEUE_GAUGES {
         page.describe(name, "gauge", help);
         queues.iter().for_each(|(labels, info)| page.sample(name, labels, value(info)));
+    }
+
+    let len = |txn: &mut Txn, db, key: &[u8]| txn.sorted_set_len(db, key);
+    page.describe("sorted_set_length", "gauge", "Members of a sorted set.");
+    for (labels, len) in read(server, "sorted_set", totals.sorted_sets, len).await {
+        page.sample("sorted_set_length", &labels, len);
     }
 
     let streams = read(server, "stream", totals.streams, stream_info).await;

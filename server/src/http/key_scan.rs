@@ -1,4 +1,4 @@
-//! Finds the largest queues and streams by walking the keys in RAM and the list of the queues on
+//! Finds the largest queues, streams and sorted sets by walking the keys in RAM and the list of the queues on
 //! disk, a few per hold of the engine's lock.
 //!
 //! One scrape walks for a limited time, and the next goes on from there. So a scrape stays quick
@@ -46,12 +46,15 @@ pub(super) struct Totals {
     pub queues: Ranking,
     /// By their entries.
     pub streams: Ranking,
+    /// By their members. Frameworks keep prioritized and delayed jobs in them.
+    pub sorted_sets: Ranking,
 }
 
 /// A key that a step has met, and its counts.
 enum Found {
     List(u64),
     Stream(u64),
+    SortedSet(u64),
     /// A queue with a policy or held jobs, whether or not its list exists.
     ManagedQueue {
         ready: u64,
@@ -82,7 +85,7 @@ impl KeyScan {
     ) -> Result<Totals, Error> {
         let (start, keys_max) = (Instant::now(), server.config().metrics_queues);
         loop {
-            let visit = if self.is_at_managed_queues { managed_queues } else { lists_and_streams };
+            let visit = if self.is_at_managed_queues { managed_queues } else { job_holders };
             let step = server.look(|txn| visit(txn, self.db, self.cursor)).await;
             let (found, cursor) = step?;
             found.into_iter().for_each(|(key, found)| self.count(key, found, keys_max));
@@ -101,6 +104,7 @@ impl KeyScan {
                 totals.jobs += len;
                 totals.queues.enter(len, db, key, keys_max);
             }
+            Found::SortedSet(len) => totals.sorted_sets.enter(len, db, key, keys_max),
             Found::Stream(len) => totals.streams.enter(len, db, key, keys_max),
             Found::ManagedQueue { ready, held } => {
                 totals.queues.0.remove(&(Reverse(ready), db, key.clone()));
@@ -128,16 +132,14 @@ impl KeyScan {
     }
 }
 
-fn lists_and_streams(txn: &mut Txn, db: Db, cursor: u64) -> Step {
+fn job_holders(txn: &mut Txn, db: Db, cursor: u64) -> Step {
     let (mut keys, mut found) = (Vec::new(), Vec::new());
-    let next = txn.scan_queues(db, cursor, KEY_SCAN_STEP_KEYS, |key, kind| {
-        if matches!(kind, Kind::List | Kind::Stream) {
-            keys.push((key.to_vec(), kind));
-        }
-    })?;
+    let next = txn
+        .scan_queues(db, cursor, KEY_SCAN_STEP_KEYS, |key, kind| keys.push((key.to_vec(), kind)))?;
     for (key, kind) in keys {
         let counts = match kind {
             Kind::List => txn.list_len_in_passing(db, &key).map(Found::List),
+            Kind::SortedSet => txn.sorted_set_len(db, &key).map(Found::SortedSet),
             _ => txn.stream(db, &key).map(|it| Found::Stream(it.map_or(0, |stream| stream.len()))),
         };
         // As with managed queues, a miss or a damaged key does not end the step.

@@ -70,7 +70,13 @@ fn process(page: &mut Page, server: &Server, engine: &Stats) {
 fn storage(page: &mut Page, stats: &Stats) {
     for (field, value) in &stats.figures {
         let help = format!("The field {field} of INFO storage.");
-        page.single(&format!("storage_{field}"), &help, value);
+        // Prometheus counts time in seconds.
+        match field.strip_suffix("_microseconds_total") {
+            Some(stem) => {
+                page.single(&format!("storage_{stem}_seconds_total"), &help, *value as f64 / 1e6)
+            }
+            None => page.single(&format!("storage_{field}"), &help, value),
+        }
     }
 }
 
