@@ -12,6 +12,7 @@ mod full_disk;
 mod fuzz;
 mod group_commit;
 mod groups;
+mod held_back;
 mod ignored_errors;
 mod large_transactions;
 mod layers;

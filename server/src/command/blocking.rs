@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use forebay_engine::batch::{Interest, Served, Ticket, Waiter};
-use forebay_engine::{Db, Error, Kind, Txn};
+use forebay_engine::{Db, Error, Txn};
 
 use super::table::Entry;
 use super::{Caller, Context, Outcome, permissions};
@@ -26,12 +26,12 @@ pub fn first<'k>(
     keys.into_iter().find_map(|key| take(txn, db, key).transpose()).transpose()
 }
 
-/// Like [`first`], but if no key answers it waits for one of them to hold a `kind`, and then tries
-/// them all again. The answer on timeout is a nil array.
+/// Like [`first`], but if no key answers it waits for a change of `interest` to one of them, and
+/// then tries them all again. The answer on timeout is a nil array.
 pub fn first_or_wait(
     cx: &mut Context,
     keys: Args,
-    kind: Kind,
+    interest: Interest,
     timeout: Option<Duration>,
     mut take: impl FnMut(&mut Txn, Db, &[u8]) -> Taken + Send + 'static,
 ) -> Outcome {
@@ -42,7 +42,7 @@ pub fn first_or_wait(
     let keys: Vec<Bytes> = (0..keys.len()).map(|index| keys.bytes(index)).collect();
     Ok(Reply::Block(Box::new(Block {
         keys: keys.clone(),
-        interest: Interest::Kind(kind),
+        interest,
         timeout,
         on_timeout: Reply::NilArray,
         serve: Box::new(move |txn, _| first(txn, db, keys.iter().map(|key| &key[..]), &mut take)),

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use serve::Stall;
-use waiters::Waiting;
 pub use waiters::{Interest, Served, Waiter, WaiterId};
+use waiters::{Line, Waiting};
 pub use watch::Watch;
 
 use super::Txn;
@@ -22,9 +22,7 @@ type DbKey = (Db, Box<[u8]>);
 
 #[derive(Default)]
 struct Interested {
-    waiters: BTreeMap<WaiterId, Interest>,
-    /// How many of them want to hear of removal too.
-    any_change: usize,
+    waiters: BTreeMap<(Line, WaiterId), Interest>,
     watches: Vec<Arc<AtomicBool>>,
     stall: Option<Stall>,
     /// Its place in `changed`, if it is still there.

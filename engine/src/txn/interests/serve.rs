@@ -6,8 +6,9 @@
 //! waiter.
 
 use event_listener::Event;
+use smallvec::SmallVec;
 
-use super::{DbKey, Interests, Served, WaiterId};
+use super::{DbKey, Interests, Line, Served, WaiterId};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle};
 use crate::txn::gate::OnShortage;
@@ -123,17 +124,20 @@ impl Txn<'_> {
         // Spilling may read, and a waiter takes no more than fits in its reply.
         self.store.overflow = Overflow::new(self.store.state, None);
         let (mut id, mut progress) = (WaiterId::default(), Progress::None);
+        // A waiter that ends a hold changes the key, which has all of them asked again.
+        let mut held_back = SmallVec::<[Line; 3]>::new();
         loop {
             let found = self.store.locate(db.into(), key);
             let kind = found.map(|found| found.map(|handle| self.store.kind_of(handle)));
-            match self.interests().next_waiter(db, key, &kind, id) {
+            let interest;
+            (id, interest) = match self.interests().next_waiter(db, key, &kind, &held_back, id) {
                 None => return Progress::Complete,
                 Some(_) if self.store.must_wait() => return progress,
-                Some(next) => id = next,
-            }
+                Some(next) => next,
+            };
             match self.serve_waiter(id, key) {
                 Served::NotYet if self.store.must_wait() => return progress,
-                Served::NotYet => {}
+                Served::NotYet => held_back.extend_from_slice(interest.held_back_with()),
                 Served::Done | Served::Failed => progress = Progress::Partial,
             }
         }

@@ -14,6 +14,45 @@ pub enum Interest {
     Kind(Kind),
     /// After any change, removal included.
     AnyChange,
+    /// After a change that leaves a list, to pop or move from it. If such a waiter gets nothing the
+    /// list is paused, so neither the pops nor the claims behind it are asked.
+    Pop,
+    /// The same for a claim. If it gets nothing, the claims behind it are not asked.
+    Claim,
+}
+
+/// The waiters on a key that are passed over together. Each line is kept apart, so that passing
+/// over it costs nothing however long it is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Line {
+    Pops,
+    Claims,
+    OfOneKind,
+    OfAnyChange,
+}
+
+impl Line {
+    const ALL: [Self; 4] = [Self::Pops, Self::Claims, Self::OfOneKind, Self::OfAnyChange];
+}
+
+impl Interest {
+    fn line(self) -> Line {
+        match self {
+            Self::Pop => Line::Pops,
+            Self::Claim => Line::Claims,
+            Self::Kind(_) => Line::OfOneKind,
+            Self::AnyChange => Line::OfAnyChange,
+        }
+    }
+
+    /// The lines that would get nothing from a list that gave this waiter nothing.
+    pub(super) fn held_back_with(self) -> &'static [Line] {
+        match self {
+            Self::Pop => &[Line::Pops, Line::Claims],
+            Self::Claim => &[Line::Claims],
+            Self::Kind(_) | Self::AnyChange => &[],
+        }
+    }
 }
 
 /// What came of asking a waiter.
@@ -50,6 +89,7 @@ pub struct WaiterId(u64);
 pub(super) struct Waiting {
     db: Db,
     keys: Vec<Box<[u8]>>,
+    line: Line,
     pub waiter: Box<dyn Waiter>,
     pub standing: LentStanding,
 }
@@ -64,16 +104,12 @@ impl Interests {
         standing: LentStanding,
     ) -> WaiterId {
         self.last_waiter.0 += 1;
-        let id = self.last_waiter;
+        let (id, line) = (self.last_waiter, interest.line());
         for &key in keys {
-            self.join(db, key, |interested| {
-                let is_new = interested.waiters.insert(id, interest).is_none();
-                interested.any_change += usize::from(is_new && interest == Interest::AnyChange);
-                is_new
-            });
+            self.join(db, key, |it| it.waiters.insert((line, id), interest).is_none());
         }
         let keys = keys.iter().map(|&key| key.into()).collect();
-        self.waiting.insert(id, Waiting { db, keys, waiter, standing });
+        self.waiting.insert(id, Waiting { db, keys, line, waiter, standing });
         id
     }
 
@@ -83,34 +119,37 @@ impl Interests {
 
     pub(super) fn dismiss(&mut self, id: WaiterId, waiting: &Waiting) {
         for key in &waiting.keys {
-            self.leave(waiting.db, key, |interested| {
-                interested.any_change -=
-                    usize::from(interested.waiters.remove(&id) == Some(Interest::AnyChange));
-            });
+            self.leave(waiting.db, key, |it| _ = it.waiters.remove(&(waiting.line, id)));
         }
     }
 
-    /// The first waiter after `after` that wants a key of this type. All want a key that cannot be
-    /// read, so that they get the error.
+    /// The first waiter after `after` that wants a key of this type and is not `held_back`. All
+    /// want a key that cannot be read, so that they get the error.
     pub(super) fn next_waiter(
         &self,
         db: Db,
         key: &[u8],
         kind: &Result<Option<Kind>>,
+        held_back: &[Line],
         after: WaiterId,
-    ) -> Option<WaiterId> {
-        let interested = self.keys[db.index()]
-            .get(key)
-            .filter(|interested| !matches!(kind, Ok(None)) || interested.any_change > 0)?;
+    ) -> Option<(WaiterId, Interest)> {
+        let waiters = &self.keys[db.index()].get(key)?.waiters;
+        let is_open = |line: &Line| match (line, kind) {
+            (Line::Pops | Line::Claims, Ok(kind)) => {
+                *kind == Some(Kind::List) && !held_back.contains(line)
+            }
+            (Line::OfOneKind, Ok(kind)) => kind.is_some(),
+            _ => true,
+        };
         let wants = |interest: Interest| match (interest, kind) {
             (Interest::Kind(wanted), Ok(kind)) => Some(wanted) == *kind,
             _ => true,
         };
-        interested
-            .waiters
-            .range(WaiterId(after.0 + 1)..)
-            .find(|(_, interest)| wants(**interest))
-            .map(|(id, _)| *id)
+        let first_in = |line| {
+            let rest = waiters.range((line, WaiterId(after.0 + 1))..=(line, WaiterId(u64::MAX)));
+            rest.map(|(&(_, id), &interest)| (id, interest)).find(|&(_, interest)| wants(interest))
+        };
+        Line::ALL.into_iter().filter(is_open).filter_map(first_in).min_by_key(|&(id, _)| id)
     }
 }
 

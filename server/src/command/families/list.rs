@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use forebay_engine::Search;
+use forebay_engine::batch::Interest;
 
 use crate::command::arguments::MultiPop;
 use crate::command::blocking::{self, Taken};
@@ -85,7 +86,7 @@ fn pop(cx: &mut Context, args: Args, name: &str, end: End) -> Outcome {
 
 fn blocking_pop(cx: &mut Context, args: Args, end: End) -> Outcome {
     let (keys, timeout) = (args.slice(1..args.len() - 1), last_as_timeout(cx, args)?);
-    blocking::first_or_wait(cx, keys, Kind::List, timeout, move |txn, db, key| {
+    blocking::first_or_wait(cx, keys, Interest::Pop, timeout, move |txn, db, key| {
         let mark = Mark::new(txn);
         let element = txn.list_pop_as::<Payload>(db, key, end)?;
         mark.name_rest(txn, Some(events::pop(end)));
@@ -115,7 +116,7 @@ fn lmpop(cx: &mut Context, args: Args) -> Outcome {
 fn blmpop(cx: &mut Context, args: Args) -> Outcome {
     let pop = MultiPop::parse(args.skip(2), Args::end)?;
     let timeout = args.timeout_seconds(1, cx.txn.now_ms())?;
-    blocking::first_or_wait(cx, pop.keys, Kind::List, timeout, pop_many(pop.from, pop.count))
+    blocking::first_or_wait(cx, pop.keys, Interest::Pop, timeout, pop_many(pop.from, pop.count))
 }
 
 fn move_element(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
@@ -141,7 +142,7 @@ fn blocking_move(cx: &mut Context, args: Args, from: End, to: End) -> Outcome {
         return move_element(cx, args, from, to);
     }
     let destination = args.bytes(2);
-    blocking::first_or_wait(cx, args.slice(1..2), Kind::List, timeout, move |txn, db, source| {
+    blocking::first_or_wait(cx, args.slice(1..2), Interest::Pop, timeout, move |txn, db, source| {
         take_and_push(txn, db, (source, from), (&destination, to))
     })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use forebay_engine::batch::{Attempt, Interest};
 use forebay_engine::simulation::Job;
-use forebay_engine::{Error, Kind, Result};
+use forebay_engine::{Error, Result};
 
 use super::Life;
 use crate::simulation::clients::{self, Blocked, Snapshot};
@@ -63,9 +63,9 @@ impl Life<'_> {
             return Ok(());
         }
         let args = self.world.workload.args(LISTS, self.now_ms());
-        let (key, verb) = match self.world.scenario.every_type && self.world.rng.bool() {
-            true => (queues::key(&args), &queues::CLAIM),
-            false => (args.key.clone(), if args.flag { &MOVE } else { &POP }),
+        let (key, verb, interest) = match self.world.scenario.every_type && self.world.rng.bool() {
+            true => (queues::key(&args), &queues::CLAIM, Interest::Claim),
+            false => (args.key.clone(), if args.flag { &MOVE } else { &POP }, Interest::Pop),
         };
         let step = Step::call(verb, args);
         trace!("block on {step:?}");
@@ -75,7 +75,7 @@ impl Life<'_> {
             self.blocked.push((key.clone(), alive));
         }
         self.engine.lock().run(&mut Attempt::default(), |txn| {
-            txn.wait(key.db, &[&key.name], Interest::Kind(Kind::List), waiter);
+            txn.wait(key.db, &[&key.name], interest, waiter);
             Ok(())
         })
     }

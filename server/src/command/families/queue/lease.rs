@@ -1,6 +1,7 @@
 //! What a worker sends: claims, and the ends of their leases.
 
 use bytes::Bytes;
+use forebay_engine::batch::Interest;
 use forebay_engine::{Claim, Lease, Receipt};
 
 use super::options::{millis, value_of};
@@ -41,7 +42,7 @@ pub(super) fn qclaim(cx: &mut Context, args: Args) -> Outcome {
     };
     let keys = args.slice(2..key_count + 2);
     match block {
-        Some(timeout) => blocking::first_or_wait(cx, keys, Kind::List, timeout, claim),
+        Some(timeout) => blocking::first_or_wait(cx, keys, Interest::Claim, timeout, claim),
         None => Ok(blocking::first(cx.txn, cx.db, keys.iter(), claim)?.unwrap_or(Reply::NilArray)),
     }
 }

@@ -1,10 +1,14 @@
 //! The commands that take members from an end of a sorted set.
 
+use forebay_engine::batch::Interest;
+
 use super::{listing, pair};
 use crate::command::arguments::MultiPop;
 use crate::command::blocking::{self, Taken};
 use crate::command::events;
 use crate::command::prelude::*;
+
+const MEMBERS: Interest = Interest::Kind(Kind::SortedSet);
 
 fn end(args: Args, index: usize) -> Result<End, Failure> {
     match &*args.keyword(index) {
@@ -35,7 +39,7 @@ pub fn pop(cx: &mut Context, args: Args, from: End) -> Outcome {
 pub fn blocking_pop(cx: &mut Context, args: Args, from: End) -> Outcome {
     let keys = args.slice(1..args.len() - 1);
     let timeout = args.timeout_seconds(args.len() - 1, cx.txn.now_ms())?;
-    blocking::first_or_wait(cx, keys, Kind::SortedSet, timeout, move |txn, db, key| {
+    blocking::first_or_wait(cx, keys, MEMBERS, timeout, move |txn, db, key| {
         let popped = pop_one(txn, db, key, from)?;
         Ok(popped.map(|[member, score]| Reply::array([Reply::copied(key), member, score])))
     })
@@ -61,5 +65,5 @@ pub fn zmpop(cx: &mut Context, args: Args) -> Outcome {
 pub fn bzmpop(cx: &mut Context, args: Args) -> Outcome {
     let MultiPop { keys, from, count } = MultiPop::parse(args.skip(2), end)?;
     let timeout = args.timeout_seconds(1, cx.txn.now_ms())?;
-    blocking::first_or_wait(cx, keys, Kind::SortedSet, timeout, pop_many(from, count))
+    blocking::first_or_wait(cx, keys, MEMBERS, timeout, pop_many(from, count))
 }
