@@ -152,8 +152,9 @@ fn managed_queues(txn: &mut Txn, db: Db, cursor: u64) -> Step {
     for key in keys {
         // A queue that cannot be read is left out. After a miss the engine runs this step again,
         // and going on with the other keys lets one fetch bring all that it lacks.
-        if let Ok(info) = txn.queue_info(db, &key) {
-            let held = info.leased + info.delayed + info.parked;
+        if let (Ok(info), Ok(waiting)) = (txn.queue_info(db, &key), txn.queue_waiting_len(db, &key))
+        {
+            let held = info.leased + info.delayed + info.parked + waiting;
             found.push((key, Found::ManagedQueue { ready: info.ready, held }));
         }
     }
@@ -162,10 +163,32 @@ fn managed_queues(txn: &mut Txn, db: Db, cursor: u64) -> Step {
 
 #[cfg(test)]
 mod tests {
-    use forebay_engine::{End, Engine, Options};
+    use forebay_engine::{End, Engine, Options, Push};
 
     use super::*;
     use crate::config::Config;
+
+    fn server_that_ranks_one_queue(engine: Engine) -> Server {
+        let config = Config { metrics_queues: 1, ..Config::default() };
+        let users =
+            crate::acl::Users::configured(&config, crate::command::table::acl_rows()).unwrap();
+        Server::new(engine, config, None, users)
+    }
+
+    #[tokio::test]
+    async fn jobs_that_wait_for_their_group_count_towards_the_rank() {
+        let (folder, db) = (tempfile::tempdir().unwrap(), Db::default());
+        let engine = Engine::open(&folder, Options::default()).unwrap();
+        let fill = |txn: &mut Txn| {
+            let push = Push { end: End::Right, delay_ms: 0, id: None };
+            txn.list_push(db, b"plain", End::Right, [b"x"; 2])?;
+            txn.queue_push_with(db, b"grouped", push, Some(b"g"), [b"x"; 3], |_| {})
+        };
+        engine.transact(fill).unwrap();
+        let server = server_that_ranks_one_queue(engine);
+        let totals = KeyScan::default().advance(&server, Duration::MAX).await.unwrap();
+        assert_eq!(totals.queues.keys(), [(db, b"grouped".to_vec())].into());
+    }
 
     #[tokio::test]
     async fn scrapes_that_run_out_of_time_share_a_walk() {
@@ -175,10 +198,7 @@ mod tests {
         let push = |txn: &mut Txn, n: u64| txn.list_push(db, &n.to_be_bytes(), End::Right, [b"x"]);
         let keys = || (0..LISTS).chain([LISTS - 1]);
         engine.transact(|txn| keys().try_for_each(|n| push(txn, n).map(drop))).unwrap();
-        let config = Config { metrics_queues: 1, ..Config::default() };
-        let users =
-            crate::acl::Users::configured(&config, crate::command::table::acl_rows()).unwrap();
-        let server = Server::new(engine, config, None, users);
+        let server = server_that_ranks_one_queue(engine);
 
         let mut key_scan = KeyScan::default();
         let first = key_scan.advance(&server, Duration::ZERO).await.unwrap();
