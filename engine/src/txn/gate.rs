@@ -190,6 +190,15 @@ impl Store<'_> {
         remove(self).map(|()| self.effect.disown_takes(&before))
     }
 
+    /// Runs a change to entries that are no jobs, which is no sign of a producer or a consumer.
+    pub(crate) fn change_settings(
+        &mut self,
+        change: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let before = self.effect;
+        change(self).map(|()| self.effect.disown_jobs(&before))
+    }
+
     /// Measures entries that were added to a part or, if both figures are negative, removed.
     #[inline]
     pub(super) fn measure_entries(&mut self, handle: Handle, part: u8, count: i64, bytes: i64) {

@@ -76,6 +76,11 @@ impl Effect {
         (self.taken, self.taken_bytes) = (before.taken, before.taken_bytes);
     }
 
+    /// Has what was done since the effect was `before` count by its size alone, and not as jobs.
+    pub fn disown_jobs(&mut self, before: &Self) {
+        *self = Self { grown_bytes: self.grown_bytes, popped_bytes: self.popped_bytes, ..*before };
+    }
+
     /// Counts the encoding of an entry that was removed from an end.
     #[inline]
     pub fn pop(&mut self, bytes: usize) {

@@ -80,7 +80,10 @@ impl Txn<'_> {
             }
             let queue = Queue::find_or_create(store, db, key)?;
             let tag = (*controls != Controls::default()).then(|| controls.encode());
-            sole::set(store, queue.handle, CONTROLS, tag.as_deref())?;
+            // A full disk refuses new jobs, but admits a bounded amount of bookkeeping such as a pause.
+            store.change_settings(|store| {
+                sole::set(store, queue.handle, CONTROLS, tag.as_deref())
+            })?;
             if let Some(time_ms) = queue.forget_claims(store)? {
                 queue.wake_by(store, time_ms)?;
             }

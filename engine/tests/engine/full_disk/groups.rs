@@ -40,3 +40,27 @@ fn a_store_that_is_full_of_groups_is_resumed_and_drained_in_order() {
     }
     assert_eq!(rig.len(), 0);
 }
+
+#[test]
+fn a_full_store_admits_pauses_but_not_so_many_that_it_cannot_be_drained() {
+    let (rig, db) = (Rig::new(1, small_options()), Db::default());
+    let producer = &mut Attempt::default();
+    rig.fill(producer, 1000);
+    let pause = |client: &mut Attempt, key: &[u8], is_paused| {
+        let mut controls = Controls::default();
+        controls.is_paused = is_paused;
+        rig.run(client, |txn| txn.queue_control(db, key, &controls)).is_some()
+    };
+    assert!(pause(producer, b"jobs", true) && pause(&mut Attempt::default(), b"other", true));
+    // Each comes from a new caller, as with the tool.
+    let is_refused = |number| !pause(&mut Attempt::default(), &job(number, 1000), true);
+    assert!((0..2000).any(is_refused));
+
+    let worker = &mut Attempt::default();
+    assert!(pause(worker, b"jobs", false));
+    for _ in 0..rig.len() {
+        let claim = |txn: &mut Txn| txn.queue_claim(db, b"jobs", End::Left, 1, 1 << 30);
+        let receipt = rig.run(worker, claim).expect("a claim")[0].receipt;
+        assert_eq!(rig.run(worker, |txn| txn.queue_ack(db, b"jobs", receipt)), Some(true));
+    }
+}
