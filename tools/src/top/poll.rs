@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use redis::{Client, Cmd, Connection, FromRedisValue, IntoConnectionInfo, Value, cmd};
+use redis::{Client, Cmd, Connection, FromRedisValue, Value, cmd};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+use crate::remote;
+
 /// How long it may search for each type of queue, in the first sample and in each later one. A
 /// search resumes at the cursor where the last one stopped.
 const FIRST_SEARCH: Duration = Duration::from_secs(2);
@@ -90,19 +91,12 @@ impl Poller {
         pattern: String,
         pinned: &[String],
     ) -> Result<Self> {
-        let mut target = (url.into_connection_info()).map_err(|error| {
-            anyhow!("expected a server such as redis://127.0.0.1:6379: {error}")
-        })?;
-        if let Some(password) = password {
-            let settings = target.redis_settings().clone().set_password(password);
-            target = target.set_redis_settings(settings);
-        }
         let pinned = pinned.iter().map(|name| {
             let name = name.as_bytes().to_vec();
             (name.clone(), Queue { name, is_pinned: true, ..Queue::default() })
         });
         Ok(Self {
-            client: Client::open(target)?,
+            client: remote::client(url, password.as_deref())?,
             connection: None,
             pattern,
             cursors: [0; 3],
@@ -123,13 +117,9 @@ impl Poller {
     fn try_sample(&mut self, address: String) -> Result<Sample> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.client.get_connection_with_timeout(TIMEOUT)?,
+            None => remote::connect(&self.client)?,
         };
-        connection.set_read_timeout(Some(TIMEOUT))?;
-        let text: String = cmd("INFO").query(&mut connection)?;
-        let fields = text.lines().filter_map(|line| line.split_once(':'));
-        let info: HashMap<String, String> =
-            fields.map(|(name, value)| (name.into(), value.into())).collect();
+        let info = remote::info(&mut connection)?;
         anyhow::ensure!(info.contains_key("forebay_version"), "the server is not forebay");
 
         self.discover(&mut connection)?;
