@@ -30,8 +30,9 @@ pub use dictionary::{Page, Step};
 pub(crate) use list::{ELEMENTS, stamp, stamped_ms};
 pub use list::{ListInfo, Search};
 pub use queue::{
-    Claim, Controls, GROUP_BYTES_MAX, HeldJob, Holding, ID_WINDOW_MS, JobCursor, JobId, JobQuery,
-    JobRecord, JobState, Lease, ListedJob, Note, Notes, Policy, Push, QueueInfo, Rate, Receipt,
+    BulkRelease, Claim, Controls, GROUP_BYTES_MAX, HeldJob, Holding, ID_WINDOW_MS, JobCursor,
+    JobId, JobQuery, JobRecord, JobState, Lease, ListedJob, Note, Notes, Policy, Push, QueueInfo,
+    Rate, Receipt,
 };
 pub(crate) use queue::{Waking, run_queue_timer};
 pub use sample::Sample;

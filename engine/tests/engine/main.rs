@@ -23,6 +23,7 @@ mod offline;
 mod panics;
 mod random_changes;
 mod references;
+mod releases;
 mod replica;
 mod simulation;
 mod smaller_budget;

@@ -102,3 +102,38 @@ fn the_held_jobs_of_the_first_format_have_ids_too() {
     }
     client.check("QINFO queue", r#"["ready", 1, "leased", 0, "delayed", 0, "parked", 0, ..]"#);
 }
+
+#[test]
+fn thousands_of_jobs_are_released_and_cancelled_in_steps_or_in_a_transaction() {
+    const JOBS: usize = 2500;
+    let mut server = Server::start();
+    let client = &mut server.client();
+    let jobs = Vec::from_iter((0..JOBS).map(|number| number.to_string()));
+    let (elements, count) = (jobs.join(" "), &JOBS.to_string());
+    let delay = |client: &mut Client| {
+        let ids = client.run(&format!("QPUSH q RIGHT DELAY 3600000 WITHIDS ELEMENTS {elements}"));
+        Vec::from_iter(ids.items().iter().map(Reply::text)).join(" ")
+    };
+    let ids = delay(client);
+    client.check(&format!("QCANCEL q {ids} {ids}"), count);
+    let ids = delay(client);
+    client.check(&format!("QRELEASE q {ids}"), count);
+    client.check("DEL q", "1");
+
+    delay(client);
+    // What follows in a pipeline waits for the last step.
+    let replies = client.pipeline([vec!["QRELEASE", "q", "ALL", "DELAYED"], vec!["LLEN", "q"]]);
+    assert!(replies.iter().all(|reply| reply.matches(count)), "{replies:?}");
+    client.check(&format!("QCLAIM 1 q LEFT LEASE 3600000 COUNT {JOBS}"), "[..]");
+    client.check(r#"EVAL "return redis.call('QRELEASE', 'q', 'ALL', 'LEASED')" 0"#, count);
+    client.check(&format!("QCLAIM 1 q LEFT LEASE 3600000 COUNT {JOBS}"), "[..]");
+    client.check("MULTI", "OK");
+    client.check("QRELEASE q ALL LEASED", "QUEUED");
+    client.check("EXEC", &format!("[{JOBS}]"));
+    client.check(&format!("QCLAIM 1 q LEFT LEASE 3600000 COUNT {JOBS}"), "[..]");
+    client.check("QRELEASE q ALL LEASED", count);
+
+    server.crash_and_restart();
+    let ready = server.client().run("LRANGE q 0 -1");
+    assert_eq!(Vec::from_iter(ready.items().iter().map(Reply::text)), jobs);
+}

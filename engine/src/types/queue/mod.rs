@@ -22,6 +22,7 @@ mod rate;
 mod reconcile;
 mod record;
 mod redrive;
+mod release;
 mod seal;
 mod steer;
 mod timers;
@@ -45,6 +46,7 @@ pub use push::{ID_WINDOW_MS, Push};
 pub(super) use reconcile::{describe, held_count, reconcile};
 pub(super) use record::group_in;
 pub use record::{HeldJob, JobRecord};
+pub use release::BulkRelease;
 pub(crate) use timers::run_queue_timer;
 
 use self::record::JobTag;

@@ -4,14 +4,11 @@ use std::ops::ControlFlow;
 
 use super::delays::buckets_for;
 use super::held::{BY_RECEIPT, job_in};
-use super::record::{JobTag, group_prefix, receipt_in, sort_key};
-use super::{
-    FAR, JobId, JobRecord, JobState, LEASE_ENDS, LEASES, NEAR, Note, PARKED, Queue, STRANDED,
-    WAITING,
-};
-use crate::error::{Error, Result};
+use super::record::{group_prefix, receipt_in, sort_key};
+use super::{FAR, JobId, JobRecord, LEASES, NEAR, Note, PARKED, Queue, STRANDED, WAITING};
+use crate::error::Result;
 use crate::keyspace::Db;
-use crate::sequence::{End, Entry};
+use crate::sequence::End;
 use crate::txn::{Store, Txn, Value};
 use crate::types::batch;
 use crate::types::list::List;
@@ -63,28 +60,6 @@ impl Txn<'_> {
             })
         })
     }
-
-    /// [`Txn::queue_release`] for all the leased, the delayed or the parked jobs.
-    pub fn queue_release_all(&mut self, db: Db, key: &[u8], state: JobState) -> Result<u64> {
-        self.operation(|store| {
-            if matches!(state, JobState::Ready | JobState::Waiting) {
-                return Err(Error::invalid("only leased, delayed or parked jobs can be released"));
-            }
-            List::find(store, db, key)?;
-            let Some(queue) = Queue::find(store, db, key)? else {
-                return Ok(0);
-            };
-            let count = queue.count(store, state.parts());
-            queue.expect_all(store, state);
-            // A lease returns to the end that it came from, so the last one claimed goes first.
-            let end = if state == JobState::Leased { End::Right } else { End::Left };
-            while let Some(part) = queue.first_part(store, state)? {
-                let (job, value) = queue.take_job(store, part, end)?;
-                queue.release(store, part, job, value.as_value())?;
-            }
-            store.destroy_if_empty(queue.handle).map(|()| count)
-        })
-    }
 }
 
 /// Does `act` for each ID that names a job, and counts those for which it says yes.
@@ -101,16 +76,18 @@ fn for_each_found(
     let count = batch::count_each(store, ids, |store, id| {
         queue.find_job(store, &id)?.map_or(Ok(false), |found| act(store, queue, found))
     })?;
-    if count > 0 && queue.count(store, &[PARKED]) > 0 {
-        // The dead-letter list may have room for the one that is first now.
-        queue.wake_by(store, store.now_ms())?;
-    }
-    store.destroy_if_empty(queue.handle).map(|()| count)
+    queue.finish_steering(store, count).map(|()| count)
 }
 
 impl Queue<'_> {
     /// Makes a job ready that was taken from `part`.
-    fn release(self, store: &mut Store, part: u8, mut job: JobRecord, value: Value) -> Result<()> {
+    pub(super) fn release(
+        self,
+        store: &mut Store,
+        part: u8,
+        mut job: JobRecord,
+        value: Value,
+    ) -> Result<()> {
         job.held.attempts = match part {
             LEASES => job.held.attempts.saturating_sub(1),
             PARKED => 0,
@@ -121,32 +98,13 @@ impl Queue<'_> {
         self.make_ready(store, job, value)
     }
 
-    /// Has all the jobs in a state fetched with the next miss. If they are too many for that they are
-    /// read in place, since each retry would undo and repeat all that came before its miss.
-    fn expect_all(self, store: &mut Store, state: JobState) {
-        let ends = (state == JobState::Leased).then_some(LEASE_ENDS);
-        for part in state.parts().iter().copied().chain(ends) {
-            let total = store.part(self.handle, part).summary();
-            if total.bytes - total.offloaded_bytes + total.count * batch::ITEM_BYTES
-                > store.reply_limit()
-            {
-                return store.never_retry();
-            }
-            store.expect(self.handle, part, 0..total.count, false);
+    /// Comes after `count` jobs have been cancelled or released.
+    pub(super) fn finish_steering(self, store: &mut Store, count: u64) -> Result<()> {
+        if count > 0 && self.count(store, &[PARKED]) > 0 {
+            // The dead-letter list may have room for the one that is first now.
+            self.wake_by(store, store.now_ms())?;
         }
-    }
-
-    /// The part that has the first job of a state, unless there is none.
-    fn first_part(self, store: &mut Store, state: JobState) -> Result<Option<u8>> {
-        let mut first = None;
-        for &part in state.parts() {
-            if self.count(store, &[part]) > 0 {
-                let key = |entry: Entry| JobTag::from_slice(state.key_of(entry.tag));
-                let key = batch::inspect(store, self.handle, part, 0, key)?;
-                first = first.into_iter().chain([(key, part)]).min();
-            }
-        }
-        Ok(first.map(|(_, part)| part))
+        store.destroy_if_empty(self.handle)
     }
 
     fn find_job(self, store: &mut Store, id: &JobId) -> Result<Option<Found>> {

@@ -6,6 +6,7 @@ mod listing;
 mod options;
 mod push;
 mod steer;
+mod steps;
 
 use self::config::{qconfig, qinfo, set_paused};
 use self::lease::{qack, qclaim, qextend, qnack};
@@ -42,7 +43,7 @@ pub(super) const FAMILY: Family = Family { group: "queue", title: "Leases", comm
         .doc("key id [id ...]|ALL LEASED|DELAYED|PARKED", "Makes held jobs ready now and returns how many."),
     Command::write("qredrive", -3, Keys::FIRST_TWO, qredrive)
         .doc("key origin [START index] [COUNT count]", "Sends dead letters back to the queue that they came from and returns how many."),
-    Command::grow("qpause", 2, Keys::FIRST, |cx, args| set_paused(cx, args, true))
+    Command::write("qpause", 2, Keys::FIRST, |cx, args| set_paused(cx, args, true))
         .doc("key", "Has every pop, move and claim find a list empty."),
     Command::write("qresume", 2, Keys::FIRST, |cx, args| set_paused(cx, args, false))
         .doc("key", "Ends a pause."),
