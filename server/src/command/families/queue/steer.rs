@@ -43,7 +43,7 @@ fn release_all(cx: &mut Context, args: Args, state: JobState) -> Outcome {
 fn for_ids(
     cx: &mut Context,
     args: Args,
-    act: fn(&mut Txn, Db, &[u8], &[JobId]) -> Result<u64, Error>,
+    act: impl Fn(&mut Txn, Db, &[u8], &[JobId]) -> Result<u64, Error> + Send + Sync + 'static,
 ) -> Outcome {
     let texts = args.skip(2);
     cx.txn.announce_memory(texts.iter().map(|text| size_of::<JobId>() + text.len()).sum())?;
