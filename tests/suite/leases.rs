@@ -216,9 +216,9 @@ fn bad_arguments_name_their_fault() {
         QCLAIM 1 q UP LEASE 1 => -ERR syntax error
         QPUSH q LEFT DELAY -1 ELEMENTS a => -ERR DELAY must be from 0 to ..
         QPUSH q LEFT DELAY 1 ELEMENTS => -ERR syntax error
-        QNACK q receipt LATER 1 => -ERR syntax error
+        QNACK q receipt LATER 1 => -ERR syntax error, unknown option 'LATER'
         QCONFIG q MAXLEN -1 => -ERR value is out of range, must be positive
-        QCONFIG q COLOUR red => -ERR syntax error
+        QCONFIG q COLOUR red => -ERR syntax error, unknown option 'COLOUR'
         SET text a => OK
         QCLAIM 1 text LEFT LEASE 1 => -WRONGTYPE ..
         QPUSH text LEFT DELAY 1 ELEMENTS a => -WRONGTYPE ..

@@ -33,7 +33,7 @@ pub(super) fn qconfig(cx: &mut Context, args: Args) -> Outcome {
             b"deadletter" => {
                 policy.dead_letter = Some(args.bytes(value)).filter(|key| !key.is_empty())
             }
-            _ => return Err(Failure::SYNTAX),
+            _ => return Err(unknown(&options)),
         }
     }
     cx.txn.queue_control(cx.db, &args[1], &controls)?;

@@ -1,9 +1,10 @@
 //! What a worker sends: claims, and the ends of their leases.
 
 use bytes::Bytes;
+use forebay_engine::batch::Interest;
 use forebay_engine::{Claim, Lease, Receipt};
 
-use super::options::{millis, value_of};
+use super::options::{millis, unknown, value_of};
 use crate::command::blocking;
 use crate::command::prelude::*;
 use crate::state::Label;
@@ -14,12 +15,13 @@ pub(super) fn qclaim(cx: &mut Context, args: Args) -> Outcome {
     let end = args.end(options.value()?)?;
     let (mut lease_ms, mut count, mut block) = (None, 1, None);
     while let Some(word) = options.keyword() {
-        let value = options.value()?;
         match &*word {
-            b"lease" => lease_ms = Some(millis(args, value, "LEASE", 1)?),
-            b"count" => count = args.at_least(value, 1, "ERR count should be greater than 0")?,
-            b"block" => block = Some(args.timeout_millis(value, cx.txn.now_ms())?),
-            _ => return Err(Failure::SYNTAX),
+            b"lease" => lease_ms = Some(millis(args, options.value()?, "LEASE", 1)?),
+            b"count" => {
+                count = args.at_least(options.value()?, 1, "ERR count should be greater than 0")?
+            }
+            b"block" => block = Some(args.timeout_millis(options.value()?, cx.txn.now_ms())?),
+            _ => return Err(unknown(&options)),
         }
     }
     let lease_ms = lease_ms.ok_or(Failure::line("ERR syntax error, QCLAIM needs LEASE"))?;
@@ -41,7 +43,7 @@ pub(super) fn qclaim(cx: &mut Context, args: Args) -> Outcome {
     };
     let keys = args.slice(2..key_count + 2);
     match block {
-        Some(timeout) => blocking::first_or_wait(cx, keys, Kind::List, timeout, claim),
+        Some(timeout) => blocking::first_or_wait(cx, keys, Interest::Claim, timeout, claim),
         None => Ok(blocking::first(cx.txn, cx.db, keys.iter(), claim)?.unwrap_or(Reply::NilArray)),
     }
 }
@@ -66,8 +68,9 @@ pub(super) fn qnack(cx: &mut Context, args: Args) -> Outcome {
             b"delay" if delay_ms.is_none() => {
                 delay_ms = Some(millis(args, options.value()?, "DELAY", 0)?)
             }
+            b"delay" => return Err(Failure::SYNTAX),
             b"reason" => reason = Some(args.at(value_of(&mut options, "REASON")?)),
-            _ => return Err(Failure::SYNTAX),
+            _ => return Err(unknown(&options)),
         }
     }
     let nack = |receipt| cx.txn.queue_nack_with(cx.db, &args[1], receipt, delay_ms, reason);

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use forebay_engine::batch::Interest;
 use forebay_engine::{JobId, JobRecord, Push, Value};
 
-use super::options::{MILLIS_MAX, millis, number_of, value_of};
+use super::options::{MILLIS_MAX, millis, number_of, unknown, value_of};
 use crate::command::prelude::*;
 use crate::resp::Block;
 
@@ -40,7 +40,7 @@ pub(super) fn qpush(cx: &mut Context, args: Args) -> Outcome {
             b"block" => block = Some(args.timeout_millis(options.value()?, now_ms)?),
             b"withids" => terms.with_ids = true,
             b"elements" if !options.rest().is_empty() => break options.rest(),
-            _ => return Err(Failure::SYNTAX),
+            _ => return Err(unknown(&options)),
         }
     };
     terms.due = match (delay_ms, at_ms) {
