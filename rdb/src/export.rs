@@ -74,6 +74,19 @@ impl<E: From<Error> + From<io::Error>> Source<'_, E> {
         all.try_for_each(|library| emit(Event::Library(&library?.value)))
     }
 
+    /// Fails now, if held jobs have no list that they could be appended to.
+    pub fn check_held_jobs(&self) -> Result<(), E> {
+        self.databases.iter().try_for_each(|&db| {
+            self.each_name(db, true, |txn, name| {
+                txn.never_retry();
+                if held_jobs(txn, db, name)? > 0 {
+                    ready_jobs(txn, db, name)?;
+                }
+                Ok(())
+            })
+        })
+    }
+
     /// The oldest release whose format holds every stream exactly. Only the streams are read for it.
     pub fn exact_target(&self) -> Result<Target, E> {
         let mut writer = Writer::file(io::sink(), Target::Redis7_2);
@@ -159,6 +172,13 @@ fn write_key<W: Write, E: From<Error> + From<io::Error>>(
     Ok(writer.write(Event::End).map(|()| true)?)
 }
 
+fn ready_jobs(txn: &mut Txn, db: Db, name: &[u8]) -> Result<u64, Error> {
+    txn.list_len(db, name).map_err(|error| match error {
+        Error::WrongType => Error::Invalid("its held jobs have no list to go to".into()),
+        error => error,
+    })
+}
+
 /// Writes a list with its held jobs appended. The list gets no deadline, since those jobs would not
 /// have expired.
 fn write_with_held_jobs<W: Write, E: From<Error> + From<io::Error>>(
@@ -167,10 +187,7 @@ fn write_with_held_jobs<W: Write, E: From<Error> + From<io::Error>>(
     name: &[u8],
     writer: &mut Writer<W>,
 ) -> Result<bool, E> {
-    let ready = txn.list_len(db, name).map_err(|error| match error {
-        Error::WrongType => Error::Invalid("its held jobs have no list to go to".into()),
-        error => error,
-    })?;
+    let ready = ready_jobs(txn, db, name)?;
     let (index, len) = (db.index() as u64, ready + held_jobs(txn, db, name)?);
     let key = Key { db: index, name, kind: Kind::List, deadline_ms: None, len, bytes: 0 };
     writer.write(Event::Begin(key))?;

@@ -88,9 +88,9 @@ impl Cutover {
             println!("{} already takes the writes", new.address);
             return Ok(());
         }
-        let (channel, token) = self.prepare(&mut old, &mut new).context(unchanged)?;
+        let handover = self.prepare(&mut old, &mut new).context(unchanged)?;
         let paused = self.pause_and_catch_up(&mut old, &mut new).context(unchanged)?;
-        hand_over(&mut old, &channel, &token).context(
+        hand_over(&mut old, handover).context(
             "the old server may or may not have handed over; run this again to find out and finish",
         )?;
         self.await_promotion(&mut new).context(
@@ -107,17 +107,38 @@ impl Cutover {
         Ok(())
     }
 
-    /// Checks all that the handover needs, and returns the channel and the token for it.
-    fn prepare(&self, old: &mut Server, new: &mut Server) -> Result<(String, String)> {
-        ensure!(field(&old.info()?, "role") == "master", "{} is itself a replica", old.address);
-        // A transaction goes on after a command that fails, so its settings are tried beforehand.
-        for (name, _) in FENCE {
+    /// Checks all that the handover needs, and returns the commands of its transaction.
+    fn prepare(&self, old: &mut Server, new: &mut Server) -> Result<Vec<Cmd>> {
+        let (source, copy) = (old.info()?, new.info()?);
+        ensure!(field(&source, "role") == "master", "{} is itself a replica", old.address);
+        // A transaction goes on after a command that fails, so each is tried beforehand, to no effect.
+        old.run::<()>(&cmd("MULTI")).and_then(|()| old.run::<()>(&cmd("EXEC")))?;
+        let (channel, token): (String, String) = new.run(&cmd("CUTOVER"))?;
+        old.run::<()>(&Cmd::publish(&channel, ""))?;
+        let mut handover = vec![Cmd::publish(channel, token)];
+        for (name, fence) in FENCE {
             let (_, value): (String, String) = old.run(cmd("CONFIG").arg("GET").arg(name))?;
             old.run::<()>(cmd("CONFIG").arg("SET").arg(name).arg(value))?;
+            handover.push(cmd("CONFIG").arg("SET").arg(name).arg(fence).clone());
         }
-        let (channel, token) = new.run(&cmd("CUTOVER"))?;
-        old.run::<()>(cmd("PUBLISH").arg(&channel).arg(""))?;
-        Ok((channel, token))
+        // Redis 6 lets scripts write without replicas.
+        if field(&source, "redis_version").starts_with("6.") {
+            for user in old.run::<Vec<Vec<u8>>>(cmd("ACL").arg("USERS"))? {
+                old.run::<()>(cmd("ACL").arg("SETUSER").arg(&user))?;
+                handover.push(cmd("ACL").arg("SETUSER").arg(user).arg("-@write").clone());
+            }
+        }
+        if !matches!(field(&source, "connected_slaves"), "0" | "1") {
+            eprintln!(
+                "warning: the old server has other replicas; stop them and their Sentinels before you stop it, \
+                 or one of them may take writes"
+            );
+        }
+        let count = field(&copy, "slave_skipped_keys");
+        if count != "0" {
+            eprintln!("warning: {count} keys were left out; the log of {} names them", new.address);
+        }
+        Ok(handover)
     }
 
     /// Returns when the pause began.
@@ -195,11 +216,11 @@ fn catch_up(old: &mut Server, new: &mut Server, deadline: Instant) -> Result<()>
 /// A pause holds back this transaction too. Both go in one write, so few writers get in between,
 /// and those that do are ahead of the token. The paused ones are hung up on before they can be
 /// refused, since every client gets over that, but not every one over an unknown error.
-fn hand_over(old: &mut Server, channel: &str, token: &str) -> Result<()> {
+fn hand_over(old: &mut Server, handover: Vec<Cmd>) -> Result<()> {
     let mut requests = redis::pipe();
-    requests.cmd("CLIENT").arg("UNPAUSE").cmd("MULTI").publish(channel, token);
-    for (name, value) in FENCE {
-        requests.cmd("CONFIG").arg("SET").arg(name).arg(value);
+    requests.cmd("CLIENT").arg("UNPAUSE").cmd("MULTI");
+    for command in handover {
+        requests.add_command(command);
     }
     requests.cmd("EXEC").cmd("CLIENT").arg("KILL").arg("TYPE").arg("normal");
     let replies: Vec<Value> = (requests.ignore_errors().query(&mut old.connection))
@@ -211,6 +232,10 @@ fn hand_over(old: &mut Server, channel: &str, token: &str) -> Result<()> {
 /// Has the old server refuse writes after a restart too, and sends its clients away. Blocked ones
 /// would otherwise wait there for ever.
 fn retire(old: &mut Server) {
+    // This fails unless it keeps its users in a file of their own.
+    if old.info().is_ok_and(|info| field(&info, "redis_version").starts_with("6.")) {
+        _ = old.run::<()>(cmd("ACL").arg("SAVE"));
+    }
     if let Err(error) = old.run::<()>(cmd("CONFIG").arg("REWRITE")) {
         eprintln!("warning: the old server takes writes again if it is restarted, since {error}");
     }

@@ -37,21 +37,26 @@ impl Drop for Folder {
     }
 }
 
+fn check_name(name: &str) -> Result<()> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if name.is_empty()
+        || name.len() > NAME_BYTES_MAX
+        || name.starts_with('.')
+        || !name.bytes().all(is_plain)
+    {
+        return Err(Error::invalid(format!(
+            "a backup's name is 1 to {NAME_BYTES_MAX} letters, digits, '.', '_' or '-', and \
+                 does not start with '.'"
+        )));
+    }
+    Ok(())
+}
+
 impl Engine {
     /// Makes `backups/NAME` in the store's directory a store of its own that holds every
     /// transaction so far, and returns its path. This blocks while it takes a checkpoint.
     pub fn backup(&self, name: &str) -> Result<PathBuf> {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        if name.is_empty()
-            || name.len() > NAME_BYTES_MAX
-            || name.starts_with('.')
-            || !name.bytes().all(is_plain)
-        {
-            return Err(Error::invalid(format!(
-                "a backup's name is 1 to {NAME_BYTES_MAX} letters, digits, '.', '_' or '-', and \
-                 does not start with '.'"
-            )));
-        }
+        check_name(name)?;
         self.link_as(name)
     }
 
@@ -68,6 +73,18 @@ impl Engine {
             Ok(())
         })?;
         Ok(Fork { engine, _folder: folder })
+    }
+
+    /// Removes the backup with this name, if there is one.
+    pub fn remove_backup(&self, name: &str) -> Result<()> {
+        check_name(name)?;
+        let path = self.runtime.directory.disk.path().join(BACKUPS).join(name);
+        match fs::remove_dir_all(&path) {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                Err(Error::invalid(format!("cannot remove {}: {error}", path.display())))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Removes the files of a fork that a crash has left. They would keep their space for good.

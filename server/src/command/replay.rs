@@ -144,6 +144,11 @@ impl Selection {
             describe_key(self.db, key)
         );
         match (entry.filter(|_| !is_too_large), db) {
+            // A message changes no data.
+            _ if is_too_large && entry.is_some_and(|it| it.is(Flags::PUBSUB)) => {
+                cx.caller.effects.then(move |_| tracing::warn!("{what}"));
+                Ok(())
+            }
             _ if has_other_keys || is_anywhere => Err(Failure::Line(what.into())),
             _ if !cx.caller.config.skips_unsupported => Err(unsupported(&what)),
             (_, None) => Ok(()),
@@ -167,11 +172,15 @@ impl Selection {
         [MARKS, &self.generations[db.index()].to_be_bytes(), key].concat()
     }
 
-    /// Whether a command names a marked key. One that deletes it takes the mark along instead.
+    /// Whether a command names a marked key. One that deletes or replaces it takes the mark along instead.
     fn involves_marked(&self, cx: &mut Context, entry: &Entry, args: Args) -> Result<bool, Error> {
+        let needs_old =
+            |at| ["xx", "keepttl", "ifeq", "ifdeq"].iter().any(|word| args.is(at, word));
+        let replaces = permissions::is_listed("del unlink mset setex psetex restore", entry.name)
+            || entry.name == "set" && !(3..args.len()).any(needs_old);
         for index in entry.keys.indexes(args).unwrap_or_default() {
             let mark = self.mark_of(cx.db, &args[index]);
-            if matches!(entry.name, "del" | "unlink") {
+            if replaces {
                 cx.txn.remove_property(&mark)?;
             } else if cx.txn.property(&mark)?.is_some() {
                 return Ok(true);

@@ -157,7 +157,7 @@ impl Applier {
     }
 
     fn publish(&self) {
-        let Some(Position { history, offset, selection }) = &self.position else { return };
+        let Some(Position { history, offset, selection, .. }) = &self.position else { return };
         let mut status = self.server.upstream.status();
         status.history.clone_from(history);
         (status.durable_offset, status.skipped_keys) = (*offset, selection.skipped_keys);

@@ -1,8 +1,8 @@
 //! Replaces the follower's data with a dump of the source.
 //!
-//! A copy of the same history is only out of date. One of another history may be all that is left of
-//! its data, as when the source has restarted without it. So that is kept as a backup first, and is not
-//! replaced by an empty dump at all.
+//! The source may die before its dump is whole, so the old copy is kept as a backup until then. One of
+//! another history may be all that is left of its data, as when the source has restarted without it. So
+//! that backup stays, and such a copy is not replaced by an empty dump at all.
 
 use std::cell::{Cell, RefCell};
 use std::io::BufRead;
@@ -17,6 +17,8 @@ use crate::command::replay::{MARKS, Selection, describe_key, unsupported};
 use crate::resp::Failure;
 use crate::state::{Mark, Source, has_data, unix_time};
 
+/// The name of that backup, or its start.
+const OUTDATED_COPY: &str = "before-resync";
 /// What an event counts for beside its bytes.
 const EVENT_BYTES: u64 = 32;
 
@@ -103,7 +105,8 @@ impl Applier {
             self.make_way(&history, true)?;
         }
         backlog.new_history = None;
-        self.complete(Position { history, offset, selection })?;
+        self.complete(Position { history, offset, selection, is_final: false })?;
+        self.server.engine.remove_backup(OUTDATED_COPY).map_err(Failure::from)?;
         tracing::info!(offset, "the copy of the source is whole");
         Ok(sign)
     }
@@ -155,8 +158,9 @@ impl Applier {
             };
             if !server.config().skips_unsupported {
                 return Err(unsupported(&format!(
-                    "{} is {what}, which cannot be stored",
-                    describe_key(db, key)
+                    "{} is {what}, which cannot be stored{}",
+                    describe_key(db, key),
+                    if what.ends_with(" bytes") { " unless maxmemory is raised" } else { "" }
                 )));
             }
             let Some(db) = Db::new(db as usize) else {
@@ -179,22 +183,26 @@ impl Applier {
 
     /// Empties the store for a dump of `history`.
     fn make_way(&mut self, history: &str, is_dump_empty: bool) -> Result<(), Failure> {
-        let is_other = self.position.as_ref().is_some_and(|position| position.history != history);
-        if is_other && self.transact(0, |cx| Ok(has_data(cx.txn)?))? {
-            if is_dump_empty {
-                return Err(Failure::line(
-                    "the source is empty and has another history, as after a restart without its data, so \
+        let is_other = self.position.as_ref().map(|position| position.history != history);
+        if is_other.is_some() && self.transact(0, |cx| Ok(has_data(cx.txn)?))? {
+            let name = match is_other {
+                Some(true) if is_dump_empty => {
+                    return Err(Failure::line(
+                        "the source is empty and has another history, as after a restart without its data, so \
                      the copy here is kept; REPLICAOF NO ONE serves it, and FLUSHALL then gives it up",
-                ));
-            }
-            let backup =
-                self.server.engine.backup(&format!("before-resync-{}", unix_time().as_millis()))?;
-            // Whoever starts a server on the backup wants its data, and not the new source's.
+                    ));
+                }
+                Some(true) => format!("{OUTDATED_COPY}-{}", unix_time().as_millis()),
+                _ => OUTDATED_COPY.into(),
+            };
+            self.server.engine.remove_backup(&name)?;
+            let backup = self.server.engine.backup(&name)?;
+            // Whoever starts a server on the backup wants its data, and not the source's.
             let copy = Engine::open(&backup, self.server.make_room_for_second_engine())?;
             copy.transact(Source::end).and_then(|()| copy.close())?;
             tracing::warn!(
                 ?backup,
-                "the source has another history; the earlier copy is kept as a backup"
+                "the source sends a new dump; the earlier copy is kept as a backup"
             );
         }
         self.server.upstream.set_loading(true);

@@ -73,6 +73,7 @@ pub async fn run(server: Arc<Server>) {
 async fn follow(server: &Arc<Server>, source: Source, orders: &mut watch::Receiver<Order>) {
     let skipped = server.config().skips_unsupported;
     let (ending, is_ordered) = match server.engine.transact_async(Position::stored).await {
+        Ok(Some(Position { is_final: true, .. })) => (Ending::Cutover, false),
         Ok(position) => session(server, &source, position, orders).await,
         Err(error) => (Ending::Stopped(error.to_string()), false),
     };

@@ -51,6 +51,7 @@ impl Applier {
                     &std::mem::take(&mut batch),
                     std::mem::take(&mut bytes),
                     backlog.new_history.take(),
+                    hands_over,
                 )?;
                 count = 0;
                 if is_idle { self.sync() } else { self.sync_if_due() }?;
@@ -68,6 +69,7 @@ impl Applier {
         batch: &[Queue],
         bytes: u64,
         new_history: Option<String>,
+        hands_over: bool,
     ) -> Result<(), Ending> {
         let Some(before) = self.position.clone().filter(|_| bytes > 0 || new_history.is_some())
         else {
@@ -76,6 +78,7 @@ impl Applier {
         let before = Position {
             history: new_history.unwrap_or(before.history),
             offset: before.offset + bytes,
+            is_final: hands_over,
             ..before
         };
         self.position = Some(self.transact(bytes, |cx| {

@@ -14,7 +14,8 @@ pub fn cutover(old: u16, new: u16) -> Command {
 }
 
 fn takes_writes(server: &Server) -> bool {
-    !server.client().run("INCR probes").is_error()
+    let probes = ["INCR probes", r#"EVAL "return redis.call('incr', 'probes')" 0"#];
+    probes.iter().any(|probe| !server.client().run(probe).is_error())
 }
 
 /// Pushes numbers until it is turned away, and returns how many were acknowledged.
@@ -77,6 +78,21 @@ fn a_follower_that_is_down_at_the_handover_takes_over_when_it_is_back() {
     old.client().check(&format!("PUBLISH {channel} {token}"), "0");
     new.launch();
     new.converse("! until LPOP jobs => \"last\"");
+}
+
+#[test]
+fn a_crash_just_after_the_handover_does_not_lose_it() {
+    let old = source("redis", "");
+    for delay_us in (0..3000).step_by(300) {
+        let mut new = follower(old.port(), "");
+        catch_up(&old, &new);
+        let handover = new.client().run("CUTOVER");
+        let [channel, token] = [0, 1].map(|index| handover.items()[index].text());
+        old.client().check(&format!("PUBLISH {channel} {token}"), "0");
+        thread::sleep(std::time::Duration::from_micros(delay_us));
+        new.crash_and_restart();
+        wait_until("the promotion", || takes_writes(&new));
+    }
 }
 
 #[test]

@@ -76,7 +76,10 @@ fn a_key_that_cannot_be_stored_is_named_or_skipped() {
         catch_up(&source, &follower);
         follower.converse("EXISTS session => 0");
         assert_eq!(follower.client().info("slave_skipped_keys"), "1");
-        source.converse("DEL session => 1\nHSET session fresh f => 1");
+        source.converse(match is_in_dump {
+            true => "DEL session => 1\nHSET session fresh f => 1",
+            false => "MSET session s other o => OK",
+        });
         assert_copied(&source, &follower);
     }
 }

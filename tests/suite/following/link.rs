@@ -46,6 +46,8 @@ fn a_follower_that_has_missed_too_much_starts_over() {
     follower.launch();
     assert_copied(&source, &follower);
     assert_eq!(client.info_number("sync_full"), 2);
+    assert!(follower.log().contains("kept as a backup"));
+    wait_until("the backup to go", || !follower.dir.join("backups/before-resync").exists());
 }
 
 #[test]
@@ -105,4 +107,28 @@ fn the_setting_has_no_effect_after_a_promotion() {
     follower.launch();
     catch_up(&source, &follower);
     follower.converse("REPLICAOF NO ONE => OK\nRPUSH jobs b => 2\n! crash\nRPUSH jobs c => 3");
+}
+
+#[test]
+fn a_sentinels_transaction_moves_a_follower_but_makes_none() {
+    let first = source("redis", "");
+    let second = source("redis", &format!("--replicaof 127.0.0.1 {}", first.port()));
+    let mut follower = follower(first.port(), "");
+    catch_up(&first, &follower);
+    let order = |outcome| {
+        format!(
+            "MULTI => OK
+            SLAVEOF 127.0.0.1 {} => QUEUED
+            CONFIG REWRITE => QUEUED
+            CLIENT KILL TYPE normal => QUEUED
+            CLIENT KILL TYPE pubsub => QUEUED
+            EXEC => [{outcome}, -ERR ..]",
+            second.port()
+        )
+    };
+    second.client().check("REPLICAOF NO ONE", "OK");
+    follower.converse(&order("OK"));
+    catch_up(&second, &follower);
+    follower.converse("REPLICAOF NO ONE => OK");
+    follower.converse(&(order("-ERR in a transaction..") + "\nRPUSH jobs a => 1"));
 }

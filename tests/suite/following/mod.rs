@@ -163,3 +163,13 @@ fn redis_cli_fetches_a_dump_that_redis_loads() {
     stdout_of(cli.args(["-p", &server.port().to_string(), "--rdb"]).arg(&file));
     Contents::of(&server).assert_same(&sample::start_peer("redis", Some(&file)));
 }
+
+#[test]
+fn a_dump_that_would_lose_held_jobs_is_refused_with_their_key() {
+    Server::start().converse(
+        r#"QPUSH jobs RIGHT DELAY 600000 ELEMENTS a => ..
+        SET jobs text => OK
+        REPLCONF rdb-only 1 => OK
+        SYNC => -ERR cannot send a dump: key "jobs".."#,
+    );
+}

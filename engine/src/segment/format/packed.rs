@@ -53,6 +53,11 @@ impl Segment {
         self.index.read().capacity() * size_of::<u32>()
     }
 
+    /// Whether the index in RAM ends where the records do.
+    pub fn is_indexed_to_its_end(&self) -> bool {
+        self.index.read().last().is_some_and(|&end| u64::from(end) == self.header.index_offset)
+    }
+
     /// By an index that is in RAM: how many slots there are from `first` on, and their bytes.
     pub fn slots_from(&self, first: u32) -> (u32, u64) {
         match self.index.read().get(first as usize..) {

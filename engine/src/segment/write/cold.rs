@@ -113,7 +113,7 @@ impl ColdHead {
         let (unnamed_slots, unnamed_bytes) = segment.slots_from(slots);
         let account = liveness.account(id);
         account.add_dead(unnamed_slots, unnamed_bytes);
-        if !self.is_small(account) {
+        if !self.is_small(account) || !segment.is_indexed_to_its_end() {
             return None;
         }
         let (file, salt) = (segment.file.clone(), segment.header.salt);

@@ -17,6 +17,9 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Server", com
         .doc("pattern [pattern ...]", "Returns the matching settings."),
     Command::engine("config|set", -4, Keys::None, set).with(ADMIN).with(Flags::NO_RETRY)
         .doc("name value [name value ...]", "Changes settings until the next start, all or none."),
+    // Were it unknown, it would abort the transaction with which a Sentinel names a new source.
+    Command::query("config|rewrite", 2, |_, _| Err(Failure::line("ERR forebay does not rewrite its configuration file"))).with(ADMIN)
+        .doc("", "Always fails."),
     Command::local("config|resetstat", 2, resetstat).with(ADMIN)
         .doc("", "Resets the counters of commands, errors and connections."),
 ]};

@@ -16,13 +16,15 @@ use crate::config::Endpoint;
 use crate::state::{Answer, CUTOVER_CHANNEL, LinkStatus, Order, Server, Source};
 use crate::tuning::STREAM_BATCH_BYTES;
 
-const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT).union(Flags::NO_MULTI);
+/// A Sentinel sends its order in a transaction.
+const ORDER: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
+const ADMIN: Flags = ORDER.union(Flags::NO_MULTI);
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "server", title: "Moving data", commands: &[
-    Command::engine("replicaof", 3, Keys::None, replicaof).with(ADMIN)
+    Command::engine("replicaof", 3, Keys::None, replicaof).with(ORDER)
         .doc("host port|NO ONE", "Makes an empty server follow a Redis, also after a restart, or has it take writes."),
-    Command::engine("slaveof", 3, Keys::None, replicaof).with(ADMIN)
+    Command::engine("slaveof", 3, Keys::None, replicaof).with(ORDER)
         .doc("host port|NO ONE", "The same as REPLICAOF."),
     Command::query("cutover", 1, cutover).with(ADMIN)
         .doc("", "Returns a channel and a token. A follower takes writes once its source has published that."),
@@ -33,7 +35,13 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Moving data"
 ]};
 
 fn replicaof(cx: &mut Context, args: Args) -> Outcome {
-    if args.is(1, "no") && args.is(2, "one") {
+    let promotes = args.is(1, "no") && args.is(2, "one");
+    if cx.is_nested && (promotes || !cx.txn.is_following()) {
+        // The old server's Sentinel must not make a follower of the one that has taken over.
+        return Err(Failure::line(
+            "ERR in a transaction, REPLICAOF can only give a follower another source",
+        ));
+    } else if promotes {
         return promote(cx);
     } else if cx.caller.server.store.member().is_some() {
         return Err(Failure::line(
@@ -195,6 +203,7 @@ fn send_dump(server: &Server, request: DumpRequest, sink: &mut Sink) -> anyhow::
             error.context(format!("key \"{}\" of database {}", key.escape_ascii(), db.index()))
         },
     };
+    source.check_held_jobs()?;
     let target = source.exact_target()?;
     let mark: String = (0..40).map(|_| fastrand::digit(16)).collect();
     sink.write_all(format!("$EOF:{mark}\r\n").as_bytes())?;

@@ -40,6 +40,7 @@ pub(super) fn qpush(cx: &mut Context, args: Args) -> Outcome {
             b"block" => block = Some(args.timeout_millis(options.value()?, now_ms)?),
             b"withids" => terms.with_ids = true,
             b"elements" if !options.rest().is_empty() => break options.rest(),
+            b"elements" => return Err(Failure::SYNTAX),
             _ => return Err(unknown(&options)),
         }
     };
