@@ -87,11 +87,8 @@ async fn serve(mut config: Config, file: Option<PathBuf>) -> Result<Arc<Server>>
     let mut prepare = || {
         let stored =
             engine.transact(|txn| users.drop_voided(txn).and_then(|()| users.refreshed(txn)))?;
-        anyhow::Ok((
-            Listeners::bind(&config, &certificates)?,
-            stored,
-            follow::resume(&engine, &mut config)?,
-        ))
+        let source = follow::resume(&engine, &mut config)?;
+        anyhow::Ok((Listeners::bind(&config, &certificates)?, stored, source))
     };
     let (listeners, stored, source) = prepare().inspect_err(|_| _ = engine.close())?;
     announce(&config);
