@@ -6,8 +6,9 @@ use tikv_jemalloc_ctl::{Access, Name, epoch, stats};
 /// The allocator's map has eight bytes for each page.
 const BYTES_PER_PAGE_MAP_BYTE: usize = 4096 / 8;
 /// The program's code is resident too, and would leave too little of the margin for bursts. So this
-/// much of it comes out of the budget.
-const CODE_BYTES: u64 = 3 << 20;
+/// much of it comes out of the budget: all but about 8 MB of a release's 12 to 15 MB. A debug build
+/// has far more, of which the tests count 11 MB.
+const CODE_BYTES: u64 = if cfg!(debug_assertions) { 3 << 20 } else { 6 << 20 };
 
 /// What the engine must fit into the budget: the pages in use, what the allocator keeps about them,
 /// and a part of the code.

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use crate::wait_for;
 
 const LOG_LINES_SHOWN: usize = 60;
-/// About how much of a release and its libraries is resident while it runs.
+/// What the daemon takes a debug build to have resident of its code and libraries.
 const RELEASE_CODE_BYTES: u64 = 11 << 20;
 
 /// Runs a command to its end and returns what it printed. The command must succeed.

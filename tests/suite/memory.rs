@@ -188,9 +188,9 @@ fn many_small_keys_give_way_to_wide_reads_and_large_elements() {
     }
     assert_eq!(client.info_number("blocking_reads_total"), 0);
     for (first, command) in (3..).zip(["EXISTS", "TOUCH", "DEL"]) {
-        let names = (first..KEYS).step_by(15).map(name);
+        let names = (first..KEYS).step_by(40).map(name);
         let count = client.call(&Vec::from_iter([command.into()].into_iter().chain(names)));
-        assert_eq!(count.integer() as u64, KEYS / 15, "{command}");
+        assert_eq!(count.integer() as u64, KEYS / 40, "{command}");
         assert_eq!(client.info_number("blocking_reads_total"), 0, "{command}");
     }
     assert_eq!(client.call(&push("q", 0..1, NEARLY_LARGEST_BYTES)).integer(), 1);

@@ -14,6 +14,8 @@ pub(crate) struct MemoryBudget {
     /// What it has announced that it will hold. The data makes way for that too, but writers are
     /// not held back meanwhile.
     expected_bytes: usize,
+    /// What the next checkpoint is likely to take at once, beyond the share of unwritten chunks.
+    capture_bytes: usize,
     /// The part of the measured figure that is no passing request or reply.
     lasting_bytes: usize,
     /// Set once all that can leave RAM has left while the keys are still over their share: the
@@ -32,6 +34,7 @@ impl MemoryBudget {
             budget: budget as usize,
             foreign_bytes: None,
             expected_bytes: 0,
+            capture_bytes: 0,
             lasting_bytes: 0,
             unspillable_bytes: None,
             tolerated_bytes: 0,
@@ -81,6 +84,12 @@ impl MemoryBudget {
         self.expected_bytes = self.expected_bytes.max(bytes.min(self.budget));
     }
 
+    /// Notes the most that the last checkpoint took for one key. A key is captured in one step, which
+    /// copies all its changed inner nodes, and in a large tree with random changes those are most of it.
+    pub fn note_capture(&mut self, bytes: usize) {
+        self.capture_bytes = bytes.saturating_sub(self.unwritten_share());
+    }
+
     /// Whether only one at a time should take so much beside the data.
     pub fn is_much(&self, bytes: usize) -> bool {
         bytes > self.budget / MUCH_DIVISOR
@@ -126,7 +135,8 @@ impl MemoryBudget {
     #[inline]
     fn data_share_beside(&self, foreign_bytes: usize) -> usize {
         let slack = self.budget / ALLOCATOR_SLACK_DIVISOR;
-        self.budget.saturating_sub(foreign_bytes + self.unwritten_share() + slack)
+        self.budget
+            .saturating_sub(foreign_bytes + self.unwritten_share() + self.capture_bytes + slack)
     }
 
     #[inline]

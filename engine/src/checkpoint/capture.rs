@@ -19,6 +19,8 @@ pub(crate) struct Capture {
     /// What was captured before `changes`, in cold records.
     spilled: VecDeque<Address>,
     next: Place,
+    /// The most memory that capturing one key has taken.
+    pub copied_bytes_max: u64,
 }
 
 impl Capture {
@@ -73,7 +75,10 @@ impl Capture {
         marks.pending &= !bit;
         if table.is_occupied(place.slot) && matches!(table.slot(place.slot), Slot::Open(_)) {
             pager.ledger.cold.captured = Some(Vec::new());
+            let before = pager.ledger.cold.copied_bytes;
             table.change(place.slot, |open| open.object.flush(pager));
+            self.copied_bytes_max =
+                self.copied_bytes_max.max(pager.ledger.cold.copied_bytes - before);
             let written = pager.ledger.cold.captured.take();
             written.into_iter().flatten().for_each(|address| self.changes.new_node(address));
         }

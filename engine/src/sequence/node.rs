@@ -162,6 +162,7 @@ impl Node {
                 Arc::make_mut(children).iter_mut().for_each(|child| child.flush(pager));
                 let mut record = Vec::new();
                 encode_all(children, &mut record);
+                pager.ledger.cold.copied_bytes += record.len() as u64;
                 record.into_boxed_slice().into()
             }
             _ => return,

@@ -208,11 +208,11 @@ impl Dataset {
         self.opened.len()
     }
 
-    /// Ends the checkpoint whose picture is whole.
-    pub fn end_capture(&mut self) {
-        self.capture = None;
+    /// Ends the checkpoint whose picture is whole, and returns the most memory that one key took for it.
+    pub fn end_capture(&mut self) -> u64 {
         // The slots that were vacated are recorded now, so their marks can go.
         self.keyspace.tables.iter_mut().for_each(Table::trim);
+        self.capture.take().map_or(0, |capture| capture.copied_bytes_max)
     }
 
     pub fn is_capturing(&self) -> bool {

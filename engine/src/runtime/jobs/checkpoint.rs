@@ -117,7 +117,8 @@ impl Checkpointer {
         self.last_took = self.last_ended - began;
         let number = manifest.checkpoint_number;
         let (old, logging) = runtime.update(|state| {
-            state.dataset.end_capture();
+            let copied_bytes = state.dataset.end_capture();
+            state.memory.note_capture(copied_bytes as usize);
             if let Some((log, published)) = runtime.journal.log().zip(manifest.log.as_ref()) {
                 log.note_checkpoint(published);
             }

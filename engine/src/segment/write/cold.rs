@@ -35,6 +35,8 @@ pub(crate) struct ColdHead {
     pub appended_bytes: u64,
     /// While a checkpoint captures a key, the addresses handed out.
     pub captured: Option<Vec<Address>>,
+    /// A running total of the chunks that are copies of what stays in RAM, and do not share its bytes.
+    pub copied_bytes: u64,
 }
 
 impl ColdHead {
@@ -49,6 +51,7 @@ impl ColdHead {
             spilled_bytes: 0,
             appended_bytes: 0,
             captured: None,
+            copied_bytes: 0,
         }
     }
 
