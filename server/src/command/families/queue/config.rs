@@ -24,14 +24,14 @@ pub(super) fn qconfig(cx: &mut Context, args: Args) -> Outcome {
         if set_control(&mut controls, &word, args, &mut options)? {
             continue;
         }
-        let value = options.value()?;
         match &*word {
-            b"maxlen" => policy.len_max = args.count(value)?,
-            b"maxbytes" => policy.bytes_max = args.count(value)?,
-            b"attempts" => policy.attempts_max = args.count(value)?,
-            b"backoff" => policy.backoff_ms = millis(args, value, "BACKOFF", 0)?,
+            b"maxlen" => policy.len_max = args.count(options.value()?)?,
+            b"maxbytes" => policy.bytes_max = args.count(options.value()?)?,
+            b"attempts" => policy.attempts_max = args.count(options.value()?)?,
+            b"backoff" => policy.backoff_ms = millis(args, options.value()?, "BACKOFF", 0)?,
             b"deadletter" => {
-                policy.dead_letter = Some(args.bytes(value)).filter(|key| !key.is_empty())
+                policy.dead_letter =
+                    Some(args.bytes(options.value()?)).filter(|key| !key.is_empty())
             }
             _ => return Err(unknown(&options)),
         }
