@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use super::disk::Striped;
 use super::stage::{BUDGET, Stage, await_shrinking, crash, perform, session};
 use crate::catalog::lists::{churn, fill, single};
-use crate::load::{Expect, Jobs, Measurement, Order, Pick, Session};
+use crate::load::{Expect, Jobs, Measurement, Order, Phase, Pick, Session};
 use crate::report::Figure;
 use crate::resp::Client;
 use crate::servers::Server;
@@ -22,11 +22,21 @@ fn window(stage: &Stage) -> Duration {
 
 /// Measures a queue with 1,000 jobs a second for as long as `activity` takes.
 fn probe(server: &Server, activity: impl FnOnce() -> Result<()>) -> Result<Measurement> {
-    let mut session = session(server, 100, Order::Queue);
-    let phase = churn((8, 1), "@neighbour", Jobs::Count(u64::MAX)).at_rate(1000.0);
-    let stop = AtomicBool::new(false);
+    watch(server, &neighbour(8).at_rate(1000.0), activity)
+}
+
+fn neighbour(connections: usize) -> Phase {
+    churn((connections, 1), "@neighbour", Jobs::Count(u64::MAX))
+}
+
+fn watch(
+    server: &Server,
+    phase: &Phase,
+    activity: impl FnOnce() -> Result<()>,
+) -> Result<Measurement> {
+    let (mut session, stop) = (session(server, 100, Order::Queue), AtomicBool::new(false));
     std::thread::scope(|scope| {
-        let prober = scope.spawn(|| session.run_until(&phase, &stop));
+        let prober = scope.spawn(|| session.run_until(phase, &stop));
         // Let it connect, so that it sees the activity's first moment.
         let outcome = pause(Duration::from_millis(20)).and_then(|()| activity());
         stop.store(true, Ordering::Relaxed);
@@ -36,7 +46,8 @@ fn probe(server: &Server, activity: impl FnOnce() -> Result<()>) -> Result<Measu
 }
 
 pub fn longest_wait(server: &Server, activity: impl FnOnce() -> Result<()>) -> Result<Figure> {
-    let wait_ms = probe(server, activity)?.latency_ms(100.0);
+    // At a fixed rate, short waits on a busy server would add up to a long delay.
+    let wait_ms = watch(server, &neighbour(1), activity)?.latency_ms(100.0);
     Ok(Figure::new("second client's longest wait", wait_ms, "ms").at_most(50.0))
 }
 
