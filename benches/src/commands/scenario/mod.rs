@@ -5,6 +5,7 @@ mod cpu;
 mod disk;
 mod frameworks;
 mod group;
+mod growth;
 mod keys;
 mod library;
 mod memory;
@@ -99,6 +100,7 @@ const SCENARIOS: &[(&str, &str, Script, &str)] = &[
     ("keys", "expiring-100m", keys::expiring, "100 million small keys with TTLs: fill, kill, restart cold, expire"),
     ("keys", "random-names", keys::random_names, "the bytes written for 20 million x 100 B under random names"),
     ("long", "backlog-200m", backlog::huge, "200 million x 100 B, beside 20 million"),
+    ("long", "growth", growth::memory_by_backlog, "peak RSS as a list grows to 4 million x 1 KiB, beside Redis; --out draws it"),
     ("long", "soak", backlog::soak, "ten minutes of steady pushes and pops"),
 ];
 
@@ -119,8 +121,8 @@ pub fn run(args: &Args) -> Result<()> {
         for product in turns.take_while(|_| check_interrupt().is_ok()) {
             let subject = format!("{} on {}", label.name, product.name);
             eprintln!("{subject}: {}", label.about);
-            match script(&Stage { product, options: &args.servers, fsync: args.appendfsync, scale })
-            {
+            let (options, out) = (&args.servers, args.run.out.as_deref());
+            match script(&Stage { product, options, fsync: args.appendfsync, scale, out }) {
                 Ok(measured) => figures.add(&label.name, &product.name, measured),
                 Err(error) => report.note_failure(&subject, &error, product.is_forebay()),
             }

@@ -1,5 +1,6 @@
 //! What every scenario starts from, and the figures that many of them share.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -23,6 +24,8 @@ pub struct Stage<'a> {
     pub options: &'a ServerOptions,
     pub fsync: Fsync,
     pub scale: Scale,
+    /// The folder for pictures, if any is wanted.
+    pub out: Option<&'a Path>,
 }
 
 impl Stage<'_> {
