@@ -32,6 +32,7 @@ mod lifecycle;
 mod limits;
 mod lists;
 mod long_commands;
+mod manual;
 mod memory;
 mod notifications;
 mod observing;

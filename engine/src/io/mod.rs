@@ -2,6 +2,9 @@
 //!
 //! Writes and syncs block their caller. Reads either block or are submitted in batches and
 //! complete on another thread.
+//!
+//! Writes and syncs are plain system calls even where there is io_uring, since the kernel would
+//! pass them to a thread of its own anyway.
 
 mod buffer;
 mod os;

@@ -1,4 +1,11 @@
 //! Runs a transaction to its end: tries it, waits for what it lacked, and tries again.
+//!
+//! A transaction that meets data on disk is undone, the data is fetched off the lock, and it runs
+//! again. A miss is remembered, so a transaction that ignores the error is run again all the same.
+//!
+//! Three kinds of transaction read in place instead, while everyone else waits: one that is too
+//! costly to repeat, such as a long script; one that has missed so often that it might starve; and
+//! one that lacks more than fits in memory at once.
 
 use std::sync::Arc;
 

@@ -3,6 +3,10 @@
 //!
 //! Hot segments hold the journal and large values. Cold ones hold spilled chunks, apart from the
 //! journal so that long-lived data does not keep its short-lived files on disk.
+//!
+//! Chunks are compressed as they are written. Large values are not, since that would slow pushes;
+//! only those that live long enough to be compacted are. A segment with nothing live is recycled or
+//! removed without copying, which is the normal end of a queue's data.
 
 mod address;
 pub(crate) mod copy;

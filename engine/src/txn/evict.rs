@@ -3,6 +3,11 @@
 //! Like spilling, this changes no contents and is not journaled. Keys leave in batches, in the
 //! order of the index, so that those which share a chunk share its read and its write. The deadlines
 //! have an order of their own, so a key with one waits in its slot for a second turn, in that order.
+//!
+//! The key with a table's first deadline is always in RAM, so the timers need look only there.
+//! Evictions leave dead chunks behind, so they wait while the disk is tight or compaction is far
+//! behind. While nothing can be written, unchanged keys are dropped out of turn, which keeps reads
+//! within the memory budget.
 
 use std::ops::ControlFlow;
 

@@ -1,4 +1,8 @@
 //! Asks for records before they are needed, so that they come in few, large reads.
+//!
+//! Pops read ahead in a window that doubles as a queue is consumed, and narrows when many queues
+//! compete for the cache. The read starts after the pop's sync, so that it does not delay the
+//! reply.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

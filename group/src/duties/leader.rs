@@ -1,4 +1,8 @@
 //! Leads: proposes the engine's entries, checks reads, and hands over.
+//!
+//! There is one proposer, and it has openraft accept each entry only on the condition that it
+//! follows the one before. A leader whose lease has lapsed refuses a proposal and later takes the
+//! next, so without that condition the log would commit with a hole in it.
 
 use std::convert::Infallible;
 

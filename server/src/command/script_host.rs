@@ -2,6 +2,9 @@
 //!
 //! A short script that meets cold data is ended, undone and run again like any command. One that
 //! has done too much work to repeat it reads in place from then on.
+//!
+//! No `pcall` sees a retry, and every try gets the same numbers from `math.random`. Only the last
+//! try counts for published messages, MONITOR, `redis.log`, the statistics and the slow log.
 
 use std::time::Duration;
 

@@ -2,6 +2,19 @@
 //!
 //! This module knows nothing of the command table or the engine's transaction. A script reaches
 //! them through the [`Host`] that it is run with.
+//!
+//! The interpreter is the Lua 5.1.5 of the `lua-src` crate. The build changes it to hash all of a
+//! string, so that similar jobs do not collide, and to pass a few more values in a call. It lacks
+//! Redis's other patches, so scripts are kept away from the defects that those fix:
+//!
+//! | Defect | Guard |
+//! |---|---|
+//! | The parser uses a freed chunk name (CVE-2025-49844) | All text is compiled with the collector stopped. `load` gathers its text first. |
+//! | `unpack` overflows (CVE-2025-46817) | A wrapper checks the range. |
+//! | A long bracket overflows the lexer (CVE-2025-46819) | A script's text is limited to 64 MiB. |
+//! | One script changes another's environment (CVE-2025-46818) | There is no `getfenv`, `setfenv` or `newproxy`, and the strings' metatable is read-only. |
+//! | Pattern matching overflows the C stack | Wrappers limit a pattern's depth. |
+//! | Memory errors in the C codecs | `cjson`, `cmsgpack`, `struct` and `bit` are written in safe Rust. |
 
 mod cache;
 mod convert;

@@ -1,4 +1,4 @@
-//! The JSON Lines format, which `docs/moving-data.md` describes.
+//! The JSON Lines format, which `tools/README.md` describes.
 
 mod line;
 mod queue;

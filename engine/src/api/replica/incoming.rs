@@ -6,6 +6,9 @@
 //! The old store counts until the *plan* is durable, which lists the new one's files. From then on
 //! each start carries out the plan before anything else. Where the disk has no room for both, an empty
 //! store is put in the old one's place first, in the same way.
+//!
+//! A node that drops its store for room keeps its ID and its vote. That is safe because a majority
+//! without it has the snapshot's entry, and no leader is elected without one of them.
 
 use std::collections::BTreeSet;
 use std::io;

@@ -2,6 +2,10 @@
 //!
 //! The order is what makes it safe: the journal is committed and synced, and the cold segments and
 //! the checkpoint file are synced, before the manifest names them. Nothing is freed before that.
+//!
+//! One is taken when a replay of the journal would become slow, when many small elements are
+//! unsaved, or when it would free disk space. Writers that get ahead of checkpoints have their
+//! replies held back, which is what bounds the time of a restart.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;

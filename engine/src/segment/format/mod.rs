@@ -1,5 +1,5 @@
 //! The layout that all files share: one block of header, then checksummed records.
-//! `docs/format.md` describes it.
+//! `engine/FORMAT.md` describes it.
 
 mod header;
 mod packed;

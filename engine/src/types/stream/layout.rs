@@ -1,6 +1,6 @@
 //! The parts of a stream, and the fields that their tags and values are made of.
 //!
-//! Every part is sorted by tag, so numbers are big-endian. `docs/format.md` lists each record.
+//! Every part is sorted by tag, so numbers are big-endian. `engine/FORMAT.md` lists each record.
 
 use std::ops::Deref;
 
