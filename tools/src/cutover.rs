@@ -20,9 +20,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const CLOSE_LAG: Duration = Duration::from_millis(200);
 /// The pause ends by itself, should this program not get to end it.
 const PAUSE: Duration = Duration::from_millis(900);
-/// With these settings a server lacks replicas for any write. Unlike a replica, it keeps its links.
-const FENCE: [(&str, &str); 2] =
-    [("min-replicas-max-lag", "10"), ("min-replicas-to-write", "9999")];
+/// With this setting a server lacks replicas for any write. Unlike a replica, it keeps its links.
+const FENCE: (&str, &str) = ("min-replicas-to-write", "9999");
+/// The fence holds only while this one is not 0.
+const FENCE_LAG: (&str, &str) = ("min-replicas-max-lag", "10");
 
 #[derive(Args)]
 pub struct Cutover {
@@ -64,6 +65,10 @@ impl Server {
         command.query(&mut self.connection).map_err(|error| anyhow!("{}: {error}", self.address))
     }
 
+    fn setting(&mut self, name: &str) -> Result<String> {
+        self.run::<(String, String)>(cmd("CONFIG").arg("GET").arg(name)).map(|(_, value)| value)
+    }
+
     fn info(&mut self) -> Result<Info> {
         remote::info(&mut self.connection).map_err(|error| anyhow!("{}: {error}", self.address))
     }
@@ -75,6 +80,11 @@ fn field<'i>(info: &'i Info, name: &str) -> &'i str {
 
 fn offset(info: &Info) -> u64 {
     field(info, "master_repl_offset").parse().unwrap_or(0)
+}
+
+/// Redis 6 lets scripts write without replicas, so its users must lose the right to write too.
+fn needs_acl_fence(info: &Info) -> bool {
+    field(info, "redis_version").starts_with("6.")
 }
 
 impl Cutover {
@@ -116,13 +126,12 @@ impl Cutover {
         let (channel, token): (String, String) = new.run(&cmd("CUTOVER"))?;
         old.run::<()>(&Cmd::publish(&channel, ""))?;
         let mut handover = vec![Cmd::publish(channel, token)];
-        for (name, fence) in FENCE {
-            let (_, value): (String, String) = old.run(cmd("CONFIG").arg("GET").arg(name))?;
+        for (name, fence) in [FENCE_LAG, FENCE] {
+            let value = old.setting(name)?;
             old.run::<()>(cmd("CONFIG").arg("SET").arg(name).arg(value))?;
             handover.push(cmd("CONFIG").arg("SET").arg(name).arg(fence).clone());
         }
-        // Redis 6 lets scripts write without replicas.
-        if field(&source, "redis_version").starts_with("6.") {
+        if needs_acl_fence(&source) {
             for user in old.run::<Vec<Vec<u8>>>(cmd("ACL").arg("USERS"))? {
                 old.run::<()>(cmd("ACL").arg("SETUSER").arg(&user))?;
                 handover.push(cmd("ACL").arg("SETUSER").arg(user).arg("-@write").clone());
@@ -183,8 +192,8 @@ fn is_done(old: &mut Server, new: &mut Server) -> Result<bool> {
     if field(&info, "role") != "master" {
         return Ok(false);
     }
-    let (name, fence) = FENCE[1];
-    let (_, value): (String, String) = old.run(cmd("CONFIG").arg("GET").arg(name))?;
+    let (name, fence) = FENCE;
+    let value = old.setting(name)?;
     ensure!(value == fence, "{} follows no server; send it REPLICAOF first", new.address);
     retire(old);
     Ok(true)
@@ -233,7 +242,7 @@ fn hand_over(old: &mut Server, handover: Vec<Cmd>) -> Result<()> {
 /// would otherwise wait there for ever.
 fn retire(old: &mut Server) {
     // This fails unless it keeps its users in a file of their own.
-    if old.info().is_ok_and(|info| field(&info, "redis_version").starts_with("6.")) {
+    if old.info().is_ok_and(|info| needs_acl_fence(&info)) {
         _ = old.run::<()>(cmd("ACL").arg("SAVE"));
     }
     if let Err(error) = old.run::<()>(cmd("CONFIG").arg("REWRITE")) {

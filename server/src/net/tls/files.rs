@@ -22,18 +22,27 @@ pub(super) fn own(config: &Config) -> [File<'_>; 2] {
 }
 
 /// The certificates of `tls-ca-cert-file`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Authorities(Vec<CertificateDer<'static>>);
 
+const AUTHORITIES_SETTING: &str = "tls-ca-cert-file";
+
 impl Authorities {
-    pub fn read(config: &Config) -> Result<Authorities> {
-        read_pem(("tls-ca-cert-file", &config.tls_ca_file)).map(Authorities)
+    /// `None` if the setting names no file.
+    pub fn read(config: &Config) -> Result<Option<Authorities>> {
+        let read = || read_pem((AUTHORITIES_SETTING, &config.tls_ca_file)).map(Authorities);
+        config.tls_ca_file.is_some().then(read).transpose()
+    }
+
+    /// For a use that cannot do without them.
+    pub fn required(read: Option<&Authorities>) -> Result<Authorities> {
+        read.cloned().with_context(|| format!("TLS needs {AUTHORITIES_SETTING}"))
     }
 
     pub fn roots(&self) -> Result<Arc<RootCertStore>> {
         let mut roots = RootCertStore::empty();
         let added = self.0.iter().try_for_each(|authority| roots.add(authority.clone()));
-        added.context("tls-ca-cert-file").map(|()| roots.into())
+        added.context(AUTHORITIES_SETTING).map(|()| roots.into())
     }
 
     pub fn contains(&self, certificate: &CertificateDer) -> bool {
@@ -58,7 +67,7 @@ impl Authorities {
 
 /// Pairs a chain with its key, which must be that of its first certificate.
 pub(super) fn identity(
-    config: &Config,
+    authorities: Option<&Authorities>,
     [chain_file, key_file]: [File; 2],
 ) -> Result<Arc<SingleCertAndKey>> {
     let mut chain: Vec<CertificateDer> = read_pem(chain_file)?;
@@ -77,8 +86,8 @@ pub(super) fn identity(
         chain_file.0,
         key_file.0
     );
-    if config.tls_ca_file.is_some() {
-        Authorities::read(config)?.complete(&mut chain);
+    if let Some(authorities) = authorities {
+        authorities.clone().complete(&mut chain);
     }
     Ok(Arc::new(CertifiedKey::new(chain, key).into()))
 }

@@ -11,6 +11,7 @@ use tokio_rustls::rustls::client::WantsClientCert;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::sign::SingleCertAndKey;
 use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -30,18 +31,26 @@ struct Contexts {
 
 impl Contexts {
     fn read(config: &Config) -> Result<Contexts> {
-        let for_clients = || acceptor(config, config.tls_client_auth);
+        let has_clients = config.tls_port != 0;
+        let has_peers = config.raft_listen.is_some() && config.tls_cert_file.is_some();
+        if !has_clients && !has_peers {
+            return Ok(Contexts { for_clients: None, for_peers: None });
+        }
+        // Each file is read once, so all contexts agree even if one is being replaced.
+        let authorities = Authorities::read(config)?;
+        let authorities = authorities.as_ref();
+        let own = identity(authorities, files::own(config))?;
+        let for_clients = || acceptor(own.clone(), authorities, config.tls_client_auth);
         let for_peers = || {
-            let client = client(config, true)
+            let client = client(authorities, true)
                 .context("the members of a group check each other's certificates")?;
             anyhow::Ok((
-                acceptor(config, ClientAuth::Off)?,
+                acceptor(own.clone(), authorities, ClientAuth::Off)?,
                 Arc::new(client.with_no_client_auth()).into(),
             ))
         };
-        let has_peers = config.raft_listen.is_some() && config.tls_cert_file.is_some();
         Ok(Contexts {
-            for_clients: (config.tls_port != 0).then(for_clients).transpose()?,
+            for_clients: has_clients.then(for_clients).transpose()?,
             for_peers: has_peers.then(for_peers).transpose()?,
         })
     }
@@ -73,10 +82,10 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 fn client(
-    config: &Config,
+    authorities: Option<&Authorities>,
     checks_name: bool,
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
-    let authorities = Authorities::read(config)?;
+    let authorities = Authorities::required(authorities)?;
     let usual =
         WebPkiServerVerifier::builder_with_provider(authorities.roots()?, provider()).build()?;
     let client =
@@ -87,7 +96,8 @@ fn client(
 
 /// For the connection to a source, which by default asks for a certificate too.
 pub(super) fn source_connector(config: &Config) -> Result<TlsConnector> {
-    let client = client(config, config.verifies_source_name)
+    let authorities = Authorities::read(config)?;
+    let client = client(authorities.as_ref(), config.verifies_source_name)
         .context("tls-replication checks the source's certificate")?;
     let files = match config.tls_client_cert_file {
         Some(_) => [
@@ -97,17 +107,20 @@ pub(super) fn source_connector(config: &Config) -> Result<TlsConnector> {
         None if config.tls_cert_file.is_some() => files::own(config),
         None => return Ok(Arc::new(client.with_no_client_auth()).into()),
     };
-    Ok(Arc::new(client.with_client_cert_resolver(identity(config, files)?)).into())
+    Ok(Arc::new(client.with_client_cert_resolver(identity(authorities.as_ref(), files)?)).into())
 }
 
-fn acceptor(config: &Config, client_auth: ClientAuth) -> Result<TlsAcceptor> {
-    let identity = identity(config, files::own(config))?;
+fn acceptor(
+    identity: Arc<SingleCertAndKey>,
+    authorities: Option<&Authorities>,
+    client_auth: ClientAuth,
+) -> Result<TlsAcceptor> {
     let server =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let server = if client_auth == ClientAuth::Off {
         server.with_no_client_auth()
     } else {
-        let authorities = Authorities::read(config)
+        let authorities = Authorities::required(authorities)
             .context("clients' certificates are checked unless tls-auth-clients is no")?;
         let usual = WebPkiClientVerifier::builder_with_provider(authorities.roots()?, provider());
         let usual = match client_auth {
