@@ -26,12 +26,23 @@ pub struct Source<'a, E> {
     pub locate: fn(E, Db, &[u8]) -> E,
 }
 
+/// Which of a database's chosen names a visit is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Names {
+    /// The keys.
+    Keys,
+    /// Those of them that are streams.
+    Streams,
+    /// The names that have a queue, whether or not they have a list.
+    Queues,
+}
+
 impl<E: From<Error> + From<io::Error>> Source<'_, E> {
-    /// Visits the chosen keys of a database, or else the chosen names that have a queue.
+    /// Visits names of a database, each once: `visit` reads the disk in place and is never run again.
     pub fn each_name(
         &self,
         db: Db,
-        of_queues: bool,
+        names: Names,
         mut visit: impl FnMut(&mut Txn, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let (mut cursor, mut current) = (Some(0), Vec::<Vec<u8>>::new());
@@ -42,30 +53,28 @@ impl<E: From<Error> + From<io::Error>> Source<'_, E> {
                     |name: &[u8]| next.extend((self.is_chosen)(db, name).then(|| name.to_vec()));
                 let after = match cursor {
                     None => 0,
-                    Some(cursor) if of_queues => {
+                    Some(cursor) if names == Names::Queues => {
                         txn.queue_scan(db, cursor, KEYS_PER_BATCH, note)?
                     }
-                    Some(cursor) => txn.scan(db, cursor, KEYS_PER_BATCH, |name, _| note(name))?,
+                    Some(cursor) => txn.scan(db, cursor, KEYS_PER_BATCH, |name, kind| {
+                        if names == Names::Keys || kind == Kind::Stream {
+                            note(name)
+                        }
+                    })?,
                 };
                 current.iter().chain(&next).for_each(|name| txn.prefetch(db, name));
                 Ok((after, next))
             })?;
             cursor = Some(after).filter(|&after| after != 0);
             for name in std::mem::replace(&mut current, next) {
-                self.visit(db, &name, &mut visit)?;
+                let visited = self.engine.lock().run(&mut Attempt::default(), |txn| {
+                    txn.never_retry();
+                    visit(txn, &name)
+                });
+                visited.map_err(|error| (self.locate)(error, db, &name))?;
             }
         }
         Ok(())
-    }
-
-    fn visit(
-        &self,
-        db: Db,
-        name: &[u8],
-        mut work: impl FnMut(&mut Txn, &[u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let visited = self.engine.lock().run(&mut Attempt::default(), |txn| work(txn, name));
-        visited.map_err(|error| (self.locate)(error, db, name))
     }
 
     /// Emits the function libraries, if they are chosen.
@@ -77,12 +86,12 @@ impl<E: From<Error> + From<io::Error>> Source<'_, E> {
     /// Fails now, if held jobs have no list that they could be appended to.
     pub fn check_held_jobs(&self) -> Result<(), E> {
         self.databases.iter().try_for_each(|&db| {
-            self.each_name(db, true, |txn, name| {
-                txn.never_retry();
-                if held_jobs(txn, db, name)? > 0 {
-                    ready_jobs(txn, db, name)?;
+            self.each_name(db, Names::Queues, |txn, name| {
+                // Only a key of another type is in the way, which is rare and quick to see.
+                match ready_jobs(txn, db, name) {
+                    Err(error) if held_jobs(txn, db, name)? > 0 => Err(error.into()),
+                    _ => Ok(()),
                 }
-                Ok(())
             })
         })
     }
@@ -91,26 +100,12 @@ impl<E: From<Error> + From<io::Error>> Source<'_, E> {
     pub fn exact_target(&self) -> Result<Target, E> {
         let mut writer = Writer::file(io::sink(), Target::Redis7_2);
         for &db in &self.databases {
-            let mut cursor = Some(0);
-            while let Some(at) = cursor.filter(|_| writer.concessions() == Concessions::default()) {
-                let (after, streams) = self.engine.transact(|txn| {
-                    let mut streams = Vec::new();
-                    let note = |name: &[u8], kind| {
-                        streams.extend(
-                            (kind == Kind::Stream && (self.is_chosen)(db, name))
-                                .then(|| name.to_vec()),
-                        )
-                    };
-                    Ok((txn.scan(db, at, KEYS_PER_BATCH, note)?, streams))
-                })?;
-                cursor = Some(after).filter(|&after| after != 0);
-                for name in streams {
-                    self.visit(db, &name, |txn, name| {
-                        txn.never_retry();
-                        write_key::<_, E>(txn, db, name, &mut writer).map(drop)
-                    })?;
+            self.each_name(db, Names::Streams, |txn, name| {
+                if writer.concessions() == Concessions::default() {
+                    write_key::<_, E>(txn, db, name, &mut writer)?;
                 }
-            }
+                Ok(())
+            })?;
         }
         Ok(if writer.concessions() == Concessions::default() {
             Target::Redis7_2
@@ -125,13 +120,14 @@ impl<E: From<Error> + From<io::Error>> Source<'_, E> {
         let mut keys = 0;
         self.each_library(|event| Ok(writer.write(event)?))?;
         for &db in &self.databases {
-            for of_queues in [false, true] {
-                self.each_name(db, of_queues, |txn, name| {
-                    txn.never_retry();
-                    let merges = readies_held && held_jobs(txn, db, name)? > 0;
-                    let is_written = match (merges, of_queues) {
-                        (false, false) => write_key::<_, E>(txn, db, name, writer)?,
-                        (true, true) => write_with_held_jobs::<_, E>(txn, db, name, writer)?,
+            for names in [Names::Keys, Names::Queues] {
+                self.each_name(db, names, |txn, name| {
+                    let held = if readies_held { held_jobs(txn, db, name)? } else { 0 };
+                    let is_written = match (held, names) {
+                        (0, Names::Keys) => write_key::<_, E>(txn, db, name, writer)?,
+                        (1.., Names::Queues) => {
+                            write_with_held_jobs::<_, E>(txn, db, name, held, writer)?
+                        }
                         _ => false,
                     };
                     keys += u64::from(is_written);
@@ -185,10 +181,10 @@ fn write_with_held_jobs<W: Write, E: From<Error> + From<io::Error>>(
     txn: &mut Txn,
     db: Db,
     name: &[u8],
+    held: u64,
     writer: &mut Writer<W>,
 ) -> Result<bool, E> {
-    let ready = ready_jobs(txn, db, name)?;
-    let (index, len) = (db.index() as u64, ready + held_jobs(txn, db, name)?);
+    let (index, len) = (db.index() as u64, ready_jobs(txn, db, name)? + held);
     let key = Key { db: index, name, kind: Kind::List, deadline_ms: None, len, bytes: 0 };
     writer.write(Event::Begin(key))?;
     let mut emit_jobs = |event: Event<'_>| match event.held_item() {

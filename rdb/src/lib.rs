@@ -42,7 +42,7 @@ mod write;
 pub use dump::{Dump, DumpStep};
 pub use error::{Cause, Error};
 pub use event::{Event, HeldItem, Key};
-pub use export::{Source, held_jobs};
+pub use export::{Names, Source, held_jobs};
 pub use load::{Destination, Loader, Tally};
 pub use read::{Payload, read_file, read_file_within};
 pub use unload::{unload, unload_queue};

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use forebay_engine::offline::{self, Progress};
-use forebay_rdb::{Event, unload, unload_queue};
+use forebay_rdb::{Event, Names, unload, unload_queue};
 
 use super::{Format, is_pipe};
 use crate::progress::Bar;
@@ -73,10 +73,10 @@ fn write_jsonl(source: &Source, output: impl Write) -> Result<Vec<String>> {
     let mut emit = |event: Event<'_>| -> Result<()> { Ok(writer.write(event)?) };
     source.each_library(&mut emit)?;
     // Queues come last, so that an import has their lists before any job returns to one.
-    for of_queues in [false, true] {
+    for names in [Names::Keys, Names::Queues] {
         for &db in &source.databases {
-            source.each_name(db, of_queues, |txn, name| {
-                let unload = if of_queues { unload_queue } else { unload };
+            source.each_name(db, names, |txn, name| {
+                let unload = if names == Names::Queues { unload_queue } else { unload };
                 unload(txn, db, name, &mut emit).map(|exists| keys += u64::from(exists))
             })?;
         }

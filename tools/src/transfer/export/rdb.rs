@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use forebay_rdb::{Concessions, Target, held_jobs};
+use forebay_rdb::{Concessions, Names, Target, held_jobs};
 
 use super::Source;
 use crate::show;
@@ -58,7 +58,7 @@ impl Options {
     fn check_queues(&self, source: &Source) -> Result<Vec<String>> {
         let (mut jobs, mut policies) = (0, 0);
         for &db in &source.databases {
-            source.each_name(db, true, |txn, name| {
+            source.each_name(db, Names::Queues, |txn, name| {
                 jobs += held_jobs(txn, db, name)?;
                 let rules = (txn.queue_policy(db, name)?, txn.queue_controls(db, name)?);
                 policies += u64::from(rules != Default::default());
