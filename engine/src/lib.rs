@@ -50,7 +50,7 @@ mod txn;
 mod types;
 mod yielding;
 
-pub use api::{Engine, Fork};
+pub use api::{BackupInfo, BackupList, Backups, Engine, Fork};
 pub use error::{Damage, DiskLimit, Error, IoFailure, Location, Result};
 pub use io::Backend;
 pub use keyspace::{Db, Kind};
@@ -58,7 +58,9 @@ pub use options::{Fsync, Options};
 pub use segment::format::FORMAT_VERSION;
 pub use segment::{Payload, Reference};
 pub use sequence::End;
-pub use txn::{Entries, Form, Item, KeyList, Lookups, Stats, Txn, Value, Watch};
+pub use txn::{
+    Entries, Form, Item, JobEvent, KeyList, Lookups, QueueTraffic, Stats, Txn, Value, Watch,
+};
 pub use types::*;
 
 /// What a server needs to run many transactions under one hold of the lock, and to block on keys.

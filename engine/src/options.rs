@@ -42,6 +42,9 @@ pub struct Options {
     pub chunk_bytes: usize,
     /// What reads the disk.
     pub backend: Backend,
+    /// How many of the busiest lists and streams [`Txn::queue_traffic`](crate::Txn::queue_traffic)
+    /// reports. With 0 nothing is counted.
+    pub counted_queues_max: usize,
     /// Reports the bytes that the whole process has allocated. With it the budget also covers
     /// the application's memory, for which the engine makes room.
     pub memory_probe: Option<fn() -> u64>,
@@ -62,6 +65,7 @@ impl Default for Options {
             segment_bytes: 16 * MIB,
             chunk_bytes: 8192,
             backend: Backend::Auto,
+            counted_queues_max: 0,
             memory_probe: None,
             memory_release: None,
         }

@@ -54,6 +54,8 @@ pub enum Event<'a> {
         name: &'a [u8],
         /// What it is, such as "an array".
         what: &'a str,
+        /// Whether only its size is in the way, so that a higher limit would admit it.
+        is_too_large: bool,
     },
     /// The code of a function library, which belongs to no key.
     Library(&'a [u8]),

@@ -8,7 +8,7 @@
 //! index when it is finished, or before a queue that may refer to them.
 
 use forebay_engine::offline::{Bulk, Import, KeySorter};
-use forebay_engine::{Controls, Db, End, JobRecord, Kind, Policy, Result, StreamPiece, Txn};
+use forebay_engine::{Controls, Db, JobRecord, Kind, Policy, Result, StreamPiece, Txn};
 
 use crate::batch::{Batch, invalid};
 use crate::{Event, HeldItem, Key, libraries};
@@ -149,9 +149,7 @@ impl<'d, D: Destination> Loader<'d, D> {
             // A large value is not copied into the batch first.
             (Kind::List, Event::Element(element)) if element.len() >= BATCH_BYTES => {
                 self.flush(false)?;
-                self.write(|txn, db, name, _| {
-                    txn.list_push(db, name, End::Right, [element]).map(drop)
-                })?;
+                self.write(|txn, db, name, _| txn.list_restore(db, name, 0, [element]))?;
             }
             (Kind::Hash, Event::Field(field, value))
                 if value.len() >= BATCH_BYTES && self.destination.import().is_none() =>

@@ -242,8 +242,25 @@ pub const HTTP_STORE_TIMEOUT: Duration = Duration::from_secs(5);
 pub const KEY_SCAN_TIME: Duration = Duration::from_secs(1);
 /// How many keys that walk visits under one hold of the lock: about the work of one batch.
 pub const KEY_SCAN_STEP_KEYS: usize = 500;
+/// How many lists of a database that walk remembers, at about ten bytes each, so as not to count one
+/// again that has moved to disk meanwhile.
+pub const KEY_SCAN_REMEMBERED_MAX: usize = 50_000;
 /// How many groups of one stream get metrics, since a stream may have a group for each client.
 pub const METRICS_GROUPS_MAX: usize = 20;
+
+/// How much of a file a backup reads at a time. The reads bypass the page cache and wait for each
+/// other, so smaller ones would leave a network disk idle.
+pub const PULL_CHUNK_BYTES: usize = 512 * KIB;
+/// What one backup holds on its way: a chunk at each of the disk, its thread, the pipe and the socket.
+pub const PULL_MEMORY_BYTES: usize = 4 * PULL_CHUNK_BYTES;
+/// How many backups are sent at a time. With more than one, a client that has vanished without a sign
+/// does not keep out its next try.
+pub const PULLS_MAX: usize = 4;
+/// The pause between two measurements of the backups beside the store, and how many times the last
+/// one's duration is added to it.
+pub const BACKUP_MEASURING_PAUSE: Duration = Duration::from_secs(1);
+/// See [`BACKUP_MEASURING_PAUSE`].
+pub const BACKUP_MEASURING_REST_FACTOR: u32 = 100;
 
 /// `LCS` compares this many pairs of bytes in about 2 ms. With more it leaves the lock.
 pub const QUICK_LCS_CELLS: u64 = 1 << 20;

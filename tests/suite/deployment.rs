@@ -1,28 +1,16 @@
 //! What `deploy/` ships, checked with Prometheus's own programs and run as far as it can be without a cluster.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
 
 use forebay_tests::{
-    Client, Group, Port, Process, Signal, binary, peer, repository, stdout_of, wait_until,
+    Client, Group, Port, Process, Signal, binary, http_get, peer, repository, stdout_of, wait_until,
 };
 use serde_json::Value;
 
 fn shipped(path: &str) -> PathBuf {
     repository().join("deploy").join(path)
-}
-
-/// The body of the answer to a GET, if that is 200.
-fn get(port: u16, path: &str) -> Option<String> {
-    let (mut stream, mut answer) =
-        (TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok()?, String::new());
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
-    stream.read_to_string(&mut answer).ok()?;
-    let (head, body) = answer.split_once("\r\n\r\n")?;
-    (head.split(' ').nth(1) == Some("200")).then(|| body.into())
 }
 
 #[test]
@@ -46,9 +34,11 @@ fn the_metrics_pass_the_linter_and_answer_every_query_of_the_dashboard() {
         "RPUSH jobs a => 1
         ZADD prioritized 1 a 2 b => 2
         XGROUP CREATE events workers 0 MKSTREAM => OK
+        XADD events 1 n a => ..
         LLEN events => -WRONGTYPE ..",
     );
-    let (folder, page) = (tempfile::tempdir().unwrap(), get(members[leader], "/metrics").unwrap());
+    let (folder, page) =
+        (tempfile::tempdir().unwrap(), http_get(members[leader], "/metrics").unwrap());
     assert!(page.contains(r#"forebay_sorted_set_length{db="0",sorted_set="prioritized"} 2"#));
     let file = folder.path().join("page");
     fs::write(&file, &page).unwrap();
@@ -86,7 +76,7 @@ fn the_metrics_pass_the_linter_and_answer_every_query_of_the_dashboard() {
                 .replace("$instance", ".*")
                 .replace("$__rate_interval", "5m");
             let escaped = String::from_iter(query.bytes().map(|byte| format!("%{byte:02x}")));
-            let answer = || get(own, &format!("/api/v1/query?query={escaped}"));
+            let answer = || http_get(own, &format!("/api/v1/query?query={escaped}"));
             wait_until(&query, || answer().is_some_and(|answer| answer.contains(r#""value":"#)));
         }
     }
@@ -140,7 +130,9 @@ fn the_containers_of_the_manifests_start_pass_their_probes_and_serve() {
         let pods = Vec::from_iter(numbers.iter().enumerate().map(start));
         for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
             let path = container[probe]["httpGet"]["path"].as_str().unwrap();
-            wait_until(probe, || numbers.iter().all(|[_, http, _]| get(*http, path).is_some()));
+            wait_until(probe, || {
+                numbers.iter().all(|[_, http, _]| http_get(*http, path).is_some())
+            });
         }
         for (pod, [resp, ..]) in numbers.iter().enumerate() {
             let mut client = Client::connect(*resp).unwrap();

@@ -51,5 +51,6 @@ mod strings;
 mod tls;
 mod tool;
 mod tracking;
+mod traffic;
 mod transactions;
 mod wide_calls;

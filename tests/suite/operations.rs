@@ -1,10 +1,8 @@
 //! Configuration sources, logs, the slow log, metrics and health checks.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
 
-use forebay_tests::{Port, Reply, Server, same_as_redis};
+use forebay_tests::{Port, Reply, Server, http, http_get, same_as_redis};
 
 /// A stopped server whose configuration file has this text.
 fn with_file(text: &str, flags: &str) -> Server {
@@ -107,17 +105,9 @@ fn the_slow_log_keeps_the_newest_commands_shortened() {
     ));
 }
 
-fn with_http(flags: &str) -> (Server, Port) {
+pub fn with_http(flags: &str) -> (Server, Port) {
     let port = Port::reserve();
     (Server::with_flags(&format!("--http-port {} {flags}", port.number())), port)
-}
-
-fn http(port: &Port, request: &str) -> String {
-    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port.number())).unwrap();
-    stream.write_all(format!("{request} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes()).unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    response
 }
 
 #[test]
@@ -130,7 +120,7 @@ fn the_http_port_answers_health_checks_and_nothing_unknown() {
         ("POST /metrics", 405),
         ("no such thing", 400),
     ] {
-        assert!(http(&port, request).starts_with(&format!("HTTP/1.1 {status} ")), "{request}");
+        assert_eq!(http(port.number(), request).unwrap().status, status, "{request}");
     }
 }
 
@@ -148,7 +138,7 @@ fn metrics_name_only_the_longest_queues_and_escape_their_names() {
     let mut worker = server.client();
     worker.send("BLPOP empty 0");
     server.client().wait_for_blocked(1);
-    let page = http(&port, "GET /metrics");
+    let page = http_get(port.number(), "/metrics").unwrap();
     for line in [
         r#"forebay_queue_length{db="0",queue="mail"} 3"#,
         r#"forebay_queue_bytes{db="0",queue="mail"} 6"#,
@@ -160,7 +150,7 @@ fn metrics_name_only_the_longest_queues_and_escape_their_names() {
     ] {
         assert!(page.lines().any(|found| found == line), "{line} is not in\n{page}");
     }
-    assert!(!page.contains("short"));
+    assert!(!page.contains(r#"_length{db="0",queue="short"}"#));
 }
 
 #[test]
@@ -176,7 +166,7 @@ fn a_stream_has_metrics_for_its_groups() {
         XREADGROUP GROUP "a\"b" ann COUNT 1 STREAMS tasks > => ..
         "#,
     );
-    let page = http(&port, "GET /metrics");
+    let page = http_get(port.number(), "/metrics").unwrap();
     for line in [
         r#"forebay_stream_length{db="0",stream="tasks"} 3"#,
         r#"forebay_group_lag{db="0",stream="tasks",group="a\\\"b"} 2"#,
@@ -184,7 +174,7 @@ fn a_stream_has_metrics_for_its_groups() {
     ] {
         assert!(page.lines().any(|found| found == line), "{line}\n{page}");
     }
-    assert!(!page.contains("short"));
+    assert!(!page.contains(r#"_length{db="0",stream="short"}"#));
 }
 
 #[test]
@@ -198,7 +188,7 @@ fn a_queue_with_only_held_jobs_has_metrics() {
         QPUSH mail RIGHT DELAY 600000 ELEMENTS b c => ..
         ",
     );
-    let page = http(&port, "GET /metrics");
+    let page = http_get(port.number(), "/metrics").unwrap();
     for (metric, value) in [("length", 0), ("leased", 1), ("delayed", 2)] {
         let line = format!(r#"forebay_queue_{metric}{{db="0",queue="mail"}} {value}"#);
         assert!(page.lines().any(|found| found == line), "{line}");

@@ -1,5 +1,6 @@
 //! `forebay-tool`: looks after a stopped store, moves data in and out, and watches a running one.
 
+mod backup;
 mod cutover;
 mod inspect;
 mod jsonl;
@@ -53,6 +54,8 @@ enum Command {
     Export(transfer::Export),
     /// Add the keys of an RDB or JSON Lines file to a store, all or none
     Import(transfer::Import),
+    /// Copy a running server's store to a directory: only what has changed, and verified
+    Backup(backup::Backup),
     /// Hand the writes over from a Redis to the forebay that follows it
     Cutover(cutover::Cutover),
     /// List, pause and mend the queues of a running server
@@ -81,6 +84,7 @@ impl Command {
             Self::Detach(detach) => detach.run(),
             Self::Export(export) => export.run(),
             Self::Import(import) => import.run(),
+            Self::Backup(backup) => backup.run(),
             Self::Cutover(cutover) => cutover.run(),
             Self::Queue(queue) => queue.run(),
             Self::Top(top) => top.run(),
@@ -118,5 +122,6 @@ fn main() -> ExitCode {
         );
         return DAMAGED.into();
     }
-    if error.is::<report::Faults>() { DAMAGED.into() } else { FAILED.into() }
+    let is_damaged = error.is::<report::Faults>() || error.is::<backup::DamagedSource>();
+    if is_damaged { DAMAGED.into() } else { FAILED.into() }
 }

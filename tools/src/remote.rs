@@ -1,11 +1,15 @@
 //! Connections to a running server.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-
-use redis::{Client, Connection, IntoConnectionInfo, RedisResult, cmd};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use redis::{
+    Client, ClientTlsConfig, Connection, ConnectionAddr, IntoConnectionInfo, RedisResult,
+    TlsCertificates, cmd,
+};
 
 /// How long a server may take to accept a connection, or to answer.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -19,6 +23,44 @@ pub fn client(url: &str, password: Option<&str>) -> Result<Client> {
         target = target.set_redis_settings(settings);
     }
     Ok(Client::open(target)?)
+}
+
+/// The files for a `rediss://` URL.
+#[derive(Args)]
+pub struct Certificates {
+    /// For TLS: the authorities to trust [default: the system's, or those in SSL_CERT_FILE]
+    #[arg(long, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// For TLS: the certificate to show to the server
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+}
+
+impl Certificates {
+    /// The same client with these files.
+    pub fn apply(&self, client: Client) -> Result<Client> {
+        if self.cacert.is_none() && self.cert.is_none() {
+            return Ok(client);
+        }
+        let target = client.get_connection_info().clone();
+        let is_tls = matches!(target.addr(), ConnectionAddr::TcpTls { .. });
+        ensure!(is_tls, "--cacert and --cert need a URL that starts with rediss://");
+        let read = |path: &Option<PathBuf>| {
+            let read = |path: &PathBuf| {
+                std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+            };
+            path.as_ref().map(read).transpose()
+        };
+        let own = read(&self.cert)?.zip(read(&self.key)?);
+        let client_tls =
+            own.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+        let certificates = TlsCertificates { client_tls, root_cert: read(&self.cacert)? };
+        Client::build_with_tls(target, certificates)
+            .map_err(|error| anyhow!("cannot use the files of --cacert, --cert or --key: {error}"))
+    }
 }
 
 pub fn connect(client: &Client) -> RedisResult<Connection> {

@@ -2,8 +2,10 @@
 
 mod backup;
 mod batch;
+mod incoming;
 mod replica;
 mod simulation;
+mod snapshot;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,14 +13,16 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
-pub use backup::Fork;
-pub use replica::{FileId, Fit, Incoming, ReadCheck, Received, Replica, Snapshot, SnapshotFile};
-pub(crate) use replica::{complete_install, discard_staged};
+pub use backup::{BackupInfo, BackupList, Backups, Fork};
+pub(crate) use backup::{is_pulled, mark_as_pulled, open_for_writing};
+pub use incoming::{Fit, Incoming, Received};
+pub(crate) use incoming::{complete_install, decide, discard_staged, staged_files, staged_name};
+pub use replica::{ReadCheck, Replica};
+pub use snapshot::{FileId, Snapshot, SnapshotFile};
 
 use crate::error::{Error, Result};
-use crate::io::Access;
 use crate::options::Options;
-use crate::runtime::{Caller, Environment, Runtime};
+use crate::runtime::{Caller, Runtime};
 use crate::txn::{Stats, Txn};
 
 /// Stops the engine when the last handle goes, as the death of the process would.
@@ -56,9 +60,7 @@ impl Engine {
     /// Opens the store in a directory, or makes one there, and recovers it if need be.
     pub fn open(directory: impl AsRef<Path>, options: Options) -> Result<Self> {
         options.validate()?;
-        let environment =
-            Environment::system(directory.as_ref(), options.backend, Access::ReadWrite)?;
-        Self::open_on(environment, options).inspect(Self::discard_fork)
+        Self::open_on(open_for_writing(directory.as_ref(), options.backend)?, options)
     }
 
     /// Starts the threads of a store that has been recovered.

@@ -1,4 +1,4 @@
-//! The segments that a checkpoint refers to, for copying it to another node.
+//! The segments that a checkpoint refers to, for copying it to another machine.
 
 use std::collections::BTreeSet;
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use super::folder::{IMPORT_STAGE, ensure_store};
 use super::image::journal_numbers;
 use super::{Bulk, KeySorter, Progress, remove_folder};
-use crate::api::Engine;
+use crate::api::{Engine, open_for_writing};
 use crate::checkpoint::Manifest;
 use crate::error::{Error, Result, failed};
 use crate::io::{Access, Backend};
@@ -57,7 +57,7 @@ impl Import {
             ensure_store(path)?;
         }
         let made_folder = !path.exists();
-        let environment = Environment::system(path, Backend::Threads, Access::ReadWrite)?;
+        let environment = open_for_writing(path, Backend::Threads)?;
         let directory = Directory::new(environment.disk, environment.seed);
         ensure_single(&directory, Access::ReadWrite)?;
         let mut target = Target { directory, path: path.into(), made_folder, made_store: false };

@@ -17,6 +17,7 @@ mod image;
 mod import;
 mod inspect;
 mod progress;
+mod pull;
 mod records;
 mod repair;
 mod sorted_keys;
@@ -35,11 +36,12 @@ pub use folder::{belongs_to_store, holds_used_store};
 pub use import::Import;
 pub use inspect::{KeySize, Overview, SegmentUse, inspect};
 pub use progress::Progress;
+pub use pull::{Checked, Pull, PullTarget};
 pub use records::{Change, RecordView, journal, segment_records};
 pub use repair::{LOST_AND_FOUND, RepairOptions, Repaired, repair};
 pub use sorted_keys::{KeySorter, SortedKey, SortedKeys};
 
-use crate::api::Engine;
+use crate::api::{Engine, open_for_writing};
 use crate::error::{Result, failed};
 use crate::io::{Access, Backend, Scratch};
 use crate::options::Options;
@@ -88,10 +90,11 @@ impl Drop for Store {
 /// it.
 fn existing_store(path: &Path, access: Access) -> Result<Environment> {
     folder::ensure_store(path)?;
-    let mut system = Environment::system(path, Backend::Auto, access)?;
-    if access == Access::ReadOnly {
-        system.disk = Scratch::over(system.disk);
+    if access == Access::ReadWrite {
+        return open_for_writing(path, Backend::Auto);
     }
+    let mut system = Environment::system(path, Backend::Auto, access)?;
+    system.disk = Scratch::over(system.disk);
     Ok(system)
 }
 

@@ -23,6 +23,12 @@ pub(crate) fn ensure_single(directory: &Directory, access: Access) -> Result<()>
     };
     if is_member {
         let path = directory.disk.path().display();
+        if Identity::read(directory)?.is_none() {
+            return Err(Error::invalid(format!(
+                "a new backup was being put in place in {path}; starting the daemon there, or \
+                 running `forebay-tool backup` again, completes that"
+            )));
+        }
         return Err(Error::invalid(format!(
             "{path} belongs to a member of a group; start it as that, or take it out of the group \
              for good with `forebay-tool detach {path}`"

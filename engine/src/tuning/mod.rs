@@ -6,6 +6,7 @@ pub(crate) mod memory;
 pub(crate) mod read;
 pub(crate) mod replication;
 mod storage;
+pub(crate) mod traffic;
 mod turns;
 
 pub(crate) use storage::{admission, checkpoint, cold, disk, journal, reclaim};

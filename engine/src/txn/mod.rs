@@ -40,6 +40,7 @@ mod state;
 mod stats;
 mod store;
 mod task;
+mod traffic;
 mod trash;
 mod undo;
 mod value;
@@ -70,5 +71,6 @@ pub(crate) use store::Store;
 pub(crate) use task::{
     Driver, Finished, Held, Name, Resumable, StepFuture, Steps, Task, Work, is_task_key,
 };
+pub use traffic::{JobEvent, QueueTraffic};
 pub use value::Value;
 pub(crate) use value::{OwnedEntry, StoredValue};

@@ -17,6 +17,7 @@ struct Savepoint {
     journal: usize,
     interests: interests::Savepoint,
     observed: usize,
+    traffic: usize,
     expired_keys: u64,
     written: bool,
     effect: Effect,
@@ -55,6 +56,11 @@ impl Savepoints {
     pub fn journal_offsets(&mut self) -> impl Iterator<Item = &mut usize> {
         self.open.iter_mut().map(|savepoint| &mut savepoint.journal)
     }
+
+    /// Where in the log of counted events each savepoint is.
+    pub fn traffic_positions(&mut self) -> impl Iterator<Item = &mut usize> {
+        self.open.iter_mut().map(|savepoint| &mut savepoint.traffic)
+    }
 }
 
 impl Store<'_> {
@@ -79,6 +85,7 @@ impl Store<'_> {
         self.record_effect();
         self.review_following();
         self.commit_observed();
+        self.state.traffic.commit();
     }
 
     #[inline]
@@ -89,6 +96,7 @@ impl Store<'_> {
             journal: state.journal.operations().len(),
             interests: state.interests.savepoint(),
             observed: state.observer.as_ref().map_or(0, |observer| observer.position()),
+            traffic: state.traffic.position(),
             expired_keys: state.expired_keys,
             written: self.written,
             effect: self.effect,
@@ -146,6 +154,7 @@ impl Store<'_> {
         redo.select(None);
         interests.roll_back(savepoint.interests);
         observer.iter_mut().for_each(|observer| observer.roll_back(savepoint.observed));
+        self.state.traffic.roll_back(savepoint.traffic);
         self.state.expired_keys = savepoint.expired_keys;
         (self.written, self.effect) = (savepoint.written, savepoint.effect);
     }

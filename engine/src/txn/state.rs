@@ -13,6 +13,7 @@ use super::redo::{Logging, RedoLog};
 use super::savepoint::Savepoints;
 use super::spill::Spiller;
 use super::task::Holds;
+use super::traffic::Traffic;
 use super::trash::Trash;
 use super::undo::UndoLog;
 use crate::budget::{DiskBudget, DiskPressure, ExpiryDebt, MemoryBudget};
@@ -55,6 +56,7 @@ pub(crate) struct State {
     pub(super) interests: Interests,
     pub(super) holds: Holds,
     pub(super) meters: Meters,
+    pub(super) traffic: Traffic,
     pub(super) random: fastrand::Rng,
     pub(super) serial: u64,
     pub(super) expired_keys: u64,
@@ -102,6 +104,7 @@ impl State {
             interests: Interests::default(),
             holds: Holds::default(),
             meters: Meters::default(),
+            traffic: Traffic::new(options.counted_queues_max),
             serial: 0,
             expired_keys: 0,
             timers_due: false,
@@ -140,6 +143,7 @@ impl State {
         self.memory.set_budget(options.memory_bytes);
         self.dataset.fetcher.budget.set_limit(READS.of(options.memory_bytes as usize));
         self.disk.set_budget(options.disk_bytes);
+        self.traffic.set_reported_max(options.counted_queues_max);
         self.journal.set_fsync(options.fsync);
         Ok(())
     }

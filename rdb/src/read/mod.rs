@@ -201,7 +201,7 @@ fn read_value<E>(
     match (value::read(input, encoding, key, &mut until_skip), input.skipped_bytes.take()) {
         (Ok(()), Some(bytes)) => {
             let what = &format!("a value with a string of {bytes} bytes");
-            sink.emit(Event::Unsupported { db: key.db, name: key.name, what })
+            sink.emit(Event::Unsupported { db: key.db, name: key.name, what, is_too_large: true })
         }
         (Err(_), Some(bytes)) => Err(Cause::TooLarge(bytes).at(input.offset()).into()),
         (outcome, None) => outcome,

@@ -76,7 +76,8 @@ pub fn read<E>(
     sink: &mut impl Sink<E>,
 ) -> Result<(), Stop<E>> {
     let begin = |kind| Event::Begin(Key { kind, ..key });
-    let unsupported = |what| Event::Unsupported { db: key.db, name: key.name, what };
+    let unsupported =
+        |what| Event::Unsupported { db: key.db, name: key.name, what, is_too_large: false };
     match encoding {
         Encoding::String => {
             sink.emit(begin(Kind::String))?;

@@ -15,6 +15,7 @@ mod events;
 pub mod families;
 mod observe;
 mod permissions;
+mod piped;
 mod queue;
 #[cfg(test)]
 mod reference;

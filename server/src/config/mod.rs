@@ -129,6 +129,7 @@ impl Config {
             segment_bytes: self.segment_bytes,
             chunk_bytes: self.chunk_bytes as usize,
             backend: self.backend,
+            counted_queues_max: if self.http_port == 0 { 0 } else { self.metrics_queues },
             memory_probe: Some(crate::memory::probe),
             memory_release: Some(crate::memory::release_freed),
         }

@@ -252,7 +252,7 @@ settings! {
     AT_START "http-port" http_port: u16 = 0, Integer(0..=u16::MAX);
     /// The addresses of the HTTP port, which asks for no password.
     AT_START "http-bind" http_bind: Vec<BindAddress> = loopback(), Addresses;
-    /// How many of the largest queues get metrics of their own.
+    /// How many of the largest queues get gauges of their own, and how many of the busiest get counters.
     LIVE "metrics-max-queues" metrics_queues: usize = 100, Integer(0..=10_000);
     /// Microseconds from which a command enters the slow log. -1 turns the log off.
     LIVE "slowlog-log-slower-than" slowlog_micros: i64 = 10_000, Integer(-1..=i64::MAX);

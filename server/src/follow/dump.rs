@@ -7,7 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::io::BufRead;
 
-use forebay_engine::{Db, Engine, Error, Txn};
+use forebay_engine::{Backups, Db, Engine, Error, Txn};
 use forebay_rdb::{Cause, Destination, Event, Loader, libraries};
 
 use super::apply::{Applier, Ending};
@@ -106,7 +106,7 @@ impl Applier {
         }
         backlog.new_history = None;
         self.complete(Position { history, offset, selection, is_final: false })?;
-        self.server.engine.remove_backup(OUTDATED_COPY).map_err(Failure::from)?;
+        self.remove_outdated_copy();
         tracing::info!(offset, "the copy of the source is whole");
         Ok(sign)
     }
@@ -140,11 +140,13 @@ impl Applier {
                 }
                 _ => {}
             }
-            let (db, key, what) = match event {
+            let (db, key, what, is_too_large) = match event {
                 Event::Begin(key) if Db::new(key.db as usize).is_none() => {
-                    (key.db, key.name, "in a database that there is not here")
+                    (key.db, key.name, "in a database that there is not here", false)
                 }
-                Event::Unsupported { db, name, what } => (db, name, what),
+                Event::Unsupported { db, name, what, is_too_large } => {
+                    (db, name, what, is_too_large)
+                }
                 _ => {
                     is_elsewhere &= !matches!(event, Event::Begin(_) | Event::Library(_));
                     let loaded = if is_elsewhere { Ok(()) } else { loader.load(event) };
@@ -160,7 +162,7 @@ impl Applier {
                 return Err(unsupported(&format!(
                     "{} is {what}, which cannot be stored{}",
                     describe_key(db, key),
-                    if what.ends_with(" bytes") { " unless maxmemory is raised" } else { "" }
+                    if is_too_large { " unless maxmemory is raised" } else { "" }
                 )));
             }
             let Some(db) = Db::new(db as usize) else {
@@ -181,22 +183,33 @@ impl Applier {
         Ok(stream_db)
     }
 
+    /// A copy that cannot be removed, as while somebody has it open, is no reason to stop following.
+    fn remove_outdated_copy(&self) {
+        if let Err(error) = self.server.backups.remove(&Backups::internal_name(OUTDATED_COPY)) {
+            tracing::warn!(%error, "the earlier copy of the source stays");
+        }
+    }
+
     /// Empties the store for a dump of `history`.
     fn make_way(&mut self, history: &str, is_dump_empty: bool) -> Result<(), Failure> {
         let is_other = self.position.as_ref().map(|position| position.history != history);
         if is_other.is_some() && self.transact(0, |cx| Ok(has_data(cx.txn)?))? {
-            let name = match is_other {
+            let engine = &self.server.engine;
+            let backup = match is_other {
                 Some(true) if is_dump_empty => {
                     return Err(Failure::line(
                         "the source is empty and has another history, as after a restart without its data, so \
                      the copy here is kept; REPLICAOF NO ONE serves it, and FLUSHALL then gives it up",
                     ));
                 }
-                Some(true) => format!("{OUTDATED_COPY}-{}", unix_time().as_millis()),
-                _ => OUTDATED_COPY.into(),
+                Some(true) => {
+                    engine.backup(&format!("{OUTDATED_COPY}-{}", unix_time().as_millis()))?
+                }
+                _ => {
+                    self.server.backups.remove(&Backups::internal_name(OUTDATED_COPY))?;
+                    engine.internal_backup(OUTDATED_COPY)?
+                }
             };
-            self.server.engine.remove_backup(&name)?;
-            let backup = self.server.engine.backup(&name)?;
             // Whoever starts a server on the backup wants its data, and not the source's.
             let copy = Engine::open(&backup, self.server.make_room_for_second_engine())?;
             copy.transact(Source::end).and_then(|()| copy.close())?;

@@ -3,7 +3,7 @@
 use forebay_engine::{Db, Error, GroupInfo, QueueInfo, Txn};
 
 use super::key_scan::{Ranking, Totals};
-use super::page::{Page, label};
+use super::page::{Page, key_labels, label};
 use crate::state::Server;
 use crate::tuning::METRICS_GROUPS_MAX;
 
@@ -80,7 +80,7 @@ async fn read<T>(
     for (db, key) in ranking.keys() {
         // A key that has changed type or cannot be read is left out, and the page is still served.
         if let Ok(info) = server.look(|txn| info(txn, db, &key)).await {
-            found.push((format!("db=\"{}\",{}", db.index(), label(noun, &key)), info));
+            found.push((key_labels(noun, db, &key), info));
         }
         tokio::task::coop::consume_budget().await;
     }

@@ -5,14 +5,14 @@
 //! however many keys there are, and only the choice of queues and the totals can be out of date.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use forebay_engine::{Db, Error, Kind, Txn};
 use tokio::task::yield_now;
 
 use crate::state::Server;
-use crate::tuning::KEY_SCAN_STEP_KEYS;
+use crate::tuning::{KEY_SCAN_REMEMBERED_MAX, KEY_SCAN_STEP_KEYS};
 
 /// The keys with the highest counts.
 #[derive(Clone, Default)]
@@ -71,6 +71,9 @@ pub(super) struct KeyScan {
     db: Db,
     is_at_managed_queues: bool,
     cursor: u64,
+    /// Hashes of the names of this database's first lists. Those in RAM come first, and only they can be
+    /// met again, after they have moved to disk.
+    lists_met: HashSet<u64>,
     partial: Totals,
     complete: Option<Totals>,
 }
@@ -100,6 +103,12 @@ impl KeyScan {
         let (db, totals) = (self.db, &mut self.partial);
         match found {
             Found::List(len) => {
+                let hash = xxhash_rust::xxh3::xxh3_64(&key);
+                if self.lists_met.contains(&hash) {
+                    return;
+                } else if self.lists_met.len() < KEY_SCAN_REMEMBERED_MAX {
+                    self.lists_met.insert(hash);
+                }
                 totals.lists += 1;
                 totals.jobs += len;
                 totals.queues.enter(len, db, key, keys_max);
@@ -121,6 +130,7 @@ impl KeyScan {
         }
         self.is_at_managed_queues = !self.is_at_managed_queues;
         if self.is_at_managed_queues {
+            self.lists_met = HashSet::new();
             return true;
         }
         let next = Db::all().find(|db| *db > self.db);
@@ -190,6 +200,13 @@ mod tests {
         let server = server_that_ranks_one_queue(engine);
         let totals = KeyScan::default().advance(&server, Duration::MAX).await.unwrap();
         assert_eq!(totals.queues.keys(), [(db, b"grouped".to_vec())].into());
+    }
+
+    #[test]
+    fn a_list_that_is_met_in_ram_and_then_on_disk_counts_once() {
+        let mut key_scan = KeyScan::default();
+        [3, 2].into_iter().for_each(|len| key_scan.count(b"jobs".into(), Found::List(len), 1));
+        assert_eq!((key_scan.partial.lists, key_scan.partial.jobs), (1, 3));
     }
 
     #[tokio::test]

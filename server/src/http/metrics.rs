@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::key_scan::KeyScan;
 use super::page::{Page, label};
-use super::{backlog, group};
+use super::{backlog, group, traffic};
 use crate::command::table;
 use crate::memory;
 use crate::state::{Server, Shared};
@@ -38,6 +38,7 @@ pub(super) async fn render(
     let totals = key_scan.advance(server, KEY_SCAN_TIME.saturating_sub(asked.elapsed())).await?;
     drop(key_scan);
     backlog::render(&mut page, server, totals).await;
+    traffic::render(&mut page, &server.look(|txn| Ok(txn.queue_traffic())).await?);
     Ok(page.0)
 }
 
@@ -47,6 +48,9 @@ fn process(page: &mut Page, server: &Server, engine: &Stats) {
     page.single("resident_bytes", "The resident set.", memory::resident_bytes().0);
     page.single("maxmemory_bytes", "The memory budget.", config.memory_budget());
     page.single("maxdisk_bytes", "The disk budget; 0 for none.", config.disk_bytes.unwrap_or(0));
+    let backups = server.backups.usage();
+    page.single("backups", "Backups in the data directory.", backups.count);
+    page.single("backups_kept_bytes", "What removing them would free.", backups.kept_bytes);
     page.single("connected_clients", "Open connections.", server.clients.count());
     page.single("blocked_clients", "Connections that wait for a key.", engine.blocked);
     page.single("connections_total", "Connections accepted.", stats.connections.get());

@@ -7,6 +7,7 @@ mod group;
 mod key_scan;
 mod metrics;
 mod page;
+mod traffic;
 
 use std::io;
 use std::sync::Arc;

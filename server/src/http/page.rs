@@ -2,6 +2,8 @@
 
 use std::fmt::{Display, Write};
 
+use forebay_engine::Db;
+
 /// The text so far. Every name gets the prefix `forebay_`.
 #[derive(Default)]
 pub(super) struct Page(pub String);
@@ -21,6 +23,11 @@ impl Page {
         self.describe(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
         _ = writeln!(self.0, "forebay_{name} {value}");
     }
+}
+
+/// The labels of a key, which is a `noun` such as `queue`.
+pub(super) fn key_labels(noun: &str, db: Db, key: &[u8]) -> String {
+    format!("db=\"{}\",{}", db.index(), label(noun, key))
 }
 
 /// A label whose value is a user's text. Different texts get different values, of bounded length.

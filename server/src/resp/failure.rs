@@ -28,6 +28,9 @@ impl Failure {
     pub const READ_ONLY: Failure =
         Failure::line("READONLY You can't write against a read only replica.");
 
+    /// A request for all the data, on a server that is still getting it from its source.
+    pub const LOADING: Failure = Failure::line("LOADING the copy of the source is not whole yet");
+
     /// A fixed error line that starts with its code.
     pub const fn line(line: &'static str) -> Failure {
         Failure::Line(Bytes::from_static(line.as_bytes()))

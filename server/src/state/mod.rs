@@ -1,5 +1,6 @@
 //! What all connections share.
 
+mod backups;
 mod buffers;
 mod busy;
 mod client;
@@ -24,8 +25,9 @@ use std::time::{Duration, Instant, SystemTime};
 use forebay_engine::batch::{Session, Ticket};
 use forebay_engine::{Engine, Error, Fsync, Options, Txn};
 use parking_lot::RwLock;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
+pub use backups::{BackupUsage, BackupWatch};
 pub use buffers::{BufferBudget, Direction, Reservation};
 pub use busy::{Busy, Interrupt};
 pub use client::{
@@ -86,6 +88,10 @@ pub struct Shared {
     pub upstream: Upstream,
     /// Set while a client is being sent all the data.
     pub is_dumping: AtomicBool,
+    /// The backups beside the store.
+    pub backups: Arc<BackupWatch>,
+    /// A permit for each backup that may be sent to a client at one time.
+    pub pulls: Arc<Semaphore>,
     /// When the daemon started.
     pub started: Instant,
     /// Tells this run from any other.
@@ -106,6 +112,8 @@ impl Shared {
     pub fn new(store: Store, config: Config, config_file: Option<PathBuf>, users: Users) -> Shared {
         Shared {
             spooler: Spooler::start(config.dir.clone()),
+            backups: BackupWatch::start(&config.dir),
+            pulls: Arc::new(Semaphore::new(tuning::PULLS_MAX)),
             store,
             clients: Clients::new(config.client_buffer_bytes()),
             scripts: Scripts::new(config.io_threads),

@@ -14,8 +14,8 @@
 //! | `$reply`, `$receipts` | The reply to the command before; the receipts in that. |
 
 /// Commands, or containers of them, that touch no stored data and take no large argument.
-pub const WITHOUT_DATA: &str = "acl auth bgrewriteaof client command config discard hello lastsave
-    monitor multi psubscribe pubsub punsubscribe quit reset role script shutdown slowlog ssubscribe
+pub const WITHOUT_DATA: &str = "acl auth backups bgrewriteaof client command config discard hello
+    lastsave monitor multi psubscribe pubsub punsubscribe quit reset role script shutdown slowlog ssubscribe
     subscribe sunsubscribe time unsubscribe unwatch wait waitaof raft cutover latency replconf
     replicaof slaveof function|kill sync";
 

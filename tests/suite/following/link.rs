@@ -36,6 +36,7 @@ fn a_follower_that_has_missed_too_much_starts_over() {
     client.check("SET gone v", "OK");
     let mut follower = follower(source.port(), "");
     catch_up(&source, &follower);
+    follower.client().check("BACKUP before-resync", r#""..before-resync""#);
     follower.kill();
     client.check("DEL gone", "1");
     sample::fill(&mut client);
@@ -47,7 +48,8 @@ fn a_follower_that_has_missed_too_much_starts_over() {
     assert_copied(&source, &follower);
     assert_eq!(client.info_number("sync_full"), 2);
     assert!(follower.log().contains("kept as a backup"));
-    wait_until("the backup to go", || !follower.dir.join("backups/before-resync").exists());
+    wait_until("the backup to go", || !follower.dir.join("backups/@before-resync").exists());
+    assert!(follower.dir.join("backups/before-resync/MANIFEST").exists());
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! Any node serves any client.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::process::Command;
 
-use forebay_tests::{Client, Group, Port, Reply, Server, binary, stdout_of, wait_until};
+use forebay_tests::{Client, Group, Port, Reply, Server, binary, http, stdout_of, wait_until};
 
 #[test]
 fn a_follower_passes_on_every_kind_of_command() {
@@ -65,14 +64,6 @@ fn waiting_for_replicas_counts_those_that_have_synced() {
     wait_until("the loss to be noticed", || client.info("connected_slaves") == "1");
 }
 
-fn get(port: &Port, path: &str) -> String {
-    let (mut socket, mut page) =
-        (TcpStream::connect(("127.0.0.1", port.number())).unwrap(), String::new());
-    write!(socket, "GET {path} HTTP/1.1\r\n\r\n").unwrap();
-    socket.read_to_string(&mut page).unwrap();
-    page
-}
-
 #[test]
 fn a_single_node_has_no_replicas_to_wait_for() {
     let server = Server::with_flags("--appendfsync everysec");
@@ -87,15 +78,16 @@ fn a_single_node_has_no_replicas_to_wait_for() {
 
 #[test]
 fn monitoring_shows_each_member_and_works_without_a_leader() {
-    let (mut group, http) = (Group::stopped(3, ""), Port::reserve());
-    group[0].flags.extend(["--http-port".into(), http.number().to_string()]);
+    let (mut group, port) = (Group::stopped(3, ""), Port::reserve());
+    let get = |path| http(port.number(), &format!("GET {path}")).unwrap();
+    group[0].flags.extend(["--http-port".into(), port.number().to_string()]);
     group.launch(0);
-    assert!(get(&http, "/readyz").contains("not in its group yet"));
-    assert!(get(&http, "/metrics").contains("forebay_raft_role{role=\"joining\"} 1"));
+    assert!(get("/readyz").body.contains("not in its group yet"));
+    assert!(get("/metrics").body.contains("forebay_raft_role{role=\"joining\"} 1"));
     (1..3).for_each(|index| group.launch(index));
     group.settle(3);
-    wait_until("readiness", || get(&http, "/readyz").starts_with("HTTP/1.1 200"));
-    let rooms = || get(&http, "/metrics").matches("forebay_raft_member_room_bytes{").count();
+    wait_until("readiness", || get("/readyz").status == 200);
+    let rooms = || get("/metrics").body.matches("forebay_raft_member_room_bytes{").count();
     wait_until("the room of each member", || rooms() == 3);
     let top =
         stdout_of(Command::new(binary("forebay-tool")).args(["top", "--once", &group[1].url()]));
@@ -105,7 +97,7 @@ fn monitoring_shows_each_member_and_works_without_a_leader() {
     );
 
     (1..3).for_each(|index| group[index].kill());
-    wait_until("the loss of the leader", || get(&http, "/readyz").contains("no leader"));
-    assert!(get(&http, "/metrics").contains("forebay_raft_has_leader 0"));
+    wait_until("the loss of the leader", || get("/readyz").body.contains("no leader"));
+    assert!(get("/metrics").body.contains("forebay_raft_has_leader 0"));
     Client::connect(group[0].port()).unwrap().check("GET a", "-LOADING the group has no leader..");
 }

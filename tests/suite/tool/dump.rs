@@ -1,4 +1,4 @@
-//! DUMP, RESTORE and BACKUP.
+//! DUMP and RESTORE.
 
 use forebay_tests::{Client, Reply, same_as_redis, words};
 
@@ -132,26 +132,6 @@ fn a_payload_may_not_unpack_to_more_than_a_request() {
         assert!(reply.matches(expected), "{key}: {reply}");
     }
     client.check("KEYS *", r#"["fits"]"#);
-}
-
-#[test]
-fn a_backup_is_a_store_of_its_moment() {
-    let mut server = filled_server();
-    let (expected, client) = (Contents::of(&server), &mut server.client());
-    let path = client.run("BACKUP nightly");
-    assert_eq!(Path::new(path.text()), server.dir.join("backups/nightly"));
-    client.check("BACKUP nightly", "-ERR the backup ..exists");
-    client.check("BACKUP ../outside", "-ERR a backup's name is..");
-    run_all(client, "FLUSHALL\nSAVE");
-    fill(client);
-    run_all(client, "FLUSHALL\nSAVE\nBACKUP");
-    tool("verify", &[&path.text()], "").gives(0, &["ok"]);
-
-    let mut restored = Server::stopped("");
-    forebay_tests::stdout_of(Command::new("cp").arg("-aT").arg(path.text()).arg(&restored.dir));
-    server.kill();
-    restored.launch();
-    expected.assert_same(&restored);
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! `forebay-tool`, and the daemon's commands that share its code.
 
 mod append_only;
+mod backups;
 mod dump;
 mod export;
 mod formats;
 mod import;
 mod many_keys;
 mod owner;
+mod pull;
 mod queue;
 mod rdb;
 pub mod sample;

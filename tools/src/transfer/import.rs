@@ -116,7 +116,7 @@ impl Filter<'_> {
             Event::Begin(key) => {
                 self.is_chosen = self.options.selection.has(key.db, key.name);
             }
-            Event::Unsupported { db, name, what } if self.options.selection.has(db, name) => {
+            Event::Unsupported { db, name, what, .. } if self.options.selection.has(db, name) => {
                 self.skip(&format!("{} is {what}", show::key(db, name)))?;
             }
             Event::Library(_) if self.options.selection.is_whole() => {

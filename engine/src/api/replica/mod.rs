@@ -1,8 +1,6 @@
 //! A store as one member of a group. See the [`replication`](crate::replication) module.
 
-mod incoming;
 mod log;
-mod snapshot;
 mod store;
 
 use std::path::Path;
@@ -11,15 +9,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
-pub use incoming::{Fit, Incoming, Received};
-pub(crate) use incoming::{complete_install, discard_staged};
 pub use log::ReadCheck;
-pub use snapshot::{FileId, Snapshot, SnapshotFile};
 
 use self::store::{Running, Store};
-use super::Engine;
+use super::{Engine, Fit, Incoming, Received, Snapshot, incoming, open_for_writing};
 use crate::error::{Error, Result};
-use crate::io::Access;
 use crate::journal::log::{LogId, Peers, cut};
 use crate::options::Options;
 use crate::runtime::Environment;
@@ -47,11 +41,7 @@ impl Replica {
     /// `peers` for each damaged record that it meets, from this call on.
     pub fn open(directory: &Path, options: Options, peers: Arc<dyn Peers>) -> Result<Self> {
         options.validate_for_group()?;
-        Self::open_on(
-            Environment::system(directory, options.backend, Access::ReadWrite)?,
-            options,
-            Some(peers),
-        )
+        Self::open_on(open_for_writing(directory, options.backend)?, options, Some(peers))
     }
 
     /// Like [`Replica::open`], on any disk and clock.
@@ -219,7 +209,7 @@ impl Replica {
 
     /// Removes what has been received of snapshots. This blocks.
     pub fn discard_received(&self) -> Result<()> {
-        discard_staged(&self.store.directory)
+        incoming::discard_staged(&self.store.directory)
     }
 
     /// Replaces the keys and the whole log with a snapshot, and goes on as a follower. This blocks.

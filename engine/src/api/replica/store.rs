@@ -5,8 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use event_listener::Event;
 
-use super::incoming;
-use crate::api::Engine;
+use crate::api::{Engine, incoming};
 use crate::checkpoint::Manifest;
 use crate::error::{DiskLimit, Error, Result};
 use crate::journal::log::{Copies, Log, Outline, Peers, Tip};

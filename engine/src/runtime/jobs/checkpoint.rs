@@ -45,7 +45,7 @@ struct Run {
     manifest: Manifest,
     work: Work,
     garbage: Garbage,
-    basis: Option<Basis>,
+    basis: Basis,
     is_captured: bool,
     /// Captured changes that are not in the file yet.
     unwritten: Vec<u8>,
@@ -127,7 +127,7 @@ impl Checkpointer {
                 log.note_checkpoint(published);
             }
             state.review_log();
-            let new = LastCheckpoint { manifest, work, is_renumbered: false, basis };
+            let new = LastCheckpoint { manifest, work, is_renumbered: false, basis: Some(basis) };
             let old = std::mem::replace(&mut state.checkpoint, new);
             (old.manifest, state.logging())
         });
@@ -199,7 +199,7 @@ impl Run {
             cold::seal(state);
             let garbage = reclaimer.collect(state);
             let log = state.journal.member().map(|member| member.outline());
-            let basis = log.is_some().then(|| Basis::new(&state.dataset.ledger, directory));
+            let basis = Basis::new(&state.dataset.ledger, directory);
             state.dataset.begin_capture(full);
             let manifest = Manifest {
                 checkpoint_number: writer.number,
@@ -243,9 +243,7 @@ impl Run {
     fn publish(&mut self, runtime: &Runtime) -> Result<bool> {
         let (journal, reserve) = (&runtime.journal, &runtime.journal.spares.reserve);
         if self.manifest.checkpoint_bytes == 0 {
-            if let Some(basis) = &mut self.basis {
-                basis.add_written(&runtime.state().dataset.ledger);
-            }
+            self.basis.add_written(&runtime.state().dataset.ledger);
             cold::sync(runtime)?;
             self.manifest.checkpoint_bytes =
                 reserve.spend_on(|| self.writer.finish(&self.unwritten, &self.manifest))?;

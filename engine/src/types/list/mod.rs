@@ -17,7 +17,7 @@ use super::queue;
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::sequence::{End, Packed};
-use crate::txn::{Form, OwnedEntry, Store, Value};
+use crate::txn::{Form, JobEvent, OwnedEntry, Store, Value};
 
 pub(crate) const ELEMENTS: u8 = 0;
 
@@ -209,6 +209,7 @@ pub(super) fn push<'v>(
     }
     let len = list.len(store);
     store.count_pushes(db, key, count);
+    store.count_jobs(db, key, JobEvent::Pushed, count);
     list.destroy_if_empty(store).map(|()| len)
 }
 

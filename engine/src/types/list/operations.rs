@@ -8,7 +8,7 @@ use super::{
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Form, Lookup, Txn, Value};
+use crate::txn::{Entries, Form, JobEvent, Lookup, Txn, Value};
 use crate::types::batch;
 use crate::types::queue::{self, JobRecord, Note};
 
@@ -63,6 +63,7 @@ impl Txn<'_> {
             let element = list.take_one(store, end)?;
             let bytes = store.output(element.value)?;
             queue::end_ready_turn(store, db, key, list, &element.tag)?;
+            store.count_jobs(db, key, JobEvent::Popped, 1);
             list.destroy_if_empty(store).map(|()| Some(bytes))
         })
     }
@@ -93,6 +94,7 @@ impl Txn<'_> {
             };
             let elements = list.take_many::<F>(store, end, count)?;
             list.end_turns(store, db, key, elements.iter().map(|element| &element.tag[..]))?;
+            store.count_jobs(db, key, JobEvent::Popped, elements.len() as u64);
             let values = elements
                 .into_iter()
                 .map(|element| store.output(element.value))
@@ -146,6 +148,8 @@ impl Txn<'_> {
                 append_moved(store, db, to, to_end, &job.element_tag(), value)?;
                 queue::end_ready_turn(store, db, from, source, &element.tag)?;
             }
+            store.count_jobs(db, from, JobEvent::Popped, 1);
+            store.count_jobs(db, to, JobEvent::Pushed, 1);
             source.destroy_if_empty(store).map(|()| Some(bytes))
         })
     }

@@ -5,7 +5,7 @@ use super::{ELEMENTS, List, check_bounds, stamp};
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Txn, Value};
+use crate::txn::{JobEvent, Txn, Value};
 
 /// What one position costs on its way to a client.
 const POSITION_BYTES: u64 = 64;
@@ -53,6 +53,7 @@ impl Txn<'_> {
             check_bounds(store, db, key, Some(list), 1, value.len())?;
             let position = position + u64::from(side == End::Right);
             store.insert(list.handle, ELEMENTS, position, &stamp(store.now_ms()), value)?;
+            store.count_jobs(db, key, JobEvent::Pushed, 1);
             Ok(Some(list.len(store)))
         })
     }
@@ -71,6 +72,7 @@ impl Txn<'_> {
             let mut found = Finder::run(store, list.handle, value, search, true)?;
             let heads = found.remove(store, list.handle, usize::MAX)?;
             let removed = len - list.len(store);
+            store.count_jobs(db, key, JobEvent::Acknowledged, removed);
             list.end_turns(store, db, key, heads.iter().map(|tag| &tag[..]))?;
             list.destroy_if_empty(store).map(|()| removed)
         })

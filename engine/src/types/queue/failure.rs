@@ -3,7 +3,7 @@
 use super::{Holding, JobRecord, Note, Policy, Queue};
 use crate::error::{Error, Result};
 use crate::sequence::End;
-use crate::txn::{Store, Value};
+use crate::txn::{JobEvent, Store, Value};
 use crate::types::list::{self, List};
 
 /// A longer name is not copied into each dead letter, where it would count as new data.
@@ -35,6 +35,7 @@ impl Queue<'_> {
                 false => self.park(store, Holding::Parked, job, value),
             };
         }
+        store.count_jobs(self.db, self.key, JobEvent::Retried, 1);
         match delay_ms.map_or_else(|| self.backoff_ms(store, policy, job.held.attempts), Ok)? {
             0 => self.make_ready(store, job, value),
             delay_ms => {
@@ -91,6 +92,8 @@ impl Queue<'_> {
         letter.notes.set(Note::OriginGroup, job.group());
         let key = policy.dead_letter.as_deref().unwrap_or_default();
         list::append_moved(store, self.db, key, End::Right, &letter.element_tag(), value)?;
+        store.count_jobs(self.db, self.key, JobEvent::DeadLettered, 1);
+        store.count_jobs(self.db, key, JobEvent::Pushed, 1);
         self.end_turn(store, &job)
     }
 }

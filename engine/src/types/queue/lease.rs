@@ -9,7 +9,7 @@ use super::{Holding, JobRecord, LEASE_ENDS, LEASES, Note, Queue, Receipt, seal, 
 use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Form, OwnedEntry, Store, StoredValue, Txn, Value};
+use crate::txn::{Form, JobEvent, OwnedEntry, Store, StoredValue, Txn, Value};
 use crate::types::batch;
 use crate::types::list::List;
 
@@ -88,6 +88,7 @@ impl Txn<'_> {
             let claims =
                 batch::map_each(store, elements, |store, it| queue.lease(store, list, it, lease))?;
             queue.count_claims(store, &controls, claims.len() as u64)?;
+            store.count_jobs(db, key, JobEvent::Popped, claims.len() as u64);
             list.destroy_if_empty(store).map(|()| claims)
         })
     }
@@ -217,7 +218,10 @@ impl Queue<'_> {
 
 #[inline]
 fn acknowledge(store: &mut Store, db: Db, key: &[u8], receipt: Receipt) -> Result<bool> {
-    end_lease(store, db, key, receipt, |store, queue, job, _| queue.end_turn(store, &job))
+    end_lease(store, db, key, receipt, |store, queue, job, _| {
+        store.count_jobs(db, key, JobEvent::Acknowledged, 1);
+        queue.end_turn(store, &job)
+    })
 }
 
 /// Takes a job from a lease that is still running, and leaves it to `then`.

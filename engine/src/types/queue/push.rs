@@ -7,7 +7,7 @@ use super::{ID_ENDS, IDS, JobRecord, Note, Queue, Receipt, decode_time, encode_t
 use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::{Store, Txn, Value};
+use crate::txn::{JobEvent, Store, Txn, Value};
 use crate::types::list::{self, List};
 
 /// How long the ID of a push is remembered, unless the queue's controls say otherwise.
@@ -107,6 +107,7 @@ impl Queue<'_> {
                 on_held(&job);
             }
         }
+        store.count_jobs(self.db, self.key, JobEvent::Pushed, values.len() as u64);
         self.check_seal(store)
     }
 

@@ -6,7 +6,7 @@ use super::{JobRecord, Note, Queue, end_ready_turn};
 use crate::error::{Error, Result};
 use crate::keyspace::Db;
 use crate::sequence::{End, Tag};
-use crate::txn::{OwnedEntry, Store, Txn};
+use crate::txn::{JobEvent, OwnedEntry, Store, Txn};
 use crate::types::batch;
 use crate::types::list::{ELEMENTS, List};
 
@@ -49,6 +49,7 @@ impl Txn<'_> {
                 }
             }
             tags.iter().try_for_each(|tag| end_ready_turn(store, db, key, list, tag))?;
+            store.count_jobs(db, key, JobEvent::Popped, tags.len() as u64);
             list.destroy_if_empty(store).map(|()| tags.len() as u64)
         })
     }

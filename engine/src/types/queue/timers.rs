@@ -9,7 +9,7 @@ use super::{
 use crate::error::Result;
 use crate::keyspace::Db;
 use crate::sequence::End;
-use crate::txn::Store;
+use crate::txn::{JobEvent, Store};
 use crate::types::batch;
 use crate::types::list::List;
 
@@ -89,6 +89,7 @@ impl Queue<'_> {
             let value = self.remove_job(store, LEASES, position, &job)?;
             job.note_failure(Some(EXPIRED));
             if policy.returns_at_once(&job.held) {
+                store.count_jobs(self.db, self.key, JobEvent::Retried, 1);
                 self.make_ready(store, job, value.as_value())?;
             } else {
                 others.push((job, value));

@@ -12,7 +12,7 @@ use super::{ELEMENTS, keys, list};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Item, Store, Txn};
+use crate::txn::{Entries, Item, JobEvent, Store, Txn};
 
 /// How elements are compared.
 #[derive(Debug, Clone, Copy)]
@@ -89,6 +89,7 @@ impl Txn<'_> {
             let total = store.part(list, ELEMENTS).summary();
             list::check_bounds(store, db, destination, None, total.count, total.bytes)?;
             store.meters().count_pushes(db, destination, total.count);
+            store.count_jobs(db, destination, JobEvent::Pushed, total.count);
             store.replace_key(list, db.into(), destination).map(|_| total.count)
         })
     }

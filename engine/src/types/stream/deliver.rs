@@ -18,7 +18,7 @@ use super::{DELIVERY_BYTES, Fields, StreamId, StreamParts};
 use crate::error::Result;
 use crate::sequence::{End, Entry};
 use crate::tuning::task::QUICK_DELIVERIES;
-use crate::txn::{Entries, StoredValue};
+use crate::txn::{Entries, JobEvent, StoredValue};
 use crate::types::bulk::Pages;
 use crate::types::{Allowance, batch};
 
@@ -199,6 +199,8 @@ impl GroupParts<'_, '_> {
             let new = group.advance(keep.then_some(owner), count - batch.len(), |id, entry| {
                 batch.add(id, Some(entry.content.into()), None)
             })?;
+            group.stream.count_jobs(JobEvent::Retried, taken.len() as u64);
+            group.stream.count_jobs(JobEvent::Popped, new.end - new.start);
             let is_active = !taken.is_empty() || keep && !new.is_empty();
             Ok((batch.load(&mut group.stream)?, is_active))
         })

@@ -11,7 +11,7 @@ use super::{
     References, Release, Stream, StreamId, Takeover,
 };
 use crate::error::Result;
-use crate::txn::Entries;
+use crate::txn::{Entries, JobEvent};
 
 /// A consumer group, within a transaction.
 pub struct ConsumerGroup<'t, 'e> {
@@ -36,6 +36,19 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
         })?;
         self.record.state = state;
         Ok(outcome)
+    }
+
+    /// An operation whose outcome says to how many entries `event` has happened.
+    #[inline]
+    fn counted<T>(
+        &mut self,
+        event: JobEvent,
+        count: impl FnOnce(&T) -> u64,
+        operation: impl FnOnce(&mut GroupParts) -> Result<T>,
+    ) -> Result<T> {
+        self.operation(|group| {
+            operation(group).inspect(|it| group.stream.count_jobs(event, count(it)))
+        })
     }
 
     /// Its name.
@@ -84,7 +97,7 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
     /// [`StreamEntry`](super::StreamEntry).
     #[inline]
     pub fn read_new(&mut self, consumer: &[u8], count: u64, keep: bool) -> Result<Entries> {
-        self.operation(|group| group.read_new(consumer, count, keep))
+        self.counted(JobEvent::Popped, Entries::len, |group| group.read_new(consumer, count, keep))
     }
 
     /// As [`ConsumerGroup::read_new`], but first takes over the entries that have been pending for
@@ -120,10 +133,14 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
     #[inline]
     pub fn acknowledge(&mut self, ids: impl IntoIterator<Item = StreamId>) -> Result<u64> {
         let ids = ids.into_iter();
-        self.operation(|group| match group.are_many(&ids) {
-            true => Ok(count_true(&group.in_steps(Acknowledge, ids)?)),
-            false => group.acknowledge(ids),
-        })
+        self.counted(
+            JobEvent::Acknowledged,
+            |&count| count,
+            |group| match group.are_many(&ids) {
+                true => Ok(count_true(&group.in_steps(Acknowledge, ids)?)),
+                false => group.acknowledge(ids),
+            },
+        )
     }
 
     /// The lowest and the highest pending ID.
@@ -145,7 +162,8 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
         terms: Takeover,
     ) -> Result<Vec<Delivery>> {
         let ids = ids.into_iter();
-        self.operation(|group| {
+        let count = |claimed: &Vec<Delivery>| claimed.len() as u64;
+        self.counted(JobEvent::Retried, count, |group| {
             if !group.are_many(&ids) {
                 return group.claim(consumer, ids, terms).and_then(|it| group.announce(it));
             }
@@ -164,7 +182,8 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
         count: u64,
         terms: Takeover,
     ) -> Result<AutoClaimed> {
-        self.operation(|group| {
+        let claimed = |outcome: &AutoClaimed| outcome.claimed.len() as u64;
+        self.counted(JobEvent::Retried, claimed, |group| {
             let outcome = group.auto_claim(consumer, start, count, terms)?;
             Ok(AutoClaimed { claimed: group.announce(outcome.claimed)?, ..outcome })
         })
@@ -191,7 +210,10 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
         id: StreamId,
         references: References,
     ) -> Result<Deletion> {
-        self.operation(|group| group.acknowledge_and_delete(id, references))
+        let count = |&outcome: &Deletion| count_pending(&[outcome]);
+        self.counted(JobEvent::Acknowledged, count, |group| {
+            group.acknowledge_and_delete(id, references)
+        })
     }
 
     /// [`ConsumerGroup::acknowledge_and_delete`] for each of any number of IDs.
@@ -201,11 +223,16 @@ impl<'t, 'e> ConsumerGroup<'t, 'e> {
         references: References,
     ) -> Result<Vec<Deletion>> {
         let ids = ids.into_iter();
-        self.operation(|group| match group.are_many(&ids) {
+        let count = |outcomes: &Vec<Deletion>| count_pending(outcomes);
+        self.counted(JobEvent::Acknowledged, count, |group| match group.are_many(&ids) {
             true => Ok(group.in_steps(AcknowledgeAndDelete(references), ids)?.to_vec()),
             false => ids.map(|id| group.acknowledge_and_delete(id, references)).collect(),
         })
     }
+}
+
+fn count_pending(outcomes: &[Deletion]) -> u64 {
+    outcomes.iter().filter(|&&outcome| outcome != Deletion::Missing).count() as u64
 }
 
 fn count_true(outcomes: &[bool]) -> u64 {

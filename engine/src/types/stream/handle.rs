@@ -12,7 +12,7 @@ use super::{
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Handle, Kind};
 use crate::sequence::End;
-use crate::txn::{Entries, Txn};
+use crate::txn::{Entries, JobEvent, Txn};
 use crate::types::bulk;
 
 /// A stream, within a transaction.
@@ -132,7 +132,9 @@ impl<'t, 'e> Stream<'t, 'e> {
     /// Appends an entry and returns its ID.
     #[inline]
     pub fn add(&mut self, id: NewId, fields: &Fields) -> Result<StreamId, StreamError> {
-        self.operation(|stream| stream.add(id, fields))
+        self.operation(|stream| {
+            stream.add(id, fields).inspect(|_| stream.count_jobs(JobEvent::Pushed, 1))
+        })
     }
 
     /// At most `count` of the entries in `ids`, starting from one end of them. Each item converts
@@ -200,7 +202,7 @@ impl<'t, 'e> Stream<'t, 'e> {
         name: &[u8],
         fields: &Fields,
     ) -> Result<(StreamId, bool), StreamError> {
-        self.operation(|stream| stream.add_once(producer, name, NewId::Auto, fields))
+        self.add_once_with(producer, name, NewId::Auto, fields)
     }
 
     /// Repeats an [`Stream::add_once`] that gave a new entry this ID elsewhere.
@@ -211,8 +213,20 @@ impl<'t, 'e> Stream<'t, 'e> {
         id: StreamId,
         fields: &Fields,
     ) -> Result<(), StreamError> {
+        self.add_once_with(producer, name, NewId::Exactly(id), fields).map(drop)
+    }
+
+    fn add_once_with(
+        &mut self,
+        producer: &[u8],
+        name: &[u8],
+        id: NewId,
+        fields: &Fields,
+    ) -> Result<(StreamId, bool), StreamError> {
         self.operation(|stream| {
-            stream.add_once(producer, name, NewId::Exactly(id), fields).map(drop)
+            let (id, is_new) = stream.add_once(producer, name, id, fields)?;
+            stream.count_jobs(JobEvent::Pushed, is_new.into());
+            Ok((id, is_new))
         })
     }
 
@@ -253,5 +267,13 @@ impl<'t, 'e> Stream<'t, 'e> {
     /// pieces is [`Error::Invalid`].
     pub fn restore(&mut self, piece: StreamPiece) -> Result<()> {
         self.operation(|stream| stream.restore(piece))
+    }
+}
+
+impl StreamParts<'_, '_> {
+    /// Only for code that never runs as a step of a task.
+    #[inline]
+    pub(super) fn count_jobs(&mut self, event: JobEvent, count: u64) {
+        self.store.count_entries(self.handle, event, count);
     }
 }

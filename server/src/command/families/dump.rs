@@ -1,4 +1,4 @@
-//! Keys in and out in Redis's serialised form, and backups.
+//! Keys in and out in Redis's serialised form.
 
 use std::io;
 
@@ -6,7 +6,6 @@ use bytes::Bytes;
 use forebay_rdb::{Cause, Concessions, Dump, Event, Key, Loader, Payload, Target, Writer, unload};
 
 use crate::command::prelude::*;
-use crate::state::unix_time;
 use crate::tuning;
 
 #[rustfmt::skip]
@@ -17,8 +16,6 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Moving data
         .doc("key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", "Makes a key of what DUMP gave in forebay, Redis or Valkey.  The key counts as just used."),
     Command::grow("restore-asking", -4, Keys::FIRST, restore)
         .doc("key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", "The same as RESTORE. A cluster node's MIGRATE sends it."),
-    Command::local("backup", -1, backup).with(Flags::ADMIN).with(Flags::NOSCRIPT).with(Flags::NO_MULTI)
-        .doc("[name]", "Makes a store of hard links under backups/ in the data directory, and returns its path."),
 ]};
 
 const BAD_FOOTER: Failure = Failure::line("ERR DUMP payload version or checksum are wrong");
@@ -143,23 +140,4 @@ fn restore_options(args: Args) -> Result<(bool, bool), Failure> {
         }
     }
     Ok((replaces, is_absolute))
-}
-
-fn backup(caller: &mut Caller, args: Args) -> Outcome {
-    let name = match args.len() {
-        1 => unix_time().as_millis().to_string(),
-        2 => String::from_utf8_lossy(&args[1]).into_owned(),
-        _ => return Err(Failure::arity("backup")),
-    };
-    caller.defer(async move |server| {
-        let engine = server.engine.clone();
-        // The runtime's one spare thread must stay free for the other connections.
-        let (sender, receiver) = tokio::sync::oneshot::channel();
-        let thread = std::thread::Builder::new().name("forebay-backup".into());
-        thread.spawn(move || _ = sender.send(engine.backup(&name))).map_err(Failure::err)?;
-        let path = receiver.await.map_err(Failure::err)??;
-        let path = std::path::absolute(&path).unwrap_or(path);
-        Ok(Bytes::from(path.into_os_string().into_encoded_bytes()).into())
-    });
-    Ok(Reply::NOTHING)
 }

@@ -1,20 +1,18 @@
 //! Following a Redis, taking over from it, and the way back.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
 use forebay_engine::batch::Ticket;
 use forebay_rdb::Writer;
-use tokio::sync::mpsc;
 
 use crate::command::blocking;
 use crate::command::caller::DumpRequest;
+use crate::command::piped::{self, Sink};
 use crate::command::prelude::*;
 use crate::config::Endpoint;
 use crate::state::{Answer, CUTOVER_CHANNEL, LinkStatus, Order, Server, Source};
-use crate::tuning::STREAM_BATCH_BYTES;
 
 /// A Sentinel sends its order in a transaction.
 const ORDER: Flags = Flags::ADMIN.union(Flags::NOSCRIPT);
@@ -173,21 +171,22 @@ fn replconf(caller: &mut Caller, args: Args) -> Outcome {
 fn sync(caller: &mut Caller, _: Args) -> Outcome {
     let (request, server) = (caller.dump_request.ok_or(NO_STREAM)?, Arc::clone(&caller.server));
     if server.upstream.is_loading() {
-        return Err(Failure::line("LOADING the copy of the source is not whole yet"));
+        return Err(Failure::LOADING);
     } else if server.is_dumping.swap(true, Relaxed) {
         return Err(Failure::line("ERR another dump is being sent; try again when that is done"));
     }
-    let (sender, pipe) = mpsc::channel(1);
-    let send_all = move || {
-        let mut sink = Sink { sender, has_begun: false };
+    let send_all = move |mut sink: Sink| {
         let outcome = send_dump(&server, request, &mut sink);
         // A client may ask again as soon as it has the last byte.
         server.is_dumping.store(false, Relaxed);
-        sink.finish(outcome);
+        match outcome {
+            Ok(mark) => _ = sink.send(mark.into()),
+            Err(error) if sink.has_begun() => sink.break_off("cannot send a dump", error),
+            Err(error) => sink.refuse("cannot send a dump", error),
+        }
     };
-    let thread = std::thread::Builder::new().name("forebay-dump".into()).spawn(send_all);
-    thread.inspect_err(|_| caller.server.is_dumping.store(false, Relaxed)).map_err(Failure::err)?;
-    Ok(Reply::Piped(Box::new(pipe)))
+    piped::spawn("forebay-dump", send_all)
+        .inspect_err(|_| caller.server.is_dumping.store(false, Relaxed))
 }
 
 /// The size of the dump is not known beforehand, so it lies between two copies of a random mark.
@@ -212,39 +211,4 @@ fn send_dump(server: &Server, request: DumpRequest, sink: &mut Sink) -> anyhow::
     writer.finish()?;
     tracing::info!(keys, ?target, "sent a dump");
     Ok(mark)
-}
-
-/// Passes bytes to the connection, and waits while it has not taken the last.
-struct Sink {
-    sender: mpsc::Sender<io::Result<Bytes>>,
-    has_begun: bool,
-}
-
-impl Sink {
-    /// An error becomes the reply if nothing has been sent, and otherwise closes the connection.
-    fn finish(self, outcome: anyhow::Result<String>) {
-        let last = outcome.or_else(|error| {
-            let cause = format!("cannot send a dump: {error:#}").replace(char::is_control, " ");
-            tracing::warn!("{cause}");
-            if self.has_begun {
-                Err(io::Error::other(cause))
-            } else {
-                Ok(format!("-ERR {cause}\r\n"))
-            }
-        });
-        _ = self.sender.blocking_send(last.map(Bytes::from));
-    }
-}
-
-impl Write for Sink {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let part = &bytes[..bytes.len().min(STREAM_BATCH_BYTES)];
-        self.has_begun = true;
-        let sent = self.sender.blocking_send(Ok(Bytes::copy_from_slice(part)));
-        sent.map(|()| part.len()).map_err(|_| io::Error::other("the client has left"))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -205,6 +205,9 @@ fn persistence(report: &mut Report, server: &Server, stats: &Stats) {
     report.field("aof_rewrite_in_progress", u8::from(stats.checkpointing));
     report.field("rdb_bgsave_in_progress", u8::from(stats.checkpointing));
     report.field("rdb_last_save_time", stats.last_checkpoint_ms / 1000);
+    let backups = server.backups.usage();
+    report.field("backups", backups.count);
+    report.field("backups_kept_bytes", backups.kept_bytes);
     if let Some(setting) = Setting::find("appendfsync") {
         report.field(setting.name, (setting.get)(&server.config()));
     }

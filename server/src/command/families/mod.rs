@@ -4,6 +4,7 @@ use super::Family;
 
 mod acl;
 pub(super) mod admin;
+mod backup;
 mod bitmap;
 pub(super) mod client;
 mod collection;
@@ -49,6 +50,7 @@ pub static FAMILIES: &[Family] = &[
     sort::FAMILY,
     expire::FAMILY,
     dump::FAMILY,
+    backup::FAMILY,
     transaction::FAMILY,
     scripting::FAMILY,
     function::FAMILY,

@@ -1,4 +1,4 @@
-//! Collects the files of a snapshot beside a member's store, and puts them in its place.
+//! Collects the files of a snapshot beside a store, and puts them in its place.
 //!
 //! A file gets a name that says its contents only once it is whole and synced. So a copy that breaks
 //! off goes on with the files that it lacks, even after a restart or from a later checkpoint.
@@ -55,8 +55,14 @@ pub enum Fit {
 const PREFIX: &str = "incoming-";
 const PARTIAL: &str = "incoming-partial.tmp";
 
-fn staged_name(id: &FileId) -> String {
-    format!("{PREFIX}{}-{:016x}-{}.tmp", id.name, id.tag, id.bytes)
+pub(crate) fn staged_name(id: &FileId) -> String {
+    format!("{PREFIX}{id}.tmp")
+}
+
+/// The whole files of earlier copies.
+pub(crate) fn staged_files(directory: &Directory) -> Result<Vec<FileId>> {
+    let id = |name: &String| FileId::parse(name.strip_prefix(PREFIX)?.strip_suffix(".tmp")?);
+    Ok(sweep(directory, |_| true)?.iter().filter_map(id).collect())
 }
 
 /// The store's file that a staged one is to become.
@@ -70,7 +76,7 @@ fn malformed() -> Error {
 
 impl Incoming {
     /// Drops the files of earlier copies that are not among `names`.
-    pub(super) fn new(directory: Arc<Directory>, names: &[String]) -> Result<Self> {
+    pub(crate) fn new(directory: Arc<Directory>, names: &[String]) -> Result<Self> {
         let names = BTreeSet::from_iter(names.iter().map(String::as_str));
         let present =
             sweep(&directory, |staged| final_name(staged).is_some_and(|it| names.contains(it)))?;
@@ -120,10 +126,14 @@ impl Incoming {
 
     /// Takes what [`Snapshot::finish`](super::Snapshot::finish) has returned.
     pub fn finish(self, manifest: &[u8]) -> Result<Received> {
+        let (manifest, files) = self.into_parts(manifest)?;
+        Ok(Received { outline: manifest.log.clone().ok_or_else(malformed)?, manifest, files })
+    }
+
+    /// The same for a snapshot that need not be a group's.
+    pub(crate) fn into_parts(self, manifest: &[u8]) -> Result<(Manifest, Vec<FileId>)> {
         let manifest = Manifest::decode(Decoder(manifest)).filter(|_| self.partial.is_none());
-        let (outline, manifest) =
-            manifest.and_then(|it| Some((it.log.clone()?, it))).ok_or_else(malformed)?;
-        Ok(Received { manifest, outline, files: self.files })
+        Ok((manifest.ok_or_else(malformed)?, self.files))
     }
 }
 
@@ -135,9 +145,14 @@ impl Received {
 
     /// Makes the snapshot count. No engine may be running in the directory.
     pub(super) fn decide(&self, directory: &Directory) -> Result<()> {
-        clear_the_way(directory)?;
-        write_plan(directory, &self.manifest, &self.files)
+        decide(directory, &self.manifest, &self.files)
     }
+}
+
+/// Makes these files count as the store. One that is not staged must be the store's already.
+pub(crate) fn decide(directory: &Directory, manifest: &Manifest, files: &[FileId]) -> Result<()> {
+    clear_the_way(directory)?;
+    write_plan(directory, manifest, files)
 }
 
 /// Makes an empty store without a log count. No engine may be running in the directory.

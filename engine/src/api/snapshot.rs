@@ -1,8 +1,10 @@
-//! Reads the files of a running member's last checkpoint, for a node that the log cannot help.
+//! Reads the files of a running store's last checkpoint, for a backup on another machine or for a
+//! member that the log cannot help.
 //!
 //! A pin keeps the files, as it does for a long reply. Unlike hard links it is revoked when the
 //! disk is about to run out, so a slow copy fails instead of filling the disk.
 
+use std::fmt;
 use std::sync::Arc;
 
 use crate::checkpoint::Manifest;
@@ -25,7 +27,7 @@ pub struct Snapshot {
 }
 
 /// Names the contents of a file. Only the first `bytes` of it count, and those never change.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileId {
     /// Its name in the store.
     pub name: String,
@@ -35,29 +37,59 @@ pub struct FileId {
     pub bytes: u64,
 }
 
+impl FileId {
+    /// Reads what `Display` has written.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.rsplitn(3, '-');
+        let bytes = fields.next()?.parse().ok()?;
+        let tag = u64::from_str_radix(fields.next()?, 16).ok()?;
+        Some(Self { name: fields.next()?.into(), tag, bytes })
+    }
+
+    /// Opens a segment or a checkpoint of this number, of which `bytes` count or else all.
+    pub(crate) fn read(
+        directory: &Directory,
+        name: FileName,
+        number: u64,
+        bytes: Option<u64>,
+    ) -> Result<(Self, NamedFile)> {
+        let file = directory.open(name, Mode::Read)?;
+        let roles = [Role::Checkpoint, Role::Journal, Role::Packed];
+        let FileHeader { salt, edition, .. } = FileHeader::read(&file, &roles, number)?;
+        let bytes = bytes.map_or_else(|| file.size(), Ok)?;
+        Ok((Self { name: name.to_string(), tag: salt ^ edition, bytes }, file))
+    }
+}
+
+impl fmt::Display for FileId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:016x}-{}", self.name, self.tag, self.bytes)
+    }
+}
+
 /// One file of a [`Snapshot`].
 pub struct SnapshotFile {
     id: FileId,
     file: NamedFile,
     directory: Arc<Directory>,
+    pin: Pin,
 }
 
 impl Snapshot {
     pub(super) fn new(runtime: Arc<Runtime>) -> Result<Self> {
-        let (manifest, pinned, checkpoint) = runtime.with_files_at_rest(|| {
+        let (pin, manifest, checkpoint, mut segments) = runtime.with_files_at_rest(|| {
             runtime.health().check()?;
-            let (manifest, pinned, tag) = {
+            let (manifest, (pin, segments), tag) = {
                 let last = &runtime.state().checkpoint;
                 let basis = last.basis.as_ref().ok_or(Error::Closed)?;
-                (last.manifest.clone(), basis.pin(), basis.tag)
+                (last.manifest.clone(), basis.pin().ok_or(Error::Closed)?, basis.tag)
             };
-            let Manifest { checkpoint_number: number, checkpoint_bytes, .. } = manifest;
+            let Manifest { checkpoint_number: number, checkpoint_bytes: bytes, .. } = manifest;
             let name = FileName::Checkpoint(number);
-            let mut file = SnapshotFile::open(&runtime, name, number, Some(checkpoint_bytes))?;
+            let mut file = SnapshotFile::open(&runtime, &pin, name, number, Some(bytes))?;
             file.id.tag = tag;
-            Ok::<_, Error>((manifest, pinned, Some(file)))
+            Ok::<_, Error>((pin, manifest, Some(file), segments))
         })?;
-        let (pin, mut segments) = pinned.ok_or(Error::Closed)?;
         segments.insert(manifest.journal_start.segment());
         Ok(Self { runtime, pin, manifest, checkpoint, segments: segments.into_iter().collect() })
     }
@@ -90,7 +122,7 @@ impl Snapshot {
         let end = self.manifest.journal_start;
         let opened = self.segments.pop().map(|id| {
             let bytes = (id == end.segment()).then_some(end.offset().into());
-            SnapshotFile::open(&self.runtime, FileName::Segment(id), id.0, bytes)
+            SnapshotFile::open(&self.runtime, &self.pin, FileName::Segment(id), id.0, bytes)
         });
         opened.transpose().map_err(|error| self.pin.explain(error))
     }
@@ -107,13 +139,15 @@ impl Snapshot {
 }
 
 impl SnapshotFile {
-    fn open(runtime: &Runtime, name: FileName, id: u64, bytes: Option<u64>) -> Result<Self> {
-        let file = runtime.directory.open(name, Mode::Read)?;
-        let roles = [Role::Checkpoint, Role::Journal, Role::Packed];
-        let FileHeader { salt, edition, .. } = FileHeader::read(&file, &roles, id)?;
-        let bytes = bytes.map_or_else(|| file.size(), Ok)?;
-        let id = FileId { name: name.to_string(), tag: salt ^ edition, bytes };
-        Ok(Self { id, file, directory: runtime.directory.clone() })
+    fn open(
+        runtime: &Runtime,
+        pin: &Pin,
+        name: FileName,
+        number: u64,
+        bytes: Option<u64>,
+    ) -> Result<Self> {
+        let (id, file) = FileId::read(&runtime.directory, name, number, bytes)?;
+        Ok(Self { id, file, directory: runtime.directory.clone(), pin: pin.clone() })
     }
 
     /// Which file it is.
@@ -132,6 +166,9 @@ impl SnapshotFile {
         }
         let len = len.min(self.id.bytes.saturating_sub(offset) as usize);
         let bytes = self.file.read(offset, len, <[u8]>::to_vec)?;
+        // Without the pin the file may have been recycled, and the receiver would keep its new
+        // bytes under the old name.
+        self.pin.check()?;
         if bytes.len() == len {
             Ok(bytes)
         } else {
