@@ -25,7 +25,7 @@ struct Machine {
 impl Machine {
     fn new() -> Self {
         let machine = Self { root: TempDir::new().unwrap(), ports: PORTS.map(|_| Port::reserve()) };
-        for folder in ["bin", "home", "run", "shown", "etc/forebay", "var/lib/forebay", "srv"] {
+        for folder in ["bin", "home", "run", "shown", "etc/forebay", "var/lib/forebay"] {
             fs::create_dir_all(machine.root.path().join(folder)).unwrap();
         }
         let mut files = page::files(&repository().join("tests/suite/manual/bin"));
@@ -59,8 +59,7 @@ impl Machine {
         }
         let root = self.root.path().display();
         let move_folder = |text: String, folder| text.replace(folder, &format!("{root}{folder}"));
-        let local =
-            ["/etc/forebay", "/var/lib/forebay", "/srv/"].into_iter().fold(local, move_folder);
+        let local = ["/etc/forebay", "/var/lib/forebay"].into_iter().fold(local, move_folder);
         local.replace("10.0.0.", "127.0.0.")
     }
 
