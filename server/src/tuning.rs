@@ -18,6 +18,9 @@ pub const YIELD_AFTER: Duration = Duration::from_micros(12);
 /// How long a thread blocks on the engine's lock before it serves its other connections instead.
 /// Ordinary batches end well within this, and blocking costs less than suspending the task.
 pub const LOCK_TIMEOUT: Duration = Duration::from_millis(5);
+/// A look at the sockets takes up to this many that are ready. The rest wait in the kernel, in their
+/// order, so that replies do not queue behind the requests of thousands of connections.
+pub const SOCKETS_PER_POLL: usize = 64;
 /// A thread runs up to this many connections that are ready before it looks at the sockets, or goes
 /// on with one that has yielded. All of them then share one sync.
 pub const TASKS_PER_POLL: u32 = 256;
@@ -31,8 +34,9 @@ pub const BUSY_POLL_TIME: Duration = Duration::from_micros(60);
 /// server spends next to no CPU on them.
 pub const BUSY_POLL_SKIPS_MAX: u32 = 127;
 /// When a connection's own write of the journal has lasted from one to two times this long, another
-/// thread takes over the other connections. It is far beyond a write that a connection would try.
-pub const SLOW_WRITE_TIME: Duration = Duration::from_millis(5);
+/// thread takes over the other connections. It is far beyond a write that a connection would try,
+/// since watching costs a wake-up in each such span.
+pub const SLOW_WRITE_TIME: Duration = Duration::from_millis(15);
 /// Each such write leaves an entry in the spare thread's queue, which is emptied after this many.
 pub const WATCHED_WRITES_MAX: u64 = 1024;
 

@@ -23,7 +23,7 @@ use crate::segment::format::{
 };
 use crate::segment::liveness::Liveness;
 use crate::segment::{Fetcher, FileName, NamedFile, SegmentId, count};
-use crate::tuning::journal::{STAGING_BYTES, UNSYNCED_SEGMENTS_MAX};
+use crate::tuning::journal::{STAGING, STAGING_BYTES_MIN, UNSYNCED_SEGMENTS_MAX};
 
 /// The right to write, with the batches that are between two steps.
 #[derive(Default)]
@@ -32,6 +32,8 @@ pub(crate) struct JournalWriter {
     /// It stays here while the disk is too full for it, with the files that it has got so far.
     prepared: Option<Batch>,
     claimed: VecDeque<Claimed>,
+    /// The size of the buffer that the next file is written through.
+    staging_bytes: usize,
     /// The length that the file of `records` was given.
     file_bytes: u64,
     submitted: Option<Submitted>,
@@ -45,6 +47,15 @@ struct Claimed {
 }
 
 impl JournalWriter {
+    /// Sizes the buffer for a memory budget, from the next segment on.
+    pub fn follow_budget(&mut self, memory_bytes: u64) {
+        self.staging_bytes = STAGING.of(memory_bytes as usize);
+    }
+
+    fn staging_bytes(&self, file_bytes: u64) -> usize {
+        self.staging_bytes.max(STAGING_BYTES_MIN).min(file_bytes as usize)
+    }
+
     /// Whether an earlier batch must be submitted before another can be prepared.
     pub fn has_prepared(&self) -> bool {
         self.prepared.is_some()
@@ -114,7 +125,7 @@ impl Journal {
             let name = FileName::Segment(tip.end.segment());
             let file = fetcher.directory.open(name, Mode::Write(Caching::Direct))?;
             let salt = FileHeader::read(&file, &[Role::Journal], tip.end.segment().0)?.salt;
-            let staging = AlignedBuf::new(STAGING_BYTES.min(spares.segment_bytes()) as usize);
+            let staging = AlignedBuf::new(writer.staging_bytes(spares.segment_bytes()));
             writer.file_bytes = file.size()?;
             writer.records = Some(RecordWriter::new(file, salt, tip.end.offset().into(), staging));
         }
@@ -224,13 +235,11 @@ impl Journal {
                 let Claimed { file, salt, bytes } =
                     writer.claimed.pop_front().expect("a file was claimed");
                 writer.file_bytes = bytes;
-                let staging = match writer.records.take() {
-                    Some(previous) => {
-                        files.push(previous.file.clone());
-                        previous.finish()?
-                    }
-                    None => AlignedBuf::new(STAGING_BYTES.min(bytes) as usize),
-                };
+                let (previous, wanted_bytes) = (writer.records.take(), writer.staging_bytes(bytes));
+                files.extend(previous.as_ref().map(|previous| previous.file.clone()));
+                let staging = (previous.map(RecordWriter::finish).transpose()?)
+                    .filter(|staging| staging.len() == wanted_bytes)
+                    .unwrap_or_else(|| AlignedBuf::new(wanted_bytes));
                 writer.records = Some(RecordWriter::new(file, salt, FIRST_OFFSET.into(), staging));
             }
             append(writer.records.as_mut().expect("a journal opens with a start"), piece)?;

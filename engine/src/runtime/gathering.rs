@@ -9,13 +9,17 @@ use std::time::Duration;
 use super::regroup::Regroup;
 use super::write_times::WriteTimes;
 use crate::journal::Position;
-use crate::tuning::commit::{GATHER_DIVISOR, GATHER_WRITES_MAX, INLINE_TIME_MAX};
+use crate::tuning::commit::{
+    GATHER_DIVISOR, GATHER_GAP_DIVISOR, GATHER_WRITES_MAX, INLINE_TIME_MAX,
+};
 
 /// All times are the clock's monotonic ones.
 #[derive(Default)]
 pub(super) struct Gathering {
     /// When the pending batch got its first transaction.
     since: Option<Duration>,
+    /// When it got its last.
+    last_turn: Duration,
     current: Turns,
     /// Those of the batch before, which this one will probably resemble.
     previous: Turns,
@@ -43,6 +47,7 @@ impl Gathering {
     /// start on it now.
     pub fn add_turn(&mut self, transactions: u32, pending_bytes: u64, now: Duration) -> bool {
         self.current.all += 1;
+        self.last_turn = now;
         self.current.bytes = pending_bytes;
         self.current.pipelines += u32::from(transactions > 1);
         let gathered = now.saturating_sub(*self.since.get_or_insert(now));
@@ -72,12 +77,15 @@ impl Gathering {
         let (Some(since), Some(write_time)) = (self.since, self.own_write_time(bytes)) else {
             return false;
         };
-        let patience = match has_grown {
-            true => write_time * GATHER_WRITES_MAX,
-            false if callers < self.previous.all => write_time,
+        let deadline = match has_grown {
+            true => since + write_time * GATHER_WRITES_MAX,
+            // Callers who were answered together come back in a burst. Waiting for others only burns CPU.
+            false if callers < self.previous.all => {
+                self.last_turn + write_time / GATHER_GAP_DIVISOR
+            }
             false => return false,
         };
-        now().saturating_sub(since) < patience
+        now() < deadline
     }
 
     /// Notes that the batch has been taken.

@@ -4,8 +4,13 @@
 pub mod journal {
     use std::time::Duration;
 
-    /// A batch is written in pieces of this size, at which a disk is at its full speed.
-    pub const STAGING_BYTES: u64 = 1 << 20;
+    use crate::tuning::memory::Share;
+
+    /// A batch is written in pieces of this size, and of no less than [`STAGING_BYTES_MIN`]. Each piece
+    /// waits for the disk's latency, which on cloud storage is the time of a megabyte or so.
+    pub const STAGING: Share = Share { divisor: 64, bytes_max: 4 << 20 };
+    /// At this size a local disk is at its full speed.
+    pub const STAGING_BYTES_MIN: usize = 1 << 20;
     /// What `everysec` promises.
     pub const SYNC_INTERVAL: Duration = Duration::from_secs(1);
     /// Under `everysec` a batch is synced at once if more segments than this are unsynced, which

@@ -10,8 +10,10 @@ pub mod commit {
     /// The journal's thread starts on a batch that has gathered for this fraction of a write.
     /// Sooner makes many tiny batches; later leaves the disk idle.
     pub const GATHER_DIVISOR: u32 = 8;
-    /// A caller who writes the batch waits for as many others as the last one had, for the time of
-    /// a write at most. While more keep coming it waits this many, beyond which the write costs little.
+    /// A caller who writes the batch waits for as many others as the last one had, unless none has
+    /// come for this fraction of a write.
+    pub const GATHER_GAP_DIVISOR: u32 = 4;
+    /// While more keep coming it waits for the time of this many, beyond which the write costs little.
     pub const GATHER_WRITES_MAX: u32 = 16;
     /// A batch waits for the callers that the last one has released for this share of the time that
     /// it took. Beyond a whole one, they would be served sooner by taking turns with the others.

@@ -40,6 +40,7 @@ pub fn run(loaded: Loaded) -> Result<()> {
         .max_blocking_threads(standby::SPARE_THREADS)
         .thread_name("forebay-net")
         .thread_stack_size(crate::script::STACK_BYTES)
+        .max_io_events_per_tick(tuning::SOCKETS_PER_POLL)
         .event_interval(tuning::TASKS_PER_POLL)
         .global_queue_interval(tuning::SHARED_QUEUE_INTERVAL)
         .on_thread_park(busy_poll::before_sleep)

@@ -43,7 +43,29 @@ pub async fn run() {
         while !HAS_TRAFFIC.load(Relaxed) && Instant::now() < deadline {
             yield_now().await;
         }
-        let found_traffic = HAS_TRAFFIC.load(Relaxed);
-        skips = if found_traffic { skips / 4 } else { (2 * skips + 1).min(BUSY_POLL_SKIPS_MAX) };
+
+        skips = next_skips(skips, HAS_TRAFFIC.load(Relaxed));
+    }
+}
+
+/// A poll in vain outweighs five that find traffic. A client that is not waiting for the server
+/// still sends some requests in quick succession, and polling for those would double the CPU time.
+fn next_skips(skips: u32, found_traffic: bool) -> u32 {
+    if found_traffic { skips * 3 / 4 } else { (4 * skips + 3).min(BUSY_POLL_SKIPS_MAX) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn skips_when_one_fails_in(polls: u32) -> u32 {
+        let found = (1..=100 * polls).map(|poll| poll % polls != 1);
+        found.fold(BUSY_POLL_SKIPS_MAX / 2, next_skips)
+    }
+
+    #[test]
+    fn polling_goes_on_only_while_nearly_every_poll_finds_traffic() {
+        assert_eq!(skips_when_one_fails_in(20), 0);
+        assert!(skips_when_one_fails_in(2) > BUSY_POLL_SKIPS_MAX / 2);
     }
 }
