@@ -10,7 +10,7 @@ const BUILD_STOCK: &str = "build-stock";
 const SOURCE_LIST: &str = "sources";
 
 /// Each is a file, text that occurs in it once, and what replaces that.
-const PATCHES: [(&str, &str, &str); 4] = [
+const PATCHES: [(&str, &str, &str); 8] = [
     // Stock Lua hashes at most 32 bytes of a string, so jobs that differ only in an ID collide, and
     // a script over them takes quadratic time. Short strings are hashed whole by Lua's own loop, as
     // in Redis, which gives tables the same order. Longer ones take eight bytes at a time.
@@ -19,7 +19,29 @@ const PATCHES: [(&str, &str, &str); 4] = [
     ("lstring.c", "#include \"lstring.h\"", HASH_LONG),
     // A script can pass a command all that `unpack` gives, and mlua needs a few slots beside them.
     ("luaconf.h", "LUAI_MAXCSTACK\t8000", "LUAI_MAXCSTACK\t8192"),
+    // A pattern can backtrack for hours within one instruction, where nothing could stop the script.
+    ("lstrlib.c", "#include \"lualib.h\"", COUNT_STEP),
+    (
+        "lstrlib.c",
+        "  switch (*p) {\n    case '('",
+        "  count_step(ms->L);\n  switch (*p) {\n    case '('",
+    ),
+    // A plain search would take quadratic time, also out of reach.
+    ("lstrlib.c", "#include <ctype.h>", "#define _GNU_SOURCE\n#include <ctype.h>"),
+    ("lstrlib.c", "= lmemfind(", "= memmem("),
 ];
+
+const COUNT_STEP: &str = r#"#include "lualib.h"
+#include "ldo.h"
+
+/* Each step of a match counts as an instruction towards the next call of the hook. */
+static void count_step(lua_State *L) {
+  if ((L->hookmask & LUA_MASKCOUNT) && --L->hookcount == 0) {
+    L->hookcount = L->basehookcount;
+    luaD_callhook(L, LUA_HOOKCOUNT, -1);
+  }
+}
+"#;
 
 const HASH_LONG: &str = r#"#include "lstring.h"
 #include <stdint.h>

@@ -32,6 +32,8 @@ fn nothing_in_a_script_can_withstand_script_kill() {
         "while true do coroutine.resume(coroutine.create(spin)) end",
         "while true do load(spin) end",
         "table.sort({1, 2}, spin)",
+        "string.find(('a'):rep(200), ('a*'):rep(20) .. 'b')",
+        "while true do pcall(string.gsub, ('a'):rep(200), ('a-'):rep(20) .. 'b', '') end",
         "local function tree(n) if n > 0 then for _ = 1, 2 do coroutine.wrap(tree)(n - 1) end end end tree(60)",
     ] {
         let script = format!("local function spin() while true do end end {script}");
@@ -41,6 +43,12 @@ fn nothing_in_a_script_can_withstand_script_kill() {
         assert!(reply.matches("-ERR Script killed by user with SCRIPT KILL.."), "{reply:?}");
         check(&mut other, "return 1", "1");
     }
+}
+
+#[test]
+fn a_plain_search_that_nearly_matches_everywhere_ends() {
+    let script = "local half = ('a'):rep(4e6) return {string.find(half .. half .. 'b', half .. 'b', 1, true)}";
+    check(&mut Server::start().client(), script, "[4000001, 8000001]");
 }
 
 #[test]
