@@ -38,7 +38,7 @@ package_with_jobs() {
   three_jobs
 }
 
-# The same where a Redis has the port, so that the service fails after it has made its store.
+# The same beside a Redis. Here the service has run before, so it has a store, which is empty.
 package_beside_redis() {
   clean_machine
   printf '%s\n' 'bind 127.0.0.1' 'port 6379' 'save ""' 'repl-diskless-sync-delay 0' \
