@@ -32,6 +32,20 @@ fn a_reader_is_told_once_of_each_key_that_it_has_read() {
 }
 
 #[test]
+fn replies_about_held_jobs_are_never_left_in_a_cache() {
+    Server::start().converse(
+        r#"
+        cache: HELLO 3 => {..}
+        cache: CLIENT TRACKING ON NOLOOP => OK
+        cache: QINFO q => {..}
+        cache: => push["invalidate", ["q"]]
+        cache: QJOBS q DELAYED => ["0", []]
+        cache: => push["invalidate", ["q"]]
+        "#,
+    );
+}
+
+#[test]
 fn changes_by_timers_waiters_and_swaps_are_told_too() {
     Server::start().converse(
         r#"

@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
+use forebay_engine::batch::Ticket;
 use forebay_engine::{Db, Lookups, Txn};
 
 use super::table::Entry;
 use super::{Caller, Flags, Handler, Keys, Outcome, observe};
 use crate::acl::Categories;
 use crate::resp::{Args, Failure, Protocol, Reply};
-use crate::state::Mark;
+use crate::state::{Mark, Outbox};
 
 /// A command's transaction and its caller.
 pub struct Context<'a, 'e> {
@@ -109,8 +110,19 @@ impl<'a, 'e> Context<'a, 'e> {
     fn remember_keys(&mut self, entry: &Entry, args: Args) {
         let Caller { server, client, config, .. } = &*self.caller;
         for index in entry.keys.indexes(args).unwrap_or_default() {
-            server.tracking.remember(&args[index], client.id);
-            server.trim_tracking(config);
+            if entry.flags.contains(Flags::NO_CACHE) {
+                let mut outbox = Outbox::new();
+                server.tracking.invalidate_for(
+                    &args[index],
+                    client.id,
+                    &server.clients,
+                    &mut outbox,
+                );
+                server.deliver(&mut outbox, config, Ticket::default());
+            } else {
+                server.tracking.remember(&args[index], client.id);
+                server.trim_tracking(config);
+            }
         }
     }
 

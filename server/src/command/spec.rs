@@ -19,7 +19,7 @@ pub enum Handler {
 bitflags::bitflags! {
     /// What a command does and where it may be used.
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-    pub struct Flags: u16 {
+    pub struct Flags: u32 {
         /// May change data.
         const WRITE = 1;
         /// Reads data and changes none.
@@ -49,10 +49,12 @@ bitflags::bitflags! {
         /// Has effects outside the engine, so a transaction or script that includes it reads the
         /// disk in place rather than run twice.
         const NO_RETRY = 1 << 13;
-/// Is no write, but a pause of writes holds it back.
-const MAY_REPLICATE = 1 << 14;
-/// Only looks at its keys, which leaves their idle times as they are.
-const NO_TOUCH = 1 << 15;
+        /// Is no write, but a pause of writes holds it back.
+        const MAY_REPLICATE = 1 << 14;
+        /// Only looks at its keys, which leaves their idle times as they are.
+        const NO_TOUCH = 1 << 15;
+        /// Its reply can change while its key does not, so a client that caches it is told to drop it.
+        const NO_CACHE = 1 << 16;
     }
 }
 
@@ -62,7 +64,8 @@ impl Flags {
         .union(Flags::WHILE_SUBSCRIBED)
         .union(Flags::NO_RETRY)
         .union(Flags::MAY_REPLICATE)
-        .union(Flags::NO_TOUCH);
+        .union(Flags::NO_TOUCH)
+        .union(Flags::NO_CACHE);
 }
 
 /// Which arguments are keys. The command's name is argument 0.

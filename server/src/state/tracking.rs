@@ -187,6 +187,13 @@ impl Tracking {
         }
     }
 
+    /// Tells one reader not to keep what it has just read of a key.
+    pub fn invalidate_for(&self, key: &[u8], reader: u64, clients: &Clients, outbox: &mut Outbox) {
+        if let Some(tracker) = self.table.lock().trackers.get(&reader) {
+            tracker.tell(Some([Bytes::copy_from_slice(key)].into()), clients, outbox);
+        }
+    }
+
     /// Tells every client that any key may have changed.
     pub fn invalidate_all(&self, clients: &Clients, outbox: &mut Outbox) {
         let mut table = self.table.lock();

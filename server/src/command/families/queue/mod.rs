@@ -29,13 +29,13 @@ pub(super) const FAMILY: Family = Family { group: "queue", title: "Leases", comm
         .doc("key LEFT|RIGHT [DELAY ms|AT unix-ms] [GROUP group] [ID id] [BLOCK ms] [WITHIDS] ELEMENTS element [element ...]", "A push that can be delayed or kept in order, is safe to repeat and can wait for room."),
     Command::grow("qconfig", -2, Keys::Found(config::keys), qconfig)
         .doc("key [MAXLEN count] [MAXBYTES bytes] [ATTEMPTS count] [DEADLETTER key] [BACKOFF ms] [MAXBACKOFF ms] [CONCURRENCY count] [RATE count ms] [DEDUPE ms] [MAXHELD count]", "Changes the policy of a queue."),
-    Command::read("qinfo", -2, Keys::FIRST, qinfo).fast()
+    Command::read("qinfo", -2, Keys::FIRST, qinfo).fast().with(Flags::NO_CACHE)
         .doc("key [FULL]", "Returns the counts, sizes and policy of a queue."),
     Command::write("qpurge", 2, Keys::FIRST, |cx, args| Ok(cx.txn.queue_purge(cx.db, &args[1])?.into()))
         .doc("key", "Drops the leased, delayed, parked and waiting jobs of a queue and returns how many."),
     Command::read("qlist", -1, Keys::None, qlist)
         .doc("[MATCH pattern] [CURSOR cursor] [COUNT count]", "Returns some of the queues, also those without a ready job."),
-    Command::read("qjobs", -3, Keys::FIRST, qjobs)
+    Command::read("qjobs", -3, Keys::FIRST, qjobs).with(Flags::NO_CACHE)
         .doc("key READY|LEASED|DELAYED|PARKED|WAITING [CURSOR cursor] [COUNT count] [GROUP group] [NOELEMENTS]", "Returns some of the jobs in one state."),
     Command::write("qcancel", -3, Keys::FIRST, qcancel)
         .doc("key id [id ...]", "Removes held jobs and returns how many."),
