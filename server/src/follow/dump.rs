@@ -15,7 +15,7 @@ use super::backlog::{Receiver, Sign};
 use super::position::Position;
 use crate::command::replay::{MARKS, Selection, describe_key, unsupported};
 use crate::resp::Failure;
-use crate::state::{Mark, Source, has_data, unix_time};
+use crate::state::{Mark, Server, Source, has_data, unix_time};
 
 /// The name of that backup, or its start.
 const OUTDATED_COPY: &str = "before-resync";
@@ -28,6 +28,14 @@ pub(super) fn clear(txn: &mut Txn) -> Result<(), Error> {
     Db::all().try_for_each(|db| txn.flush(db))?;
     libraries::clear(txn)?;
     txn.remove_properties(MARKS, u64::MAX).and_then(|_| Position::remove(txn))
+}
+
+/// Whether a backup has the copy that a dump has replaced, or is replacing. This reads the directory.
+pub(super) fn has_outdated_copy(server: &Server) -> Result<bool, Error> {
+    let (of_this_history, of_another) =
+        (Backups::internal_name(OUTDATED_COPY), format!("{OUTDATED_COPY}-"));
+    let backups = server.backups.measure()?.backups;
+    Ok(backups.iter().any(|it| it.name == of_this_history || it.name.starts_with(&of_another)))
 }
 
 /// Runs a loader's steps as the source's transactions.

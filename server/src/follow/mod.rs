@@ -136,17 +136,21 @@ async fn promote(server: &Arc<Server>) {
     let end = |txn: &mut Txn| {
         // A part of a dump is no state that the source ever had.
         if txn.is_following() && Position::stored(txn)?.is_none() {
+            // An empty server must not take the place of one whose data is still at hand.
+            if dump::has_outdated_copy(server)? {
+                return Ok(server.upstream.status().source.clone());
+            }
             dump::clear(txn)?;
         }
-        Source::end(txn)
+        Source::end(txn).map(|()| None)
     };
-    match server
-        .engine
-        .transact_async(end)
-        .await
-        .and_then(|()| server.engine.reconfigure(&config.engine_options()))
-    {
-        Ok(()) => {
+    let apply_settings = |still_followed: Option<Source>| match still_followed {
+        None => server.engine.reconfigure(&config.engine_options()).map(|()| None),
+        source => Ok(source),
+    };
+    match server.engine.transact_async(end).await.and_then(apply_settings) {
+        Ok(Some(source)) => server.upstream.follow(source),
+        Ok(None) => {
             tracing::info!(
                 was_whole = !server.upstream.is_loading(),
                 "promoted: this server takes writes"

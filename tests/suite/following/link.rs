@@ -53,6 +53,33 @@ fn a_follower_that_has_missed_too_much_starts_over() {
 }
 
 #[test]
+fn half_a_dump_does_not_promote_an_empty_server_while_the_earlier_copy_is_kept() {
+    let first = source("redis", "");
+    first.client().check("RPUSH jobs a", "1");
+    let mut follower = follower(first.port(), "");
+    catch_up(&first, &follower);
+    let mut second = source("redis", "--rdbcompression no --rdb-key-save-delay 200000");
+    let fill = "for i = 1, 300 do redis.call('SET', i, ('x'):rep(100000)) end";
+    second.client().call(&["EVAL", fill, "0"]);
+    let mut client = follower.client();
+    client.check(&format!("REPLICAOF 127.0.0.1 {}", second.port()), "OK");
+    wait_until("the dump to begin", || client.info("loading") == "1");
+    second.kill();
+    follower.converse(
+        r#"
+        REPLICAOF NO ONE => -ERR the source's new dump is not whole..
+        ! crash
+        REPLICAOF NO ONE => -ERR the source's new dump is not whole..
+        ROLE => ["slave", ..]
+        "#,
+    );
+    let mut client = follower.client();
+    let name = client.run("BACKUPS LIST").items()[0].items()[1].text().to_owned();
+    client.check(&format!("BACKUPS REMOVE {name}"), "1");
+    follower.converse("REPLICAOF NO ONE => OK\nDBSIZE => 0");
+}
+
+#[test]
 fn credentials_can_be_mended_and_last_across_a_crash() {
     let source = source("redis", "");
     let mut client = source.client();

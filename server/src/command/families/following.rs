@@ -83,8 +83,13 @@ fn promote(cx: &mut Context) -> Outcome {
     cx.caller.server.upstream.order.send_replace(Order::Promote);
     cx.caller.defer(async |server| {
         let mut orders = server.upstream.order.subscribe();
-        let is_over = orders.wait_for(|order| *order != Order::Promote).await.map(drop);
-        is_over.map(|()| Reply::OK).map_err(Failure::err)
+        match *orders.wait_for(|order| *order != Order::Promote).await.map_err(Failure::err)? {
+            Order::Follow(_) => Err(Failure::line(
+                "ERR the source's new dump is not whole, so this server would be empty; wait for the dump, restore \
+                 the earlier copy (before-resync in BACKUPS LIST), or remove that to start empty",
+            )),
+            _ => Ok(Reply::OK),
+        }
     });
     Ok(Reply::NOTHING)
 }
