@@ -107,7 +107,7 @@ fn files_that_only_have_the_same_names_are_not_taken_for_the_same() {
     let (servers, dir) =
         ([0..500, 1000..1500].map(|it| with_jobs(TINY, it)), TempDir::new().unwrap());
     copied_files(&servers[0].url(), &dir);
-    assert!(!pull(&servers[1].url(), &dir, "").gives(0, &[]).text.contains("warning"));
+    assert!(!pull(&servers[1].url(), &dir, "--replace").gives(0, &[]).text.contains("warning"));
     assert_eq!(jobs_in(&dir), Vec::from_iter(1000..1500));
 
     let client = &mut servers[1].client();
@@ -119,6 +119,17 @@ fn files_that_only_have_the_same_names_are_not_taken_for_the_same() {
     });
     assert!(!pull(&servers[1].url(), &dir, "").gives(0, &[]).text.contains("warning"));
     assert_eq!(jobs_in(&dir), Vec::from_iter((1003..1500).step_by(4)));
+}
+
+#[test]
+fn a_server_that_has_lost_its_data_does_not_replace_the_backup_but_a_drained_one_does() {
+    let (server, dir) = (with_jobs("", 0..10), TempDir::new().unwrap());
+    copied_files(&server.url(), &dir);
+    pull(&Server::start().url(), &dir, "").gives(1, &["has lost its data", "--replace"]);
+    assert_eq!(jobs_in(&dir), Vec::from_iter(0..10));
+    server.client().check("DEL jobs", "1");
+    copied_files(&server.url(), &dir);
+    assert!(jobs_in(&dir).is_empty());
 }
 
 #[test]

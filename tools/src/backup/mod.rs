@@ -25,7 +25,7 @@ pub struct Backup {
     /// The password, which is safer in the variable than on the command line
     #[arg(long, env = "FOREBAY_REQUIREPASS", hide_env_values = true)]
     password: Option<String>,
-    /// Overwrite a store in DIR that is no such backup, or that a daemon has been started on
+    /// Overwrite what is in DIR even if it is no such backup, has had a daemon started on it, or is ahead of the server
     #[arg(long)]
     replace: bool,
     #[command(flatten)]

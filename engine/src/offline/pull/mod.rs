@@ -22,6 +22,7 @@ use crate::api::{
 use crate::checkpoint::Manifest;
 use crate::error::{Error, Result};
 use crate::io::{Access, Backend, Scratch};
+use crate::journal::Position;
 use crate::runtime::{Environment, ensure_single};
 use crate::segment::format::{Role, write_small};
 use crate::segment::{Directory, FileName};
@@ -31,6 +32,9 @@ pub struct PullTarget {
     store: Store,
     /// The segments of its backup, but for those that have failed a check.
     installed: BTreeSet<FileId>,
+    /// Where its backup stands in the journal. A snapshot from before that is of another store, or of
+    /// one that has lost its data, and may not replace it.
+    reached: Option<Position>,
 }
 
 /// One snapshot on its way into a [`PullTarget`].
@@ -82,7 +86,11 @@ impl PullTarget {
                 installed.extend(opened.map(|(id, _)| id));
             }
         }
-        Ok(Self { store, installed })
+        let reached = match !replaces_store && !installed.is_empty() {
+            true => unless_damaged(Manifest::read(directory))?.map(|it| it.journal_start),
+            false => None,
+        };
+        Ok(Self { store, installed, reached })
     }
 
     /// The files that need not be sent: those of its backup, and of pulls that broke off.
@@ -140,6 +148,12 @@ impl Pull<'_> {
     ) -> Result<Checked> {
         let Self { target, incoming, shared } = self;
         let (manifest, staged) = incoming.into_parts(manifest)?;
+        if Some(manifest.journal_start) < target.reached {
+            return Err(Error::invalid(
+                "the server's store is at an earlier point than the backup, so it is another store or has \
+                 lost its data; choose another directory, or overwrite the backup with --replace",
+            ));
+        }
         let (preview, mut faulty) = (target.preview(&manifest, &staged, &shared)?, BTreeSet::new());
         let mut note = |finding: Finding| {
             faulty.insert(finding.at.path.clone());
