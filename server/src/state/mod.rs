@@ -158,7 +158,10 @@ impl Shared {
     /// Picks up what commands on any member of the group have changed in the users. This waits for the
     /// engine's lock.
     pub fn refresh_member_users(&self) {
-        let Some(member) = self.store.member() else { return };
+        // A new member has no store until it has joined.
+        let Some(member) = self.store.member().filter(|_| self.store.engine().is_some()) else {
+            return;
+        };
         let refresh = |txn: &mut Txn| {
             let changed = self.users().refreshed(txn)?;
             changed.into_iter().for_each(|users| self.set_users(users, None));

@@ -78,7 +78,8 @@ fn variable(setting: &str) -> String {
 pub(super) fn unknown_variables() -> impl Iterator<Item = String> {
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     names.filter(|name| {
-        let mut known = SETTINGS.iter().map(|setting| setting.name).chain(["config"]);
+        // The URL is for the tool, which often shares an environment with the daemon.
+        let mut known = SETTINGS.iter().map(|setting| setting.name).chain(["config", "url"]);
         name.starts_with(VARIABLE_PREFIX) && !known.any(|setting| variable(setting) == *name)
     })
 }
