@@ -86,6 +86,7 @@ impl Store<'_> {
         self.review_following();
         self.commit_observed();
         self.state.traffic.commit();
+        self.state.meters.commit();
     }
 
     #[inline]

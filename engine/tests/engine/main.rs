@@ -19,6 +19,7 @@ mod layers;
 mod lock;
 mod long_members;
 mod many_keys;
+mod meters;
 mod offline;
 mod panics;
 mod random_changes;

@@ -88,7 +88,7 @@ impl Txn<'_> {
             let list = store.named(&name)?;
             let total = store.part(list, ELEMENTS).summary();
             list::check_bounds(store, db, destination, None, total.count, total.bytes)?;
-            store.meters().count_pushes(db, destination, total.count);
+            store.count_pushes(db, destination, total.count);
             store.count_jobs(db, destination, JobEvent::Pushed, total.count);
             store.replace_key(list, db.into(), destination).map(|_| total.count)
         })
