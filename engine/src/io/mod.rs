@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use buffer::{AlignedBuf, BLOCK_BYTES};
 pub use os::{Access, Backend, inherit_owner, open};
-pub(crate) use os::{Scratch, create_file, create_folder};
+pub(crate) use os::{Scratch, create_file, create_folder, lock_shared};
 pub use sim::{Counts, Operation, SimDisk, SyncSite};
 
 /// A store's directory. Changes to names are durable only after [`Disk::sync_directory`].

@@ -85,6 +85,7 @@ fn the_space_that_backups_keep_is_what_the_store_has_dropped() {
     assert!(kept_by_first() > DATA_BYTES * 3 / 4);
     client.check("BACKUPS REMOVE first", "1");
     assert_eq!(["backups", "backups_kept_bytes"].map(|it| client.info_number(it)), [0, 0]);
+    assert_eq!(server.log().matches("reading through").count(), 1, "{}", server.log());
 }
 
 #[test]

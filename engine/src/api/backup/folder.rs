@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result, failed};
-use crate::io::{Access, Backend};
+use crate::io::lock_shared;
 use crate::segment::FileName;
 use crate::segment::copy::sync_folder;
 
@@ -105,7 +105,7 @@ impl Backups {
         Ok(list)
     }
 
-    /// Removes a backup, and says whether there was one. It refuses one that an engine has open.
+    /// Removes a backup, and says whether there was one. It refuses one that is open for writing.
     pub fn remove(&self, name: &str) -> Result<bool> {
         check_any_name(name)?;
         let (path, hidden) = (self.0.join(name), self.0.join(format!(".removed-{name}")));
@@ -113,7 +113,7 @@ impl Backups {
             return Ok(false);
         }
         let refused = |cause| Error::invalid(format!("cannot remove the backup {name}: {cause}"));
-        let _lock = crate::io::open(&path, Backend::Threads, Access::ReadOnly).map_err(refused)?;
+        let _lock = lock_shared(&path).map_err(refused)?;
         // It loses its name first, so that a crash leaves nothing that passes for a whole backup.
         _ = fs::remove_dir_all(&hidden);
         fs::rename(&path, &hidden).map_err(refused)?;

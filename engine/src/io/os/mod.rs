@@ -82,6 +82,12 @@ pub fn open(path: &Path, backend: Backend, access: Access) -> io::Result<Arc<dyn
     Ok(Arc::new(directory))
 }
 
+/// Keeps writers out of the directory at `path` until the result is dropped. It fails as [`open`]
+/// does, but logs nothing.
+pub(crate) fn lock_shared(path: &Path) -> io::Result<impl Sized + use<>> {
+    Directory::open(path, Access::ReadOnly, || Ok(Box::new(Threads::default())))
+}
+
 /// Runs reads in the background. Dropping it finishes those that it has taken.
 trait Reader: Send + Sync {
     fn backend(&self) -> Backend;
