@@ -1,4 +1,4 @@
-//! A durable list store that keeps indexes in RAM and backlogs on disk.
+//! A durable store for job queues that keeps backlogs on disk.
 //!
 //! ```
 //! use forebay_engine::{Db, End, Engine, Options};

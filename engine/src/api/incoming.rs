@@ -19,7 +19,6 @@ use crate::checkpoint::Manifest;
 use crate::codec::{Decoder, Encode};
 use crate::error::{Error, Result};
 use crate::io::{Caching, Mode};
-use crate::journal::Position;
 use crate::journal::log::Outline;
 use crate::segment::format::{FIRST_OFFSET, FileHeader, Role, read_small, write_small};
 use crate::segment::{Directory, FileName, NamedFile, SegmentId};
@@ -169,15 +168,8 @@ pub(super) fn decide_on_empty(directory: &Directory) -> Result<()> {
     FileHeader::new(Role::Journal, segment.0, salt).write(&file)?;
     file.sync()?;
     directory.sync()?;
-    let manifest = Manifest {
-        checkpoint_number: 0,
-        checkpoint_bytes: 0,
-        full_bytes: 0,
-        journal_start: Position::new(0, FIRST_OFFSET),
-        log: None,
-        ..Manifest::read(directory)?
-    };
-    write_plan(directory, &manifest, &[id])
+    let old = Manifest::read(directory)?;
+    write_plan(directory, &Manifest::first(old.time_ms, old.spaces), &[id])
 }
 
 fn clear_the_way(directory: &Directory) -> Result<()> {

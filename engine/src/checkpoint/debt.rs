@@ -60,7 +60,7 @@ pub(crate) struct LastCheckpoint {
     /// Whether the keys have been given other slots than its file has, so that the next checkpoint
     /// cannot be added to that file.
     pub is_renumbered: bool,
-    /// In a group.
+    /// The segments that a snapshot or a pull of it needs.
     pub basis: Option<Basis>,
 }
 

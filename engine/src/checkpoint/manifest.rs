@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::journal::Position;
 use crate::journal::log::Outline;
 use crate::keyspace::{Space, SpaceMap};
-use crate::segment::format::{Role, read_small, write_small};
+use crate::segment::format::{FIRST_OFFSET, Role, read_small, write_small};
 use crate::segment::{Directory, FileName};
 
 #[derive(Debug, Clone)]
@@ -26,6 +26,19 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
+    /// For a store that has no checkpoint, so that its journal counts from the beginning.
+    pub fn first(time_ms: u64, spaces: SpaceMap) -> Self {
+        Self {
+            checkpoint_number: 0,
+            checkpoint_bytes: 0,
+            full_bytes: 0,
+            journal_start: Position::new(0, FIRST_OFFSET),
+            time_ms,
+            spaces,
+            log: None,
+        }
+    }
+
     pub fn read(directory: &Directory) -> Result<Self> {
         read_small(directory, FileName::Manifest, Role::Manifest, Self::decode)
     }

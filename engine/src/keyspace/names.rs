@@ -30,7 +30,8 @@ pub(crate) struct Space(u8);
 
 impl Space {
     pub const COUNT: usize = 2 * Db::COUNT + 2;
-    /// Copies that long operations work on. Whatever is left here unattended is dropped.
+    /// Keys that no client sees: the copies that tasks work on, which are dropped if their task is
+    /// gone, and a few lasting ones such as the properties.
     pub const SCRATCH: Self = Self(2 * Db::COUNT as u8);
     /// What has been deleted and still owns records.
     pub const TRASH: Self = Self(Self::SCRATCH.0 + 1);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::clock::{Clock, SystemClock};
-use crate::error::{Location, Result};
+use crate::error::{Result, failed};
 use crate::io::{self, Access, Disk};
 
 /// All that an engine takes from its surroundings, so that a test can supply it.
@@ -27,8 +27,7 @@ pub struct Environment {
 impl Environment {
     /// A real directory, locked, with the system's clock.
     pub fn system(path: &Path, backend: io::Backend, access: Access) -> Result<Self> {
-        let disk = io::open(path, backend, access)
-            .map_err(|cause| Location { path: path.into(), offset: 0 }.failed("open", cause))?;
+        let disk = io::open(path, backend, access).map_err(failed("open", path))?;
         Ok(Self {
             disk,
             clock: Arc::new(SystemClock::new()),

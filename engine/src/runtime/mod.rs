@@ -1,6 +1,6 @@
 //! Runs an open store: its lock, group commit, retries and background jobs.
 
-pub(crate) mod bequest;
+pub(crate) mod carry_over;
 mod commit;
 mod environment;
 mod gathering;

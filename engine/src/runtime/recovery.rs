@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use event_listener::Event;
 use parking_lot::Mutex;
 
-use super::bequest::Bequest;
+use super::carry_over::CarryOver;
 use super::jobs::{Job, Jobs, Schedule, segment_bytes};
 use super::loading::{Loader, OnFailure};
 use super::membership::{ensure_single, join};
@@ -38,7 +38,7 @@ pub(crate) enum Purpose {
     Settle,
     /// To follow a group's leader, with the event that tells of changes to the log. Nothing is
     /// replayed before the group says that it is committed.
-    Follow(Arc<Event>, Option<Copies>, Bequest),
+    Follow(Arc<Event>, Option<Copies>, CarryOver),
 }
 
 pub(crate) fn recover(environment: Environment, options: Options) -> Result<Arc<Runtime>> {
@@ -65,22 +65,22 @@ pub(crate) fn recover_for(
     let bytes_max = MemoryBudget::new(options.memory_bytes).loading_share();
     let unloaded =
         checkpoint::load_within(&directory, &manifest, &mut keyspace, &mut liveness, bytes_max)?;
-    let (group, bequest) = match purpose {
-        Purpose::Follow(changed, copies, bequest) => (Some((changed, copies)), bequest),
-        Purpose::Single | Purpose::Settle => (None, Bequest::default()),
+    let (group, carry_over) = match purpose {
+        Purpose::Follow(changed, copies, carry_over) => (Some((changed, copies)), carry_over),
+        Purpose::Single | Purpose::Settle => (None, CarryOver::default()),
     };
     let (files, unwanted) = check_files(&directory, &manifest, &mut liveness, writable)?;
     let mut dead = Vec::new();
     for (name, bytes) in unwanted.into_iter().filter(|_| writable) {
         match name {
-            FileName::Segment(id) if bequest.has_readers() => dead.push((id, bytes)),
+            FileName::Segment(id) if carry_over.has_readers() => dead.push((id, bytes)),
             _ => directory.remove(name)?,
         }
     }
 
     let schedule = Schedule::default();
     let opener = threads.then(|| schedule.signal(Job::Opener));
-    let fetcher = Arc::new(Fetcher::with_pins(directory.clone(), opener, bequest.segment_pins));
+    let fetcher = Arc::new(Fetcher::with_pins(directory.clone(), opener, carry_over.segment_pins));
     let reserve = Arc::new(match writable {
         true => Reserve::take_over(directory.clone())?,
         false => Reserve::new(directory.clone()),
@@ -101,7 +101,7 @@ pub(crate) fn recover_for(
         loader.writer().resume(ledger.cold.resume(&directory, &mut ledger.liveness));
     }
     state.dataset.ledger.unfreed_bytes += dead.iter().map(|(_, bytes)| bytes).sum::<u64>();
-    let group = group.map(|(changed, copies)| (changed, copies, bequest.unmended));
+    let group = group.map(|(changed, copies)| (changed, copies, carry_over.unmended));
     let log = group.map(|group| join(&mut state, &directory, &files, group)).transpose()?;
     unloaded.map_or(Ok(()), |keys| loader.load_keys(&mut state, keys))?;
     let needs_checkpoint = writable && state.checkpoint.is_renumbered;
@@ -145,7 +145,7 @@ pub(crate) fn recover_for(
         is_serving: AtomicBool::new(is_serving),
         is_lock_borrowed: !is_single,
     });
-    runtime.inherit_pins(bequest.snapshot_pins, dead);
+    runtime.inherit_pins(carry_over.snapshot_pins, dead);
     if writable {
         runtime.measure_disk()?;
     }
@@ -260,15 +260,7 @@ pub(crate) fn open_manifest(
     }
     names.into_iter().try_for_each(|name| directory.remove(name))?;
     let journal_start = start_journal(directory, 0)?;
-    let manifest = Manifest {
-        checkpoint_number: 0,
-        checkpoint_bytes: 0,
-        full_bytes: 0,
-        journal_start,
-        time_ms: now_ms,
-        spaces: empty.map,
-        log: None,
-    };
+    let manifest = Manifest { journal_start, ..Manifest::first(now_ms, empty.map) };
     manifest.publish(directory).map(|()| manifest)
 }
 

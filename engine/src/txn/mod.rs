@@ -59,7 +59,7 @@ pub(crate) use keys::Scope;
 pub(crate) use locator::Locator;
 pub(crate) use objects::Lookup;
 pub use observer::{Change, Observer};
-pub(crate) use obstacles::{Obstacle, Stirred};
+pub(crate) use obstacles::{Obstacle, ObstacleChange};
 pub(crate) use operation::Operation;
 pub use payload::Form;
 pub(crate) use redo::Logging;

@@ -16,7 +16,7 @@ pub(crate) struct Obstacle(pub u16);
 
 /// Whose queues are to be woken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stirred {
+pub(crate) enum ObstacleChange {
     All,
     One(Obstacle),
 }
@@ -60,10 +60,10 @@ impl Obstacles {
     }
 
     /// What has changed since this was last asked.
-    pub fn take(&mut self) -> Vec<Stirred> {
-        let changed = std::mem::take(&mut self.changed).into_iter().map(Stirred::One);
+    pub fn take(&mut self) -> Vec<ObstacleChange> {
+        let changed = std::mem::take(&mut self.changed).into_iter().map(ObstacleChange::One);
         let was_tracked = std::mem::replace(&mut self.is_tracked, true);
-        if was_tracked { changed.collect() } else { vec![Stirred::All] }
+        if was_tracked { changed.collect() } else { vec![ObstacleChange::All] }
     }
 }
 
@@ -76,7 +76,7 @@ impl Store<'_> {
     }
 
     /// Reports a change to what a queue keeps beside the key of this name.
-    pub(crate) fn stir_obstacle(&mut self, key: &[u8]) {
+    pub(crate) fn note_obstacle_change(&mut self, key: &[u8]) {
         self.state.obstacles.note_change(key);
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::{ControlFlow, Range};
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::gate::tree_bytes;
 use super::operation::Operation;
@@ -307,6 +308,33 @@ impl<'a> Store<'a> {
     ) -> Result<Result<u64, u64>> {
         let (sequence, reader) = self.read_part(handle, part);
         sequence.seek(tag, reader)
+    }
+
+    /// In a part sorted by tag: how many entries come before `tag`.
+    #[inline]
+    pub(crate) fn lower_bound(&mut self, handle: Handle, part: u8, tag: &[u8]) -> Result<u64> {
+        let (Ok(position) | Err(position)) = self.seek(handle, part, tag)?;
+        Ok(position)
+    }
+
+    /// In a part sorted by tag: how many entries come before `prefix` or start with it.
+    pub(crate) fn prefix_end(&mut self, handle: Handle, part: u8, prefix: &[u8]) -> Result<u64> {
+        let Some(last) = prefix.iter().rposition(|&byte| byte < u8::MAX) else {
+            return Ok(self.part(handle, part).len());
+        };
+        let mut next = SmallVec::<[u8; 64]>::from_slice(&prefix[..=last]);
+        next[last] += 1;
+        self.lower_bound(handle, part, &next)
+    }
+
+    /// In a part sorted by tag: the positions of the entries that start with `prefix`.
+    pub(crate) fn starting_with(
+        &mut self,
+        handle: Handle,
+        part: u8,
+        prefix: &[u8],
+    ) -> Result<Range<u64>> {
+        Ok(self.lower_bound(handle, part, prefix)?..self.prefix_end(handle, part, prefix)?)
     }
 
     /// In a part sorted by tag: the value under `tag`.

@@ -200,9 +200,7 @@ impl Dictionary {
     fn scan_tags(self, store: &mut Store, step: Step, values: bool) -> Result<Page<Item>> {
         let start = match u32::try_from(step.cursor) {
             _ if self.part == LISTED => 0,
-            Ok(hash) => store
-                .seek(self.handle, HASHED, &hash.to_be_bytes())?
-                .unwrap_or_else(|position| position),
+            Ok(hash) => store.lower_bound(self.handle, HASHED, &hash.to_be_bytes())?,
             Err(_) => self.len,
         };
         if step.cursor != 0 && start < self.len {

@@ -68,10 +68,5 @@ impl Txn<'_> {
 
 fn starting_with(store: &mut Store, prefix: &[u8]) -> Result<Option<(Handle, Range<u64>)>> {
     let Some(all) = store.find(Space::SCRATCH, KEY)? else { return Ok(None) };
-    let (Ok(start) | Err(start)) = store.seek(all, VALUES, prefix)?;
-    let (Ok(end) | Err(end)) = match prefix.iter().rposition(|&byte| byte < u8::MAX) {
-        Some(last) => store.seek(all, VALUES, &[&prefix[..last], &[prefix[last] + 1]].concat())?,
-        None => Ok(store.part(all, VALUES).len()),
-    };
-    Ok(Some((all, start..end)))
+    Ok(Some((all, store.starting_with(all, VALUES, prefix)?)))
 }

@@ -2,8 +2,8 @@
 //!
 //! That takes all of them, and none may be in a group already. So nodes that were wiped cannot start
 //! a second group beside one that they fail to reach. Nor can one or two that still have the settings
-//! from before their group grew, since so few found one only with data. The *founder* makes its store the log's first
-//! entry, which the others get as a snapshot. They join when it first calls them.
+//! from before their group grew, since so few form a group only if they have data. The *founder* makes
+//! its store the log's first entry, which the others get as a snapshot. They join when it first calls them.
 
 use std::collections::BTreeSet;
 

@@ -1,8 +1,4 @@
 //! Leads: proposes the engine's entries, checks reads, and hands over.
-//!
-//! There is one proposer, and it has openraft accept each entry only on the condition that it
-//! follows the one before. A leader whose lease has lapsed refuses a proposal and later takes the
-//! next, so without that condition the log would commit with a hole in it.
 
 use std::convert::Infallible;
 
@@ -105,7 +101,7 @@ async fn propose(node: &Node, raft: &Raft, mut accepted: LogId) -> Result<Infall
                     Payload::normal(own(next)),
                     [follows],
                 );
-                // It waits for the commit, which only the log's next entries need not.
+                // The call returns only at the commit, but the next entries can be proposed before that.
                 _ = timeout(HEARTBEAT, change).await;
             }
             note => {

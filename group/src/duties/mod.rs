@@ -33,7 +33,7 @@ pub(crate) async fn run(node: &Arc<Node>) -> Result<Infallible> {
             let raft = raft::start(node).await?;
             node.raft.send_replace(Some(raft.clone()));
             let entry = take_part(node, &raft).await?;
-            make_way(node, raft, entry).await?;
+            drop_store(node, raft, entry).await?;
         }
     };
     let ended = tokio::select! {
@@ -58,13 +58,13 @@ async fn take_part(node: &Node, raft: &Raft) -> Result<LogId> {
         Err(error) = leader::follow_elections(node, raft) => Err(error),
         never = fitness::yield_if_troubled(node, raft) => match never {},
         never = fitness::yield_if_stuck(node, raft) => match never {},
-        Err(error) = keep_house(node, raft) => Err(error),
+        Err(error) = housekeeping(node, raft) => Err(error),
         Some(entry) = superseded => Ok(entry),
     }
 }
 
-/// Drops the store. openraft cannot forget a log, so it is stopped first, to be started again without one.
-async fn make_way(node: &Node, raft: Raft, entry: LogId) -> Result<()> {
+/// openraft cannot forget a log, so it is stopped first, to be started again without one.
+async fn drop_store(node: &Node, raft: Raft, entry: LogId) -> Result<()> {
     tracing::warn!("dropping this node's outdated store, since a snapshot does not fit beside it");
     // Whoever holds this may need openraft to finish.
     let _receiving = node.receiving.lock().await;
@@ -76,7 +76,7 @@ async fn make_way(node: &Node, raft: Raft, entry: LogId) -> Result<()> {
     node.storage.discard(entry).await
 }
 
-async fn keep_house(node: &Node, raft: &Raft) -> Result<Infallible> {
+async fn housekeeping(node: &Node, raft: &Raft) -> Result<Infallible> {
     loop {
         raft.metrics().borrow_watched().running_state.clone().map_err(Error::stopped)?;
         status::publish(node, raft);

@@ -100,7 +100,7 @@ pub(super) async fn receive_snapshot(node: &Node, mut link: Link) -> Result<()> 
     let entry = engine_id(entry.into());
     let has_room = match fit {
         Fit::Beside => true,
-        Fit::Instead => !make_way(node, entry),
+        Fit::Instead => !ask_to_drop_store(node, entry),
         Fit::Nowhere => {
             *node.lacked_room.lock() = Some(Instant::now());
             false
@@ -111,7 +111,9 @@ pub(super) async fn receive_snapshot(node: &Node, mut link: Link) -> Result<()> 
         return Ok(());
     }
     let received = receive_files(node, &mut link, incoming, &mut newer).await;
-    if matches!(received, Err(Error::Store(engine::Error::DiskFull(_)))) && !make_way(node, entry) {
+    if matches!(received, Err(Error::Store(engine::Error::DiskFull(_))))
+        && !ask_to_drop_store(node, entry)
+    {
         *node.lacked_room.lock() = Some(Instant::now());
     }
     let Some((files, vote)) = received? else { return Ok(()) };
@@ -127,7 +129,7 @@ pub(super) async fn receive_snapshot(node: &Node, mut link: Link) -> Result<()> 
 
 /// Has the store dropped if a snapshot at `entry` supersedes it, and says whether it will be. The sender's
 /// next try then finds room.
-fn make_way(node: &Node, entry: engine::replication::LogId) -> bool {
+fn ask_to_drop_store(node: &Node, entry: engine::replication::LogId) -> bool {
     // openraft cannot be stopped while it waits for a write.
     let is_superseded =
         node.replica().progress().is_some_and(|it| it.last < entry && it.synced == it.last);

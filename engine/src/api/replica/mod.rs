@@ -163,7 +163,7 @@ impl Replica {
             )));
         }
         cut(&self.store.directory, log.find(last)?)?;
-        self.replace(|| self.store.succeed(engine.runtime.bequeath(), &options))?;
+        self.replace(|| self.store.succeed(engine.runtime.carry_over(), &options))?;
         self.commit(committed);
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::journal::log::{Copies, Log, Outline, Peers, Tip};
 use crate::journal::tail;
 use crate::options::Options;
 use crate::runtime::Environment;
-use crate::runtime::bequest::Bequest;
+use crate::runtime::carry_over::CarryOver;
 use crate::runtime::recovery::{self, Purpose};
 use crate::segment::{Directory, Identity};
 
@@ -48,18 +48,19 @@ impl Store {
 
     /// Opens the store as a follower. `None` if it has not got its group's first snapshot yet.
     pub fn follow(&self, options: &Options) -> Result<Option<Running>> {
-        self.succeed(Bequest::default(), options)
+        self.succeed(CarryOver::default(), options)
     }
 
     /// The same, after an engine that has had the same files.
-    pub fn succeed(&self, bequest: Bequest, options: &Options) -> Result<Option<Running>> {
+    pub fn succeed(&self, carry_over: CarryOver, options: &Options) -> Result<Option<Running>> {
         incoming::complete_install(&self.directory)?;
         if Manifest::read(&self.directory)?.log.is_none() {
             return Ok(None);
         }
         let group = Identity::read(&self.directory)?.and_then(|identity| identity.group);
         let copies = self.peers.clone().zip(group).map(|(peers, group)| Copies { peers, group });
-        let engine = self.start(options, Purpose::Follow(self.changed.clone(), copies, bequest))?;
+        let engine =
+            self.start(options, Purpose::Follow(self.changed.clone(), copies, carry_over))?;
         Ok(engine.runtime.journal().log().cloned().map(|log| Running { engine, log }))
     }
 

@@ -14,7 +14,7 @@ use crate::offline::finding::{Effect, Finding};
 use crate::offline::image::{Fingerprint, Image, References, journal_end};
 use crate::offline::progress::in_parallel;
 use crate::segment::SegmentId;
-use crate::segment::format::{FIRST_OFFSET, RecordKind, Role, Scanner, Segment};
+use crate::segment::format::{FIRST_OFFSET, RecordKind, Role, Segment};
 
 /// Each thread waits for one read at a time, and a fast device needs this many reads to stay busy.
 const THREADS: usize = 16;
@@ -109,7 +109,7 @@ fn scan(
     let mut synced = if is_packed { segment.header.index_offset } else { known_end };
     let (mut gaps, mut found) = (Vec::new(), Fingerprint::default());
     let mut guard = None;
-    let mut scanner = Scanner::new(segment.file.clone(), segment.header.salt, FIRST_OFFSET.into())?;
+    let mut scanner = segment.scanner(FIRST_OFFSET.into())?;
     while !(is_packed && scanner.offset >= synced) {
         let start = scanner.offset;
         if guard.is_none() && scanner.header()?.is_some_and(|it| it.len > SMALL_RECORD_BYTES_MAX) {

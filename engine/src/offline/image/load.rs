@@ -9,13 +9,12 @@ use crate::budget::MemoryBudget;
 use crate::checkpoint::{self, Manifest};
 use crate::codec::Decoder;
 use crate::error::{Error, Result};
-use crate::journal::Position;
 use crate::keyspace::{Flags, Keyspace};
 use crate::offline::finding::{Effect, Finding, Report, unless_damaged};
 use crate::offline::{MEMORY_BYTES, Progress};
 use crate::options::Options;
 use crate::runtime::loading::{Loader, OnFailure};
-use crate::segment::format::{FIRST_OFFSET, RecordKind, Scanner};
+use crate::segment::format::{RecordKind, Scanner};
 use crate::segment::liveness::Liveness;
 use crate::segment::write::{ColdWriter, Reserve};
 use crate::segment::{Directory, Fetcher, FileName, SegmentId};
@@ -158,15 +157,7 @@ pub fn read_manifest(directory: &Directory, report: Report) -> Result<Manifest> 
     // Without a checkpoint, the journal is replayed from its beginning. The replay reports any part
     // of it that is missing.
     report(finding);
-    Ok(Manifest {
-        checkpoint_number: 0,
-        checkpoint_bytes: 0,
-        full_bytes: 0,
-        journal_start: Position::new(0, FIRST_OFFSET),
-        time_ms: 0,
-        spaces: Keyspace::new((0, 0)).map,
-        log: None,
-    })
+    Ok(Manifest::first(0, Keyspace::new((0, 0)).map))
 }
 
 fn last_manifest_copy(scanner: &mut Scanner) -> Result<Option<Manifest>> {

@@ -119,8 +119,8 @@ impl Image {
         }
     }
 
-    /// Adds every reference that the checkpoint's accounts lack. The replay would panic if it
-    /// released a record that has no owner in them.
+    /// Adds every reference that the checkpoint's accounts lack. The replay must not
+    /// release a record that has no owner in them.
     fn account_for_references(&mut self, report: Report) -> Result<()> {
         let (liveness, mut undercounted) =
             (&mut self.state.dataset.ledger.liveness, BTreeSet::new());

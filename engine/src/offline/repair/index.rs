@@ -12,7 +12,7 @@ use crate::offline::Progress;
 use crate::offline::check::LostKeys;
 use crate::offline::finding::{Report, unless_damaged};
 use crate::offline::image::{Image, IndexWriter, References, places, spaces};
-use crate::segment::format::{FIRST_OFFSET, Scanner, Segment};
+use crate::segment::format::{FIRST_OFFSET, Segment};
 use crate::segment::{Address, Reader, Reads, SegmentId, Sorter};
 use crate::sequence::{Content, Entry, Packed};
 
@@ -140,12 +140,10 @@ impl Salvage {
         };
         for (&id, &bytes) in image.segments.range(..first_own).filter(|(id, _)| id.is_cold()) {
             progress.advance(bytes);
-            let Some(Segment { file, header, .. }) =
-                unless_damaged(Segment::open(&image.directory, id))?
-            else {
+            let Some(segment) = unless_damaged(Segment::open(&image.directory, id))? else {
                 continue;
             };
-            Scanner::new(file, header.salt, FIRST_OFFSET.into())?.for_each_intact(|record| {
+            segment.scanner(FIRST_OFFSET.into())?.for_each_intact(|record| {
                 let data = record.address(id).filter(is_stray).and_then(|_| record.data());
                 match data.as_deref().map(Packed).filter(|&leaf| holds_keys(leaf)) {
                     Some(leaf) => self.adopt(image, leaf),

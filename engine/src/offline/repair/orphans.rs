@@ -8,7 +8,7 @@ use crate::offline::Progress;
 use crate::offline::finding::unless_damaged;
 use crate::offline::image::Image;
 use crate::offline::records::is_operations;
-use crate::segment::format::{FIRST_OFFSET, Record, Scanner, Segment};
+use crate::segment::format::{FIRST_OFFSET, Record, Segment};
 use crate::segment::liveness::{Account, Liveness};
 use crate::segment::{Address, Blob, SegmentId};
 use crate::sequence::{Content, End, Entry, Packed};
@@ -43,14 +43,12 @@ pub fn gather(
 
     let mut count = 0;
     for (id, bytes, account) in segments {
-        if let Some(Segment { file, header, .. }) =
-            unless_damaged(Segment::open(&image.directory, id))?
-        {
+        if let Some(segment) = unless_damaged(Segment::open(&image.directory, id))? {
             let is_orphan = |address: &Address| {
                 account.as_ref().is_none_or(|account| account.is_live(address.slot))
                     && !reached(id).is_live(address.slot)
             };
-            Scanner::new(file, header.salt, FIRST_OFFSET.into())?.for_each_intact(|record| {
+            segment.scanner(FIRST_OFFSET.into())?.for_each_intact(|record| {
                 let orphan = record.address(id).filter(is_orphan);
                 orphan.map_or(Ok(()), |address| {
                     adopt(image, address, &record).map(|values| count += values)

@@ -99,7 +99,7 @@ impl Runtime {
         let budget_bytes = self.follow_budget()?;
         let segment_bytes = spares.segment_bytes();
         let full_reserve_bytes = RESERVE_FILE_SEGMENTS * segment_bytes;
-        let is_honest = spares
+        let is_space_accurate = spares
             .reserve
             .restore(full_reserve_bytes, RESERVE_HEADROOM_SEGMENTS * segment_bytes)?;
         // These come before the free space, so that a write in between is counted twice and not
@@ -109,7 +109,7 @@ impl Runtime {
             (state.work(), self.fetcher.cache.lock().unwritten_bytes() as u64)
         };
         let next_checkpoint_bytes = gauge.next_checkpoint_bytes.load(Ordering::Relaxed);
-        let free_bytes = if is_honest { self.directory.space()?.free_bytes } else { 0 };
+        let free_bytes = if is_space_accurate { self.directory.space()?.free_bytes } else { 0 };
         let (spare_bytes, reserve_bytes) = (spares.bytes(), spares.reserve.held_bytes());
 
         let mut state = self.state();

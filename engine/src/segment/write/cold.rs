@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use crate::segment::format::{FIRST_OFFSET, Scanner, Segment};
+use crate::segment::format::{FIRST_OFFSET, Segment};
 use crate::segment::liveness::{Account, Liveness};
 use crate::segment::{Address, Directory, RecordId, SegmentId};
 use crate::tuning::cold::{BATCH_BYTES, SLOTS_PER_SEGMENT, SMALL_DIVISOR};
@@ -119,8 +119,7 @@ impl ColdHead {
         if !self.is_small(account) || !segment.is_indexed_to_its_end() {
             return None;
         }
-        let (file, salt) = (segment.file.clone(), segment.header.salt);
-        let mut scanner = Scanner::new(file, salt, FIRST_OFFSET.into()).ok()?;
+        let mut scanner = segment.scanner(FIRST_OFFSET.into()).ok()?;
         while scanner.offset < segment.header.index_offset {
             scanner.next().ok()??;
         }

@@ -27,7 +27,7 @@ impl List {
     }
 
     pub(in crate::types) fn add_head(self, store: &mut Store, group: &[u8]) -> Result<()> {
-        let (Ok(position) | Err(position)) = store.seek(self.handle, HEADS, group)?;
+        let position = store.lower_bound(self.handle, HEADS, group)?;
         store.insert(self.handle, HEADS, position, group, b"".into())
     }
 

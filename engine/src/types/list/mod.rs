@@ -97,7 +97,6 @@ impl List {
         }
     }
 
-    /// The key to which about `bytes` are to be added, made if it is missing and there is room.
     #[inline]
     pub(super) fn find_or_create(store: &mut Store, db: Db, key: &[u8]) -> Result<Self> {
         store.find_or_create(db, key, Kind::List).map(|handle| Self { handle })
@@ -112,7 +111,7 @@ impl List {
         store.part(self.handle, ELEMENTS).len()
     }
 
-    /// Adds an element at an end. The caller has checked space and bounds.
+    /// Adds an element at an end. The caller has checked the bounds.
     #[inline]
     pub(super) fn push(self, store: &mut Store, end: End, tag: &[u8], value: Value) -> Result<()> {
         store.push(self.handle, ELEMENTS, end, tag, value)

@@ -77,7 +77,7 @@ impl Queue<'_> {
 
     /// How many entries of a part that is sorted by time come before `time_ms`.
     pub(super) fn count_before(self, store: &mut Store, part: u8, time_ms: u64) -> Result<u64> {
-        self.lower_bound(store, part, &encode_time(time_ms))
+        store.lower_bound(self.handle, part, &encode_time(time_ms))
     }
 
     pub(super) fn outermost_time(

@@ -24,7 +24,7 @@ impl Queue<'_> {
 
     /// The positions of a group's waiting jobs.
     pub(super) fn waiting_in(self, store: &mut Store, group: &[u8]) -> Result<Range<u64>> {
-        self.starting_with(store, WAITING, &group_prefix(group))
+        store.starting_with(self.handle, WAITING, &group_prefix(group))
     }
 
     /// Whether a new job of a group has to wait.
@@ -76,7 +76,7 @@ impl Queue<'_> {
     pub(super) fn mark_held(self, store: &mut Store, job: &JobRecord) -> Result<()> {
         let Some(group) = job.group() else { return Ok(()) };
         // A list that is renamed to this key can bring a second head, so equal tags are kept.
-        let position = self.lower_bound(store, HELD_HEADS, group)?;
+        let position = store.lower_bound(self.handle, HELD_HEADS, group)?;
         store.insert(self.handle, HELD_HEADS, position, group, b"".into())
     }
 

@@ -60,7 +60,7 @@ impl Txn<'_> {
             let Some(queue) = Queue::find(store, db, key)? else {
                 return Ok(0);
             };
-            store.stir_obstacle(key);
+            store.note_obstacle_change(key);
             let jobs = queue.count(store, &JOB_PARTS);
             for part in JOB_PARTS.into_iter().chain([LEASE_ENDS, HELD_HEADS, SEAL, SWEEP]) {
                 batch::clear_part(store, queue.handle, part)?;
@@ -90,7 +90,7 @@ impl Queue<'_> {
                 let (part, sort_ms) = self.place_delayed(store, held.due_ms)?;
                 // Imported jobs may have equal tags, so this inserts where `put` would replace.
                 let tag = job.held_tag(sort_ms);
-                let position = self.lower_bound(store, part, &tag)?;
+                let position = store.lower_bound(self.handle, part, &tag)?;
                 store.insert(handle, part, position, &tag, value)?;
                 sort_ms
             }
@@ -126,7 +126,7 @@ impl Queue<'_> {
         value: Value,
     ) -> Result<Receipt> {
         let key = [prefix, &sort_key(BY_RECEIPT, job.held.receipt)].concat();
-        if !positions.is_empty() && self.lower_bound(store, part, &key)? < positions.end {
+        if !positions.is_empty() && store.lower_bound(self.handle, part, &key)? < positions.end {
             let last = batch::inspect(store, self.handle, part, positions.end - 1, |entry| {
                 receipt_in(&entry.tag[prefix.len()..])
             })?;

@@ -174,7 +174,7 @@ impl Queue<'_> {
         job.held.attempts = job.held.attempts.saturating_add(1);
         if lease.holder.is_some() {
             job.notes.set(Note::Holder, lease.holder);
-            // Or a full disk would take the name for something that the worker has pushed.
+            // It counts as part of the delivery, so that a full disk does not refuse it as a push.
             store.note_delivery(0, job.notes.0.len() as u64);
         }
         if let Some(group) = job.group() {
@@ -193,7 +193,7 @@ impl Queue<'_> {
     ) -> Result<Option<(u64, JobRecord)>> {
         // A lease's tag is its sort key and then more, so a search for the sort key alone stops
         // just before it.
-        let position = self.lower_bound(store, LEASES, &sort_key(0, receipt))?;
+        let position = store.lower_bound(self.handle, LEASES, &sort_key(0, receipt))?;
         let next = position..store.part(self.handle, LEASES).len().min(position + 1);
         let found = store.visit(self.handle, LEASES, next, End::Left, |_, entry| {
             ControlFlow::Break(

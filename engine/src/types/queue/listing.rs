@@ -200,7 +200,7 @@ impl<'k> Walk<'k> {
                 Some(group) => queue.waiting_in(store, group)?,
                 None => 0..queue.count(store, &[part]),
             };
-            let equal = queue.starting_with(store, part, &cursor.key)?;
+            let equal = store.starting_with(queue.handle, part, &cursor.key)?;
             let start = match part.cmp(&cursor.part) {
                 std::cmp::Ordering::Less => equal.end,
                 std::cmp::Ordering::Equal => equal.end.min(equal.start.saturating_add(cursor.skip)),
@@ -263,7 +263,7 @@ impl<'k> Walk<'k> {
         tag: &[u8],
     ) -> Result<JobCursor> {
         let key = self.state.key_of(tag);
-        let start = self.queue.map_or(Ok(0), |queue| queue.lower_bound(store, part, key))?;
+        let start = self.queue.map_or(Ok(0), |queue| store.lower_bound(queue.handle, part, key))?;
         Ok(JobCursor {
             key: Bytes::copy_from_slice(key),
             part,

@@ -28,8 +28,6 @@ mod steer;
 mod timers;
 mod transfer;
 
-use std::ops::Range;
-
 pub(super) use controls::is_paused;
 pub use controls::{Controls, Rate};
 pub(super) use groups::{add_ready_head, end_ready_turn};
@@ -49,7 +47,6 @@ pub use record::{HeldJob, JobRecord};
 pub use release::BulkRelease;
 pub(crate) use timers::run_queue_timer;
 
-use self::record::JobTag;
 use crate::error::Result;
 use crate::keyspace::{Db, Handle, Kind, Space};
 use crate::txn::Store;
@@ -124,23 +121,5 @@ impl<'k> Queue<'k> {
     #[inline]
     fn count(self, store: &Store, parts: &[u8]) -> u64 {
         parts.iter().map(|&part| store.part(self.handle, part).len()).sum()
-    }
-
-    /// How many entries of a sorted part come before `tag`.
-    #[inline]
-    fn lower_bound(self, store: &mut Store, part: u8, tag: &[u8]) -> Result<u64> {
-        let (Ok(position) | Err(position)) = store.seek(self.handle, part, tag)?;
-        Ok(position)
-    }
-
-    /// The positions of the entries of a sorted part whose tags start with `prefix`.
-    fn starting_with(self, store: &mut Store, part: u8, prefix: &[u8]) -> Result<Range<u64>> {
-        let start = self.lower_bound(store, part, prefix)?;
-        let Some(last) = prefix.iter().rposition(|&byte| byte < u8::MAX) else {
-            return Ok(start..self.count(store, &[part]));
-        };
-        let mut next = JobTag::from_slice(&prefix[..=last]);
-        next[last] += 1;
-        Ok(start..self.lower_bound(store, part, &next)?)
     }
 }

@@ -9,7 +9,7 @@ use super::{PARKED, Queue, STRANDED};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, Kind, Space};
 use crate::sequence::End;
-use crate::txn::{Obstacle, Stirred, Store};
+use crate::txn::{Obstacle, ObstacleChange, Store};
 use crate::types::batch;
 
 /// The name of the index in the scratch space, and its one part. Both are part of the format.
@@ -41,11 +41,11 @@ pub(crate) struct Waking {
     prefix: Vec<u8>,
 }
 
-impl From<Stirred> for Waking {
-    fn from(stirred: Stirred) -> Self {
-        let prefix = match stirred {
-            Stirred::All => Vec::new(),
-            Stirred::One(obstacle) => obstacle.0.to_be_bytes().into(),
+impl From<ObstacleChange> for Waking {
+    fn from(change: ObstacleChange) -> Self {
+        let prefix = match change {
+            ObstacleChange::All => Vec::new(),
+            ObstacleChange::One(obstacle) => obstacle.0.to_be_bytes().into(),
         };
         Self { from: prefix.clone(), prefix }
     }
@@ -58,14 +58,8 @@ impl Waking {
         let Some(index) = store.find(Space::SCRATCH, INDEX_NAME)? else {
             return Ok(None);
         };
-        let (Ok(start) | Err(start)) = store.seek(index, RECORDS, &self.from)?;
-        let (Ok(end) | Err(end)) = match self.prefix.first_chunk().map(|it| u16::from_be_bytes(*it))
-        {
-            Some(hash) if hash < u16::MAX => {
-                store.seek(index, RECORDS, &(hash + 1).to_be_bytes())?
-            }
-            _ => Ok(store.part(index, RECORDS).len()),
-        };
+        let start = store.lower_bound(index, RECORDS, &self.from)?;
+        let end = store.prefix_end(index, RECORDS, &self.prefix)?;
         let positions = start..end.min(start + BATCH);
         let tags =
             batch::collect(store, index, RECORDS, positions, End::Left, |it| Ok(it.tag.to_vec()))?;
@@ -92,7 +86,7 @@ fn wake(store: &mut Store, key: &[u8]) -> Result<bool> {
                 // round tries again.
                 Err(Error::Retry) if store.give_up_waiting_for_hold() => {
                     queue.wait_for(store, key)?;
-                    store.stir_obstacle(key);
+                    store.note_obstacle_change(key);
                 }
                 outcome => outcome?,
             }

@@ -89,7 +89,7 @@ impl Txn<'_> {
             let tag = (*policy != Policy::default()).then(|| policy.encode());
             sole::set(store, queue.handle, POLICY, tag.as_deref())?;
             // Parked jobs may have somewhere to go now, also those of queues that send theirs here.
-            store.stir_obstacle(key);
+            store.note_obstacle_change(key);
             queue.wake_by(store, store.now_ms())?;
             queue.run_due(store)
         })

@@ -48,7 +48,7 @@ impl Queue<'_> {
             Some(_) => store.replace(self.handle, CLAIMS, len - 1, &tag, b"".into())?,
             None => store.push(self.handle, CLAIMS, End::Right, &tag, b"".into())?,
         }
-        // Or a full disk would take the entry for something that the worker has pushed.
+        // It counts as part of the delivery, so that a full disk does not refuse it as a push.
         store.note_delivery(0, 2 * tag.len() as u64);
         self.next_change_ms(store, rate)?.map_or(Ok(()), |time_ms| self.wake_by(store, time_ms))
     }

@@ -39,11 +39,11 @@ impl BulkRelease {
 
     /// The positions of a part that it has yet to go through.
     fn rest(&self, store: &mut Store, queue: Queue, part: u8) -> Result<Range<u64>> {
-        let start = queue.lower_bound(store, part, &self.from)?;
+        let start = store.lower_bound(queue.handle, part, &self.from)?;
         // A delayed job that leaves its bucket gets a higher key, which may be beyond the last.
         let end = match self.state == JobState::Delayed && self.left > 0 {
             true => queue.count(store, &[part]),
-            false => queue.starting_with(store, part, &self.last)?.end,
+            false => store.starting_with(queue.handle, part, &self.last)?.end,
         };
         Ok(start..end.max(start))
     }

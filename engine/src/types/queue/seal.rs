@@ -87,7 +87,7 @@ impl Queue<'_> {
             return Ok(false);
         };
         for _ in 0..BATCH {
-            let position = self.lower_bound(store, WAITING, &sweep.from)?;
+            let position = store.lower_bound(self.handle, WAITING, &sweep.from)?;
             if position < self.count(store, &[WAITING]) {
                 let group = batch::inspect(store, self.handle, WAITING, position, |entry| {
                     split_group(entry.tag).0.to_vec()

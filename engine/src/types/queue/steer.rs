@@ -140,7 +140,7 @@ impl Queue<'_> {
         let mut key =
             id.group.as_deref().filter(|_| part == WAITING).map(group_prefix).unwrap_or_default();
         key.extend(sort_key(sort_ms, id.receipt));
-        let position = self.starting_with(store, part, &key)?.next();
+        let position = store.starting_with(self.handle, part, &key)?.next();
         position
             .map(|position| Ok(Found { part, position, job: self.job_at(store, part, position)? }))
             .transpose()

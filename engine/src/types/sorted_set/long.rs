@@ -70,15 +70,6 @@ fn decode_arrival(entry: Entry) -> Option<(u64, f64, Locator)> {
     Some((u64::from_be_bytes(entry.tag.try_into().ok()?), score, member))
 }
 
-/// The least tag above all that start with `prefix`.
-fn successor(mut prefix: SortKey) -> SortKey {
-    while prefix.last() == Some(&u8::MAX) {
-        prefix.pop();
-    }
-    *prefix.last_mut().expect("no score has all of its bits set") += 1;
-    prefix
-}
-
 impl SortedSet {
     /// Whether any member is long. Only their entries have values.
     #[inline]
@@ -100,7 +91,7 @@ impl SortedSet {
         }
         let start = ordered(score, &member[..START_BYTES]);
         let low = store.seek(self.handle, ORDERED, &start)?.map_or_else(|at| at, |at| at + 1);
-        let (Ok(high) | Err(high)) = store.seek(self.handle, ORDERED, &successor(start))?;
+        let high = store.prefix_end(self.handle, ORDERED, &start)?;
         self.bisect(store, low..high, member)
     }
 
@@ -132,8 +123,7 @@ impl SortedSet {
 
     /// One step of a scan of the long members.
     pub(super) fn scan_long(self, store: &mut Store, step: Step) -> Result<Page<Scored>> {
-        let (Ok(start) | Err(start)) =
-            store.seek(self.handle, ARRIVALS, &step.cursor.to_be_bytes())?;
+        let start = store.lower_bound(self.handle, ARRIVALS, &step.cursor.to_be_bytes())?;
         store.read_ahead(self.handle, ARRIVALS, End::Left, start, step.count, false);
         let (members, cursor) = self.arrivals(store, start, step.count.max(1), PAGE_BYTES)?;
         // A scan that goes on will want the members after these too, and they are neighbours.

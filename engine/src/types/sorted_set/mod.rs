@@ -61,7 +61,6 @@ impl SortedSet {
         Ok(store.find_as(db, key, Kind::SortedSet)?.map(|handle| Self { handle }))
     }
 
-    /// The key to which about `bytes` are to be added, made if it is missing and there is room.
     #[inline]
     pub(super) fn find_or_create(store: &mut Store, db: Db, key: &[u8]) -> Result<Self> {
         store.find_or_create(db, key, Kind::SortedSet).map(|handle| Self { handle })

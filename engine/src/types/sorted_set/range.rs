@@ -79,8 +79,7 @@ impl SortedSet {
             Edge::Before(score) => ordinal(score),
             Edge::After(score) => ordinal(score).saturating_add(1),
         };
-        let (Ok(rank) | Err(rank)) = store.seek(self.handle, ORDERED, &next.to_be_bytes())?;
-        Ok(rank)
+        store.lower_bound(self.handle, ORDERED, &next.to_be_bytes())
     }
 
     fn name_edge(self, store: &mut Store, edge: Edge<&[u8]>) -> Result<u64> {

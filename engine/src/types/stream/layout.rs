@@ -55,12 +55,6 @@ impl Record {
     pub fn id(self, id: StreamId) -> Self {
         self.bytes(&id.to_bytes())
     }
-
-    /// The lowest tag above all that start with this one, if there is any.
-    pub fn past(mut self) -> Option<Self> {
-        let last = std::iter::from_fn(|| self.0.pop()).find(|&last| last < u8::MAX)?;
-        Some(self.bytes(&[last + 1]))
-    }
 }
 
 impl Deref for Record {

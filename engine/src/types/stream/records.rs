@@ -17,21 +17,17 @@ impl StreamParts<'_, '_> {
 
     /// The position of the first record whose tag is at least `tag`.
     pub(super) fn start_of(&mut self, part: u8, tag: &[u8]) -> Result<u64> {
-        let (Ok(position) | Err(position)) = self.store.seek(self.handle, part, tag)?;
-        Ok(position)
+        self.store.lower_bound(self.handle, part, tag)
     }
 
     /// The position just past the records whose tags are below `prefix` or start with it.
     pub(super) fn end_of(&mut self, part: u8, prefix: Record) -> Result<u64> {
-        match prefix.past() {
-            Some(tag) => self.start_of(part, &tag),
-            None => Ok(self.count(part)),
-        }
+        self.store.prefix_end(self.handle, part, &prefix)
     }
 
     /// The records whose tags start with `prefix`.
     pub(super) fn span(&mut self, part: u8, prefix: Record) -> Result<Range<u64>> {
-        Ok(self.start_of(part, &prefix)?..self.end_of(part, prefix)?)
+        self.store.starting_with(self.handle, part, &prefix)
     }
 
     /// The records whose tags are `prefix` and one of `ids`.

@@ -39,7 +39,6 @@ impl Pieces {
         Ok(store.find_as(db, key, Kind::String)?.map(|handle| Self { handle }))
     }
 
-    /// The key to which about `bytes` are to be added, made if it is missing and there is room.
     #[inline]
     pub fn find_or_create(store: &mut Store, db: Db, key: &[u8]) -> Result<Self> {
         store.find_or_create(db, key, Kind::String).map(|handle| Self { handle })

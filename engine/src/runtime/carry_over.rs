@@ -5,7 +5,7 @@ use crate::segment::mend::Unmended;
 use crate::segment::{Pin, SegmentPins};
 
 #[derive(Default)]
-pub(crate) struct Bequest {
+pub(crate) struct CarryOver {
     /// Those of its replies that are still being sent, whose files must stay. Such a reply may have
     /// the only way to a job that has been popped.
     pub segment_pins: SegmentPins,
@@ -13,7 +13,7 @@ pub(crate) struct Bequest {
     pub unmended: Unmended,
 }
 
-impl Bequest {
+impl CarryOver {
     pub fn has_readers(&self) -> bool {
         !self.segment_pins.is_empty() || !self.snapshot_pins.is_empty()
     }
@@ -21,8 +21,8 @@ impl Bequest {
 
 impl Runtime {
     /// For an engine that has stopped.
-    pub fn bequeath(&self) -> Bequest {
-        Bequest {
+    pub fn carry_over(&self) -> CarryOver {
+        CarryOver {
             segment_pins: self.fetcher.pins.clone(),
             snapshot_pins: self.surrender_pins(),
             unmended: self.directory.mender.get().map(|it| it.unmended()).unwrap_or_default(),
