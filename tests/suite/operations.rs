@@ -194,3 +194,15 @@ fn a_queue_with_only_held_jobs_has_metrics() {
         assert!(page.lines().any(|found| found == line), "{line}");
     }
 }
+
+#[test]
+fn the_room_that_an_empty_store_shows_is_what_it_takes() {
+    let server = Server::with_flags("--maxdisk 64mb --segment-size 1mb --compression-level 0");
+    let (mut client, job) = (server.client(), vec![b'x'; 64 << 10]);
+    client.check("SET first write", "OK");
+    let (room_bytes, mut taken_bytes) = (client.info_number("disk_room_bytes"), 0);
+    while !client.call(&[&b"RPUSH"[..], b"jobs", &job]).is_error() {
+        taken_bytes += job.len() as u64;
+    }
+    assert!(room_bytes.abs_diff(taken_bytes) < room_bytes / 20, "{room_bytes} {taken_bytes}");
+}

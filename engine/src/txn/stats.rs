@@ -26,6 +26,8 @@ pub struct Stats {
     pub under_pressure: bool,
     /// The other figures by name. Names that end in `_total` only grow.
     pub figures: Vec<(&'static str, u64)>,
+    /// For each of those, a sentence on what it measures.
+    pub meanings: Vec<&'static str>,
 }
 
 impl Stats {
@@ -62,44 +64,75 @@ impl State {
                 .map(|(_, account)| account.live_bytes)
                 .sum()
         };
-        let (room, is_full) = (self.disk.jobs_bytes(), self.disk.is_full());
-        let is_full = is_full || room <= 0;
+        let keys_on_disk: usize =
+            keyspace.tables.iter().map(|it| it.len() - it.visible_len()).sum();
+        let dead_bytes = accounts.values().map(|account| account.wasted_bytes()).sum();
+        let is_full = self.disk.is_full() || self.disk.jobs_bytes() <= 0;
         let cache = fetcher.cache.lock();
-        let figures = vec![
-            ("format_version", FORMAT_VERSION.into()),
-            ("keyspace_memory_bytes", keyspace.heap_bytes() as u64),
-            ("keyspace_memory_limit_bytes", self.memory.keyspace_share() as u64),
-            (
-                "keys_on_disk",
-                keyspace.tables.iter().map(|it| it.len() - it.visible_len()).sum::<usize>() as u64,
-            ),
-            ("cache_bytes", cache.bytes() as u64),
-            ("unwritten_bytes", cache.unwritten_bytes() as u64),
-            ("offloaded_bytes", live_bytes(false)),
-            ("spilled_bytes", live_bytes(true)),
-            ("segments", accounts.len() as u64),
-            ("segment_bytes", self.journal.segment_bytes()),
-            ("disk_bytes", self.disk.used_bytes()),
-            ("disk_dead_bytes", accounts.values().map(|account| account.wasted_bytes()).sum()),
-            ("disk_room_bytes", room.max(0) as u64),
-            ("disk_full", u64::from(is_full)),
-            ("checkpoint_bytes", manifest.checkpoint_bytes),
-            ("release_backlog_keys", self.release_backlog_keys()),
-            ("cache_hits_total", cache.hits),
-            ("cache_misses_total", read(&counters.misses)),
-            ("blocking_reads_total", read(&counters.blocking_reads)),
-            ("tasks_total", self.holds.tasks_total()),
-            ("disk_reads_total", read(&counters.disk_reads)),
-            ("disk_read_bytes_total", read(&counters.read_bytes)),
-            ("disk_written_bytes_total", read(&counters.written_bytes)),
-            ("journal_batches_total", read(&counters.batches)),
-            ("journal_syncs_total", read(&counters.syncs)),
-            ("journal_sync_microseconds_total", read(&counters.sync_nanos) / 1000),
-            ("lock_held_microseconds_total", read(&counters.lock_nanos) / 1000),
-            ("checkpoints_total", read(&counters.checkpoints)),
-            ("compactions_total", read(&counters.compactions)),
-            ("records_mended_total", read(&counters.mended)),
-            ("segments_freed_total", read(&counters.segments_freed)),
+        #[rustfmt::skip]
+        let figures = [
+            ("format_version", FORMAT_VERSION.into(),
+                "The version of the file format that is written."),
+            ("keyspace_memory_bytes", keyspace.heap_bytes() as u64,
+                "The RAM that keys and small elements take."),
+            ("keyspace_memory_limit_bytes", self.memory.keyspace_share() as u64,
+                "How much RAM keys and small elements may take at present."),
+            ("keys_on_disk", keys_on_disk as u64,
+                "Keys that have left RAM altogether."),
+            ("cache_bytes", cache.bytes() as u64,
+                "The RAM in cached data."),
+            ("unwritten_bytes", cache.unwritten_bytes() as u64,
+                "The RAM in data on its way to disk."),
+            ("offloaded_bytes", live_bytes(false),
+                "Large values on disk, before compression."),
+            ("spilled_bytes", live_bytes(true),
+                "Small elements on disk, before compression."),
+            ("segments", accounts.len() as u64,
+                "The files that hold the journal and the data."),
+            ("segment_bytes", self.journal.segment_bytes(),
+                "The size of a new segment."),
+            ("disk_bytes", self.disk.used_bytes(),
+                "The size of all the store's files."),
+            ("disk_dead_bytes", dead_bytes,
+                "The part of the files that is no longer needed."),
+            ("disk_room_bytes", self.disk.room_bytes(),
+                "The room left for new jobs."),
+            ("disk_full", u64::from(is_full),
+                "1 while new jobs are refused."),
+            ("checkpoint_bytes", manifest.checkpoint_bytes,
+                "How much a restart must load."),
+            ("release_backlog_keys", self.release_backlog_keys(),
+                "Deleted keys whose space has not been freed yet."),
+            ("cache_hits_total", cache.hits,
+                "Reads that the cache answered."),
+            ("cache_misses_total", read(&counters.misses),
+                "Disk reads that commands waited for."),
+            ("blocking_reads_total", read(&counters.blocking_reads),
+                "Disk reads that held up all clients."),
+            ("tasks_total", self.holds.tasks_total(),
+                "Large commands that ran alongside other clients."),
+            ("disk_reads_total", read(&counters.disk_reads),
+                "Reads from disk."),
+            ("disk_read_bytes_total", read(&counters.read_bytes),
+                "Bytes read from disk."),
+            ("disk_written_bytes_total", read(&counters.written_bytes),
+                "Bytes written to disk."),
+            ("journal_batches_total", read(&counters.batches),
+                "Writes to the journal."),
+            ("journal_syncs_total", read(&counters.syncs),
+                "Syncs of the journal."),
+            ("journal_sync_microseconds_total", read(&counters.sync_nanos) / 1000,
+                "Time spent syncing the journal."),
+            ("lock_held_microseconds_total", read(&counters.lock_nanos) / 1000,
+                "Time for which the lock was held."),
+            ("checkpoints_total", read(&counters.checkpoints),
+                "Checkpoints taken."),
+            ("compactions_total", read(&counters.compactions),
+                "Segments rewritten without their dead data."),
+            ("records_mended_total", read(&counters.mended),
+                "Damaged records replaced with another member's copy."),
+            ("segments_freed_total", read(&counters.segments_freed),
+                "Segments freed because all of their data was dead."),
         ];
         let table = |index| Db::new(index).map(|db| keyspace.table_of(db.into()));
         Stats {
@@ -112,7 +145,8 @@ impl State {
             checkpointing: self.dataset.is_capturing(),
             backend: fetcher.directory.disk.backend(),
             under_pressure: is_full || self.memory.is_overrun(),
-            figures,
+            figures: figures.map(|(name, value, _)| (name, value)).into(),
+            meanings: figures.map(|(.., meaning)| meaning).into(),
         }
     }
 }

@@ -72,14 +72,13 @@ fn process(page: &mut Page, server: &Server, engine: &Stats) {
 }
 
 fn storage(page: &mut Page, stats: &Stats) {
-    for (field, value) in &stats.figures {
-        let help = format!("The field {field} of INFO storage.");
+    for (&(name, value), meaning) in stats.figures.iter().zip(&stats.meanings) {
         // Prometheus counts time in seconds.
-        match field.strip_suffix("_microseconds_total") {
+        match name.strip_suffix("_microseconds_total") {
             Some(stem) => {
-                page.single(&format!("storage_{stem}_seconds_total"), &help, *value as f64 / 1e6)
+                page.single(&format!("storage_{stem}_seconds_total"), meaning, value as f64 / 1e6)
             }
-            None => page.single(&format!("storage_{field}"), &help, value),
+            None => page.single(&format!("storage_{name}"), meaning, value),
         }
     }
 }

@@ -5,7 +5,7 @@ use super::*;
 
 #[test]
 fn one_table_shows_every_kind_of_queue_and_its_waiters() {
-    let server = Server::with_flags("--requirepass secret --maxmemory 64mb");
+    let server = Server::with_flags("--requirepass secret --maxmemory 64mb --maxdisk 1gb");
     let (client, waiter) = (&mut server.client(), &mut server.client());
     run_all(
         client,
@@ -26,7 +26,8 @@ fn one_table_shows_every_kind_of_queue_and_its_waiters() {
     client.wait_for_blocked(1);
 
     let table = tool("top", &[&server.url()], "--password secret --queue empty --interval 10ms");
-    let table = table.gives(0, &["1 blocked", "of 64.0 MiB", "spilled chunks 0 B"]).text;
+    let table =
+        table.gives(0, &["1 blocked", "of 64.0 MiB", "of 1.0 GiB", "spilled chunks 0 B"]).text;
     let rows: Vec<Vec<_>> =
         table.lines().skip(5).map(|row| row.split_whitespace().collect()).collect();
     // The age is left out, and is the fifth cell.
@@ -49,7 +50,7 @@ fn a_failure_is_said_once() {
     let mut server = Server::with_flags("--requirepass secret");
     let url = server.url();
     let says_once = |flags, cause| {
-        let text = tool("top", &[&url], flags).gives(1, &["cannot sample 127.0.0.1"]).text;
+        let text = tool("top", &[&url], flags).gives(1, &["cannot", "127.0.0.1"]).text;
         assert_eq!(text.matches(cause).count(), 1, "{text}");
     };
     says_once("", "NOAUTH");

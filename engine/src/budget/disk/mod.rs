@@ -24,7 +24,7 @@ use self::consumption::Consumption;
 use self::crowd::Crowd;
 use self::in_hand::{InHand, Origin};
 use self::job_ids::Sightings;
-use self::room::Room;
+use self::room::{Room, data_within};
 use self::rounds::Rounds;
 use self::zone::Zone;
 use crate::checkpoint::Work;
@@ -217,10 +217,15 @@ impl DiskBudget {
         self.peer_capacity_bytes = bytes;
     }
 
-    /// The live data that this disk has room for, and how much of that is unused.
+    /// The live data that this disk has room for, and how much more would fit on it.
     pub fn own_room(&self) -> (u64, u64) {
         let unused_bytes = self.own_capacity_bytes - self.room.live_bytes;
-        (self.own_capacity_bytes.max(0) as u64, unused_bytes.max(0) as u64)
+        (self.own_capacity_bytes.max(0) as u64, data_within(unused_bytes))
+    }
+
+    /// How much more data fits before new jobs are refused.
+    pub fn room_bytes(&self) -> u64 {
+        data_within(self.jobs_bytes())
     }
 
     /// The number of the last measurement.

@@ -70,6 +70,13 @@ pub(super) struct Room {
     pub limit: DiskLimit,
 }
 
+/// The data that would use up this much of [`Room::jobs_bytes`]. It is less, because the slack and the
+/// workers' zone grow with the data.
+pub(super) fn data_within(jobs_bytes: i64) -> u64 {
+    let (slack, zone) = (CRITICAL_SPARSE_DIVISOR, WORKER_DIVISOR as u64);
+    jobs_bytes.max(0) as u64 / (slack * zone + slack + zone) * (slack * zone)
+}
+
 impl Room {
     const AMPLE: i64 = i64::MAX / 4;
 

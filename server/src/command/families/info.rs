@@ -205,6 +205,7 @@ fn persistence(report: &mut Report, server: &Server, stats: &Stats) {
     report.field("aof_rewrite_in_progress", u8::from(stats.checkpointing));
     report.field("rdb_bgsave_in_progress", u8::from(stats.checkpointing));
     report.field("rdb_last_save_time", stats.last_checkpoint_ms / 1000);
+    report.field("maxdisk", server.config().disk_bytes.unwrap_or(0));
     let backups = server.backups.usage();
     report.field("backups", backups.count);
     report.field("backups_kept_bytes", backups.kept_bytes);
