@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use redis::{Cmd, Connection, FromRedisValue, Value, cmd};
 
-use crate::remote;
+use crate::remote::{self, Certificates};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// The writers are paused only once forebay gets this soon to where the old server was.
@@ -37,6 +37,8 @@ pub struct Cutover {
     /// The new server's
     #[arg(long, env = "FOREBAY_REQUIREPASS", hide_env_values = true)]
     new_password: Option<String>,
+    #[command(flatten)]
+    certificates: Certificates,
     /// How long to wait for forebay to catch up
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -50,14 +52,15 @@ struct Server {
 type Info = HashMap<String, String>;
 
 impl Server {
-    fn connect(url: &str, password: Option<&str>) -> Result<Self> {
+    fn connect(url: &str, password: Option<&str>, certificates: &Certificates) -> Result<Self> {
         // A bare `host:port` is what REPLICAOF has been given.
         let url = if url.contains("://") { url.into() } else { format!("redis://{url}") };
-        let client = remote::client(&url, password)?;
+        // One of the two servers may have no TLS.
+        let none = Certificates::default();
+        let certificates = if url.starts_with("rediss://") { certificates } else { &none };
+        let client = certificates.client(&url, password)?;
         let address = client.get_connection_info().addr().to_string();
-        let connection =
-            remote::connect(&client).map_err(|error| anyhow!("cannot reach {address}: {error}"))?;
-        Ok(Self { address, connection })
+        Ok(Self { address, connection: remote::reach(&client, Some(remote::TIMEOUT))? })
     }
 
     // The client's errors include the text of their causes, so a chain would repeat it.
@@ -90,10 +93,10 @@ fn needs_acl_fence(info: &Info) -> bool {
 impl Cutover {
     pub fn run(self) -> Result<()> {
         let unchanged = "nothing was changed";
-        let mut old =
-            Server::connect(&self.old, self.old_password.as_deref()).context(unchanged)?;
-        let mut new =
-            Server::connect(&self.new, self.new_password.as_deref()).context(unchanged)?;
+        let mut old = Server::connect(&self.old, self.old_password.as_deref(), &self.certificates)
+            .context(unchanged)?;
+        let mut new = Server::connect(&self.new, self.new_password.as_deref(), &self.certificates)
+            .context(unchanged)?;
         if is_done(&mut old, &mut new).context(unchanged)? {
             println!("{} already takes the writes", new.address);
             return Ok(());

@@ -1,4 +1,4 @@
-//! `forebay-tool`: looks after a stopped store, moves data in and out, and watches a running one.
+//! `forebay-tool`: looks after a stopped store, moves data in and out, and steers a running one.
 
 mod backup;
 mod cutover;
@@ -27,7 +27,7 @@ const DAMAGED: u8 = 3;
 /// What a shell reports for a process that SIGPIPE ended.
 const OUTPUT_CLOSED: u8 = 141;
 
-/// Inspects, verifies, compacts and repairs a stopped forebay store, and moves data in and out.
+/// Looks after a stopped forebay store, moves data in and out, and backs up and steers a running one.
 #[derive(Parser)]
 #[command(
     version,

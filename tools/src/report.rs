@@ -120,11 +120,16 @@ pub fn to_text(Finding { at, problem, effect }: &Finding, is_repair: bool) -> St
             format!("{lost}: the transactions there, whichever keys they changed")
         }
         Effect::LaterChanges { key, kept, dropped } => format!(
-            "{}: {kept} later pushes {were} kept, but not {dropped} other changes, so what was removed may return",
+            "{}: {kept} later pushes {were} kept, but not {dropped} other changes, so what \
+             was removed may return",
             key_text(key)
         ),
     };
     format!("{at}: {problem}; {effect}")
+}
+
+fn to_data(names: &[Vec<u8>]) -> Value {
+    json!(Vec::from_iter(names.iter().map(|name| Data::of(name))))
 }
 
 pub fn to_json(Finding { at, problem, effect }: &Finding) -> Value {
@@ -137,12 +142,9 @@ pub fn to_json(Finding { at, problem, effect }: &Finding) -> Value {
             "first": positions.start, "last": positions.end - 1,
             "has_copy": has_copy, "label": label.as_deref().map(Data::of),
         }),
-        Effect::Keys { names } => {
-            json!({"effect": "keys", "keys": names.iter().map(|name| Data::of(name)).collect::<Vec<_>>()})
-        }
+        Effect::Keys { names } => json!({"effect": "keys", "keys": to_data(names)}),
         Effect::StoredKeys { db, count, names } => json!({
-            "effect": "stored-keys", "db": db.index(), "count": count,
-            "keys": names.iter().map(|name| Data::of(name)).collect::<Vec<_>>(),
+            "effect": "stored-keys", "db": db.index(), "count": count, "keys": to_data(names),
         }),
         Effect::Index => json!({"effect": "index"}),
         Effect::Transactions => json!({"effect": "transactions"}),

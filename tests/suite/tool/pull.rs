@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use forebay_tests::{Group, Port, Process, Relay, Server, TINY, stdout_of, wait_until};
-use rcgen::generate_simple_self_signed;
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, generate_simple_self_signed};
 use tempfile::TempDir;
 
 use super::sample::{Contents, run_all};
@@ -203,7 +203,8 @@ fn damage_in_the_directory_is_mended_and_damage_on_the_server_is_not_taken_over(
 
     let other = with_jobs(TINY, 1000..1300);
     damage_a_job(&other.dir);
-    pull(&other.url(), &dir, "").gives(3, &["fails its checksum", "as the server sends them"]);
+    pull(&other.url(), &dir, "--replace")
+        .gives(3, &["fails its checksum", "as the server sends them"]);
     assert_eq!(jobs_in(&dir), Vec::from_iter(0..300));
 }
 
@@ -275,6 +276,49 @@ fn a_user_with_the_right_pulls_through_tls() {
     pull(&server.url(), &dir, &tls).gives(1, &["rediss://"]);
     pull_as("keeper", "word", &tls).gives(0, &[]);
     assert_eq!(jobs_in(&dir), Vec::from_iter(0..1000));
+
+    let url = format!("rediss://127.0.0.1:{port}");
+    tool("queue", &[], &format!("list --url {url} {tls}")).gives(0, &["jobs"]);
+    tool("top", &[&url], &format!("--interval 1ms {tls}")).gives(0, &["jobs"]);
+    let old = Server::redis();
+    tool("cutover", &[&old.url(), &url], &tls).gives(1, &["follows no server"]);
+}
+
+#[test]
+fn a_server_that_shows_an_authoritys_certificate_gets_the_command_for_another() {
+    let (files, dir, port) = (TempDir::new().unwrap(), TempDir::new().unwrap(), Port::reserve());
+    let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let (key, file) = (KeyPair::generate().unwrap(), files.path().join("both.pem"));
+    fs::write(&file, params.self_signed(&key).unwrap().pem() + &key.serialize_pem()).unwrap();
+    let (port, file) = (port.number(), file.display());
+    let _server = Server::with_flags(&format!(
+        "--tls-port {port} --tls-cert-file {file} --tls-key-file {file} --tls-auth-clients no"
+    ));
+    pull(&format!("rediss://127.0.0.1:{port}"), &dir, &format!("--cacert {file}"))
+        .gives(1, &["basicConstraints=CA:FALSE"]);
+}
+
+#[test]
+fn an_empty_variable_leaves_the_password_of_the_url() {
+    let (server, dir) = (Server::with_flags("--requirepass word"), TempDir::new().unwrap());
+    let url = format!("redis://:word@127.0.0.1:{}", server.port());
+    let mut command = command("backup", &[&url, &dir.path()], "");
+    command.env("FOREBAY_REQUIREPASS", "");
+    run(command, b"").gives(0, &[]);
+}
+
+#[test]
+fn another_store_does_not_replace_the_backup_however_much_it_has_written() {
+    let (first, other, dir) =
+        (with_jobs("", 0..10), with_jobs("", 10..2000), TempDir::new().unwrap());
+    pull(&first.url(), &dir, "").gives(0, &[]);
+    pull(&other.url(), &dir, "").gives(1, &["another store", "--replace"]);
+    assert_eq!(jobs_in(&dir), Vec::from_iter(0..10));
+    // A restored server is the same store.
+    pull(&restore(&dir).url(), &dir, "").gives(0, &[]);
+    pull(&other.url(), &dir, "--replace").gives(0, &[]);
+    pull(&other.url(), &dir, "").gives(0, &[]);
 }
 
 #[test]

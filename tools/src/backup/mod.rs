@@ -4,12 +4,12 @@ mod stream;
 
 use std::fmt;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use forebay_engine::offline::{Checked, Finding, Progress, PullTarget};
-use redis::Connection;
+use forebay_engine::Backups;
+use forebay_engine::offline::{self, Checked, Finding, Progress, PullTarget};
 
 use self::stream::{Piece, Stream};
 use crate::progress::Bar;
@@ -25,7 +25,8 @@ pub struct Backup {
     /// The password, which is safer in the variable than on the command line
     #[arg(long, env = "FOREBAY_REQUIREPASS", hide_env_values = true)]
     password: Option<String>,
-    /// Overwrite what is in DIR even if it is no such backup, has had a daemon started on it, or is ahead of the server
+    /// Overwrite what is in DIR even if it is no backup of this store, has had a daemon started on
+    /// it, or is ahead of the server
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
@@ -72,32 +73,48 @@ impl Backup {
 
     /// Returns the size of the new backup.
     fn update(&self, copied: &mut Copied) -> Result<u64> {
-        let client =
-            self.certificates.apply(remote::client(&self.url, self.password.as_deref())?)?;
+        let client = self.certificates.client(&self.url, self.password.as_deref())?;
         // A server that cannot be reached is the likeliest failure, and should leave no directory.
         let connection = stream::connect(&client)?;
+        let origin = if self.replace { None } else { origin_of(&self.dir) };
         let (mut target, bar) = (PullTarget::open(&self.dir, self.replace)?, Bar::new());
-        if let Checked::Installed { bytes } = pull(connection, &mut target, &bar, copied, drop)? {
+        let request = |connection, target: &PullTarget| {
+            bar.begin("waiting for a checkpoint", None);
+            let stream = Stream::request(connection, &target.files()?)?;
+            ensure!(
+                origin.as_ref().is_none_or(|origin| *origin == stream.origin),
+                "the backup is of another store, or the server has lost its data; choose another \
+                 directory, or overwrite the backup with --replace"
+            );
+            Ok(stream)
+        };
+        let stream = request(connection, &target)?;
+        if let Checked::Installed { bytes } = pull(stream, &mut target, &bar, copied, drop)? {
             return Ok(bytes);
         }
         bar.0.suspend(|| eprintln!("warning: some files have faults, and are fetched again"));
         let mut report = Report::new(&bar, false, false);
-        match pull(stream::connect(&client)?, &mut target, &bar, copied, |it| report.add(it))? {
+        let stream = request(stream::connect(&client)?, &target)?;
+        match pull(stream, &mut target, &bar, copied, |it| report.add(it))? {
             Checked::Installed { bytes } => Ok(bytes),
             Checked::Faulty => bail!(DamagedSource(report.faults)),
         }
     }
 }
 
+/// The ID of the store that a backup is of. One that cannot be read has none, so a pull can mend it.
+fn origin_of(dir: &Path) -> Option<Vec<u8>> {
+    let backup = offline::open_read_only(dir).ok()?;
+    backup.transact(|txn| txn.property(Backups::ORIGIN_PROPERTY)).ok()?.map(Vec::from)
+}
+
 fn pull(
-    connection: Connection,
+    stream: Stream,
     target: &mut PullTarget,
     bar: &Bar,
     copied: &mut Copied,
     report: impl FnMut(Finding),
 ) -> Result<Checked> {
-    bar.begin("waiting for a checkpoint", None);
-    let stream = Stream::request(connection, &target.files()?)?;
     let mut pull = target.begin(&stream.names)?;
     bar.begin("copying", Some(stream.bytes));
     loop {

@@ -29,6 +29,8 @@ pub struct Stream {
     /// The most that all the files take.
     pub bytes: u64,
     pub names: Vec<String>,
+    /// The ID of the server's store, which is empty if it has none.
+    pub origin: Vec<u8>,
     pieces: Receiver<Result<Piece>>,
 }
 
@@ -38,7 +40,8 @@ impl Stream {
         let known = Vec::from_iter(known.iter().map(FileId::to_string));
         let request = cmd("BACKUPS").arg("PULL").arg(known).get_packed_command();
         connection.send_packed_command(&request).map_err(lost)?;
-        let (bytes, names) = <(u64, String)>::from_redis_value(receive(&mut connection)?)?;
+        let (bytes, names, origin) =
+            <(u64, String, Vec<u8>)>::from_redis_value(receive(&mut connection)?)?;
         let (sender, pieces) = sync_channel(PIECES_AHEAD);
         std::thread::Builder::new().spawn(move || {
             loop {
@@ -49,7 +52,7 @@ impl Stream {
                 }
             }
         })?;
-        Ok(Self { bytes, names: names.split(' ').map(Into::into).collect(), pieces })
+        Ok(Self { bytes, names: names.split(' ').map(Into::into).collect(), origin, pieces })
     }
 
     pub fn next_piece(&self) -> Result<Piece> {
@@ -58,10 +61,7 @@ impl Stream {
 }
 
 pub fn connect(client: &Client) -> Result<Connection> {
-    let connection =
-        remote::connect(client).and_then(|it| it.set_read_timeout(Some(SILENCE_MAX)).map(|()| it));
-    let address = client.get_connection_info().addr();
-    connection.map_err(|error| anyhow!("cannot reach {address}: {error}"))
+    remote::reach(client, Some(SILENCE_MAX))
 }
 
 /// The cause is left out of the chain, where a broken pipe would pass for a closed standard output.

@@ -13,7 +13,7 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use self::output::Output;
 use self::server::Server;
-use crate::show;
+use crate::{remote, show};
 
 #[derive(Args)]
 pub struct Queue {
@@ -29,6 +29,8 @@ pub struct Queue {
     /// The password, which is safer in the variable than on the command line
     #[arg(long, global = true, env = "FOREBAY_REQUIREPASS", hide_env_values = true)]
     password: Option<String>,
+    #[command(flatten)]
+    certificates: remote::Certificates,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     json: bool,
@@ -104,7 +106,8 @@ impl State {
 
 impl Queue {
     pub fn run(self) -> Result<()> {
-        let server = &mut Server::connect(&self.url, self.password.as_deref())?;
+        let client = self.certificates.client(&self.url, self.password.as_deref())?;
+        let server = &mut Server::connect(&client)?;
         let output = &mut Output::new(self.json);
         match self.action {
             Action::List { pattern } => list::queues(server, output, pattern.as_bytes()),

@@ -1,7 +1,7 @@
 //! The server, and the maps that it answers with.
 
 use anyhow::{Context, Result, anyhow, bail};
-use redis::{Connection, FromRedisValue, RedisResult, ToRedisArgs, Value, cmd};
+use redis::{Client, Connection, FromRedisValue, RedisResult, ToRedisArgs, Value, cmd};
 
 use super::State;
 use super::output::{Field, Fields};
@@ -10,13 +10,9 @@ use crate::remote;
 pub struct Server(Connection);
 
 impl Server {
-    pub fn connect(url: &str, password: Option<&str>) -> Result<Self> {
-        let client = remote::client(url, password)?;
-        let address = client.get_connection_info().addr().to_string();
+    pub fn connect(client: &Client) -> Result<Self> {
         // Releasing many jobs takes long, and giving up on the reply would not undo it.
-        let connection = remote::connect(&client)
-            .and_then(|connection| connection.set_read_timeout(None).map(|()| connection));
-        connection.map(Self).map_err(|error| anyhow!("cannot reach {address}: {error}"))
+        remote::reach(client, None).map(Self)
     }
 
     pub fn try_call<T: FromRedisValue>(

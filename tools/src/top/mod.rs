@@ -15,6 +15,7 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
 use self::poll::{Poller, Sample};
 use self::view::View;
+use crate::remote;
 
 /// How soon a key press is noticed.
 const KEY_WAIT: Duration = Duration::from_millis(50);
@@ -27,6 +28,8 @@ pub struct Top {
     /// The password, which is safer in the variable than on the command line
     #[arg(long, env = "FOREBAY_REQUIREPASS", hide_env_values = true)]
     password: Option<String>,
+    #[command(flatten)]
+    certificates: remote::Certificates,
     /// Only keys that match this glob
     #[arg(long = "match", value_name = "PATTERN", default_value = "*")]
     pattern: String,
@@ -44,7 +47,8 @@ pub struct Top {
 impl Top {
     pub fn run(self) -> Result<()> {
         ensure!(!self.interval.is_zero(), "--interval must be more than zero");
-        let mut poller = Poller::new(&self.url, self.password, self.pattern, &self.queues)?;
+        let client = self.certificates.client(&self.url, self.password.as_deref())?;
+        let mut poller = Poller::new(client, self.pattern, &self.queues);
         let first = poller.sample()?;
         if self.once || !io::stdout().is_terminal() {
             thread::sleep(self.interval);

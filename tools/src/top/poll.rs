@@ -14,7 +14,8 @@ use crate::remote;
 const FIRST_SEARCH: Duration = Duration::from_secs(2);
 const LATER_SEARCH: Duration = Duration::from_millis(25);
 const SCAN_COUNT: usize = 1000;
-/// How many queues are kept: those in trouble, and then the deepest. Each sample also measures up to as many new ones.
+/// How many queues are kept: those in trouble, and then the deepest. Each sample also
+/// measures up to as many new ones.
 const QUEUES_MAX: usize = 1000;
 /// A queue that workers keep empty rarely exists when it is searched for. So once it is found, it
 /// is kept for this many samples after it was last seen.
@@ -85,40 +86,35 @@ pub struct Poller {
 }
 
 impl Poller {
-    pub fn new(
-        url: &str,
-        password: Option<String>,
-        pattern: String,
-        pinned: &[String],
-    ) -> Result<Self> {
+    pub fn new(client: Client, pattern: String, pinned: &[String]) -> Self {
         let pinned = pinned.iter().map(|name| {
             let name = name.as_bytes().to_vec();
             (name.clone(), Queue { name, is_pinned: true, ..Queue::default() })
         });
-        Ok(Self {
-            client: remote::client(url, password.as_deref())?,
+        Self {
+            client,
             connection: None,
             pattern,
             cursors: [0; 3],
             queues: pinned.collect(),
             sampled_at: Instant::now(),
             commands: None,
-        })
+        }
     }
 
     /// Connects anew after a failure.
     pub fn sample(&mut self) -> Result<Sample> {
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => remote::reach(&self.client, Some(remote::TIMEOUT))?,
+        };
         let address = self.client.get_connection_info().addr().to_string();
         // The client's errors include the text of their causes, so a chain would repeat it.
-        self.try_sample(address.clone())
+        self.try_sample(connection, address.clone())
             .map_err(|error| anyhow!("cannot sample {address}: {error}"))
     }
 
-    fn try_sample(&mut self, address: String) -> Result<Sample> {
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => remote::connect(&self.client)?,
-        };
+    fn try_sample(&mut self, mut connection: Connection, address: String) -> Result<Sample> {
         let info = remote::info(&mut connection)?;
         anyhow::ensure!(info.contains_key("forebay_version"), "the server is not forebay");
 

@@ -65,6 +65,10 @@ fn check_any_name(name: &str) -> Result<()> {
 }
 
 impl Backups {
+    /// The property in which a store that has been pulled keeps a random ID. Its backups have it too,
+    /// and so can be told from those of any other store.
+    pub const ORIGIN_PROPERTY: &[u8] = b"origin";
+
     /// Those of the store in this directory.
     pub fn of(store: &Path) -> Self {
         Self(store.join("backups"))

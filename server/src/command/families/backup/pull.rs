@@ -4,9 +4,10 @@
 //! side waits for the other, and an error can stand in place of any of them:
 //!
 //! ```text
-//! [bytes, names]      the most that the files take, and their names with spaces between
-//! +file ID            for each file; unless the request named it, its bytes follow in strings
-//! +end                followed by a string with the manifest
+//! [bytes, names, origin]  the most that the files take, their names with spaces between, and the
+//!                         store's ID or an empty string
+//! +file ID                for each file; unless the request named it, its bytes follow in strings
+//! +end                    followed by a string with the manifest
 //! ```
 //!
 //! All that a pull holds is a [`Snapshot`] on its own thread, which ends when the connection does.
@@ -16,8 +17,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use forebay_engine::Error;
+use bytes::Bytes;
 use forebay_engine::replication::{FileId, Snapshot};
+use forebay_engine::{Backups, Error};
 
 use crate::command::arguments::excerpt;
 use crate::command::piped::{self, Sink};
@@ -49,11 +51,12 @@ pub(super) fn pull(caller: &mut Caller, args: Args) -> Outcome {
 
 fn send_backup(server: &Server, known: &BTreeSet<FileId>, sink: &mut Sink) -> Result<()> {
     server.engine.block_on(server.engine.announce_memory(PULL_MEMORY_BYTES));
+    let origin = origin(server)?;
     let snapshot = server.engine.snapshot()?;
     // A new dump may have begun to replace the keys before the checkpoint.
     anyhow::ensure!(!server.upstream.is_loading(), "the copy of the source is not whole yet");
     let sent_bytes =
-        send_files(snapshot, known, sink).map_err(|error| match error.downcast_ref() {
+        send_files(snapshot, &origin, known, sink).map_err(|error| match error.downcast_ref() {
             Some(Error::DiskFull(limit)) => {
                 anyhow!("{limit}, so the files that it kept were given up")
             }
@@ -63,24 +66,46 @@ fn send_backup(server: &Server, known: &BTreeSet<FileId>, sink: &mut Sink) -> Re
     Ok(())
 }
 
-fn send_files(mut snapshot: Snapshot, known: &BTreeSet<FileId>, sink: &mut Sink) -> Result<u64> {
-    sink.send(format!("*2\r\n:{}\r\n", snapshot.bytes()?).into())?;
-    send_string(sink, snapshot.names().join(" ").into())?;
+/// The store's ID, which it gets at its first pull. A disk that is too full for that must not keep it
+/// from being backed up.
+fn origin(server: &Server) -> Result<Bytes, Error> {
+    let find_or_make = |txn: &mut Txn| match txn.property(Backups::ORIGIN_PROPERTY)? {
+        Some(origin) => Ok(origin),
+        None => {
+            let origin = Bytes::from(format!("{:032x}", fastrand::u128(..)));
+            txn.set_property(Backups::ORIGIN_PROPERTY, (&origin).into()).map(|()| origin)
+        }
+    };
+    match server.engine.transact(find_or_make) {
+        Err(Error::DiskFull(_)) => Ok(Bytes::new()),
+        outcome => outcome,
+    }
+}
+
+fn send_files(
+    mut snapshot: Snapshot,
+    origin: &[u8],
+    known: &BTreeSet<FileId>,
+    sink: &mut Sink,
+) -> Result<u64> {
+    sink.send(format!("*3\r\n:{}\r\n", snapshot.bytes()?).into())?;
+    send_string(sink, snapshot.names().join(" ").as_bytes())?;
+    send_string(sink, origin)?;
     let mut sent_bytes = 0;
     while let Some(file) = snapshot.next_file()? {
         sink.send(format!("+file {}\r\n", file.id()).into())?;
         let bytes = if known.contains(file.id()) { 0 } else { file.id().bytes };
         for offset in (0..bytes).step_by(PULL_CHUNK_BYTES) {
-            send_string(sink, file.read(offset, PULL_CHUNK_BYTES)?)?;
+            send_string(sink, &file.read(offset, PULL_CHUNK_BYTES)?)?;
         }
         sent_bytes += bytes;
     }
     let manifest = snapshot.finish()?;
     sink.send("+end\r\n".into())?;
-    send_string(sink, manifest).map(|()| sent_bytes)
+    send_string(sink, &manifest).map(|()| sent_bytes)
 }
 
-fn send_string(sink: &mut Sink, bytes: Vec<u8>) -> Result<()> {
+fn send_string(sink: &mut Sink, bytes: &[u8]) -> Result<()> {
     let length = format!("${}\r\n", bytes.len());
-    Ok(sink.send([length.as_bytes(), &bytes, b"\r\n"].concat().into())?)
+    Ok(sink.send([length.as_bytes(), bytes, b"\r\n"].concat().into())?)
 }
