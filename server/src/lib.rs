@@ -15,6 +15,7 @@
 //! - [`config`] defines the settings.
 //! - [`resp`] parses requests and encodes replies.
 //! - [`spooler`] keeps in a file what connections have no memory for.
+//! - `thread` runs what blocks for long.
 //! - `tuning` has the times, sizes and thresholds that were chosen rather than given.
 
 pub mod acl;
@@ -34,6 +35,7 @@ pub mod script;
 mod sentinel;
 pub mod spooler;
 pub mod state;
+mod thread;
 mod tuning;
 
 /// The release of Redis whose replies the daemon follows. Clients choose features by it.

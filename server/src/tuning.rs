@@ -39,6 +39,8 @@ pub const BUSY_POLL_SKIPS_MAX: u32 = 127;
 pub const SLOW_WRITE_TIME: Duration = Duration::from_millis(15);
 /// Each such write leaves an entry in the spare thread's queue, which is emptied after this many.
 pub const WATCHED_WRITES_MAX: u64 = 1024;
+/// `LCS` compares this many pairs of bytes in about 2 ms. With more it leaves the lock.
+pub const QUICK_LCS_CELLS: u64 = 1 << 20;
 
 // Pipelines.
 
@@ -87,11 +89,11 @@ pub const ORDINARY_REQUEST_BYTES: usize = 64 * KIB;
 /// How often a throttled connection looks for memory again: about the time that another takes to
 /// finish a large request.
 pub const READ_BACKOFF: Duration = Duration::from_millis(5);
-/// What is spooled is stored in blocks of this size: enough to compress
-/// well and to make an efficient write, and little for each such connection to hold.
+/// What is spooled is stored in blocks of this size: enough to compress well and to make an
+/// efficient write, and little for each such connection to hold.
 pub const SPOOL_BLOCK_BYTES: usize = 64 * KIB;
-/// What a client sends ahead stays in memory until input takes its budget divided by this, which leaves the rest
-/// to requests that can run.
+/// What a client sends ahead stays in memory until input takes its budget divided by this,
+/// which leaves the rest to requests that can run.
 pub const SPOOL_MEMORY_DIVISOR: usize = 4;
 /// The commands after MULTI, and a reply, go to the spooler only from this size, so that ordinary
 /// ones never wait for a file.
@@ -209,7 +211,6 @@ pub const SCRIPT_FIRST_GRANT_BYTES: usize = 4 * MIB;
 /// A script that runs out of memory gets this many times as much in its next try. More would send
 /// keys to disk for nothing, and less would repeat more work.
 pub const SCRIPT_GRANT_GROWTH: usize = 4;
-
 /// A reply with this many items is freed as it goes into Lua, which is slower for each.
 pub const SCRIPT_LONG_REPLY_ITEMS: usize = 64;
 /// So is one with an item of this size.
@@ -230,6 +231,10 @@ pub const SCRIPT_UTF8_CHECK_BYTES_MAX: usize = 512;
 pub const EVALUATED_SCRIPTS_MAX: usize = 500;
 /// A cache of scripts takes at most their memory limit divided by this, and leaves the rest to run.
 pub const SCRIPT_CACHE_DIVISOR: usize = 8;
+/// A function library must load within this many times [`SCRIPT_POLL_INSTRUCTIONS`].
+pub const LIBRARY_POLLS_MAX: u32 = 20_000;
+/// What a function takes in the catalog beside its name and description.
+pub const FUNCTION_BYTES: usize = 256;
 
 // The HTTP port.
 
@@ -252,6 +257,8 @@ pub const KEY_SCAN_REMEMBERED_MAX: usize = 50_000;
 /// How many groups of one stream get metrics, since a stream may have a group for each client.
 pub const METRICS_GROUPS_MAX: usize = 20;
 
+// Backups.
+
 /// How much of a file a backup reads at a time. The reads bypass the page cache and wait for each
 /// other, so smaller ones would leave a network disk idle.
 pub const PULL_CHUNK_BYTES: usize = 512 * KIB;
@@ -266,8 +273,7 @@ pub const BACKUP_MEASURING_PAUSE: Duration = Duration::from_secs(1);
 /// See [`BACKUP_MEASURING_PAUSE`].
 pub const BACKUP_MEASURING_REST_FACTOR: u32 = 100;
 
-/// `LCS` compares this many pairs of bytes in about 2 ms. With more it leaves the lock.
-pub const QUICK_LCS_CELLS: u64 = 1 << 20;
+// A group.
 
 /// How long a member holds a new connection while it knows of no leader. It allows for an election
 /// with a split vote, and is under the five seconds that many clients wait for a reply.
@@ -293,7 +299,7 @@ pub const SENTINEL_READ_BYTES: usize = 1 << 10;
 /// What the names of one connection's subscriptions may take there. Sentinel has some forty channels.
 pub const SENTINEL_SUBSCRIPTION_BYTES: usize = 4 << 10;
 
-// Users and clients that cache
+// Users, and clients that cache.
 
 /// What all users may take in memory, which is enough for some thousands.
 pub const USERS_BYTES_MAX: usize = 2 << 20;
@@ -307,7 +313,7 @@ pub const INVALIDATED_KEYS_MAX: usize = 256;
 /// What the prefixes of one client may take.
 pub const TRACKED_PREFIX_BYTES_MAX: usize = 64 * KIB;
 
-// Following a Redis
+// Following a Redis.
 
 /// How much of what the source sends may wait in memory as it came. More goes to the spooler.
 pub const LINK_PLAIN_BYTES_MAX: usize = 512 * KIB;
@@ -318,8 +324,8 @@ pub const LINK_MEMORY_BYTES_MAX: usize = 3 << 20;
 pub const LINK_TICK: Duration = Duration::from_millis(250);
 /// How long the source may be silent. It sends something every ten seconds.
 pub const LINK_SILENCE_MAX: Duration = Duration::from_secs(60);
-/// How long a connection and each step of the greeting may take.
-pub const LINK_GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long connecting to the source may take.
+pub const LINK_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause before connecting again. The source's backlog fills meanwhile, so it is short.
 pub const LINK_RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// The source's commands are applied in transactions of about this many, or of this size. They share
@@ -330,7 +336,3 @@ pub const APPLIED_BYTES_MAX: u64 = 256 << 10;
 pub const UNSYNCED_BYTES_MAX: u64 = 1 << 20;
 /// The memory budget of the engine that a whole dump is read from.
 pub const DUMP_ENGINE_BYTES: u64 = 4 << 20;
-/// How many instructions a function library may take to load, as the polls that they make.
-pub const LIBRARY_POLLS_MAX: u32 = 20_000;
-/// What a function takes in the catalog beside its name and description.
-pub const FUNCTION_BYTES: usize = 256;

@@ -151,7 +151,16 @@ fn the_cause_of_failed_handshakes_is_logged_once() {
     site.server.stop();
     let log = site.server.log();
     assert_eq!(log.matches("TLS handshake failed").count(), 1, "{log}");
-    assert!(log.contains("UnsupportedCertVersion"), "{log}");
+    assert!(log.contains("UnsupportedCertVersion") && log.contains("-extfile"), "{log}");
+}
+
+#[test]
+fn a_client_that_shows_no_certificate_is_logged_with_the_likely_causes() {
+    let mut site = Site::stopped("yes");
+    site.server.launch();
+    assert!(site.call(None, &["PING"]).is_err());
+    site.server.stop();
+    assert!(site.server.log().contains("P-521"));
 }
 
 #[test]

@@ -36,6 +36,8 @@ pub(super) fn define(config: &Config, rows: &[Row]) -> Result<ByName> {
     // a server open to which a password was given.
     if config.password.is_some() && default.needs_no_password() {
         *default = Arc::new(default.with_password(config.password.as_deref()));
+    } else if config.password.as_ref().is_some_and(|it| !default.accepts(it.as_bytes())) {
+        tracing::warn!("requirepass has no effect, since a `user default` line takes its place");
     }
     Ok(users)
 }

@@ -37,6 +37,8 @@ pub struct Users {
     pub rows: &'static [Row],
     /// As the settings define them.
     configured: Arc<ByName>,
+    /// Those settings, which `CONFIG SET` may have changed since.
+    settings: Arc<Config>,
     /// With the changes that the store has, at `version`.
     changed: ByName,
     version: Option<Bytes>,
@@ -48,8 +50,36 @@ impl Users {
     /// The users that the settings define, with their file.
     pub fn configured(config: &Config, rows: &'static [Row]) -> anyhow::Result<Users> {
         let changed = file::define(config, rows)?;
-        let configured = Arc::new(changed.clone());
-        Ok(Users { rows, configured, changed, version: None, overridden: None })
+        Ok(Users {
+            rows,
+            configured: Arc::new(changed.clone()),
+            settings: Arc::new(config.clone()),
+            changed,
+            version: None,
+            overridden: None,
+        })
+    }
+
+    /// The same with the file as it is now, or `None` if the file defines what it did and there is no
+    /// `new_password`. The result lacks the store's changes.
+    pub fn reconfigured(&self, new_password: Option<&str>) -> anyhow::Result<Option<Users>> {
+        let mut settings = Config::clone(&self.settings);
+        settings.password = new_password.map(String::from).or(settings.password);
+        let mut users = Users::configured(&settings, self.rows)?;
+        let lines = |it: &Users| Vec::from_iter(it.configured.values().map(|user| user.line()));
+        let default_line = |it: &Users| it.configured[DEFAULT].line();
+        if new_password.is_none() && default_line(&users) == default_line(self) {
+            if lines(&users) == lines(self) {
+                return Ok(None);
+            }
+            users.overridden.clone_from(&self.overridden);
+        } else if let Some((password @ Some(_), _)) = &self.overridden
+            && users.is_open()
+        {
+            // An edit of the default user's rules must not take its only password away.
+            users.set_default_password(password.clone());
+        }
+        Ok(Some(users))
     }
 
     /// One user.

@@ -40,7 +40,7 @@ pub enum Denial {
     Need(usize),
 }
 
-/// See the module.
+/// The commands, keys and channels that one set of rules allows.
 #[derive(Clone, PartialEq)]
 pub struct Selector {
     /// For each row, whether it is allowed.

@@ -46,8 +46,9 @@ const CATEGORIES: &[(Categories, Categories, &str)] = {
             command|getkeysandflags command|help command|info command|list select wait waitaof"),
         (C::SLOW, C::FAST, "lindex"),
         (C::empty(), C::READ, "eval_ro evalsha_ro fcall_ro"),
-        (C::empty(), C::KEYSPACE.union(C::PUBSUB), "backup backups|help backups|list backups|pull backups|remove \
-            memory|doctor memory|help memory|stats memory|usage monitor pubsub|help"),
+        (C::empty(), C::KEYSPACE.union(C::PUBSUB), "backup backups|help backups|list \
+            backups|pull backups|remove memory|doctor memory|help memory|stats memory|usage \
+            monitor pubsub|help"),
     ]
 };
 

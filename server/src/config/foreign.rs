@@ -57,23 +57,22 @@ const NOTICEABLE: &[(&str, &str, &str)] = &[
 /// The other directives of Redis and Valkey. Following them would make nothing safer here.
 #[rustfmt::skip]
 const INERT: &[&str] = &[
-    "*-cpulist", "*-max-listpack-*", "*-max-ziplist-*", "*_cpulist", "active*",
-    "always-show-logo", "aof-*", "append*name", "appendonly", "array-*", "auto-aof-*",
-    "availability-zone", "bind-source-addr", "cluster-*",
-    "commandlog-*", "crash-*", "daemonize", "databases", "dbfilename", "disable-thp",
-    "dual-channel-*", "dynamic-hz", "enable-*", "extended-redis-compatibility", "gopher-enabled",
-    "hash-seed", "hide-user-data-from-log", "hz", "ignore-warnings", "import-mode",
-    "io-threads-do-reads", "jemalloc-bg-thread", "key-load-delay", "key-memory-histograms",
-    "latency-*", "lazyfree-*", "lfu-*", "list-compress-depth", "loadmodule", "locale-collate",
-    "log-timestamp-format", "lookahead", "lua-replicate-commands", "master-*", "max-new-*",
-    "maxmemory-*", "min-replicas-*", "min-slaves-*", "mptcp", "no-appendfsync-on-rewrite",
-    "oom-score-*", "pidfile", "prefetch-*", "primary-*",
+    "*-cpulist", "*-max-listpack-*", "*-max-ziplist-*", "*_cpulist", "active*", "always-show-logo",
+    "aof-*", "append*name", "appendonly", "array-*", "auto-aof-*", "availability-zone",
+    "bind-source-addr", "cluster-*", "commandlog-*", "crash-*", "daemonize", "databases",
+    "dbfilename", "disable-thp", "dual-channel-*", "dynamic-hz", "enable-*",
+    "extended-redis-compatibility", "gopher-enabled", "hash-seed", "hide-user-data-from-log", "hz",
+    "ignore-warnings", "import-mode", "io-threads-do-reads", "jemalloc-bg-thread", "key-load-delay",
+    "key-memory-histograms", "latency-*", "lazyfree-*", "lfu-*", "list-compress-depth",
+    "loadmodule", "locale-collate", "log-timestamp-format", "lookahead", "lua-replicate-commands",
+    "master-*", "max-new-*", "maxmemory-*", "min-replicas-*", "min-slaves-*", "mptcp",
+    "no-appendfsync-on-rewrite", "oom-score-*", "pidfile", "prefetch-*", "primary-*",
     "proc-title-template", "propagation-error-behavior", "rdb*", "rdma-*", "repl*",
     "sanitize-dump-payload", "save", "set-max-*", "set-proc-title", "shutdown-*", "slave*",
     "slot-migration-*", "slowlog-entry-*", "socket-mark-id", "stop-writes-on-bgsave-error",
     "stream-*", "supervised", "syslog-*", "tls-auto-reload-interval", "tls-client-*", "tls-cluster",
-    "tls-dh-params-file", "tls-prefer-server-ciphers", "tls-session-*",
-    "unixsocketgroup", "use-exit-on-panic", "vset-*", "watchdog-period",
+    "tls-dh-params-file", "tls-prefer-server-ciphers", "tls-session-*", "unixsocketgroup",
+    "use-exit-on-panic", "vset-*", "watchdog-period",
 ];
 
 /// The names under which a Redis with this configuration would keep its data.

@@ -8,7 +8,7 @@ use forebay_group::{Error, Group, Leadership, Settings};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::timeout;
 
-use super::{Signals, announce, cannot_open, drain, start};
+use super::{Reloader, Signals, announce, cannot_open, drain, start};
 use crate::acl::Users;
 use crate::command::table;
 use crate::config::{Config, Endpoint, read_unmarked};
@@ -67,18 +67,16 @@ pub(super) async fn serve(config: Config, file: Option<PathBuf>, runtime: Handle
     let shared = Arc::new(Shared::new(Store::Member(member.clone()), config, file, users));
     shared.refresh_member_users();
     let router = Arc::new(Router::new(Arc::clone(&shared), group.clone()));
-    let peers = runtime.spawn(serve_peers(
-        peers,
-        certificates.clone(),
-        Arc::clone(&router),
-        Handle::current(),
-    ));
+    let front = Front::Member(Arc::clone(&router));
+    let reloader = Reloader::new(Arc::clone(&shared), front.clone(), certificates.clone());
+    let peers =
+        runtime.spawn(serve_peers(peers, certificates, Arc::clone(&router), Handle::current()));
     runtime.spawn(Arc::clone(&router).interrupt_deposed_scripts());
     runtime.spawn(Arc::clone(&router).disconnect_deposed_writers());
     let mut running = runtime.spawn(async move { group.run().await });
-    let mut accepting = start(listeners, &shared, Front::Member(Arc::clone(&router)));
+    let mut accepting = start(listeners, &shared, front);
     tokio::select! {
-        () = signals.wait(&shared, certificates) => {}
+        () = signals.wait(&shared, reloader) => {}
         ended = &mut running => {
             let Err(error) = ended?;
             let is_damage = matches!(error, Error::Store(forebay_engine::Error::Damaged(_)));

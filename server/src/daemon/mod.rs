@@ -95,10 +95,12 @@ async fn serve(mut config: Config, file: Option<PathBuf>) -> Result<Arc<Server>>
     announce(&config);
     let server = Arc::new(Server::new(engine, config, file, stored.unwrap_or(users)));
     source.map_or(Ok(()), |source| follow::start(&server, source))?;
-    let mut accepting = start(listeners, server.shared(), Front::Single(Arc::clone(&server)));
+    let front = Front::Single(Arc::clone(&server));
+    let reloader = Reloader::new(Arc::clone(server.shared()), front.clone(), certificates);
+    let mut accepting = start(listeners, server.shared(), front);
     accepting.spawn(follow::run(Arc::clone(&server)));
     tokio::select! {
-        () = signals.wait(server.shared(), certificates) => {}
+        () = signals.wait(server.shared(), reloader) => {}
         error = server.engine.failed() => bail!("the store can take no more writes: {error}"),
     };
     accepting.shutdown().await;
@@ -125,10 +127,9 @@ impl Signals {
     }
 
     /// Waits for a reason to stop, and meanwhile reloads at each SIGHUP.
-    async fn wait(&mut self, shared: &Arc<Shared>, certificates: Certificates) {
-        let reloader = Reloader::new(Arc::clone(shared), certificates);
+    async fn wait(&mut self, shared: &Shared, reloader: Reloader) {
         let cause = tokio::select! {
-            () = reloader.run(&mut self.hangup) => "a failed reload",
+            never = reloader.run(&mut self.hangup) => never,
             _ = self.terminate.recv() => "SIGTERM",
             _ = self.interrupt.recv() => "SIGINT",
             () = shared.shutdown.notified() => "SHUTDOWN",

@@ -110,7 +110,7 @@ impl Applier {
             }
         };
         if !is_cleared {
-            self.make_way(&history, true)?;
+            self.clear_for_dump(&history, true)?;
         }
         backlog.new_history = None;
         self.complete(Position { history, offset, selection, is_final: false })?;
@@ -144,7 +144,7 @@ impl Applier {
                     return Ok(());
                 }
                 _ if !std::mem::replace(is_cleared, true) => {
-                    applier.borrow_mut().make_way(history, false)?
+                    applier.borrow_mut().clear_for_dump(history, false)?
                 }
                 _ => {}
             }
@@ -199,15 +199,16 @@ impl Applier {
     }
 
     /// Empties the store for a dump of `history`.
-    fn make_way(&mut self, history: &str, is_dump_empty: bool) -> Result<(), Failure> {
+    fn clear_for_dump(&mut self, history: &str, is_dump_empty: bool) -> Result<(), Failure> {
         let is_other = self.position.as_ref().map(|position| position.history != history);
         if is_other.is_some() && self.transact(0, |cx| Ok(has_data(cx.txn)?))? {
             let engine = &self.server.engine;
             let backup = match is_other {
                 Some(true) if is_dump_empty => {
                     return Err(Failure::line(
-                        "the source is empty and has another history, as after a restart without its data, so \
-                     the copy here is kept; REPLICAOF NO ONE serves it, and FLUSHALL then gives it up",
+                        "the source is empty and has another history, as after a restart without its \
+                         data, so the copy here is kept; REPLICAOF NO ONE serves it, and FLUSHALL \
+                         then gives it up",
                     ));
                 }
                 Some(true) => {

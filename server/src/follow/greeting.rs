@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::config::{Config, Endpoint};
 use crate::net::Dialer;
-use crate::tuning::{LINK_GREETING_TIMEOUT, LINK_SILENCE_MAX, SPOOL_BLOCK_BYTES};
+use crate::tuning::{LINK_CONNECT_TIMEOUT, LINK_SILENCE_MAX, SPOOL_BLOCK_BYTES};
 
 const LINE_BYTES_MAX: u64 = 4096;
 /// The length of a replication ID, and of the mark that ends a dump.
@@ -36,7 +36,7 @@ pub(super) struct Wire(pub BufReader<Connection>);
 impl Wire {
     pub async fn connect(endpoint: &Endpoint, config: &Config) -> Result<Wire> {
         let (dialer, address) = (Dialer::for_source(config)?, endpoint.to_string());
-        let connection = timeout(LINK_GREETING_TIMEOUT, dialer.dial(&address)).await;
+        let connection = timeout(LINK_CONNECT_TIMEOUT, dialer.dial(&address)).await;
         let connection = connection.map_err(io::Error::from).flatten().context("cannot connect")?;
         Ok(Wire(BufReader::with_capacity(SPOOL_BLOCK_BYTES, connection)))
     }

@@ -47,7 +47,8 @@ pub(super) async fn run(
             std::mem::take(&mut status.is_connected)
         };
         if was_connected || cause != reported {
-            tracing::warn!(source = %source.endpoint, cause, "the link to the source is down; trying again");
+            let source = &source.endpoint;
+            tracing::warn!(%source, cause, "the link to the source is down; trying again");
         }
         reported = cause;
         link.backlog.flush_unless_behind();
@@ -99,7 +100,8 @@ impl Link<'_> {
                 bytes = wire.0.fill_buf(), if has_room => {
                     let bytes = bytes?;
                     ensure!(!bytes.is_empty(), "the source has closed the connection");
-                    let (len, is_last) = framing.as_mut().map_or((bytes.len(), false), |it| it.take(bytes));
+                    let (len, is_last) =
+                        framing.as_mut().map_or((bytes.len(), false), |it| it.take(bytes));
                     heard = Instant::now();
                     self.note_received(len, heard);
                     self.backlog.write(&bytes[..len]).await?;
@@ -114,7 +116,9 @@ impl Link<'_> {
                     continue;
                 }
                 Ok(()) = self.durable.changed() => {}
-                _ = ticks.tick() => ensure!(heard.elapsed() < LINK_SILENCE_MAX, "the source is silent"),
+                _ = ticks.tick() => {
+                    ensure!(heard.elapsed() < LINK_SILENCE_MAX, "the source is silent");
+                }
             }
             self.backlog.flush_unless_behind();
             if framing.is_none() {

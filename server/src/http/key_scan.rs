@@ -1,5 +1,5 @@
-//! Finds the largest queues, streams and sorted sets by walking the keys in RAM and the list of the queues on
-//! disk, a few per hold of the engine's lock.
+//! Finds the largest queues, streams and sorted sets by walking the keys in RAM and the list of the
+//! queues on disk, a few per hold of the engine's lock.
 //!
 //! One scrape walks for a limited time, and the next goes on from there. So a scrape stays quick
 //! however many keys there are, and only the choice of queues and the totals can be out of date.

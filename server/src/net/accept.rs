@@ -14,7 +14,7 @@ use super::driver::Driver;
 use super::group::{Router, serve_sentinel};
 use super::socket::keep_alive;
 use super::transport::Transport;
-use super::{Certificates, Listener, Socket};
+use super::{Certificates, Listener, Socket, tls};
 use crate::acl::Users;
 use crate::config::{BindAddress, ClientAuth, Config};
 use crate::connection::Connection;
@@ -253,7 +253,7 @@ fn log_failed_handshake(peer: &str, error: &std::io::Error) {
     // Health checks connect and hang up, which must not keep a real failure out of the log.
     let hung_up = matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
     if !hung_up && WARNED.allows() {
-        tracing::warn!(peer, %error, "TLS handshake failed");
+        tracing::warn!(peer, %error, remedy = tls::remedy(error), "TLS handshake failed");
     } else {
         tracing::debug!(peer, %error, "TLS handshake failed");
     }

@@ -124,16 +124,22 @@ pub(super) fn split(code: &[u8]) -> Result<(&[u8], &[u8]), Failure> {
     let (engine, options) = words.split_first().ok_or(INVALID)?;
     let is_name =
         |option: &[u8]| option.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"name="));
-    let problem = match (options.iter().find(|option| !is_name(option)), forebay_rdb::libraries::name_in(code)) {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+    let other = options.iter().find(|option| !is_name(option));
+    let problem = match (other, forebay_rdb::libraries::name_in(code)) {
         (Some(other), _) => format!("Invalid metadata value given: {}", other.escape_ascii()),
-        _ if options.len() > 1 => "Invalid metadata value, name argument was given multiple times".into(),
+        _ if options.len() > 1 => {
+            "Invalid metadata value, name argument was given multiple times".into()
+        }
         (_, None) => "Library name was not given".into(),
-        (_, Some(name)) if name.is_empty() || !name.iter().all(|it| it.is_ascii_alphanumeric() || *it == b'_') => {
-            "Library names can only contain letters, numbers, or underscores(_) and must be at least one \
-             character long"
+        (_, Some(name)) if name.is_empty() || !name.iter().all(is_plain) => {
+            "Library names can only contain letters, numbers, or underscores(_) and must be at \
+             least one character long"
                 .into()
         }
-        _ if !engine.eq_ignore_ascii_case(b"#!lua") => format!("Engine '{}' not found", engine[2..].escape_ascii()),
+        _ if !engine.eq_ignore_ascii_case(b"#!lua") => {
+            format!("Engine '{}' not found", engine[2..].escape_ascii())
+        }
         (_, Some(name)) => return Ok((name, body)),
     };
     Err(Failure::err(problem))

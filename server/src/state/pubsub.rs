@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
+use forebay_engine::glob;
 use parking_lot::Mutex;
 
 use super::{Client, Message};
 use crate::tuning::SUBSCRIPTION_BYTES;
-use forebay_engine::glob;
 
 /// The three separate kinds of subscription.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

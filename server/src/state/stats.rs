@@ -8,38 +8,15 @@ use parking_lot::Mutex;
 
 /// The upper bounds of the latency buckets, in microseconds: the powers of two that Redis reports, and
 /// the powers of ten that the metrics do. A last bucket takes the rest.
+#[rustfmt::skip]
 const BOUNDS_MICROS: [u64; 31] = [
-    1,
-    2,
-    4,
-    8,
-    10,
-    16,
-    32,
-    64,
-    100,
-    128,
-    256,
-    512,
-    1_000,
-    1 << 10,
-    1 << 11,
-    1 << 12,
-    1 << 13,
-    10_000,
-    1 << 14,
-    1 << 15,
-    1 << 16,
-    100_000,
-    1 << 17,
-    1 << 18,
-    1 << 19,
-    1_000_000,
-    1 << 20,
-    1 << 21,
-    1 << 22,
-    1 << 23,
-    1 << 24,
+    1, 2, 4, 8, 10,
+    16, 32, 64, 100,
+    128, 256, 512, 1_000,
+    1 << 10, 1 << 11, 1 << 12, 1 << 13, 10_000,
+    1 << 14, 1 << 15, 1 << 16, 100_000,
+    1 << 17, 1 << 18, 1 << 19, 1_000_000,
+    1 << 20, 1 << 21, 1 << 22, 1 << 23, 1 << 24,
 ];
 /// Scripts can invent error codes, so only this many are told apart.
 const ERROR_CODES_MAX: usize = 128;

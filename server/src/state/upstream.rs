@@ -54,8 +54,10 @@ impl Source {
     pub fn begin(&self, txn: &mut Txn, config: &Config) -> Result<(), Error> {
         if !txn.is_following() && has_data(txn)? {
             return Err(Error::Invalid(
-"this server has data, which following would replace; start with an empty directory, \
-             or give it up with FLUSHALL and FUNCTION FLUSH".into()));
+                "this server has data, which following would replace; start with an empty \
+                 directory, or give it up with FLUSHALL and FUNCTION FLUSH"
+                    .into(),
+            ));
         }
         txn.set_following(true)?;
         txn.remove_property(PROMOTED)?;
@@ -168,7 +170,7 @@ impl LinkStatus {
     }
 }
 
-/// See the module.
+/// The order that the link is to carry out, and how it is doing.
 #[derive(Default)]
 pub struct Upstream {
     /// Changed under the engine's lock.

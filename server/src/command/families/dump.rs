@@ -18,7 +18,8 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Moving data
         .doc("key ttl payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ frequency]", "The same as RESTORE. A cluster node's MIGRATE sends it."),
 ]};
 
-const BAD_FOOTER: Failure = Failure::line("ERR DUMP payload version or checksum are wrong");
+pub(super) const BAD_FOOTER: Failure =
+    Failure::line("ERR DUMP payload version or checksum are wrong");
 const BAD_DATA: Failure = Failure::line("ERR Bad data format");
 
 impl From<forebay_rdb::Error> for Failure {

@@ -11,6 +11,7 @@ use crate::command::blocking;
 use crate::command::caller::DumpRequest;
 use crate::command::piped::{self, Sink};
 use crate::command::prelude::*;
+use crate::command::replay::describe_key;
 use crate::config::Endpoint;
 use crate::state::{Answer, CUTOVER_CHANNEL, LinkStatus, Order, Server, Source};
 
@@ -32,6 +33,10 @@ pub(super) const FAMILY: Family = Family { group: "server", title: "Moving data"
         .doc("", "Sends `redis-cli --rdb` all data as of one moment. Held jobs are at the ends of their lists."),
 ]};
 
+const UNBLOCKED: Failure = Failure::line(
+    "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",
+);
+
 fn replicaof(cx: &mut Context, args: Args) -> Outcome {
     let promotes = args.is(1, "no") && args.is(2, "one");
     if cx.is_nested && (promotes || !cx.txn.is_following()) {
@@ -43,7 +48,8 @@ fn replicaof(cx: &mut Context, args: Args) -> Outcome {
         return promote(cx);
     } else if cx.caller.server.store.member().is_some() {
         return Err(Failure::line(
-            "ERR a member of a group cannot follow a Redis; have a single node do that, and grow the group from it",
+            "ERR a member of a group cannot follow a Redis; have a single node do that, \
+             and grow the group from it",
         ));
     }
     let (host, port) = (String::from_utf8_lossy(&args[1]), String::from_utf8_lossy(&args[2]));
@@ -62,12 +68,7 @@ fn replicaof(cx: &mut Context, args: Args) -> Outcome {
     source.begin(cx.txn, &cx.caller.config)?;
     // A worker that waits here would take the source's jobs.
     for client in cx.caller.server.clients.all() {
-        let line = "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
-        blocking::unblock(
-            cx.txn,
-            &client,
-            Answer::Reply(Failure::line(line).into(), Ticket::default()),
-        );
+        blocking::unblock(cx.txn, &client, Answer::Reply(UNBLOCKED.into(), Ticket::default()));
     }
     cx.caller.effects.then(|server| server.upstream.follow(source));
     Ok(Reply::OK)
@@ -85,8 +86,9 @@ fn promote(cx: &mut Context) -> Outcome {
         let mut orders = server.upstream.order.subscribe();
         match *orders.wait_for(|order| *order != Order::Promote).await.map_err(Failure::err)? {
             Order::Follow(_) => Err(Failure::line(
-                "ERR the source's new dump is not whole, so this server would be empty; wait for the dump, restore \
-                 the earlier copy (before-resync in BACKUPS LIST), or remove that to start empty",
+                "ERR the source's new dump is not whole, so this server would be empty; wait for \
+                 the dump, restore the earlier copy (before-resync in BACKUPS LIST), or \
+                 remove that to start empty",
             )),
             _ => Ok(Reply::OK),
         }
@@ -203,9 +205,7 @@ fn send_dump(server: &Server, request: DumpRequest, sink: &mut Sink) -> anyhow::
         databases: Db::all().filter(|_| request == DumpRequest::Everything).collect(),
         is_chosen: &|_, _| true,
         has_libraries: true,
-        locate: |error, db, key| {
-            error.context(format!("key \"{}\" of database {}", key.escape_ascii(), db.index()))
-        },
+        locate: |error, db, key| error.context(describe_key(db.index() as u64, key)),
     };
     source.check_held_jobs()?;
     let target = source.exact_target()?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use forebay_engine::glob;
 use forebay_rdb::{Event as Piece, Payload as Dumped, Target, Writer, libraries};
 
+use super::dump::BAD_FOOTER;
 use super::scripting::eval;
 use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
@@ -50,7 +51,8 @@ fn catalog(cx: &mut Context, request: Args) -> Result<Arc<Catalog>, Failure> {
         match same.map_or_else(|| compile(cx, request, &code), Ok).and_then(|it| catalog.add(it)) {
             // An import cannot check a library. One that is broken must not take the others along.
             Err(Failure::Line(line)) if !line.starts_with(b"ERR Script") => {
-                tracing::warn!(library = %excerpt(name), cause = %excerpt(&line), "a function library does not load")
+                let (library, cause) = (excerpt(name), excerpt(&line));
+                tracing::warn!(%library, %cause, "a function library does not load")
             }
             outcome => outcome?,
         }
@@ -193,8 +195,7 @@ fn restore(cx: &mut Context, args: Args) -> Outcome {
             "ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.",
         ));
     }
-    let payload = Dumped::new(&args[2])
-        .or(Err(Failure::line("ERR DUMP payload version or checksum are wrong")))?;
+    let payload = Dumped::new(&args[2]).or(Err(BAD_FOOTER))?;
     let codes = payload
         .libraries(cx.caller.config.script_memory_bytes() as u64 / SCRIPT_CACHE_DIVISOR as u64);
     let codes = codes.map_err(|error| match error.cause {

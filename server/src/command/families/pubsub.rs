@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use forebay_engine::glob;
 
 use crate::command::prelude::*;
 use crate::state::{Feed, Scope};
-use forebay_engine::glob;
 
 const LISTENS: Flags =
     Flags::PUBSUB.union(Flags::NOSCRIPT).union(Flags::WHILE_SUBSCRIBED).union(Flags::NO_RETRY);

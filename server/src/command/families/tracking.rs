@@ -117,7 +117,8 @@ fn combine(
             others.find(|(it, _)| it.starts_with(prefix) || prefix.starts_with(it))
         {
             return Err(Failure::err(format_args!(
-                "Prefix '{}' overlaps with {which} prefix '{}'. Prefixes for a single client must not overlap.",
+                "Prefix '{}' overlaps with {which} prefix '{}'. Prefixes for a single client \
+                 must not overlap.",
                 excerpt(prefix),
                 excerpt(other)
             )));

@@ -83,7 +83,7 @@ fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
         queue.for_each(cx, refuse).map_err(discarded)?;
     }
     if queue.has_lasting_effects() {
-        rehearse(cx, queue)?;
+        prefetch(cx, queue)?;
         cx.txn.never_retry();
     }
     cx.gather(|cx| run_commands(cx, queue))
@@ -91,7 +91,7 @@ fn run_queue(cx: &mut Context, queue: &Queue) -> Outcome {
 
 /// A transaction that cannot be run twice reads in place. So that it need not, those of its
 /// commands that can are first run and undone, until they lack nothing.
-fn rehearse(cx: &mut Context, queue: &Queue) -> Result<(), Failure> {
+fn prefetch(cx: &mut Context, queue: &Queue) -> Result<(), Failure> {
     let undone = cx.nested(|cx| {
         cx.gather(|cx| {
             queue.for_each(cx, |cx, entry, args| {

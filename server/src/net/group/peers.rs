@@ -9,7 +9,6 @@ use anyhow::Result;
 use forebay_group::{Connection, Error, Transport};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -19,7 +18,7 @@ use crate::config::{Config, Endpoint};
 use crate::log::Throttle;
 use crate::net::socket::keep_alive;
 use crate::net::{Certificates, Listener, Socket, accept_forever, tls};
-use crate::tuning;
+use crate::{thread, tuning};
 
 /// Makes the connections to other members.
 pub struct Dialer(Box<dyn Fn() -> Option<TlsConnector> + Send + Sync>);
@@ -63,10 +62,8 @@ async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     if let Ok(ip) = host.parse() {
         return Ok(vec![SocketAddr::new(ip, port)]);
     }
-    let (endpoint, (sender, found)) = (Endpoint { host: host.into(), port }, oneshot::channel());
-    let thread = std::thread::Builder::new().name("forebay-resolve".into());
-    thread.spawn(move || _ = sender.send(endpoint.resolve()))?;
-    found.await.map_err(io::Error::other)?
+    let endpoint = Endpoint { host: host.into(), port };
+    thread::run("forebay-resolve", move || endpoint.resolve()).await?
 }
 
 /// Serves the connections of other members on the group's runtime. Those that turn out to be clients'

@@ -111,8 +111,9 @@ impl Router {
     ) {
         let mut leadership = self.group.leadership();
         let origin = encode_origin(&client.endpoints, is_trusted);
+        let finding = Box::pin(self.find(&mut leadership, origin));
         let route = tokio::select! {
-            route = timeout(tuning::LEADER_WAIT, Box::pin(self.find(&mut leadership, origin))) => route,
+            route = timeout(tuning::LEADER_WAIT, finding) => route,
             () = self.stopped() => return,
         };
         match route {

@@ -40,7 +40,9 @@ async fn converse(
         if requests.is_empty() && !session.is_closing {
             input.reserve(tuning::SENTINEL_READ_BYTES);
             tokio::select! {
-                read = poll_fn(|cx| transport.poll_read(cx, &mut input)) => session.is_closing = read? == 0,
+                read = poll_fn(|cx| transport.poll_read(cx, &mut input)) => {
+                    session.is_closing = read? == 0;
+                }
                 () = session.announce_change() => {}
             }
         }

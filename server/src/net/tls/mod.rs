@@ -1,14 +1,14 @@
 //! The TLS settings as rustls wants them.
 
 mod files;
+mod remedy;
 mod verify;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use parking_lot::RwLock;
-use tokio_rustls::rustls::client::WantsClientCert;
-use tokio_rustls::rustls::client::WebPkiServerVerifier;
+use tokio_rustls::rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::sign::SingleCertAndKey;
@@ -16,6 +16,7 @@ use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::files::{Authorities, identity};
+pub(super) use self::remedy::remedy;
 use self::verify::Verifier;
 use crate::config::{ClientAuth, Config};
 

@@ -30,8 +30,8 @@ bitflags::bitflags! {
         const ANSWER = 1 << 3;
         /// There are [`Message`]s.
         const MESSAGES = 1 << 4;
-/// A pause has been ended.
-const RESUME = 1 << 5;
+        /// A pause has been ended.
+        const RESUME = 1 << 5;
     }
 }
 

@@ -48,7 +48,7 @@ impl Entry {
     }
 }
 
-/// See the module.
+/// The engine's observer, with what the running transaction has done so far.
 pub struct Feed {
     server: Weak<Server>,
     config: Arc<Config>,
@@ -217,12 +217,23 @@ impl Feed {
     fn close_subscribers(&self, server: &Server) {
         static WARNED: Throttle = Throttle::new();
         const START: &[u8] = b"__key";
+        if self.classes().is_empty() {
+            return;
+        }
+        let has_wildcard =
+            |name: &[u8]| name.iter().take(START.len()).any(|it| b"*?[".contains(it));
         server.pubsub.each_subscription(|scope, name, client| {
-            let is_wild = scope == Scope::Pattern && name.iter().take(START.len()).any(|it| b"*?[".contains(it));
-            if !self.classes().is_empty() && scope != Scope::Shard && (is_wild || name.starts_with(START)) {
+            let may_get_events = match scope {
+                Scope::Channel => name.starts_with(START),
+                Scope::Pattern => name.starts_with(START) || has_wildcard(name),
+                Scope::Shard => false,
+            };
+            if may_get_events {
                 client.signal(Signals::KILL);
                 if WARNED.allows() {
-                    tracing::warn!("closing subscribers, since a transaction has more events than fit in memory");
+                    tracing::warn!(
+                        "closing subscribers, since a transaction has more events than fit in memory"
+                    );
                 }
             }
         });

@@ -11,6 +11,7 @@ use forebay_engine::{BackupInfo, Error};
 
 use crate::command::prelude::*;
 use crate::state::{Server, unix_time};
+use crate::thread;
 
 const ADMIN: Flags = Flags::ADMIN.union(Flags::NOSCRIPT).union(Flags::NO_MULTI);
 
@@ -26,17 +27,13 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Moving data
         .doc("[file ...]", "Sends the store's files but for those named, as a series of replies. `forebay-tool backup` uses it."),
 ]};
 
-/// Makes the reply on a new thread, since the runtime's one spare thread must stay free for the other
-/// connections.
+/// Makes the reply outside the lock, on a thread that may block.
 fn on_thread(
     caller: &mut Caller,
     work: impl FnOnce(Arc<Server>) -> Result<Reply, Error> + Send + 'static,
 ) -> Outcome {
     caller.defer(async move |server| {
-        let (sender, receiver) = tokio::sync::oneshot::channel();
-        let thread = std::thread::Builder::new().name("forebay-backup".into());
-        thread.spawn(move || _ = sender.send(work(server))).map_err(Failure::err)?;
-        Ok(receiver.await.map_err(Failure::err)??)
+        Ok(thread::run("forebay-backup", move || work(server)).await.map_err(Failure::err)??)
     });
     Ok(Reply::NOTHING)
 }

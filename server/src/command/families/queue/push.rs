@@ -129,15 +129,12 @@ fn wait_for_room(
     let [id, group] = [terms.id, terms.group].map(|text| text.map(Bytes::copy_from_slice));
     let (db, terms) =
         (cx.db, Terms { end: terms.end, due: terms.due, id, group, with_ids: terms.with_ids });
-    let serve = move |txn: &mut Txn, key: &[u8]| match terms.push(
-        txn,
-        db,
-        key,
-        &elements,
-        elements.len(),
-    ) {
-        Err(Error::QueueFull { .. }) => Ok(None),
-        reply => Ok(Some(reply?)),
+    let serve = move |txn: &mut Txn, key: &[u8]| {
+        let pushed = terms.push(txn, db, key, &elements, elements.len());
+        match pushed {
+            Err(Error::QueueFull { .. }) => Ok(None),
+            reply => Ok(Some(reply?)),
+        }
     };
     let on_timeout = Failure::from(full).into();
     Ok(Reply::Block(Box::new(Block {

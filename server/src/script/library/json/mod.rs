@@ -86,7 +86,11 @@ const DEPTH: Domain = Domain::Between(1, i32::MAX as usize);
 /// The functions that set the options which they are given, and return all of them.
 #[rustfmt::skip]
 const OPTIONS: [(&str, &[Parameter]); 8] = [
-    ("encode_sparse_array", &[(|s| &mut s.sparse_as_object, SWITCH), (|s| &mut s.sparse_ratio, COUNT), (|s| &mut s.sparse_safe_len, COUNT)]),
+    ("encode_sparse_array", &[
+        (|s| &mut s.sparse_as_object, SWITCH),
+        (|s| &mut s.sparse_ratio, COUNT),
+        (|s| &mut s.sparse_safe_len, COUNT),
+    ]),
     ("encode_max_depth", &[(|s| &mut s.encode_depth_max, DEPTH)]),
     ("decode_max_depth", &[(|s| &mut s.decode_depth_max, DEPTH)]),
     ("encode_number_precision", &[(|s| &mut s.precision, Domain::Between(1, 14))]),
