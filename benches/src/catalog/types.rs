@@ -53,6 +53,22 @@ pub fn workloads(scale: Scale) -> Vec<Workload> {
             &[("INCR @count:{n%100}", ANY), ("HINCRBY @counts field{n%100} 1", ANY)],
         ),
         family(
+            "bitmap",
+            "one bitmap",
+            10,
+            &[
+                ("SETBIT @seen {n} 1", Expect::Integer(0)),
+                ("GETBIT @seen {n}", ONE),
+                ("BITCOUNT @seen", ANY),
+            ],
+        ),
+        family(
+            "hyperloglog",
+            "one HyperLogLog",
+            10,
+            &[("PFADD @users user{n}", ANY), ("PFCOUNT @users", ANY)],
+        ),
+        family(
             "hash",
             "a small hash per job",
             100,

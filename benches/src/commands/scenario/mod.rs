@@ -8,6 +8,7 @@ mod group;
 mod growth;
 mod keys;
 mod library;
+mod library_spill;
 mod memory;
 mod neighbour;
 mod redis_benchmark;
@@ -87,8 +88,9 @@ const SCENARIOS: &[(&str, &str, Script, &str)] = &[
     ("cpu", "light-load", cpu::light_load, "the server's CPU at 100, 1,000 and 5,000 jobs a second, beside Redis"),
     ("programs", "redis-benchmark", redis_benchmark::list_tests, "redis-benchmark's list tests, beside Redis"),
     ("programs", "library", library::push_then_pop, "the engine in this process, as threads x jobs per transaction"),
+    ("programs", "library-spill", library_spill::run, "the same on 400,000 keys, grouped jobs and one huge transaction, at 64mb"),
     ("programs", "tool-import", tool::import, "forebay-tool import, beside Redis loading the same RDB file"),
-    ("programs", "tool-store", tool::maintain, "forebay-tool inspect, verify, export and compact, beside the device"),
+    ("programs", "tool-store", tool::maintain, "forebay-tool backup, inspect, verify, export and compact, beside the device"),
     ("group", "group-pipelined", group::pipelined, "100 B pushes, 16 x 32, on three nodes; beside Redis, RabbitMQ and NATS"),
     ("group", "group-unpipelined", group::unpipelined, "the same, 50 x 1"),
     ("group", "group-16kb", group::large_jobs, "the same with 16 KiB of random bytes, 16 x 4"),

@@ -1,5 +1,6 @@
 //! `forebay-tool` on cold files, beside Redis and beside the device.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
@@ -17,11 +18,16 @@ use crate::system::{MIB, disk_bytes, evict, run_program, scratch_folder};
 
 /// Runs a subcommand on `store` with nothing of it in the page cache, and returns its seconds.
 fn time_tool(stage: &Stage, subcommand: &str, store: &Path, file: Option<&Path>) -> Result<f64> {
-    ensure!(stage.product.is_forebay(), "only forebay has the tool");
-    eprintln!("  running {subcommand}");
     evict(store)?;
+    let arguments = [subcommand.as_ref(), store.as_os_str()];
+    time_program(stage, &Vec::from_iter(arguments.into_iter().chain(file.map(Path::as_os_str))))
+}
+
+fn time_program(stage: &Stage, arguments: &[&OsStr]) -> Result<f64> {
+    ensure!(stage.product.is_forebay(), "only forebay has the tool");
+    eprintln!("  running {}", arguments[0].display());
     let mut command = Command::new(stage.product.binary.with_file_name("forebay-tool"));
-    command.arg(subcommand).arg(store).args(file);
+    command.args(arguments);
     let start = Instant::now();
     run_program(&mut command)?;
     Ok(start.elapsed().as_secs_f64())
@@ -88,12 +94,19 @@ pub fn maintain(stage: &Stage) -> Result<Vec<Figure>> {
 
     stage.on_server(BUDGET, |server| {
         let mut store = Striped::fill(stage, server)?;
+        let (url, copy) =
+            (format!("redis://{}", server.endpoint.address), scratch_folder(&stage.options.dir)?);
+        let pull = || time_program(stage, &["backup".as_ref(), url.as_ref(), copy.path().as_ref()]);
+        let (first_pull, second_pull) = (pull()?, pull()?);
+        drop(copy);
         server.stop(Signal::TERM)?;
         let (data, full_bytes) = (server.data.clone(), disk_bytes(&server.data)?);
         let mut figures = vec![
             Figure::new("device's sequential read", read_speed, "MiB/s"),
             Figure::new("device's sequential write", write_speed, "MiB/s"),
             Figure::mib("store", full_bytes),
+            speed("backup over loopback, with its check", full_bytes, first_pull),
+            Figure::new("backup of the same again", second_pull, "s"),
             Figure::new("inspect", time_tool(stage, "inspect", &data, None)?, "s"),
             speed("verify", full_bytes, time_tool(stage, "verify", &data, None)?)
                 .at_least(0.8 * read_speed),
