@@ -49,7 +49,7 @@ struct Claimed {
 impl JournalWriter {
     /// Sizes the buffer for a memory budget, from the next segment on.
     pub fn follow_budget(&mut self, memory_bytes: u64) {
-        self.staging_bytes = STAGING.of(memory_bytes as usize);
+        self.staging_bytes = STAGING.of(memory_bytes as usize).next_multiple_of(BLOCK_BYTES);
     }
 
     fn staging_bytes(&self, file_bytes: u64) -> usize {

@@ -301,7 +301,7 @@ impl Runtime {
 
     fn prepare(&self, writer: &mut JournalWriter, state: &mut State, sync: bool) -> Result<()> {
         self.health().check()?;
-        self.gathering.lock().start_next(self.clock.monotonic());
+        self.gathering.lock().start_next(self.clock.monotonic(), state.journal.syncs_every_batch());
         writer.follow_budget(state.options.memory_bytes);
         let liveness = &mut state.dataset.ledger.liveness;
         self.journal.prepare(writer, &mut state.journal, liveness, sync);

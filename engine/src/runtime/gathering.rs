@@ -88,12 +88,14 @@ impl Gathering {
         now() < deadline
     }
 
-    /// Notes that the batch has been taken.
-    pub fn start_next(&mut self, now: Duration) {
+    /// Notes that the batch has been taken. Turns are counted only while every batch is synced.
+    pub fn start_next(&mut self, now: Duration, counts_turns: bool) {
         self.regroup.end();
         if self.since.take().is_some() {
             self.previous = std::mem::take(&mut self.current);
             self.taken_at = Some(now);
+        } else if !counts_turns {
+            self.previous = Turns::default();
         }
     }
 
