@@ -242,9 +242,8 @@ impl Store<'_> {
     /// journal. Otherwise a producer that keeps trying would fill the disk with dead values.
     #[cold]
     pub(super) fn withdraw(&mut self) {
-        let State { journal, dataset, redo, meters, .. } = self.state;
+        let State { journal, dataset, redo, .. } = self.state;
         redo.rewind(self.began);
-        meters.withdraw();
         // A snapshot that has outlived the transaction may still read them.
         let mark =
             self.first_value.take().filter(|(_, pins)| dataset.ledger.pin.holders() <= *pins);

@@ -20,7 +20,7 @@ struct Meter {
 #[derive(Default)]
 pub(crate) struct Meters {
     by_db: [HashMap<Box<[u8]>, Meter>; Db::COUNT],
-    /// The lists whose meters have uncommitted pushes.
+    /// The lists whose meters have uncommitted pushes, in the order of their first.
     touched: Vec<(Db, Box<[u8]>)>,
 }
 
@@ -38,17 +38,23 @@ impl Meters {
     #[inline]
     pub(super) fn commit(&mut self) {
         if !self.touched.is_empty() {
-            self.settle(|meter| meter.pushed += std::mem::take(&mut meter.uncommitted));
+            self.settle(0, |meter| meter.pushed += std::mem::take(&mut meter.uncommitted));
         }
     }
 
-    /// Forgets the pushes of a transaction that has been undone.
-    pub(super) fn withdraw(&mut self) {
-        self.settle(|meter| meter.uncommitted = 0);
+    #[inline]
+    pub(super) fn position(&self) -> usize {
+        self.touched.len()
     }
 
-    fn settle(&mut self, settle: fn(&mut Meter)) {
-        for (db, key) in self.touched.drain(..) {
+    /// Forgets the pushes to the lists that the transaction has first pushed to since `position`. Undone
+    /// pushes to its other lists still count, since telling them apart would take memory for each.
+    pub(super) fn roll_back(&mut self, position: usize) {
+        self.settle(position, |meter| meter.uncommitted = 0);
+    }
+
+    fn settle(&mut self, position: usize, settle: fn(&mut Meter)) {
+        for (db, key) in self.touched.drain(position..) {
             self.by_db[db.index()].get_mut(&key).into_iter().for_each(settle);
         }
     }

@@ -18,6 +18,7 @@ struct Savepoint {
     interests: interests::Savepoint,
     observed: usize,
     traffic: usize,
+    meters: usize,
     expired_keys: u64,
     written: bool,
     effect: Effect,
@@ -98,6 +99,7 @@ impl Store<'_> {
             interests: state.interests.savepoint(),
             observed: state.observer.as_ref().map_or(0, |observer| observer.position()),
             traffic: state.traffic.position(),
+            meters: state.meters.position(),
             expired_keys: state.expired_keys,
             written: self.written,
             effect: self.effect,
@@ -156,6 +158,7 @@ impl Store<'_> {
         interests.roll_back(savepoint.interests);
         observer.iter_mut().for_each(|observer| observer.roll_back(savepoint.observed));
         self.state.traffic.roll_back(savepoint.traffic);
+        self.state.meters.roll_back(savepoint.meters);
         self.state.expired_keys = savepoint.expired_keys;
         (self.written, self.effect) = (savepoint.written, savepoint.effect);
     }
