@@ -35,6 +35,7 @@ pub struct Input<'r> {
     /// A longer string is passed over and read as empty, and its length is left in `skipped_bytes`.
     pub kept_bytes_max: u64,
     pub skipped_bytes: Rc<Cell<Option<u64>>>,
+    /// Whether [`Event::StreamDb`](crate::Event::StreamDb) is wanted.
     pub is_for_replica: bool,
 }
 

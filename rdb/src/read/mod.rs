@@ -90,8 +90,8 @@ pub fn read_file<E: From<Error>>(
 }
 
 /// Like [`read_file`] for a replica, which gets [`Event::StreamDb`] too. It holds no string above
-/// `bytes_max`. A key with one ends in
-/// [`Event::Unsupported`], or in [`Cause::TooLarge`] if the string is a container of others.
+/// `bytes_max`. A key with one ends in [`Event::Unsupported`]. A longer library, or a longer
+/// container of other strings, is a [`Cause::TooLarge`].
 pub fn read_file_within<E: From<Error>>(
     source: &mut dyn Read,
     bytes_max: u64,
@@ -160,12 +160,20 @@ fn read_keys<E>(input: &mut Input, family: Family, sink: &mut impl Sink<E>) -> R
             opcode::DEADLINE_S => {
                 deadline_ms = Some(u64::from(u32::from_le_bytes(input.array()?)) * 1000);
             }
-            opcode::FUNCTION => sink.emit(Event::Library(input.string()?))?,
+            opcode::FUNCTION => {
+                let (offset, code) = (input.offset(), input.string()?.to_vec());
+                match input.skipped_bytes.take() {
+                    Some(bytes) => return Err(Cause::TooLarge(bytes).at(offset).into()),
+                    None => sink.emit(Event::Library(&code))?,
+                }
+            }
             opcode @ opcode::KEY_META_OR_SLOT_IMPORT.. => {
-                if let Some(event) = skip::annotation(input, family, opcode)?
-                    .filter(|it| input.is_for_replica || !matches!(it, Event::StreamDb(_)))
-                {
-                    sink.emit(event)?;
+                let event = skip::annotation(input, family, opcode)?;
+                // A long string that was passed over here is no part of the next key.
+                input.skipped_bytes.set(None);
+                match event {
+                    Some(Event::StreamDb(_)) if !input.is_for_replica => {}
+                    event => event.map_or(Ok(()), |event| sink.emit(event))?,
                 }
             }
             encoding => {
@@ -291,5 +299,34 @@ impl<'a> Payload<'a> {
         }
         let encoding = value::Encoding::new(input, self.family, first)?;
         value::read(input, encoding, UNNAMED, sink).map_err(Stop::into_error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LONG: &[u8] = b"\x14more than eight long";
+
+    /// Reads a file of these bytes and then one string key, and counts the keys that come whole.
+    fn keys_after(first: &[u8]) -> Result<usize, Error> {
+        let file = [b"REDIS0011", first, b"\x00\x01k\x01v", &[opcode::END], &[0; 8]].concat();
+        let mut keys = 0;
+        read_file_within::<Error>(&mut &file[..], 8, |event| {
+            keys += usize::from(matches!(event, Event::End));
+            Ok(())
+        })?;
+        Ok(keys)
+    }
+
+    #[test]
+    fn a_long_annotation_does_not_cost_the_next_key() {
+        assert_eq!(keys_after(&[&[opcode::AUX], &b"\x03lua"[..], LONG].concat()).unwrap(), 1);
+    }
+
+    #[test]
+    fn a_long_library_is_refused_and_not_read_as_empty() {
+        let error = keys_after(&[&[opcode::FUNCTION], LONG].concat()).unwrap_err();
+        assert!(matches!(error.cause, Cause::TooLarge(20)), "{error}");
     }
 }
