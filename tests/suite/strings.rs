@@ -84,3 +84,11 @@ fn a_gap_may_be_larger_than_the_budget() {
         "#,
     );
 }
+
+#[test]
+fn a_long_comparison_is_answered_in_its_place() {
+    let (first, second) = ("ab".repeat(600), "b".repeat(1200));
+    Server::start().converse(&format!(
+        "MSET first {first} second {second} => OK\nLCS first second LEN => 600\nSTRLEN first => 1200"
+    ));
+}

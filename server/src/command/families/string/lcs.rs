@@ -1,10 +1,12 @@
 //! The longest common subsequence of two strings.
 
 use crate::command::prelude::*;
-use crate::tuning;
+use crate::{thread, tuning};
 
 /// Bounds the time, and the memory at a bit for each.
 const CELLS_MAX: u64 = 1 << 27;
+
+const NOT_STRINGS: Failure = Failure::line("ERR The specified keys must contain string values");
 
 /// Bytes that are adjacent in both strings.
 struct Run {
@@ -49,10 +51,10 @@ fn common_runs(first: &[u8], second: &[u8]) -> Vec<Run> {
 pub fn lcs(cx: &mut Context, args: Args) -> Outcome {
     let mut cells = 1u64;
     for key in [&args[1], &args[2]] {
-        let len = cx
-            .txn
-            .string_len(cx.db, key)
-            .or(Err(Failure::line("ERR The specified keys must contain string values")))?;
+        let len = match cx.txn.string_len(cx.db, key) {
+            Err(Error::WrongType) => return Err(NOT_STRINGS),
+            len => len?,
+        };
         cells = cells.saturating_mul(len.unwrap_or(0) + 1);
     }
     let (mut wants_len, mut wants_runs, mut with_lengths, mut len_min) = (false, false, false, 0);
@@ -62,7 +64,7 @@ pub fn lcs(cx: &mut Context, args: Args) -> Outcome {
             b"len" => wants_len = true,
             b"idx" => wants_runs = true,
             b"withmatchlen" => with_lengths = true,
-            b"minmatchlen" => len_min = args.integer(options.value()?)?.max(0) as usize,
+            b"minmatchlen" => len_min = args.clamped(options.value()?)? as usize,
             _ => return Err(Failure::SYNTAX),
         }
     }
@@ -101,7 +103,7 @@ pub fn lcs(cx: &mut Context, args: Args) -> Outcome {
             let _turn = turn;
             answer()
         };
-        tokio::task::spawn_blocking(work).await.map_err(Failure::err)
+        thread::run("forebay-lcs", work).await.map_err(Failure::err)
     });
     Ok(Reply::NOTHING)
 }
