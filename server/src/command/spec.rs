@@ -84,10 +84,14 @@ pub enum Keys {
 impl Keys {
     /// The first argument.
     pub const FIRST: Keys = Keys::Range(1, 1, 1);
+    /// The second argument, which is the first after a subcommand's name.
+    pub const SECOND: Keys = Keys::Range(2, 2, 1);
     /// The first two arguments.
     pub const FIRST_TWO: Keys = Keys::Range(1, 2, 1);
     /// Every argument.
     pub const ALL: Keys = Keys::Range(1, -1, 1);
+    /// Every argument before the timeout of a blocking pop.
+    pub const ALL_BUT_LAST: Keys = Keys::Range(1, -2, 1);
 
     /// The indexes of the keys of a request with the right arity, or `None` if it is malformed.
     pub fn indexes(self, args: Args) -> Option<Vec<usize>> {

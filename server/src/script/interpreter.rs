@@ -147,22 +147,16 @@ impl Interpreter {
             error => self.failure(error.into()),
         })?;
         let (no_request, mut registered) = (Requests::default(), None);
-        let (nothing, locate) = (no_request.nothing(), |_: &Report, line: &[u8]| {
-            [b"ERR Error registering functions: ", line].concat().into()
-        });
-        let keep = |value: &Value| {
+        let request = (no_request.nothing(), no_request.nothing());
+        let state = State { polls_left: Some(tuning::LIBRARY_POLLS_MAX), ..State::default() };
+        let locate =
+            |_: &Report, line: &[u8]| [b"ERR Error registering functions: ", line].concat().into();
+        let keep = |value: &Value, _, _| {
             registered = value.as_table().cloned();
             Ok(Reply::Nil)
         };
-        let state = State { polls_left: Some(tuning::LIBRARY_POLLS_MAX), ..State::default() };
-        if let Reply::Error(line) = self.enter(
-            (&self.register, chunk),
-            (nothing, nothing),
-            state,
-            host,
-            locate,
-            Some(keep),
-        )? {
+        let reply = self.enter((&self.register, chunk), request, state, host, locate, keep)?;
+        if let Reply::Error(line) = reply {
             return Err(Failure::Line(line));
         }
         let registered = registered.ok_or(Failure::line("ERR No functions registered"))?;
@@ -216,15 +210,14 @@ impl Interpreter {
         invocation: &Invocation,
         host: &mut dyn Host,
     ) -> Result<Reply, Failure> {
-        let (request, locate) =
-            ((invocation.keys, invocation.arguments), |report: &Report, line: &[u8]| {
-                report.locate(line, name)
-            });
-        self.enter(code, request, State::default(), host, locate, None::<fn(&Value) -> _>)
+        let request = (invocation.keys, invocation.arguments);
+        let locate = |report: &Report, line: &[u8]| report.locate(line, name);
+        let reply = |value: &Value, protocol, room| self.reply(value, protocol, room);
+        self.enter(code, request, State::default(), host, locate, reply)
     }
 
-    /// Has a function of the sandbox run some code. `locate` words an error, and `keep` takes the
-    /// result in place of making a reply of it.
+    /// Has a function of the sandbox run some code. `locate` words an error, and `finish` makes the
+    /// reply of a result.
     fn enter(
         &self,
         code: (&Function, Function),
@@ -232,7 +225,7 @@ impl Interpreter {
         state: State,
         host: &mut dyn Host,
         locate: impl Fn(&Report, &[u8]) -> Bytes,
-        keep: Option<impl FnOnce(&Value) -> Result<Reply, Fault>>,
+        finish: impl FnOnce(&Value, Protocol, Room) -> Result<Reply, Fault>,
     ) -> Result<Reply, Failure> {
         self.json.reset();
         let request_bytes = keys.iter().chain(arguments.iter()).map(<[u8]>::len).sum();
@@ -252,9 +245,7 @@ impl Interpreter {
             (Some(stop), Some(report), _) => {
                 return Err(Failure::Line(locate(&report, &stop.into_line())));
             }
-            (None, _, Ok((true, value))) => {
-                keep.map_or_else(|| self.reply(&value, protocol, room), |keep| keep(&value))
-            }
+            (None, _, Ok((true, value))) => finish(&value, protocol, room),
             (None, Some(report), Ok(_)) => match &report.line {
                 Some(line) => Ok(Reply::Error(locate(&report, line))),
                 None => Err(Fault::OutOfMemory),

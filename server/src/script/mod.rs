@@ -4,8 +4,9 @@
 //! them through the [`Host`] that it is run with.
 //!
 //! The interpreter is the Lua 5.1.5 of the `lua-src` crate. The build changes it to hash all of a
-//! string, so that similar jobs do not collide, and to pass a few more values in a call. It lacks
-//! Redis's other patches, so scripts are kept away from the defects that those fix:
+//! string, so that similar jobs do not collide, to pass a few more values in a call, and to keep a
+//! search in a string from outlasting `SCRIPT KILL`. It lacks Redis's other patches, so scripts are
+//! kept away from the defects that those fix:
 //!
 //! | Defect | Guard |
 //! |---|---|

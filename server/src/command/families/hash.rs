@@ -74,9 +74,10 @@ fn hsetnx(cx: &mut Context, args: Args) -> Outcome {
 }
 
 fn hsetex(cx: &mut Context, args: Args) -> Outcome {
+    const WRONG_COUNT: Failure = Failure::line("ERR wrong number of arguments");
     let (mut options, mut must_exist) = (args.options(2), None);
     let pairs = loop {
-        match &*options.keyword().ok_or(Failure::err("wrong number of arguments"))? {
+        match &*options.keyword().ok_or(WRONG_COUNT)? {
             b"fnx" | b"fxx" if must_exist.is_some() => {
                 return Err(Failure::err("Only one of FXX or FNX arguments can be specified"));
             }
@@ -93,7 +94,7 @@ fn hsetex(cx: &mut Context, args: Args) -> Outcome {
             _ => return Err(Failure::err(format_args!("unknown argument: {}", options.last()))),
         }
     };
-    let pairs = pairs.ok_or(Failure::err("wrong number of arguments"))?.chunks(2);
+    let pairs = pairs.ok_or(WRONG_COUNT)?.chunks(2);
     for pair in pairs.clone().filter(|_| must_exist.is_some()) {
         if Some(cx.txn.hash_value_len(cx.db, &args[1], &pair[0])?.is_some()) != must_exist {
             return Ok(false.into());

@@ -17,7 +17,7 @@ pub(super) const FAMILY: Family = Family { group: "hyperloglog", title: "HyperLo
         .doc("key [key ...]", "Estimates how many distinct elements the keys have counted together."),
     Command::grow("pfmerge", -2, Keys::ALL, pfmerge)
         .doc("destination [key ...]", "Adds all that the keys have counted to the destination."),
-    Command::grow("pfdebug", 3, Keys::Range(2, 2, 1), pfdebug).with(Flags::ADMIN)
+    Command::grow("pfdebug", 3, Keys::SECOND, pfdebug).with(Flags::ADMIN)
         .doc("ENCODING|DECODE|TODENSE|GETREG key", "Shows the encoding or the sparse runs, or makes the value dense and shows its registers."),
 ]};
 

@@ -1,11 +1,8 @@
 //! Keys of any type, and databases.
 
-use forebay_engine::{Kind, glob};
+use forebay_engine::glob;
 
 use crate::command::prelude::*;
-
-/// The key of a subcommand.
-const THIRD: Keys = Keys::Range(2, 2, 1);
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", commands: &[
@@ -33,15 +30,15 @@ pub(super) const FAMILY: Family = Family { group: "generic", title: "Keys", comm
         .doc("cursor [MATCH pattern] [COUNT count] [TYPE type]", "Walks the keys a few at a time."),
     Command::read("randomkey", 1, Keys::None, |cx, _| Ok(cx.txn.random_key(cx.db)?.into()))
         .doc("", "Returns a random key."),
-    Command::read("memory|usage", -3, THIRD, memory_usage).with(Flags::NO_TOUCH)
+    Command::read("memory|usage", -3, Keys::SECOND, memory_usage).with(Flags::NO_TOUCH)
         .doc("key [SAMPLES count]", "Returns the bytes that a key holds, in RAM and on disk, before compression."),
-    Command::read("object|encoding", 3, THIRD, |cx, args| object(cx, args, |kind| Ok(encoding(kind).into()))).with(Flags::NO_TOUCH)
+    Command::read("object|encoding", 3, Keys::SECOND, |cx, args| object(cx, args, |kind| Ok(encoding(kind).into()))).with(Flags::NO_TOUCH)
         .doc("key", "Returns Redis's name for the general encoding of the key's type."),
-    Command::read("object|refcount", 3, THIRD, |cx, args| object(cx, args, |_| Ok(Reply::Integer(1)))).with(Flags::NO_TOUCH)
+    Command::read("object|refcount", 3, Keys::SECOND, |cx, args| object(cx, args, |_| Ok(Reply::Integer(1)))).with(Flags::NO_TOUCH)
         .doc("key", "Returns 1, since keys share no values."),
-    Command::read("object|idletime", 3, THIRD, |cx, args| Ok(cx.txn.idle_seconds(cx.db, &args[2])?.into())).with(Flags::NO_TOUCH)
+    Command::read("object|idletime", 3, Keys::SECOND, |cx, args| Ok(cx.txn.idle_seconds(cx.db, &args[2])?.into())).with(Flags::NO_TOUCH)
         .doc("key", "Returns the seconds since the key was used, or fewer if it has been on disk or the server has started since."),
-    Command::read("object|freq", 3, THIRD, |cx, args| object(cx, args, |_| Err(NOT_TRACKED))).with(Flags::NO_TOUCH)
+    Command::read("object|freq", 3, Keys::SECOND, |cx, args| object(cx, args, |_| Err(NOT_TRACKED))).with(Flags::NO_TOUCH)
         .doc("key", "Fails for a key that exists, since no access counts are kept."),
     Command::read("dbsize", 1, Keys::None, |cx, _| Ok(cx.txn.key_count(cx.db)?.into())).fast()
         .doc("", "Counts the keys of the selected database."),

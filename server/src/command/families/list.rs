@@ -12,7 +12,6 @@ use crate::command::prelude::*;
 use crate::state::Feed;
 
 const ELEMENTS: &str = "key element [element ...]";
-const ALL_BUT_TIMEOUT: Keys = Keys::Range(1, -2, 1);
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "list", title: "Lists", commands: &[
@@ -34,9 +33,9 @@ pub(super) const FAMILY: Family = Family { group: "list", title: "Lists", comman
         .doc("source destination LEFT|RIGHT LEFT|RIGHT", "Moves an element between lists in one step and returns it."),
     Command::grow("rpoplpush", 3, Keys::FIRST_TWO, |cx, args| move_element(cx, args, End::Right, End::Left))
         .doc("source destination", "LMOVE from the tail to the head."),
-    Command::write("blpop", -3, ALL_BUT_TIMEOUT, |cx, args| blocking_pop(cx, args, End::Left)).with(Flags::BLOCKING)
+    Command::write("blpop", -3, Keys::ALL_BUT_LAST, |cx, args| blocking_pop(cx, args, End::Left)).with(Flags::BLOCKING)
         .doc("key [key ...] timeout", "Pops from the head of the first list that has elements, or waits for one."),
-    Command::write("brpop", -3, ALL_BUT_TIMEOUT, |cx, args| blocking_pop(cx, args, End::Right)).with(Flags::BLOCKING)
+    Command::write("brpop", -3, Keys::ALL_BUT_LAST, |cx, args| blocking_pop(cx, args, End::Right)).with(Flags::BLOCKING)
         .doc("key [key ...] timeout", "Pops from the tail of the first list that has elements, or waits for one."),
     Command::write("blmpop", -5, Keys::Counted(2), blmpop).with(Flags::BLOCKING)
         .doc("timeout numkeys key [key ...] LEFT|RIGHT [COUNT count]", "LMPOP that waits for an element."),

@@ -37,7 +37,7 @@ impl<'a> Request<'a> {
                 b"alpha" => request.is_textual = true,
                 b"limit" => {
                     let (offset, count) = (options.value()?, options.value()?);
-                    request.skip = args.integer(offset)?.max(0) as u64;
+                    request.skip = args.clamped(offset)?;
                     request.count_max = args.integer(count)?.try_into().ok();
                 }
                 b"by" => {

@@ -35,7 +35,7 @@ fn parse<'a>(
     purpose: Purpose,
 ) -> Result<Request<'a>, Failure> {
     let start = if purpose == Purpose::Store { 3 } else { 2 };
-    let count = args.integer(start - 1)?.max(0) as usize;
+    let count = args.clamped(start - 1)? as usize;
     if count == 0 {
         return Err(Failure::err(format_args!(
             "at least 1 input key is needed for '{}' command",

@@ -23,7 +23,6 @@ const COMBINED: &str =
 const STORED: &str =
     "destination numkeys key [key ...] [WEIGHTS weight ...] [AGGREGATE SUM|MIN|MAX|COUNT]";
 const STORED_KEYS: Keys = Keys::Found(algebra::stored_keys);
-const ALL_BUT_TIMEOUT: Keys = Keys::Range(1, -2, 1);
 
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "sorted-set", title: "Sorted sets", commands: &[
@@ -54,9 +53,9 @@ pub(super) const FAMILY: Family = Family { group: "sorted-set", title: "Sorted s
         .doc("key [count]", "Removes and returns the members with the highest scores."),
     Command::write("zmpop", -4, Keys::Counted(1), pop::zmpop)
         .doc("numkeys key [key ...] MIN|MAX [COUNT count]", "Pops from the first sorted set that has members."),
-    Command::write("bzpopmin", -3, ALL_BUT_TIMEOUT, |cx, args| pop::blocking_pop(cx, args, End::Left)).fast().with(Flags::BLOCKING)
+    Command::write("bzpopmin", -3, Keys::ALL_BUT_LAST, |cx, args| pop::blocking_pop(cx, args, End::Left)).fast().with(Flags::BLOCKING)
         .doc("key [key ...] timeout", "Pops the lowest of the first sorted set that has members, or waits for one."),
-    Command::write("bzpopmax", -3, ALL_BUT_TIMEOUT, |cx, args| pop::blocking_pop(cx, args, End::Right)).fast().with(Flags::BLOCKING)
+    Command::write("bzpopmax", -3, Keys::ALL_BUT_LAST, |cx, args| pop::blocking_pop(cx, args, End::Right)).fast().with(Flags::BLOCKING)
         .doc("key [key ...] timeout", "Pops the highest of the first sorted set that has members, or waits for one."),
     Command::write("bzmpop", -5, Keys::Counted(2), pop::bzmpop).with(Flags::BLOCKING)
         .doc("timeout numkeys key [key ...] MIN|MAX [COUNT count]", "ZMPOP that waits for a member."),

@@ -14,8 +14,6 @@ use crate::command::arguments::excerpt;
 use crate::command::prelude::*;
 use crate::state::Feed;
 
-const SECOND: Keys = Keys::Range(2, 2, 1);
-
 #[rustfmt::skip]
 pub(super) const FAMILY: Family = Family { group: "stream", title: "Streams", commands: &[
     Command::grow("xadd", -5, Keys::FIRST, entries::xadd).fast()
@@ -38,15 +36,15 @@ pub(super) const FAMILY: Family = Family { group: "stream", title: "Streams", co
         .doc("key id [ENTRIESADDED count] [MAXDELETEDID id]", "Sets the last ID and the counters."),
     Command::write("xcfgset", -2, Keys::FIRST, entries::xcfgset).fast()
         .doc("key [IDMP-DURATION seconds] [IDMP-MAXSIZE count]", "Sets how long, and how many, idempotent adds are remembered."),
-    Command::grow("xgroup|create", -5, SECOND, groups::create)
+    Command::grow("xgroup|create", -5, Keys::SECOND, groups::create)
         .doc("key group id|$ [MKSTREAM] [ENTRIESREAD count]", "Makes a consumer group."),
-    Command::write("xgroup|setid", -5, SECOND, groups::set_id)
+    Command::write("xgroup|setid", -5, Keys::SECOND, groups::set_id)
         .doc("key group id|$ [ENTRIESREAD count]", "Moves a group."),
-    Command::write("xgroup|destroy", 4, SECOND, groups::destroy)
+    Command::write("xgroup|destroy", 4, Keys::SECOND, groups::destroy)
         .doc("key group", "Removes a group with its pending entries."),
-    Command::grow("xgroup|createconsumer", 5, SECOND, groups::create_consumer)
+    Command::grow("xgroup|createconsumer", 5, Keys::SECOND, groups::create_consumer)
         .doc("key group consumer", "Adds a consumer."),
-    Command::write("xgroup|delconsumer", 5, SECOND, groups::delete_consumer)
+    Command::write("xgroup|delconsumer", 5, Keys::SECOND, groups::delete_consumer)
         .doc("key group consumer", "Removes a consumer with its pending entries."),
     Command::write("xreadgroup", -7, Keys::Found(read::keys), read::xreadgroup).with(Flags::BLOCKING)
         .doc("GROUP group consumer [COUNT count] [BLOCK ms] [CLAIM min-idle-ms] [NOACK] STREAMS key [key ...] id [id ...]", "Delivers new entries to a consumer, or for an ID other than > its pending ones."),
@@ -62,11 +60,11 @@ pub(super) const FAMILY: Family = Family { group: "stream", title: "Streams", co
         .doc("key group consumer min-idle-ms id [id ...] [IDLE ms] [TIME unix-ms] [RETRYCOUNT count] [FORCE] [JUSTID] [LASTID id]", "Takes over pending entries."),
     Command::write("xautoclaim", -6, Keys::FIRST, pending::xautoclaim).fast()
         .doc("key group consumer min-idle-ms start [COUNT count] [JUSTID]", "Finds and takes over pending entries that have waited too long."),
-    Command::read("xinfo|stream", -3, SECOND, info::stream)
+    Command::read("xinfo|stream", -3, Keys::SECOND, info::stream)
         .doc("key [FULL [COUNT count]]", "Describes a stream."),
-    Command::read("xinfo|groups", 3, SECOND, info::groups)
+    Command::read("xinfo|groups", 3, Keys::SECOND, info::groups)
         .doc("key", "Describes each group, with its lag."),
-    Command::read("xinfo|consumers", 4, SECOND, info::consumers)
+    Command::read("xinfo|consumers", 4, Keys::SECOND, info::consumers)
         .doc("key group", "Describes each consumer of a group."),
 ]};
 
