@@ -46,6 +46,8 @@ struct Supply {
     /// The journal's count of batches when it last took a file.
     batches: u64,
     large_batches: bool,
+    /// Whether a batch waits for the next file.
+    is_awaited: bool,
 }
 
 pub(crate) struct Spares {
@@ -98,6 +100,7 @@ impl Spares {
         let batches = self.directory.counters.batches.load(Ordering::Relaxed);
         loop {
             let mut supply = self.supply.lock();
+            supply.is_awaited = supply.ready.is_empty();
             if let Some(spare) = supply.ready.pop_front() {
                 assert_eq!(spare.number, number, "segments are taken in order");
                 let since = batches - std::mem::replace(&mut supply.batches, batches);
@@ -178,7 +181,9 @@ impl Spares {
         };
         if zero && file.file.prepare_overwrite() {
             let zeros = AlignedBuf::new(ZEROS_BYTES.min(bytes) as usize);
-            for offset in (u64::from(FIRST_OFFSET)..bytes).step_by(zeros.len()) {
+            // On a slow disk a burst of large jobs can need the file before it is filled.
+            let offsets = (u64::from(FIRST_OFFSET)..bytes).step_by(zeros.len());
+            for offset in offsets.take_while(|_| !self.supply.lock().is_awaited) {
                 file.write(offset, &zeros[..ZEROS_BYTES.min(bytes - offset) as usize])?;
             }
         }
