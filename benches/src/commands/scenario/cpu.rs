@@ -20,6 +20,8 @@ fn beside_redis(
 ) -> Result<[Figure; 2]> {
     let (ours, redis) = stage.beside_redis(|stage| {
         stage.on_server("256mb", |server| {
+            // The first write has the journal prepare its next file, which is no cost of a job.
+            session(server, 100, Order::Any).call("INCR started")?;
             server.settle()?;
             let before = cpu_seconds(server.pid())?;
             work(server)?;
@@ -46,7 +48,8 @@ pub fn real_bullmq(stage: &Stage) -> Result<Vec<Figure>> {
 pub fn light_load(stage: &Stage) -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
     for rate in [100, 1000, 5000] {
-        let jobs = stage.scale.count(5 * rate);
+        // CPU time comes in ticks of 10 ms, so even the lowest rate needs many jobs.
+        let jobs = stage.scale.count(3 * rate + 1000);
         let phase = churn((16, 1), "@queue", Jobs::Count(jobs)).at_rate(rate as f64);
         let work = |server: &Server| session(server, 100, Order::Any).run(&phase).map(drop);
         figures.extend(beside_redis(stage, &format!("{rate} jobs/s"), (jobs, 1.0), work)?);
