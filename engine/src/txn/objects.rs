@@ -155,6 +155,7 @@ impl Store<'_> {
     /// Makes an empty object under a name that is free.
     pub(crate) fn create(&mut self, space: Space, key: &[u8], kind: Kind) -> Handle {
         self.clear_name(space, key);
+        self.note_creation(space, key);
         self.journal(None, Operation::Create { space, key, kind });
         let open = Open::new(key, Object::new(kind));
         self.measure_addition(&open);

@@ -160,6 +160,15 @@ impl Store<'_> {
         self.holds_of_others(space, key).iter().for_each(|hold| hold.break_off());
     }
 
+    /// Comes before a key is made. Steps off the lock would not find it, so a task of this
+    /// transaction that holds the name must run in place. Others are waited for at its first change.
+    #[inline]
+    pub(in crate::txn) fn note_creation(&mut self, space: Space, key: &[u8]) {
+        if !self.state.holds.holds.is_empty() {
+            self.holds_of_others(space, key);
+        }
+    }
+
     /// The holds on a key that is about to change. This transaction's own are told of the change.
     fn holds_of_others(&mut self, space: Space, key: &[u8]) -> Vec<Arc<Hold>> {
         let mut holds = self.state.holds.select(|hold| hold.covers(space, key));

@@ -125,6 +125,12 @@ fn every_type_survives_crashes_and_failures() {
     });
 }
 
+/// In this history a hash is flushed away while a long `hash-set` waits for its task.
+#[test]
+fn a_task_whose_key_is_made_anew_runs_in_place() {
+    run(9065, &Scenario { every_type: true, failures: true, ..crashing() });
+}
+
 #[test]
 fn queues_keep_their_rules_through_crashes_and_a_full_disk() {
     let scenario = Scenario { every_type: true, mostly_queues: true, failures: true, ..crashing() };
